@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(Fusee VERSION 0.1.0 LANGUAGES C CXX)
+
+option(FUSEE_TESTS "Build the C++ tests" OFF)
+option(FUSEE_PYTHON "Build the Python extension" OFF)
+set(FUSEE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+
+# One library for each folder of src/. docs/architecture.md says which may use which.
+fusee_library(support fmt::fmt-header-only Threads::Threads)
+fusee_library(shape fusee_support)
+fusee_library(plan fusee_shape)
+fusee_library(runtime fusee_plan ${CMAKE_DL_LIBS})
+fusee_library(graph fusee_shape)
+fusee_library(ops fusee_graph)
+fusee_library(import/aten fusee_ops)
+fusee_library(passes fusee_ops)
+fusee_library(schedule fusee_graph fusee_plan)
+fusee_library(codegen fusee_schedule)
+target_link_libraries(fusee_codegen PRIVATE fusee_llvm)
+fusee_library(compiler fusee_passes fusee_codegen fusee_runtime)
+
+add_subdirectory(src/cli)
+if(FUSEE_PYTHON)
+  add_subdirectory(src/python)
+endif()
+if(FUSEE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

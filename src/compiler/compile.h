@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "graph/graph.h"
+#include "plan/plan.h"
+#include "plan/target.h"
+
+namespace fusee {
+
+struct CompileSettings {
+  Target target = Target::of(best_host_isa());
+  /// The threads that the program will probably run on, which also compile it. It affects only speed.
+  int threads = 1;
+  /// Whether the parameters marked frozen are folded and packed.
+  bool freeze = true;
+  /// Off, every node gets a kernel of its own. The results have the same bits.
+  bool fuse = true;
+  /// A folder for the IR after each stage and each kernel's assembly. It is made if need be.
+  std::string dump;
+};
+
+/// Compiles the module's entry point. It runs nothing, so the target need not be the host's.
+Program compile(const Module& module, const CompileSettings& settings = {});
+
+}  // namespace fusee

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace fusee {
+
+class Builder;
+
+/// A node in a Builder. graph/value.h has the functions that make more.
+class Value {
+ public:
+  Value() = default;
+  Value(Builder* builder, NodeId id) : builder_(builder), id_(id) {}
+
+  explicit operator bool() const { return builder_ != nullptr; }
+  Builder& builder() const { return *builder_; }
+  NodeId id() const { return id_; }
+
+  /// References stay valid while the builder grows.
+  const Node& node() const;
+  Value operand(size_t i) const { return {builder_, node().operands[i]}; }
+  const Type& type() const { return node().type; }
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return type().rank(); }
+  /// A negative axis counts from the end.
+  const Dim& size(int axis) const { return shape().at(axis < 0 ? axis + rank() : axis); }
+
+ private:
+  Builder* builder_ = nullptr;
+  NodeId id_ = -1;
+};
+
+/// Makes a Graph. It checks each node's type, and returns the existing node for one that it has seen.
+class Builder {
+ public:
+  explicit Builder(std::vector<Symbol> symbols = {}) : symbols_(std::move(symbols)) {}
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  Dim symbol(std::string name, int64_t hint);
+  const std::vector<Symbol>& symbols() const { return symbols_; }
+
+  /// The next input.
+  Value parameter(std::string name, Type type, bool frozen = false);
+  /// Exactly this node, with no simplification. An op::Parameter's index must be the next one.
+  Value add(Op op, std::span<const Value> operands = {});
+  Value add(Op op, std::initializer_list<Value> operands) { return add(std::move(op), std::span(operands)); }
+  void output(std::string name, Value value);
+
+  /// Given to the nodes that are added from now on.
+  void set_origin(Origin origin) { origin_ = std::move(origin); }
+
+  const Node& node(NodeId id) const { return nodes_[id]; }
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+
+  /// The parameters and whatever the outputs need. The builder is spent afterwards.
+  Graph finish(std::string name = "main");
+
+ private:
+  std::vector<Symbol> symbols_;
+  std::deque<Node> nodes_;
+  std::unordered_multimap<uint64_t, NodeId> interned_;
+  std::vector<NodeId> parameters_;
+  std::vector<Output> outputs_;
+  Origin origin_;
+};
+
+inline const Node& Value::node() const { return builder_->node(id_); }
+
+}  // namespace fusee

@@ -1,0 +1,247 @@
+#include "graph/infer.h"
+
+#include <algorithm>
+
+#include "graph/scalar.h"
+#include "support/error.h"
+
+namespace fusee {
+namespace {
+
+bool negative(const Dim& dim) { return dim.is_constant() && dim.constant() < 0; }
+
+class Inference {
+ public:
+  Inference(const Op& op, std::span<const Type* const> operands, std::span<const Symbol> symbols)
+      : op_(op), operands_(operands), symbols_(symbols) {}
+
+  Type operator()(const op::Parameter& parameter) const {
+    arity(0, 0);
+    return parameter.type;
+  }
+
+  Type operator()(const op::Constant& constant) const {
+    arity(0, 0);
+    const Scalar exact = convert(constant.value, constant.dtype);
+    const bool nan = std::holds_alternative<double>(exact) && exact != exact;
+    check(exact.index() == constant.value.index() && (nan || exact == constant.value), "the value is not of its dtype");
+    return {constant.dtype, {}};
+  }
+
+  Type operator()(const op::Iota& iota) const {
+    arity(0, 0);
+    return {DType::kI64, {iota.size}};
+  }
+
+  Type operator()(const op::Elementwise& elementwise) const {
+    const ScalarOpInfo& scalar = info(elementwise.op);
+    arity(scalar.arity, scalar.arity);
+    const Type& last = *operands_.back();
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      check(in(i).shape == last.shape, "the shapes differ");
+      if (elementwise.op == ScalarOp::kSelect && i == 0) {
+        check(in(0).dtype == DType::kBool, "the condition is not a bool");
+      } else {
+        check(in(i).dtype == last.dtype, "the dtypes differ");
+      }
+    }
+    check(scalar.accepts(last.dtype), "the op is not defined for this dtype");
+    check(elementwise.to.has_value() == (elementwise.op == ScalarOp::kCast), "a cast, and no other op, names a dtype");
+    return {elementwise.to.value_or(scalar.compares() ? DType::kBool : last.dtype), last.shape};
+  }
+
+  Type operator()(const op::View& view) const {
+    arity(1, 1);
+    check(view.shape.size() == view.strides.size(), "each axis needs one stride");
+    const auto constant = [](const Dim& dim) { return dim.is_constant(); };
+    const Dim available = in(0).numel();
+    if (std::ranges::all_of(view.shape, constant) && std::ranges::all_of(view.strides, constant) &&
+        constant(view.offset) && constant(available) && std::ranges::none_of(view.shape, negative) &&
+        numel(view.shape) != 0) {
+      Dim first = view.offset;
+      Dim last = view.offset;
+      for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+        (negative(view.strides[axis]) ? first : last) += view.strides[axis] * (view.shape[axis] - 1);
+      }
+      check(first.constant() >= 0 && last.constant() < available.constant(), "the view reaches outside its operand");
+    }
+    return {in(0).dtype, view.shape};
+  }
+
+  Type operator()(const op::Pad& pad) const {
+    arity(2, 2);
+    check(in(1) == Type{in(0).dtype, {}}, "the fill value must have rank 0 and the operand's dtype");
+    Type type = in(0);
+    check(pad.before.size() == type.shape.size() && pad.after.size() == type.shape.size(),
+          "each axis needs an amount before and after");
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      check(!negative(pad.before[axis]) && !negative(pad.after[axis]), "an amount is negative");
+      type.shape[axis] += pad.before[axis] + pad.after[axis];
+    }
+    return type;
+  }
+
+  Type operator()(const op::Concat& concat) const {
+    check(!operands_.empty(), "it needs an operand");
+    check_axis(concat.axis);
+    Type type = in(0);
+    for (size_t i = 1; i < operands_.size(); ++i) {
+      check(in(i).rank() == type.rank(), "the ranks differ");
+      Type expected = type;
+      expected.shape[concat.axis] = in(i).shape[concat.axis];
+      check(in(i) == expected, "the operands differ in dtype or along another axis");
+      type.shape[concat.axis] += in(i).shape[concat.axis];
+    }
+    return type;
+  }
+
+  Type operator()(const op::Reduce& reduce) const {
+    Type type = accumulated();
+    check(std::ranges::adjacent_find(reduce.axes, std::greater_equal()) == reduce.axes.end(), "the axes must ascend");
+    for (const int axis : reduce.axes) {
+      check_axis(axis);
+      type.shape[axis] = 1;
+    }
+    return type;
+  }
+
+  Type operator()(const op::Scan& scan) const {
+    Type type = accumulated();
+    check_axis(scan.axis);
+    return type;
+  }
+
+  Type operator()(const op::Gather& /*gather*/) const {
+    check(operands_.size() >= 2, "it needs a tensor and an index");
+    const int indexed = static_cast<int>(operands_.size()) - 1;
+    check(indexed <= in(0).rank(), "there are more indices than axes");
+    for (int i = 1; i <= indexed; ++i)
+      check(in(i) == Type{DType::kI64, in(1).shape}, "indices must be i64 of one shape");
+    Type type{in(0).dtype, in(1).shape};
+    type.shape.insert(type.shape.end(), in(0).shape.begin() + indexed, in(0).shape.end());
+    return type;
+  }
+
+  Type operator()(const op::MatMul& matmul) const {
+    arity(2, 2);
+    check_contraction();
+    const Shape& a = in(0).shape;
+    const Shape& b = in(1).shape;
+    check(a.size() >= 2 && b.size() == a.size() + (matmul.packed_columns ? 1 : 0), "the ranks do not fit");
+    check(std::equal(a.begin(), a.end() - 2, b.begin()), "the batch sizes differ");
+    check(a.back() == b[b.size() - 2], "the inner sizes differ");
+    if (matmul.packed_columns) check_panels(*matmul.packed_columns);
+    Type type = in(0);
+    type.shape.back() = matmul.packed_columns.value_or(b.back());
+    return type;
+  }
+
+  Type operator()(const op::Conv& conv) const {
+    arity(2, 2);
+    check_contraction();
+    const size_t spatial = conv.window.size();
+    const Shape& w = in(1).shape;
+    check(in(0).shape.size() == spatial + 2 && w.size() == (conv.packed_columns ? 4 : spatial + 2),
+          "the ranks do not fit the window");
+    check(conv.groups >= 1, "groups must be positive");
+    Type type = in(0);
+    Dim taps = 1;
+    for (size_t i = 0; i < spatial; ++i) {
+      const op::WindowAxis& axis = conv.window[i];
+      check(axis.size >= 1 && axis.stride >= 1 && axis.dilation >= 1, "sizes, strides and dilations must be positive");
+      check(!negative(axis.before) && !negative(axis.after), "padding is negative");
+      check(conv.packed_columns || w[i] == axis.size, "the weights do not have the window's size");
+      type.shape[i + 1] = window_positions(type.shape[i + 1], axis);
+      taps *= axis.size;
+    }
+    const Dim& channels = in(0).shape.back();
+    if (conv.packed_columns) {
+      check(w[0] == conv.groups && exact_div(channels, conv.groups) && w[2] * conv.groups == taps * channels,
+            "the packed weights do not fit the input");
+      check_panels(*conv.packed_columns);
+      type.shape.back() = *conv.packed_columns * conv.groups;
+    } else {
+      check(w[spatial] * conv.groups == channels, "the weights do not have the input's channels");
+      check(exact_div(w.back(), conv.groups).has_value(), "groups do not divide the output channels");
+      type.shape.back() = w.back();
+    }
+    return type;
+  }
+
+  Type operator()(const op::Attention& /*attention*/) const {
+    arity(3, 4);
+    check_contraction();
+    for (const Type* operand : operands_) check(operand->rank() == 4, "every operand must have rank 4");
+    const Shape& q = in(0).shape;
+    const Shape& k = in(1).shape;
+    const Shape& v = in(2).shape;
+    check(q[0] == k[0] && q[3] == k[3], "queries and keys differ in batch or width");
+    check(std::equal(k.begin(), k.end() - 1, v.begin()), "keys and values differ in batch, length or heads");
+    check(q[2] == k[2] || exact_div(q[2], k[2]), "the key heads do not divide the query heads");
+    check(operands_.size() == 3 || in(3).shape == Shape{q[0], q[2], q[1], k[1]},
+          "the mask is not [batch, heads, queries, keys]");
+    return {in(0).dtype, {q[0], q[1], q[2], v[3]}};
+  }
+
+  Type operator()(const op::Call& call) const { return call.type; }
+
+  void check(bool condition, std::string_view cause) const {
+    if (condition) return;
+    std::string types;
+    for (const Type* operand : operands_)
+      types += (types.empty() ? " of " : ", ") + to_string(*operand, names_of(symbols_));
+    fail("{}{}: {}", name_of(op_), types, cause);
+  }
+
+ private:
+  const Type& in(size_t i) const { return *operands_[i]; }
+
+  void arity(size_t least, size_t most) const {
+    if (operands_.size() >= least && operands_.size() <= most) return;
+    check(false, fmt::format("it takes {}{} operands, not {}", least, least == most ? "" : fmt::format(" or {}", most),
+                             operands_.size()));
+  }
+
+  void check_axis(int axis) const {
+    if (axis < 0 || axis >= in(0).rank()) check(false, fmt::format("there is no axis {}", axis));
+  }
+
+  Type accumulated() const {
+    arity(1, 1);
+    check(!is_half(in(0).dtype), "half types must be widened first");
+    return in(0);
+  }
+
+  void check_contraction() const {
+    for (const Type* operand : operands_) {
+      check(operand->dtype == in(0).dtype && is_float(in(0).dtype) && !is_half(in(0).dtype),
+            "the operands must all be f32 or all be f64");
+    }
+  }
+
+  void check_panels(const Dim& columns) const {
+    const Shape& b = in(1).shape;
+    const int width = op::panel_width(in(1).dtype);
+    check(b.back() == width && b[b.size() - 3] == ceil_div(columns, width), "the panels do not hold the columns");
+  }
+
+  const Op& op_;
+  std::span<const Type* const> operands_;
+  std::span<const Symbol> symbols_;
+};
+
+}  // namespace
+
+Type infer_type(const Op& op, std::span<const Type* const> operands, std::span<const Symbol> symbols) {
+  const Inference inference(op, operands, symbols);
+  Type type = std::visit(inference, op);
+  if (type.rank() > kMaxRank) inference.check(false, fmt::format("the rank is above {}", kMaxRank));
+  inference.check(std::ranges::none_of(type.shape, negative), "a size is negative");
+  return type;
+}
+
+Dim window_positions(const Dim& size, const op::WindowAxis& axis) {
+  return floor_div(size + axis.before + axis.after - Dim(axis.size - 1) * axis.dilation - 1, axis.stride) + 1;
+}
+
+}  // namespace fusee

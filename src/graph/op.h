@@ -1,0 +1,147 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/scalar_op.h"
+#include "shape/type.h"
+
+// The kinds of node, with their attributes. An op and its operands' types fix the result's type (graph/infer.h).
+namespace fusee::op {
+
+/// The graph's input at `index`. A frozen one keeps its values from call to call.
+struct Parameter {
+  int index = 0;
+  std::string name;
+  Type type;
+  bool frozen = false;
+  bool operator==(const Parameter&) const = default;
+};
+
+/// One element, of rank 0. Larger constants are views of one; weights are parameters.
+struct Constant {
+  DType dtype = DType::kF32;
+  Scalar value;
+  bool operator==(const Constant& other) const;
+};
+
+/// i64[size], holding start, start + step and so on.
+struct Iota {
+  Dim size;
+  Dim start = 0;
+  Dim step = 1;
+  bool operator==(const Iota&) const = default;
+};
+
+/// Operands have one shape and one dtype (but select's first, a bool). `to` is set for a cast alone.
+struct Elementwise {
+  ScalarOp op = ScalarOp::kCopy;
+  std::optional<DType> to;
+  bool operator==(const Elementwise&) const = default;
+};
+
+/// Element i is the operand's at the row-major position offset + i . strides.
+/// It stands for reshape, permute, slice, broadcast, flip, diagonal and sliding windows.
+struct View {
+  Shape shape;
+  std::vector<Dim> strides;
+  Dim offset = 0;
+  bool operator==(const View&) const = default;
+};
+
+/// Operands: x, and a fill value of rank 0. No amount is negative.
+struct Pad {
+  std::vector<Dim> before;
+  std::vector<Dim> after;
+  bool operator==(const Pad&) const = default;
+};
+
+struct Concat {
+  int axis = 0;
+  bool operator==(const Concat&) const = default;
+};
+
+/// The sorted `axes` get size 1. Not for half types. Over no elements it gives the identity.
+struct Reduce {
+  ReduceKind kind = ReduceKind::kSum;
+  std::vector<int> axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+/// Inclusive and in index order. Not for half types. f32 accumulates in f64, as eager does.
+struct Scan {
+  ReduceKind kind = ReduceKind::kSum;
+  int axis = 0;
+  bool operator==(const Scan&) const = default;
+};
+
+/// Operands: x, and k i64 tensors of one shape S, which index x's first k axes. The result's shape is S followed by
+/// x's other axes. With `wrap`, a negative index counts from the end. Any other index outside x is an IndexError.
+struct Gather {
+  bool wrap = false;
+  bool operator==(const Gather&) const = default;
+};
+
+/// Packed weights lie in panels of columns, one cache line wide, with zeros past the last column:
+/// a [K, N] matrix is stored as [ceil(N / width), K, width]. The layout is the same for every ISA.
+constexpr int panel_width(DType dtype) { return 64 / size_of(dtype); }
+
+/// [batch..., M, K] times [batch..., K, N], in f32 or f64.
+/// With `packed_columns` (N), the second operand is [batch..., panels, K, width].
+struct MatMul {
+  std::optional<Dim> packed_columns;
+  bool operator==(const MatMul&) const = default;
+};
+
+/// One spatial axis of a convolution. Padding is zeros, and is not negative.
+struct WindowAxis {
+  int64_t size = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  Dim before = 0;
+  Dim after = 0;
+  bool operator==(const WindowAxis&) const = default;
+};
+
+/// Channels last, in f32 or f64: x[N, spatial..., C] and w[window..., C / groups, O] give [N, spatial..., O].
+/// With `packed_columns` (O / groups), w is [groups, panels, window elements * C / groups, width].
+struct Conv {
+  std::vector<WindowAxis> window;
+  int64_t groups = 1;
+  std::optional<Dim> packed_columns;
+  bool operator==(const Conv&) const = default;
+};
+
+/// softmax(scale * q k' + mask) v, in f32 or f64. Operands: q[B, Q, H, D], k[B, K, G, D], v[B, K, G, E] and,
+/// optionally, mask[B, H, Q, K] of the same dtype; the result is [B, Q, H, E]. Head h reads group h / (H / G).
+/// With `causal`, query i sees keys 0 to i. A row whose scores are all -infinity, or that has no keys, gives zeros.
+struct Attention {
+  double scale = 1;
+  bool causal = false;
+  bool operator==(const Attention&) const = default;
+};
+
+/// Output `result`, of `type`, of the module's function number `callee`.
+struct Call {
+  int callee = 0;
+  int result = 0;
+  Type type;
+  bool operator==(const Call&) const = default;
+};
+
+}  // namespace fusee::op
+
+namespace fusee {
+
+using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat,
+                        op::Reduce, op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call>;
+
+/// The op's word in the text form: "view", "matmul", or a scalar op's name.
+std::string_view name_of(const Op& op);
+
+/// Equal ops have equal hashes.
+uint64_t hash_of(const Op& op);
+
+}  // namespace fusee

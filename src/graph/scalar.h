@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "graph/scalar_op.h"
+
+// The reference meaning of the scalar ops, shared by the interpreter and by constant folding.
+namespace fusee {
+
+/// `value` as an element of `to`, by the rules of ScalarOp::kCast.
+Scalar convert(Scalar value, DType to);
+
+/// `op` on `operands`, rounded or wrapped to `result`. Throws ZeroDivisionError.
+Scalar apply(ScalarOp op, DType result, std::span<const Scalar> operands);
+
+Scalar load_scalar(const void* elements, DType dtype, int64_t position);
+void store_scalar(void* elements, DType dtype, int64_t position, Scalar value);
+
+/// The bits of the int64_t or the double, which tell -0.0 from 0.0.
+uint64_t bits_of(Scalar value);
+
+}  // namespace fusee

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "shape/requirement.h"
+
+namespace fusee {
+
+/// Checks everything that the comments in graph.h and op.h promise, and throws an Error that names the node.
+void verify(const Graph& graph);
+void verify(const Module& module);
+
+/// What the verifier cannot know before the symbols have values: that no size or amount of padding is negative,
+/// and that each view stays inside its operand. Those that are proven are left out, and none is listed twice.
+std::vector<Requirement> size_requirements(const Graph& graph);
+
+}  // namespace fusee

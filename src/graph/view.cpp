@@ -1,0 +1,56 @@
+#include "graph/view.h"
+
+#include <algorithm>
+
+namespace fusee {
+
+Dim source_position(const op::View& view, const Dim& position) {
+  // Neighbours that step through the operand as one axis are merged, so that they cost no division.
+  Shape shape;
+  std::vector<Dim> strides;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.shape[axis] == 1) continue;
+    if (!shape.empty() && strides.back() == view.strides[axis] * view.shape[axis]) {
+      shape.back() *= view.shape[axis];
+      strides.back() = view.strides[axis];
+    } else {
+      shape.push_back(view.shape[axis]);
+      strides.push_back(view.strides[axis]);
+    }
+  }
+  if (shape.size() == 1) return view.offset + position * strides[0];
+  const std::vector<Dim> index = unflatten(position, shape);
+  Dim source = view.offset;
+  for (size_t axis = 0; axis < shape.size(); ++axis) source += index[axis] * strides[axis];
+  return source;
+}
+
+bool is_reshape(const op::View& view, const Dim& operand_numel) {
+  Dim stride = 1;
+  for (size_t axis = view.shape.size(); axis-- > 0;) {
+    if (view.shape[axis] != 1 && view.strides[axis] != stride) return false;
+    stride *= view.shape[axis];
+  }
+  return view.offset == 0 && stride == operand_numel;
+}
+
+std::optional<op::View> compose(const op::View& outer, const op::View& inner) {
+  const int rank = static_cast<int>(outer.shape.size());
+  Dim position = outer.offset;
+  for (int axis = 0; axis < rank; ++axis) position += Dim::index(axis, outer.shape[axis]) * outer.strides[axis];
+  op::View result{outer.shape, {}, without_promises(source_position(inner, position))};
+  for (int axis = 0; axis < rank; ++axis) {
+    const std::optional<Dim> stride = stride_along(result.offset, axis);
+    if (!stride) return std::nullopt;
+    result.strides.push_back(*stride);
+    result.offset = substitute_index(result.offset, axis, 0);
+  }
+  return result;
+}
+
+int64_t nominal(const Dim& dim) {
+  static constexpr int64_t kSymbolValue = 61;
+  return substitute(dim, [](const Atom&) { return std::optional<Dim>(kSymbolValue); }).constant();
+}
+
+}  // namespace fusee

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "graph/builder.h"
+
+namespace fusee::aten {
+
+/// An argument of an ATen op, as PyTorch passes it.
+///
+/// monostate is None. An int or a SymInt is a Dim. A string stands for itself, and for a device ("cpu"),
+/// a layout ("strided") or a memory format ("channels_last").
+struct Argument {
+  using List = std::vector<Argument>;
+  std::variant<std::monostate, Value, Dim, double, bool, DType, std::string, List> value;
+};
+
+struct Invocation {
+  std::string op;  ///< With its overload: "aten.add.Tensor", "aten.relu.default".
+  std::vector<Argument> arguments;
+  std::vector<std::pair<std::string, Argument>> keywords;
+  /// The types that PyTorch inferred, one for each tensor that the op returns, where the caller has them.
+  /// PyTorch knows facts about symbols that we do not, so results take their sizes from here.
+  std::vector<std::optional<Type>> result_types;
+  std::string module;  ///< The path of the module that ran the op.
+};
+
+/// The names, with overloads, of all ops that have an entry.
+std::vector<std::string> supported_ops();
+
+/// Adds the op's nodes, and returns a Value for each tensor that it returns, lists flattened. A result that
+/// Fusee cannot compute is an empty Value. Throws Unsupported, which names the op and the reason, for an op or
+/// a case of it that has no entry; the builder stays usable.
+std::vector<Value> import_op(Builder& builder, const Invocation& invocation);
+
+/// A parameter for a tensor with these strides, in elements. The caller passes the address of its first element.
+/// The parameter is dense: the tensor's axes in memory order, or else the whole range that they span.
+Value import_input(Builder& builder, std::string name, const Type& type, const std::vector<Dim>& strides, bool frozen);
+
+/// Makes `value` the next output, to be written with these strides, which are those of some dense order of its axes.
+/// Throws Unsupported for any others.
+void export_output(std::string name, Value value, const std::vector<Dim>& strides);
+
+}  // namespace fusee::aten

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+
+// What generated code and the runtime agree on.
+namespace fusee {
+
+/// The libm functions that kernels may call. Entry 2 * f of the table is for f32, and 2 * f + 1 for f64.
+enum class MathFunction : uint8_t {
+  kExp,
+  kLog,
+  kTanh,
+  kErf,
+  kSin,
+  kCos,
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  kExp2,
+  kExpm1,
+  kLog2,
+  kLog10,
+  kLog1p,
+  kErfc,
+  kPow,
+  kAtan2,
+  kHypot,
+  kFmod,
+};
+
+enum class Fault : uint8_t { kNone, kBadIndex, kZeroDivisor };
+
+/// Everything that a kernel can reach. Each thread has its own, and each field is 8 bytes.
+struct KernelFrame {
+  void* const* buffers = nullptr;
+  const int64_t* sizes = nullptr;
+  void* scratch = nullptr;  ///< Aligned to 64 bytes; its contents do not last between calls.
+  const void* const* math = nullptr;
+  /// A kernel that meets a Fault stays in bounds, goes on, and records it here.
+  int64_t fault = 0;
+  int64_t bad_index = 0;
+  int64_t bad_index_extent = 0;
+};
+
+/// Runs the tasks in [begin, end). Tasks are independent, and their results do not depend on who runs them.
+using KernelFunction = void (*)(KernelFrame* frame, int64_t begin, int64_t end);
+
+}  // namespace fusee

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "shape/requirement.h"
+#include "shape/type.h"
+#include "support/options.h"
+
+// What the compiler hands the runtime. Nothing here holds weights.
+namespace fusee {
+
+/// Machine code and its constants. It needs no relocation when mapped at a page boundary.
+struct KernelImage {
+  std::string name;
+  std::vector<std::byte> bytes;
+  size_t entry = 0;
+};
+
+/// Where one of a kernel's buffers is.
+struct Location {
+  enum class Space : uint8_t { kInput, kOutput, kArena };
+  Space space = Space::kArena;
+  int index = 0;   ///< Of the input, the output or the arena's slot.
+  Dim offset = 0;  ///< In bytes.
+};
+
+/// One run of a kernel over all its tasks. It starts when the step before it has ended.
+struct Step {
+  int kernel = 0;
+  std::vector<Location> buffers;
+  Dim tasks;
+  Dim scratch_bytes;   ///< For each thread.
+  Dim work;            ///< A rough count of cycles, which tells whether threads would pay.
+  std::string origin;  ///< The source ops that can fault here, for error messages.
+};
+
+struct Port {
+  std::string name;
+  Type type;
+};
+
+struct Plan {
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Dim> slot_bytes;  ///< The arena is these slots, end to end.
+  std::vector<Step> steps;
+};
+
+/// A compiled graph.
+struct Program {
+  Isa isa = Isa::kBaseline;
+  std::vector<Symbol> symbols;
+  std::vector<Requirement> requirements;
+  std::vector<KernelImage> kernels;
+  /// Takes the graph's inputs and reads only the frozen ones. Runs once for each set of weights.
+  Plan prepare;
+  /// Takes the graph's inputs followed by prepare's outputs, and gives the graph's outputs.
+  Plan run;
+
+  const std::vector<Port>& inputs() const { return prepare.inputs; }
+  const std::vector<Port>& outputs() const { return run.outputs; }
+};
+
+}  // namespace fusee

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string_view>
+
+#include "support/options.h"
+
+namespace fusee {
+
+/// What the emitters and the cost model know of an ISA. It never depends on the CPU's model.
+struct Target {
+  Isa isa;
+  std::string_view triple;
+  std::string_view features;  ///< In LLVM's spelling.
+  int vector_bytes;
+  int vector_registers;
+  bool has_fma;
+  bool has_f16_conversion;
+
+  static Target of(Isa isa);
+};
+
+/// Whether this CPU and its operating system can run code for `isa`.
+bool host_runs(Isa isa);
+Isa best_host_isa();
+
+}  // namespace fusee

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/abi.h"
+#include "plan/plan.h"
+#include "runtime/pages.h"
+
+namespace fusee {
+
+/// Kernel images in executable memory, which is never writable at the same time.
+class MappedCode {
+ public:
+  explicit MappedCode(std::span<const KernelImage> images);
+
+  KernelFunction operator[](size_t kernel) const { return entries_[kernel]; }
+
+ private:
+  Pages pages_;
+  std::vector<KernelFunction> entries_;
+};
+
+/// For KernelFrame::math.
+const void* const* math_table();
+
+}  // namespace fusee

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "plan/plan.h"
+#include "runtime/executor.h"
+#include "shape/tensor.h"
+
+namespace fusee {
+
+/// The outputs of a program's prepare plan: folded and packed weights.
+class Prepared;
+
+struct Threads {
+  Executor* executor = &own_executor();
+  int count = 1;
+};
+
+/// A Program, mapped and ready. It is immutable, and may be called from many threads at once.
+///
+/// Inputs and outputs are dense, row-major, aligned to their element size and of the ports' types at `sizes`.
+/// Outputs overlap neither each other nor the inputs.
+class Executable {
+ public:
+  /// Throws an Error if this CPU cannot run the program's ISA.
+  explicit Executable(Program program);
+  ~Executable();
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
+
+  const Program& program() const;
+
+  /// Reads the frozen inputs. The result is null for a program with nothing to prepare.
+  std::shared_ptr<const Prepared> prepare(std::span<const void* const> inputs, Threads threads) const;
+
+  /// Throws Error for sizes that break the program's requirements, and IndexError or ZeroDivisionError for a fault.
+  /// The executable stays usable after any of them.
+  void run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
+           std::span<void* const> outputs, Threads threads) const;
+
+  /// Checks the inputs against the ports, then prepares, allocates the outputs and runs.
+  std::vector<Tensor> operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes = {},
+                                 Threads threads = {}) const;
+
+ private:
+  struct State;
+  std::unique_ptr<const State> state_;
+};
+
+}  // namespace fusee

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fusee {
+
+/// Folds `value` into `seed`. The result is the same in every process, so it may order things.
+constexpr uint64_t hash_combine(uint64_t seed, uint64_t value) {
+  uint64_t mixed = (seed ^ (seed >> 29)) * 0x9e3779b97f4a7c15 + value + 1;
+  mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93;
+  return mixed ^ (mixed >> 32);
+}
+
+}  // namespace fusee

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace fusee {
+
+enum class Fallback : uint8_t { kAllow, kError };
+
+/// A fixed list of CPU features that code is generated for.
+enum class Isa : uint8_t { kAvx512, kAvx2, kNeon, kBaseline };
+
+std::string_view to_string(Isa isa);
+
+/// What the user may choose. An empty value leaves the choice to the caller's default.
+struct Options {
+  std::optional<bool> freeze;
+  Fallback fallback = Fallback::kAllow;
+  std::optional<int> threads;
+  std::optional<Isa> isa;
+  std::string dump;
+};
+
+/// One option: a Python keyword, the flag --NAME and the variable FUSEE_<NAME>.
+struct OptionInfo {
+  std::string_view name;
+  std::string_view values;
+  std::string_view help;
+};
+
+std::span<const OptionInfo> option_table();
+
+/// The defaults, overridden by the environment, overridden by `given` (name, value).
+/// An unknown name or value is an Error that lists the valid ones.
+Options parse_options(const std::vector<std::pair<std::string, std::string>>& given);
+
+}  // namespace fusee

@@ -1,0 +1,27 @@
+find_package(GTest REQUIRED)
+
+# fusee_tests(graph USES...) makes the program test_graph from the sources in tests/graph.
+function(fusee_tests folder)
+  string(REPLACE "/" "_" name "test_${folder}")
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name} ${sources})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  # Tests spend their time in the libraries, and build twice as fast unoptimised.
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+fusee_tests(support fusee_support)
+fusee_tests(shape fusee_shape)
+fusee_tests(graph fusee_graph)
+fusee_tests(ops fusee_ops)
+fusee_tests(import/aten fusee_import_aten)
+fusee_tests(passes fusee_passes)
+fusee_tests(schedule fusee_compiler)
+fusee_tests(runtime fusee_runtime)
+fusee_tests(codegen fusee_compiler)
+fusee_tests(compiler fusee_compiler)
