@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+include(cmake/prerequisites.cmake)
 project(Fusee VERSION 0.1.0 LANGUAGES C CXX)
 
 option(FUSEE_TESTS "Build the C++ tests" OFF)

@@ -13,9 +13,21 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(FUSEE_CCACHE ccache)
 if(FUSEE_CCACHE)
-  # With a base directory, checkouts in different folders share cache entries.
-  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${FUSEE_CCACHE})
+  # With these two settings, checkouts in different folders share cache entries, even those with debug information.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${FUSEE_CCACHE})
 endif()
+
+# GNU ld takes many seconds over each program that holds LLVM.
+include(CheckLinkerFlag)
+foreach(linker lld mold)
+  check_linker_flag(CXX -fuse-ld=${linker} FUSEE_LINKER_${linker})
+  if(FUSEE_LINKER_${linker})
+    add_link_options(-fuse-ld=${linker})
+    break()
+  endif()
+endforeach()
+# This drops the unused parts of LLVM, and with them its need for Z3 at run time.
+add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
 # The interpreter is the reference for rounding, so the host compiler must not fuse a multiply with an add.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off)

@@ -1,0 +1,40 @@
+# Defines fusee_llvm: the static libraries of LLVM's x86-64 and AArch64 back ends.
+set(oldest_llvm 19)
+
+# LLVM's package accepts only an exact version, and the system's default may be too old, so look at the folders.
+# Of several that will do, take the oldest: it is the nearest to the one that Fusee is tested with.
+if(NOT LLVM_DIR)
+  file(GLOB configs /usr/lib/llvm-*/lib/cmake/llvm/LLVMConfig.cmake)
+  list(SORT configs COMPARE NATURAL)
+  foreach(config IN LISTS configs)
+    if(config MATCHES "^/usr/lib/llvm-([0-9]+)/" AND CMAKE_MATCH_1 GREATER_EQUAL oldest_llvm)
+      cmake_path(GET config PARENT_PATH LLVM_DIR)
+      break()
+    endif()
+  endforeach()
+endif()
+
+find_package(LLVM QUIET CONFIG)
+if(NOT LLVM_FOUND OR LLVM_VERSION_MAJOR LESS oldest_llvm)
+  # Forget a version that is too old, so that the next run finds a newly installed one.
+  unset(LLVM_DIR CACHE)
+  list(APPEND missing_packages llvm-${oldest_llvm}-dev)
+else()
+  llvm_map_components_to_libnames(llvm_libraries X86CodeGen AArch64CodeGen Object)
+  add_library(fusee_llvm INTERFACE)
+  target_include_directories(fusee_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
+  target_link_libraries(fusee_llvm INTERFACE ${llvm_libraries})
+  # Triton and Numba load their own LLVM into the same process, so ours exports nothing.
+  target_link_options(fusee_llvm INTERFACE LINKER:--exclude-libs,ALL)
+endif()
+
+# Debian's LLVM links these two, yet its package does not depend on them.
+if(NOT TARGET fusee_llvm OR LLVM_ENABLE_ZLIB)
+  fusee_find(zlib1g-dev ZLIB)
+endif()
+if(NOT TARGET fusee_llvm OR LLVM_ENABLE_ZSTD)
+  find_library(FUSEE_ZSTD zstd)
+  if(NOT FUSEE_ZSTD)
+    list(APPEND missing_packages libzstd-dev)
+  endif()
+endif()
