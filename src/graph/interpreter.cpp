@@ -1,0 +1,123 @@
+// Walks functions and their calls. What each node computes is in interpreter_ops.cpp.
+#include "graph/interpreter.h"
+
+#include <map>
+#include <memory>
+
+#include "graph/interpreter_ops.h"
+#include "graph/verify.h"
+#include "support/error.h"
+
+namespace fusee {
+namespace {
+
+using TensorPtr = std::shared_ptr<const Tensor>;
+using Tensors = std::vector<TensorPtr>;
+
+/// One run of a function. It stops at each call, so that calls need no recursion.
+class Frame {
+ public:
+  Frame(const Graph& graph, Tensors arguments)
+      : graph_(&graph), arguments_(std::move(arguments)), values_(graph.size()), uses_(count_uses(graph)) {}
+
+  /// Runs until it needs the results of a call, which it returns, or to the end.
+  const op::Call* run(std::span<const int64_t> sizes) {
+    for (; next_ < graph_->size(); ++next_) {
+      const Node& node = (*graph_)[next_];
+      if (const auto* call = node.as<op::Call>()) {
+        const auto found = calls_.find(call_key());
+        if (found == calls_.end()) return call;
+        values_[next_] = found->second[call->result];
+      } else if (const auto* parameter = node.as<op::Parameter>()) {
+        values_[next_] = std::move(arguments_[parameter->index]);
+      } else {
+        values_[next_] = std::make_shared<const Tensor>(compute(node, sizes));
+      }
+      for (const NodeId operand : node.operands) {
+        if (--uses_[operand] == 0) values_[operand].reset();
+      }
+    }
+    return nullptr;
+  }
+
+  /// For the call at which run() stopped.
+  Tensors call_arguments() const {
+    Tensors arguments;
+    for (const NodeId operand : (*graph_)[next_].operands) arguments.push_back(values_[operand]);
+    return arguments;
+  }
+  void finish_call(Tensors results) { calls_.emplace(call_key(), std::move(results)); }
+
+  Tensors results() const {
+    Tensors results;
+    for (const Output& output : graph_->outputs) results.push_back(values_[output.node]);
+    return results;
+  }
+
+ private:
+  /// The nodes for the several results of one call share this.
+  using CallKey = std::pair<int, std::vector<NodeId>>;
+  CallKey call_key() const { return {(*graph_)[next_].as<op::Call>()->callee, (*graph_)[next_].operands}; }
+
+  Tensor compute(const Node& node, std::span<const int64_t> sizes) const {
+    std::vector<const Tensor*> operands;
+    for (const NodeId operand : node.operands) operands.push_back(values_[operand].get());
+    return reference::evaluate_node(node, operands, sizes);
+  }
+
+  const Graph* graph_;
+  Tensors arguments_;
+  Tensors values_;
+  std::vector<int> uses_;
+  std::map<CallKey, Tensors> calls_;
+  NodeId next_ = 0;
+};
+
+/// Checks the inputs, and lends them without a copy.
+Tensors borrow_inputs(const Graph& graph, std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
+  require(inputs.size() == graph.parameters.size(), "the graph takes {} inputs, not {}", graph.parameters.size(),
+          inputs.size());
+  const auto type_of = [](DType dtype, const std::vector<int64_t>& shape) {
+    return Type{dtype, {shape.begin(), shape.end()}};
+  };
+  Tensors borrowed;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto& parameter = *graph[graph.parameters[i]].as<op::Parameter>();
+    const Type expected = type_of(parameter.type.dtype, evaluate(parameter.type.shape, sizes));
+    const Type given = type_of(inputs[i].dtype, inputs[i].shape);
+    require(given == expected, "the input {} must be {}, not {}", parameter.name, to_string(expected),
+            to_string(given));
+    borrowed.emplace_back(TensorPtr(), &inputs[i]);
+  }
+  return borrowed;
+}
+
+}  // namespace
+
+std::vector<Tensor> interpret(const Module& module, std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
+  verify(module);
+  check_sizes(size_requirements(module.main()), module.main().symbols, sizes);
+  std::vector<Frame> stack;
+  stack.emplace_back(module.main(), borrow_inputs(module.main(), inputs, sizes));
+  Tensors results;
+  while (!stack.empty()) {
+    if (const op::Call* call = stack.back().run(sizes)) {
+      const Graph& callee = module.functions[call->callee];
+      check_sizes(size_requirements(callee), callee.symbols, sizes);
+      stack.emplace_back(callee, stack.back().call_arguments());
+    } else {
+      results = stack.back().results();
+      stack.pop_back();
+      if (!stack.empty()) stack.back().finish_call(results);
+    }
+  }
+  std::vector<Tensor> outputs;
+  for (const TensorPtr& result : results) outputs.push_back(*result);
+  return outputs;
+}
+
+std::vector<Tensor> interpret(const Graph& graph, std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
+  return interpret(Module{{graph}}, inputs, sizes);
+}
+
+}  // namespace fusee

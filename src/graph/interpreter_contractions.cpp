@@ -1,0 +1,160 @@
+// Matmul, convolution and attention in the interpreter. All compute in f64 and round once.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "graph/interpreter_ops.h"
+
+namespace fusee::reference {
+namespace {
+
+using Reals = std::vector<double>;
+
+Reals widen(const Tensor& tensor) {
+  if (tensor.dtype == DType::kF32) return {tensor.data<float>(), tensor.data<float>() + tensor.numel()};
+  return {tensor.data<double>(), tensor.data<double>() + tensor.numel()};
+}
+
+void narrow(const Reals& values, Tensor& result) {
+  if (result.dtype == DType::kF32) {
+    std::ranges::transform(values, result.data<float>(), [](double value) { return static_cast<float>(value); });
+  } else {
+    std::ranges::copy(values, result.data<double>());
+  }
+}
+
+void add_scaled(double* sums, double scale, const double* row, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += scale * row[i];
+}
+
+/// From [matrices, panels, rows, width] to [matrices, rows, columns].
+Reals unpack(const Tensor& packed, int64_t matrices, int64_t columns) {
+  const Reals source = widen(packed);
+  const auto last = packed.shape.rbegin();
+  const int64_t width = last[0];
+  const int64_t rows = last[1];
+  const int64_t panels = last[2];
+  Reals result;
+  for (int64_t matrix = 0; matrix < matrices; ++matrix) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) {
+        result.push_back(source[((matrix * panels + column / width) * rows + row) * width + column % width]);
+      }
+    }
+  }
+  return result;
+}
+
+/// From [rows, groups * columns] to [groups, rows, columns].
+Reals split_groups(const Tensor& weights, int64_t groups, int64_t columns) {
+  const Reals source = widen(weights);
+  Reals result;
+  for (int64_t group = 0; group < groups; ++group) {
+    for (int64_t start = group * columns; start < std::ssize(source); start += groups * columns) {
+      result.insert(result.end(), source.begin() + start, source.begin() + start + columns);
+    }
+  }
+  return result;
+}
+
+/// Turns scores into weights that sum to 1. Returns false if there are none above -infinity.
+bool softmax(Reals& scores) {
+  constexpr double kHidden = -std::numeric_limits<double>::infinity();
+  if (std::ranges::all_of(scores, [](double score) { return score == kHidden; })) return false;
+  const double largest = std::ranges::max(scores);
+  double total = 0;
+  for (double& score : scores) total += score = std::exp(score - largest);
+  for (double& score : scores) score /= total;
+  return true;
+}
+
+}  // namespace
+
+void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
+  const int64_t columns = result.shape.back();
+  const int64_t rows = result.shape.rbegin()[1];
+  const int64_t depth = operands[0]->shape.back();
+  const int64_t batch = result.numel() / (rows * columns);
+  const Reals a = widen(*operands[0]);
+  const Reals b = matmul.packed_columns ? unpack(*operands[1], batch, columns) : widen(*operands[1]);
+  Reals sums(result.numel());
+  for (int64_t row = 0; row < batch * rows; ++row) {
+    for (int64_t k = 0; k < depth; ++k) {
+      add_scaled(&sums[row * columns], a[row * depth + k], &b[(row / rows * depth + k) * columns], columns);
+    }
+  }
+  narrow(sums, result);
+}
+
+void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> sizes, Tensor& result) {
+  const std::vector<int64_t>& input_shape = operands[0]->shape;
+  const int64_t channels = input_shape.back() / conv.groups;
+  const int64_t columns = result.shape.back() / conv.groups;
+  const Reals x = widen(*operands[0]);
+  const Reals w = (conv.packed_columns ? unpack : split_groups)(*operands[1], conv.groups, columns);
+  std::vector<int64_t> window;
+  std::vector<int64_t> before;
+  for (const op::WindowAxis& axis : conv.window) {
+    window.push_back(axis.size);
+    before.push_back(axis.before.evaluate(sizes));
+  }
+  const int64_t taps = channels == 0 ? 0 : product(window);
+  const std::span<const int64_t> pixels = std::span(result.shape).first(window.size() + 1);
+
+  Reals sums(result.numel());
+  std::vector<int64_t> pixel(pixels.size());
+  std::vector<int64_t> tap(window.size());
+  for (int64_t p = 0, count = product(pixels); p < count; ++p, next_index(pixel, pixels)) {
+    for (int64_t t = 0; t < taps; ++t, next_index(tap, window)) {
+      int64_t source = pixel[0];
+      bool inside = true;
+      for (size_t i = 0; inside && i < window.size(); ++i) {
+        const int64_t at = pixel[i + 1] * conv.window[i].stride + tap[i] * conv.window[i].dilation - before[i];
+        inside = at >= 0 && at < input_shape[i + 1];
+        if (inside) source = source * input_shape[i + 1] + at;
+      }
+      for (int64_t group = 0; group < conv.groups; ++group) {
+        for (int64_t c = 0; c < channels; ++c) {
+          const double value = inside ? x[(source * conv.groups + group) * channels + c] : 0.0;
+          add_scaled(&sums[(p * conv.groups + group) * columns], value,
+                     &w[((group * taps + t) * channels + c) * columns], columns);
+        }
+      }
+    }
+  }
+  narrow(sums, result);
+}
+
+void attention(const op::Attention& attention, Operands operands, Tensor& result) {
+  const int64_t queries = result.shape[1];
+  const int64_t heads = result.shape[2];
+  const int64_t width = result.shape[3];
+  const int64_t keys = operands[1]->shape[1];
+  const int64_t groups = operands[1]->shape[2];
+  const int64_t depth = operands[1]->shape[3];
+  const Reals q = widen(*operands[0]);
+  const Reals k = widen(*operands[1]);
+  const Reals v = widen(*operands[2]);
+  const Reals mask = operands.size() > 3 ? widen(*operands[3]) : Reals();
+
+  Reals sums(result.numel());
+  for (int64_t row = 0; row < result.numel() / width; ++row) {
+    const int64_t head = row % heads;
+    const int64_t query = row / heads % queries;
+    const int64_t batch = row / heads / queries;
+    const auto key_row = [&](int64_t key) { return (batch * keys + key) * groups + head / (heads / groups); };
+    Reals scores(attention.causal ? std::min(keys, query + 1) : keys);
+    for (int64_t key = 0; key < std::ssize(scores); ++key) {
+      for (int64_t d = 0; d < depth; ++d) scores[key] += q[row * depth + d] * k[key_row(key) * depth + d];
+      scores[key] *= attention.scale;
+      if (!mask.empty()) scores[key] += mask[((batch * heads + head) * queries + query) * keys + key];
+    }
+    if (!softmax(scores)) continue;
+    for (int64_t key = 0; key < std::ssize(scores); ++key) {
+      add_scaled(&sums[row * width], scores[key], &v[key_row(key) * width], width);
+    }
+  }
+  narrow(sums, result);
+}
+
+}  // namespace fusee::reference

@@ -1,0 +1,182 @@
+#include "graph/verify.h"
+
+#include <unordered_map>
+
+#include "graph/infer.h"
+#include "support/error.h"
+#include "support/hash.h"
+
+namespace fusee {
+namespace {
+
+/// The amounts of padding in an op's attributes.
+std::vector<Dim> padding_of(const Node& node) {
+  std::vector<Dim> amounts;
+  if (const auto* pad = node.as<op::Pad>()) {
+    amounts = pad->before;
+    amounts.insert(amounts.end(), pad->after.begin(), pad->after.end());
+  } else if (const auto* conv = node.as<op::Conv>()) {
+    for (const op::WindowAxis& axis : conv->window) amounts.insert(amounts.end(), {axis.before, axis.after});
+  }
+  return amounts;
+}
+
+/// Every Dim in a node's type and attributes.
+std::vector<Dim> dims_of(const Node& node) {
+  std::vector<Dim> dims = padding_of(node);
+  dims.insert(dims.end(), node.type.shape.begin(), node.type.shape.end());
+  if (const auto* iota = node.as<op::Iota>()) dims.insert(dims.end(), {iota->start, iota->step});
+  if (const auto* view = node.as<op::View>()) {
+    dims.insert(dims.end(), view->strides.begin(), view->strides.end());
+    dims.push_back(view->offset);
+  }
+  return dims;
+}
+
+void verify_dim(const Dim& dim, int symbols) {
+  for (const Term& term : dim.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      require(atom->kind != Atom::Kind::kIndex && atom->kind != Atom::Kind::kWithin, "a size holds a loop variable");
+      require(atom->kind != Atom::Kind::kSymbol || (atom->id >= 0 && atom->id < symbols),
+              "a size uses symbol {}, but the graph has {}", atom->id, symbols);
+      verify_dim(atom->a, symbols);
+      verify_dim(atom->b, symbols);
+    }
+  }
+}
+
+void verify_node(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  std::vector<const Type*> types;
+  for (const NodeId operand : node.operands) {
+    require(operand >= 0 && operand < id, "its operand {} does not come before it", operand);
+    types.push_back(&graph[operand].type);
+  }
+  for (const Dim& dim : dims_of(node)) verify_dim(dim, static_cast<int>(graph.symbols.size()));
+  if (const Type inferred = infer_type(node.op, types, graph.symbols); inferred != node.type) {
+    const std::vector<std::string> names = names_of(graph.symbols);
+    fail("its type is {}, but should be {}", to_string(node.type, names), to_string(inferred, names));
+  }
+  if (const auto* parameter = node.as<op::Parameter>()) {
+    const int index = parameter->index;
+    require(index >= 0 && index < std::ssize(graph.parameters) && graph.parameters[index] == id,
+            "the graph does not list it as parameter {}", index);
+  }
+}
+
+void verify_call(const Module& module, int caller, const Node& node) {
+  const auto& call = *node.as<op::Call>();
+  require(call.callee >= 0 && call.callee < caller, "function {} does not come before its caller", call.callee);
+  const Graph& callee = module.functions[call.callee];
+  require(call.result >= 0 && call.result < std::ssize(callee.outputs), "{} has no output {}", callee.name,
+          call.result);
+  require(call.type == callee[callee.outputs[call.result].node].type, "output {} of {} has another type", call.result,
+          callee.name);
+  require(node.operands.size() == callee.parameters.size(), "{} takes {} operands, not {}", callee.name,
+          callee.parameters.size(), node.operands.size());
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    require(module.functions[caller][node.operands[i]].type == callee[callee.parameters[i]].type,
+            "operand {} does not have the type that {} takes", i, callee.name);
+  }
+}
+
+/// Runs `check` on each node, and adds the node to the message of an Error.
+template <class Check>
+void check_nodes(const Graph& graph, Check check) {
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    try {
+      check(id);
+    } catch (const Error& error) {
+      const std::string origin = to_string(graph[id].origin);
+      fail("node {} of {} ({}{}{}): {}", id, graph.name, name_of(graph[id].op), origin.empty() ? "" : ", from ", origin,
+           error.what());
+    }
+  }
+}
+
+class RequirementList {
+ public:
+  void add(const Node& node, std::string_view failure, const Dim& slack, const Dim& elements = 1) {
+    if (elements == 0 || provably_le(0, slack)) return;
+    const uint64_t hash = hash_combine(slack.hash(), elements.hash());
+    for (auto [entry, end] = positions_.equal_range(hash); entry != end; ++entry) {
+      const Requirement& known = list_[entry->second];
+      if (known.slack == slack && known.elements == elements) return;
+    }
+    positions_.emplace(hash, list_.size());
+    const std::string origin = to_string(node.origin);
+    list_.push_back({slack, elements, fmt::format("{}: {}", origin.empty() ? name_of(node.op) : origin, failure)});
+  }
+
+  void add_view(const Node& node, const op::View& view, const Dim& available) {
+    Dim first = view.offset;
+    Dim last = view.offset;
+    // Only a view with elements is bound, and then no size is below 1.
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      first += min(view.strides[axis], 0) * (view.shape[axis] - 1);
+      last += max(view.strides[axis], 0) * (view.shape[axis] - 1);
+    }
+    const Dim elements = numel(view.shape);
+    add(node, "a view starts before its operand", first, elements);
+    add(node, "a view reaches past the end of its operand", available - 1 - last, elements);
+  }
+
+  std::vector<Requirement> take() { return std::move(list_); }
+
+ private:
+  std::vector<Requirement> list_;
+  std::unordered_multimap<uint64_t, size_t> positions_;
+};
+
+}  // namespace
+
+void verify(const Graph& graph) {
+  for (const Symbol& symbol : graph.symbols) require(symbol.hint >= 0, "the hint for {} is negative", symbol.name);
+  std::unordered_multimap<uint64_t, NodeId> seen;
+  check_nodes(graph, [&](NodeId id) {
+    verify_node(graph, id);
+    const Node& node = graph[id];
+    uint64_t hash = hash_of(node.op);
+    for (const NodeId operand : node.operands) hash = hash_combine(hash, operand);
+    for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry) {
+      const Node& other = graph[entry->second];
+      require(other.operands != node.operands || other.op != node.op, "it equals node {}", entry->second);
+    }
+    seen.emplace(hash, id);
+  });
+
+  const auto exists = [&](NodeId id) { return id >= 0 && id < graph.size(); };
+  for (int index = 0; index < std::ssize(graph.parameters); ++index) {
+    const NodeId id = graph.parameters[index];
+    const auto* parameter = exists(id) ? graph[id].as<op::Parameter>() : nullptr;
+    require(parameter && parameter->index == index, "node {} of {} is not its parameter {}", id, graph.name, index);
+  }
+  for (const Output& output : graph.outputs) {
+    require(exists(output.node), "the output {} of {} is node {}, which does not exist", output.name, graph.name,
+            output.node);
+  }
+}
+
+void verify(const Module& module) {
+  require(!module.functions.empty(), "a module needs a function");
+  for (int index = 0; index < std::ssize(module.functions); ++index) {
+    const Graph& graph = module.functions[index];
+    require(graph.symbols == module.main().symbols, "{} does not share the module's symbols", graph.name);
+    verify(graph);
+    check_nodes(graph, [&](NodeId id) {
+      if (graph[id].is<op::Call>()) verify_call(module, index, graph[id]);
+    });
+  }
+}
+
+std::vector<Requirement> size_requirements(const Graph& graph) {
+  RequirementList list;
+  for (const Node& node : graph.nodes) {
+    for (const Dim& amount : padding_of(node)) list.add(node, "an amount of padding is negative", amount);
+    for (const Dim& size : node.type.shape) list.add(node, "a size is negative", size);
+    if (const auto* view = node.as<op::View>()) list.add_view(node, *view, graph[node.operands[0]].type.numel());
+  }
+  return list.take();
+}
+
+}  // namespace fusee

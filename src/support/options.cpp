@@ -1,0 +1,112 @@
+#include "support/options.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+#include <cstdlib>
+
+#include "support/error.h"
+
+namespace fusee {
+namespace {
+
+constexpr auto kIsaNames = std::to_array<std::string_view>({"avx512", "avx2", "neon", "baseline"});
+constexpr auto kFallbackNames = std::to_array<std::string_view>({"allow", "error"});
+constexpr int kMaxThreads = 1024;
+
+std::string upper_case(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  return result;
+}
+
+/// The position of `word` in `words`, in any letter case.
+std::optional<int> find_word(std::span<const std::string_view> words, std::string_view word) {
+  const auto found = std::ranges::find(words, upper_case(word), upper_case);
+  return found == words.end() ? std::nullopt : std::optional(static_cast<int>(found - words.begin()));
+}
+
+template <class Enum, class Field>
+bool set_word(Field& field, std::span<const std::string_view> words, std::string_view word) {
+  const std::optional<int> position = find_word(words, word);
+  if (position) field = static_cast<Enum>(*position);
+  return position.has_value();
+}
+
+bool set_switch(std::optional<bool>& field, std::string_view word) {
+  static constexpr auto kPairs = std::to_array<std::string_view>({"off", "on", "false", "true", "no", "yes", "0", "1"});
+  const std::optional<int> position = find_word(kPairs, word);
+  if (position) field = *position % 2 == 1;
+  return position.has_value();
+}
+
+bool set_threads(Options& options, std::string_view text) {
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  options.threads = count;
+  return error == std::errc() && end == text.data() + text.size() && count >= 1 && count <= kMaxThreads;
+}
+
+struct Definition {
+  OptionInfo info;
+  /// Returns whether the value is valid.
+  bool (*set)(Options& options, std::string_view value);
+};
+
+constexpr auto kDefinitions = std::to_array<Definition>({
+    {{"freeze", "on, off", "Fold and pack the weights once, instead of reading them on every call"},
+     [](Options& options, std::string_view value) { return set_switch(options.freeze, value); }},
+    {{"fallback", "allow, error", "Whether an op that Fusee cannot compile runs in PyTorch or is refused"},
+     [](Options& options, std::string_view value) {
+       return set_word<Fallback>(options.fallback, kFallbackNames, value);
+     }},
+    {{"threads", "1 to 1024", "The number of threads to compile and run on"}, set_threads},
+    {{"isa", "avx512, avx2, neon, baseline", "The instruction set to generate code for"},
+     [](Options& options, std::string_view value) { return set_word<Isa>(options.isa, kIsaNames, value); }},
+    {{"dump", "a folder", "Write the IR after each stage, and each kernel's assembly, to this folder"},
+     [](Options& options, std::string_view value) {
+       options.dump = value;
+       return true;
+     }},
+});
+
+void set(Options& options, const Definition& definition, std::string_view source, std::string_view value) {
+  require(definition.set(options, value), "{} cannot be '{}'; its values are {}", source, value,
+          definition.info.values);
+}
+
+const Definition& find_definition(std::string_view name) {
+  std::string names;
+  for (const Definition& definition : kDefinitions) {
+    if (definition.info.name == name) return definition;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", definition.info.name);
+  }
+  fail("there is no option '{}'; the options are {}", name, names);
+}
+
+}  // namespace
+
+std::string_view to_string(Isa isa) { return kIsaNames[static_cast<size_t>(isa)]; }
+
+std::span<const OptionInfo> option_table() {
+  static constexpr auto kTable = [] {
+    std::array<OptionInfo, kDefinitions.size()> table;
+    std::ranges::transform(kDefinitions, table.begin(), &Definition::info);
+    return table;
+  }();
+  return kTable;
+}
+
+Options parse_options(const std::vector<std::pair<std::string, std::string>>& given) {
+  Options options;
+  for (const Definition& definition : kDefinitions) {
+    const std::string variable = "FUSEE_" + upper_case(definition.info.name);
+    const char* value = std::getenv(variable.c_str());  // NOLINT(concurrency-mt-unsafe)
+    if (value != nullptr && *value != '\0') set(options, definition, variable, value);
+  }
+  for (const auto& [name, value] : given) set(options, find_definition(name), "the option " + name, value);
+  return options;
+}
+
+}  // namespace fusee
