@@ -27,7 +27,7 @@ if(FUSEE_PYTHON)
   if(NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/bin/python)
     set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/bin/python)
   endif()
-  fusee_find(python3-dev Python 3.10 COMPONENTS Interpreter Development.Module)
+  fusee_find(python3-dev Python 3.11 COMPONENTS Interpreter Development.Module)
 endif()
 
 if(missing_packages)

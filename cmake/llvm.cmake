@@ -1,9 +1,16 @@
 # Defines fusee_llvm: the static libraries of LLVM's x86-64 and AArch64 back ends.
 set(oldest_llvm 19)
 
-# LLVM's package accepts only an exact version, and the system's default may be too old, so look at the folders.
-# Of several that will do, take the oldest: it is the nearest to the one that Fusee is tested with.
-if(NOT LLVM_DIR)
+if(NOT LLVM_DIR AND DEFINED ENV{LLVM_DIR})
+  set(LLVM_DIR $ENV{LLVM_DIR})
+endif()
+
+if(LLVM_DIR)
+  set(asked_for ${LLVM_DIR})
+  find_package(LLVM QUIET CONFIG PATHS ${asked_for} NO_DEFAULT_PATH)
+else()
+  # LLVM's package accepts only an exact version, and the system's default may be too old, so look at the folders.
+  # Of several that will do, take the oldest: it is the nearest to the one that Fusee is tested with.
   file(GLOB configs /usr/lib/llvm-*/lib/cmake/llvm/LLVMConfig.cmake)
   list(SORT configs COMPARE NATURAL)
   foreach(config IN LISTS configs)
@@ -12,12 +19,15 @@ if(NOT LLVM_DIR)
       break()
     endif()
   endforeach()
+  find_package(LLVM QUIET CONFIG)
 endif()
 
-find_package(LLVM QUIET CONFIG)
 if(NOT LLVM_FOUND OR LLVM_VERSION_MAJOR LESS oldest_llvm)
-  # Forget a version that is too old, so that the next run finds a newly installed one.
+  # Forget this one, so that the next run looks again.
   unset(LLVM_DIR CACHE)
+  if(asked_for)
+    message(FATAL_ERROR " LLVM_DIR is ${asked_for}, which holds no LLVMConfig.cmake of LLVM ${oldest_llvm} or newer.")
+  endif()
   list(APPEND missing_packages llvm-${oldest_llvm}-dev)
 else()
   llvm_map_components_to_libnames(llvm_libraries X86CodeGen AArch64CodeGen Object)
