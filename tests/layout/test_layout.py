@@ -1,0 +1,87 @@
+"""Checks every #include in src/ against the layers that docs/architecture.md describes."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+SRC = Path(__file__).resolve().parents[2] / "src"
+
+# A folder may also use whatever the folders that it uses may use.
+MAY_USE = {
+    "support": [],
+    "shape": ["support"],
+    "plan": ["shape"],
+    "runtime": ["plan"],
+    "graph": ["shape"],
+    "ops": ["graph"],
+    "import/aten": ["ops"],
+    "passes": ["ops"],
+    "schedule": ["graph", "plan"],
+    "codegen": ["schedule"],
+    "compiler": ["import/aten", "passes", "codegen", "runtime"],
+    "cli": ["compiler"],
+    "python": ["compiler"],
+}
+
+INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)
+
+
+def folder_of(name):
+    return next((folder for folder in MAY_USE if name.startswith(folder + "/")), None)
+
+
+def usable_from(folder):
+    return {folder}.union(*map(usable_from, MAY_USE[folder]))
+
+
+def faults(sources):
+    """Takes the text of each file by its path under src/."""
+    includes = {name: INCLUDE.findall(text) for name, text in sources.items()}
+
+    def reaches_llvm(name):
+        seen, waiting = {name}, [name]
+        while waiting:
+            headers = {header for _, header in includes.get(waiting.pop(), [])} - seen
+            seen |= headers
+            waiting += headers
+        return any(header.startswith(("llvm/", "llvm-c/")) for header in seen)
+
+    for name in sources:
+        folder = folder_of(name)
+        if folder is None:
+            yield f"{name} is in a folder that the table lacks"
+            continue
+        for bracket, header in includes[name]:
+            if header in sources:
+                if folder_of(header) not in usable_from(folder):
+                    yield f"{name} may not include {header}"
+            elif bracket == '"':
+                yield f"{name} includes {header}, which is not the path of a file under src/"
+        if folder != "codegen" and reaches_llvm(name):
+            yield f"{name} includes LLVM, itself or through a header"
+
+
+def test_includes_follow_the_table():
+    files = [file for file in SRC.rglob("*") if file.suffix in (".h", ".cpp", ".inc", ".def")]
+    sources = {file.relative_to(SRC).as_posix(): file.read_text() for file in files}
+    assert list(faults(sources)) == []
+    assert {folder_of(name) for name in sources} == set(MAY_USE)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "fault"),
+    [
+        ("runtime/a.cpp", '#include "graph/op.h"', "may not include graph/op.h"),
+        ("runtime/a.cpp", "# include <graph/op.h>", "may not include graph/op.h"),
+        ("runtime/a.cpp", '#include "../graph/op.h"', "not the path of a file"),
+        ("graph/a.cpp", "#include <llvm/IR/Value.h>", "includes LLVM"),
+        ("compiler/a.cpp", '#include "codegen/emitter.h"', "includes LLVM"),
+        ("elsewhere/a.cpp", "", "the table lacks"),
+    ],
+)
+def test_a_breach_is_found(name, text, fault):
+    sources = {"graph/op.h": "", "codegen/emitter.h": '#include "graph/op.h"\n#include <llvm/IR/Value.h>', name: text}
+    (found,) = faults(sources)
+    assert found.startswith(name)
+    assert fault in found
