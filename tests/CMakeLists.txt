@@ -1,4 +1,8 @@
-find_package(GTest REQUIRED)
+# What all the tests share.
+file(GLOB testing_sources CONFIGURE_DEPENDS testing/*.cpp)
+add_library(fusee_testing STATIC ${testing_sources})
+target_include_directories(fusee_testing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(fusee_testing PUBLIC fusee_graph GTest::gmock)
 
 # fusee_tests(graph USES...) makes the program test_graph from the sources in tests/graph.
 function(fusee_tests folder)
@@ -8,10 +12,9 @@ function(fusee_tests folder)
     return()
   endif()
   add_executable(${name} ${sources})
-  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   # Tests spend their time in the libraries, and build twice as fast unoptimised.
   target_compile_options(${name} PRIVATE -O0)
-  target_link_libraries(${name} PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  target_link_libraries(${name} PRIVATE ${ARGN} fusee_testing GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name})
 endfunction()
 

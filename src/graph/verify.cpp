@@ -68,16 +68,10 @@ void verify_call(const Module& module, int caller, const Node& node) {
   const auto& call = *node.as<op::Call>();
   require(call.callee >= 0 && call.callee < caller, "function {} does not come before its caller", call.callee);
   const Graph& callee = module.functions[call.callee];
-  require(call.result >= 0 && call.result < std::ssize(callee.outputs), "{} has no output {}", callee.name,
-          call.result);
-  require(call.type == callee[callee.outputs[call.result].node].type, "output {} of {} has another type", call.result,
+  std::vector<const Type*> types;
+  for (const NodeId operand : node.operands) types.push_back(&module.functions[caller][operand].type);
+  require(call.type == call_type(callee, call.result, types), "output {} of {} has another type", call.result,
           callee.name);
-  require(node.operands.size() == callee.parameters.size(), "{} takes {} operands, not {}", callee.name,
-          callee.parameters.size(), node.operands.size());
-  for (size_t i = 0; i < node.operands.size(); ++i) {
-    require(module.functions[caller][node.operands[i]].type == callee[callee.parameters[i]].type,
-            "operand {} does not have the type that {} takes", i, callee.name);
-  }
 }
 
 /// Runs `check` on each node, and adds the node to the message of an Error.
@@ -129,6 +123,21 @@ class RequirementList {
 };
 
 }  // namespace
+
+Type call_type(const Graph& callee, int result, std::span<const Type* const> operands) {
+  require(operands.size() == callee.parameters.size(), "{} takes {} operands, not {}", callee.name,
+          callee.parameters.size(), operands.size());
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const auto& parameter = *callee[callee.parameters[i]].as<op::Parameter>();
+    if (*operands[i] == parameter.type) continue;
+    const std::vector<std::string> names = names_of(callee.symbols);
+    fail("{} takes {} for {}, not {}", callee.name, to_string(parameter.type, names), parameter.name,
+         to_string(*operands[i], names));
+  }
+  require(result >= 0 && result < std::ssize(callee.outputs), "{} has no output {}; it has {}, numbered from 0",
+          callee.name, result, callee.outputs.size());
+  return callee[callee.outputs[result].node].type;
+}
 
 void verify(const Graph& graph) {
   for (const Symbol& symbol : graph.symbols) require(symbol.hint >= 0, "the hint for {} is negative", symbol.name);

@@ -1,0 +1,64 @@
+#include "graph/text_attributes.h"
+
+#include <unordered_map>
+#include <utility>
+
+#include "support/overloaded.h"
+
+namespace fusee::text {
+namespace {
+
+using List = std::vector<Attribute>;
+constexpr bool kRequired = true;
+
+List conv_attributes(op::Conv& conv) {
+  return {{"window", WindowColumn<int64_t>{&conv.window, &op::WindowAxis::size}, kRequired},
+          {"strides", WindowColumn<int64_t>{&conv.window, &op::WindowAxis::stride}},
+          {"dilations", WindowColumn<int64_t>{&conv.window, &op::WindowAxis::dilation}},
+          {"before", WindowColumn<Dim>{&conv.window, &op::WindowAxis::before}},
+          {"after", WindowColumn<Dim>{&conv.window, &op::WindowAxis::after}},
+          {"groups", &conv.groups},
+          {"packed_columns", &conv.packed_columns}};
+}
+
+template <size_t... Kinds>
+std::unordered_map<std::string_view, Op> ops_by_name(std::index_sequence<Kinds...> /*kinds*/) {
+  std::unordered_map<std::string_view, Op> ops;
+  for (const Op& op : {Op(std::in_place_index<Kinds>)...}) ops.emplace(name_of(op), op);
+  for (const ScalarOpInfo& scalar : scalar_ops()) ops.emplace(scalar.name, op::Elementwise{scalar.op});
+  return ops;
+}
+
+}  // namespace
+
+std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
+  const auto own = Overloaded{
+      [](op::Parameter& p) -> List { return {{"frozen", &p.frozen}, {"name", &p.name}}; },
+      [](op::Constant&) -> List { return {}; },
+      [](op::Iota& i) -> List { return {{"size", &i.size, kRequired}, {"start", &i.start}, {"step", &i.step}}; },
+      [](op::Elementwise& e) { return e.op == ScalarOp::kCast ? List{{"to", &e.to, kRequired}} : List{}; },
+      [](op::View& v) -> List {
+        return {{"shape", &v.shape, kRequired}, {"strides", &v.strides, kRequired}, {"offset", &v.offset}};
+      },
+      [](op::Pad& p) -> List { return {{"before", &p.before, kRequired}, {"after", &p.after, kRequired}}; },
+      [](op::Concat& c) -> List { return {{"axis", &c.axis, kRequired}}; },
+      [](op::Reduce& r) -> List { return {{"kind", &r.kind, kRequired}, {"axes", &r.axes, kRequired}}; },
+      [](op::Scan& s) -> List { return {{"kind", &s.kind, kRequired}, {"axis", &s.axis, kRequired}}; },
+      [](op::Gather& g) -> List { return {{"wrap", &g.wrap}}; },
+      [](op::MatMul& m) -> List { return {{"packed_columns", &m.packed_columns}}; },
+      [](op::Conv& c) { return conv_attributes(c); },
+      [](op::Attention& a) -> List { return {{"scale", &a.scale}, {"causal", &a.causal}}; },
+      [](op::Call& c) -> List { return {{"result", &c.result}}; },
+  };
+  List attributes = std::visit(own, op);
+  attributes.insert(attributes.end(), {{"from", &origin.op}, {"in", &origin.module}});
+  return attributes;
+}
+
+std::optional<Op> blank_op(std::string_view word) {
+  static const auto kOps = ops_by_name(std::make_index_sequence<std::variant_size_v<Op>>());
+  const auto found = kOps.find(word);
+  return found == kOps.end() ? std::nullopt : std::optional(found->second);
+}
+
+}  // namespace fusee::text
