@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/value.h"
+
+namespace fusee::ops {
+
+/// [batch..., M, K] times [batch..., K, N], for integers too.
+Value matmul(Value a, Value b);
+
+/// Channels first: x[N, C, spatial...], weight[O, C / groups, window...] and bias[O], which may be empty.
+Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups);
+
+/// Heads first: query[B, H, Q, D], key[B, G, K, D] and value[B, G, K, E] give [B, H, Q, E].
+/// The mask is added to the scores and broadcasts to [B, H, Q, K]; it may be empty.
+Value attention(Value query, Value key, Value value, Value mask, const op::Attention& options);
+/// The logarithm of attention's softmax denominators, [B, H, Q]; 0 for a row that is all masked.
+Value attention_log_sum_exp(Value query, Value key, Value mask, const op::Attention& options);
+
+}  // namespace fusee::ops

@@ -1,0 +1,111 @@
+#include "ops/indexing.h"
+
+#include <algorithm>
+#include <array>
+
+#include "ops/math.h"
+#include "support/error.h"
+
+namespace fusee::ops {
+namespace {
+
+Value pad_with_zeros(Value x, int axis, const Dim& before, const Dim& after) {
+  std::vector<Dim> befores(x.rank());
+  std::vector<Dim> afters(x.rank());
+  befores[axis] = before;
+  afters[axis] = after;
+  return pad_constant(x, befores, afters, constant(x.builder(), x.dtype(), 0));
+}
+
+/// An axis of `size` zeros, but for x's elements at start, start + step and so on.
+Value spread(Value x, int axis, const Dim& start, const Dim& step, const Dim& size) {
+  Shape shape = x.shape();
+  shape[axis] *= step;
+  if (step != 1) x = reshape(pad_with_zeros(unsqueeze(x, axis + 1), axis + 1, 0, step - 1), shape);
+  x = pad_with_zeros(x, axis, start, size - start - shape[axis]);
+  shape[axis] = size;
+  return reshape(x, shape);
+}
+
+/// j - i - diagonal for the elements [..., i, j].
+Value above_diagonal(Value x, const Dim& diagonal) {
+  require(x.rank() >= 2, "a triangle needs at least two axes, not {}", x.rank());
+  return iota(x.builder(), x.size(-1), -diagonal) - unsqueeze(iota(x.builder(), x.size(-2)), 1);
+}
+
+/// For each place of a padded axis, its distance from x's first element.
+Value padded_positions(Value x, int axis, const Dim& before, const Dim& after) {
+  return iota(x.builder(), before + x.size(axis) + after, -before);
+}
+
+}  // namespace
+
+Value take(Value x, const Axes& axes, std::span<const Value> indices, int at, bool wrap) {
+  Axes order = axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) order.push_back(axis);
+  }
+  std::vector<Value> wide;
+  for (const Value& index : indices) {
+    require(index.dtype() == DType::kI64 || index.dtype() == DType::kI32, "an index has dtype {}, not i32 or i64",
+            to_string(index.dtype()));
+    wide.push_back(cast(index, DType::kI64));
+  }
+  const Value taken = gather(permute(x, order), wide, wrap);
+  return move_axes(taken, 0, at, taken.operand(1).rank());
+}
+
+Value take(Value x, int axis, Value index) { return take(x, {axis}, std::array{index}, axis, false); }
+
+Value take_along(Value x, int axis, Value index) {
+  require(index.rank() == x.rank(), "the index has rank {}, not {}", index.rank(), x.rank());
+  std::vector<Value> indices;
+  for (int other = 0; other < x.rank(); ++other) indices.push_back(other == axis ? index : positions(index, other));
+  return take(x, axis_range(0, x.rank()), indices, 0, false);
+}
+
+Value replace_slice(Value x, Value part, int axis, const Dim& start, const Dim& step) {
+  if (part.size(axis) == 0) return x;
+  if (part.shape() == x.shape()) return part;
+  const Value all = broadcast_to(constant(x.builder(), DType::kBool, 1), {part.size(axis)});
+  const Value inside = along(spread(all, 0, start, step, x.size(axis)), axis, x.rank());
+  return select(inside, spread(part, axis, start, step, x.size(axis)), x);
+}
+
+Value roll(Value x, int axis, const Dim& shift) {
+  const Dim& size = x.size(axis);
+  const Dim moved = mod(shift, max(size, 1));
+  if (moved == 0) return x;
+  return concat(std::array{slice(x, axis, size - moved, moved), slice(x, axis, 0, size - moved)}, axis);
+}
+
+Value lower_triangle(Value x, const Dim& diagonal) { return select(above_diagonal(x, diagonal) <= 0, x, 0); }
+Value upper_triangle(Value x, const Dim& diagonal) { return select(above_diagonal(x, diagonal) >= 0, x, 0); }
+
+Value pad_constant(Value x, std::vector<Dim> before, std::vector<Dim> after, Value fill) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim front = max(before[axis], 0) - before[axis];
+    const Dim back = max(after[axis], 0) - after[axis];
+    if (front == 0 && back == 0) continue;
+    x = slice(x, axis, front, x.size(axis) - front - back);
+    before[axis] += front;
+    after[axis] += back;
+  }
+  return pad(x, std::move(before), std::move(after), fill);
+}
+
+Value pad_reflect(Value x, int axis, const Dim& before, const Dim& after) {
+  if (before == 0 && after == 0) return x;
+  require(!provably_le(x.size(axis), before) && !provably_le(x.size(axis), after),
+          "the padding is not below the size {}", to_string(x.size(axis)));
+  const Value last = size_value(x.builder(), x.size(axis) - 1);
+  return take(x, axis, last - abs(last - abs(padded_positions(x, axis, before, after))));
+}
+
+Value pad_edge(Value x, int axis, const Dim& before, const Dim& after) {
+  if (before == 0 && after == 0) return x;
+  const Value last = size_value(x.builder(), x.size(axis) - 1);
+  return take(x, axis, minimum(maximum(padded_positions(x, axis, before, after), 0), last));
+}
+
+}  // namespace fusee::ops

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+
+#include "ops/views.h"
+
+// Ops that pick or place elements.
+namespace fusee::ops {
+
+/// Indexes each of `axes` with a tensor of integers. The indices broadcast together, and their shape appears in the
+/// result from axis `at`. With `wrap`, a negative index counts from the end; any other outside x is an IndexError.
+Value take(Value x, const Axes& axes, std::span<const Value> indices, int at, bool wrap);
+/// Replaces `axis` by the index's axes. A negative index is an IndexError.
+Value take(Value x, int axis, Value index);
+/// For axis 1, result[i, j, k] is x[i, index[i, j, k], k].
+Value take_along(Value x, int axis, Value index);
+
+/// x, with `part` in place of the slice along `axis` that begins at `start`.
+Value replace_slice(Value x, Value part, int axis, const Dim& start, const Dim& step);
+/// Element i moves to i + shift, and those that pass the end come round.
+Value roll(Value x, int axis, const Dim& shift);
+/// Zeroes all but the elements [..., i, j] with j - i at most, or at least, `diagonal`.
+Value lower_triangle(Value x, const Dim& diagonal);
+Value upper_triangle(Value x, const Dim& diagonal);
+
+// A negative amount of padding crops.
+Value pad_constant(Value x, std::vector<Dim> before, std::vector<Dim> after, Value fill);
+/// Mirrors about the edge, which is not repeated. The amounts are below the axis's size.
+Value pad_reflect(Value x, int axis, const Dim& before, const Dim& after);
+Value pad_edge(Value x, int axis, const Dim& before, const Dim& after);
+
+}  // namespace fusee::ops

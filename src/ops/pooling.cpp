@@ -1,0 +1,169 @@
+#include "ops/pooling.h"
+
+#include <limits>
+#include <optional>
+
+#include "graph/infer.h"
+#include "ops/indexing.h"
+#include "ops/math.h"
+#include "ops/reductions.h"
+#include "support/error.h"
+
+namespace fusee::ops {
+namespace {
+
+constexpr int64_t kNoIndex = std::numeric_limits<int64_t>::max();
+
+int first_pooled_axis(Value x, size_t pooled) {
+  require(x.rank() >= pooled, "a tensor of rank {} cannot be pooled over {} axes", x.rank(), pooled);
+  return x.rank() - static_cast<int>(pooled);
+}
+
+/// [leading..., positions..., window...], with `fill` wherever a window leaves x.
+Value windows(Value x, const Pooling& pooling, Scalar fill) {
+  const int first = first_pooled_axis(x, pooling.window.size());
+  std::vector<Dim> before(x.rank());
+  std::vector<Dim> after(x.rank());
+  for (int i = 0; i < std::ssize(pooling.window); ++i) {
+    const op::WindowAxis& axis = pooling.window[i];
+    const Dim& size = x.size(first + i);
+    before[first + i] = axis.before;
+    const bool within_padding = pooling.positions[i] == window_positions(size, axis);
+    after[first + i] = within_padding ? axis.after : axis.after + axis.stride - 1;
+  }
+  const Value padded = pad(x, before, after, constant(x.builder(), x.dtype(), fill));
+
+  op::View result{padded.shape(), dense_strides(padded.shape())};
+  for (int i = 0; i < std::ssize(pooling.window); ++i) {
+    const op::WindowAxis& axis = pooling.window[i];
+    result.shape[first + i] = pooling.positions[i];
+    result.shape.emplace_back(axis.size);
+    result.strides.push_back(result.strides[first + i] * axis.dilation);
+    result.strides[first + i] *= axis.stride;
+  }
+  return view(padded, result);
+}
+
+Value reduce_windows(ReduceKind kind, Value windows, size_t pooled) {
+  const Axes axes = axis_range(first_pooled_axis(windows, pooled), windows.rank());
+  return squeeze(reduce(kind, windows, axes), axes);
+}
+
+/// The row-major index of each element of x's pooled axes.
+Value plane_indices(Value x, size_t pooled) {
+  const Shape plane(x.shape().begin() + first_pooled_axis(x, pooled), x.shape().end());
+  return reshape(iota(x.builder(), numel(plane)), plane);
+}
+
+Maxima window_maxima(Value windows, Value indices, size_t pooled) {
+  const Axes axes = axis_range(first_pooled_axis(windows, pooled), windows.rank());
+  const Value peak = amax(windows, axes);
+  const Value first_peak = amin(select(equal(windows, peak), indices, kNoIndex), axes);
+  const Value last_nan = amax(select(is_nan(windows), indices, -1), axes);
+  return {squeeze(peak, axes), squeeze(select(is_nan(peak), last_nan, first_peak), axes)};
+}
+
+/// How many elements the windows along axis `i` average over.
+Value window_lengths(Value x, const Pooling& pooling, int i, bool count_padding) {
+  Builder& builder = x.builder();
+  const op::WindowAxis& axis = pooling.window[i];
+  const int pooled = static_cast<int>(pooling.window.size());
+  const Dim& size = x.size(i - pooled);
+  const Dim low = count_padding ? -axis.before : 0;
+  const Dim beyond = count_padding ? axis.after : 0;
+  const Value start = iota(builder, pooling.positions[i], -axis.before, axis.stride);
+  const Value end = minimum(start + axis.size, size_value(builder, size + beyond));
+  return along(end - maximum(start, size_value(builder, low)), i, pooled);
+}
+
+/// Adaptive windows that are all alike, if the sizes divide.
+std::optional<Pooling> even_pooling(Value x, const Shape& sizes) {
+  Pooling pooling{{}, sizes};
+  const int first = first_pooled_axis(x, sizes.size());
+  for (int i = 0; i < std::ssize(sizes); ++i) {
+    const std::optional<Dim> length = exact_div(x.size(first + i), sizes[i]);
+    if (!length || !length->is_constant() || *length == 0) return std::nullopt;
+    pooling.window.push_back({.size = length->constant(), .stride = length->constant()});
+  }
+  return pooling;
+}
+
+/// Adaptive windows, each made as long as the longest by repeating its last element.
+class UnevenWindows {
+ public:
+  UnevenWindows(Value x, const Shape& sizes) : inside_(constant(x.builder(), DType::kBool, 1)) {
+    Builder& builder = x.builder();
+    const int pooled = static_cast<int>(sizes.size());
+    for (int i = 0; i < pooled; ++i) {
+      const Dim& size = x.size(i - pooled);
+      const Value parts = size_value(builder, sizes[i]);
+      const Value start = along(iota(builder, sizes[i], 0, size) / parts, i, 2 * pooled);
+      const Value last = along(iota(builder, sizes[i], size - 1, size) / parts, i, 2 * pooled);
+      const Value index = start + along(iota(builder, ceil_div(size, sizes[i]) + 1), pooled + i, 2 * pooled);
+      indices_.push_back(minimum(index, last));
+      inside_ = inside_ & (index <= last);
+    }
+  }
+
+  /// [leading..., positions..., window...].
+  Value of(Value x) const {
+    const int first = first_pooled_axis(x, indices_.size());
+    return take(x, axis_range(first, x.rank()), indices_, first, false);
+  }
+  /// False for the repeated elements.
+  Value inside() const { return inside_; }
+
+ private:
+  std::vector<Value> indices_;
+  Value inside_;
+};
+
+}  // namespace
+
+Dim pool_positions(const Dim& size, const op::WindowAxis& axis, bool ceil) {
+  require(axis.size >= 1 && axis.stride >= 1 && axis.dilation >= 1, "sizes, strides and dilations must be positive");
+  if (!ceil) return window_positions(size, axis);
+  return min(window_positions(size + axis.stride - 1, axis), ceil_div(size + axis.before, axis.stride));
+}
+
+Maxima max_pool(Value x, const Pooling& pooling) {
+  const size_t pooled = pooling.window.size();
+  return window_maxima(windows(x, pooling, identity(ReduceKind::kMax, x.dtype())),
+                       windows(plane_indices(x, pooled), pooling, kNoIndex), pooled);
+}
+
+Value sum_pool(Value x, const Pooling& pooling) {
+  return reduce_windows(ReduceKind::kSum, windows(x, pooling, 0), pooling.window.size());
+}
+
+Value average_pool(Value x, const Pooling& pooling, bool count_padding) {
+  const Value sums = sum_pool(x, pooling);
+  const int pooled = static_cast<int>(pooling.window.size());
+  Dim elements = 1;
+  bool all_whole = true;
+  Value counts = size_value(x.builder(), 1);
+  for (int i = 0; i < pooled; ++i) {
+    const op::WindowAxis& axis = pooling.window[i];
+    elements *= axis.size;
+    all_whole &= pooling.positions[i] == window_positions(x.size(i - pooled), axis) &&
+                 (count_padding || (axis.before == 0 && axis.after == 0));
+    counts = counts * window_lengths(x, pooling, i, count_padding);
+  }
+  return sums / (all_whole ? size_as(x.builder(), elements, x.dtype()) : cast(counts, x.dtype()));
+}
+
+Maxima adaptive_max_pool(Value x, const Shape& sizes) {
+  if (const std::optional<Pooling> even = even_pooling(x, sizes)) return max_pool(x, *even);
+  const UnevenWindows uneven(x, sizes);
+  return window_maxima(uneven.of(x), uneven.of(plane_indices(x, sizes.size())), sizes.size());
+}
+
+Value adaptive_average_pool(Value x, const Shape& sizes) {
+  if (numel(sizes) == 1) return mean(x, axis_range(first_pooled_axis(x, sizes.size()), x.rank()));
+  if (const std::optional<Pooling> even = even_pooling(x, sizes)) return average_pool(x, *even, true);
+  const UnevenWindows uneven(x, sizes);
+  return reduce_windows(ReduceKind::kSum, select(uneven.inside(), uneven.of(x), 0), sizes.size()) /
+         reduce_windows(ReduceKind::kSum, cast(uneven.inside(), x.dtype()), sizes.size());
+}
+
+}  // namespace fusee::ops
