@@ -33,6 +33,9 @@ struct Invocation {
 /// The names, with overloads, of all ops that have an entry.
 std::vector<std::string> supported_ops();
 
+/// The names and defaults by which an op's arguments are bound: "self, dim=-1". Throws Unsupported without an entry.
+std::string signature_of(std::string_view op);
+
 /// Adds the op's nodes, and returns a Value for each tensor that it returns, lists flattened. A result that
 /// Fusee cannot compute is an empty Value. Throws Unsupported, which names the op and the reason, for an op or
 /// a case of it that has no entry; the builder stays usable.

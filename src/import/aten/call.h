@@ -1,0 +1,88 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "import/aten/signature.h"
+#include "ops/views.h"
+
+namespace fusee::aten {
+
+/// A parameter's position or its name.
+struct Key {
+  Key(int position) : position(position) {}  // NOLINT(google-explicit-constructor)
+  Key(const char* name) : name(name) {}      // NOLINT(google-explicit-constructor)
+
+  int position = 0;
+  const char* name = nullptr;
+};
+
+/// An invocation with its arguments bound. Asking for an argument as what it is not throws an Error that names it.
+class Call {
+ public:
+  Call(Builder& builder, const Invocation& invocation, const Signature& signature)
+      : builder_(builder), invocation_(invocation), signature_(signature), arguments_(signature.bind(invocation)) {}
+
+  Builder& builder() const { return builder_; }
+
+  const Argument& argument(Key key) const { return *arguments_.at(position(key)); }
+  /// Whether the op has this parameter, and it is not None.
+  bool has(Key key) const;
+  template <class T>
+  bool is(Key key) const {
+    return std::holds_alternative<T>(argument(key).value);
+  }
+
+  Value tensor(Key key) const;
+  // None is an empty Value.
+  Value optional_tensor(Key key) const { return has(key) ? tensor(key) : Value(); }
+  std::vector<Value> tensors(Key key) const;
+
+  Dim size(Key key) const;
+  /// One int stands for a list of one.
+  std::vector<Dim> sizes(Key key) const;
+  // These refuse a symbolic value.
+  int64_t integer(Key key) const;
+  /// One int stands for `count` of them.
+  std::vector<int64_t> integers(Key key, size_t count) const;
+  double number(Key key) const;
+  /// Whether the argument is a number, and is this one.
+  bool equals(Key key, double number) const;
+
+  // For a parameter that is None or absent, these give false, "" and `otherwise`.
+  bool flag(Key key) const;
+  std::string_view text(Key key) const;
+  DType dtype(Key key, DType otherwise) const;
+
+  // A negative axis counts from the end, and a tensor of rank 0 counts as having one.
+  int axis(Key key, int rank) const;
+  ops::Axes axes(Key key, int rank) const;
+
+  /// A tensor or a number as `dtype`, ready to broadcast to the result's shape. Integers wrap.
+  Value operand(Key key, DType dtype) const;
+  /// The same, but a number that `dtype` cannot hold is an Error.
+  Value checked_operand(Key key, DType dtype) const;
+
+  /// What PyTorch inferred for result `index`, or null.
+  const Type* result(size_t index = 0) const;
+  size_t result_count() const { return invocation_.result_types.size(); }
+  /// `computed` if it is constant; else PyTorch's form of it, which guards have made simpler.
+  Dim result_size(int axis, const Dim& computed, size_t index = 0) const;
+  /// The dtype that floats get when nothing else decides. It is a setting, which only the result's type shows.
+  DType default_float() const;
+
+ private:
+  int position(Key key) const;
+  std::optional<Scalar> constant_number(Key key) const;
+  template <class T>
+  const T& get(const Argument& argument, Key key, std::string_view expected) const;
+  int64_t constant_of(const Dim& size, Key key) const;
+
+  Builder& builder_;
+  const Invocation& invocation_;
+  const Signature& signature_;
+  std::vector<const Argument*> arguments_;
+};
+
+}  // namespace fusee::aten

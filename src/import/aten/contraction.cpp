@@ -1,0 +1,124 @@
+// Matrix products, convolution and attention.
+#include <cmath>
+
+#include "import/aten/promotion.h"
+#include "import/aten/sizes.h"
+#include "import/aten/table.h"
+#include "ops/contractions.h"
+#include "ops/math.h"
+#include "support/error.h"
+
+namespace fusee::aten {
+namespace {
+
+/// A tensor of `rank` and of the first argument's dtype, widened.
+Value factor(const Call& c, Key key, int rank) {
+  const Value x = c.tensor(key);
+  const DType dtype = c.tensor(0).dtype();
+  require(x.dtype() == dtype, "the dtypes {} and {} differ", to_string(dtype), to_string(x.dtype()));
+  require(x.rank() == rank, "an operand has rank {}, not {}", x.rank(), rank);
+  return ops::widen(x);
+}
+
+/// Arguments `first` and the next, multiplied. A vector is a row on the left and a column on the right.
+Value product(const Call& c, int first, int left_rank, int right_rank) {
+  Value a = factor(c, first, left_rank);
+  Value b = factor(c, first + 1, right_rank);
+  Shape result(a.shape().begin(), a.shape().end() - 1);
+  if (right_rank > 1) result.push_back(b.size(-1));
+  if (left_rank == 1) a = ops::unsqueeze(a, 0);
+  if (right_rank == 1) b = ops::unsqueeze(b, 1);
+  Shape right = a.shape();
+  right.end()[-2] = a.size(-1);
+  right.back() = b.size(-1);
+  return reshape(ops::matmul(a, conform(b, right)), result);
+}
+
+template <int kLeftRank, int kRightRank>
+Value multiply(const Call& c) {
+  return cast(product(c, 0, kLeftRank, kRightRank), c.tensor(0).dtype());
+}
+
+/// beta self + alpha (a b). A beta of 0 hides even NaN in self.
+template <int kLeftRank, int kRightRank>
+Value multiply_add(const Call& c) {
+  require(!c.equals("alpha", 0), "with an alpha of 0, whether NaN is kept depends on the BLAS library");
+  const auto scaled = [&](Value x, Key key) { return c.equals(key, 1) ? x : x * c.checked_operand(key, x.dtype()); };
+  Value y = scaled(product(c, 1, kLeftRank, kRightRank), "alpha");
+  if (!c.equals("beta", 0)) y = y + scaled(ops::widen(align(c.tensor(0), y.shape())), "beta");
+  return cast(y, c.tensor(0).dtype());
+}
+
+Value convolution(const Call& c) {
+  require(!c.flag("transposed"), "transposed convolution is not compiled");
+  const int rank = c.tensor("weight").rank();
+  require(rank >= 3, "the weight has rank {}", rank);
+  const Value weight = factor(c, "weight", rank);
+  const int64_t groups = c.integer("groups");
+  const std::vector<int64_t> strides = c.integers("stride", rank - 2);
+  const std::vector<int64_t> dilations = c.integers("dilation", rank - 2);
+  std::vector<Dim> padding = c.sizes("padding");
+  if (padding.size() == 1) padding.resize(rank - 2, Dim(padding[0]));
+  require(std::ssize(padding) == rank - 2, "the padding does not fit the window");
+  std::vector<op::WindowAxis> window;
+  for (int i = 0; i < rank - 2; ++i) {
+    require(weight.size(i + 2).is_constant(), "the window's size is symbolic");
+    window.push_back({weight.size(i + 2).constant(), strides[i], dilations[i], padding[i], padding[i]});
+  }
+
+  const Value x = factor(c, 0, rank);
+  Shape shape = x.shape();
+  shape[1] = weight.size(1) * groups;
+  require(shape[1] != 0, "the input has no channels");
+  const Value bias = c.has("bias") ? conform(factor(c, "bias", 1), {weight.size(0)}) : Value();
+  return cast(ops::convolution(conform(x, shape), weight, bias, std::move(window), groups), c.tensor(0).dtype());
+}
+
+/// The second result is kept for the gradient.
+Values attention(const Call& c) {
+  require(c.equals("dropout_p", 0), "it has dropout");
+  const Value query = factor(c, 0, 4);
+  const Value given_key = factor(c, 1, 4);
+  const Shape shape{query.size(0), given_key.size(1), given_key.size(2), query.size(3)};
+  const Value key = conform(given_key, shape);
+  const Value value = conform(factor(c, 2, 4), shape);
+
+  Value mask;
+  if (c.has("attn_mask")) {
+    mask = float_tensor(c, "attn_mask");
+    require(mask.rank() == 2 || mask.rank() == 4, "the mask has rank {}, not 2 or 4", mask.rank());
+    mask = align(cast(mask, query.dtype()), {query.size(0), query.size(1), query.size(2), key.size(2)});
+  }
+
+  op::Attention options{.causal = c.flag("is_causal")};
+  Value scaled = query;
+  if (c.has("scale")) {
+    options.scale = c.number("scale");
+  } else if (query.size(3).is_constant()) {
+    options.scale = 1 / std::sqrt(static_cast<double>(query.size(3).constant()));
+  } else {
+    scaled = query * ops::rsqrt(ops::size_as(c.builder(), query.size(3), query.dtype()));
+  }
+  return {cast(ops::attention(scaled, key, value, mask, options), c.tensor(0).dtype()),
+          ops::attention_log_sum_exp(scaled, key, mask, options)};
+}
+
+constexpr Entry kEntries[] = {
+    {"dot", "self, tensor", multiply<1, 1>},
+    {"vdot", "self, other", multiply<1, 1>},
+    {"mv", "self, vec", multiply<2, 1>},
+    {"mm", "self, mat2", multiply<2, 2>},
+    {"bmm", "self, mat2", multiply<3, 3>},
+    {"addmv", "self, mat, vec, beta=1, alpha=1", multiply_add<2, 1>},
+    {"addmm", "self, mat1, mat2, beta=1, alpha=1", multiply_add<2, 2>},
+    {"baddbmm", "self, batch1, batch2, beta=1, alpha=1", multiply_add<3, 3>},
+    {"convolution", "input, weight, bias, stride, padding, dilation, transposed, output_padding, groups", convolution},
+    {"_scaled_dot_product_flash_attention_for_cpu",
+     "query, key, value, dropout_p=0, is_causal=False, attn_mask=None, scale=None", attention},
+};
+
+}  // namespace
+
+std::span<const Entry> contraction_entries() { return kEntries; }
+
+}  // namespace fusee::aten

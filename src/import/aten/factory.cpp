@@ -1,0 +1,112 @@
+// Ops that make a tensor, or copy one.
+#include <cmath>
+
+#include "import/aten/promotion.h"
+#include "import/aten/sizes.h"
+#include "import/aten/table.h"
+#include "ops/math.h"
+#include "support/error.h"
+
+namespace fusee::aten {
+namespace {
+
+/// The dtype that the options ask for. They must describe an ordinary tensor on the CPU.
+DType requested_dtype(const Call& c, DType otherwise) {
+  require(!c.has("device") || c.text("device") == "cpu", "the device is {}, not cpu", c.text("device"));
+  require(!c.has("layout") || c.text("layout") == "strided", "the layout is {}, not strided", c.text("layout"));
+  require(!c.flag("pin_memory"), "the memory is pinned");
+  return c.dtype("dtype", otherwise);
+}
+
+DType self_dtype(const Call& c) { return requested_dtype(c, c.tensor(0).dtype()); }
+
+/// Sizes and dtype come from `size` and the options where they are given, and else from `self`.
+Type requested_type(const Call& c, DType otherwise) {
+  return {c.has("self") ? self_dtype(c) : requested_dtype(c, otherwise),
+          c.has("size") ? c.sizes("size") : c.tensor("self").shape()};
+}
+
+template <int kValue>
+Value filled(const Call& c) {
+  const Type type = requested_type(c, c.default_float());
+  return broadcast_to(constant(c.builder(), type.dtype, kValue), type.shape);
+}
+
+Value full(const Call& c) {
+  const Type type = requested_type(c, common_dtype(c, {"fill_value"}));
+  return broadcast_to(c.checked_operand("fill_value", type.dtype), type.shape);
+}
+
+Value fill(const Call& c) { return broadcast_to(c.checked_operand(1, c.tensor(0).dtype()), c.tensor(0).shape()); }
+
+Value integer_range(const Call& c, DType dtype) {
+  const Dim start = c.has("start") ? c.size("start") : 0;
+  const Dim step = c.has("step") ? c.size("step") : 1;
+  require(step != 0, "the step is 0");
+  const Dim size = -floor_div(start - c.size("end"), step);
+  return cast(iota(c.builder(), c.result_size(0, size), start, step), dtype);
+}
+
+Value float_range(const Call& c, DType dtype) {
+  require(is_float(dtype), "the bounds are floats, but the dtype is {}", to_string(dtype));
+  const double start = c.has("start") ? c.number("start") : 0;
+  const double step = c.has("step") ? c.number("step") : 1;
+  const double size = std::ceil((c.number("end") - start) / step);
+  require(size >= 0 && size < 0x1p62, "the range has {} elements", size);
+  const Value index = cast(iota(c.builder(), static_cast<int64_t>(size)), is_half(dtype) ? DType::kF32 : DType::kF64);
+  return cast(start + step * index, dtype);
+}
+
+Value arange(const Call& c) {
+  const auto is_float_argument = [&](Key key) { return c.has(key) && c.is<double>(key); };
+  const bool floats = is_float_argument("start") || is_float_argument("end") || is_float_argument("step");
+  const DType dtype = requested_dtype(c, floats ? c.default_float() : DType::kI64);
+  require(dtype != DType::kBool, "it does not make bools");
+  return floats ? float_range(c, dtype) : integer_range(c, dtype);
+}
+
+Value eye(const Call& c) {
+  const Value rows = ops::unsqueeze(iota(c.builder(), c.size("n")), 1);
+  const Value columns = iota(c.builder(), c.size(c.has("m") ? "m" : "n"));
+  return cast(equal(rows, columns), requested_dtype(c, c.default_float()));
+}
+
+Value copy(const Call& c) { return expand(c.operand("src", c.tensor(0).dtype()), c.tensor(0).shape()); }
+
+// Memory formats and strides matter only at the graph's outputs. Uninitialised memory reads as zeros.
+constexpr Entry kEntries[] = {
+    {"zeros", "size, OPTIONS", filled<0>},
+    {"ones", "size, OPTIONS", filled<1>},
+    {"full", "size, fill_value, OPTIONS", full},
+    {"empty.memory_format", "size, OPTIONS, memory_format=None", filled<0>},
+    {"empty_strided", "size, stride, OPTIONS", filled<0>},
+    {"empty_permuted", "size, physical_layout, OPTIONS", filled<0>},
+    {"zeros_like, empty_like", "self, OPTIONS, memory_format=None", filled<0>},
+    {"ones_like", "self, OPTIONS, memory_format=None", filled<1>},
+    {"full_like", "self, fill_value, OPTIONS, memory_format=None", full},
+    {"new_zeros, new_empty", "self, size, OPTIONS", filled<0>},
+    {"new_empty_strided", "self, size, stride, OPTIONS", filled<0>},
+    {"new_ones", "self, size, OPTIONS", filled<1>},
+    {"new_full", "self, size, fill_value, OPTIONS", full},
+    {"zero", "self", filled<0>},
+    {"fill.Scalar, fill.Tensor", "self, value", fill},
+    {"scalar_tensor", "s, OPTIONS",
+     [](const Call& c) { return c.checked_operand(0, requested_dtype(c, c.default_float())); }},
+    {"arange", "end, OPTIONS", arange},
+    {"arange.start", "start, end, OPTIONS", arange},
+    {"arange.start_step", "start, end, step=1, OPTIONS", arange},
+    {"eye", "n, OPTIONS", eye},
+    {"eye.m", "n, m, OPTIONS", eye},
+
+    {"clone", "self, memory_format=None", [](const Call& c) { return c.tensor(0); }},
+    {"copy", "self, src, non_blocking=False", copy},
+    {"_to_copy", "self, OPTIONS, non_blocking=False, memory_format=None",
+     [](const Call& c) { return cast(c.tensor(0), self_dtype(c)); }},
+    {"prims.convert_element_type.default", "a, dtype", [](const Call& c) { return cast(c.tensor(0), self_dtype(c)); }},
+};
+
+}  // namespace
+
+std::span<const Entry> factory_entries() { return kEntries; }
+
+}  // namespace fusee::aten

@@ -1,0 +1,92 @@
+#include "import/aten/importer.h"
+
+#include <algorithm>
+#include <map>
+
+#include "import/aten/sizes.h"
+#include "import/aten/table.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace fusee::aten {
+namespace {
+
+struct Importer {
+  Signature signature;
+  const Entry* entry;
+};
+
+using Table = std::map<std::string, Importer, std::less<>>;
+
+std::string full_name(std::string_view name) {
+  const auto dots = std::ranges::count(name, '.');
+  return fmt::format("{}{}{}", dots < 2 ? "aten." : "", name, dots == 0 ? ".default" : "");
+}
+
+Table make_table() {
+  Table table;
+  for (const std::span<const Entry> family :
+       {activation_entries(), arithmetic_entries(), contraction_entries(), factory_entries(), indexing_entries(),
+        norm_entries(), pooling_entries(), reduction_entries(), unary_entries(), view_entries()}) {
+    for (const Entry& entry : family) {
+      for (const std::string_view name : split_at_commas(entry.names)) {
+        const bool added = table.emplace(full_name(name), Importer{Signature(entry.signature), &entry}).second;
+        invariant(added, "an op has two entries");
+      }
+    }
+  }
+  return table;
+}
+
+const Table& table() {
+  static const Table kTable = make_table();
+  return kTable;
+}
+
+const Importer& find(std::string_view op) {
+  const auto found = table().find(op);
+  require<Unsupported>(found != table().end(), "{}: Fusee does not compile this op", op);
+  return found->second;
+}
+
+/// Gives the results PyTorch's form of their sizes. A real difference is refused, since the graph goes on to rely
+/// on PyTorch's types.
+void conform_results(const Call& call, Values& results) {
+  require(call.result_count() == 0 || call.result_count() == results.size(), "it gives {} results, not {}",
+          results.size(), call.result_count());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Type* expected = call.result(i);
+    if (expected == nullptr || !results[i]) continue;
+    require(results[i].dtype() == expected->dtype, "it gives {}, not {}", to_string(results[i].dtype()),
+            to_string(expected->dtype));
+    results[i] = conform(results[i], expected->shape);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> supported_ops() {
+  std::vector<std::string> names;
+  for (const auto& [name, importer] : table()) names.push_back(name);
+  return names;
+}
+
+std::string signature_of(std::string_view op) { return find(op).signature.text(); }
+
+std::vector<Value> import_op(Builder& builder, const Invocation& invocation) {
+  const Importer& importer = find(invocation.op);
+  builder.set_origin({invocation.op.substr(0, invocation.op.rfind('.')), invocation.module});
+  try {
+    const Call call(builder, invocation, importer.signature);
+    Values results = std::visit(Overloaded{[&](Value (*one)(const Call&)) { return Values{one(call)}; },
+                                           [&](Values (*many)(const Call&)) { return many(call); }},
+                                importer.entry->handler);
+    conform_results(call, results);
+    return results;
+  } catch (const Error& error) {
+    // Whether the case is invalid or only beyond us, PyTorch can give the right answer or the right error.
+    fail<Unsupported>("{}: {}", invocation.op, error.what());
+  }
+}
+
+}  // namespace fusee::aten

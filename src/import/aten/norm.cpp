@@ -1,0 +1,110 @@
+#include "import/aten/promotion.h"
+#include "import/aten/sizes.h"
+#include "import/aten/table.h"
+#include "ops/math.h"
+#include "ops/norms.h"
+#include "support/error.h"
+
+namespace fusee::aten {
+namespace {
+
+/// A weight or statistic of `shape`, widened; empty for None. Beside a half type it may be f32.
+Value parameter(const Call& c, Key key, const Shape& shape) {
+  if (!c.has(key)) return {};
+  const DType dtype = c.tensor(0).dtype();
+  const Value value = c.tensor(key);
+  require(value.dtype() == dtype || value.dtype() == compute_dtype(dtype), "a parameter is {}, but the input is {}",
+          to_string(value.dtype()), to_string(dtype));
+  return ops::widen(conform(value, shape));
+}
+
+ops::Affine affine(const Call& c, const Shape& shape) {
+  return {parameter(c, "weight", shape), parameter(c, "bias", shape)};
+}
+
+Shape channels(const Call& c) {
+  require(c.tensor(0).rank() >= 2, "a tensor of rank {} has no channels", c.tensor(0).rank());
+  return {c.tensor(0).size(1)};
+}
+
+/// The result, the mean and the inverse deviation. The last two are saved for the gradient, in the traced dtype.
+Values with_statistics(const Call& c, const ops::Normalized& norm, const Shape& shape) {
+  const DType dtype = c.tensor(0).dtype();
+  const DType saved = c.result(1) ? c.result(1)->dtype : dtype;
+  return {cast(norm.result, dtype), cast(reshape(norm.mean, shape), saved),
+          cast(reshape(norm.inverse_deviation, shape), saved)};
+}
+
+Values layer_norm(const Call& c) {
+  const Value x = float_tensor(c, 0);
+  const int first = x.rank() - static_cast<int>(c.sizes("normalized_shape").size());
+  require(first >= 0 && first < x.rank(), "the normalised shape does not fit rank {}", x.rank());
+  const Shape row(x.shape().begin() + first, x.shape().end());
+  const ops::Normalized norm = ops::layer_norm(x, first, affine(c, row), c.number("eps"));
+  return with_statistics(c, norm, norm.mean.shape());
+}
+
+Values group_norm(const Call& c) {
+  const Value x = float_tensor(c, 0);
+  const ops::Normalized norm = ops::group_norm(x, c.size("group"), affine(c, channels(c)), c.number("eps"));
+  return with_statistics(c, norm, {x.size(0), c.size("group")});
+}
+
+/// In inference nothing is saved, and the statistics are empty.
+Values batch_norm_inference(const Call& c) {
+  const Shape shape = channels(c);
+  require(c.has("running_mean") && c.has("running_var"), "inference needs running statistics");
+  const Value y = ops::batch_norm(float_tensor(c, 0), parameter(c, "running_mean", shape),
+                                  parameter(c, "running_var", shape), affine(c, shape), c.number("eps"));
+  const Value nothing = broadcast_to(constant(c.builder(), y.dtype(), 0), {0});
+  return with_statistics(c, {y, nothing, nothing, nothing}, {0});
+}
+
+ops::Normalized normalize_batch(const Call& c) {
+  require(c.tensor(0).type().numel() != 0, "the batch is empty");
+  return ops::batch_norm(float_tensor(c, 0), affine(c, channels(c)), c.number("eps"));
+}
+
+Values batch_norm(const Call& c) {
+  if (!c.flag("training")) return batch_norm_inference(c);
+  require(!c.has("running_mean") && !c.has("running_var"), "it writes to the running statistics");
+  return with_statistics(c, normalize_batch(c), channels(c));
+}
+
+/// Also returns the new running statistics.
+Values functional_batch_norm(const Call& c) {
+  if (!c.flag("training")) {
+    Values results = batch_norm_inference(c);
+    results.insert(results.end(), {c.tensor("running_mean"), c.tensor("running_var")});
+    return results;
+  }
+  const ops::Normalized norm = normalize_batch(c);
+  const Shape shape = channels(c);
+  const double momentum = c.number("momentum");
+  const auto updated = [&](Key key, Value current) {
+    return cast(momentum * reshape(current, shape) + (1 - momentum) * parameter(c, key, shape), c.tensor(key).dtype());
+  };
+  const Value samples = ops::size_as(c.builder(), floor_div(norm.result.type().numel(), shape[0]), norm.mean.dtype());
+  Values results = with_statistics(c, norm, shape);
+  results.push_back(updated("running_mean", norm.mean));
+  results.push_back(updated("running_var", norm.variance * samples / (samples - 1)));
+  return results;
+}
+
+constexpr std::string_view kBatchNorm = "input, weight, bias, running_mean, running_var, training, momentum, eps";
+
+constexpr Entry kEntries[] = {
+    {"native_layer_norm", "input, normalized_shape, weight, bias, eps", layer_norm},
+    {"native_group_norm", "input, weight, bias, N, C, HxW, group, eps", group_norm},
+    {"native_batch_norm", kBatchNorm, batch_norm},
+    {"_native_batch_norm_legit.no_stats", "input, weight, bias, training, momentum, eps", batch_norm},
+    {"_native_batch_norm_legit_functional", kBatchNorm, functional_batch_norm},
+    {"_native_batch_norm_legit_no_training", "input, weight, bias, running_mean, running_var, momentum, eps",
+     batch_norm_inference},
+};
+
+}  // namespace
+
+std::span<const Entry> norm_entries() { return kEntries; }
+
+}  // namespace fusee::aten

@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <cmath>
+
+#include "import/aten/promotion.h"
+#include "import/aten/table.h"
+#include "ops/math.h"
+#include "ops/norms.h"
+#include "ops/reductions.h"
+#include "support/error.h"
+
+namespace fusee::aten {
+namespace {
+
+using enum ReduceKind;
+
+/// What `self`, `dim` and `keepdim` ask for. No axes means all of them.
+class Reduction {
+ public:
+  explicit Reduction(const Call& c) : x(c.tensor(0)) {
+    const int rank = x.rank();
+    if (c.has("dim")) axes = c.axes("dim", rank);
+    if (rank == 0) x = reshape(x, {1});
+    if (axes.empty()) axes = ops::axis_range(0, x.rank());
+    keep_ = rank > 0 && c.flag("keepdim");
+  }
+
+  /// The input as `dtype`, and then widened.
+  Value wide(DType dtype) const { return ops::widen(cast(x, dtype)); }
+  Value finish(Value reduced, DType dtype) const { return cast(keep_ ? reduced : ops::squeeze(reduced, axes), dtype); }
+
+  void require_elements() const {
+    require(std::ranges::none_of(axes, [&](int axis) { return x.size(axis) == 0; }), "a reduced axis is empty");
+  }
+
+  Value x;  ///< Has at least one axis.
+  ops::Axes axes;
+
+ private:
+  bool keep_ = false;
+};
+
+/// Sums and products of bools and integers are i64.
+DType accumulator_dtype(const Call& c) {
+  const DType dtype = c.tensor(0).dtype();
+  return c.dtype("dtype", is_float(dtype) ? dtype : DType::kI64);
+}
+
+DType floats_dtype(const Call& c) {
+  const DType dtype = c.dtype("dtype", c.tensor(0).dtype());
+  require(is_float(dtype), "it takes floats, not {}", to_string(dtype));
+  return dtype;
+}
+
+template <ReduceKind kKind>
+Value accumulate(const Call& c) {
+  const Reduction r(c);
+  const DType dtype = accumulator_dtype(c);
+  return r.finish(reduce(kKind, r.wide(dtype), r.axes), dtype);
+}
+
+Value mean(const Call& c) {
+  const Reduction r(c);
+  const DType dtype = floats_dtype(c);
+  return r.finish(ops::mean(cast(r.x, compute_dtype(dtype)), r.axes), dtype);
+}
+
+template <ReduceKind kKind>
+Value extreme(const Call& c) {
+  const Reduction r(c);
+  r.require_elements();
+  return r.finish(reduce(kKind, r.x, r.axes), r.x.dtype());
+}
+
+/// Without an axis, the index is into the flattened tensor.
+template <ReduceKind kKind>
+Value extreme_index(const Call& c) {
+  const Reduction r(c);
+  r.require_elements();
+  if (r.axes.size() == 1) return r.finish(ops::arg_extreme(kKind, r.x, r.axes[0]), DType::kI64);
+  const Value index = ops::arg_extreme(kKind, reshape(r.x, {r.x.type().numel()}), 0);
+  return r.finish(reshape(index, Shape(r.x.rank(), 1)), DType::kI64);
+}
+
+template <ReduceKind kKind>
+Value arg_extreme(const Call& c) {
+  require(c.tensor(0).dtype() != DType::kBool, "it does not take bools");
+  return extreme_index<kKind>(c);
+}
+
+template <ReduceKind kKind>
+Values extreme_and_index(const Call& c) {
+  return {extreme<kKind>(c), extreme_index<kKind>(c)};
+}
+
+/// Unlike the other reductions, these take an empty list of axes to mean none.
+template <ReduceKind kKind>
+Value truth(const Call& c) {
+  const DType dtype = c.tensor(0).dtype() == DType::kU8 ? DType::kU8 : DType::kBool;
+  if (c.has("dim") && c.sizes("dim").empty()) return cast(cast(c.tensor(0), DType::kBool), dtype);
+  const Reduction r(c);
+  return r.finish(reduce(kKind, cast(r.x, DType::kBool), r.axes), dtype);
+}
+
+Value variance(const Call& c, Value (*then)(Value)) {
+  const Reduction r(c);
+  const DType dtype = floats_dtype(c);
+  const double correction = c.has("correction") ? c.number("correction") : 1;
+  return r.finish(then(ops::variance(r.wide(dtype), r.axes, correction)), dtype);
+}
+
+Value var(const Call& c) {
+  return variance(c, [](Value x) { return x; });
+}
+
+Value deviation(const Call& c) { return variance(c, sqrt); }
+
+Value vector_norm(const Call& c) {
+  const Reduction r(c);
+  const DType dtype = floats_dtype(c);
+  const double order = c.number("ord");
+  if (order < 0 || std::isinf(order)) r.require_elements();
+  return r.finish(ops::vector_norm(r.wide(dtype), r.axes, order), dtype);
+}
+
+Value log_sum_exp(const Call& c) {
+  const Reduction r(c);
+  const DType dtype = float_dtype(c, {0});
+  return r.finish(ops::log_sum_exp(r.wide(dtype), r.axes), dtype);
+}
+
+template <ReduceKind kKind>
+Value cumulative(const Call& c) {
+  const Reduction r(c);
+  const DType dtype = accumulator_dtype(c);
+  require(dtype != DType::kBool, "it does not accumulate bools");
+  return reshape(scan(kKind, cast(r.x, dtype), r.axes[0]), c.tensor(0).shape());
+}
+
+template <Value (*kFunction)(Value, int)>
+Value softmax(const Call& c) {
+  require(!c.flag("half_to_float"), "half_to_float is not defined on the CPU");
+  const Reduction r(c);
+  const DType dtype = floats_dtype(c);
+  return reshape(cast(kFunction(r.wide(dtype), r.axes[0]), dtype), c.tensor(0).shape());
+}
+
+constexpr std::string_view kMoments = "self, dim=None, correction=None, keepdim=False";
+
+constexpr Entry kEntries[] = {
+    {"sum", "self, dtype=None", accumulate<kSum>},
+    {"sum.dim_IntList", "self, dim, keepdim=False, dtype=None", accumulate<kSum>},
+    {"prod", "self, dtype=None", accumulate<kProd>},
+    {"prod.dim_int", "self, dim, keepdim=False, dtype=None", accumulate<kProd>},
+    {"mean", "self, dtype=None", mean},
+    {"mean.dim", "self, dim, keepdim=False, dtype=None", mean},
+    {"var.correction", kMoments, var},
+    {"std.correction", kMoments, deviation},
+    {"var_mean.correction", kMoments, [](const Call& c) { return Values{var(c), mean(c)}; }},
+    {"std_mean.correction", kMoments, [](const Call& c) { return Values{deviation(c), mean(c)}; }},
+    {"linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", vector_norm},
+    {"logsumexp", "self, dim, keepdim=False", log_sum_exp},
+
+    {"max", "self", extreme<kMax>},
+    {"min", "self", extreme<kMin>},
+    {"amax", "self, dim=[], keepdim=False", extreme<kMax>},
+    {"amin", "self, dim=[], keepdim=False", extreme<kMin>},
+    {"aminmax", "self, dim=None, keepdim=False",
+     [](const Call& c) { return Values{extreme<kMin>(c), extreme<kMax>(c)}; }},
+    {"max.dim", "self, dim, keepdim=False", extreme_and_index<kMax>},
+    {"min.dim", "self, dim, keepdim=False", extreme_and_index<kMin>},
+    {"argmax", "self, dim=None, keepdim=False", arg_extreme<kMax>},
+    {"argmin", "self, dim=None, keepdim=False", arg_extreme<kMin>},
+
+    {"any", "self", truth<kMax>},
+    {"any.dim", "self, dim, keepdim=False", truth<kMax>},
+    {"any.dims", "self, dim=None, keepdim=False", truth<kMax>},
+    {"all", "self", truth<kMin>},
+    {"all.dim", "self, dim, keepdim=False", truth<kMin>},
+    {"all.dims", "self, dim=None, keepdim=False", truth<kMin>},
+
+    {"cumsum", "self, dim, dtype=None", cumulative<kSum>},
+    {"cumprod", "self, dim, dtype=None", cumulative<kProd>},
+
+    {"_softmax", "self, dim, half_to_float", softmax<ops::softmax>},
+    {"_log_softmax", "self, dim, half_to_float", softmax<ops::log_softmax>},
+    {"_safe_softmax", "self, dim, dtype=None", softmax<ops::safe_softmax>},
+};
+
+}  // namespace
+
+std::span<const Entry> reduction_entries() { return kEntries; }
+
+}  // namespace fusee::aten

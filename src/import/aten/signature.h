@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "import/aten/importer.h"
+
+namespace fusee::aten {
+
+/// An op's parameters, in the order of PyTorch's schema.
+class Signature {
+ public:
+  /// From "self, dim=-1, keepdim=False". A default is None, True, False, [], a number or a bare string.
+  /// OPTIONS stands for the four keywords that describe a new tensor.
+  explicit Signature(std::string_view text);
+
+  /// With OPTIONS spelled out.
+  const std::string& text() const { return text_; }
+  const std::string& name(int position) const { return parameters_.at(position).name; }
+  std::optional<int> position(std::string_view name) const;
+
+  /// One argument for each parameter. They point into `invocation` and into this signature.
+  std::vector<const Argument*> bind(const Invocation& invocation) const;
+
+ private:
+  struct Parameter {
+    std::string name;
+    std::optional<Argument> fallback;
+  };
+
+  std::string text_;
+  std::vector<Parameter> parameters_;
+};
+
+/// The pieces of `text` between commas, without the spaces that lead them.
+std::vector<std::string_view> split_at_commas(std::string_view text);
+
+}  // namespace fusee::aten

@@ -1,0 +1,68 @@
+// Strided tensors at the edges of a graph, whose own tensors are all dense.
+#include <algorithm>
+
+#include "import/aten/importer.h"
+#include "ops/views.h"
+#include "support/error.h"
+
+namespace fusee::aten {
+namespace {
+
+/// PyTorch multiplies max(1, size) into a dense stride. That matters only for empty tensors, where no stride does.
+Dim assuming_elements(const Dim& stride) {
+  Dim sum = stride.offset();
+  for (const Term& term : stride.terms()) {
+    Dim product = term.coefficient;
+    for (const AtomPtr& factor : term.factors) {
+      const bool guarded = factor->kind == Atom::Kind::kMax && (factor->a == 1 || factor->b == 1);
+      product *= guarded ? factor->a * factor->b : Dim(factor);
+    }
+    sum += product;
+  }
+  return sum;
+}
+
+/// The axes from outermost to innermost, if the strides are dense in some order. Axes of size 1 keep their places.
+std::optional<ops::Axes> memory_order(const Shape& shape, const std::vector<Dim>& strides) {
+  require(strides.size() == shape.size(), "a tensor of rank {} has {} strides", shape.size(), strides.size());
+  ops::Axes order = ops::axis_range(0, static_cast<int>(shape.size()));
+  if (numel(shape) == 0) return order;
+  ops::Axes unplaced = order;
+  std::erase_if(unplaced, [&](int axis) { return shape[axis] == 1; });
+  Dim step = 1;
+  for (size_t place = shape.size(); place-- > 0;) {
+    if (shape[place] == 1) continue;
+    const auto next = std::ranges::find_if(
+        unplaced, [&](int axis) { return assuming_elements(strides[axis]) == assuming_elements(step); });
+    if (next == unplaced.end()) return std::nullopt;
+    order[place] = *next;
+    step *= shape[*next];
+    unplaced.erase(next);
+  }
+  return order;
+}
+
+}  // namespace
+
+Value import_input(Builder& builder, std::string name, const Type& type, const std::vector<Dim>& strides, bool frozen) {
+  builder.set_origin({});
+  if (const std::optional<ops::Axes> order = memory_order(type.shape, strides)) {
+    Shape stored;
+    for (const int axis : *order) stored.push_back(type.shape[axis]);
+    return permute(builder.parameter(std::move(name), {type.dtype, stored}, frozen), inverse(*order));
+  }
+  Dim span = 1;
+  for (int axis = 0; axis < type.rank(); ++axis) span += (type.shape[axis] - 1) * strides[axis];
+  return view(builder.parameter(std::move(name), {type.dtype, {max(span, 0)}}, frozen), {type.shape, strides});
+}
+
+void export_output(std::string name, Value value, const std::vector<Dim>& strides) {
+  const std::optional<ops::Axes> order = memory_order(value.shape(), strides);
+  if (!order) {
+    fail<Unsupported>("the output {} of shape {} has strides {}, which are not dense", name, to_string(value.shape()),
+                      to_string(strides));
+  }
+  value.builder().output(std::move(name), permute(value, *order));
+}
+
+}  // namespace fusee::aten
