@@ -1,0 +1,13 @@
+#pragma once
+
+#include "codegen/emitter.h"
+
+namespace fusee::codegen {
+
+/// An f16 or a bf16 as an f32, exactly.
+Val widen_half(Val x);
+
+/// An f32 rounded to the nearest f16 or bf16, ties to even. Denormals are kept, and a NaN stays a NaN.
+Val round_to_half(Val x, DType to);
+
+}  // namespace fusee::codegen
