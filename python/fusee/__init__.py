@@ -1,0 +1,1 @@
+"""A tensor compiler for CPUs. Use it as ``torch.compile(model, backend="fusee")``, which needs no import."""

@@ -1,0 +1,89 @@
+"""The torch.compile back end: Dynamo's graph goes through AOTAutograd, and each ATen graph to the compiler."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence, Set
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+
+from fusee import _native
+from fusee._assemble import BoxedFunction, assemble
+from fusee._freeze import Freezable
+from fusee._partition import partition
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """The keywords are torch.compile's own, which passes each one that is set."""
+    if mode not in (None, "default"):
+        raise ValueError(f"Fusee has no mode {mode!r}; the valid modes are: default")
+    settings = _parse(options or {})
+
+    if devices := _other_devices(module):
+        warnings.warn(
+            f"Fusee generates CPU code only, so this graph on {', '.join(devices)} goes to Inductor", stacklevel=1
+        )
+        inductor: Callable[..., Any] = torch._dynamo.lookup_backend("inductor")(module, list(example_inputs))
+        return inductor
+
+    freezable = Freezable(example_inputs if settings.freeze else ())
+    return aot_autograd(
+        inference_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=False), settings),
+        fw_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=True), settings),
+        bw_compiler=lambda graph, _: _compile(graph, frozenset(), settings),
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
+
+
+def _parse(options: Mapping[str, object]) -> _native.Options:
+    if isinstance(options.get("dump"), bool):
+        raise ValueError(f"the option dump cannot be {options['dump']}; its value is a folder")
+    return _native.parse_options([(name, str(value)) for name, value in options.items() if value is not None])
+
+
+def _other_devices(module: fx.GraphModule) -> list[str]:
+    devices = set()
+    for node in module.graph.nodes:
+        value = node.meta.get("example_value")
+        for item in value if isinstance(value, (list, tuple)) else (value,):
+            if isinstance(item, torch.Tensor):
+                devices.add(item.device.type)
+    return sorted(devices - {"cpu"})
+
+
+def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Options) -> BoxedFunction:
+    with _native.Span("fusee"):
+        with _native.Span("import"):
+            parts = partition(module.graph, frozen)
+        _check_allowed(parts.fallbacks, options)
+        try:
+            function = assemble(module, parts, options)
+            fallbacks = parts.fallbacks
+        except _native.Unsupported as refusal:
+            fallbacks = {"the whole graph": str(refusal)}
+            _check_allowed(fallbacks, options)
+
+            def function(arguments: list[Any], /) -> Any:
+                return fx.Interpreter(module).boxed_run(arguments)
+
+    if fallbacks:
+        warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
+    vars(function)["_boxed_call"] = True
+    return function
+
+
+def _check_allowed(fallbacks: Mapping[str, str], options: _native.Options) -> None:
+    if fallbacks and not options.allow_fallback:
+        raise _native.Unsupported(f"fallback is 'error', and Fusee cannot compile: {_listed(fallbacks)}")
+
+
+def _listed(fallbacks: Mapping[str, str]) -> str:
+    return ", ".join(f"{op} ({reason})" if reason else op for op, reason in fallbacks.items())

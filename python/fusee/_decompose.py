@@ -1,0 +1,149 @@
+"""Imports an op that has no C++ entry through PyTorch's core decomposition of it.
+
+This happens op by op, after AOTAutograd has traced the graph whole. So results keep the strides of the original op,
+and if any piece cannot be imported, it is the original op that runs in PyTorch.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._decomp import _core_aten_decompositions_post_autograd
+from torch._dispatch.python import enable_python_dispatcher
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fusee import _native
+from fusee._native import Unsupported, Value
+
+_KEPT_WHOLE = frozenset(
+    {
+        # Matrix products, attention and norms, whose pieces are slower and less exact than PyTorch's kernel.
+        "_euclidean_dist",
+        "_fused_rms_norm",
+        "_fused_rms_norm_backward",
+        "_scaled_dot_product_flash_attention_for_cpu",
+        "baddbmm",
+        "dot",
+        "mv",
+        "native_batch_norm_backward",
+        "native_group_norm_backward",
+        "native_layer_norm_backward",
+        "vdot",
+        # These decompositions accept values or indices for which eager raises.
+        "_embedding_bag",
+        "binary_cross_entropy",
+        "index_add",
+        "index_copy",
+        "max_unpool2d",
+        "max_unpool3d",
+        "multi_margin_loss",
+        "multilabel_margin_loss_forward",
+    }
+)
+
+
+@functools.cache
+def _entries() -> frozenset[str]:
+    return frozenset(_native.supported_ops())
+
+
+@functools.cache
+def has_entry(op: OpOverload) -> bool:
+    return str(op) in _entries()
+
+
+@functools.cache
+def _decompositions() -> Mapping[OpOverload, Callable[..., Any]]:
+    return {
+        op: decomposition
+        for op, decomposition in _core_aten_decompositions_post_autograd().items()
+        if isinstance(op, OpOverload)
+        and op.overloadpacket.__name__ not in _KEPT_WHOLE
+        and torch.Tag.nondeterministic_seeded not in op.tags
+    }
+
+
+def import_decomposed(
+    node: fx.Node, value_of: Callable[[fx.Node], Value], apply: Callable[..., list[Value | None]]
+) -> list[Value | None]:
+    """A Value for each of the node's results. `apply(op, args, kwargs, example_result)` imports one piece."""
+    op = node.target
+    expected = _as_sequence(node.meta.get("val"))
+    if op not in _decompositions() or not expected or not isinstance(expected[0], torch._subclasses.FakeTensor):
+        raise Unsupported
+    fake_mode = expected[0].fake_mode
+    shape_env = fake_mode.shape_env
+    if shape_env is not None and shape_env.frozen and shape_env.var_to_range:
+        raise Unsupported("it is too late for the guards that its decomposition may need")
+
+    pieces = _Pieces(apply)
+    for operand in node.all_input_nodes:
+        if isinstance(operand.meta.get("val"), torch.Tensor):
+            pieces.bind(operand.meta["val"], value_of(operand))
+    args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda operand: operand.meta.get("val"))
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), fake_mode, enable_python_dispatcher():
+            results = _as_sequence(pieces.expand(op, args, kwargs))
+    except Unsupported:
+        raise
+    except (RuntimeError, AssertionError) as error:  # As when it branches on a size that depends on data.
+        raise Unsupported(f"its decomposition raises {type(error).__name__}") from error
+
+    return [
+        pieces.value_of(result) if _same_type(result, example) else None
+        for result, example in zip(results, expected, strict=True)
+    ]
+
+
+class _Pieces(TorchDispatchMode):
+    """Imports each op that runs on fake tensors while it is active."""
+
+    def __init__(self, apply: Callable[..., list[Value | None]]) -> None:
+        super().__init__()
+        self._apply = apply
+        self._values: dict[int, tuple[torch.Tensor, Value | None]] = {}  # Holding the tensor keeps its id unique.
+
+    def bind(self, tensor: torch.Tensor, value: Value | None) -> None:
+        self._values[id(tensor)] = (tensor, value)
+
+    def value_of(self, argument: Any) -> Any:
+        if not isinstance(argument, torch.Tensor):
+            return argument
+        _, value = self._values.get(id(argument), (None, None))
+        if value is None:
+            raise Unsupported("its decomposition needs a tensor that Fusee cannot compute")
+        return value
+
+    def expand(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        result = NotImplemented
+        if not op._schema.is_mutable:
+            with self:
+                result = _decompositions().get(op, op.decompose)(*args, **kwargs)
+        if result is NotImplemented:
+            raise Unsupported(f"{op} has no entry")
+        return result
+
+    def __torch_dispatch__(
+        self, op: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if op.namespace == "prim":  # A question about a tensor, such as its device.
+            return op(*args, **kwargs)
+        if op._schema.is_mutable or not has_entry(op):
+            return self.expand(op, args, kwargs)
+        result = op(*args, **kwargs)
+        values = self._apply(op, *fx.node.map_aggregate((args, kwargs), self.value_of), result)
+        for tensor, value in zip(_as_sequence(result), values, strict=True):
+            self.bind(tensor, value)
+        return result
+
+
+def _as_sequence(result: Any) -> Sequence[Any]:
+    return result if isinstance(result, (list, tuple)) else (result,)
+
+
+def _same_type(a: Any, b: Any) -> bool:
+    return isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor) and a.dtype == b.dtype and a.shape == b.shape

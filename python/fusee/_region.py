@@ -1,0 +1,160 @@
+"""Imports FX nodes into one native graph."""
+
+import operator
+from collections.abc import Set
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusee import _native
+from fusee._decompose import has_entry, import_decomposed
+from fusee._native import DType, Unsupported, Value
+from fusee._sizes import Computed, Dims, Size, Sources
+
+_DTYPES = {
+    torch.bool: DType.bool,
+    torch.uint8: DType.u8,
+    torch.int8: DType.i8,
+    torch.int16: DType.i16,
+    torch.int32: DType.i32,
+    torch.int64: DType.i64,
+    torch.float16: DType.f16,
+    torch.bfloat16: DType.bf16,
+    torch.float32: DType.f32,
+    torch.float64: DType.f64,
+}
+_PLAIN = frozenset({type(None), bool, int, float, str, Value})
+
+
+class Region:
+    """Nodes that run as one native call, after PyTorch stage `index`.
+
+    A method that raises Unsupported leaves the region usable. `views` are the graph's importable views, which belong
+    to no region: each one that reads a view imports it again, from its base.
+    """
+
+    def __init__(self, index: int, sources: Sources, views: Set[fx.Node], frozen: Set[fx.Node]) -> None:
+        self.builder = _native.RegionBuilder()
+        self._dims = Dims(self.builder, sources, index)
+        self._views = views
+        self._frozen = frozen
+        self._values: dict[fx.Node, Any] = {}  # A Value, or a list of them.
+        self._inputs: dict[str, fx.Node] = {}
+
+    def add(self, node: fx.Node) -> None:
+        if node.target is operator.getitem:
+            results, index = node.args
+            assert isinstance(results, fx.Node)
+            self._values[node] = self._value_of(results)[index]
+            return
+
+        op = node.target
+        assert isinstance(op, torch._ops.OpOverload)
+        example = node.meta.get("val")
+        module = _module_path(node)
+        if has_entry(op):
+            values = self._apply(op, node.args, node.kwargs, example, module)
+        else:
+            values = import_decomposed(node, self._value_of, lambda *call: self._apply(*call, module))
+
+        if isinstance(example, torch.Tensor):
+            read = [0]
+        else:
+            read = [user.args[1] for user in node.users if user.users and isinstance(user.args[1], int)]
+        if missing := [index for index in read if values[index] is None]:
+            raise Unsupported(f"its result {missing[0]} is used")
+        self._values[node] = values[0] if isinstance(example, torch.Tensor) else values
+
+    def export(self, node: fx.Node) -> bool:
+        """Makes a node the next output. Returns whether it has its own strides; if not, it is contiguous."""
+        tensor, value = node.meta["val"], self._values[node]
+        try:
+            strides = [self._dims.of(stride) for stride in tensor.stride()]
+            self.builder.output(node.name, value, strides, self._layout_of(tensor))
+        except Unsupported:
+            contiguous: list[Size] = [1] * tensor.dim()
+            for axis in reversed(range(tensor.dim() - 1)):
+                contiguous[axis] = _native.dim_mul(contiguous[axis + 1], self._dims.of(tensor.shape[axis + 1]))
+            self.builder.output(node.name, value, contiguous, contiguous)
+            return False
+        return True
+
+    def finish(self) -> list[fx.Node | Computed]:
+        """Ends the graph, and returns what each call must pass."""
+        return [*self._dims.integers, *(self._inputs[name] for name in self.builder.finish())]
+
+    def _apply(self, op: torch._ops.OpOverload, args: Any, kwargs: Any, example: Any, module: str) -> list[Any]:
+        results = example if isinstance(example, (list, tuple)) else (example,)
+        if not any(isinstance(result, torch.Tensor) for result in results):
+            raise Unsupported("it returns no tensor")
+        return self.builder.apply(
+            str(op),
+            [self._argument(argument) for argument in args],
+            {name: self._argument(argument) for name, argument in kwargs.items()},
+            [None if result is None else self._type_of(result) for result in results],
+            module,
+        )
+
+    def _argument(self, argument: Any) -> Any:
+        if type(argument) in _PLAIN:
+            return argument
+        if isinstance(argument, fx.Node):
+            example = argument.meta.get("val")
+            if isinstance(example, torch.Tensor):
+                return self._value_of(argument)
+            if example is None:
+                raise Unsupported(f"the type of {argument.name} is not known")
+            return self._argument(example)
+        if isinstance(argument, (list, tuple)):
+            return [self._argument(item) for item in argument]
+        if isinstance(argument, torch.SymInt):
+            return self._dims.of(argument)
+        if isinstance(argument, torch.dtype):
+            return _dtype_of(argument)
+        if isinstance(argument, (torch.device, torch.layout, torch.memory_format)):
+            return str(argument).removeprefix("torch.")
+        if isinstance(argument, torch.SymFloat) and argument.node.expr.is_number:
+            return float(argument.node.expr)
+        raise Unsupported(f"an argument is a {type(argument).__name__}")
+
+    def _value_of(self, node: fx.Node) -> Any:
+        chain = []
+        base = node
+        while base not in self._values and base in self._views:
+            chain.append(base)
+            base = base.all_input_nodes[0]
+        if base not in self._values:
+            tensor = base.meta["val"]
+            self._values[base] = self.builder.input(
+                base.name, self._type_of(tensor), self._layout_of(tensor), base in self._frozen
+            )
+            self._inputs[base.name] = base
+        for view in reversed(chain):
+            self.add(view)
+        return self._values[node]
+
+    def _type_of(self, tensor: Any) -> tuple[DType, list[Size]]:
+        if not isinstance(tensor, torch.Tensor):
+            raise Unsupported(f"a result is a {type(tensor).__name__}")
+        if tensor.layout != torch.strided:
+            raise Unsupported(f"a tensor's layout is {tensor.layout}")
+        return _dtype_of(tensor.dtype), [size if type(size) is int else self._dims.of(size) for size in tensor.shape]
+
+    def _layout_of(self, tensor: torch.Tensor) -> list[Size]:
+        return [self._dims.of_nonempty(stride) for stride in tensor.stride()]
+
+
+def _dtype_of(dtype: torch.dtype) -> DType:
+    if dtype not in _DTYPES:
+        raise Unsupported(f"Fusee has no {dtype}")
+    return _DTYPES[dtype]
+
+
+def _module_path(node: fx.Node) -> str:
+    """Dynamo's "L['self'].encoder.layer.0" as "encoder.layer.0"."""
+    stack = node.meta.get("nn_module_stack")
+    if not stack:
+        return ""
+    path: str = next(reversed(stack.values()))[0]
+    return path.partition(".")[2]

@@ -1,0 +1,153 @@
+"""PyTorch's symbolic integers: where a call finds their values, and their form as Fusee's Dims."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import sympy
+import torch
+from torch import fx
+
+from fusee import _native
+
+Size: TypeAlias = int | _native.Dim
+
+_UNKNOWN_HINT = 64  # For a size that depends on data.
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """A value that Python works out on each call, as ``function(*operands)``. An operand may be a node or another."""
+
+    function: Callable[..., Any]
+    operands: tuple[Any, ...]
+
+
+class Source(NamedTuple):
+    value: fx.Node | Computed
+    stage: int  # The first PyTorch stage that has it.
+    hint: int
+
+
+class Sources:
+    """Knows which value of a graph holds each symbolic integer."""
+
+    def __init__(self) -> None:
+        self._known: dict[sympy.Expr, Source] = {}
+        self._symbols: list[tuple[torch.SymInt, sympy.Expr]] = []
+
+    def observe(self, node: fx.Node, stage: int) -> None:
+        """Notes the integers that a node's value offers, once PyTorch has it in `stage`."""
+        value = node.meta.get("val")
+        if isinstance(value, torch.SymInt):
+            self._add(value, node, stage)
+        elif isinstance(value, torch.Tensor) and value.layout == torch.strided:
+            for method, sizes in ((torch.Tensor.size, value.shape), (torch.Tensor.stride, value.stride())):
+                for axis, size in enumerate(sizes):
+                    if isinstance(size, torch.SymInt):
+                        self._add(size, Computed(method, (node, axis)), stage)
+            if isinstance(offset := value.storage_offset(), torch.SymInt):
+                self._add(offset, Computed(torch.Tensor.storage_offset, (node,)), stage)
+
+    def find(self, expression: sympy.Expr) -> Source | None:
+        if source := self._known.get(expression):
+            return source
+        symbols = sorted(expression.free_symbols, key=str)
+        if any(symbol not in self._known for symbol in symbols):
+            return None
+        operands = [self._known[symbol] for symbol in symbols]
+
+        @functools.lru_cache(maxsize=256)
+        def evaluate(*values: int) -> int:
+            return int(expression.xreplace(dict(zip(symbols, map(sympy.Integer, values), strict=True))))
+
+        value = Computed(evaluate, tuple(operand.value for operand in operands))
+        return Source(value, max((operand.stage for operand in operands), default=0), _UNKNOWN_HINT)
+
+    def value_of(self, size: int | torch.SymInt) -> int | fx.Node | Computed:
+        if isinstance(size, int):
+            return size
+        if source := self.find(size.node.expr):
+            return source.value
+        raise _native.Unsupported(f"no input gives the size {size}")
+
+    def is_stale(self) -> bool:
+        """Whether a guard has since made a symbol a constant, or equal to another."""
+        return any(size.node.expr != symbol for size, symbol in self._symbols)
+
+    def _add(self, size: torch.SymInt, value: fx.Node | Computed, stage: int) -> None:
+        expression = size.node.expr
+        if expression.is_number or expression in self._known:
+            return
+        hint = size.node.hint
+        self._known[expression] = Source(value, stage, _UNKNOWN_HINT if hint is None else int(hint))
+        if expression.is_Symbol:
+            self._symbols.append((size, expression))
+
+
+# By class name, as PyTorch has its own Min, Max and Mod beside SymPy's.
+_FOLDS = {"Add": _native.dim_add, "Mul": _native.dim_mul, "Min": _native.dim_min, "Max": _native.dim_max}
+_DIVISIONS = {
+    "FloorDiv": _native.dim_floor_div,
+    "CleanDiv": _native.dim_floor_div,
+    "Mod": _native.dim_mod,
+    "PythonMod": _native.dim_mod,
+}
+
+
+class Dims:
+    """One region's Dims. Whatever a Dim cannot express, Python evaluates and passes as a symbol of its own."""
+
+    def __init__(self, builder: _native.RegionBuilder, sources: Sources, stage: int) -> None:
+        self.integers: list[fx.Node | Computed] = []  # What each call must pass.
+        self._builder = builder
+        self._sources = sources
+        self._stage = stage
+        self._dims: dict[sympy.Expr, Size] = {}
+
+    def of(self, size: int | torch.SymInt) -> Size:
+        return size if isinstance(size, int) else self._convert(size.node.expr, size.node.shape_env)
+
+    def of_nonempty(self, stride: int | torch.SymInt) -> Size:
+        """A stride without the max(1, size) by which PyTorch provides for empty tensors."""
+        if isinstance(stride, int):
+            return stride
+        expression = stride.node.expr.replace(
+            lambda part: type(part).__name__ == "Max" and len(part.args) == 2 and 1 in part.args,
+            lambda part: part.args[part.args[0] == 1],
+        )
+        return self._convert(expression, stride.node.shape_env)
+
+    def _convert(self, expression: sympy.Expr, shape_env: Any) -> Size:
+        if expression.is_Integer:
+            return int(expression)
+        if expression not in self._dims:
+            try:
+                self._dims[expression] = self._by_parts(expression, shape_env)
+            except _native.Unsupported:
+                self._dims[expression] = self._as_symbol(expression, shape_env)
+        return self._dims[expression]
+
+    def _by_parts(self, expression: sympy.Expr, shape_env: Any) -> Size:
+        kind, parts = type(expression).__name__, expression.args
+        if kind in ("Pow", "PowByNatural") and parts[1].is_Integer and parts[1] > 0:
+            kind, parts = "Mul", (parts[0],) * int(parts[1])
+        combine = _FOLDS.get(kind)
+        if kind in _DIVISIONS and not _may_be_negative(parts[1], shape_env):
+            combine = _DIVISIONS[kind]
+        if combine is None or not all(part.is_integer for part in parts):
+            raise _native.Unsupported(f"{expression} is no Dim")
+        return functools.reduce(combine, [self._convert(part, shape_env) for part in parts])
+
+    def _as_symbol(self, expression: sympy.Expr, shape_env: Any) -> Size:
+        source = self._sources.find(expression)
+        if source is None or source.stage > self._stage:
+            raise _native.Unsupported(f"the size {expression} is not known before it runs")
+        name = str(expression) if expression.is_Symbol else f"size{len(self.integers)}"
+        self.integers.append(source.value)
+        return self._builder.integer(name, source.hint, _may_be_negative(expression, shape_env))
+
+
+def _may_be_negative(expression: sympy.Expr, shape_env: Any) -> bool:
+    return not shape_env.bound_sympy(expression).lower >= 0

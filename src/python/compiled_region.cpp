@@ -1,0 +1,139 @@
+#include "python/compiled_region.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "support/error.h"
+#include "support/trace.h"
+
+namespace fusee::python {
+namespace {
+
+bool has_type(const BorrowedTensor& tensor, const Type& type, std::span<const int64_t> sizes) {
+  return tensor.on_cpu && tensor.dtype == type.dtype &&
+         std::ranges::equal(tensor.shape, type.shape,
+                            [&](int64_t size, const Dim& dim) { return size == dim.evaluate(sizes); });
+}
+
+/// Whether a kernel may use the memory of a tensor that has the right type.
+bool has_layout(const BorrowedTensor& tensor, const StridedType& layout, std::span<const int64_t> sizes) {
+  if (std::ranges::find(tensor.shape, 0) != tensor.shape.end()) return true;
+  if (tensor.data == nullptr || reinterpret_cast<uintptr_t>(tensor.data) % size_of(layout.type.dtype) != 0) {
+    return false;
+  }
+  for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
+    if (tensor.shape[axis] > 1 && tensor.strides[axis] != layout.strides[axis].evaluate(sizes)) return false;
+  }
+  return true;
+}
+
+std::string describe(std::optional<DType> dtype, std::span<const int64_t> shape) {
+  const Shape dims(shape.begin(), shape.end());
+  return dtype ? to_string(Type{*dtype, dims}) : "another dtype";
+}
+
+/// The memory of a tensor that PyTorch has just made for us. A dispatch mode may have put anything in its place.
+void* memory_of_new(const TorchApi& torch, nb::handle object, const StridedType& layout,
+                    std::span<const int64_t> sizes) {
+  const BorrowedTensor tensor = torch.is_tensor(object) ? torch.borrow(object) : BorrowedTensor{};
+  require(has_type(tensor, layout.type, sizes) && has_layout(tensor, layout, sizes),
+          "Fusee's kernels need tensors in CPU memory, and this {} has none", nb::inst_name(object).c_str());
+  return tensor.data;
+}
+
+}  // namespace
+
+struct CompiledRegion::Call {
+  std::vector<nb::object> held;  ///< The arguments, then any copies of them.
+  std::vector<int64_t> sizes;
+  std::vector<const void*> inputs;
+  std::vector<Weight> weights;
+  std::vector<void*> outputs;
+};
+
+CompiledRegion::CompiledRegion(Program program, Signature signature, std::optional<int> threads, nb::object restride)
+    : executable_(std::move(program)),
+      signature_(std::move(signature)),
+      threads_(threads),
+      restride_(std::move(restride)) {
+  if (!signature_.sizes.empty()) return;
+  for (const StridedType& output : signature_.outputs) fixed_allocations_.push_back(allocation(output, {}));
+}
+
+nb::list CompiledRegion::operator()(const nb::list& arguments) {
+  require(arguments.size() == signature_.arguments, "the compiled graph takes {} arguments, not {}",
+          signature_.arguments, arguments.size());
+  Call call;
+  call.held.reserve(signature_.arguments);
+  for (const nb::handle argument : arguments) call.held.push_back(nb::borrow(argument));
+  if (PyList_SetSlice(arguments.ptr(), 0, PY_SSIZE_T_MAX, nullptr) != 0) throw nb::python_error();
+
+  bind_sizes(call);
+  bind_inputs(call);
+  const Threads threads{.executor = &shared_executor(), .count = threads_ ? *threads_ : torch_.thread_count()};
+  const std::shared_ptr<const Prepared> prepared = weights_.get(torch_, call.weights, [&] {
+    const nb::gil_scoped_release release;
+    const trace::Span span{"pack weights"};
+    return executable_.prepare(call.inputs, threads);
+  });
+  nb::list results = bind_outputs(call);
+  {
+    const nb::gil_scoped_release release;
+    executable_.run(call.sizes, call.inputs, prepared.get(), call.outputs, threads);
+  }
+  return results;
+}
+
+CompiledRegion::Allocation CompiledRegion::allocation(const StridedType& layout, std::span<const int64_t> sizes) {
+  return {to_tuple(evaluate(layout.type.shape, sizes)), to_tuple(evaluate(layout.strides, sizes))};
+}
+
+void CompiledRegion::bind_sizes(Call& call) const {
+  call.sizes.reserve(signature_.sizes.size());
+  for (const auto [argument, part] : signature_.sizes) {
+    int64_t value = 0;
+    require(nb::try_cast(call.held[argument], value) && value != INT64_MIN,
+            "argument {} of the compiled graph must be an integer of magnitude below 2^63", argument);
+    if (part == Signature::Part::kNegative) value = -value;
+    call.sizes.push_back(part == Signature::Part::kWhole ? value : std::max<int64_t>(value, 0));
+  }
+}
+
+void CompiledRegion::bind_inputs(Call& call) const {
+  call.inputs.resize(executable_.program().inputs().size());
+  for (const Signature::Input& input : signature_.inputs) {
+    const nb::handle object = call.held[input.argument];
+    const Type& type = input.layout.type;
+    if (!torch_.is_tensor(object)) fail("{} must be a tensor, not {}", input.name, nb::inst_name(object).c_str());
+    const bool negated = torch_.is_negated(object);
+    const BorrowedTensor tensor = torch_.borrow(object);
+    if (!has_type(tensor, type, call.sizes)) {
+      fail("{} must be {} on the CPU, not {}{}", input.name, describe(type.dtype, evaluate(type.shape, call.sizes)),
+           describe(tensor.dtype, tensor.shape), tensor.on_cpu ? "" : " on another device");
+    }
+    if (input.frozen) call.weights.push_back({object, tensor.data});
+
+    if (!negated && has_layout(tensor, input.layout, call.sizes)) {
+      call.inputs[input.port] = tensor.data;
+    } else {
+      call.held.push_back(restride_(object, to_tuple(evaluate(input.layout.strides, call.sizes))));
+      call.inputs[input.port] = memory_of_new(torch_, call.held.back(), input.layout, call.sizes);
+    }
+  }
+}
+
+nb::list CompiledRegion::bind_outputs(Call& call) const {
+  nb::list results;
+  call.outputs.reserve(signature_.outputs.size());
+  for (size_t i = 0; i < signature_.outputs.size(); ++i) {
+    const StridedType& output = signature_.outputs[i];
+    const auto [shape, strides] = call.sizes.empty() ? fixed_allocations_[i] : allocation(output, call.sizes);
+    const nb::object tensor = torch_.allocate(output.type.dtype, shape, strides);
+    call.outputs.push_back(memory_of_new(torch_, tensor, output, call.sizes));
+    results.append(tensor);
+  }
+  return results;
+}
+
+}  // namespace fusee::python

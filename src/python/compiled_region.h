@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "python/torch_api.h"
+#include "python/weight_cache.h"
+#include "runtime/executable.h"
+
+namespace fusee::python {
+
+/// A tensor as PyTorch sees it.
+struct StridedType {
+  Type type;
+  std::vector<Dim> strides;
+};
+
+/// How a call's arguments map to a program's symbols and inputs, and what its outputs look like.
+struct Signature {
+  /// An integer that may be negative is the difference of two symbols.
+  enum class Part : uint8_t { kWhole, kPositive, kNegative };
+
+  struct Size {
+    size_t argument = 0;
+    Part part = Part::kWhole;
+  };
+
+  struct Input {
+    size_t argument = 0;
+    size_t port = 0;
+    std::string name;
+    StridedType layout;
+    bool frozen = false;
+  };
+
+  size_t arguments = 0;
+  std::vector<Size> sizes;    ///< One for each symbol.
+  std::vector<Input> inputs;  ///< Only those that the program reads.
+  std::vector<StridedType> outputs;
+};
+
+/// A program that takes and returns PyTorch tensors. It may be called from many threads at once.
+class CompiledRegion {
+ public:
+  /// Without `threads`, each call asks PyTorch. `restride(tensor, strides)` returns a plain copy with those strides.
+  CompiledRegion(Program program, Signature signature, std::optional<int> threads, nb::object restride);
+
+  /// Empties `arguments`, as AOTAutograd's boxed convention asks, so that they die with the call.
+  nb::list operator()(const nb::list& arguments);
+
+  size_t prepared_count() const { return weights_.size(); }
+
+ private:
+  struct Call;
+
+  /// The arguments of torch.empty_strided.
+  struct Allocation {
+    nb::object shape;
+    nb::object strides;
+  };
+
+  static Allocation allocation(const StridedType& layout, std::span<const int64_t> sizes);
+  void bind_sizes(Call& call) const;
+  void bind_inputs(Call& call) const;
+  nb::list bind_outputs(Call& call) const;
+
+  TorchApi torch_;
+  Executable executable_;
+  Signature signature_;
+  std::optional<int> threads_;
+  nb::object restride_;
+  std::vector<Allocation> fixed_allocations_;  ///< Made once, if there are no symbols.
+  WeightCache weights_;
+};
+
+}  // namespace fusee::python

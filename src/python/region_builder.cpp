@@ -1,0 +1,141 @@
+#include "python/region_builder.h"
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+
+#include "compiler/compile.h"
+#include "import/aten/importer.h"
+#include "support/error.h"
+
+namespace fusee::python {
+namespace {
+
+std::vector<Dim> to_dims(nb::handle sizes) {
+  std::vector<Dim> dims;
+  for (const nb::handle size : sizes) dims.push_back(to_dim(size));
+  return dims;
+}
+
+Type to_type(nb::handle type) { return {nb::cast<DType>(type[0]), to_dims(type[1])}; }
+
+aten::Argument to_argument(nb::handle object);
+
+aten::Argument::List to_arguments(nb::handle objects) {
+  aten::Argument::List list;
+  for (const nb::handle object : objects) list.push_back(to_argument(object));
+  return list;
+}
+
+aten::Argument to_argument(nb::handle object) {
+  if (object.is_none()) return {};
+  if (nb::isinstance<Value>(object)) return {nb::cast<Value>(object)};
+  if (nb::isinstance<nb::bool_>(object)) return {nb::cast<bool>(object)};
+  if (nb::isinstance<nb::float_>(object)) return {nb::cast<double>(object)};
+  if (nb::isinstance<nb::list>(object)) return {to_arguments(object)};
+  if (nb::isinstance<nb::str>(object)) return {std::string(nb::borrow<nb::str>(object).c_str())};
+  if (nb::isinstance<DType>(object)) return {nb::cast<DType>(object)};
+  return {to_dim(object)};
+}
+
+template <class Function>
+auto refusing_as_unsupported(const Function& function) {
+  try {
+    return function();
+  } catch (const Error& error) {
+    throw Unsupported(error.what());
+  }
+}
+
+}  // namespace
+
+Dim to_dim(nb::handle size) {
+  if (nb::isinstance<Dim>(size)) return nb::cast<Dim>(size);
+  int64_t constant = 0;
+  if (!nb::try_cast(size, constant)) fail<Unsupported>("{} is not a 64-bit integer", nb::repr(size).c_str());
+  return constant;
+}
+
+Dim RegionBuilder::integer(const std::string& name, int64_t hint, bool may_be_negative) {
+  const size_t argument = integers_++;
+  const auto symbol = [&](std::string symbol_name, int64_t symbol_hint, Signature::Part part) {
+    signature_.sizes.push_back({argument, part});
+    return builder_.symbol(std::move(symbol_name), std::max<int64_t>(symbol_hint, 0));
+  };
+  if (!may_be_negative) return symbol(name, hint, Signature::Part::kWhole);
+  const Dim positive = symbol(name + "_plus", hint, Signature::Part::kPositive);
+  return positive - symbol(name + "_minus", -std::max(hint, -INT64_MAX), Signature::Part::kNegative);
+}
+
+Value RegionBuilder::input(const std::string& name, nb::handle type, nb::handle strides, bool frozen) {
+  StridedType layout{to_type(type), to_dims(strides)};
+  const Value value =
+      refusing_as_unsupported([&] { return aten::import_input(builder_, name, layout.type, layout.strides, frozen); });
+  signature_.inputs.push_back({.name = name, .layout = std::move(layout), .frozen = frozen});
+  return value;
+}
+
+nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
+                              std::string module) {
+  aten::Invocation invocation{.op = std::move(op), .arguments = to_arguments(arguments), .module = std::move(module)};
+  for (const auto [name, argument] : keywords) {
+    invocation.keywords.emplace_back(nb::str(name).c_str(), to_argument(argument));
+  }
+  for (const nb::handle type : result_types) {
+    invocation.result_types.push_back(type.is_none() ? std::nullopt : std::optional(to_type(type)));
+  }
+
+  std::vector<Value> values = refusing_as_unsupported([&] { return aten::import_op(builder_, invocation); });
+  values.resize(invocation.result_types.size());
+  nb::list results;
+  for (const Value value : values) results.append(value ? nb::cast(value, nb::rv_policy::copy) : nb::none());
+  return results;
+}
+
+void RegionBuilder::output(std::string name, Value value, nb::handle strides, nb::handle dense_strides) {
+  StridedType layout{value.type(), to_dims(strides)};
+  refusing_as_unsupported([&] { aten::export_output(std::move(name), value, to_dims(dense_strides)); });
+  signature_.outputs.push_back(std::move(layout));
+}
+
+std::vector<std::string> RegionBuilder::finish() {
+  const Graph& graph = module_.functions.emplace_back(builder_.finish());
+  const std::vector<int> uses = count_uses(graph);
+  std::unordered_map<std::string_view, size_t> read_ports;
+  for (size_t port = 0; port < graph.parameters.size(); ++port) {
+    const NodeId parameter = graph.parameters[port];
+    if (uses[parameter] > 0) read_ports.emplace(graph[parameter].as<op::Parameter>()->name, port);
+  }
+
+  std::erase_if(signature_.inputs, [&](const Signature::Input& input) { return !read_ports.contains(input.name); });
+  std::vector<std::string> names;
+  for (Signature::Input& input : signature_.inputs) {
+    input.port = read_ports.at(input.name);
+    names.push_back(input.name);
+  }
+  return names;
+}
+
+std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>& positions, size_t arguments,
+                                                       const Options& options, std::string dump, nb::object restride) {
+  invariant(!module_.functions.empty() && positions.size() == integers_ + signature_.inputs.size() &&
+            std::ranges::all_of(positions, [&](size_t position) { return position < arguments; }));
+  Signature signature = signature_;
+  signature.arguments = arguments;
+  for (Signature::Size& size : signature.sizes) size.argument = positions[size.argument];
+  for (size_t i = 0; i < signature.inputs.size(); ++i) signature.inputs[i].argument = positions[integers_ + i];
+
+  const CompileSettings settings{.target = Target::of(options.isa.value_or(best_host_isa())),
+                                 .threads = options.threads ? *options.threads : TorchApi().thread_count(),
+                                 .freeze = options.freeze.value_or(false),
+                                 .dump = std::move(dump)};
+  Program program = [&] {
+    const nb::gil_scoped_release release;
+    return fusee::compile(module_, settings);
+  }();
+  return std::make_unique<CompiledRegion>(std::move(program), std::move(signature), options.threads,
+                                          std::move(restride));
+}
+
+}  // namespace fusee::python

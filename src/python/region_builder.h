@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/builder.h"
+#include "python/compiled_region.h"
+#include "support/options.h"
+
+namespace fusee::python {
+
+/// Builds a CompiledRegion from Python's description of ATen ops.
+///
+/// A size is an int or a Dim, and a type is a pair of a DType and a sequence of sizes. PyTorch has accepted whatever
+/// comes here, so every refusal is Unsupported, and leaves the builder usable.
+class RegionBuilder {
+ public:
+  /// An integer that each call passes.
+  Dim integer(const std::string& name, int64_t hint, bool may_be_negative);
+  /// A tensor that each call passes, unless nothing reads it.
+  Value input(const std::string& name, nb::handle type, nb::handle strides, bool frozen);
+  /// A Value or None for each of `result_types`.
+  nb::list apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
+                 std::string module);
+  /// `dense_strides` are those of a dense order of the axes. `strides` equal them unless the tensor is empty.
+  void output(std::string name, Value value, nb::handle strides, nb::handle dense_strides);
+
+  /// Ends the graph, and returns the names of the inputs that it reads.
+  std::vector<std::string> finish();
+  /// `positions` gives the place, among `arguments` many, of each integer and then of each input that finish() named.
+  std::unique_ptr<CompiledRegion> compile(const std::vector<size_t>& positions, size_t arguments,
+                                          const Options& options, std::string dump, nb::object restride);
+
+ private:
+  Builder builder_;
+  Module module_;
+  /// Until compile(), a size's `argument` counts integers.
+  Signature signature_;
+  size_t integers_ = 0;
+};
+
+Dim to_dim(nb::handle size);
+
+}  // namespace fusee::python

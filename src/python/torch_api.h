@@ -1,0 +1,55 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "python/dlpack.h"
+#include "shape/dtype.h"
+
+namespace fusee::python {
+
+namespace nb = nanobind;
+
+/// What a tensor looked like when it was borrowed. The spans last until Python code next runs.
+struct BorrowedTensor {
+  void* data = nullptr;        ///< The first element. Null for a tensor with no memory of its own.
+  std::optional<DType> dtype;  ///< Empty for one that Fusee lacks.
+  bool on_cpu = false;
+  std::span<const int64_t> shape;
+  std::span<const int64_t> strides;
+};
+
+nb::object to_tuple(std::span<const int64_t> numbers);
+
+/// PyTorch, reached through Python and DLPack, so that one binary serves every version. Needs the GIL.
+class TorchApi {
+ public:
+  TorchApi();
+
+  bool is_tensor(nb::handle object) const;
+  BorrowedTensor borrow(nb::handle tensor) const;
+  /// Whether the tensor's memory holds the negatives of its values, which DLPack does not tell.
+  bool is_negated(nb::handle tensor) const;
+  /// The count of in-place writes. Inference tensors keep none.
+  std::optional<int64_t> version(nb::handle tensor) const;
+  /// A CPU tensor, whatever the default device. `shape` and `strides` are tuples.
+  nb::object allocate(DType dtype, nb::handle shape, nb::handle strides) const;
+  int thread_count() const;
+
+ private:
+  const dlpack::ExchangeApi* exchange_ = nullptr;
+  nb::object tensor_type_;
+  nb::object is_neg_;
+  nb::object version_name_;
+  nb::object empty_strided_;
+  nb::object allocation_keywords_;
+  nb::object cpu_;
+  nb::object get_num_threads_;
+  std::array<nb::object, kDTypes.size()> dtypes_;
+};
+
+}  // namespace fusee::python

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "python/torch_api.h"
+#include "runtime/executable.h"
+
+namespace fusee::python {
+
+/// A frozen input of one call.
+struct Weight {
+  nb::handle tensor;
+  const void* data = nullptr;
+};
+
+/// One Prepared for each set of weights. An entry goes when the storage of any of its weights does, so an address
+/// is never mistaken for an earlier tensor's. The GIL guards it.
+///
+/// The weak references are to storages: a tensor outlives an assignment to its `.data`, and
+/// torch.utils.swap_tensors refuses one that has a weak reference.
+class WeightCache {
+ public:
+  using Prepare = std::function<std::shared_ptr<const Prepared>()>;
+
+  /// Calls `prepare`, which may release the GIL, unless these weights are unchanged since it last ran for them.
+  std::shared_ptr<const Prepared> get(const TorchApi& torch, std::span<const Weight> weights, const Prepare& prepare);
+
+  size_t size() const { return entries_->size(); }
+
+ private:
+  using Addresses = std::vector<const void*>;
+
+  struct Stamp {
+    const PyObject* tensor;
+    int64_t version;
+    bool operator==(const Stamp&) const = default;
+  };
+
+  struct Entry {
+    std::vector<Stamp> stamps;
+    std::shared_ptr<const Prepared> prepared;
+    std::vector<nb::weakref> storages;
+  };
+
+  using Entries = std::map<Addresses, Entry>;
+
+  std::vector<nb::weakref> watch(std::span<const Weight> weights, const Addresses& key) const;
+
+  std::shared_ptr<Entries> entries_ = std::make_shared<Entries>();
+};
+
+}  // namespace fusee::python
