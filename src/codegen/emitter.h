@@ -135,15 +135,13 @@ Val bitcast(Val x, DType to);
 /// Repeats a scalar; a vector must have that many lanes already.
 Val splat(Val x, int lanes);
 /// Lanes picked from those of `a` followed by those of `b`.
-Val shuffle(Val a, Val b, std::span<const int> picks);
+Val pick_lanes(Val a, Val b, std::span<const int> picks);
 Val lane_range(Val x, int first, int count);
 Val join(Val low, Val high);
 Val lane(Val x, const Arg& index);
 Val with_lane(Val x, const Arg& index, Val value);
 /// Whether any lane of a bool is set.
 Val any(Val mask);
-/// x, hidden from LLVM's optimiser, which would otherwise rewrite the address arithmetic around it. For scalars.
-Val opaque(Val x);
 
 Ptr operator+(Ptr pointer, const Arg& elements);
 Ptr select(Val condition, Ptr if_true, Ptr if_false);

@@ -1,0 +1,280 @@
+// The free functions of emitter.h: arithmetic, lanes and memory.
+#include <numeric>
+
+#include "codegen/emitter_ir.h"
+#include "support/error.h"
+
+namespace fusee::codegen {
+namespace {
+
+using llvm::Intrinsic::ID;
+
+llvm::IRBuilder<>& builder_of(Emitter* emitter) { return emitter->ir().builder; }
+
+Val like(Val x, llvm::Value* ir) { return {x.emitter, ir, x.dtype, x.lanes}; }
+Val bool_like(Val x, llvm::Value* ir) { return {x.emitter, ir, DType::kBool, x.lanes}; }
+
+/// The arguments in one dtype and width.
+template <size_t N>
+std::array<Val, N> unify(const std::array<const Arg*, N>& arguments, Val fallback = {}) {
+  Val model = fallback;
+  int lanes = fallback.lanes;
+  for (const Arg* argument : arguments) {
+    if (argument->value()) model = argument->value();
+    lanes = std::max(lanes, argument->value().lanes);
+  }
+  invariant(model.emitter != nullptr, "numbers need a Val beside them");
+  std::array<Val, N> values;
+  for (size_t i = 0; i < N; ++i) {
+    values[i] = splat(arguments[i]->or_constant(*model.emitter, model.dtype), lanes);
+    invariant(values[i].dtype == model.dtype, "an instruction's operands differ in dtype");
+  }
+  return values;
+}
+
+Val intrinsic(ID id, Val x) { return like(x, builder_of(x.emitter).CreateUnaryIntrinsic(id, x.ir)); }
+
+/// Index arithmetic is full of these, and no pass would clean up after us.
+std::optional<Val> fold_identity(Instruction instruction, Val a, Val b) {
+  if (is_float(a.dtype)) return std::nullopt;
+  const auto is = [](Val x, int64_t value) {
+    const auto* constant = llvm::dyn_cast<llvm::Constant>(x.ir);
+    return constant && (value == 0 ? constant->isNullValue() : constant->isOneValue());
+  };
+  const bool ands = instruction == Instruction::kAnd && a.dtype == DType::kBool;
+  if (instruction == Instruction::kMul || ands) {
+    if (is(a, 0) || is(b, 1)) return a;
+    if (is(b, 0) || is(a, 1)) return b;
+  }
+  if (instruction == Instruction::kAdd && is(a, 0)) return b;
+  if ((instruction == Instruction::kAdd || instruction == Instruction::kSub) && is(b, 0)) return a;
+  if (instruction == Instruction::kDiv && is(b, 1)) return a;
+  return std::nullopt;
+}
+
+bool always(Val mask) {
+  return !mask || (llvm::isa<llvm::Constant>(mask.ir) && llvm::cast<llvm::Constant>(mask.ir)->isAllOnesValue());
+}
+
+llvm::Align alignment(Ptr pointer) { return llvm::Align(size_of(pointer.dtype)); }
+
+Val from_memory(Ptr pointer, llvm::Value* loaded, int lanes) {
+  const bool is_bool = pointer.dtype == DType::kBool;
+  const Val value{pointer.emitter, loaded, is_bool ? DType::kU8 : pointer.dtype, lanes};
+  return is_bool ? not_equal(value, 0) : value;
+}
+
+llvm::Value* to_memory(Ptr pointer, Val value) {
+  invariant(value.dtype == pointer.dtype, "a store's value is not of its pointer's dtype");
+  return (value.dtype == DType::kBool ? convert(value, DType::kU8) : value).ir;
+}
+
+llvm::Value* element_addresses(Ptr base, Val offsets) {
+  return builder_of(base.emitter).CreateGEP(base.emitter->ir().memory_type(base.dtype), base.ir, offsets.ir);
+}
+
+}  // namespace
+
+Val Arg::or_constant(Emitter& emitter, DType dtype) const { return value_ ? value_ : emitter.constant(dtype, number_); }
+
+Val binary(Instruction instruction, const Arg& left, const Arg& right) {
+  const auto [a, b] = unify<2>({&left, &right});
+  if (const std::optional<Val> folded = fold_identity(instruction, a, b)) return *folded;
+  using Op = llvm::Instruction;
+  using Compare = llvm::CmpInst;
+  llvm::IRBuilder<>& builder = builder_of(a.emitter);
+  const auto pick = [dtype = a.dtype](auto for_float, auto for_signed, auto for_unsigned) {
+    if (is_float(dtype)) return for_float;
+    return is_unsigned(dtype) ? for_unsigned : for_signed;
+  };
+  const auto compute = [&, a = a, b = b](Op::BinaryOps op) { return like(a, builder.CreateBinOp(op, a.ir, b.ir)); };
+  const auto compare = [&, a = a, b = b](Compare::Predicate p) {
+    return bool_like(a, builder.CreateCmp(p, a.ir, b.ir));
+  };
+  switch (instruction) {
+    case Instruction::kAdd: return compute(pick(Op::FAdd, Op::Add, Op::Add));
+    case Instruction::kSub: return compute(pick(Op::FSub, Op::Sub, Op::Sub));
+    case Instruction::kMul: return compute(pick(Op::FMul, Op::Mul, Op::Mul));
+    case Instruction::kDiv: return compute(pick(Op::FDiv, Op::SDiv, Op::UDiv));
+    case Instruction::kRem: return compute(pick(Op::FRem, Op::SRem, Op::URem));
+    case Instruction::kAnd: return compute(Op::And);
+    case Instruction::kOr: return compute(Op::Or);
+    case Instruction::kXor: return compute(Op::Xor);
+    case Instruction::kShl: return compute(Op::Shl);
+    case Instruction::kShr: return compute(is_unsigned(a.dtype) ? Op::LShr : Op::AShr);
+    case Instruction::kEqual: return compare(pick(Compare::FCMP_OEQ, Compare::ICMP_EQ, Compare::ICMP_EQ));
+    case Instruction::kNotEqual: return compare(pick(Compare::FCMP_UNE, Compare::ICMP_NE, Compare::ICMP_NE));
+    case Instruction::kLess: return compare(pick(Compare::FCMP_OLT, Compare::ICMP_SLT, Compare::ICMP_ULT));
+    case Instruction::kLessEqual: return compare(pick(Compare::FCMP_OLE, Compare::ICMP_SLE, Compare::ICMP_ULE));
+    case Instruction::kMin: return select(a < b, a, b);
+    case Instruction::kMax: return select(a > b, a, b);
+    case Instruction::kCopySign: return like(a, builder.CreateCopySign(a.ir, b.ir));
+  }
+  internal_error("an instruction is unknown");
+}
+
+Val operator-(Val x) { return is_float(x.dtype) ? like(x, builder_of(x.emitter).CreateFNeg(x.ir)) : 0 - x; }
+Val operator~(Val x) { return like(x, builder_of(x.emitter).CreateNot(x.ir)); }
+Val abs(Val x) { return is_float(x.dtype) ? intrinsic(llvm::Intrinsic::fabs, x) : select(x < 0, -x, x); }
+Val sqrt(Val x) { return intrinsic(llvm::Intrinsic::sqrt, x); }
+Val floor(Val x) { return intrinsic(llvm::Intrinsic::floor, x); }
+Val ceil(Val x) { return intrinsic(llvm::Intrinsic::ceil, x); }
+Val trunc(Val x) { return intrinsic(llvm::Intrinsic::trunc, x); }
+Val round_even(Val x) { return intrinsic(llvm::Intrinsic::roundeven, x); }
+Val is_nan(Val x) { return bool_like(x, builder_of(x.emitter).CreateFCmpUNO(x.ir, x.ir)); }
+
+Val fma(const Arg& a, const Arg& b, const Arg& c) {
+  const auto [x, y, z] = unify<3>({&a, &b, &c});
+  if (!x.emitter->target().has_fma) return x * y + z;
+  return like(x, builder_of(x.emitter).CreateIntrinsic(llvm::Intrinsic::fma, {x.ir->getType()}, {x.ir, y.ir, z.ir}));
+}
+
+Val select(Val condition, const Arg& if_true, const Arg& if_false) {
+  const auto [a, b] = unify<2>({&if_true, &if_false}, {condition.emitter, nullptr, DType::kI64, condition.lanes});
+  if (const std::optional<int64_t> taken = known(condition)) return *taken != 0 ? a : b;
+  // A scalar condition on vectors would become a branch, which splits the block that LLVM schedules.
+  return like(a, builder_of(a.emitter).CreateSelect(splat(condition, a.lanes).ir, a.ir, b.ir));
+}
+
+Val convert(Val x, DType to) {
+  if (x.dtype == to) return x;
+  if (to == DType::kBool) return not_equal(x, 0);
+  Emitter::Ir& ir = x.emitter->ir();
+  llvm::IRBuilder<>& builder = ir.builder;
+  llvm::Type* type = ir.type(to, x.lanes);
+  llvm::Type* f16 = type->getWithNewType(builder.getHalfTy());
+  llvm::Value* result = nullptr;
+  if (is_half(x.dtype) || is_half(to)) {
+    invariant(x.emitter->target().has_f16_conversion && (x.dtype == DType::kF16 || to == DType::kF16) &&
+                  (x.dtype == DType::kF32 || to == DType::kF32),
+              "no instruction converts these dtypes");
+    result = to == DType::kF32 ? builder.CreateFPExt(builder.CreateBitCast(x.ir, f16), type)
+                               : builder.CreateBitCast(builder.CreateFPTrunc(x.ir, f16), type);
+  } else {
+    const auto opcode = llvm::CastInst::getCastOpcode(x.ir, !is_unsigned(x.dtype), type, !is_unsigned(to));
+    result = builder.CreateCast(opcode, x.ir, type);
+    if (is_float(x.dtype) && !is_float(to)) result = builder.CreateFreeze(result);
+  }
+  return {x.emitter, result, to, x.lanes};
+}
+
+Val bitcast(Val x, DType to) {
+  return {x.emitter, builder_of(x.emitter).CreateBitCast(x.ir, x.emitter->ir().type(to, x.lanes)), to, x.lanes};
+}
+
+Val splat(Val x, int lanes) {
+  if (x.lanes == lanes) return x;
+  invariant(x.lanes == 1, "vectors differ in width");
+  return {x.emitter, builder_of(x.emitter).CreateVectorSplat(lanes, x.ir), x.dtype, lanes};
+}
+
+Val pick_lanes(Val a, Val b, std::span<const int> picks) {
+  if (picks.size() == 1) return picks[0] < a.lanes ? lane(a, picks[0]) : lane(b, picks[0] - a.lanes);
+  llvm::IRBuilder<>& builder = builder_of(a.emitter);
+  const auto vector = [&](Val x) { return x.lanes == 1 ? builder.CreateVectorSplat(1, x.ir) : x.ir; };
+  return {a.emitter, builder.CreateShuffleVector(vector(a), vector(b), llvm::ArrayRef(picks.data(), picks.size())),
+          a.dtype, static_cast<int>(picks.size())};
+}
+
+Val lane_range(Val x, int first, int count) {
+  if (count == x.lanes) return x;
+  std::vector<int> picks(count);
+  std::iota(picks.begin(), picks.end(), first);
+  return pick_lanes(x, x, picks);
+}
+
+Val join(Val low, Val high) {
+  std::vector<int> picks(low.lanes + high.lanes);
+  std::iota(picks.begin(), picks.end(), 0);
+  return pick_lanes(low, high, picks);
+}
+
+Val lane(Val x, const Arg& index) {
+  if (x.lanes == 1) return x;
+  const Val position = index.or_constant(*x.emitter, DType::kI64);
+  return {x.emitter, builder_of(x.emitter).CreateExtractElement(x.ir, position.ir), x.dtype};
+}
+
+Val with_lane(Val x, const Arg& index, Val value) {
+  if (x.lanes == 1) return value;
+  const Val position = index.or_constant(*x.emitter, DType::kI64);
+  return like(x, builder_of(x.emitter).CreateInsertElement(x.ir, value.ir, position.ir));
+}
+
+Val any(Val mask) {
+  return mask.lanes == 1 ? mask : Val{mask.emitter, builder_of(mask.emitter).CreateOrReduce(mask.ir), DType::kBool};
+}
+
+Ptr operator+(Ptr pointer, const Arg& elements) {
+  const Val offset = elements.or_constant(*pointer.emitter, DType::kI64);
+  invariant(offset.lanes == 1, "a pointer moves by a scalar");
+  return known(offset) == 0 ? pointer : Ptr{pointer.emitter, element_addresses(pointer, offset), pointer.dtype};
+}
+
+Ptr select(Val condition, Ptr if_true, Ptr if_false) {
+  if (const std::optional<int64_t> taken = known(condition)) return *taken != 0 ? if_true : if_false;
+  return {if_true.emitter, builder_of(if_true.emitter).CreateSelect(condition.ir, if_true.ir, if_false.ir),
+          if_true.dtype};
+}
+
+Val address_of(Ptr pointer) {
+  llvm::IRBuilder<>& builder = builder_of(pointer.emitter);
+  return {pointer.emitter, builder.CreatePtrToInt(pointer.ir, builder.getInt64Ty())};
+}
+
+Ptr pointer_to(Val address, DType dtype) {
+  llvm::IRBuilder<>& builder = builder_of(address.emitter);
+  return {address.emitter, builder.CreateIntToPtr(address.ir, builder.getPtrTy()), dtype};
+}
+
+Val load(Ptr pointer, int lanes, Val mask) {
+  Emitter& e = *pointer.emitter;
+  llvm::Type* type = e.ir().memory_type(pointer.dtype, lanes);
+  llvm::IRBuilder<>& builder = e.ir().builder;
+  if (always(mask)) return from_memory(pointer, builder.CreateAlignedLoad(type, pointer.ir, alignment(pointer)), lanes);
+  if (mask.lanes == 1) {
+    return e.branch(
+        mask, [&] { return Vals{load(pointer, lanes)}; },
+        [&] { return Vals{e.constant(pointer.dtype, int64_t{0}, lanes)}; })[0];
+  }
+  llvm::Constant* zeros = llvm::Constant::getNullValue(type);
+  return from_memory(pointer, builder.CreateMaskedLoad(type, pointer.ir, alignment(pointer), mask.ir, zeros), lanes);
+}
+
+void store(Ptr pointer, Val value, Val mask) {
+  llvm::IRBuilder<>& builder = builder_of(pointer.emitter);
+  if (always(mask)) {
+    builder.CreateAlignedStore(to_memory(pointer, value), pointer.ir, alignment(pointer));
+  } else if (mask.lanes == 1) {
+    pointer.emitter->when(mask, [&] { store(pointer, value); });
+  } else {
+    builder.CreateMaskedStore(to_memory(pointer, splat(value, mask.lanes)), pointer.ir, alignment(pointer), mask.ir);
+  }
+}
+
+Val gather(Ptr base, Val offsets, Val mask) {
+  if (offsets.lanes == 1) return load(base + offsets, 1, mask);
+  llvm::Type* type = base.emitter->ir().memory_type(base.dtype, offsets.lanes);
+  llvm::Value* loaded =
+      builder_of(base.emitter)
+          .CreateMaskedGather(type, element_addresses(base, offsets), alignment(base),
+                              mask ? splat(mask, offsets.lanes).ir : nullptr, llvm::Constant::getNullValue(type));
+  return from_memory(base, loaded, offsets.lanes);
+}
+
+void scatter(Ptr base, Val offsets, Val value, Val mask) {
+  if (offsets.lanes == 1) return store(base + offsets, value, mask);
+  builder_of(base.emitter)
+      .CreateMaskedScatter(to_memory(base, splat(value, offsets.lanes)), element_addresses(base, offsets),
+                           alignment(base), mask ? splat(mask, offsets.lanes).ir : nullptr);
+}
+
+void prefetch(Ptr pointer) {
+  llvm::IRBuilder<>& builder = builder_of(pointer.emitter);
+  const auto read = builder.getInt32(0);
+  const auto second_level = builder.getInt32(2);
+  const auto data = builder.getInt32(1);
+  builder.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder.getPtrTy()}, {pointer.ir, read, second_level, data});
+}
+
+}  // namespace fusee::codegen

@@ -1,0 +1,120 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "plan/target.h"
+#include "runtime/run_plan.h"
+#include "shape/integer.h"
+#include "support/trace.h"
+
+namespace fusee {
+
+class Prepared {
+ public:
+  explicit Prepared(const std::vector<Port>& ports) {
+    std::vector<int64_t> offsets;
+    int64_t total = 0;
+    for (const Port& port : ports) {
+      offsets.push_back(total);
+      total = checked_add(total, aligned_bytes(port.type.bytes().constant()));
+    }
+    pages_ = Pages(total);
+    for (const int64_t offset : offsets) buffers_.push_back(pages_.data() + offset);
+  }
+
+  const std::vector<void*>& buffers() const { return buffers_; }
+
+ private:
+  Pages pages_;
+  std::vector<void*> buffers_;
+};
+
+struct Executable::State {
+  explicit State(Program compiled) : program(std::move(compiled)), code(program.kernels) {}
+
+  /// Most calls have the sizes of the one before.
+  std::shared_ptr<const SizedPlan> sized(std::span<const int64_t> sizes) const {
+    const std::lock_guard lock(mutex);
+    if (!latest || !std::ranges::equal(latest->sizes, sizes)) {
+      check_sizes(program.requirements, program.symbols, sizes);
+      latest = std::make_shared<const SizedPlan>(program.run, sizes);
+    }
+    return latest;
+  }
+
+  Program program;
+  MappedCode code;
+  std::shared_ptr<ArenaPool> arenas = ArenaPool::shared();
+  mutable std::mutex mutex;
+  mutable std::shared_ptr<const SizedPlan> latest;
+};
+
+namespace {
+
+void require_count(std::string_view what, size_t given, size_t expected) {
+  require(given == expected, "the graph has {} {}, but the call gives {}", expected, what, given);
+}
+
+}  // namespace
+
+Executable::Executable(Program program) {
+  const trace::Span span("map code");
+  require(host_runs(program.isa), "this CPU cannot run {} code; its best ISA is {}", to_string(program.isa),
+          to_string(best_host_isa()));
+  state_ = std::make_unique<const State>(std::move(program));
+}
+
+Executable::~Executable() = default;
+
+const Program& Executable::program() const { return state_->program; }
+
+std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const> inputs, Threads threads) const {
+  const Plan& plan = program().prepare;
+  require_count("inputs", inputs.size(), plan.inputs.size());
+  if (plan.outputs.empty()) return nullptr;
+  const trace::Span span("prepare weights");
+  auto prepared = std::make_shared<const Prepared>(plan.outputs);
+  ArenaPool once;
+  run_plan(SizedPlan(plan, {}), state_->code, inputs, prepared->buffers(), once, *threads.executor, threads.count);
+  return prepared;
+}
+
+void Executable::run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
+                     std::span<void* const> outputs, Threads threads) const {
+  const trace::Span span("run");
+  require_count("symbols", sizes.size(), program().symbols.size());
+  require_count("inputs", inputs.size(), program().inputs().size());
+  require_count("outputs", outputs.size(), program().outputs().size());
+  require_count("prepared weights", prepared ? prepared->buffers().size() : 0, program().prepare.outputs.size());
+  std::vector<const void*> all_inputs(inputs.begin(), inputs.end());
+  if (prepared) all_inputs.insert(all_inputs.end(), prepared->buffers().begin(), prepared->buffers().end());
+  run_plan(*state_->sized(sizes), state_->code, all_inputs, outputs, *state_->arenas, *threads.executor, threads.count);
+}
+
+std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes,
+                                           Threads threads) const {
+  require_count("symbols", sizes.size(), program().symbols.size());
+  require_count("inputs", inputs.size(), program().inputs().size());
+  check_sizes(program().requirements, program().symbols, sizes);
+  std::vector<const void*> sources;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Port& port = program().inputs()[i];
+    const std::vector<int64_t> shape = evaluate(port.type.shape, sizes);
+    const Type expected{port.type.dtype, Shape(shape.begin(), shape.end())};
+    const Type given{inputs[i].dtype, Shape(inputs[i].shape.begin(), inputs[i].shape.end())};
+    if (given != expected) fail("the input {} is {}, but must be {}", port.name, to_string(given), to_string(expected));
+    sources.push_back(inputs[i].bytes.data());
+  }
+  std::vector<Tensor> outputs;
+  std::vector<void*> targets;
+  outputs.reserve(program().outputs().size());
+  for (const Port& port : program().outputs()) {
+    targets.push_back(
+        outputs.emplace_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes))).bytes.data());
+  }
+  run(sizes, sources, prepare(sources, threads).get(), targets, threads);
+  return outputs;
+}
+
+}  // namespace fusee

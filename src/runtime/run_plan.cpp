@@ -1,0 +1,154 @@
+#include "runtime/run_plan.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <optional>
+
+#include "runtime/spin.h"
+#include "shape/integer.h"
+
+namespace fusee {
+namespace {
+
+struct alignas(64) PaddedCounter {
+  std::atomic<int64_t> value = 0;
+};
+
+/// Gives a worker the caller's rounding and denormal modes for as long as it lives.
+class BorrowedFloatMode {
+ public:
+  explicit BorrowedFloatMode(const std::fenv_t& mode) {
+    std::fegetenv(&own_);
+    std::fesetenv(&mode);
+  }
+  ~BorrowedFloatMode() { std::fesetenv(&own_); }
+  BorrowedFloatMode(const BorrowedFloatMode&) = delete;
+  BorrowedFloatMode& operator=(const BorrowedFloatMode&) = delete;
+
+ private:
+  std::fenv_t own_{};
+};
+
+/// One call's shared state.
+///
+/// Each thread owns a contiguous part of a step's tasks, so that it meets the data that it wrote a step earlier.
+/// One that has finished its own takes what the others have not reached.
+class Region {
+ public:
+  Region(const SizedPlan& plan, const MappedCode& code, std::span<void* const> buffers, std::byte* scratch, int threads)
+      : plan_(plan), code_(code), buffers_(buffers), scratch_(scratch), workers_(threads) {}
+
+  void work(int thread, int granted) {
+    Worker& self = workers_[thread];
+    KernelFrame frame{
+        .sizes = plan_.sizes.data(), .scratch = scratch_ + thread * plan_.scratch_bytes, .math = math_table()};
+    int64_t barriers = 0;
+    size_t parity = 0;
+    bool after_serial = true;
+    for (const SizedPlan::Launch& launch : plan_.launches) {
+      const bool serial = granted == 1 || launch.serial();
+      const bool first = &launch == plan_.launches.data();
+      if (!first && !(serial && after_serial)) wait_for_all(++barriers * granted);
+      after_serial = serial;
+
+      frame.buffers = buffers_.data() + launch.first_address;
+      const KernelFunction kernel = code_[launch.step->kernel];
+      if (!serial) {
+        // Nobody uses the other counter between this barrier and the next.
+        self.claimed[parity ^ 1].value.store(0, std::memory_order_relaxed);
+        for (int turn = 0; turn < granted; ++turn)
+          drain(launch, (thread + turn) % granted, granted, parity, kernel, frame);
+        parity ^= 1;
+      } else if (thread == 0) {
+        kernel(&frame, 0, launch.tasks);
+      }
+      if (frame.fault != 0 && !self.failed) {
+        self.failed = &launch;
+        self.report = frame;
+      }
+    }
+  }
+
+  void throw_any_fault() const {
+    const Worker* earliest = nullptr;
+    for (const Worker& worker : workers_) {
+      if (worker.failed && (!earliest || worker.failed < earliest->failed)) earliest = &worker;
+    }
+    if (!earliest) return;
+    const std::string& origin = earliest->failed->step->origin;
+    const std::string where = origin.empty() ? "" : origin + ": ";
+    const KernelFrame& report = earliest->report;
+    if (static_cast<Fault>(report.fault) == Fault::kZeroDivisor)
+      fail<ZeroDivisionError>("{}integer division by zero", where);
+    fail<IndexError>("{}index {} is out of bounds for an axis of size {}", where, report.bad_index,
+                     report.bad_index_extent);
+  }
+
+ private:
+  struct Worker {
+    PaddedCounter claimed[2];  // NOLINT(modernize-avoid-c-arrays)
+    const SizedPlan::Launch* failed = nullptr;
+    KernelFrame report;
+  };
+
+  /// Runs whatever is left of `owner`'s part. Claims shrink toward its end, where they even out the threads.
+  void drain(const SizedPlan::Launch& launch, int owner, int granted, size_t parity, KernelFunction kernel,
+             KernelFrame& frame) {
+    const int64_t begin = launch.tasks * owner / granted;
+    const int64_t count = launch.tasks * (owner + 1) / granted - begin;
+    std::atomic<int64_t>& claimed = workers_[owner].claimed[parity].value;
+    for (int64_t taken = claimed.load(std::memory_order_relaxed); taken < count;) {
+      const int64_t next = std::min(count, taken + std::max(launch.grain, (count - taken) / 4));
+      if (!claimed.compare_exchange_weak(taken, next, std::memory_order_relaxed)) continue;
+      kernel(&frame, begin + taken, begin + next);
+      taken = next;
+    }
+  }
+
+  void wait_for_all(int64_t arrivals) {
+    arrived_.value.fetch_add(1, std::memory_order_acq_rel);
+    spin_until([&] { return arrived_.value.load(std::memory_order_acquire) >= arrivals; });
+  }
+
+  const SizedPlan& plan_;
+  const MappedCode& code_;
+  std::span<void* const> buffers_;
+  std::byte* scratch_;
+  std::vector<Worker> workers_;
+  PaddedCounter arrived_;
+};
+
+}  // namespace
+
+void run_plan(const SizedPlan& plan, const MappedCode& code, std::span<const void* const> inputs,
+              std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads) {
+  threads = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
+  const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, threads)));
+
+  std::vector<void*> buffers;
+  buffers.reserve(plan.addresses.size());
+  for (const SizedPlan::Address& address : plan.addresses) {
+    const void* base = arena.data();
+    if (address.space == Location::Space::kInput) base = inputs[address.index];
+    if (address.space == Location::Space::kOutput) base = outputs[address.index];
+    // An empty tensor's address may be null, which takes no pointer arithmetic.
+    buffers.push_back(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + address.offset));  // NOLINT
+  }
+
+  Region region(plan, code, buffers, arena.data() + plan.arena_bytes, threads);
+  if (threads == 1) {
+    region.work(0, 1);
+  } else {
+    std::fenv_t mode;
+    std::fegetenv(&mode);
+    executor.parallel(threads, [&](int thread, int granted) {
+      std::optional<BorrowedFloatMode> borrowed;
+      if (thread != 0) borrowed.emplace(mode);
+      region.work(thread, granted);
+    });
+  }
+  region.throw_any_fault();
+}
+
+}  // namespace fusee

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "runtime/arena.h"
+#include "runtime/code.h"
+#include "runtime/executor.h"
+#include "runtime/sized_plan.h"
+
+namespace fusee {
+
+/// Runs all of a plan's steps in one parallel region. Throws the fault of the earliest step that met one.
+void run_plan(const SizedPlan& plan, const MappedCode& code, std::span<const void* const> inputs,
+              std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads);
+
+}  // namespace fusee

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/plan.h"
+
+namespace fusee {
+
+/// Buffers and each thread's scratch start on a cache line.
+inline constexpr int64_t kBufferAlignment = 64;
+
+int64_t aligned_bytes(int64_t bytes);
+
+/// A Plan with every Dim evaluated, and without the steps that have no tasks.
+struct SizedPlan {
+  SizedPlan(const Plan& plan, std::span<const int64_t> sizes);
+
+  struct Address {
+    Location::Space space;
+    int index;       ///< Of the input or output.
+    int64_t offset;  ///< In bytes; in the arena, from its start.
+  };
+
+  struct Launch {
+    const Step* step;
+    size_t first_address;
+    int64_t tasks;
+    int64_t grain;  ///< Tasks that a thread takes at a time; all of them if threads would not pay.
+
+    bool serial() const { return grain >= tasks; }
+  };
+
+  std::vector<int64_t> sizes;
+  std::vector<Address> addresses;
+  std::vector<Launch> launches;
+  int64_t arena_bytes = 0;
+  int64_t scratch_bytes = 0;  ///< For each thread.
+  int64_t useful_threads = 1;
+};
+
+}  // namespace fusee
