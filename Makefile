@@ -1,0 +1,96 @@
+# Every target does the set-up that it needs. docs/building.md has the details.
+
+# The interpreter that .venv is made from.
+PYTHON ?= python3
+export PYTHON
+# The release for `make test-torch`.
+TORCH ?= 2.14
+# The random graphs of `make sweep`.
+SEEDS ?= 0-9999
+# What pytest is given, such as "tests/python -k matmul".
+PYTEST_ARGS ?=
+
+bin := .venv/bin
+cpp_files = $(shell find src tests -name '*.h' -o -name '*.cpp' | sort)
+configure = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM_DIR),-DLLVM_DIR="$(LLVM_DIR)")
+configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
+ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
+
+.NOTPARALLEL:
+.PHONY: build demo test test-torch test-install sanitize sweep examples lint format wheel clean help
+.PHONY: setup setup-test setup-lint configure-tests build-tests
+
+build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
+	@$(configure_dev)
+	@cmake --build build/dev --target fusee_native fusee_cli
+	@ln -sfr build/dev/src/cli/fusee $(bin)/fusee
+
+demo: build ## Compile a small transformer, and compare it with eager PyTorch
+	@$(bin)/python -m fusee._demo
+
+test: build-tests ## Run the C++ and Python tests
+	$(ctest) --test-dir build/dev
+	$(bin)/python -m pytest $(PYTEST_ARGS)
+
+test-torch: build ## Run the Python tests on another release of torch: make test-torch TORCH=2.14
+	@$(bin)/python scripts/environment.py build/torch-$(TORCH) --torch $(TORCH) --group test
+	@ln -sfr build/dev/src/cli/fusee build/torch-$(TORCH)/bin/fusee
+	build/torch-$(TORCH)/bin/python -m pytest $(PYTEST_ARGS)
+
+test-install: setup-test wheel ## Check that pip installs a working Fusee, from a wheel and from git
+	scripts/test_install.sh dist/fusee-*.whl
+
+# LLVM's headers poison memory that its libraries, built without ASan, never unpoison.
+sanitize: export ASAN_OPTIONS ?= allow_user_poisoning=0
+sanitize: export UBSAN_OPTIONS ?= print_stacktrace=1
+sanitize: ## Run the C++ tests under ASan and UBSan
+	@scripts/packages.sh test
+	@$(configure) -B build/sanitize -DFUSEE_TESTS=ON -DFUSEE_SANITIZE=address,undefined
+	@cmake --build build/sanitize
+	$(ctest) --test-dir build/sanitize
+
+sweep: build-tests ## Run many random graphs, and the ULP tests on every float32
+	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler$$'
+	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen$$'
+
+examples: setup-test build ## Run pretrained MiniLM and ResNet-50, which are downloaded from Hugging Face
+	$(bin)/python examples/minilm.py
+	$(bin)/python examples/resnet50.py
+
+lint: setup-lint configure-tests ## Run clang-format, ruff, mypy, ShellCheck and clang-tidy
+	@clang-format-19 --dry-run --Werror $(cpp_files)
+	$(bin)/ruff format --check
+	$(bin)/ruff check
+	$(bin)/mypy
+	shellcheck .ci/run scripts/*.sh
+	@$(bin)/python scripts/tidy.py build/dev $(filter %.cpp,$(cpp_files))
+
+format: setup-lint ## Format the C++ and Python code
+	@clang-format-19 -i $(cpp_files)
+	$(bin)/ruff check --quiet --select I --fix
+	$(bin)/ruff format
+
+wheel: setup ## Build a wheel in dist/
+	@rm -f dist/fusee-*.whl
+	$(bin)/python -m pip wheel --disable-pip-version-check --no-build-isolation --no-deps --wheel-dir dist .
+
+clean: ## Remove what was built; .venv and the cached torch stay
+	rm -rf build dist python/fusee/*.so $(bin)/fusee .mypy_cache .pytest_cache .ruff_cache
+
+help: ## Show this list
+	@sed -nE 's/^([a-z-]+):.* ## /\1\t/p' Makefile | expand -t 15
+
+setup:
+	@scripts/packages.sh
+	@$(PYTHON) scripts/environment.py .venv
+
+setup-test setup-lint: setup-%:
+	@scripts/packages.sh $*
+	@$(PYTHON) scripts/environment.py .venv --group $*
+
+# Once on, the tests stay on in build/dev, and `make build` passes them over.
+configure-tests: setup-test
+	@$(configure_dev) -DFUSEE_TESTS=ON
+
+build-tests: configure-tests build
+	@cmake --build build/dev
