@@ -71,8 +71,10 @@ def import_decomposed(
 ) -> list[Value | None]:
     """A Value for each of the node's results. `apply(op, args, kwargs, example_result)` imports one piece."""
     op = node.target
+    assert isinstance(op, OpOverload)
     expected = _as_sequence(node.meta.get("val"))
-    if op not in _decompositions() or not expected or not isinstance(expected[0], torch._subclasses.FakeTensor):
+    decomposes = op in _decompositions() or op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    if not decomposes or not expected or not isinstance(expected[0], torch._subclasses.FakeTensor):
         raise Unsupported
     fake_mode = expected[0].fake_mode
     shape_env = fake_mode.shape_env

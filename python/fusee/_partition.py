@@ -82,6 +82,8 @@ class Partition:
             self._on_demand(node, stage)
         elif op in _SIZE_QUERIES:
             self._place_size(node, stage)
+        elif op is aten.scalar_tensor.default and _is_float_or_bool_symbol(node.args[0]):
+            self._on_demand(node, stage)  # This is how such a number gets into a region.
         elif op in _ASSERTIONS:
             self._in_order(node, stage)
         elif op._schema.is_mutable:
@@ -173,6 +175,10 @@ class Partition:
         # A higher-order op that wraps one op, to order its effects or hide its writes, goes by that op's name.
         op = next((argument for argument in node.args if isinstance(argument, OpOverload)), node.target)
         self.fallbacks.setdefault(str(op), str(refusal).removeprefix(f"{op}: "))
+
+
+def _is_float_or_bool_symbol(argument: object) -> bool:
+    return isinstance(argument, fx.Node) and isinstance(argument.meta.get("val"), (torch.SymFloat, torch.SymBool))
 
 
 def partition(graph: fx.Graph, frozen: Set[fx.Node]) -> Partition:

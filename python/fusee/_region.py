@@ -70,13 +70,12 @@ class Region:
         """Makes a node the next output. Returns whether it has its own strides; if not, it is contiguous."""
         tensor, value = node.meta["val"], self._values[node]
         try:
-            strides = [self._dims.of(stride) for stride in tensor.stride()]
-            self.builder.output(node.name, value, strides, self._layout_of(tensor))
+            self.builder.output(node.name, value, self._strides_of(tensor))
         except Unsupported:
             contiguous: list[Size] = [1] * tensor.dim()
             for axis in reversed(range(tensor.dim() - 1)):
                 contiguous[axis] = _native.dim_mul(contiguous[axis + 1], self._dims.of(tensor.shape[axis + 1]))
-            self.builder.output(node.name, value, contiguous, contiguous)
+            self.builder.output(node.name, value, contiguous)
             return False
         return True
 
@@ -127,7 +126,7 @@ class Region:
         if base not in self._values:
             tensor = base.meta["val"]
             self._values[base] = self.builder.input(
-                base.name, self._type_of(tensor), self._layout_of(tensor), base in self._frozen
+                base.name, self._type_of(tensor), self._strides_of(tensor), base in self._frozen
             )
             self._inputs[base.name] = base
         for view in reversed(chain):
@@ -141,8 +140,8 @@ class Region:
             raise Unsupported(f"a tensor's layout is {tensor.layout}")
         return _dtype_of(tensor.dtype), [size if type(size) is int else self._dims.of(size) for size in tensor.shape]
 
-    def _layout_of(self, tensor: torch.Tensor) -> list[Size]:
-        return [self._dims.of_nonempty(stride) for stride in tensor.stride()]
+    def _strides_of(self, tensor: torch.Tensor) -> list[Size]:
+        return [self._dims.of(stride) for stride in tensor.stride()]
 
 
 def _dtype_of(dtype: torch.dtype) -> DType:

@@ -109,16 +109,6 @@ class Dims:
     def of(self, size: int | torch.SymInt) -> Size:
         return size if isinstance(size, int) else self._convert(size.node.expr, size.node.shape_env)
 
-    def of_nonempty(self, stride: int | torch.SymInt) -> Size:
-        """A stride without the max(1, size) by which PyTorch provides for empty tensors."""
-        if isinstance(stride, int):
-            return stride
-        expression = stride.node.expr.replace(
-            lambda part: type(part).__name__ == "Max" and len(part.args) == 2 and 1 in part.args,
-            lambda part: part.args[part.args[0] == 1],
-        )
-        return self._convert(expression, stride.node.shape_env)
-
     def _convert(self, expression: sympy.Expr, shape_env: Any) -> Size:
         if expression.is_Integer:
             return int(expression)

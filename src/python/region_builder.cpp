@@ -39,15 +39,6 @@ aten::Argument to_argument(nb::handle object) {
   return {to_dim(object)};
 }
 
-template <class Function>
-auto refusing_as_unsupported(const Function& function) {
-  try {
-    return function();
-  } catch (const Error& error) {
-    throw Unsupported(error.what());
-  }
-}
-
 }  // namespace
 
 Dim to_dim(nb::handle size) {
@@ -70,8 +61,7 @@ Dim RegionBuilder::integer(const std::string& name, int64_t hint, bool may_be_ne
 
 Value RegionBuilder::input(const std::string& name, nb::handle type, nb::handle strides, bool frozen) {
   StridedType layout{to_type(type), to_dims(strides)};
-  const Value value =
-      refusing_as_unsupported([&] { return aten::import_input(builder_, name, layout.type, layout.strides, frozen); });
+  const Value value = aten::import_input(builder_, name, layout.type, layout.strides, frozen);
   signature_.inputs.push_back({.name = name, .layout = std::move(layout), .frozen = frozen});
   return value;
 }
@@ -86,16 +76,15 @@ nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::di
     invocation.result_types.push_back(type.is_none() ? std::nullopt : std::optional(to_type(type)));
   }
 
-  std::vector<Value> values = refusing_as_unsupported([&] { return aten::import_op(builder_, invocation); });
-  values.resize(invocation.result_types.size());
+  std::vector<Value> values = aten::import_op(builder_, invocation);
   nb::list results;
   for (const Value value : values) results.append(value ? nb::cast(value, nb::rv_policy::copy) : nb::none());
   return results;
 }
 
-void RegionBuilder::output(std::string name, Value value, nb::handle strides, nb::handle dense_strides) {
+void RegionBuilder::output(std::string name, Value value, nb::handle strides) {
   StridedType layout{value.type(), to_dims(strides)};
-  refusing_as_unsupported([&] { aten::export_output(std::move(name), value, to_dims(dense_strides)); });
+  aten::export_output(std::move(name), value, layout.strides);
   signature_.outputs.push_back(std::move(layout));
 }
 

@@ -13,8 +13,8 @@ namespace fusee::python {
 
 /// Builds a CompiledRegion from Python's description of ATen ops.
 ///
-/// A size is an int or a Dim, and a type is a pair of a DType and a sequence of sizes. PyTorch has accepted whatever
-/// comes here, so every refusal is Unsupported, and leaves the builder usable.
+/// A size is an int or a Dim, and a type is a pair of a DType and a sequence of sizes. The builder stays usable after
+/// it throws Unsupported.
 class RegionBuilder {
  public:
   /// An integer that each call passes.
@@ -24,8 +24,8 @@ class RegionBuilder {
   /// A Value or None for each of `result_types`.
   nb::list apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
                  std::string module);
-  /// `dense_strides` are those of a dense order of the axes. `strides` equal them unless the tensor is empty.
-  void output(std::string name, Value value, nb::handle strides, nb::handle dense_strides);
+  /// `strides` must be those of a dense order of the axes.
+  void output(std::string name, Value value, nb::handle strides);
 
   /// Ends the graph, and returns the names of the inputs that it reads.
   std::vector<std::string> finish();

@@ -1,0 +1,67 @@
+"""Compiles a small transformer, and prints the compile time, the latency beside eager, and the error."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+_VOCABULARY, _WIDTH, _HEADS, _LAYERS = 8192, 384, 6, 6
+_BATCH, _LENGTH = 4, 64
+_ROUNDS = 30
+_TOLERANCE = 1e-4  # The largest error, as a share of the largest output.
+
+
+class _Block(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.attention_norm = nn.LayerNorm(_WIDTH)
+        self.qkv = nn.Linear(_WIDTH, 3 * _WIDTH)
+        self.projection = nn.Linear(_WIDTH, _WIDTH)
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, 4 * _WIDTH), nn.GELU(), nn.Linear(4 * _WIDTH, _WIDTH)
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        q, k, v = self.qkv(self.attention_norm(x)).unflatten(-1, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.projection(attended.transpose(1, 2).flatten(2))
+        result: torch.Tensor = x + self.mlp(x)
+        return result
+
+
+def _seconds(call: Callable[[torch.Tensor], object], tokens: torch.Tensor) -> float:
+    start = time.perf_counter()
+    call(tokens)
+    return time.perf_counter() - start
+
+
+@torch.no_grad()
+def _main() -> int:
+    torch.manual_seed(0)
+    blocks = [_Block() for _ in range(_LAYERS)]
+    model = nn.Sequential(nn.Embedding(_VOCABULARY, _WIDTH), *blocks, nn.LayerNorm(_WIDTH)).eval()
+    tokens = torch.randint(_VOCABULARY, (_BATCH, _LENGTH))
+    expected = model(tokens)
+    print(f"A {_LAYERS}-layer transformer, {_BATCH} x {_LENGTH} tokens, {torch.get_num_threads()} threads", flush=True)
+
+    # Here, so that the first call's time leaves out the import of PyTorch's compiler.
+    torch.compile(lambda x: x + 1, backend="aot_eager")(tokens)
+    compiled = torch.compile(model, backend="fusee", options={"freeze": True, "fallback": "error"})
+    first_call = _seconds(compiled, tokens)
+    # In turns, so that a busy machine slows both alike.
+    rounds = [(_seconds(model, tokens), _seconds(compiled, tokens)) for _ in range(_ROUNDS)]
+    eager, fusee = (statistics.median(times) for times in zip(*rounds, strict=True))
+    error = float((compiled(tokens) - expected).abs().max() / expected.abs().max())
+
+    print(f"compile time  {first_call:.2f} s (the first call, with PyTorch's tracing)")
+    print(f"latency       {1e3 * fusee:.1f} ms; eager takes {1e3 * eager:.1f} ms, {eager / fusee:.2f} times as long")
+    print(f"error         {error:.1e} of the largest output")
+    return 0 if error <= _TOLERANCE else 1
+
+
+if __name__ == "__main__":
+    sys.exit(_main())

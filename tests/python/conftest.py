@@ -1,0 +1,30 @@
+import os
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler(monkeypatch):
+    """Each test starts with nothing compiled, a known seed and Fusee's default options."""
+    for name in list(os.environ):
+        if name.startswith("FUSEE_") and name != "FUSEE_ISA":
+            monkeypatch.delenv(name)
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """The boxed functions that the back end hands to AOTAutograd, each with its FX graph."""
+    from fusee import _backend
+
+    compiled = []
+    original = _backend._compile
+
+    def record(module, *rest):
+        compiled.append((original(module, *rest), module.graph))
+        return compiled[-1][0]
+
+    monkeypatch.setattr(_backend, "_compile", record)
+    return compiled

@@ -1,0 +1,181 @@
+import copy
+import gc
+import weakref
+
+import pytest
+import torch
+from torch import nn
+
+from backend_checks import fused, fusee_warnings, twice
+from fusee import _native
+
+X = torch.linspace(-1, 1, 4 * 24).view(4, 24)
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(24, 17)
+        self.norm = nn.BatchNorm1d(17)
+        self.eval()
+
+    def forward(self, x):
+        return self.norm(self.linear(x))
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+def packings(call, times=3):
+    _native.start_trace()
+    for _ in range(times):
+        call()
+    return sum(event.name == "pack weights" for event in _native.stop_trace())
+
+
+def frozen_inputs(folder):
+    return min(folder.glob("graph_0/*.fir")).read_text().count("frozen")
+
+
+def swap(net):
+    torch.utils.swap_tensors(net.linear.weight, nn.Parameter(torch.randn(17, 24)))
+
+
+def replace_data_twice(net):
+    """The second tensor may well get the address that the first one freed."""
+    for _ in range(2):
+        net.linear.weight.data = torch.randn(17, 24)
+
+
+CHANGES = {
+    "reload": lambda net: net.load_state_dict(Net().state_dict()),
+    "assign": lambda net: net.load_state_dict(Net().state_dict(), assign=True),
+    "in_place": lambda net: net.linear.weight.mul_(2),
+    "through_a_view": lambda net: net.linear.weight[3].zero_(),
+    "buffer": lambda net: net.norm.running_mean.add_(1),
+    "new_parameter": lambda net: setattr(net.linear, "weight", nn.Parameter(torch.randn(17, 24))),
+    "replace_data": replace_data_twice,
+    "round_trip": lambda net: net.bfloat16().float(),
+    "swap": swap,
+}
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_changed_weights_are_seen(freeze, graphs):
+    net = Net()
+    compiled = fused(net, freeze=freeze)
+    compiled(X)
+    for name, change in CHANGES.items():
+        change(net)
+        torch.testing.assert_close(compiled(X), net(X), msg=name)
+    assert [region.prepared_count for region, _ in graphs] == [1]
+
+
+def test_without_freeze_even_a_hidden_write_is_seen():
+    net = Net()
+    compiled = fused(net)
+    compiled(X)
+    net.linear.weight.data.mul_(2)
+    torch.testing.assert_close(compiled(X), net(X))
+
+
+def test_weights_are_packed_once_for_each_instance(graphs, tmp_path):
+    nets = [Net() for _ in range(10)]
+    compiled = [fused(net, freeze=True, dump=tmp_path) for net in nets]
+
+    def call_all():
+        for net, call in zip(nets, compiled, strict=True):
+            torch.testing.assert_close(call(X), net(X))
+
+    assert packings(call_all) == len(nets)
+    assert len(graphs) == 1
+    assert frozen_inputs(tmp_path) == 6
+
+
+def test_a_deleted_model_frees_its_weights_packed_or_not(graphs):
+    def run(net, x):
+        return net(x)
+
+    compiled = fused(run, freeze=True)
+    nets = [Net(), Net()]
+    weights = [weakref.ref(net.linear.weight.untyped_storage()) for net in nets]
+    for index in range(2):
+        compiled(nets[index], X)
+    ((region, _),) = graphs
+    assert region.prepared_count == 2
+    nets.clear()
+    gc.collect()
+    assert region.prepared_count == 0
+    assert [weight() for weight in weights] == [None, None]
+
+
+def test_a_buffer_that_the_graph_writes_is_not_frozen(tmp_path):
+    class Counter(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) + self.calls.add_(1)
+
+    net = Counter(24, 17)
+    net.register_buffer("calls", torch.zeros(17))
+    reference = copy.deepcopy(net)
+    compiled = fused(net, freeze=True, dump=tmp_path)
+    assert packings(lambda: torch.testing.assert_close(compiled(X), reference(X))) == 1
+    assert frozen_inputs(tmp_path) == 2
+
+
+def test_a_write_by_another_graph_is_seen():
+    net = Net()
+    compiled = fused(net, freeze=True)
+    compiled(X)
+    with fusee_warnings():
+        fused(net.train(), freeze=True, fallback="allow")(X)
+    net.eval()
+    assert net.norm.running_mean.any()
+    torch.testing.assert_close(compiled(X), net(X))
+
+
+def test_weights_that_need_a_gradient_are_not_frozen(tmp_path):
+    net = nn.Sequential(nn.Linear(24, 17).requires_grad_(False), nn.Linear(17, 3))
+    with torch.enable_grad():
+        compiled = fused(net, freeze=True, dump=tmp_path)
+        compiled(X)
+        net[1].weight.data.mul_(2)
+        torch.testing.assert_close(compiled(X), net(X))
+    assert frozen_inputs(tmp_path) == 2
+
+
+def test_weights_stay_frozen_beyond_a_fallback():
+    first, second = Net(), Net()
+
+    def function(x):
+        return twice(first(x)) + second(x)
+
+    compiled = fused(function, freeze=True, fallback="allow")
+    with fusee_warnings():
+        compiled(X)
+    assert packings(lambda: torch.testing.assert_close(compiled(X), function(X))) == 0
+
+
+@pytest.mark.parametrize("first_is_ordinary", [False, True])
+def test_inference_tensors_can_be_reloaded(first_is_ordinary):
+    ordinary = Net()
+    with torch.inference_mode():
+        if first_is_ordinary:
+            fused(ordinary, freeze=True)(X)
+        net = Net()
+        compiled = fused(net, freeze=True)
+        compiled(X)
+        net.load_state_dict(ordinary.state_dict())
+        torch.testing.assert_close(compiled(X), ordinary(X))
+
+
+def test_ordinary_weights_are_frozen_in_inference_mode(tmp_path):
+    net = Net()
+    compiled = fused(net, freeze=True, dump=tmp_path)
+    with torch.inference_mode():
+        assert packings(lambda: compiled(X)) == 1
+        net.linear.weight.mul_(2)
+        torch.testing.assert_close(compiled(X), net(X))
+    assert frozen_inputs(tmp_path) == 6
