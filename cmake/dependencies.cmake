@@ -12,7 +12,6 @@ endmacro()
 find_package(Threads REQUIRED)
 fusee_find(libfmt-dev fmt)
 fusee_find(libcli11-dev CLI11)
-fusee_find(nlohmann-json3-dev nlohmann_json)
 include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)
 
 if(FUSEE_TESTS)
