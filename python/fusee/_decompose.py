@@ -20,18 +20,13 @@ from fusee._native import Unsupported, Value
 
 _KEPT_WHOLE = frozenset(
     {
-        # Matrix products, attention and norms, whose pieces are slower and less exact than PyTorch's kernel.
+        # Matrix products and norms, whose pieces are slower and less exact than PyTorch's kernel.
         "_euclidean_dist",
         "_fused_rms_norm",
         "_fused_rms_norm_backward",
-        "_scaled_dot_product_flash_attention_for_cpu",
-        "baddbmm",
-        "dot",
-        "mv",
         "native_batch_norm_backward",
         "native_group_norm_backward",
         "native_layer_norm_backward",
-        "vdot",
         # These decompositions accept values or indices for which eager raises.
         "_embedding_bag",
         "binary_cross_entropy",
@@ -41,6 +36,18 @@ _KEPT_WHOLE = frozenset(
         "max_unpool3d",
         "multi_margin_loss",
         "multilabel_margin_loss_forward",
+        # These differ from eager at NaN, infinity or zero.
+        "elu_backward",
+        "hardswish_backward",
+        "hardtanh_backward",
+        "logit_backward",
+        "smooth_l1_loss_backward",
+        "soft_margin_loss_backward",
+        # These round to other integers.
+        "linspace",
+        "logspace",
+        # This one's metadata has other strides than eager's result.
+        "channel_shuffle",
     }
 )
 
@@ -94,8 +101,11 @@ def import_decomposed(
     except (RuntimeError, AssertionError) as error:  # As when it branches on a size that depends on data.
         raise Unsupported(f"its decomposition raises {type(error).__name__}") from error
 
+    # The pieces may spell a symbolic size another way than the op does. An alias takes on the op's spelling.
     return [
-        pieces.value_of(result) if _same_type(result, example) else None
+        apply(torch.ops.aten.alias.default, (pieces.value_of(result),), {}, example)[0]
+        if _same_type(result, example)
+        else None
         for result, example in zip(results, expected, strict=True)
     ]
 
@@ -104,7 +114,7 @@ class _Pieces(TorchDispatchMode):
     """Imports each op that runs on fake tensors while it is active."""
 
     def __init__(self, apply: Callable[..., list[Value | None]]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._apply = apply
         self._values: dict[int, tuple[torch.Tensor, Value | None]] = {}  # Holding the tensor keeps its id unique.
 

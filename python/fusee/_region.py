@@ -1,5 +1,6 @@
 """Imports FX nodes into one native graph."""
 
+import functools
 import operator
 from collections.abc import Set
 from typing import Any
@@ -56,7 +57,7 @@ class Region:
         if has_entry(op):
             values = self._apply(op, node.args, node.kwargs, example, module)
         else:
-            values = import_decomposed(node, self._value_of, lambda *call: self._apply(*call, module))
+            values = import_decomposed(node, self._value_of, functools.partial(self._apply, module=module))
 
         if isinstance(example, torch.Tensor):
             read = [0]
