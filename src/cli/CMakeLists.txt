@@ -1,0 +1,14 @@
+# All but main() is a library, which the tests link too.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(fusee_commands STATIC ${sources})
+target_compile_definitions(fusee_commands PRIVATE FUSEE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fusee_commands PUBLIC fusee_compiler PRIVATE CLI11::CLI11)
+
+add_executable(fusee_cli main.cpp)
+set_target_properties(fusee_cli PROPERTIES OUTPUT_NAME fusee)
+target_link_libraries(fusee_cli PRIVATE fusee_commands)
+
+if(SKBUILD)
+  install(TARGETS fusee_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()

@@ -1,0 +1,102 @@
+#include "cli/inputs.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "cli/files.h"
+#include "cli/made_up.h"
+#include "cli/npy.h"
+#include "support/error.h"
+
+namespace fusee::cli {
+namespace {
+
+std::string list_inputs(const Graph& graph) {
+  constexpr size_t kShown = 12;
+  std::vector<const op::Parameter*> parameters;
+  for (const NodeId id : graph.parameters) parameters.push_back(graph[id].as<op::Parameter>());
+  std::ranges::stable_partition(parameters, [](const op::Parameter* parameter) { return !parameter->frozen; });
+  std::string names = parameters.empty() ? "it has none" : "its inputs are ";
+  for (size_t i = 0; i < std::min(parameters.size(), kShown); ++i) names += (i == 0 ? "" : ", ") + parameters[i]->name;
+  return parameters.size() > kShown ? fmt::format("{} and {} more", names, parameters.size() - kShown) : names;
+}
+
+struct Assignment {
+  const op::Parameter* parameter = nullptr;
+  std::string value;
+};
+
+/// Splits NAME=VALUE. Either part may itself hold an equals sign.
+Assignment split(const Graph& graph, const std::string& argument, std::string_view form) {
+  require(argument.find('=') != std::string::npos, "expected {}, but got '{}'", form, argument);
+  const op::Parameter* longest = nullptr;
+  for (const NodeId id : graph.parameters) {
+    const auto* parameter = graph[id].as<op::Parameter>();
+    if (!argument.starts_with(parameter->name + "=")) continue;
+    require(!longest || longest->name != parameter->name, "the graph has several inputs named {}", parameter->name);
+    if (!longest || longest->name.size() < parameter->name.size()) longest = parameter;
+  }
+  if (!longest) fail("the graph has no input '{}'; {}", argument.substr(0, argument.find('=')), list_inputs(graph));
+  return {longest, argument.substr(longest->name.size() + 1)};
+}
+
+/// "1x128", or nothing for rank 0.
+std::vector<int64_t> parse_shape(std::string_view text) {
+  std::vector<int64_t> shape;
+  const char* const last = text.data() + text.size();
+  for (const char* next = text.data(); next != last;) {
+    if (!shape.empty() && (*next == 'x' || *next == 'X' || *next == ',')) ++next;
+    const auto [end, error] = std::from_chars(next, last, shape.emplace_back());
+    require(error == std::errc() && *next != '-', "'{}' is not a shape such as 1x128", text);
+    next = end;
+  }
+  return shape;
+}
+
+Tensor read_tensor(const std::string& path, const op::Parameter& parameter) {
+  const std::string bytes = read_file(path);
+  try {
+    Tensor tensor = decode_npy(bytes);
+    const DType dtype = parameter.type.dtype;
+    const DType stored = dtype == DType::kBF16 ? DType::kF32 : dtype;
+    require(tensor.dtype == stored, "it holds {}, but the input {} needs a file of {}; convert it with astype",
+            to_string(tensor.dtype), parameter.name, to_string(stored));
+    return stored == dtype ? std::move(tensor) : converted(tensor, dtype);
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+}
+
+}  // namespace
+
+Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::span<const std::string> shapes) {
+  Inputs inputs{.tensors = std::vector<Tensor>(graph.parameters.size()),
+                .files = std::vector<std::string>(graph.parameters.size())};
+  std::vector<GivenShape> given;
+  for (const std::string& argument : files) {
+    const auto [parameter, path] = split(graph, argument, "--input NAME=FILE.npy");
+    require(!path.empty(), "the input {} has no file after its '='", parameter->name);
+    require(inputs.files[parameter->index].empty(), "the input {} is given twice", parameter->name);
+    inputs.files[parameter->index] = path;
+    inputs.tensors[parameter->index] = read_tensor(path, *parameter);
+    given.push_back({parameter->name, parameter->type.shape, inputs.tensors[parameter->index].shape});
+  }
+  for (const std::string& argument : shapes) {
+    const auto [parameter, text] = split(graph, argument, "--shape NAME=1x128");
+    given.push_back({parameter->name, parameter->type.shape, parse_shape(text)});
+  }
+  inputs.sizes = solve_sizes(graph.symbols, given);
+  return inputs;
+}
+
+void make_up_inputs(const Module& module, int64_t filler, Inputs& inputs) {
+  const Graph& graph = module.main();
+  const std::vector<Use> uses = find_uses(module, inputs.sizes.values);
+  for (size_t i = 0; i < uses.size(); ++i) {
+    if (!inputs.files[i].empty()) continue;
+    const Type& type = graph[graph.parameters[i]].type;
+    inputs.tensors[i] = make_up(type.dtype, evaluate(type.shape, inputs.sizes.values), uses[i], i, filler);
+  }
+}
+
+}  // namespace fusee::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/sizes.h"
+#include "graph/graph.h"
+#include "shape/tensor.h"
+
+namespace fusee::cli {
+
+/// The tensors and sizes of one call.
+struct Inputs {
+  Sizes sizes;
+  std::vector<Tensor> tensors;
+  /// For each tensor, the file that it came from. It is empty for one that is made up.
+  std::vector<std::string> files;
+};
+
+/// Reads the `files` (NAME=FILE.npy), and finds the sizes from them and the `shapes` (NAME=1x128).
+/// The other tensors are left for make_up_inputs.
+Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::span<const std::string> shapes);
+
+/// Fills each tensor that has no file, as make_up (cli/made_up.h) does.
+void make_up_inputs(const Module& module, int64_t filler, Inputs& inputs);
+
+}  // namespace fusee::cli

@@ -1,0 +1,126 @@
+#include "cli/sizes.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "support/error.h"
+
+namespace fusee::cli {
+namespace {
+
+constexpr std::string_view kHint = "its hint";
+
+struct Equation {
+  const std::string* input;
+  Dim size;
+  int64_t value;
+};
+
+class Solver {
+ public:
+  Solver(std::span<const Symbol> symbols, std::vector<Equation> equations)
+      : equations_(std::move(equations)), sizes_{hints_of(symbols), std::vector<std::string>(symbols.size())} {
+    // A bare symbol has one solution, where floordiv(n, 2) has two.
+    std::ranges::stable_partition(equations_, [](const Equation& equation) {
+      const Atom* atom = equation.size.as_atom();
+      return atom && atom->kind == Atom::Kind::kSymbol;
+    });
+  }
+
+  Sizes solve() {
+    for (std::string& source : sizes_.sources) {
+      while (solve_one()) {
+      }
+      if (source.empty()) source = kHint;
+    }
+    return std::move(sizes_);
+  }
+
+ private:
+  /// Sets the symbol of the first equation that has just one open. Returns whether there was one.
+  bool solve_one() {
+    for (const Equation& equation : equations_) {
+      std::set<int> open;
+      find_open(equation.size, open);
+      if (open.size() != 1) continue;
+      search(equation, sizes_.values[*open.begin()]);
+      sizes_.sources[*open.begin()] = *equation.input;
+      return true;
+    }
+    return false;
+  }
+
+  void find_open(const Dim& dim, std::set<int>& open) const {
+    for (const Term& term : dim.terms()) {
+      for (const AtomPtr& atom : term.factors) {
+        if (atom->kind == Atom::Kind::kSymbol && sizes_.sources[atom->id].empty()) open.insert(atom->id);
+        find_open(atom->a, open);
+        find_open(atom->b, open);
+      }
+    }
+  }
+
+  /// Keeps the hint if that fits. Otherwise it bisects, which finds a solution if the size only grows or only shrinks.
+  void search(const Equation& equation, int64_t& symbol) {
+    const auto size_at = [&](int64_t value) -> std::optional<int64_t> {
+      symbol = value;
+      try {
+        return equation.size.evaluate(sizes_.values);
+      } catch (const Error&) {
+        return std::nullopt;  // It overflows.
+      }
+    };
+    if (size_at(symbol) == equation.value) return;
+    const bool starts_below = size_at(0) < equation.value;
+    int64_t least = 0;
+    for (int64_t most = int64_t{1} << 62; least < most;) {
+      const int64_t middle = least + (most - least) / 2;
+      const std::optional<int64_t> size = size_at(middle);
+      if (size && size != equation.value && (size < equation.value) == starts_below) {
+        least = middle + 1;
+      } else {
+        most = middle;
+      }
+    }
+    if (size_at(least) != equation.value) symbol = 0;
+  }
+
+  std::vector<Equation> equations_;
+  Sizes sizes_;
+};
+
+}  // namespace
+
+Sizes solve_sizes(std::span<const Symbol> symbols, std::span<const GivenShape> given) {
+  const auto mismatch = [&](const GivenShape& shape) {
+    return fmt::format("the input {} must have the shape {}, not {}", shape.input,
+                       to_string(shape.declared, names_of(symbols)),
+                       to_string(Shape(shape.actual.begin(), shape.actual.end())));
+  };
+  std::vector<Equation> equations;
+  for (const GivenShape& shape : given) {
+    if (shape.actual.size() != shape.declared.size()) fail("{}", mismatch(shape));
+    for (size_t axis = 0; axis < shape.actual.size(); ++axis) {
+      const Dim& size = shape.declared[axis];
+      if (size.is_constant() && size != shape.actual[axis]) fail("{}", mismatch(shape));
+      equations.push_back({&shape.input, size, shape.actual[axis]});
+    }
+  }
+  Sizes sizes = Solver(symbols, std::move(equations)).solve();
+  for (const GivenShape& shape : given) {
+    if (evaluate(shape.declared, sizes.values) == shape.actual) continue;
+    fail("{}; the sizes tried were {}", mismatch(shape), describe(symbols, sizes));
+  }
+  return sizes;
+}
+
+std::string describe(std::span<const Symbol> symbols, const Sizes& sizes) {
+  std::string text;
+  for (size_t i = 0; i < symbols.size(); ++i) {
+    text += fmt::format("{}{} = {} (from {})", i == 0 ? "" : ", ", symbols[i].name, sizes.values[i], sizes.sources[i]);
+  }
+  return text;
+}
+
+}  // namespace fusee::cli
