@@ -1,5 +1,6 @@
 #include "ops/reductions.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -27,6 +28,7 @@ Value variance(Value x, const Axes& axes, double correction) {
 
 Value vector_norm(Value x, const Axes& axes, double order) {
   if (order == 0) return sum(cast(not_equal(x, 0), x.dtype()), axes);
+  if (std::ranges::all_of(axes, [&](int axis) { return x.size(axis) == 1; })) return abs(x);  // Cannot overflow.
   if (order == 2) return sqrt(sum(x * x, axes));
   if (std::isinf(order)) return order > 0 ? amax(abs(x), axes) : amin(abs(x), axes);
   return constant_power(sum(constant_power(abs(x), order), axes), 1 / order);

@@ -42,7 +42,6 @@ Value resize_nearest(Value x, const Resize& resize) {
 
 Value resize_linear(Value x, const Resize& resize) {
   const int axis = resize.axis;
-  if (resize.size == x.size(axis)) return x;
   Value position = source_positions(x, resize);
   if (resize.sampling == Sampling::kCentres) position = maximum(position - 0.5, 0);
   const Value left = at_most_last(cast(position, DType::kI64), x, axis);

@@ -27,8 +27,7 @@ Value gelu(const Call& c) {
 
 Value hardtanh(const Call& c) {
   const Value x = c.tensor(0);
-  require(!is_unsigned(x.dtype()) || (c.number(1) >= 0 && c.number(2) >= 0), "a bound is negative, for unsigned input");
-  return ops::clamp(x, c.checked_operand(1, x.dtype()), c.checked_operand(2, x.dtype()));
+  return ops::clamp(x, c.bound(1, x.dtype()), c.bound(2, x.dtype()));
 }
 
 Value threshold(const Call& c) {

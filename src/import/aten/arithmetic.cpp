@@ -90,19 +90,24 @@ Value add_scaled(const Call& c) {
 }
 
 Value power_of_number(const Call& c) {
+  if (c.is<Dim>(1) && !c.size(1).is_constant() && is_float(c.tensor(0).dtype())) return promoted<ops::power>(c);
   const DType dtype = common_dtype(c, {0, 1});
-  const Value base = wide_operand(c, 0, dtype);
+  const Value base = c.operand(0, dtype);
+  const Value exponent = c.checked_operand(1, dtype);
   if (!is_float(dtype)) {
     require(c.number(1) >= 0, "an integer has a negative exponent");
     return ops::integer_power(base, c.is<bool>(1) ? int64_t{c.flag(1)} : c.integer(1));
   }
-  if (c.is<Dim>(1) && !c.size(1).is_constant()) return promoted<ops::power>(c);
-  const Value exponent = c.checked_operand(1, dtype);
-  // Eager has no special exponents for f16, and rounds the exponent of a half type.
-  const bool special = dtype != DType::kF16 && std::abs(c.number(1)) == 0.5;
-  const bool whole = c.number(1) == std::trunc(c.number(1)) && std::abs(c.number(1)) < 256;
-  return cast(special || whole ? ops::constant_power(base, c.number(1)) : ops::power(base, ops::widen(exponent)),
-              dtype);
+  // Eager takes no square root for f16, and rounds each of its few multiplications for bf16.
+  if (dtype == DType::kF16 && std::abs(c.number(1)) == 0.5) return ops::power(base, exponent);
+  if (dtype == DType::kBF16 && (c.equals(1, 3) || c.equals(1, -2))) return ops::constant_power(base, c.number(1));
+  return cast(ops::constant_power(ops::widen(base), std::get<double>(*constant_value(exponent))), dtype);
+}
+
+/// The logarithm is rounded to a half type before it is multiplied.
+Value xlogy(const Call& c) {
+  const DType dtype = float_dtype(c, {0, 1});
+  return ops::xlogy(c.operand(0, dtype), c.operand(1, dtype));
 }
 
 /// The other operand, where one is NaN.
@@ -114,7 +119,7 @@ Value ignoring_nan(Value a, Value b) {
 Value clamp(const Call& c) {
   require(c.has("min") || c.has("max"), "it needs a bound");
   const DType dtype = c.has(2) ? common_dtype(c, {0, 1, 2}) : common_dtype(c, {0, 1});
-  const auto bound = [&](Key key) { return c.has(key) ? c.checked_operand(key, dtype) : Value(); };
+  const auto bound = [&](Key key) { return c.has(key) ? c.bound(key, dtype) : Value(); };
   return ops::clamp(c.operand(0, dtype), bound("min"), bound("max"));
 }
 
@@ -160,7 +165,7 @@ constexpr Entry kEntries[] = {
     {"pow.Tensor_Scalar", "self, exponent", power_of_number},
     {"atan2", "self, other", floating<primitive<kAtan2>>},
     {"copysign.Tensor, copysign.Scalar", "self, other", floating<primitive<kCopySign>>},
-    {"xlogy.Tensor, xlogy.Scalar_Self, xlogy.Scalar_Other", "self, other", floating<ops::xlogy>},
+    {"xlogy.Tensor, xlogy.Scalar_Self, xlogy.Scalar_Other", "self, other", xlogy},
     {"hypot", "self, other", floats_only<primitive<kHypot>>},
     {"logaddexp", "self, other", floats_only<ops::log_add_exp>},
 

@@ -145,6 +145,11 @@ Value Call::checked_operand(Key key, DType dtype) const {
   return operand(key, dtype);
 }
 
+Value Call::bound(Key key, DType dtype) const {
+  require(!is_unsigned(dtype) || is<Value>(key) || number(key) >= 0, "a bound is negative, for unsigned input");
+  return checked_operand(key, dtype);
+}
+
 const Type* Call::result(size_t index) const {
   if (index >= result_count()) return nullptr;
   const std::optional<Type>& type = invocation_.result_types[index];

@@ -63,6 +63,8 @@ class Call {
   Value operand(Key key, DType dtype) const;
   /// The same, but a number that `dtype` cannot hold is an Error.
   Value checked_operand(Key key, DType dtype) const;
+  /// The same for a limit to clamp to, which must not wrap into an unsigned type either.
+  Value bound(Key key, DType dtype) const;
 
   /// What PyTorch inferred for result `index`, or null.
   const Type* result(size_t index = 0) const;

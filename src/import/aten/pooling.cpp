@@ -84,16 +84,30 @@ Value resize(const Call& c, Value x, Value (*function)(Value, const ops::Resize&
   return x;
 }
 
+/// Some of eager's 2-d and 3-d kernels ignore the factor of an axis that keeps or doubles its size, and some do not.
+Value resize_nearest(Value x, const ops::Resize& resize) {
+  for (const int ratio : {1, 2}) {
+    const bool ambiguous = x.rank() > 3 && resize.size == x.size(resize.axis) * ratio;
+    require(!ambiguous || resize.factor.value_or(ratio) == ratio, "a scale factor disagrees with the sizes");
+  }
+  return ops::resize_nearest(x, resize);
+}
+
+/// Along an axis that keeps its size, eager still adds each element with a weight of 0, which turns infinity into NaN.
+Value resize_linear(Value x, const ops::Resize& resize) {
+  return resize.size == x.size(resize.axis) ? x + x * 0 : ops::resize_linear(x, resize);
+}
+
 template <ops::Sampling kSampling>
 Value nearest(const Call& c) {
   const Value x = c.tensor(0);
   require(is_float(x.dtype()) || x.dtype() == DType::kU8, "it does not take {}", to_string(x.dtype()));
-  return resize(c, x, ops::resize_nearest, kSampling, 2);
+  return resize(c, x, resize_nearest, kSampling, 2);
 }
 
 Value linear(const Call& c) {
   const ops::Sampling sampling = c.flag("align_corners") ? kCorners : kCentres;
-  return cast(resize(c, float_tensor(c, 0), ops::resize_linear, sampling, 3), c.tensor(0).dtype());
+  return cast(resize(c, float_tensor(c, 0), resize_linear, sampling, 3), c.tensor(0).dtype());
 }
 
 constexpr std::string_view kMaxPool = "self, kernel_size, stride=[], padding=0, dilation=1, ceil_mode=False";
