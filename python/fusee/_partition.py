@@ -76,10 +76,11 @@ class Partition:
         op = node.target
         if op is operator.getitem:
             self._place_item(node, _Ready(region, stage))
-        elif isinstance(op, HigherOrderOperator):
-            self._fall_back(node, stage, Unsupported())
         elif not isinstance(op, OpOverload):
-            self._on_demand(node, stage)
+            if node.op == "get_attr" or _is_arithmetic(node):
+                self._on_demand(node, stage)
+            else:
+                self._fall_back(node, stage, Unsupported())
         elif op in _SIZE_QUERIES:
             self._place_size(node, stage)
         elif op is aten.scalar_tensor.default and _is_float_or_bool_symbol(node.args[0]):
@@ -175,6 +176,12 @@ class Partition:
         # A higher-order op that wraps one op, to order its effects or hide its writes, goes by that op's name.
         op = next((argument for argument in node.args if isinstance(argument, OpOverload)), node.target)
         self.fallbacks.setdefault(str(op), str(refusal).removeprefix(f"{op}: "))
+
+
+def _is_arithmetic(node: fx.Node) -> bool:
+    return not isinstance(node.target, HigherOrderOperator) and not any(
+        isinstance(each.meta.get("val"), torch.Tensor) for each in (node, *node.all_input_nodes)
+    )
 
 
 def _is_float_or_bool_symbol(argument: object) -> bool:

@@ -26,6 +26,7 @@ _DTYPES = {
     torch.float64: DType.f64,
 }
 _PLAIN = frozenset({type(None), bool, int, float, str, Value})
+_name_of = functools.cache(str)  # PyTorch formats an op's name anew each time.
 
 
 class Region:
@@ -89,7 +90,7 @@ class Region:
         if not any(isinstance(result, torch.Tensor) for result in results):
             raise Unsupported("it returns no tensor")
         return self.builder.apply(
-            str(op),
+            _name_of(op),
             [self._argument(argument) for argument in args],
             {name: self._argument(argument) for name, argument in kwargs.items()},
             [None if result is None else self._type_of(result) for result in results],
