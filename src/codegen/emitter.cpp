@@ -217,4 +217,14 @@ std::optional<int64_t> known(Val x) {
   return is_unsigned(x.dtype) ? static_cast<int64_t>(constant->getZExtValue()) : constant->getSExtValue();
 }
 
+std::optional<Scalar> known_in_every_lane(Val x) {
+  const auto* constant = llvm::dyn_cast<llvm::Constant>(x.ir);
+  if (constant && x.lanes != 1) constant = constant->getSplatValue();
+  if (const auto* real = llvm::dyn_cast_or_null<llvm::ConstantFP>(constant)) return real->getValue().convertToDouble();
+  const auto* integer = llvm::dyn_cast_or_null<llvm::ConstantInt>(constant);
+  if (!integer) return std::nullopt;
+  const uint64_t bits = integer->getZExtValue();
+  return load_scalar(&bits, x.dtype, 0);
+}
+
 }  // namespace fusee::codegen

@@ -215,5 +215,7 @@ class Emitter {
 
 /// The value of a scalar integer or bool that is known while emitting.
 std::optional<int64_t> known(Val x);
+/// The same for any dtype and width, where all the lanes hold one value.
+std::optional<Scalar> known_in_every_lane(Val x);
 
 }  // namespace fusee::codegen

@@ -31,8 +31,8 @@ Val cast(Val x, DType to) {
 /// kDiv or kRem.
 Val divide_integers(Instruction instruction, Val a, Val b, Val active) {
   Emitter& emitter = *a.emitter;
-  const std::optional<int64_t> constant = known(b);
-  if (constant && *constant != 0 && *constant != -1) return binary(instruction, a, b);
+  const std::optional<Scalar> constant = known_in_every_lane(b);
+  if (constant && *constant != Scalar{0} && *constant != Scalar{-1}) return binary(instruction, a, b);
 
   const Val by_zero = equal(b, 0);
   emitter.when(
@@ -59,7 +59,14 @@ Val shift(Instruction instruction, Val x, Val count) {
 /// the first needs more work.
 Val extremum(Instruction instruction, Val a, Val b) {
   if (!is_float(a.dtype)) return binary(instruction, a, b);
-  return select(is_nan(a), a, binary(instruction, a, b));
+  const auto number = [](Val x) {
+    return std::get<double>(known_in_every_lane(x).value_or(std::numeric_limits<double>::quiet_NaN()));
+  };
+  if (!std::isnan(number(a))) return binary(instruction, a, b);
+  if (std::isnan(number(b))) return select(is_nan(a), a, binary(instruction, a, b));
+  // Only zeros can tie and still differ.
+  if (number(b) != 0) return binary(instruction, b, a);
+  return select(instruction == Instruction::kMin ? b <= a : a <= b, b, a);
 }
 
 /// The two enums list the special functions in the same order.
