@@ -67,29 +67,29 @@ inline constexpr double kOffset = 0x1.ap-2;
 /// For tanh, v is x p(x) after one round of v += v^2.
 inline constexpr auto kTanh = std::to_array<double>({
     0x1.ap-2,
-    0x1.edffe8p-3,
-    0x1.329a24p-4,
-    0x1.0c7ac6p-6,
-    0x1.3b94cp-8,
-    0x1.1ec83ep-11,
-    -0x1.7f5d54p-16,
-    0x1.0d0e5ep-14,
-    -0x1.39e882p-17,
-    0x1.16c856p-20,
+    0x1.edffeap-3,
+    0x1.329984p-4,
+    0x1.0c8874p-6,
+    0x1.3b1d12p-8,
+    0x1.22e998p-11,
+    -0x1.ce695ep-16,
+    0x1.135e7cp-14,
+    -0x1.41c214p-17,
+    0x1.1a6796p-20,
 });
 
 /// For erf, v is x p(x) after two rounds of v += v^2.
 inline constexpr auto kErf = std::to_array<double>({
-    0x1.d567dcp-2,
-    0x1.8d445ep-4,
-    0x1.edf39ap-5,
-    0x1.2c33dep-6,
-    0x1.0954fp-7,
-    0x1.002252p-10,
-    -0x1.46dbe6p-13,
-    0x1.c2b00ep-11,
-    -0x1.490edp-12,
-    0x1.1974fep-14,
+    0x1.d567dep-2,
+    0x1.8d4198p-4,
+    0x1.ee41a8p-5,
+    0x1.28fb54p-6,
+    0x1.1a142ap-7,
+    0x1.fd9cbep-13,
+    0x1.db006ep-12,
+    0x1.2b1542p-11,
+    -0x1.f99676p-13,
+    0x1.f421a8p-15,
 });
 
 }  // namespace fusee::codegen::coefficients
