@@ -86,6 +86,11 @@ struct ScalarOpInfo {
 std::span<const ScalarOpInfo> scalar_ops();
 const ScalarOpInfo& info(ScalarOp op);
 
+/// Whether `op` can raise a ZeroDivisionError.
+constexpr bool can_fault(ScalarOp op, DType dtype) {
+  return (op == ScalarOp::kDiv || op == ScalarOp::kRem) && !is_float(dtype);
+}
+
 /// One element: a double for the float dtypes, which holds each of their values exactly; else an int64_t.
 using Scalar = std::variant<int64_t, double>;
 

@@ -18,6 +18,20 @@ bool is_reshape(const op::View& view, const Dim& operand_numel);
 /// One view that equals `outer` of `inner`, if there is one.
 std::optional<op::View> compose(const op::View& outer, const op::View& inner);
 
+/// A shape as three axes: all before one axis, that axis, and all after it.
+struct AroundAxis {
+  AroundAxis(const Shape& shape, int axis)
+      : outer(numel(std::span(shape).first(axis))),
+        length(shape[axis]),
+        inner(numel(std::span(shape).subspan(axis + 1))) {}
+
+  Shape shape() const { return {outer, length, inner}; }
+
+  Dim outer;
+  Dim length;
+  Dim inner;
+};
+
 /// An order-of-magnitude value for comparing strides and sizes. It ignores hints, which must not affect results.
 int64_t nominal(const Dim& dim);
 

@@ -1,0 +1,187 @@
+#include <limits>
+
+#include "codegen/evaluator.h"
+#include "codegen/kernels.h"
+#include "codegen/loops.h"
+#include "codegen/packing.h"
+#include "codegen/scalar_ops.h"
+#include "codegen/tile.h"
+
+namespace fusee::codegen {
+namespace {
+
+constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
+
+Val exp(Val x) { return emit_scalar_op(ScalarOp::kExp, x.dtype, Vals{x}); }
+
+/// Emits one task: a block of queries of one head. For each block of keys it computes the scores, turns them into
+/// weights against each row's running maximum, and adds the weighted values to the row's sums.
+class AttentionTask {
+ public:
+  AttentionTask(Scope& scope, const AttentionKernel& kernel, Val task)
+      : e_(scope.emitter()), scope_(scope), k_(kernel) {
+    const Val blocks = scope_(k_.query_blocks());
+    scope_.bind(kBatch, task / blocks);
+    first_query_ = k_.query_blocks() == 1 ? e_.index(0) : task % blocks * k_.config.query_block;
+    rows_ = min(scope_(k_.queries) - first_query_, k_.config.query_block);
+  }
+
+  void emit() {
+    e_.loop(0, rows_, 1, [&](Val r) {
+      store(maxima_ + r, e_.constant(k_.dtype, kMinusInfinity));
+      store(totals_ + r, e_.constant(k_.dtype, 0.0));
+    });
+    Val end = scope_(k_.keys);
+    if (k_.attributes.causal)
+      end = min(end, (first_query_ / AttentionKernel::kCausalBlock + 1) * AttentionKernel::kCausalBlock);
+    const bool one_block = provably_le(k_.keys, AttentionKernel::kKeyBlock);
+    e_.loop(0, one_block ? e_.index(1) : end, AttentionKernel::kKeyBlock, [&](Val first) {
+      const Val count = one_block ? end : min(end - first, AttentionKernel::kKeyBlock);
+      compute_scores(first, count);
+      e_.loop(0, rows_, 1, [&](Val r) { weigh_row(r, first, count); });
+      add_values(first, count);
+    });
+
+    e_.loop(0, rows_, 1, [&](Val r) {
+      const Val total = load(totals_ + r);
+      const Val reciprocal = 1.0 / total;
+      update_sums(r, [&](Val sum) { return select(equal(total, 0.0), 0.0, sum * reciprocal); });
+    });
+    const Columns columns{e_.index(0), scope_(k_.value_width), k_.value_width};
+    emit_epilogue(scope_, k_.result, {sums_, sums_stride_, first_query_, rows_, columns});
+  }
+
+ private:
+  /// One of the two products: rows(i) times the columns of `right` from its first to `end_column`, added to `target`.
+  struct Product {
+    std::function<Ptr(Scope&, Val)> row;
+    Val row_stride;
+    Slab right;
+    Val end_column;
+    bool unrolls_evenly;
+    Ptr target;
+    Val target_stride;
+    Val resume;
+  };
+
+  void multiply(const Product& product) {
+    const Tile& shape = k_.config.tile;
+    const Val panel_elements = product.right.depth * width_;
+    e_.loop(product.right.first_column, product.end_column, k_.tile_columns(), [&](Val column) {
+      Scope scope = scope_;
+      Slab slab = product.right;
+      slab.first_column = column;
+      pack_panels(scope, slab, shape.panels, panels_, panel_elements);
+      for_each_tile(shape, rows_, [&](const TileRows& tile) {
+        Run run{.row_stride = product.row_stride,
+                .panel_stride = e_.index(width_),
+                .depth = slab.depth,
+                .unrolls_evenly = product.unrolls_evenly};
+        for (int r = 0; r < tile.height; ++r) run.rows.push_back(product.row(scope, min(tile.first + r, rows_ - 1)));
+        for (int p = 0; p < shape.panels; ++p) run.panels.push_back(panels_ + panel_elements * p);
+        Accumulators sums(product.target + (tile.first * product.target_stride + (column - product.right.first_column)),
+                          product.target_stride, tile.height, shape.panels, product.resume);
+        sums.add_products(1, [&](Val) { return run; }, shape.unroll);
+        sums.store();
+      });
+    });
+  }
+
+  void compute_scores(Val first_key, Val count) {
+    Scope scope = scope_;
+    multiply({.row = [&](Scope& at, Val r) { return at.with(kRow, first_query_ + r).address(k_.query); },
+              .row_stride = scope(k_.query_stride),
+              .right = {scope.address(k_.key.start), k_.key.depth_stride, k_.key.column_stride, scope(k_.depth),
+                        first_key, k_.keys},
+              .end_column = first_key + count,
+              .unrolls_evenly = mod(k_.depth, k_.config.tile.unroll) == 0,
+              .target = scores_,
+              .target_stride = e_.index(k_.scores_stride()),
+              .resume = e_.constant(DType::kBool, int64_t{0})});
+  }
+
+  void add_values(Val first_key, Val count) {
+    Scope scope = scope_;
+    const Ptr values = scope.address(k_.value.start) + first_key * scope(k_.value.depth_stride);
+    multiply({.row = [&](Scope&, Val r) { return scores_ + r * k_.scores_stride(); },
+              .row_stride = e_.index(1),
+              .right = {values, k_.value.depth_stride, k_.value.column_stride, count, e_.index(0), k_.value_width},
+              .end_column = scope(k_.value_width),
+              .unrolls_evenly = mod(k_.keys, k_.config.tile.unroll) == 0,
+              .target = sums_,
+              .target_stride = sums_stride_,
+              .resume = first_key > 0});
+  }
+
+  /// Scales and masks a row of scores in place, and returns their maximum in each lane. A NaN is passed over here,
+  /// and spreads through its weight.
+  Val mask_row(Val query, Ptr scores, Val first_key, Val count) {
+    std::optional<Evaluator> mask;
+    if (k_.mask) mask.emplace(scope_.with(kRow, query), *k_.mask);
+    const bool whole = mod(k_.keys, width_) == 0;
+    const Val visible = k_.attributes.causal ? min(count, query + 1 - first_key) : count;
+    return e_.fold(0, count, width_, {e_.constant(k_.dtype, kMinusInfinity, width_)}, [&](Val i, const Vals& highest) {
+      Val score = load(scores + i, width_) * k_.attributes.scale;
+      if (mask) {
+        const auto read = [&](Val lanes) {
+          return Vals{splat(mask->with({first_key + i, width_, lanes}).result(), width_)};
+        };
+        const Val full = whole ? e_.constant(DType::kBool, int64_t{1}) : i + width_ <= count;
+        score = score +
+                e_.branch(full, [&] { return read({}); }, [&] { return read(e_.first_lanes(count - i, width_)); })[0];
+      }
+      if (k_.attributes.causal || !whole) {
+        score = select(e_.first_lanes(min(max(visible - i, 0), width_), width_), score, kMinusInfinity);
+      }
+      store(scores + i, score);
+      return Vals{max(score, highest[0])};
+    })[0];
+  }
+
+  void weigh_row(Val r, Val first_key, Val count) {
+    const Ptr scores = scores_ + r * k_.scores_stride();
+    const Val before = load(maxima_ + r);
+    const Val in_lanes = mask_row(first_query_ + r, scores, first_key, count);
+    const Val highest = max(fold_lanes(in_lanes, [](Val a, Val b) { return max(a, b); }), before);
+    store(maxima_ + r, highest);
+    const Val shift = select(equal(highest, kMinusInfinity), 0.0, highest);
+    const Vals partial =
+        e_.fold(0, count, width_, {e_.constant(k_.dtype, 0.0, width_)}, [&](Val i, const Vals& so_far) {
+          const Val weight = exp(load(scores + i, width_) - shift);
+          store(scores + i, weight);
+          return Vals{so_far[0] + weight};
+        });
+    const Val added = fold_lanes(partial[0], [](Val a, Val b) { return a + b; });
+    const auto with_earlier_blocks = [&] {
+      const Val decay = exp(before - shift);
+      update_sums(r, [&](Val sum) { return sum * decay; });
+      return Vals{load(totals_ + r) * decay + added};
+    };
+    store(totals_ + r, e_.branch(first_key > 0, with_earlier_blocks, [&] { return Vals{added}; })[0]);
+  }
+
+  void update_sums(Val r, const std::function<Val(Val)>& update) {
+    const Ptr row = sums_ + r * sums_stride_;
+    e_.loop(0, sums_stride_, width_, [&](Val i) { store(row + i, update(load(row + i, width_))); });
+  }
+
+  Emitter& e_;
+  Scope& scope_;
+  const AttentionKernel& k_;
+  const AttentionKernel::Scratch layout_ = k_.scratch();
+  const int width_ = op::panel_width(k_.dtype);
+  const Ptr scores_ = scope_.scratch(layout_.scores, k_.dtype);
+  const Ptr sums_ = scope_.scratch(layout_.sums, k_.dtype);
+  const Ptr maxima_ = scope_.scratch(layout_.maxima, k_.dtype);
+  const Ptr totals_ = scope_.scratch(layout_.totals, k_.dtype);
+  const Ptr panels_ = scope_.scratch(layout_.panels, k_.dtype);
+  const Val sums_stride_ = scope_(k_.sums_stride());
+  Val first_query_;
+  Val rows_;
+};
+
+}  // namespace
+
+void emit_task(Scope& scope, const AttentionKernel& kernel, Val task) { AttentionTask(scope, kernel, task).emit(); }
+
+}  // namespace fusee::codegen

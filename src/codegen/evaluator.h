@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "codegen/scope.h"
+
+namespace fusee::codegen {
+
+/// Emits a Formula. Each of its values is emitted in the outermost loop in which all that it needs is bound.
+class Evaluator {
+ public:
+  Evaluator(const Scope& scope, const Formula& formula);
+
+  /// A copy for the body of an inner loop.
+  Evaluator with(int variable, Val value) const;
+  Evaluator with(const Lanes& lanes, Val accumulator = {}) const;
+
+  /// Once every variable is bound. It is a scalar if it is the same in all lanes.
+  Val result() const;
+  Scope& scope() { return scope_; }
+
+ private:
+  /// A load's address: the part that is known so far, and the rest.
+  struct Address {
+    Ptr base;
+    Dim rest;
+  };
+
+  void advance(ExprId end);
+  void advance_address(ExprId id);
+  Val emit(ExprId id);
+  Val check_index(ExprId id);
+  Val fold(ExprId id);
+  Val active_lanes(ExprId id) const;
+  bool varies(ExprId id) const { return ((*dependencies_)[id] >> kColumn & 1) != 0; }
+
+  Scope scope_;
+  const Formula* formula_;
+  std::shared_ptr<const std::vector<uint64_t>> dependencies_;
+  std::vector<Val> values_;
+  std::vector<Address> addresses_;
+  Val accumulator_;
+};
+
+}  // namespace fusee::codegen

@@ -1,0 +1,18 @@
+#include "codegen/generate.h"
+
+#include "codegen/kernels.h"
+#include "support/trace.h"
+
+namespace fusee::codegen {
+
+KernelImage generate(const Kernel& kernel, const Target& target, const std::string& name, Listing* listing) {
+  const trace::Span span("kernel", name);
+  Emitter e(target, name);
+  e.loop(e.first_task(), e.end_task(), 1, [&](Val task) {
+    Scope scope(e, kernel);
+    std::visit([&](const auto& body) { emit_task(scope, body, task); }, kernel.body);
+  });
+  return assemble(e, listing);
+}
+
+}  // namespace fusee::codegen

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "codegen/backend.h"
+#include "schedule/kernel.h"
+
+namespace fusee::codegen {
+
+/// A kernel with its config, as machine code. Safe to call from several threads.
+KernelImage generate(const Kernel& kernel, const Target& target, const std::string& name, Listing* listing = nullptr);
+
+}  // namespace fusee::codegen

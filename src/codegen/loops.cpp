@@ -1,0 +1,71 @@
+#include "codegen/loops.h"
+
+#include <bit>
+
+#include "codegen/evaluator.h"
+#include "codegen/scalar_ops.h"
+#include "schedule/cost_model.h"
+
+namespace fusee::codegen {
+
+Lanes tail_lanes(Scope& scope, Val first, const Dim& total, int width) {
+  Emitter& e = scope.emitter();
+  const Dim left = mod(total, width);
+  if (!left.is_constant()) return {first, width, e.first_lanes(scope(left), width)};
+  if (left == 0) return {first, 0};
+  const int count = static_cast<int>(std::bit_ceil<uint64_t>(left.constant()));
+  return {first, count, left == count ? Val() : e.first_lanes(scope(left), count)};
+}
+
+void for_each_vector(Scope& scope, const Columns& columns, int width, const std::function<void(const Lanes&)>& body) {
+  Emitter& e = scope.emitter();
+  const Val whole = scope(floor_div(columns.total, width) * width);
+  const Lanes tail = tail_lanes(scope, whole, columns.total, width);
+  if (known(whole) != 0) {
+    const Val end = tail.count == 0 ? columns.end : min(columns.end, whole);
+    e.loop(columns.begin, end, width, [&](Val first) { body({first, width}); });
+  }
+  if (tail.count > 0) e.when(columns.end > whole, [&] { body(tail); });
+}
+
+Val combine(ReduceKind kind, Val a, Val b) { return emit_scalar_op(combiner(kind, a.dtype), a.dtype, Vals{a, b}); }
+
+Val accumulate(Scope& scope, ReduceKind kind, DType dtype, int lanes, const Dim& steps,
+               const std::function<Val(Val)>& element) {
+  constexpr int64_t kBlock = 128;
+  Emitter& e = scope.emitter();
+  const auto run = [&](Val begin, Val end) {
+    return e.fold(begin, end, 1, {e.constant(dtype, identity(kind, dtype), lanes)},
+                  [&](Val step, const Vals& so_far) { return Vals{combine(kind, so_far[0], element(step))}; })[0];
+  };
+  const Val count = scope(steps);
+  if (kind != ReduceKind::kSum || dtype != DType::kF32 || provably_le(steps, kBlock)) return run(e.index(0), count);
+  const Vals total =
+      e.fold(0, count, kBlock, {e.constant(DType::kF64, 0.0, lanes)}, [&](Val begin, const Vals& so_far) {
+        return Vals{so_far[0] + convert(run(begin, min(begin + kBlock, count)), DType::kF64)};
+      });
+  return convert(total[0], dtype);
+}
+
+Val fold_lanes(Val x, const std::function<Val(Val, Val)>& combine) {
+  while (x.lanes > 1) x = combine(lane_range(x, 0, x.lanes / 2), lane_range(x, x.lanes / 2, x.lanes / 2));
+  return x;
+}
+
+void emit_epilogue(const Scope& scope, const Store& epilogue, const Block& block) {
+  Emitter& e = scope.emitter();
+  const int width = std::min(2 * natural_lanes(epilogue.value, e.target()), op::panel_width(block.sums.dtype));
+  const Evaluator outer(scope, epilogue.value);
+  e.loop(0, block.rows, 1, [&](Val r) {
+    Evaluator row = outer.with(kRow, block.first_row + r);
+    const Ptr sums = block.sums + (r * block.stride - block.columns.begin);
+    const Ptr target =
+        row.scope().address({epilogue.target.buffer, substitute_index(epilogue.target.position, kColumn, 0)});
+    for_each_vector(row.scope(), block.columns, width, [&](const Lanes& lanes) {
+      const Val value = row.with(lanes, load(sums + lanes.first, lanes.count)).result();
+      store(target + lanes.first, splat(value, lanes.count), lanes.mask);
+    });
+  });
+}
+
+}  // namespace fusee::codegen

@@ -1,0 +1,217 @@
+#include "codegen/kernels.h"
+#include "codegen/loops.h"
+#include "codegen/packing.h"
+#include "codegen/tile.h"
+#include "shape/integer.h"
+
+namespace fusee::codegen {
+namespace {
+
+/// Emits one task: a block of rows and columns of one batch.
+///
+///   for each block of depth
+///     for each tile of columns: pack the right side, unless it is packed
+///       for each tile of rows: add the products to the block's sums
+///   run the epilogue on the sums
+///
+/// The left side is read where it lies, through a table of row pointers, which is all that a convolution adds.
+class MatMulTask {
+ public:
+  MatMulTask(Scope& scope, const MatMulKernel& kernel, Val task)
+      : e_(scope.emitter()), scope_(scope), k_(kernel), here_(place(task)), next_(place(task + 1)) {
+    next_right_ = scope_.with(kBatch, next_.batch).address(k_.right.start);
+    scope_.bind(kBatch, here_.batch);
+    right_ = scope_.address(k_.right.start);
+    rows_ = extent(k_.rows, here_.row, config_.row_block);
+    end_column_ = here_.column + extent(k_.columns, here_.column, config_.column_block);
+  }
+
+  void emit() {
+    find_rows();
+    const Val depth = scope_(k_.depth);
+    if (config_.depth_block == 0) {
+      multiply(e_.index(0), depth);
+    } else {
+      // With no depth at all, one pass must still clear the sums.
+      e_.loop(0, max(depth, 1), config_.depth_block,
+              [&](Val first) { multiply(first, min(depth - first, config_.depth_block)); });
+    }
+    const Columns columns{here_.column, end_column_, k_.columns};
+    emit_epilogue(scope_, k_.epilogue, {sums_, e_.index(k_.sums_stride()), here_.row, rows_, columns});
+  }
+
+ private:
+  struct Place {
+    Val batch;
+    Val row;
+    Val column;
+  };
+
+  /// How a tile steps through its panels, in elements.
+  struct Panels {
+    std::vector<Ptr> starts;
+    Val tap_stride;
+    Val depth_stride;
+  };
+
+  Place place(Val task) {
+    const auto take = [&](const Dim& count) {
+      if (count == 1) return e_.index(0);
+      const Val digit = task % scope_(count);
+      task = task / scope_(count);
+      return digit;
+    };
+    Place place;
+    if (config_.rows_first) place.row = take(k_.row_blocks()) * config_.row_block;
+    place.column = take(k_.column_blocks()) * config_.column_block;
+    if (!config_.rows_first) place.row = take(k_.row_blocks()) * config_.row_block;
+    place.batch = k_.batches == 1 ? e_.index(0) : task;
+    return place;
+  }
+
+  /// The size of the block that starts at `first`, as a constant where all blocks have the same.
+  Val extent(const Dim& total, Val first, int64_t block) {
+    return mod(total, block) == 0 ? e_.index(block) : min(scope_(total) - first, block);
+  }
+
+  /// Rows past the block's end repeat its last, and those in the padding point at zeros.
+  void find_rows() {
+    const Ptr zeros = scope_.scratch(layout_.zeros, k_.dtype);
+    if (!k_.left_bounds.empty()) {
+      e_.loop(0, scope_(k_.depth), width_, [&](Val d) { store(zeros + d, e_.constant(k_.dtype, 0.0, width_)); });
+    }
+    e_.loop(0, count_tiles(config_.tile, rows_) * config_.tile.rows, 1, [&](Val r) {
+      Scope row = scope_.with(kRow, here_.row + min(r, rows_ - 1));
+      row.hoist(k_.left.position);
+      for (const auto& bound : k_.left_bounds) row.hoist(bound.position);
+      e_.loop(0, k_.taps, 1, [&](Val tap) {
+        Scope at = row.with(kTap, tap);
+        Val inside;
+        for (const auto& bound : k_.left_bounds) {
+          const Val position = at(bound.position);
+          inside = both(inside, (position >= 0) & (position < at(bound.extent)));
+        }
+        const Ptr start = at.address(k_.left);
+        store(row_pointers_ + (tap * k_.padded_rows() + r), address_of(inside ? select(inside, start, zeros) : start));
+      });
+    });
+  }
+
+  void multiply(Val first_depth, Val depth) {
+    e_.loop(here_.column, end_column_, k_.tile_columns(), [&](Val column) {
+      Scope scope = scope_;
+      const Panels panels =
+          k_.packed ? packed_panels(scope, first_depth, column) : pack(scope, first_depth, depth, column);
+      std::optional<Lookahead> lookahead;
+      if (config_.prefetch) lookahead = look_ahead(scope, first_depth, depth, column);
+      const Val left_stride = scope(k_.left_stride);
+      for_each_tile(config_.tile, rows_, [&](const TileRows& tile) {
+        const auto run = [&](Val tap) {
+          Run run{.row_stride = left_stride, .panel_stride = panels.depth_stride, .depth = depth};
+          run.unrolls_evenly =
+              mod(k_.depth, config_.tile.unroll) == 0 && config_.depth_block % config_.tile.unroll == 0;
+          for (int r = 0; r < tile.height; ++r) {
+            const Ptr start = pointer_to(load(row_pointers_ + (tap * k_.padded_rows() + tile.first) + r), k_.dtype);
+            run.rows.push_back(start + first_depth * left_stride);
+          }
+          for (const Ptr& panel : panels.starts) run.panels.push_back(panel + tap * panels.tap_stride);
+          return run;
+        };
+        Accumulators sums(sums_ + (tile.first * k_.sums_stride() + (column - here_.column)), e_.index(k_.sums_stride()),
+                          tile.height, config_.tile.panels, first_depth > 0);
+        sums.add_products(k_.taps, run, config_.tile.unroll, lookahead ? &*lookahead : nullptr,
+                          tile.ordinal * depth * k_.taps);
+        sums.store();
+      });
+    });
+  }
+
+  /// The right side's element at this depth, in the first column of a panel.
+  Ptr right_at(Scope& scope, Ptr right, Val depth, Val column) const {
+    if (k_.packed) return right + (column * scope(k_.depth * k_.taps) + depth * width_);
+    return right + (column * scope(k_.right.column_stride) + depth * scope(k_.right.depth_stride));
+  }
+
+  Panels packed_panels(Scope& scope, Val first_depth, Val column) const {
+    Panels panels{{}, scope(k_.depth * width_), e_.index(width_)};
+    const Val last = scope(floor_div(k_.columns - 1, width_) * width_);
+    for (int p = 0; p < config_.tile.panels; ++p) {
+      panels.starts.push_back(right_at(scope, right_, first_depth, p == 0 ? column : min(column + p * width_, last)));
+    }
+    return panels;
+  }
+
+  /// Whether a column's taps and depth are one run in memory with the taps innermost, as PyTorch stores filters.
+  bool taps_innermost() const { return k_.taps > 1 && k_.right.tap_stride == 1 && k_.right.depth_stride == k_.taps; }
+
+  Panels pack(Scope& scope, Val first_depth, Val depth, Val column) const {
+    const Matrix& right = k_.right;
+    const Ptr target = scope.scratch(layout_.panels, k_.dtype);
+    const Val panel_elements = depth * k_.taps * width_;
+    Panels panels{{}, depth * width_, e_.index(width_)};
+    Slab slab{right_ + first_depth * scope(right.depth_stride),
+              right.depth_stride,
+              right.column_stride,
+              depth,
+              column,
+              k_.columns};
+    if (taps_innermost()) {
+      slab.depth_stride = 1;
+      slab.depth = depth * k_.taps;
+      panels = {{}, e_.index(width_), e_.index(width_ * k_.taps)};
+      pack_panels(scope, slab, config_.tile.panels, target, panel_elements);
+    } else {
+      const Val tap_stride = scope(right.tap_stride);
+      e_.loop(0, k_.taps, 1, [&](Val tap) {
+        Scope inner = scope;
+        Slab one_tap = slab;
+        one_tap.start = slab.start + tap * tap_stride;
+        pack_panels(inner, one_tap, config_.tile.panels, target + tap * panels.tap_stride, panel_elements);
+      });
+    }
+    for (int p = 0; p < config_.tile.panels; ++p) panels.starts.push_back(target + panel_elements * p);
+    return panels;
+  }
+
+  /// Spreads the fetching of the part of the right side that comes next over all the tiles that use this part.
+  Lookahead look_ahead(Scope& scope, Val first_depth, Val depth, Val column) const {
+    const Val next_column = column + k_.tile_columns();
+    const Val next_depth = first_depth + depth;
+    const Ptr next = select(next_column < end_column_, right_at(scope, right_, first_depth, next_column),
+                            select(next_depth < scope(k_.depth), right_at(scope, right_, next_depth, here_.column),
+                                   right_at(scope, next_right_, e_.index(0), next_.column)));
+    const Val column_stride = scope(k_.packed ? k_.depth * k_.taps : k_.right.column_stride);
+    const Val depth_stride = scope(k_.packed ? Dim(width_) : k_.right.depth_stride);
+    const bool transposed = !k_.packed && (k_.right.depth_stride == 1 || taps_innermost());
+    const auto fetch = [=, width = width_, panels = config_.tile.panels](Val line) {
+      const Val offset = transposed ? (line & (width - 1)) * column_stride + (line & -width) : line * depth_stride;
+      for (int p = 0; p < panels; ++p) prefetch(next + offset + column_stride * (p * width));
+    };
+    const int64_t usual_rows =
+        k_.rows.is_constant() ? std::min(k_.rows.constant(), config_.row_block) : config_.row_block;
+    const Val tiles = count_tiles(config_.tile, rows_);
+    return {(tiles + (Lookahead::kOne - 1)) / tiles,
+            static_cast<int>(ceil_quotient(config_.tile.unroll, ceil_quotient(usual_rows, config_.tile.rows))), fetch};
+  }
+
+  Emitter& e_;
+  Scope& scope_;
+  const MatMulKernel& k_;
+  const MatMulKernel::Config& config_ = k_.config;
+  const MatMulKernel::Scratch layout_ = k_.scratch();
+  const int width_ = op::panel_width(k_.dtype);
+  const Ptr sums_ = scope_.scratch(layout_.sums, k_.dtype);
+  const Ptr row_pointers_ = scope_.scratch(layout_.row_pointers, DType::kI64);
+  Place here_;
+  Place next_;
+  Ptr right_;
+  Ptr next_right_;
+  Val rows_;
+  Val end_column_;
+};
+
+}  // namespace
+
+void emit_task(Scope& scope, const MatMulKernel& kernel, Val task) { MatMulTask(scope, kernel, task).emit(); }
+
+}  // namespace fusee::codegen

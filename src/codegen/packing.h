@@ -1,0 +1,21 @@
+#pragma once
+
+#include "codegen/scope.h"
+
+namespace fusee::codegen {
+
+/// A part of a matrix that a tile is about to read.
+struct Slab {
+  Ptr start;  ///< At column 0 of the whole matrix.
+  Dim depth_stride;
+  Dim column_stride;
+  Val depth;
+  Val first_column;
+  Dim columns;  ///< Of the whole matrix.
+};
+
+/// Copies `count` panels' worth of columns to `target`, each panel as [depth, width], `panel_elements` apart.
+/// Lanes past the last column get zeros or copies of other columns.
+void pack_panels(Scope& scope, const Slab& slab, int count, Ptr target, Val panel_elements);
+
+}  // namespace fusee::codegen

@@ -1,0 +1,144 @@
+#include "codegen/scope.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "support/error.h"
+
+namespace fusee::codegen {
+namespace {
+
+constexpr uint64_t kColumnBit = uint64_t{1} << kColumn;
+
+Val load_spaced(Ptr first, Val stride, int lanes, Val mask) {
+  if (known(stride) == 1) return load(first, lanes, mask);
+  Emitter& e = *first.emitter;
+  if (mask) return gather(first, e.lane_numbers(DType::kI64, lanes) * stride, mask);
+  // Plain loads beat the gather instruction, and need no vector of addresses.
+  Val result = e.constant(first.dtype, int64_t{0}, lanes);
+  for (int i = 0; i < lanes; ++i) result = with_lane(result, i, load(first + stride * i));
+  return result;
+}
+
+}  // namespace
+
+Val both(Val a, Val b) {
+  if (a && b) return a & b;
+  return a ? a : b;
+}
+
+void Scope::bind(int variable, Val value) {
+  invariant((bound_ >> variable & 1) == 0, "a loop variable is bound twice");
+  variables_[variable] = value;
+  bound_ |= uint64_t{1} << variable;
+  if (value.lanes > 1) varying_ |= uint64_t{1} << variable;
+}
+
+void Scope::bind(const Lanes& lanes) {
+  lanes_ = lanes;
+  bind(kColumn, lanes.first + emitter_->lane_numbers(DType::kI64, lanes.count));
+}
+
+Scope Scope::with(int variable, Val value) const {
+  Scope inner = *this;
+  inner.bind(variable, value);
+  return inner;
+}
+
+Val Scope::operator()(const Dim& dim) {
+  // Scalars are summed first, to keep vector instructions few.
+  std::array sums = {emitter_->index(0), emitter_->index(0)};
+  for (const Term& term : dim.terms()) {
+    Val product = emitter_->index(term.coefficient);
+    for (const AtomPtr& factor : term.factors) product = product * atom(factor);
+    Val& sum = sums[product.lanes > 1 ? 1 : 0];
+    sum = sum + product;
+  }
+  return (sums[0] + dim.offset()) + sums[1];
+}
+
+void Scope::hoist(const Dim& dim) {
+  for (const Term& term : dim.terms()) {
+    for (const AtomPtr& factor : term.factors) {
+      if ((factor->indices & ~bound_) == 0) {
+        atom(factor);
+      } else if (factor->kind != Atom::Kind::kIndex) {
+        hoist(factor->a);
+        hoist(factor->b);
+      }
+    }
+  }
+}
+
+Val Scope::atom(const AtomPtr& atom) {
+  if (atom->kind == Atom::Kind::kIndex) {
+    invariant(static_cast<bool>(variables_[atom->id]), "a loop variable is used outside its loop");
+    return variables_[atom->id];
+  }
+  const auto found = std::ranges::find_if(atoms_, [&](const auto& entry) { return *entry.first == *atom; });
+  if (found != atoms_.end()) return found->second;
+  Val value;
+  switch (atom->kind) {
+    case Atom::Kind::kSymbol: value = emitter_->size(atom->id); break;
+    case Atom::Kind::kFloorDiv: value = quotient(*atom); break;
+    case Atom::Kind::kMin: value = min((*this)(atom->a), (*this)(atom->b)); break;
+    case Atom::Kind::kMax: value = max((*this)(atom->a), (*this)(atom->b)); break;
+    default: value = (*this)(atom->a);
+  }
+  atoms_.emplace_back(atom, value);
+  return value;
+}
+
+Val Scope::quotient(const Atom& atom) {
+  const Val a = (*this)(atom.a);
+  if (atom.b.is_constant() && std::has_single_bit<uint64_t>(atom.b.constant())) {
+    return a >> std::countr_zero<uint64_t>(atom.b.constant());
+  }
+  Val b = (*this)(atom.b);
+  b = select(equal(b, 0), 1, b);
+  const Val truncated = a / b;
+  if (provably_le(0, atom.a) && provably_le(0, atom.b)) return truncated;
+  return truncated - convert(not_equal(truncated * b, a) & ((a ^ b) < 0), DType::kI64);
+}
+
+Ptr Scope::buffer(int slot) {
+  const Kernel::Buffer& buffer = kernel_->buffers[slot];
+  return buffer.scratch_offset ? scratch(*buffer.scratch_offset, buffer.dtype) : emitter_->buffer(slot, buffer.dtype);
+}
+
+std::optional<std::pair<Ptr, Val>> Scope::evenly_spaced(Ptr base, const Dim& position) {
+  const std::optional<Dim> step = stride_along(position, kColumn);
+  if ((position.indices() & varying_) != kColumnBit || !step) return std::nullopt;
+  const Val stride = (*this)(*step);
+  const Dim rest = substitute_index(position, kColumn, 0);
+  return std::pair(base + (*this)(rest - rest.offset()) + lanes_.first * stride + rest.offset(), stride);
+}
+
+Val Scope::read(Ptr base, const Dim& position, Val guard) {
+  if ((position.indices() & varying_) == 0) {
+    if (guard && guard.lanes > 1) guard = any(both(guard, lanes_.mask));
+    return load(base + (*this)(position), 1, guard);
+  }
+  if (guard && guard.lanes == 1) {
+    Scope guarded = *this;
+    return emitter_->branch(
+        guard, [&] { return Vals{guarded.read(base, position)}; },
+        [&] { return Vals{emitter_->constant(base.dtype, int64_t{0}, lanes_.count)}; })[0];
+  }
+  const Val mask = both(guard, lanes_.mask);
+  if (const auto spaced = evenly_spaced(base, position))
+    return load_spaced(spaced->first, spaced->second, lanes_.count, mask);
+  return gather(base, (*this)(position), mask);
+}
+
+void Scope::write(Ptr base, const Dim& position, Val value) {
+  // Where every lane has the same position, only the first lane exists.
+  if ((position.indices() & varying_) == 0) return store(base + (*this)(position), lane(value, 0));
+  value = splat(value, lanes_.count);
+  const auto spaced = evenly_spaced(base, position);
+  if (spaced && known(spaced->second) == 1) return store(spaced->first, value, lanes_.mask);
+  if (!spaced || lanes_.mask) return scatter(base, (*this)(position), value, lanes_.mask);
+  for (int i = 0; i < lanes_.count; ++i) store(spaced->first + spaced->second * i, lane(value, i));
+}
+
+}  // namespace fusee::codegen

@@ -1,0 +1,86 @@
+#include "codegen/tile.h"
+
+#include <bit>
+
+namespace fusee::codegen {
+namespace {
+
+/// `steps` steps of depth from `first`.
+void multiply_add(const Run& run, Val first, int steps, Vals& sums) {
+  const int width = op::panel_width(run.panels[0].dtype);
+  for (int step = 0; step < steps; ++step) {
+    Vals right;
+    for (const Ptr& panel : run.panels) {
+      right.push_back(load(panel + first * run.panel_stride + run.panel_stride * step, width));
+    }
+    auto sum = sums.begin();
+    for (const Ptr& row : run.rows) {
+      const Val left = splat(load(row + first * run.row_stride + run.row_stride * step), width);
+      for (const Val& line : right) {
+        *sum = fma(left, line, *sum);
+        ++sum;
+      }
+    }
+  }
+}
+
+}  // namespace
+
+Val count_tiles(const Tile& tile, Val rows) { return (rows + (tile.rows - 1)) / tile.rows; }
+
+void for_each_tile(const Tile& tile, Val rows, const std::function<void(const TileRows&)>& body) {
+  Emitter& e = *rows.emitter;
+  const Val tiles = count_tiles(tile, rows);
+  const Val tall = tile.ragged ? max(rows - tiles * (tile.rows - 1), 0) : tiles;
+  e.loop(0, tall, 1, [&](Val i) { body({i, i * tile.rows, tile.rows}); });
+  if (tile.ragged) e.loop(tall, tiles, 1, [&](Val i) { body({i, i * (tile.rows - 1) + tall, tile.rows - 1}); });
+}
+
+Accumulators::Accumulators(Ptr block, Val stride, int height, int panels, Val resume)
+    : block_(block), stride_(stride), panels_(panels) {
+  Emitter& e = *block.emitter;
+  const int width = op::panel_width(block.dtype);
+  const Vals zeros(static_cast<size_t>(height) * panels, e.constant(block.dtype, 0.0, width));
+  const auto stored = [&] {
+    Vals sums;
+    for (size_t i = 0; i < zeros.size(); ++i) sums.push_back(load(address(i), width));
+    return sums;
+  };
+  sums_ = e.branch(resume, stored, [&] { return Vals(zeros); });
+}
+
+void Accumulators::add_products(int64_t count, const std::function<Run(Val)>& run_at, int unroll,
+                                const Lookahead* lookahead, Val steps_before) {
+  Emitter& e = *block_.emitter;
+  // The lookahead's place rides behind the sums.
+  if (lookahead) sums_.push_back(steps_before * lookahead->pace);
+  sums_ = e.fold(0, count, 1, sums_, [&](Val i, const Vals& entering) {
+    const Run run = run_at(i);
+    const Val unrolled = run.unrolls_evenly ? run.depth : run.depth - run.depth % unroll;
+    Vals state = e.fold(0, unrolled, unroll, entering, [&](Val first, Vals sums) {
+      if (lookahead) {
+        const Val line = sums.back() >> std::countr_zero<unsigned>(Lookahead::kOne);
+        for (int ahead = 0; ahead < lookahead->lines_per_iteration; ++ahead) lookahead->fetch(line + ahead);
+        sums.back() = sums.back() + lookahead->pace * unroll;
+      }
+      multiply_add(run, first, unroll, sums);
+      return sums;
+    });
+    if (run.unrolls_evenly) return state;
+    return e.fold(unrolled, run.depth, 1, state, [&](Val step, Vals sums) {
+      multiply_add(run, step, 1, sums);
+      return sums;
+    });
+  });
+  if (lookahead) sums_.pop_back();
+}
+
+void Accumulators::store() const {
+  for (size_t i = 0; i < sums_.size(); ++i) codegen::store(address(i), sums_[i]);
+}
+
+Ptr Accumulators::address(size_t sum) const {
+  return block_ + (stride_ * (sum / panels_) + sum % panels_ * op::panel_width(block_.dtype));
+}
+
+}  // namespace fusee::codegen

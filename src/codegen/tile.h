@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "codegen/scope.h"
+
+// The register tile at the heart of matmul, convolution and attention.
+namespace fusee::codegen {
+
+struct TileRows {
+  Val ordinal;
+  Val first;
+  int height;
+};
+
+/// The tiles that it takes to cover `rows` rows.
+Val count_tiles(const Tile& tile, Val rows);
+
+/// Calls `body` for each of them. They may reach as far as tiles of the full height would.
+void for_each_tile(const Tile& tile, Val rows, const std::function<void(const TileRows&)>& body);
+
+/// Fetches memory while a tile computes, at an even pace.
+struct Lookahead {
+  static constexpr int kOne = 1 << 16;
+
+  Val pace;  ///< Cache lines for each step of depth, times kOne.
+  int lines_per_iteration = 1;
+  std::function<void(Val line)> fetch;
+};
+
+/// One run of depth. Element d of row r is rows[r][d * row_stride]; step d of panel p starts at
+/// panels[p][d * panel_stride].
+struct Run {
+  std::vector<Ptr> rows;
+  Val row_stride;
+  std::vector<Ptr> panels;
+  Val panel_stride;
+  Val depth;
+  bool unrolls_evenly = false;
+};
+
+/// The sums of a tile, one cache line each, by rows.
+class Accumulators {
+ public:
+  /// Zeros; or, where `resume` is true, what an earlier store() left at `block`, whose rows are `stride` apart.
+  Accumulators(Ptr block, Val stride, int height, int panels, Val resume);
+
+  /// For i in [0, count), adds the products of run(i), one step of depth after another.
+  /// The lookahead, if any, goes on from where it is after `steps_before` steps.
+  void add_products(int64_t count, const std::function<Run(Val i)>& run, int unroll,
+                    const Lookahead* lookahead = nullptr, Val steps_before = {});
+  void store() const;
+
+ private:
+  Ptr address(size_t sum) const;
+
+  Ptr block_;
+  Val stride_;
+  int panels_;
+  Vals sums_;
+};
+
+}  // namespace fusee::codegen

@@ -1,0 +1,34 @@
+#include "compiler/dump.h"
+
+#include <cerrno>
+#include <fstream>
+
+#include "support/error.h"
+#include "support/trace.h"
+
+namespace fusee {
+namespace {
+
+void write(const std::filesystem::path& path, std::string_view text) {
+  std::ofstream file(path, std::ios::binary);
+  file << text << std::flush;
+  if (!file) fail("dump: cannot write {}: {}", path.string(), std::generic_category().message(errno));
+}
+
+}  // namespace
+
+Dump::Dump(const std::string& folder) : folder_(folder) {
+  std::error_code problem;
+  if (enabled()) std::filesystem::create_directories(folder_ / "kernels", problem);
+  if (problem) fail("dump: cannot make the folder {}: {}", folder, problem.message());
+}
+
+void Dump::stage(std::string_view name, const std::function<std::string()>& text) {
+  if (!enabled()) return;
+  const trace::Span span("dump", name);
+  write(folder_ / fmt::format("{:02}_{}", stages_++, name), text());
+}
+
+void Dump::kernel(std::string_view name, std::string_view text) const { write(folder_ / "kernels" / name, text); }
+
+}  // namespace fusee

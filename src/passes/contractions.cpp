@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <utility>
+
+#include "graph/convolution.h"
+#include "graph/scalar.h"
+#include "passes/frozen.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace fusee {
+namespace {
+
+/// A matmul adds its products one after another, which loses accuracy beyond about this many.
+constexpr int64_t kLongestSum = 16384;
+constexpr int64_t kSumPiece = 4096;
+
+Value matmul(Value a, Value b) { return a.builder().add(op::MatMul{}, {a, b}); }
+
+/// x with `axis` split into `outer` and `inner`.
+Value split_axis(Value x, int axis, const Dim& outer, const Dim& inner) {
+  Shape shape = x.shape();
+  shape[axis] = inner;
+  shape.insert(shape.begin() + axis, outer);
+  return reshape(x, shape);
+}
+
+Value as_reduction(Value a, Value b) {
+  const int rows = a.rank() - 2;
+  const Value left = split_axis(a, rows, a.size(-2), 1);
+  const Value right = split_axis(transpose(b, rows, rows + 1), rows, 1, b.size(-1));
+  return reduce(ReduceKind::kSum, left * right, {rows + 2});
+}
+
+Value in_pieces(Value a, Value b) {
+  const int rows = a.rank() - 2;
+  const int64_t pieces = a.size(-1).constant() / kSumPiece;
+  const int64_t head = pieces * kSumPiece;
+  const Dim tail = a.size(-1) - head;
+  const Value left = transpose(split_axis(slice(a, rows + 1, 0, head), rows + 1, pieces, kSumPiece), rows, rows + 1);
+  const Value right = split_axis(slice(b, rows, 0, head), rows, pieces, kSumPiece);
+  const Value sum = reduce(ReduceKind::kSum, matmul(left, right), {rows});
+  if (tail == 0) return sum;
+  const Value rest = matmul(slice(a, rows + 1, head, tail), slice(b, rows, head, tail));
+  return reshape(sum, rest.shape()) + rest;
+}
+
+/// The result has a * b's elements in order, in any shape.
+Value shaped_matmul(Value a, Value b, bool frozen) {
+  op::View right = as_view(b);
+  const int batch_axes = a.rank() - 2;
+  const auto shared = [&](int axis) { return right.shape[axis] == 1 || right.strides[axis] == 0; };
+  int own_axes = batch_axes;
+  while (own_axes > 0 && shared(own_axes - 1)) --own_axes;
+  // The batch may be empty, and must not be the only reason that the right side is.
+  const Value source = b.node().is<op::View>() ? b.operand(0) : b;
+  const Dim rows = numel(std::span(a.shape()).subspan(own_axes, batch_axes - own_axes + 1));
+  if (own_axes < batch_axes && (rows.is_constant() || provably_le(1, source.type().numel()))) {
+    Shape left(a.shape().begin(), a.shape().begin() + own_axes);
+    left.insert(left.end(), {rows, a.size(-1)});
+    a = reshape(a, left);
+    right.shape.erase(right.shape.begin() + own_axes, right.shape.begin() + batch_axes);
+    right.strides.erase(right.strides.begin() + own_axes, right.strides.begin() + batch_axes);
+    b = view(source, right);
+  }
+
+  // Weights that are not packed are read fastest along their own rows.
+  const bool rows_of_weights = a.size(-2) == 1 && !frozen && right.strides[right.strides.size() - 2] == 1;
+  if (b.size(-1) == 1 || rows_of_weights) return as_reduction(a, b);
+  if (a.size(-1).is_constant() && a.size(-1).constant() > kLongestSum) return in_pieces(a, b);
+  return matmul(a, b);
+}
+
+Value shaped_conv(op::Conv conv, Value x, Value w) {
+  const int spatial = static_cast<int>(conv.window.size());
+  if (const auto* padding = x.node().as<op::Pad>()) {
+    const std::optional<Scalar> fill = constant_value(x.operand(1));
+    const Shape& inside = x.operand(0).shape();
+    if (fill && bits_of(*fill) == 0 && inside.front() == x.size(0) && inside.back() == x.size(-1)) {
+      for (int i = 0; i < spatial; ++i) {
+        conv.window[i].before += padding->before[i + 1];
+        conv.window[i].after += padding->after[i + 1];
+      }
+      x = x.operand(0);
+    }
+  }
+  if (has_few_channels(conv, x.type())) {
+    std::vector<Dim> before(x.rank());
+    std::vector<Dim> after(x.rank());
+    for (int i = 0; i < spatial; ++i) {
+      before[i + 1] = std::exchange(conv.window[i].before, 0);
+      after[i + 1] = std::exchange(conv.window[i].after, 0);
+    }
+    x = pad(x, before, after, constant(x.builder(), x.dtype(), 0.0));
+  }
+  return x.builder().add(std::move(conv), {x, w});
+}
+
+}  // namespace
+
+Graph shape_contractions(const Graph& graph) {
+  const std::vector<bool> frozen = frozen_nodes(graph);
+  return rewrite(graph, [&](const Site& site) -> Value {
+    if (const auto* product = site.node.as<op::MatMul>(); product && !product->packed_columns) {
+      const Value result = shaped_matmul(site.operands[0], site.operands[1], frozen[site.node.operands[1]]);
+      return reshape(result, site.node.type.shape);
+    }
+    const auto* conv = site.node.as<op::Conv>();
+    return conv ? shaped_conv(*conv, site.operands[0], site.operands[1]) : Value();
+  });
+}
+
+}  // namespace fusee

@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+#include "graph/view.h"
+#include "passes/passes.h"
+#include "passes/rewrite.h"
+
+namespace fusee {
+namespace {
+
+using Order = std::vector<int>;
+
+/// The axes along which x's elements differ.
+Order moving_axes(const op::View& x) {
+  Order axes;
+  for (int axis = 0; axis < std::ssize(x.shape); ++axis) {
+    if (x.shape[axis] != 1 && x.strides[axis] != 0) axes.push_back(axis);
+  }
+  return axes;
+}
+
+/// The axes from the longest stride to the shortest. Those that do not move keep their places.
+Order memory_order(const op::View& x) {
+  const Order places = moving_axes(x);
+  std::vector<int64_t> steps;
+  for (const Dim& stride : x.strides) steps.push_back(std::abs(nominal(stride)));
+  Order sorted = places;
+  std::ranges::stable_sort(sorted, [&](int a, int b) { return steps[a] > steps[b]; });
+  Order order(x.shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
+  return order;
+}
+
+/// The operand that is broadcast least. A computed one beats an input, as its kernel may absorb this node.
+Value main_operand(const std::vector<Value>& operands) {
+  return *std::ranges::max_element(operands, {}, [](Value x) {
+    const Value source = x.node().is<op::View>() ? x.operand(0) : x;
+    return std::pair(moving_axes(as_view(x)).size(), !source.node().is<op::Parameter>());
+  });
+}
+
+std::vector<Dim> permuted(const std::vector<Dim>& values, const Order& order) {
+  std::vector<Dim> result;
+  for (const int axis : order) result.push_back(values[axis]);
+  return result;
+}
+
+/// `op` for operands that are permuted by `order`.
+Op permuted(Op op, const Order& order) {
+  const Order place = inverse(order);
+  if (auto* reduce = std::get_if<op::Reduce>(&op)) {
+    for (int& axis : reduce->axes) axis = place[axis];
+    std::ranges::sort(reduce->axes);
+  } else if (auto* scan = std::get_if<op::Scan>(&op)) {
+    scan->axis = place[scan->axis];
+  } else if (auto* concat = std::get_if<op::Concat>(&op)) {
+    concat->axis = place[concat->axis];
+  } else if (auto* pad = std::get_if<op::Pad>(&op)) {
+    *pad = {permuted(pad->before, order), permuted(pad->after, order)};
+  }
+  return op;
+}
+
+Value sink_permutes(const Site& site) {
+  const Node& node = site.node;
+  const bool any_order = (node.is<op::Elementwise>() && !node.is(ScalarOp::kCopy)) || node.is<op::Reduce>() ||
+                         node.is<op::Scan>() || node.is<op::Concat>() || node.is<op::Pad>();
+  if (!any_order) return {};
+  const Value main = node.is<op::Pad>() ? site.operands[0] : main_operand(site.operands);
+  if (!main.node().is<op::View>()) return {};
+  const Order order = memory_order(as_view(main));
+  if (std::ranges::is_sorted(order)) return {};
+
+  std::vector<Value> operands = site.operands;
+  for (Value& operand : operands) {
+    if (operand.rank() > 0) operand = permute(operand, order);
+  }
+  return permute(site.builder.add(permuted(node.op, order), operands), inverse(order));
+}
+
+}  // namespace
+
+Graph choose_layout(const Graph& graph) { return rewrite(graph, sink_permutes); }
+
+}  // namespace fusee

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "graph/graph.h"
+
+// Each pass keeps a graph's signature and meaning. compiler/compile.cpp has their order.
+namespace fusee {
+
+/// The most nodes that inlining may visit. A few nested functions can stand for billions.
+inline constexpr int64_t kMaxInlinedNodes = 20'000'000;
+
+/// The entry point, with no call left in it.
+Graph inline_calls(const Module& module);
+
+/// Afterwards no parameter is frozen.
+Graph thaw(const Graph& graph);
+
+/// Afterwards no view feeds a view that could absorb it, no elementwise node has only constant operands or is the
+/// identity, and nothing is computed once for each copy of a broadcast. No result changes by a bit.
+Graph simplify(const Graph& graph);
+
+/// Afterwards permutes have sunk below elementwise nodes, reductions, scans, pads and concats, so that these run in
+/// the memory order of their main operand. What follows a convolution thus stays channels last.
+Graph choose_layout(const Graph& graph);
+
+/// Afterwards each matmul and convolution has the form that its kernel is best at: a shared right side is not
+/// batched, matrix-vector products are reductions, very long sums are split, and zero padding is part of the
+/// convolution, unless its input has so few channels that rows of the window should be read as one run.
+Graph shape_contractions(const Graph& graph);
+
+/// Afterwards no convolution with frozen weights is only scaled by frozen values for each channel, as batch norm does.
+Graph fold_batch_norm(const Graph& graph);
+
+/// Afterwards frozen weights reach matmuls and convolutions through a copy in the layout that their kernels read.
+Graph pack_weights(const Graph& graph);
+
+/// Afterwards each reduction is over the middle axis of [outer, length, inner], and a long one with few results is in
+/// two levels. This fixes the order of every sum, whatever fusion and threads do later.
+Graph order_sums(const Graph& graph);
+
+struct FrozenSplit {
+  Graph prepare;  ///< From the graph's inputs to all that depends on frozen ones alone.
+  Graph run;      ///< From the graph's inputs and prepare's outputs to the graph's outputs.
+};
+
+FrozenSplit split_frozen(const Graph& graph);
+
+}  // namespace fusee

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/target.h"
+#include "schedule/kernel.h"
+
+namespace fusee {
+
+/// Every choice that affects only speed. It knows the ISA and the hints, but not the CPU's model.
+class CostModel {
+ public:
+  CostModel(const Target& target, int threads, std::vector<int64_t> hints)
+      : target_(target), threads_(threads), hints_(std::move(hints)) {}
+
+  std::span<const int64_t> hints() const { return hints_; }
+
+  /// For all the rows, on one thread.
+  double cycles(const Stage& stage, const Dim& rows) const;
+
+  /// Whether to run `stage` in a kernel of so many rows, with others, rather than as `alone`.
+  bool worth_sharing_rows(const Stage& stage, const Dim& rows, const LoopKernel& alone) const;
+
+  /// Gives the kernel its default config.
+  void configure(Kernel& kernel) const;
+
+  /// For Step::work.
+  Dim work(const Kernel& kernel) const;
+
+ private:
+  /// At least 1.
+  int64_t hinted(const Dim& size) const;
+  double cycles_per_row(const Stage& stage) const;
+  Tile choose_tile(DType dtype, const Dim& rows, const Dim& columns) const;
+  void configure(LoopKernel& kernel) const;
+  void configure(MatMulKernel& kernel) const;
+  void configure(DepthwiseKernel& kernel) const;
+  void configure(AttentionKernel& kernel) const;
+
+  Target target_;
+  int threads_;
+  std::vector<int64_t> hints_;
+};
+
+/// The lanes that fill one register with the formula's widest value, counting 64-bit indices as 32.
+int natural_lanes(const Formula& formula, const Target& target);
+
+}  // namespace fusee

@@ -1,0 +1,190 @@
+#include "schedule/fusion.h"
+
+#include <algorithm>
+
+#include "graph/view.h"
+#include "schedule/contractions.h"
+#include "support/hash.h"
+
+namespace fusee {
+namespace {
+
+// LLVM's time grows faster than a kernel's size, and each change of indices multiplies the size of those below it.
+constexpr int kMaxKernelSize = 320;
+constexpr int kMaxIndexChanges = 5;
+constexpr int kLoopSize = 8;  ///< What a fold or a loaded index counts for. It also bounds the loop variables.
+constexpr size_t kMaxInlinedPieces = 3;
+/// The most instructions that are worth repeating to save a buffer.
+constexpr int kMaxRepeatedCost = 2;
+
+/// How the kernels decided so far use a node.
+struct Demand {
+  int nest = -1;          ///< The one loop nest that uses it; -1 before the first use.
+  uint64_t path = 0;      ///< Identifies the indices that it is read at. 0 is the nest's own.
+  int changes = 0;        ///< Of indices, on the way from the nest's root.
+  bool repeated = false;  ///< Whether inlining would compute an element more than once.
+  bool buffer = false;    ///< Whether somebody needs it in memory.
+
+  bool used() const { return nest >= 0 || buffer; }
+
+  Demand through(uint64_t change) const { return {nest, hash_combine(path, change), changes + 1, repeated}; }
+};
+
+struct Nest {
+  NodeId root;
+  bool takes_epilogue;
+  int size = 0;
+};
+
+int size_in_kernel(const Node& node) {
+  if (const auto* elementwise = node.as<op::Elementwise>()) return std::clamp(info(elementwise->op).cost, 1, 32);
+  if (node.is<op::Gather>() || node.is<op::Reduce>()) return kLoopSize * static_cast<int>(node.operands.size());
+  return static_cast<int>(node.operands.size());
+}
+
+/// For each node, the instructions that compute it from parameters; more than kMaxRepeatedCost if it is no formula.
+std::vector<int> costs_from_parameters(const Graph& graph) {
+  std::vector<int> costs;
+  for (const Node& node : graph.nodes) {
+    const bool formula = node.operands.empty() || node.is<op::View>() || node.is<op::Elementwise>();
+    int cost = formula ? 0 : kMaxRepeatedCost + 1;
+    if (node.is<op::Elementwise>()) cost = node.is(ScalarOp::kCopy) ? kMaxRepeatedCost + 1 : size_in_kernel(node);
+    for (const NodeId operand : node.operands) cost += costs[operand];
+    costs.push_back(std::min(cost, kMaxRepeatedCost + 1));
+  }
+  return costs;
+}
+
+class Chooser {
+ public:
+  Chooser(const Graph& graph, bool fuse)
+      : graph_(graph),
+        fuse_(fuse),
+        costs_(costs_from_parameters(graph)),
+        demands_(graph.size()),
+        fusion_{std::vector<bool>(graph.size()), std::vector<NodeId>(graph.size(), -1)} {}
+
+  /// Users come first, so a node's demand is complete when it is reached.
+  Fusion choose(std::span<const NodeId> results) {
+    for (const NodeId id : results) demands_[id].buffer = true;
+    for (NodeId id = graph_.size(); id-- > 0;) {
+      const Node& node = graph_[id];
+      if (node.is<op::Parameter>()) {
+        fusion_.stored[id] = true;
+      } else if (!demands_[id].used()) {
+        continue;
+      } else if (is_contraction(node)) {
+        place_contraction(id);
+      } else if (inlines(id)) {
+        nests_[demands_[id].nest].size += size_in_kernel(node);
+        demand_operands(id, demands_[id]);
+      } else {
+        store(id);
+      }
+    }
+    return std::move(fusion_);
+  }
+
+ private:
+  bool inlines(NodeId id) const {
+    const Node& node = graph_[id];
+    const Demand& demand = demands_[id];
+    if (demand.buffer) return false;
+    if (node.operands.empty()) return true;
+    if (node.is<op::View>()) return demand.changes < kMaxIndexChanges || graph_[node.operands[0]].operands.empty();
+    if (!fuse_ || node.is<op::Scan>() || node.is(ScalarOp::kCopy) || reduces_along_lanes(graph_, node)) return false;
+    if (nests_[demand.nest].size + size_in_kernel(node) > kMaxKernelSize) return false;
+    if (!node.is<op::Elementwise>() && demand.changes >= kMaxIndexChanges) return false;
+    if (node.is<op::Concat>() && node.operands.size() > kMaxInlinedPieces) return false;
+    return !demand.repeated || node.is<op::Pad>() || costs_[id] <= kMaxRepeatedCost;
+  }
+
+  void store(NodeId id) {
+    const Node& node = graph_[id];
+    fusion_.stored[id] = true;
+    if (node.is<op::Concat>()) {
+      for (const NodeId piece : node.operands) add_demand(piece, new_nest(id, false));
+    } else {
+      demand_operands(id, new_nest(id, node.is<op::Elementwise>()));
+    }
+  }
+
+  void place_contraction(NodeId id) {
+    const Node& node = graph_[id];
+    const Demand& demand = demands_[id];
+    const bool epilogue = fuse_ && !node.is<op::Attention>() && !demand.buffer && !demand.repeated &&
+                          demand.path == 0 && nests_[demand.nest].takes_epilogue;
+    if (epilogue) nests_[demand.nest].takes_epilogue = false;
+    fusion_.stored[id] = !epilogue;
+    fusion_.contraction[epilogue ? nests_[demand.nest].root : id] = id;
+    for (const NodeId source : contraction_sources(graph_, id)) demands_[source].buffer = true;
+    if (node.operands.size() == 4) add_demand(node.operands[3], new_nest(id, false));
+  }
+
+  Demand new_nest(NodeId root, bool takes_epilogue) {
+    nests_.push_back({root, takes_epilogue, size_in_kernel(graph_[root])});
+    return {.nest = static_cast<int>(nests_.size()) - 1};
+  }
+
+  void demand_operands(NodeId id, const Demand& demand) {
+    const Node& node = graph_[id];
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const NodeId operand = node.operands[i];
+      Demand passed = demand;
+      if (const auto* view = node.as<op::View>()) {
+        if (!is_reshape(*view, graph_[operand].type.numel())) passed = demand.through(hash_of(node.op));
+        passed.repeated |= repeats_elements(*view, graph_[operand].type);
+      } else if (!node.is<op::Elementwise>()) {
+        passed = demand.through(hash_combine(id, i));
+        passed.repeated |= (node.is<op::Gather>() && i == 0) || (node.is<op::Pad>() && i == 1);
+      }
+      add_demand(operand, passed);
+    }
+  }
+
+  bool repeats_elements(const op::View& view, const Type& operand) const {
+    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+      if (view.strides[axis] == 0 && view.shape[axis] != 1) return true;
+    }
+    return numel(view.shape).evaluate(hints_) > operand.numel().evaluate(hints_);
+  }
+
+  void add_demand(NodeId id, const Demand& demand) {
+    Demand& known = demands_[id];
+    const bool again = known.nest >= 0 && (known.nest != demand.nest || known.path != demand.path);
+    known = {demand.nest, demand.path, std::max(known.changes, demand.changes),
+             known.repeated || demand.repeated || again, known.buffer};
+  }
+
+  const Graph& graph_;
+  bool fuse_;
+  std::vector<int64_t> hints_ = hints_of(graph_.symbols);
+  std::vector<int> costs_;
+  std::vector<Demand> demands_;
+  std::vector<Nest> nests_;
+  Fusion fusion_;
+};
+
+}  // namespace
+
+Fusion choose_fusion(const Graph& graph, std::span<const NodeId> results, bool fuse) {
+  return Chooser(graph, fuse).choose(results);
+}
+
+bool reduces_along_lanes(const Graph& graph, const Node& node) {
+  constexpr int64_t kTooShort = 7;
+  if (!node.is<op::Reduce>()) return false;
+  const Shape& shape = graph[node.operands[0]].type.shape;
+  return shape[2] == 1 && !provably_le(shape[1], kTooShort);
+}
+
+NodeId without_reshapes(const Graph& graph, NodeId id) {
+  while (const auto* view = graph[id].as<op::View>()) {
+    const NodeId operand = graph[id].operands[0];
+    if (!is_reshape(*view, graph[operand].type.numel())) break;
+    id = operand;
+  }
+  return id;
+}
+
+}  // namespace fusee

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+#include "schedule/cost_model.h"
+#include "schedule/kernel.h"
+
+namespace fusee {
+
+/// A kernel and what it runs on. Its buffers are still global ids: a stored node's own, or from the graph's size on,
+/// an output that needed a copy.
+struct Launch {
+  Kernel kernel;
+  std::vector<int> writes;
+  Dim target_offset = 0;  ///< Elements to add to the address of what it writes.
+  std::vector<Origin> fault_origins;
+};
+
+struct Grouping {
+  std::vector<Launch> launches;  ///< In an order in which they can run.
+  std::vector<int> outputs;      ///< The buffer of each of the graph's outputs.
+};
+
+/// Divides a graph into kernels. With `fuse`, a reduction shares a kernel with the neighbours that need only the same
+/// row, as in a norm or a softmax.
+Grouping group_into_kernels(const Graph& graph, const CostModel& costs, bool fuse);
+
+/// For a stage's `position` in a buffer of `row_length` elements a row: the position within the stage's own row,
+/// if it provably stays in that row.
+std::optional<Dim> within_row(const Dim& position, const Dim& rows, const Dim& row_length);
+
+/// The elements that a stage writes for each row.
+inline Dim row_length(const Stage& stage) { return stage.kind == Stage::Kind::kReduce ? 1 : stage.columns; }
+
+}  // namespace fusee

@@ -1,0 +1,210 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/op.h"
+#include "schedule/formula.h"
+
+// What code generation is given. A config changes a kernel's speed, and never a bit of its results.
+namespace fusee {
+
+/// Element `position` of `buffer`.
+struct Access {
+  int buffer = -1;
+  Dim position;
+};
+
+/// Computes `value` and stores it.
+struct Store {
+  Formula value;
+  Access target;
+};
+
+/// One pass over the columns of a row.
+struct Stage {
+  enum class Kind : uint8_t {
+    kMap,     ///< Stores each column.
+    kReduce,  ///< Combines the columns, and stores that one value.
+    kScan,    ///< In each column, stores the running result along kDepth.
+  };
+
+  Kind kind = Kind::kMap;
+  ReduceKind reduction = ReduceKind::kSum;
+  Dim columns;
+  Dim depth = 1;
+  Store store;
+};
+
+/// For each row, runs the stages in order. A later stage reads only what earlier ones wrote for the same row.
+struct LoopKernel {
+  struct Config {
+    int vectors = 1;           ///< Registers' worth of columns in one iteration of a map or scan.
+    int64_t column_block = 0;  ///< Columns in a task, a multiple of any vector; 0 for whole rows.
+  };
+
+  Dim rows;
+  std::vector<Stage> stages;
+  Config config;
+
+  Dim column_blocks() const { return config.column_block == 0 ? 1 : ceil_div(stages[0].columns, config.column_block); }
+};
+
+/// Accumulators that stay in registers: `rows` by `panels` cache lines.
+struct Tile {
+  int rows = 1;
+  int panels = 1;
+  int unroll = 1;
+  /// Whether some tiles are one row shorter, so that none is padded. It doubles the inner loop's code.
+  bool ragged = false;
+};
+
+/// The right side of a contraction: element (tap, depth, column) is at start + the dot product with the strides.
+struct Matrix {
+  Access start;
+  Dim tap_stride;
+  Dim depth_stride;
+  Dim column_stride;
+};
+
+/// For each batch, row and column: the sum over taps, and within each over depth, of left * right. Then the epilogue.
+/// It serves matmul, with one tap, and convolution, where a row is a pixel and a batch is a group.
+struct MatMulKernel {
+  struct Config {
+    Tile tile;
+    int64_t row_block = 1;     ///< Rows in a task.
+    int64_t column_block = 1;  ///< Columns in a task, in whole tiles.
+    int64_t depth_block = 0;   ///< 0 for all of it, which is the only choice with several taps.
+    bool rows_first = false;   ///< Whether neighbouring tasks share their columns, or else their rows.
+    bool prefetch = false;     ///< Whether a tile fetches the part of the right side that comes next.
+  };
+  struct Bound {
+    Dim position;
+    Dim extent;
+  };
+
+  DType dtype = DType::kF32;
+  Dim batches;
+  Dim rows;
+  Dim columns;
+  int64_t taps = 1;
+  Dim depth;
+  Access left;  ///< At depth 0, in kBatch, kRow and kTap.
+  Dim left_stride;
+  std::vector<Bound> left_bounds;  ///< Outside any of these, the left side is zeros.
+  Matrix right;
+  bool packed = false;  ///< The right side is in panels (op::panel_width), and its strides are unused.
+  Store epilogue;
+  Config config;
+
+  int64_t tile_columns() const { return int64_t{config.tile.panels} * op::panel_width(dtype); }
+  Dim row_blocks() const { return ceil_div(rows, config.row_block); }
+  Dim column_blocks() const { return ceil_div(columns, config.column_block); }
+
+  /// A task's scratch, in bytes from its start.
+  struct Scratch {
+    Dim sums;          ///< [padded_rows, sums_stride]
+    Dim row_pointers;  ///< [taps, padded_rows]
+    Dim panels;
+    Dim zeros;
+    Dim end;
+  };
+  Scratch scratch() const;
+  int64_t padded_rows() const;
+  int64_t sums_stride() const;
+};
+
+/// A convolution with one filter for each channel, over dense, channels-last operands. An epilogue's row is a pixel.
+struct DepthwiseKernel {
+  struct Config {
+    int pixels = 1;             ///< Neighbours in a row whose sums stay in registers.
+    int64_t channel_block = 1;  ///< Channels in a task, in whole vectors.
+  };
+  struct Axis {
+    op::WindowAxis window;
+    Dim input;
+    Dim output;
+  };
+
+  DType dtype = DType::kF32;
+  Dim images;
+  Axis vertical;
+  Axis horizontal;
+  int64_t channels = 1;
+  int input = -1;
+  int weights = -1;
+  Store epilogue;
+  Config config;
+
+  Dim channel_blocks() const { return ceil_div(channels, config.channel_block); }
+};
+
+/// op::Attention, by blocks of keys with a running softmax. kBatch counts batches times heads.
+struct AttentionKernel {
+  /// These two fix the order of sums and which masked keys are skipped, so they are not part of the config.
+  static constexpr int64_t kKeyBlock = 512;
+  static constexpr int64_t kCausalBlock = 64;
+
+  struct Config {
+    Tile tile;
+    int64_t query_block = 1;  ///< Queries in a task. Under a causal mask it divides kCausalBlock.
+  };
+
+  DType dtype = DType::kF32;
+  op::Attention attributes;
+  Dim batches;
+  Dim queries;
+  Dim keys;
+  Dim depth;  ///< Of a query or key.
+  Dim value_width;
+  Access query;  ///< At depth 0, in kBatch and kRow.
+  Dim query_stride;
+  Matrix key;                   ///< Its columns are the keys.
+  Matrix value;                 ///< Its depth is the keys.
+  std::optional<Formula> mask;  ///< In kBatch, kRow (the query) and kColumn (the key).
+  Store result;
+  Config config;
+
+  int64_t tile_columns() const { return int64_t{config.tile.panels} * op::panel_width(dtype); }
+  Dim query_blocks() const { return ceil_div(queries, config.query_block); }
+
+  struct Scratch {
+    Dim scores;  ///< [padded_rows, scores_stride]
+    Dim sums;    ///< [padded_rows, sums_stride]
+    Dim maxima;
+    Dim totals;
+    Dim panels;
+    Dim end;
+  };
+  Scratch scratch() const;
+  int64_t padded_rows() const;
+  int64_t scores_stride() const;
+  Dim sums_stride() const { return round_up(value_width, tile_columns()); }
+};
+
+struct Kernel {
+  struct Buffer {
+    DType dtype;
+    /// Set for one row that lives in the thread's scratch, this many bytes in. These come after all the others.
+    std::optional<Dim> scratch_offset;
+  };
+
+  std::variant<LoopKernel, MatMulKernel, DepthwiseKernel, AttentionKernel> body;
+  std::vector<Buffer> buffers;
+  Dim row_bytes;  ///< The total of the buffers in scratch.
+
+  Dim tasks() const;
+  Dim scratch_bytes() const;
+  /// "map", "reduce", "scan", "matmul", "conv", "depthwise" or "attention".
+  std::string_view family() const;
+
+  /// Calls `visit` on every mention of a buffer, with its position where it has one.
+  void for_each_buffer(const std::function<void(int& buffer, Dim* position)>& visit);
+};
+
+/// For people, and as the kernel's identity: equal text means equal code.
+std::string to_string(const Kernel& kernel);
+
+}  // namespace fusee

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+#include "schedule/cost_model.h"
+#include "schedule/fusion.h"
+#include "schedule/kernel.h"
+
+namespace fusee {
+
+/// A stage before its elements are divided into rows and columns: its positions are in kFlat.
+struct LoopNest {
+  Stage stage;
+  Dim elements;             ///< The extent of kFlat.
+  std::optional<Dim> rows;  ///< Fixed for a reduction, as each row has one result.
+  Dim target_offset = 0;    ///< In elements. It is kept out of the kernel so that a concat's pieces share code.
+  bool whole = true;        ///< Whether it writes all of its buffer, in order.
+  std::vector<Origin> fault_origins;
+
+  NodeId target() const { return stage.store.target.buffer; }
+};
+
+/// The nests that compute the stored node `id`, which has no contraction.
+std::vector<LoopNest> loop_nests(const Graph& graph, const Fusion& fusion, NodeId id);
+
+/// The nest that copies the stored node `id` into the buffer `target`.
+LoopNest copy_nest(const Graph& graph, NodeId id, int target);
+
+/// The nest as a stage of a kernel with so many rows, if its elements divide evenly.
+std::optional<Stage> split_into_rows(const LoopNest& nest, const Dim& rows);
+
+/// The split that is cheapest for the nest alone: long rows, along which loads are contiguous.
+LoopKernel best_split(const LoopNest& nest, const CostModel& costs);
+
+}  // namespace fusee

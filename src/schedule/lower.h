@@ -1,0 +1,20 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "schedule/formula.h"
+#include "schedule/fusion.h"
+
+namespace fusee {
+
+/// A formula whose buffers are still the ids of stored nodes.
+struct Lowered {
+  Formula formula;
+  /// The source ops in it that can fault.
+  std::vector<Origin> fault_origins;
+};
+
+/// The element of `id` at the row-major `position`: a load if it is stored, unless it is `root`, which is being
+/// computed. Where `root` is an epilogue, its contraction becomes the accumulator.
+Lowered lower(const Graph& graph, const Fusion& fusion, NodeId root, NodeId id, const Dim& position);
+
+}  // namespace fusee
