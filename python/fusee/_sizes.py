@@ -63,7 +63,11 @@ class Sources:
             return int(expression.xreplace(dict(zip(symbols, map(sympy.Integer, values), strict=True))))
 
         value = Computed(evaluate, tuple(operand.value for operand in operands))
-        return Source(value, max((operand.stage for operand in operands), default=0), _UNKNOWN_HINT)
+        stage = max((operand.stage for operand in operands), default=0)
+        try:
+            return Source(value, stage, evaluate(*(operand.hint for operand in operands)))
+        except (ZeroDivisionError, TypeError):  # It is undefined at the hint made up for a size that depends on data.
+            return Source(value, stage, _UNKNOWN_HINT)
 
     def value_of(self, size: int | torch.SymInt) -> int | fx.Node | Computed:
         if isinstance(size, int):
