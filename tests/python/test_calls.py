@@ -1,5 +1,6 @@
 """Calling a compiled graph: faults, wrong arguments, threads and processes."""
 
+import ctypes
 import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import torch
 from torch import nn
 
 from backend_checks import fused, run_python
+from fusee import _native
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
@@ -93,6 +95,12 @@ def test_calls_from_several_threads(freeze):
     model[0].weight.mul_(1)  # So that the threads also race to pack.
     with ThreadPoolExecutor(4) as pool:
         torch.testing.assert_close(list(pool.map(compiled, inputs)), expected, rtol=0, atol=0)
+
+
+def test_the_extension_hides_its_llvm():
+    library = ctypes.CDLL(_native.__file__)
+    assert hasattr(library, "PyInit__native")
+    assert not hasattr(library, "LLVMInitializeX86Target")
 
 
 def test_a_fresh_process_with_no_path_and_then_a_fork():

@@ -20,7 +20,8 @@ POINTWISE = {
     "binary_cross_entropy_backward": lambda g, x: aten.binary_cross_entropy_backward(g, x, x.flip(0), None, 0),
     "binary_cross_entropy_with_logits": lambda x, y: aten.binary_cross_entropy_with_logits(x, y, None, None, 0),
     "gelu_backward": lambda g, x: aten.gelu_backward(g, x),
-    "gelu_backward_tanh": lambda g, x: aten.gelu_backward(g, x, approximate="tanh"),
+    # In float64, since 1 - tanh(x)^2 cancels all but the last bits of a float32 tanh, here and in eager.
+    "gelu_backward_tanh": lambda g, x: aten.gelu_backward(g.double(), x.double(), approximate="tanh"),
     "glu_backward": lambda g, x: aten.glu_backward(g, torch.cat([x.flip(0), x]), 0),
     "hardsigmoid_backward": lambda g, x: aten.hardsigmoid_backward(g, x),
     "heaviside": lambda x, y: aten.heaviside(x, y),
