@@ -1,5 +1,6 @@
 // Division, minimum and maximum of Dims, simplified by the ranges of their loop variables.
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 #include <unordered_map>
 
@@ -61,11 +62,28 @@ bool all_terms_nonnegative(const Dim& dim) {
          });
 }
 
+/// For a Dim without loop variables. Up to `steps` atoms that are subtracted are replaced by something no smaller.
+/// A window's last position is a quotient, so this is what shows that it stays inside its input.
+bool nonnegative_size(const Dim& dim, int steps = 2) {
+  if (all_terms_nonnegative(dim)) return true;
+  if (steps == 0) return false;
+  return std::ranges::any_of(dim.terms(), [&](const Term& term) {
+    if (term.coefficient > 0 || term.factors.size() != 1) return false;
+    const Atom& atom = *term.factors[0];
+    const auto holds_with = [&](const Dim& numerator, const Dim& denominator) {
+      return nonnegative_size((dim - Dim(std::vector{term})) * denominator + numerator * term.coefficient, steps - 1);
+    };
+    if (atom.kind == Kind::kMin) return holds_with(atom.a, 1) || holds_with(atom.b, 1);
+    constexpr int64_t kSmall = 1 << 16;  // Keeps the products far from overflow.
+    return atom.kind == Kind::kFloorDiv && atom.b.is_constant() && atom.b.constant() < kSmall &&
+           std::abs(dim.offset()) < kSmall && holds_with(atom.a, atom.b);
+  });
+}
+
 bool nonnegative(const Dim& dim) {
   if (all_terms_nonnegative(dim)) return true;
-  if (dim.indices() == 0) return false;
   const std::optional<Dim> least = bound(dim, false);
-  return least && all_terms_nonnegative(*least);
+  return least && nonnegative_size(*least);
 }
 
 Term leading_term(const Dim& dim) { return dim.is_constant() ? Term{dim.constant(), {}} : dim.terms().front(); }

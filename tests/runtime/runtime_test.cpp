@@ -1,0 +1,105 @@
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <fstream>
+#include <thread>
+
+#include "plan/target.h"
+#include "runtime/arena.h"
+#include "runtime/code.h"
+#include "runtime/executable.h"
+#include "runtime/sized_plan.h"
+#include "runtime/spin.h"
+#include "testing/graphs.h"
+
+namespace fusee::test {
+namespace {
+
+/// The threads that ran. Each waits for all the others, so they must run at the same time.
+int meet(Executor& executor, int wanted) {
+  std::atomic<int> arrived = 0;
+  executor.parallel(wanted, [&](int, int granted) {
+    ++arrived;
+    spin_until([&] { return arrived == granted; });
+  });
+  return arrived;
+}
+
+TEST(Executor, GrantsMoreThreadsThanCoresAndThenFewer) {
+  for (const int wanted : {1, 5, 2, 7, 1, 3}) EXPECT_EQ(meet(own_executor(), wanted), wanted);
+}
+
+TEST(Executor, ACallThatFindsThePoolBusyRunsAlone) {
+  int inner = 0;
+  own_executor().parallel(2, [&](int thread, int) {
+    if (thread == 0) inner = meet(own_executor(), 2);
+  });
+  EXPECT_EQ(inner, 1);
+}
+
+TEST(Executor, RunsThreadedInAForkedChild) {
+  ASSERT_EQ(meet(own_executor(), 3), 3);
+  const pid_t child = fork();
+  if (child == 0) _exit(meet(shared_executor(), 3));
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(WEXITSTATUS(status), 3);
+}
+
+TEST(Executor, CountsNoMoreCpusThanTheMachineHas) {
+  EXPECT_GE(available_cpus(), 1);
+  EXPECT_LE(available_cpus(), std::thread::hardware_concurrency());
+}
+
+TEST(Arena, IsReusedButNeverSharedByCallsInFlight) {
+  ArenaPool pool;
+  const std::byte* first = ArenaPool::Lease(pool, 5000).data();
+  const ArenaPool::Lease again(pool, 100);
+  EXPECT_EQ(again.data(), first);
+  EXPECT_NE(ArenaPool::Lease(pool, 100).data(), first);
+}
+
+TEST(Pages, RefusesAnImpossibleSize) {
+  EXPECT_THAT([] { return Pages(size_t{1} << 60); }, throws("cannot allocate"));
+}
+
+TEST(MappedCode, IsExecutableAndNotWritable) {
+  const MappedCode code(std::vector{KernelImage{"empty", std::vector<std::byte>(16)}});
+  const auto address = reinterpret_cast<uintptr_t>(code[0]);
+  std::ifstream maps("/proc/self/maps");
+  std::string found;
+  for (std::string range, rights, rest; maps >> range >> rights && std::getline(maps, rest);) {
+    const uintptr_t begin = std::stoull(range, nullptr, 16);
+    if (begin <= address && address < std::stoull(range.substr(range.find('-') + 1), nullptr, 16)) found = rights;
+  }
+  EXPECT_EQ(found, "r-xp");
+}
+
+TEST(SizedPlan, SkipsEmptyStepsAndKeepsSmallOnesOnOneThread) {
+  const Dim n = Dim::symbol(0);
+  const Plan plan{.slot_bytes = {n, 4},
+                  .steps = {{.buffers = {{Location::Space::kArena, 1}}, .tasks = n, .work = 100 * n}}};
+  EXPECT_TRUE(SizedPlan(plan, std::array<int64_t, 1>{0}).launches.empty());
+  const SizedPlan small(plan, std::array<int64_t, 1>{10});
+  EXPECT_EQ(small.useful_threads, 1);
+  EXPECT_EQ(small.addresses[0].offset, kBufferAlignment);
+  EXPECT_GT(SizedPlan(plan, std::array<int64_t, 1>{100000}).useful_threads, 16);
+}
+
+TEST(Executable, RefusesAnIsaThatTheCpuLacks) {
+  const Isa foreign = host_runs(Isa::kNeon) ? Isa::kAvx2 : Isa::kNeon;
+  EXPECT_THAT([&] { return Executable(Program{foreign}); }, throws("this CPU cannot run"));
+}
+
+TEST(Executable, NamesAnInputOfTheWrongType) {
+  const Executable executable(Program{.isa = best_host_isa(), .prepare = {.inputs = {{"x", {DType::kF32, {2}}}}}});
+  EXPECT_THAT([&] { executable(std::vector{Tensor::zeros(DType::kF32, {3})}); },
+              throws("x is f32[3], but must be f32[2]"));
+  EXPECT_THAT([&] { executable({}); }, throws("1 inputs, but the call gives 0"));
+}
+
+}  // namespace
+}  // namespace fusee::test

@@ -1,0 +1,133 @@
+#include "schedule/schedule.h"
+
+#include <gtest/gtest.h>
+
+#include "passes/passes.h"
+#include "schedule/memory_plan.h"
+#include "testing/graphs.h"
+
+namespace fusee::test {
+namespace {
+
+struct Scheduled {
+  explicit Scheduled(std::string_view text, bool fuse = true) {
+    const Graph graph = order_sums(graph_of(text));
+    plan = schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, hints_of(graph.symbols)), fuse, table);
+  }
+
+  /// The family of each step: "matmul map".
+  std::string steps() const {
+    std::string text;
+    for (const Step& step : plan.steps)
+      text += (text.empty() ? "" : " ") + std::string(table.kernels()[step.kernel].family());
+    return text;
+  }
+
+  KernelTable table;
+  Plan plan;
+};
+
+constexpr std::string_view kSoftmax = R"(symbol n = 100; symbol m = 300; x = parameter f32[n, m]; t = tanh x
+  top = reduce t kind=max axes=[1]; tops = view top shape=[n, m] strides=[1, 0]
+  d = sub t, tops; e = exp d
+  sum = reduce e kind=sum axes=[1]; sums = view sum shape=[n, m] strides=[1, 0]
+  y = div e, sums; z = neg y; output z)";
+
+TEST(Fusion, ASoftmaxWithItsNeighboursIsOneKernelThatNeedsNoArena) {
+  const Scheduled softmax(kSoftmax);
+  EXPECT_EQ(softmax.steps(), "reduce");
+  EXPECT_TRUE(softmax.plan.slot_bytes.empty());
+}
+
+TEST(Fusion, CanBeTurnedOff) { EXPECT_EQ(Scheduled(kSoftmax, false).steps(), "map reduce map map reduce map map"); }
+
+TEST(Fusion, AStageThatReadsOtherRowsIsAnotherKernel) {
+  EXPECT_EQ(Scheduled(R"(x = parameter f32[64, 64]; sum = reduce x kind=sum axes=[1]
+                         across = view sum shape=[64, 64] strides=[0, 1]; y = add x, across; output y)")
+                .steps(),
+            "reduce map");
+}
+
+constexpr std::string_view kProduct = "a = parameter f32[32, 32]; b = parameter f32[32, 32]; p = matmul a, b;";
+
+std::string after_product(std::string_view text) {
+  return Scheduled(std::string(kProduct) + std::string(text)).steps();
+}
+
+TEST(Fusion, ElementwiseUsersAreAnEpilogue) {
+  EXPECT_EQ(
+      after_product("s = add p, a; t = tanh s; y = mul s, t; flat = view y shape=[1024] strides=[1]; output flat"),
+      "matmul");
+}
+
+TEST(Fusion, AProductThatIsNeededElsewhereIsStored) {
+  EXPECT_EQ(after_product("y = tanh p; output y, p"), "matmul map");
+  EXPECT_EQ(after_product("t = view p shape=[32, 32] strides=[1, 32]; y = add p, t; output y"), "matmul map");
+}
+
+TEST(Fusion, AnEpilogueHasOneProduct) {
+  EXPECT_EQ(after_product("q = matmul b, a; y = mul p, q; output y"), "matmul matmul");
+}
+
+TEST(Fusion, ContractionsReadThroughViews) {
+  EXPECT_EQ(after_product("t = view p shape=[32, 16] strides=[1, 32]; u = view b shape=[16, 8] strides=[1, 64];"
+                          "y = matmul t, u; output y"),
+            "matmul matmul");
+}
+
+TEST(Fusion, DearWorkIsNotRepeatedUnderABroadcastButCheapWorkIs) {
+  const auto steps = [](std::string_view op) {
+    return Scheduled(fmt::format(R"(x = parameter f32[64, 64]; b = parameter f32[64]; e = {} b
+                                    wide = view e shape=[64, 64] strides=[0, 1]; y = add x, wide; output y)",
+                                 op))
+        .steps();
+  };
+  EXPECT_EQ(steps("exp"), "map map");
+  EXPECT_EQ(steps("neg"), "map");
+}
+
+std::string chain(int length, std::string_view link) {
+  std::string text = "v0 = parameter f32[1024]\n";
+  for (int i = 1; i <= length; ++i) text += fmt::format(fmt::runtime(link), i, i - 1) + "\n";
+  return text + fmt::format("output v{}", length);
+}
+
+TEST(Fusion, ALongChainIsCutIntoKernelsThatShareCodeAndMemory) {
+  const Scheduled scheduled(chain(20000, "v{0} = tanh v{1}"));
+  EXPECT_GT(scheduled.plan.steps.size(), 100);
+  EXPECT_LE(scheduled.table.kernels().size(), 3);
+  EXPECT_EQ(scheduled.plan.slot_bytes.size(), 2);
+}
+
+TEST(Fusion, StencilsDoNotMultiply) {
+  const Scheduled scheduled(chain(40, "r{0} = view v{1} shape=[1024] strides=[-1] offset=1023; v{0} = add v{1}, r{0}"));
+  for (const Kernel& kernel : scheduled.table.kernels()) {
+    EXPECT_LT(std::get<LoopKernel>(kernel.body).stages[0].store.value.exprs.size(), 20);
+  }
+}
+
+TEST(Schedule, ThePiecesOfAConcatShareOneKernel) {
+  const Scheduled scheduled(
+      "a = parameter f32[4, 16]; b = parameter f32[4, 16]; y = concat a, b, b, a axis=1; output y");
+  EXPECT_EQ(scheduled.plan.steps.size(), 4);
+  EXPECT_EQ(scheduled.table.kernels().size(), 1);
+}
+
+TEST(Schedule, RowsAreChosenSoThatLoadsAreContiguous) {
+  const Scheduled scheduled("x = parameter f32[3, 5, 64]; y = view x shape=[5, 3, 64] strides=[64, 320, 1]; output y");
+  EXPECT_EQ(std::get<LoopKernel>(scheduled.table.kernels()[0].body).stages[0].columns, 64);
+}
+
+TEST(SlotAllocator, ASharedSlotFitsEachTenantAtAnySizes) {
+  const std::vector<int64_t> hints{100, 90};
+  SlotAllocator slots(hints);
+  const int slot = slots.acquire(Dim::symbol(0));
+  EXPECT_NE(slots.acquire(1000), slot);
+  slots.release(slot);
+  EXPECT_EQ(slots.acquire(Dim::symbol(1)), slot);
+  EXPECT_EQ(slots.slot_bytes()[slot].evaluate(std::vector<int64_t>{1, 500}), 500);
+  EXPECT_EQ(slots.slot_bytes()[slot].evaluate(std::vector<int64_t>{700, 0}), 700);
+}
+
+}  // namespace
+}  // namespace fusee::test
