@@ -56,6 +56,18 @@ bool always(Val mask) {
   return !mask || (llvm::isa<llvm::Constant>(mask.ir) && llvm::cast<llvm::Constant>(mask.ir)->isAllOnesValue());
 }
 
+/// Where part of a load's mask folds to a constant late, LLVM 19's AVX2 back end may take false lanes for true and
+/// read the whole register. A fence, which costs no instruction, keeps the mask from folding.
+llvm::Value* unfoldable_mask(Val mask, DType loaded) {
+  Emitter& e = *mask.emitter;
+  if (e.target().isa != Isa::kAvx2 || size_of(loaded) < 4 || llvm::isa<llvm::Constant>(mask.ir)) return mask.ir;
+  llvm::IRBuilder<>& builder = e.ir().builder;
+  llvm::Type* reals = e.ir().memory_type(size_of(loaded) == 4 ? DType::kF32 : DType::kF64, mask.lanes);
+  llvm::Type* integers = llvm::VectorType::getInteger(llvm::cast<llvm::VectorType>(reals));
+  llvm::Value* signs = builder.CreateBitCast(builder.CreateSExt(mask.ir, integers), reals);
+  return builder.CreateIsNeg(builder.CreateBitCast(builder.CreateArithmeticFence(signs, reals), integers));
+}
+
 llvm::Align alignment(Ptr pointer) { return llvm::Align(size_of(pointer.dtype)); }
 
 Val from_memory(Ptr pointer, llvm::Value* loaded, int lanes) {
@@ -238,7 +250,8 @@ Val load(Ptr pointer, int lanes, Val mask) {
         [&] { return Vals{e.constant(pointer.dtype, int64_t{0}, lanes)}; })[0];
   }
   llvm::Constant* zeros = llvm::Constant::getNullValue(type);
-  return from_memory(pointer, builder.CreateMaskedLoad(type, pointer.ir, alignment(pointer), mask.ir, zeros), lanes);
+  llvm::Value* active = unfoldable_mask(mask, pointer.dtype);
+  return from_memory(pointer, builder.CreateMaskedLoad(type, pointer.ir, alignment(pointer), active, zeros), lanes);
 }
 
 void store(Ptr pointer, Val value, Val mask) {
