@@ -84,9 +84,19 @@ class Lexer {
   }
 
   void skip_blanks() {
-    while (peek() == ' ' || peek() == '\t' || peek() == '#' || (open_ > 0 && is_line_end(peek()))) {
-      if (take() != '#') continue;
-      while (!rest_.empty() && !is_line_end(peek())) take();
+    // Text that is copied from a web page has these.
+    constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+    while (true) {
+      if (peek() == '#') {
+        while (!rest_.empty() && !is_line_end(peek())) take();
+      } else if (rest_.starts_with(kNoBreakSpace)) {
+        take();
+        take();
+      } else if (peek() == ' ' || peek() == '\t' || (open_ > 0 && is_line_end(peek()))) {
+        take();
+      } else {
+        return;
+      }
     }
   }
 

@@ -47,7 +47,7 @@ TEST(Text, ReadsFilesAsEditorsSaveThem) {
   for (const std::string& variant :
        {"\xef\xbb\xbf" + text, replaced(text, '\n', "\r\n"), replaced(text, '\n', "\r"), replaced(text, '\n', " \t\n"),
         replaced(text, '\n', " # caf\xc3\xa9 \"\n"), replaced(text, '\n', ";"), replaced(text, '=', "\t=\t"),
-        replaced(text, '[', "[\n"), "\n\n" + text, text.substr(0, text.size() - 1)}) {
+        replaced(text, '[', "[\n"), replaced(text, ',', ",\xc2\xa0"), "\n\n" + text, text.substr(0, text.size() - 1)}) {
     EXPECT_EQ(to_text(parse_module(variant)), kPrinted) << variant;
   }
 }
@@ -144,7 +144,7 @@ TEST(Text, RefusesWhatIsNotItsFormat) {
   expect_mistake("\0f\0i\0r"s, "1:1: the file is UTF-16");
   expect_mistake("\x89PNG", "1:1: unexpected byte 0x89");
   expect_mistake("fir 1\n\0"s, "2:1: unexpected byte 0x00");
-  expect_mistake("fir 1\r\n\r\nx\xc2\xa0= 1", "3:2: unexpected character U+00A0");
+  expect_mistake("fir 1\r\n\r\nx\xe2\x80\x9c", "3:2: unexpected character U+201C");
 }
 
 TEST(Text, GivesEachMistakesLineColumnAndCause) {

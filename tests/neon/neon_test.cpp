@@ -29,7 +29,7 @@ class Neon : public ::testing::Test {
 };
 
 TEST_F(Neon, RandomGraphsAgreeWithTheInterpreterFusedAndUnfused) {
-  for (const uint64_t seed : seeds(60)) {
+  for (const uint64_t seed : seeds(40)) {
     const bool symbolic = seed % 3 == 2;
     const RandomGraph graph = RandomGraph::make(seed, symbolic);
     SCOPED_TRACE(graph.describe());

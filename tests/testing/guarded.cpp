@@ -8,6 +8,14 @@
 #include "support/error.h"
 
 namespace fusee::test {
+namespace {
+
+void protect(std::span<std::byte> pages, int access) {
+  // qemu refuses an empty range.
+  invariant(pages.empty() || mprotect(pages.data(), pages.size(), access) == 0, "mprotect failed");
+}
+
+}  // namespace
 
 GuardedBuffer::GuardedBuffer(size_t size, Side guarded) {
   const size_t page = sysconf(_SC_PAGESIZE);
@@ -18,7 +26,7 @@ GuardedBuffer::GuardedBuffer(size_t size, Side guarded) {
   invariant(start != MAP_FAILED, "mmap failed");
   mapping_ = {static_cast<std::byte*>(start), usable + 2 * guard};
   usable_ = mapping_.subspan(guard, usable);
-  invariant(mprotect(usable_.data(), usable, PROT_READ | PROT_WRITE) == 0, "mprotect failed");
+  protect(usable_, PROT_READ | PROT_WRITE);
   std::ranges::fill(usable_, kPoison);
   bytes_ = guarded == Side::kStart ? usable_.first(size) : usable_.last(size);
 }
@@ -28,7 +36,7 @@ GuardedBuffer::~GuardedBuffer() { munmap(mapping_.data(), mapping_.size()); }
 void GuardedBuffer::seal(std::span<const std::byte> contents) {
   invariant(contents.size() == bytes_.size(), "the contents do not fill the buffer");
   std::ranges::copy(contents, bytes_.begin());
-  invariant(mprotect(usable_.data(), usable_.size(), PROT_READ) == 0, "mprotect failed");
+  protect(usable_, PROT_READ);
 }
 
 bool GuardedBuffer::slack_is_untouched() const {
