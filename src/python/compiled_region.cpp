@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "support/error.h"
-#include "support/trace.h"
 
 namespace fusee::python {
 namespace {
@@ -74,7 +73,6 @@ nb::list CompiledRegion::operator()(const nb::list& arguments) {
   const Threads threads{.executor = &shared_executor(), .count = threads_ ? *threads_ : torch_.thread_count()};
   const std::shared_ptr<const Prepared> prepared = weights_.get(torch_, call.weights, [&] {
     const nb::gil_scoped_release release;
-    const trace::Span span{"pack weights"};
     return executable_.prepare(call.inputs, threads);
   });
   nb::list results = bind_outputs(call);

@@ -33,7 +33,7 @@ def packings(call, times=3):
     _native.start_trace()
     for _ in range(times):
         call()
-    return sum(event.name == "pack weights" for event in _native.stop_trace())
+    return sum(event.name == "prepare weights" for event in _native.stop_trace())
 
 
 def frozen_inputs(folder):
@@ -156,6 +156,18 @@ def test_weights_stay_frozen_beyond_a_fallback():
     with fusee_warnings():
         compiled(X)
     assert packings(lambda: torch.testing.assert_close(compiled(X), function(X))) == 0
+
+
+def test_an_effect_does_not_shift_which_inputs_are_frozen(tmp_path):
+    net = Net()
+
+    def function(x):
+        torch.ops.aten._print("AOTAutograd passes a token for this, before the other inputs")
+        return net(x)
+
+    with fusee_warnings():
+        torch.testing.assert_close(fused(function, freeze=True, fallback="allow", dump=tmp_path)(X), net(X))
+    assert frozen_inputs(tmp_path) == 6
 
 
 @pytest.mark.parametrize("first_is_ordinary", [False, True])
