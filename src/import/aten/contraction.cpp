@@ -11,15 +11,6 @@
 namespace fusee::aten {
 namespace {
 
-/// A tensor of `rank` and of the first argument's dtype, widened.
-Value factor(const Call& c, Key key, int rank) {
-  const Value x = c.tensor(key);
-  const DType dtype = c.tensor(0).dtype();
-  require(x.dtype() == dtype, "the dtypes {} and {} differ", to_string(dtype), to_string(x.dtype()));
-  require(x.rank() == rank, "an operand has rank {}, not {}", x.rank(), rank);
-  return ops::widen(x);
-}
-
 /// Arguments `first` and the next, multiplied. A vector is a row on the left and a column on the right.
 Value product(const Call& c, int first, int left_rank, int right_rank) {
   Value a = factor(c, first, left_rank);
@@ -74,11 +65,18 @@ Value convolution(const Call& c) {
   return cast(ops::convolution(conform(x, shape), weight, bias, std::move(window), groups), c.tensor(0).dtype());
 }
 
+/// Writes the number of heads as a multiple of the number of groups, which PyTorch has checked that it is.
+Value in_groups(Value query, const Dim& groups) {
+  Shape shape = query.shape();
+  shape[1] = floor_div(shape[1], groups) * groups;
+  return conform(query, shape);
+}
+
 /// The second result is kept for the gradient.
 Values attention(const Call& c) {
   require(c.equals("dropout_p", 0), "it has dropout");
-  const Value query = factor(c, 0, 4);
   const Value given_key = factor(c, 1, 4);
+  const Value query = in_groups(factor(c, 0, 4), given_key.size(1));
   const Shape shape{query.size(0), given_key.size(1), given_key.size(2), query.size(3)};
   const Value key = conform(given_key, shape);
   const Value value = conform(factor(c, 2, 4), shape);

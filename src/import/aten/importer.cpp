@@ -27,7 +27,8 @@ Table make_table() {
   Table table;
   for (const std::span<const Entry> family :
        {activation_entries(), arithmetic_entries(), contraction_entries(), factory_entries(), indexing_entries(),
-        norm_entries(), pooling_entries(), reduction_entries(), unary_entries(), view_entries()}) {
+        norm_entries(), pooling_entries(), reduction_entries(), transformer_entries(), unary_entries(),
+        view_entries()}) {
     for (const Entry& entry : family) {
       for (const std::string_view name : split_at_commas(entry.names)) {
         const bool added = table.emplace(full_name(name), Importer{Signature(entry.signature), &entry}).second;

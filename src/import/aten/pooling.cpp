@@ -46,6 +46,7 @@ Values max_pool(const Call& c) {
 template <int kCount>
 Value average_pool(const Call& c) {
   const Value x = float_tensor(c, 0);
+  require(kCount < 3 || !is_half(c.tensor(0).dtype()), "it does not take half types");
   const ops::Pooling windows = pooling(c, kCount);
   require(!c.equals("divisor_override", 0), "the divisor is 0");
   return cast(c.has("divisor_override") ? ops::sum_pool(x, windows) / c.integer("divisor_override")

@@ -54,4 +54,12 @@ Value float_tensor(const Call& call, Key key) {
   return ops::widen(x);
 }
 
+Value factor(const Call& call, Key key, int rank) {
+  const Value x = call.tensor(key);
+  const DType dtype = call.tensor(0).dtype();
+  require(x.dtype() == dtype, "the dtypes {} and {} differ", to_string(dtype), to_string(x.dtype()));
+  require(x.rank() == rank, "an operand has rank {}, not {}", x.rank(), rank);
+  return ops::widen(x);
+}
+
 }  // namespace fusee::aten

@@ -21,5 +21,7 @@ constexpr DType compute_dtype(DType dtype) { return is_half(dtype) ? DType::kF32
 
 /// A tensor for an op that eager refuses to run on integers, widened if it has a half type.
 Value float_tensor(const Call& call, Key key);
+/// An operand of a product, widened. Nothing is promoted: it must have `rank`, and the first argument's dtype.
+Value factor(const Call& call, Key key, int rank);
 
 }  // namespace fusee::aten

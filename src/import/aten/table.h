@@ -28,6 +28,7 @@ std::span<const Entry> indexing_entries();
 std::span<const Entry> norm_entries();
 std::span<const Entry> pooling_entries();
 std::span<const Entry> reduction_entries();
+std::span<const Entry> transformer_entries();
 std::span<const Entry> unary_entries();
 std::span<const Entry> view_entries();
 
