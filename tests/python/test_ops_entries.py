@@ -1,0 +1,97 @@
+"""The importer's table as a whole: its signatures, its test cases and its refusals."""
+
+import ast
+import functools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import test_ops_layers
+import test_ops_movement
+import test_ops_pointwise
+import test_ops_reductions
+from fusee import _native
+from op_tables import defined_cases
+
+TABLES = [
+    table
+    for module in (test_ops_layers, test_ops_movement, test_ops_pointwise, test_ops_reductions)
+    for table in module.TABLES
+]
+
+
+def parse_default(text):
+    try:
+        return ast.literal_eval(text)
+    except ValueError:
+        return text
+
+
+def test_signatures_are_those_of_pytorch():
+    for name in _native.supported_ops():
+        arguments = functools.reduce(getattr, name.split("."), torch.ops)._schema.arguments
+        parameters = [parameter.partition("=") for parameter in _native.signature_of(name).split(", ")]
+        assert [parameter[0] for parameter in parameters] == [argument.name for argument in arguments], name
+        for (_, _, default), argument in zip(parameters, arguments, strict=True):
+            assert bool(default) == argument.has_default_value(), (name, argument.name)
+            if default:
+                ours = parse_default(default)
+                assert argument.default_value in (ours, [ours] * (argument.N or 1)), (name, argument.name)
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ops = set()
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **(kwargs or {}))
+        self.ops.add(str(op))
+        return result
+
+
+def test_every_entry_has_a_case_and_every_case_runs():
+    recorder = Recorder()
+    for table in TABLES:
+        defined = set()
+        for dtype in table.dtypes:
+            inputs = table.inputs(dtype, 11)
+            with recorder:
+                defined.update(defined_cases(table, inputs))
+        assert defined == set(table.cases), table.name
+    assert set(_native.supported_ops()) - recorder.ops == set()
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: F.conv_transpose1d(x, x[:, :, None]), "aten.convolution.*transposed"),
+        (lambda x: x.as_strided((2, 2), (1, 2)) + 1, "aten.as_strided"),
+        (lambda x: x.half().masked_fill(x > 0, -1e9), "overflows f16"),
+        (lambda x: x.byte().clamp(min=-1), "a bound is negative"),
+        (lambda x: torch.addmm(x, x, x, alpha=0), "alpha of 0"),
+    ],
+)
+def test_refuses_what_it_cannot_match(function, reason):
+    compiled = torch.compile(function, backend="fusee", options={"fallback": "error"})
+    with pytest.raises(RuntimeError, match=reason):
+        compiled(torch.randn(3, 3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: F.embedding(i, x),
+        lambda x, i: x.index_select(0, i),
+        lambda x, i: x.gather(0, i[None]),
+        lambda x, i: x[i - 3],
+    ],
+)
+def test_a_negative_index_raises_where_eager_does(function):
+    inputs = torch.randn(3, 3), torch.tensor([0, -1])
+    with pytest.raises((IndexError, RuntimeError)):
+        function(*inputs)
+    with pytest.raises(IndexError):
+        torch.compile(function, backend="fusee", options={"fallback": "error"})(*inputs)
