@@ -140,6 +140,7 @@ std::string measure_latency(const Call& call) {
 
 void report_outputs(std::ostream& out, const Graph& graph, const std::vector<Tensor>& tensors,
                     const std::optional<std::string>& folder) {
+  if (graph.outputs.empty()) print(out, "output", "none: the entry point has no 'output' statement");
   std::vector<std::string> names;
   for (const Output& output : graph.outputs) names.push_back(output.name);
   const std::vector<std::string> stems = file_names(names);
@@ -160,7 +161,6 @@ void run(const RunRequest& request, std::ostream& out) {
   const CompileSettings settings = settings_for(parse_options(request.options));
   Module module = parse_module(read_file(request.model), request.model);
   const Graph& graph = module.main();
-  require(!graph.outputs.empty(), "{} has no outputs; its entry point needs an 'output' statement", request.model);
   Inputs inputs = read_inputs(graph, request.inputs, request.shapes);
   for (Graph& function : module.functions) {
     for (size_t i = 0; i < function.symbols.size(); ++i) function.symbols[i].hint = inputs.sizes.values[i];

@@ -125,7 +125,9 @@ TEST_F(RunCommand, WritesEachOutputToAFileOfItsOwn) {
 }
 
 TEST_F(RunCommand, RunsEveryGraphThatItDumps) {
-  ASSERT_EQ(run(kLinear, {"--dump", folder_ / "dump"}), cli::kExitDone) << err_;
+  // Without freezing, the graph that prepares the weights has no outputs.
+  ASSERT_EQ(run(kLinear, {"--dump", folder_ / "dump/thawed", "--freeze", "off"}), cli::kExitDone) << err_;
+  ASSERT_EQ(run(kLinear, {"--dump", folder_ / "dump/frozen"}), cli::kExitDone) << err_;
   int graphs = 0;
   for (const auto& file : std::filesystem::recursive_directory_iterator(folder_ / "dump")) {
     if (file.path().extension() != ".fir") continue;
@@ -138,7 +140,6 @@ TEST_F(RunCommand, RunsEveryGraphThatItDumps) {
 TEST_F(RunCommand, NamesTheCauseOfBadInput) {
   const std::string x = input("x", Tensor::zeros(DType::kF32, {1, 2}));
   expect_refused("y = add x", {}, "g.fir:2:9: x is not defined above");
-  expect_refused("x = parameter f32[]", {}, "g.fir has no outputs");
   expect_refused(kLinear, {"--input", "x"}, "expected --input NAME=FILE.npy, but got 'x'");
   expect_refused(kLinear, {"--input", "z=z.npy"}, "the graph has no input 'z'; its inputs are x, w");
   expect_refused(kLinear, {"--input", "x=" + folder_ / "none.npy"}, "none.npy: No such file or directory");
