@@ -8,7 +8,7 @@ namespace fusee::test {
 namespace {
 
 /// Enough work for every thread to get some, and not a whole number of vectors.
-constexpr int64_t kLength = 200'003;
+constexpr int64_t kLength = 50'003;
 
 Tensor filled(DType dtype, int64_t length, double value) {
   return tensor(dtype, {length}, std::vector<double>(length, value));
@@ -98,6 +98,24 @@ TEST(Faults, LanesThatAreMaskedOffNeverFault) {
         const std::vector inputs{tensor(DType::kI64, {2}, {-20, 45}), filled(DType::kI64, length, 6)};
         const std::vector sizes{length};
         expect_same_bits(run_guarded(executable, inputs, sizes), interpret(module, inputs, sizes));
+      }
+    }
+  }
+}
+
+TEST(Faults, ARegisterThatHoldsOnlyPaddingIsNotLoaded) {
+  // Part of each load's mask is then a constant, and the rest depends on the row.
+  for (const int64_t columns : {4, 8, 16, 24}) {
+    for (const std::string_view dtype : {"f32", "f64"}) {
+      const Module module = module_of(fmt::format(
+          "x = parameter {0}[4, {1}]; r = parameter {0}[4]; b = view r shape=[4, {1}] strides=[1, 0]; s = add x, b\n"
+          "fill = constant {0} 1; y = pad s, fill before=[9, 0] after=[1, 2]; output y",
+          dtype, columns));
+      const std::vector<Tensor> inputs = random_inputs(module.main());
+      for (const Target& target : runnable_targets()) {
+        SCOPED_TRACE(fmt::format("{}, with {} columns of {}", describe(target), columns, dtype));
+        expect_same_bits(run_guarded(Executable(compile(module, {.target = target})), inputs),
+                         interpret(module, inputs));
       }
     }
   }

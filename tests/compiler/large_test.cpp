@@ -1,0 +1,77 @@
+// Sizes that cross the kernels' blocks, which random graphs are too small to reach often.
+#include "compiler/harness.h"
+#include "graph/interpreter.h"
+#include "testing/graphs.h"
+#include "testing/tensors.h"
+
+namespace fusee::test {
+namespace {
+
+/// The text gives y, and may use the symbol n, whose hint is the first of `lengths`.
+void expect_right(const std::string& text, const std::vector<int64_t>& lengths, double tolerance) {
+  const Module module = module_of(fmt::format("symbol n = {}\n{}\noutput y", lengths[0], text));
+  std::vector<std::vector<Tensor>> inputs;
+  std::vector<std::vector<Tensor>> expected;
+  for (const int64_t& length : lengths) {
+    inputs.push_back(random_inputs(module.main(), 0, {&length, 1}));
+    expected.push_back(interpret(module, inputs.back(), {&length, 1}));
+  }
+  for (const Target& target : runnable_targets()) {
+    const Executable fused(compile(module, {.target = target}));
+    const Executable unfused(compile(module, {.target = target, .threads = 5, .fuse = false}));
+    for (size_t i = 0; i < lengths.size(); ++i) {
+      SCOPED_TRACE(fmt::format("{}, with n = {}:\n{}", describe(target), lengths[i], text));
+      const std::vector<Tensor> outputs = fused(inputs[i], {&lengths[i], 1});
+      expect_close(outputs, expected[i], tolerance);
+      expect_same_bits(run_guarded(unfused, inputs[i], {&lengths[i], 1}, 5), outputs);
+    }
+  }
+}
+
+// A tolerance grows with the number of terms in a sum, as its rounding does.
+TEST(Large, MatMul) {
+  for (const std::string frozen : {"", " frozen"}) {
+    expect_right("x = parameter f32[n, 2051]; w = parameter f32[2051, 333]" + frozen + "; p = matmul x, w; y = abs p",
+                 {67, 1, 130}, 3e-4);
+  }
+  expect_right("x = parameter f32[3, n]; w = parameter f32[n, 21]; y = matmul x, w", {5000, 0, 1, 4097}, 5e-4);
+  expect_right("x = parameter f64[n, 70001]; w = parameter f64[70001, 3]; y = matmul x, w", {2, 1}, 1e-11);
+  expect_right("x = parameter f32[1500, 300] frozen; w = parameter f32[300, n]; y = matmul x, w", {9, 1, 70}, 5e-5);
+}
+
+TEST(Large, Conv) {
+  expect_right(
+      "x = parameter f32[1, n, 29, 130]; w = parameter f32[3, 3, 130, 150] frozen\n"
+      "y = conv x, w window=[3, 3] before=[1, 1] after=[1, 1]",
+      {14, 1}, 2e-4);
+  expect_right(
+      "x = parameter f32[2, n, 61, 3]; w = parameter f32[7, 7, 3, 40] frozen\n"
+      "y = conv x, w window=[7, 7] strides=[2, 2] before=[3, 3] after=[3, 3]",
+      {64, 1}, 2e-5);
+  expect_right(
+      "x = parameter f32[2, 15, n, 299]; w = parameter f32[5, 5, 1, 299]\n"
+      "y = conv x, w window=[5, 5] strides=[1, 2] before=[2, 2] after=[2, 2] groups=299",
+      {45, 1, 2}, 1e-5);
+}
+
+TEST(Large, Attention) {
+  const std::string keys = "k = parameter f32[1, n, 1, 20]; v = parameter f32[1, n, 1, 70]\n";
+  expect_right(keys + "q = parameter f32[1, n, 2, 20]; y = attention q, k, v causal", {577, 64, 513}, 1e-5);
+  // The mask hides the first 600 keys, which are more than a block.
+  expect_right(keys + R"(
+    q = parameter f32[1, 9, 2, 20]
+    zero = constant f32 0; hidden = constant f32 -inf
+    open = view zero shape=[1, 2, 9, n - 600] strides=[0, 0, 0, 0]
+    mask = pad open, hidden before=[0, 0, 0, 600] after=[0, 0, 0, 0]
+    y = attention q, k, v, mask)",
+               {1100, 600, 1024}, 1e-5);
+}
+
+TEST(Large, Reductions) {
+  expect_right("x = parameter f32[n]; y = reduce x kind=sum axes=[0]", {300'007, 0, 1, 65'536}, 1e-4);
+  expect_right("x = parameter i32[n, 3]; y = reduce x kind=sum axes=[0]", {100'003, 0, 1}, 0);
+  expect_right("x = parameter f64[2, 100003, n]; y = reduce x kind=max axes=[1]", {1, 2}, 0);
+}
+
+}  // namespace
+}  // namespace fusee::test
