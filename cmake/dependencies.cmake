@@ -16,7 +16,6 @@ include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)
 
 if(FUSEE_TESTS)
   fusee_find("libgtest-dev;libgmock-dev" GTest)
-  fusee_find(librapidcheck-dev rapidcheck)
   if(GTest_FOUND AND NOT TARGET GTest::gmock)
     list(APPEND missing_packages libgmock-dev)
   endif()

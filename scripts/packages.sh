@@ -69,7 +69,7 @@ find_missing() {
     case $group in
       test)
         need_command git
-        need_packages libgtest-dev libgmock-dev librapidcheck-dev
+        need_packages libgtest-dev libgmock-dev
         if [[ $(uname -m) == x86_64 ]]; then
           need_command qemu-aarch64 qemu-user
           need_command aarch64-linux-gnu-g++ g++-aarch64-linux-gnu

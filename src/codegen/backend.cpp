@@ -6,6 +6,7 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/CommandLine.h>
+#include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/Cloning.h>
@@ -19,6 +20,11 @@
 namespace fusee::codegen {
 namespace {
 
+void turn_on(llvm::StringRef flag) {
+  auto& options = llvm::cl::getRegisteredOptions();
+  if (const auto found = options.find(flag); found != options.end()) found->second->addOccurrence(0, flag, "true");
+}
+
 /// Our LLVM is static and hidden, so these settings reach no other copy in the process.
 void initialise_llvm() {
   LLVMInitializeX86TargetInfo();
@@ -30,10 +36,11 @@ void initialise_llvm() {
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
   // The emitters choose their own induction variables, and loop strength reduction is slow.
-  auto& options = llvm::cl::getRegisteredOptions();
-  if (const auto found = options.find("disable-lsr"); found != options.end()) {
-    found->second->addOccurrence(0, "disable-lsr", "true");
-  }
+  turn_on("disable-lsr");
+  // This pass splits copies, and can abort on one that is masked.
+  turn_on("x86-disable-avoid-SFB");
+  // By default LLVM would end the host's process. What it had allocated leaks.
+  llvm::install_fatal_error_handler([](void*, const char* reason, bool) { internal_error(reason); });
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {

@@ -49,7 +49,7 @@ std::optional<op::View> compose(const op::View& outer, const op::View& inner) {
 }
 
 int64_t nominal(const Dim& dim) {
-  static constexpr int64_t kSymbolValue = 61;
+  static constexpr int64_t kSymbolValue = 13;
   return substitute(dim, [](const Atom&) { return std::optional<Dim>(kSymbolValue); }).constant();
 }
 

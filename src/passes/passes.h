@@ -6,7 +6,7 @@
 namespace fusee {
 
 /// The most nodes that inlining may visit. A few nested functions can stand for billions.
-inline constexpr int64_t kMaxInlinedNodes = 20'000'000;
+inline constexpr int64_t kMaxInlinedNodes = 5'000'000;
 
 /// The entry point, with no call left in it.
 Graph inline_calls(const Module& module);

@@ -123,8 +123,8 @@ class Region {
 
 void run_plan(const SizedPlan& plan, const MappedCode& code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads) {
-  threads = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
-  const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, threads)));
+  const int useful = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
+  const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, useful)));
 
   std::vector<void*> buffers;
   buffers.reserve(plan.addresses.size());
@@ -136,16 +136,18 @@ void run_plan(const SizedPlan& plan, const MappedCode& code, std::span<const voi
     buffers.push_back(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + address.offset));  // NOLINT
   }
 
-  Region region(plan, code, buffers, arena.data() + plan.arena_bytes, threads);
-  if (threads == 1) {
+  Region region(plan, code, buffers, arena.data() + plan.arena_bytes, useful);
+  if (useful == 1) {
     region.work(0, 1);
   } else {
     std::fenv_t mode;
     std::fegetenv(&mode);
+    // OpenMP ends the threads that a smaller team leaves out, so all are asked for, and the spare ones return.
     executor.parallel(threads, [&](int thread, int granted) {
+      if (thread >= useful) return;
       std::optional<BorrowedFloatMode> borrowed;
       if (thread != 0) borrowed.emplace(mode);
-      region.work(thread, granted);
+      region.work(thread, std::min(granted, useful));
     });
   }
   region.throw_any_fault();

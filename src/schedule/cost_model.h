@@ -31,6 +31,8 @@ class CostModel {
  private:
   /// At least 1.
   int64_t hinted(const Dim& size) const;
+  /// The rows to size blocks for. A small hint must not make blocks too small for the calls that follow.
+  int64_t planned(const Dim& rows) const;
   double cycles_per_row(const Stage& stage) const;
   Tile choose_tile(DType dtype, const Dim& rows, const Dim& columns) const;
   void configure(LoopKernel& kernel) const;

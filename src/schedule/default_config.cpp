@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 
 #include "schedule/cost_model.h"
@@ -8,13 +7,17 @@
 namespace fusee {
 namespace {
 
-/// What every CPU that we target has of second-level cache for each core, less room for the rest.
-constexpr int64_t kCacheBytes = 320 * 1024;
+// What every CPU that we target has for each core; of the second level, less room for the rest.
+constexpr int64_t kFirstCacheBytes = int64_t{32} * 1024;
+constexpr int64_t kSecondCacheBytes = int64_t{320} * 1024;
 
-int64_t knob(const char* name, int64_t value) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : value;
-}
+// A matmul task's cycles: to start, and for each element that it brings into the cache or packs.
+constexpr double kTaskCycles = 300;
+constexpr double kLeftCycles = 0.15;
+constexpr double kRightCycles = 0.2;
+constexpr double kPackCycles = 0.5;
+/// Threads never run quite in step, so one waits for about this much of another's last task.
+constexpr double kSkew = 0.35;
 
 /// The size of the parts when `count` is cut as evenly as whole `unit`s allow into parts of at most `limit`.
 int64_t even_part(int64_t count, int64_t limit, int64_t unit = 1) {
@@ -23,6 +26,11 @@ int64_t even_part(int64_t count, int64_t limit, int64_t unit = 1) {
 }
 
 }  // namespace
+
+int64_t CostModel::planned(const Dim& rows) const {
+  constexpr int64_t kLeastSymbolicRows = 48;
+  return std::max(hinted(rows), rows.is_constant() ? 1 : kLeastSymbolicRows);
+}
 
 void CostModel::configure(Kernel& kernel) const {
   std::visit([this](auto& body) { this->configure(body); }, kernel.body);
@@ -44,10 +52,10 @@ void CostModel::configure(LoopKernel& kernel) const {
   if (gathers || !first.columns.is_constant()) kernel.config.vectors /= 2;
 
   if (kernel.stages.size() > 1 || first.kind == Stage::Kind::kReduce) return;
-  constexpr double kTaskCycles = 4000;
+  constexpr double kBlockCycles = 4000;
   constexpr int64_t kLeastBlock = 64;
   const double per_column = cycles_per_row(first) / static_cast<double>(hinted(first.columns));
-  const int64_t block = ceil_quotient(static_cast<int64_t>(kTaskCycles / per_column) + 1, kLeastBlock) * kLeastBlock;
+  const int64_t block = ceil_quotient(static_cast<int64_t>(kBlockCycles / per_column) + 1, kLeastBlock) * kLeastBlock;
   if (!provably_le(first.columns, 2 * block)) kernel.config.column_block = block;
 }
 
@@ -65,7 +73,6 @@ Tile CostModel::choose_tile(DType dtype, const Dim& rows, const Dim& columns) co
   constexpr int64_t kTolerablePadding = 64;  // One row in so many.
   const int64_t padding = ceil_quotient(hinted(rows), tile.rows) * tile.rows - hinted(rows);
   tile.ragged = tile.rows > 1 && padding * kTolerablePadding > hinted(rows);
-  tile.unroll = knob("K_UNROLL", 4);
   return tile;
 }
 
@@ -76,66 +83,58 @@ void CostModel::configure(MatMulKernel& kernel) const {
   const int64_t rows = hinted(kernel.rows);
   const int64_t columns = hinted(kernel.columns);
   const int64_t depth = hinted(kernel.depth) * kernel.taps;
+  config.rows_first = columns > rows;
+  config.prefetch = columns * depth * element > kFirstCacheBytes;
 
-  const int64_t deepest = knob("K_KC", 384);
-  config.depth_block = kernel.taps > 1 || provably_le(kernel.depth, deepest) ? 0
-                       : kernel.depth.is_constant()                          ? even_part(depth, deepest, 16)
-                                                                             : deepest;
+  constexpr int64_t kDeepest = kFirstCacheBytes * 3 / 4 / 64;  // A panel stays in the first-level cache.
+  if (kernel.taps == 1 && !provably_le(kernel.depth, kDeepest)) {
+    config.depth_block = kernel.depth.is_constant() ? even_part(depth, kDeepest, 16) : kDeepest;
+  }
   // A window's taps overlap, so a pixel adds far less to the cache than it reads.
-  const int64_t row_bytes =
-      element * (config.depth_block > 0 ? config.depth_block : std::min(depth, 2 * hinted(kernel.depth)));
-  const int64_t cache = knob("K_CACHE", kCacheBytes / 1024) * 1024;
+  const int64_t cached_depth = config.depth_block > 0 ? config.depth_block : std::min(depth, 2 * hinted(kernel.depth));
 
-  // In cycles for one element that comes from beyond the cache, and for the start of a task.
-  const double left_cost = knob("K_LEFT", 15) / 100.0;
-  const double right_cost = knob("K_RIGHT", 10) / 100.0 + (kernel.packed ? 0 : 0.25);
-  constexpr double kTaskCost = 300;
-  const double multiply_add = 0.5 * static_cast<double>(element) / target_.vector_bytes;
+  const auto cycles = [&](int64_t row_block, int64_t column_block) {
+    const auto m = static_cast<double>(std::min(row_block, rows));
+    const auto n = static_cast<double>(column_block);
+    const double products = m * n * static_cast<double>(element) / (2 * target_.vector_bytes);
+    const double traffic = m * kLeftCycles + n * (kRightCycles + (kernel.packed ? 0 : kPackCycles));
+    const int64_t tasks =
+        hinted(kernel.batches) * ceil_quotient(rows, row_block) * ceil_quotient(columns, column_block);
+    const double rounds = static_cast<double>(ceil_quotient(tasks, threads_)) + (threads_ > 1 ? kSkew : 0);
+    return rounds * (kTaskCycles + static_cast<double>(depth) * (products + traffic));
+  };
+  config.row_block = config.tile.rows;
+  config.column_block = kernel.tile_columns();
   double least = std::numeric_limits<double>::infinity();
   for (int64_t row_limit = 1536; row_limit >= config.tile.rows; row_limit = row_limit * 3 / 4) {
-    const int64_t row_block =
-        even_part(kernel.rows.is_constant() ? rows : std::max<int64_t>(rows, 48), row_limit, config.tile.rows);
+    const int64_t row_block = even_part(planned(kernel.rows), row_limit, config.tile.rows);
     for (int64_t tiles = 64; tiles >= 1; tiles = tiles * 3 / 4) {
       const int64_t column_block = even_part(columns, tiles * kernel.tile_columns(), kernel.tile_columns());
-      const bool smallest = tiles == 1 && row_limit * 3 / 4 < config.tile.rows;
-      if (row_block * (row_bytes + column_block * element) > cache && !smallest) continue;
-      const auto m = static_cast<double>(std::min(row_block, rows));
-      const auto n = static_cast<double>(column_block);
-      const double task =
-          kTaskCost + static_cast<double>(depth) * (m * n * multiply_add + m * left_cost + n * right_cost);
-      const int64_t tasks =
-          hinted(kernel.batches) * ceil_quotient(rows, row_block) * ceil_quotient(columns, column_block);
-      // Threads never run quite in step, so on average one waits for a part of the other's last task.
-      const double rounds =
-          static_cast<double>(ceil_quotient(tasks, threads_)) + (threads_ > 1 ? knob("K_SKEW", 15) / 100.0 : 0);
-      if (task * rounds < least) {
-        least = task * rounds;
-        config.row_block = row_block;
-        config.column_block = column_block;
-      }
+      const bool fits = row_block * (cached_depth + column_block) * element <= kSecondCacheBytes;
+      if (!fits || cycles(row_block, column_block) >= least) continue;
+      least = cycles(row_block, column_block);
+      config.row_block = row_block;
+      config.column_block = column_block;
     }
   }
-  config.rows_first = columns > rows;
-  config.prefetch = knob("K_PREFETCH", 1) && columns * depth * element > 32 * 1024;
 }
 
 void CostModel::configure(DepthwiseKernel& kernel) const {
+  constexpr int64_t kMostChannels = 256;
   // Registers hold the sums, one row of the filter and a pixel.
   const int64_t most = std::clamp<int64_t>(target_.vector_registers - kernel.horizontal.window.size - 2, 4, 8);
   const Dim& width = kernel.horizontal.output;
   kernel.config.pixels = static_cast<int>(width.is_constant() ? even_part(hinted(width), most) : most);
-  kernel.config.channel_block = even_part(kernel.channels, knob("K_DW", 256), op::panel_width(kernel.dtype));
+  kernel.config.channel_block = even_part(kernel.channels, kMostChannels, op::panel_width(kernel.dtype));
 }
 
 void CostModel::configure(AttentionKernel& kernel) const {
   AttentionKernel::Config& config = kernel.config;
-  const int64_t queries =
-      kernel.queries.is_constant() ? hinted(kernel.queries) : std::max<int64_t>(hinted(kernel.queries), 48);
   const bool few_tasks = hinted(kernel.batches) < 2 * int64_t{threads_};
   if (kernel.attributes.causal) {
     config.query_block = AttentionKernel::kCausalBlock / (few_tasks ? 2 : 1);
   } else {
-    config.query_block = even_part(queries, few_tasks ? 48 : 132, 6);
+    config.query_block = even_part(planned(kernel.queries), few_tasks ? 48 : 132, 6);
   }
   config.tile = choose_tile(kernel.dtype, min(kernel.queries, config.query_block), kernel.value_width);
 }

@@ -23,11 +23,12 @@ struct Demand {
   uint64_t path = 0;      ///< Identifies the indices that it is read at. 0 is the nest's own.
   int changes = 0;        ///< Of indices, on the way from the nest's root.
   bool repeated = false;  ///< Whether inlining would compute an element more than once.
+  bool partial = false;   ///< Whether inlining would leave an element uncomputed.
   bool buffer = false;    ///< Whether somebody needs it in memory.
 
   bool used() const { return nest >= 0 || buffer; }
 
-  Demand through(uint64_t change) const { return {nest, hash_combine(path, change), changes + 1, repeated}; }
+  Demand through(uint64_t change) const { return {nest, hash_combine(path, change), changes + 1, repeated, partial}; }
 };
 
 struct Nest {
@@ -40,6 +41,11 @@ int size_in_kernel(const Node& node) {
   if (const auto* elementwise = node.as<op::Elementwise>()) return std::clamp(info(elementwise->op).cost, 1, 32);
   if (node.is<op::Gather>() || node.is<op::Reduce>()) return kLoopSize * static_cast<int>(node.operands.size());
   return static_cast<int>(node.operands.size());
+}
+
+bool may_fault(const Node& node) {
+  const auto* elementwise = node.as<op::Elementwise>();
+  return node.is<op::Gather>() || (elementwise && can_fault(elementwise->op, node.type.dtype));
 }
 
 /// For each node, the instructions that compute it from parameters; more than kMaxRepeatedCost if it is no formula.
@@ -93,6 +99,7 @@ class Chooser {
     if (node.operands.empty()) return true;
     if (node.is<op::View>()) return demand.changes < kMaxIndexChanges || graph_[node.operands[0]].operands.empty();
     if (!fuse_ || node.is<op::Scan>() || node.is(ScalarOp::kCopy) || reduces_along_lanes(graph_, node)) return false;
+    if (demand.partial && may_fault(node)) return false;  // Eager raises for an element that nobody reads, too.
     if (nests_[demand.nest].size + size_in_kernel(node) > kMaxKernelSize) return false;
     if (!node.is<op::Elementwise>() && demand.changes >= kMaxIndexChanges) return false;
     if (node.is<op::Concat>() && node.operands.size() > kMaxInlinedPieces) return false;
@@ -133,6 +140,7 @@ class Chooser {
       Demand passed = demand;
       if (const auto* view = node.as<op::View>()) {
         if (!is_reshape(*view, graph_[operand].type.numel())) passed = demand.through(hash_of(node.op));
+        passed.partial |= numel(view->shape) != graph_[operand].type.numel();
         passed.repeated |= repeats_elements(*view, graph_[operand].type);
       } else if (!node.is<op::Elementwise>()) {
         passed = demand.through(hash_combine(id, i));
@@ -152,8 +160,12 @@ class Chooser {
   void add_demand(NodeId id, const Demand& demand) {
     Demand& known = demands_[id];
     const bool again = known.nest >= 0 && (known.nest != demand.nest || known.path != demand.path);
-    known = {demand.nest, demand.path, std::max(known.changes, demand.changes),
-             known.repeated || demand.repeated || again, known.buffer};
+    known = {demand.nest,
+             demand.path,
+             std::max(known.changes, demand.changes),
+             known.repeated || demand.repeated || again,
+             known.partial || demand.partial,
+             known.buffer};
   }
 
   const Graph& graph_;

@@ -86,6 +86,14 @@ TEST(Fusion, DearWorkIsNotRepeatedUnderABroadcastButCheapWorkIs) {
   EXPECT_EQ(steps("neg"), "map");
 }
 
+TEST(Fusion, WhatCanFaultIsComputedWholeEvenIfOnlyAPartIsRead) {
+  const std::string inputs = "x = parameter i64[64]; i = parameter i64[64];";
+  const std::string part = "; part = view all shape=[8] strides=[1]; y = neg part; output y";
+  EXPECT_EQ(Scheduled(inputs + "all = gather x, i" + part).steps(), "map map");
+  EXPECT_EQ(Scheduled(inputs + "all = div x, i" + part).steps(), "map map");
+  EXPECT_EQ(Scheduled(inputs + "all = mul x, i" + part).steps(), "map");
+}
+
 std::string chain(int length, std::string_view link) {
   std::string text = "v0 = parameter f32[1024]\n";
   for (int i = 1; i <= length; ++i) text += fmt::format(fmt::runtime(link), i, i - 1) + "\n";
