@@ -1,6 +1,7 @@
 #include "graph/infer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/scalar.h"
 #include "support/error.h"
@@ -23,7 +24,7 @@ class Inference {
   Type operator()(const op::Constant& constant) const {
     arity(0, 0);
     const Scalar exact = convert(constant.value, constant.dtype);
-    const bool nan = std::holds_alternative<double>(exact) && exact != exact;
+    const bool nan = std::holds_alternative<double>(exact) && std::isnan(std::get<double>(exact));
     check(exact.index() == constant.value.index() && (nan || exact == constant.value), "the value is not of its dtype");
     return {constant.dtype, {}};
   }

@@ -25,7 +25,8 @@ class Folder {
     Value conv = site.operands[0];
     Value bias;
     if (graph_[id].is(ScalarOp::kAdd) && uses_[id] == 1 && frozen_source(graph_[id].operands[1])) {
-      if (conv.rank() == 0 || !(bias = per_channel(conv.operand(1)))) return {};
+      if (conv.rank() > 0) bias = per_channel(conv.operand(1));
+      if (!bias) return {};
       id = graph_[id].operands[0];
       conv = conv.operand(0);
     }

@@ -45,6 +45,7 @@ MappedCode::MappedCode(std::span<const KernelImage> images) : pages_(footprint(i
 }
 
 const void* const* math_table() {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `arity` names a template.
 #define BOTH(arity, name) arity<float>(std::name), arity<double>(std::name)
   static const std::array kTable = {
       BOTH(unary, exp),  BOTH(unary, log),   BOTH(unary, tanh),   BOTH(unary, erf),    BOTH(unary, sin),

@@ -10,8 +10,9 @@ namespace {
 template <class T>
 std::optional<T> parse_number(std::string_view text) {
   T number = 0;
-  const char* end = text.data() + text.size();
-  return std::from_chars(text.data(), end, number).ptr == end ? std::optional(number) : std::nullopt;
+  const char* begin = text.data();
+  const char* end = begin + text.size();
+  return std::from_chars(begin, end, number).ptr == end ? std::optional(number) : std::nullopt;
 }
 
 Argument parse_default(std::string_view text) {
