@@ -190,6 +190,6 @@ def _is_float_or_bool_symbol(argument: object) -> bool:
 
 def partition(graph: fx.Graph, frozen: Set[fx.Node]) -> Partition:
     parts = Partition(graph, frozen)
-    while parts.sources.is_stale():  # A decomposition has specialised a size that earlier nodes took as a symbol.
+    while parts.sources.is_stale():  # An op has specialised a size that earlier nodes took as a symbol.
         parts = Partition(graph, frozen)
     return parts

@@ -7,11 +7,14 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fusee import _native
 from fusee._decompose import has_entry, import_decomposed
 from fusee._native import DType, Unsupported, Value
-from fusee._sizes import Computed, Dims, Size, Sources
+from fusee._sizes import Computed, Dims, Size, Sources, specialise
+
+aten = torch.ops.aten
 
 _DTYPES = {
     torch.bool: DType.bool,
@@ -25,6 +28,10 @@ _DTYPES = {
     torch.float32: DType.f32,
     torch.float64: DType.f64,
 }
+# These treat a second operand of rank 0 as they treat a number.
+_ARITHMETIC = frozenset({aten.add, aten.sub, aten.rsub, aten.mul, aten.div})
+# These raise on an empty axis. Tracing checks that, unless the size depends on data.
+_EXTREMES = frozenset({aten.max, aten.min, aten.amax, aten.amin, aten.aminmax, aten.argmax, aten.argmin})
 _PLAIN = frozenset({type(None), bool, int, float, str, Value})
 _name_of = functools.cache(str)  # PyTorch formats an op's name anew each time.
 
@@ -42,7 +49,8 @@ class Region:
         self._views = views
         self._frozen = frozen
         self._values: dict[fx.Node, Any] = {}  # A Value, or a list of them.
-        self._inputs: dict[str, fx.Node] = {}
+        self._floats: dict[str, Value] = {}
+        self._inputs: dict[str, fx.Node | Computed] = {}
 
     def add(self, node: fx.Node) -> None:
         if node.target is operator.getitem:
@@ -55,8 +63,17 @@ class Region:
         assert isinstance(op, torch._ops.OpOverload)
         example = node.meta.get("val")
         module = _module_path(node)
+        if op.overloadpacket in _EXTREMES and _may_be_unexpectedly_empty(node.all_input_nodes[0].meta["val"]):
+            raise Unsupported("whether its operand is empty depends on data")
+        if op is aten.convolution.default:  # Its kernels need a constant window.
+            assert isinstance(node.args[1], fx.Node)
+            for size in node.args[1].meta["val"].shape[2:]:
+                specialise(size)
         if has_entry(op):
-            values = self._apply(op, node.args, node.kwargs, example, module)
+            args: list[Any] = list(node.args)
+            if op.overloadpacket in _ARITHMETIC and isinstance(args[1], fx.Node) and _is_varying_float(args[1]):
+                args[1] = self._float_operand(args[1], node.meta["val"].dtype)
+            values = self._apply(op, args, node.kwargs, example, module)
         else:
             values = import_decomposed(node, self._value_of, functools.partial(self._apply, module=module))
 
@@ -135,6 +152,15 @@ class Region:
             self.add(view)
         return self._values[node]
 
+    def _float_operand(self, node: fx.Node, result: torch.dtype) -> Value:
+        """A Python float as an input of rank 0, in the precision that an op with this result reads it in."""
+        dtype = torch.promote_types(result, torch.float32)
+        name = f"{node.name}_{_dtype_of(dtype).name}"
+        if name not in self._floats:
+            self._floats[name] = self.builder.input(name, (_dtype_of(dtype), []), [], False)
+            self._inputs[name] = Computed(functools.partial(torch.tensor, dtype=dtype, device="cpu"), (node,))
+        return self._floats[name]
+
     def _type_of(self, tensor: Any) -> tuple[DType, list[Size]]:
         if not isinstance(tensor, torch.Tensor):
             raise Unsupported(f"a result is a {type(tensor).__name__}")
@@ -150,6 +176,15 @@ def _dtype_of(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
         raise Unsupported(f"Fusee has no {dtype}")
     return _DTYPES[dtype]
+
+
+def _is_varying_float(node: fx.Node) -> bool:
+    example = node.meta.get("val")
+    return isinstance(example, torch.SymFloat) and not example.node.expr.is_number
+
+
+def _may_be_unexpectedly_empty(tensor: torch.Tensor) -> bool:
+    return any(isinstance(size, torch.SymInt) and not statically_known_true(size > 0) for size in tensor.shape)
 
 
 def _module_path(node: fx.Node) -> str:

@@ -14,6 +14,7 @@ from fusee import _native
 Size: TypeAlias = int | _native.Dim
 
 _UNKNOWN_HINT = 64  # For a size that depends on data.
+_LARGE_FACTOR = 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +131,7 @@ class Dims:
         combine = _FOLDS.get(kind)
         if kind in _DIVISIONS and not _may_be_negative(parts[1], shape_env):
             combine = _DIVISIONS[kind]
-        if combine is None or not all(part.is_integer for part in parts):
+        if combine is None or not all(part.is_integer for part in parts) or _may_overflow(expression, shape_env):
             raise _native.Unsupported(f"{expression} is no Dim")
         return functools.reduce(combine, [self._convert(part, shape_env) for part in parts])
 
@@ -145,3 +146,28 @@ class Dims:
 
 def _may_be_negative(expression: sympy.Expr, shape_env: Any) -> bool:
     return not shape_env.bound_sympy(expression).lower >= 0
+
+
+def _may_overflow(expression: sympy.Expr, shape_env: Any) -> bool:
+    """Whether it multiplies more than sizes, as a hash does. Python's integers then outgrow a Dim's 64 bits."""
+    for product in sympy.preorder_traversal(expression):
+        if type(product).__name__ in ("Mul", "Pow", "PowByNatural") and not (-product).is_Symbol:
+            large = any(abs(factor) >= _LARGE_FACTOR for factor in product.atoms(sympy.Integer))
+            if large or any(_may_be_negative(symbol, shape_env) for symbol in product.free_symbols):
+                return True
+    return False
+
+
+def specialise(size: int | torch.SymInt) -> None:
+    """Guards a size to be a constant, unless it depends on data, is marked as dynamic or has been seen to vary."""
+    if isinstance(size, int) or size.node.hint is None:
+        return
+    shape_env = size.node.shape_env
+    if shape_env is None or shape_env.frozen:
+        return
+    for tracked in shape_env.tracked_fakes or ():
+        for axis, constraint in enumerate(getattr(tracked.symbolic_context, "constraint_sizes", ())):
+            varying = tracked.fake.shape[axis] if constraint else None
+            if isinstance(varying, torch.SymInt) and varying.node.expr.free_symbols & size.node.expr.free_symbols:
+                return
+    int(size)

@@ -17,6 +17,7 @@ CASES = {
     "rounded_size": lambda x: torch.arange(math.floor(x.shape[0] * 1.5)) + x.sum(),
     "float_of_a_size": lambda x: x / math.sqrt(x.shape[1]),
     "resized": lambda x: functional.interpolate((x + 1)[None, None, 1:], scale_factor=2.0),
+    "resized_to_a_size": lambda x: functional.interpolate(x[None, None], size=(5, 7), mode="bilinear"),
 }
 
 
@@ -44,6 +45,59 @@ def test_an_integer_may_be_negative(graphs):
     x = torch.arange(5)
     for n in (7, -4, 2**40, -(2**40)):
         torch.testing.assert_close(compiled(x, n), x * n + (n - 3) // 2)
+    assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.bfloat16, torch.float32, torch.float64])
+def test_arithmetic_with_a_float_of_the_sizes(dtype, graphs):
+    def function(x):
+        ratio = x.shape[0] / x.shape[1]
+        return x + ratio, x - ratio, ratio - x, x * ratio, x / ratio
+
+    compiled = fused(function, dynamic=True)
+    for rows, columns in ((5, 7), (11, 3)):
+        x = (torch.randn(rows, columns) * 10).to(dtype)
+        torch.testing.assert_close(compiled(x), function(x), rtol=0, atol=0)
+    assert len(graphs) == 1
+
+
+def test_the_maximum_of_an_empty_selection_raises():
+    compiled = fused(lambda x: x[x > 0].max() + 1, fallback="allow")
+    with fusee_warnings():
+        assert compiled(torch.tensor([-1.0, 2.0])) == 3
+    with pytest.raises(RuntimeError, match="Expected reduction dim"):
+        compiled(torch.tensor([-1.0, -2.0]))
+
+
+def test_integer_arithmetic_is_pythons(graphs):
+    def function(x, n):
+        return x + (n * 6364136223846793005 + 1) % 1000003, x + n * n * n // 10**15, x + x.shape[0] * 2**62 % 1000003
+
+    compiled = fused(function, dynamic=True)
+    for size, n in ((5, 2), (9, 10**7), (4, -(10**8))):
+        torch.testing.assert_close(compiled(torch.arange(size), n), function(torch.arange(size), n))
+    assert len(graphs) == 1
+
+
+def convolve(x, weight):
+    return functional.conv1d(x, weight * 2)
+
+
+def test_a_window_is_specialised(graphs):
+    compiled = fused(convolve, dynamic=True)
+    for length in (11, 17):
+        x, weight = torch.randn(2, 4, length), torch.randn(5, 4, 3)
+        torch.testing.assert_close(compiled(x, weight), convolve(x, weight))
+    assert len(graphs) == 1
+
+
+def test_a_window_marked_as_dynamic_stays_so(graphs):
+    compiled = fused(convolve, fallback="allow")
+    with fusee_warnings():
+        for window in (6, 7):
+            x, weight = torch.randn(2, 4, 11), torch.randn(5, 4, window)
+            torch._dynamo.mark_dynamic(weight, 2)
+            torch.testing.assert_close(compiled(x, weight), convolve(x, weight))
     assert len(graphs) == 1
 
 
