@@ -3,7 +3,6 @@
 #include <cerrno>
 #include <fstream>
 
-#include "support/error.h"
 #include "support/trace.h"
 
 namespace fusee {
@@ -12,7 +11,7 @@ namespace {
 void write(const std::filesystem::path& path, std::string_view text) {
   std::ofstream file(path, std::ios::binary);
   file << text << std::flush;
-  if (!file) fail("dump: cannot write {}: {}", path.string(), std::generic_category().message(errno));
+  if (!file) fail<DumpError>("dump: cannot write {}: {}", path.string(), std::generic_category().message(errno));
 }
 
 }  // namespace
@@ -20,7 +19,7 @@ void write(const std::filesystem::path& path, std::string_view text) {
 Dump::Dump(const std::string& folder) : folder_(folder) {
   std::error_code problem;
   if (enabled()) std::filesystem::create_directories(folder_ / "kernels", problem);
-  if (problem) fail("dump: cannot make the folder {}: {}", folder, problem.message());
+  if (problem) fail<DumpError>("dump: cannot make the folder {}: {}", folder, problem.message());
 }
 
 void Dump::stage(std::string_view name, const std::function<std::string()>& text) {

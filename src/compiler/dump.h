@@ -5,7 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include "support/error.h"
+
 namespace fusee {
+
+/// The dump cannot be written, which says nothing about the graph.
+class DumpError : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Writes a compile's files, numbered in the order of its stages. With no folder it does nothing.
 class Dump {

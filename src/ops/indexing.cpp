@@ -30,7 +30,9 @@ Value spread(Value x, int axis, const Dim& start, const Dim& step, const Dim& si
 /// j - i - diagonal for the elements [..., i, j].
 Value above_diagonal(Value x, const Dim& diagonal) {
   require(x.rank() >= 2, "a triangle needs at least two axes, not {}", x.rank());
-  return iota(x.builder(), x.size(-1), -diagonal) - unsqueeze(iota(x.builder(), x.size(-2)), 1);
+  const Dim inside =
+      max(min(diagonal, x.size(-1)), -x.size(-2));  // One farther out selects the same, and may overflow.
+  return iota(x.builder(), x.size(-1), -inside) - unsqueeze(iota(x.builder(), x.size(-2)), 1);
 }
 
 /// For each place of a padded axis, its distance from x's first element.

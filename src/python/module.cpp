@@ -54,7 +54,13 @@ void bind_shapes(nb::module_& module) {
 
   const nb::class_<Dim> dim(module, "Dim");
   const auto binary = [&](const char* name, Dim (*function)(const Dim&, const Dim&)) {
-    module.def(name, [function](nb::handle a, nb::handle b) { return function(to_dim(a), to_dim(b)); });
+    module.def(name, [function](nb::handle a, nb::handle b) {
+      try {
+        return function(to_dim(a), to_dim(b));
+      } catch (const Error& overflow) {
+        throw Unsupported(overflow.what());
+      }
+    });
   };
   binary("dim_add", [](const Dim& a, const Dim& b) { return a + b; });
   binary("dim_mul", [](const Dim& a, const Dim& b) { return a * b; });

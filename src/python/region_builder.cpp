@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "compiler/compile.h"
+#include "compiler/dump.h"
 #include "import/aten/importer.h"
 #include "support/error.h"
 
@@ -121,7 +122,14 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
                                  .dump = std::move(dump)};
   Program program = [&] {
     const nb::gil_scoped_release release;
-    return fusee::compile(module_, settings);
+    // PyTorch can still run a graph that is beyond one of our limits, or that meets a fault of ours.
+    try {
+      return fusee::compile(module_, settings);
+    } catch (const DumpError&) {
+      throw;
+    } catch (const std::exception& problem) {
+      throw Unsupported(problem.what());
+    }
   }();
   return std::make_unique<CompiledRegion>(std::move(program), std::move(signature), options.threads,
                                           std::move(restride));

@@ -65,7 +65,10 @@ std::vector<Isa> isas_where_host_runs(bool runs) {
   return isas;
 }
 
-bool identical(Scalar a, Scalar b) { return bits_of(a) == bits_of(b) || (a != a && b != b); }
+bool identical(Scalar a, Scalar b) {
+  const auto is_nan = [](Scalar x) { return std::holds_alternative<double>(x) && std::isnan(std::get<double>(x)); };
+  return bits_of(a) == bits_of(b) || (is_nan(a) && is_nan(b));
+}
 
 double ulp_error(float value, double truth) {
   constexpr double kWrong = std::numeric_limits<double>::infinity();

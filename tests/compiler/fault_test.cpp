@@ -88,8 +88,8 @@ TEST(Faults, LanesThatAreMaskedOffNeverFault) {
   for (const std::string ending :
        {"output q", "y = pad q, five before=[3] after=[9]; output y", "y = concat x, q, x, g axis=0; output y",
         "y = reduce q kind=sum axes=[0]; output y", "y = scan q kind=sum axis=0; output y",
-        "p = pad q, five before=[2] after=[2]; w = view p shape=[n + 2, 3] strides=[1, 1]\n"
-        "y = reduce w kind=max axes=[1]; output y"}) {
+        R"(p = pad q, five before=[2] after=[2]; w = view p shape=[n + 2, 3] strides=[1, 1]
+           y = reduce w kind=max axes=[1]; output y)"}) {
     const Module module = module_of(faulting + ending);
     for (const Target& target : runnable_targets()) {
       const Executable executable(compile(module, {.target = target}));

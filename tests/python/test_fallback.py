@@ -7,7 +7,7 @@ from torch.nn import functional
 from torch.testing._internal.two_tensor import TwoTensor
 
 from backend_checks import assert_like_eager, fused, fusee_warnings, twice
-from fusee import _backend, _native
+from fusee import _native
 
 
 def matrix():
@@ -73,14 +73,26 @@ def test_a_result_with_unexpected_strides():
         torch.testing.assert_close(fused(function, fallback="allow")(x), function(x))
 
 
-def test_a_refusal_after_import_runs_the_whole_graph_in_pytorch(monkeypatch):
-    def refuse(*_):
-        raise _native.Unsupported("no such kernel")
+def test_a_graph_that_fails_to_compile_runs_whole_in_pytorch():
+    def function(x, step):
+        return x[::step].sum()
 
-    monkeypatch.setattr(_backend, "assemble", refuse)
-    assert_like_eager(lambda x: x + 1, matrix, falls_back=["the whole graph (no such kernel)"])
-    with pytest.raises(BackendCompilerFailed, match="no such kernel"):
-        fused(lambda x: x + 2)(*matrix())
+    def inputs():
+        return torch.randn(5), 2**60
+
+    lenient = fused(function, dynamic=True, fallback="allow")
+    assert_like_eager(function, inputs, compiled=lenient, falls_back=["the whole graph (a size overflows"])
+    with pytest.raises(BackendCompilerFailed, match="a size overflows"):
+        fused(function, dynamic=True)(*inputs())
+
+
+def test_a_varying_fill_value_that_may_not_fit_is_checked_by_pytorch():
+    compiled = fused(lambda x, n: x.masked_fill(x > 0, n), dynamic=True, fallback="allow")
+    x = torch.ones(3, dtype=torch.int8)
+    with fusee_warnings():
+        assert compiled(x, 100).tolist() == [100] * 3
+    with pytest.raises(RuntimeError, match="overflow"):
+        compiled(x, 300)
 
 
 def writes_through_custom_op(x):

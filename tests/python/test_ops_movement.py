@@ -52,7 +52,7 @@ TABLES = [
             lambda x: (torch.cat([x, x[:, :2], x[:, :0]], 1), torch.cat([x.new_empty(0), x, x.long()], -1)),
             lambda x: (torch.stack([x, x + 1], -1), torch.stack([x[0, 0, 0], x[1, 1, 1]]), torch.cat([x[:0], x[:0]])),
             lambda x: (x.roll(2, 1), x.roll((-13, 4), (1, 0)), x.roll(5)),
-            lambda x: (x.tril(), x.triu(2), x.tril(-1)),
+            lambda x: (x.tril(), x.triu(2), x.tril(-1), x.tril(2**63 - 1), x.triu(1 - 2**63)),
             lambda x: (F.pad(x, (1, 2)), F.pad(x, (-1, 3, 2, -4), value=3), F.pad(x, (0, 0, -2, -2))),
             lambda x: (F.pad(x, (2, 5), "reflect"), F.pad(x, (1, -2, 3, 0), "reflect")),
             lambda x: (F.pad(x, (8, 0), "replicate"), F.pad(x, (-1, 2, 3, 1), "replicate")),

@@ -68,7 +68,7 @@ class Expressions {
     const Expression a = any(depth - 1);
     const int op = random_.below(9);
     const Expression b = any(op >= 6 && random_.chance(0.7) ? 0 : depth - 1);
-    const auto combine = [&](std::string_view name, Dim dim, std::function<int64_t(int64_t, int64_t)> apply) {
+    const auto combine = [&](std::string_view name, Dim dim, const std::function<int64_t(int64_t, int64_t)>& apply) {
       return Expression{std::move(dim), fmt::format("{}({}, {})", name, a.text, b.text),
                         [=, left = a.value, right = b.value](const Point& point) -> std::optional<int64_t> {
                           const std::optional<int64_t> x = left(point);

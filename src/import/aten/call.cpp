@@ -142,6 +142,9 @@ Value Call::checked_operand(Key key, DType dtype) const {
   if (const std::optional<Scalar> number = constant_number(key); number && !fits(*number, dtype)) {
     fail("{} overflows {}", as_double(*number), to_string(dtype));
   }
+  const bool narrow = dtype == DType::kF16 || (is_integer(dtype) && size_of(dtype) < 4);
+  require<Unsupported>(!narrow || !is<Dim>(key) || constant_number(key).has_value(), "a symbolic value may overflow {}",
+                       to_string(dtype));
   return operand(key, dtype);
 }
 
