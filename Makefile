@@ -11,7 +11,7 @@ SEEDS ?= 0-9999
 PYTEST_ARGS ?=
 
 bin := .venv/bin
-cpp_files = $(shell find src tests -name '*.h' -o -name '*.cpp' | sort)
+cpp_files = $(shell find src tests benchmarks -name '*.h' -o -name '*.cpp' | sort)
 configure = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM_DIR),-DLLVM_DIR="$(LLVM_DIR)")
 configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)

@@ -1,12 +1,13 @@
 """Prints Fusee's own share of a first call, by stage: the median over fresh processes. Needs transformers.
 
-The share is everything between AOTAutograd handing over a graph and Fusee returning a callable. Weights are packed
-later, when that is first called.
+The share is everything between AOTAutograd handing over a graph and Fusee returning a callable. Weights are packed,
+and kernels tuned, when that is first called. Each process starts with no tuning results.
 """
 
 import argparse
 import multiprocessing
 import statistics
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -42,12 +43,13 @@ def measure(arguments: argparse.Namespace) -> dict[Stage, float]:
         example = torch.randn(arguments.batch, 3, 224, 224)
     else:
         example = torch.randint(1, 1000, (arguments.batch, arguments.length))
-    compiled = torch.compile(model, backend="fusee", options={"freeze": arguments.freeze, "fallback": "error"})
-
-    _native.start_trace()
-    start = time.perf_counter()
-    compiled(example)
-    first_call = time.perf_counter() - start
+    with tempfile.TemporaryDirectory() as cache:
+        options = {"freeze": arguments.freeze, "fallback": "error", "cache_dir": cache}
+        compiled = torch.compile(model, backend="fusee", options=options)
+        _native.start_trace()
+        start = time.perf_counter()
+        compiled(example)
+        first_call = time.perf_counter() - start
     return by_stage(_native.stop_trace(), arguments.depth) | {("whole first call",): first_call}
 
 

@@ -63,7 +63,7 @@ find_missing() {
   need_command ld.lld lld
   need_python
   need_llvm
-  need_packages zlib1g-dev libzstd-dev libfmt-dev libcli11-dev
+  need_packages zlib1g-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev libsqlite3-dev libxxhash-dev
   local group
   for group; do
     case $group in

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,20 +18,28 @@ from fusee._sizes import Computed
 BoxedFunction: TypeAlias = Callable[[list[Any]], Any]
 
 
-def assemble(module: fx.GraphModule, parts: Partition, options: _native.Options) -> BoxedFunction:
+def assemble(
+    module: fx.GraphModule, parts: Partition, options: _native.Options
+) -> tuple[BoxedFunction, list[_native.Compilation]]:
     placeholders = module.graph.find_nodes(op="placeholder")
     outputs: Any = module.graph.output_node().args[0]
     traffic = _Traffic(parts, outputs)
     folder = _new_folder(Path(options.dump)) if options.dump and traffic.arguments else None
+    node_counts = Counter(index for index in parts.home.values() if index in traffic.arguments)
+    compilations = []
 
     def compile_region(index: int, positions: Sequence[int], count: int) -> _native.CompiledRegion:
         dump = folder / f"region_{index}" if folder and len(traffic.arguments) > 1 else folder
-        return parts.regions[index].builder.compile(positions, count, options, str(dump or ""), restride)
+        budget_share = node_counts[index] / node_counts.total()
+        region = parts.regions[index].builder.compile(positions, count, options, str(dump or ""), budget_share, restride)
+        compilations.append(region.compilation)
+        return region
 
     if list(traffic.arguments) == [0] and not traffic.needs_pytorch() and traffic.results[0] == list(outputs):
         position: dict[Any, int] = {node: i for i, node in enumerate(placeholders)}
         if all(argument in position for argument in traffic.arguments[0]):
-            return compile_region(0, [position[argument] for argument in traffic.arguments[0]], len(placeholders))
+            positions = [position[argument] for argument in traffic.arguments[0]]
+            return compile_region(0, positions, len(placeholders)), compilations
 
     program = _Program(module, placeholders)
     for index in range(traffic.stage_count):
@@ -44,7 +52,7 @@ def assemble(module: fx.GraphModule, parts: Partition, options: _native.Options)
             for node in traffic.results[index]:
                 if node in traffic.restrided:
                     program.define(node, traffic.restrided[node])
-    return program.finish(outputs)
+    return program.finish(outputs), compilations
 
 
 def restride(tensor: torch.Tensor, strides: Sequence[int], offset: int = 0) -> torch.Tensor:

@@ -8,10 +8,16 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
-from fusee import _native
+from fusee import _native, _reports
 from fusee._assemble import BoxedFunction, assemble
 from fusee._freeze import Freezable
 from fusee._partition import partition
+
+_MODES: dict[str, dict[str, str]] = {
+    "default": {},
+    "max-autotune": {"effort": "max"},
+    "max-autotune-no-cudagraphs": {"effort": "max"},
+}
 
 
 def backend(
@@ -23,9 +29,9 @@ def backend(
     name: str | None = None,
 ) -> Callable[..., Any]:
     """The keywords are torch.compile's own, which passes each one that is set."""
-    if mode not in (None, "default"):
-        raise ValueError(f"Fusee has no mode {mode!r}; the valid modes are: default")
-    settings = _parse(options or {})
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"Fusee has no mode {mode!r}; the valid modes are: {', '.join(_MODES)}")
+    settings = _parse({**_MODES[mode or "default"], **(options or {})})
 
     if devices := _other_devices(module):
         warnings.warn(
@@ -44,8 +50,9 @@ def backend(
 
 
 def _parse(options: Mapping[str, object]) -> _native.Options:
-    if isinstance(options.get("dump"), bool):
-        raise ValueError(f"the option dump cannot be {options['dump']}; its value is a folder")
+    for name in ("dump", "cache_dir"):
+        if isinstance(options.get(name), bool):
+            raise ValueError(f"the option {name} cannot be {options[name]}; its value is a folder")
     return _native.parse_options([(name, str(value)) for name, value in options.items() if value is not None])
 
 
@@ -65,15 +72,16 @@ def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Opti
             parts = partition(module.graph, frozen)
         _check_allowed(parts.fallbacks, options)
         try:
-            function = assemble(module, parts, options)
+            function, compilations = assemble(module, parts, options)
             fallbacks = parts.fallbacks
         except _native.Unsupported as refusal:
-            fallbacks = {"the whole graph": str(refusal)}
+            compilations, fallbacks = [], {"the whole graph": str(refusal)}
             _check_allowed(fallbacks, options)
 
             def function(arguments: list[Any], /) -> Any:
                 return fx.Interpreter(module).boxed_run(arguments)
 
+    _reports.record(compilations, fallbacks)
     if fallbacks:
         warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
     vars(function)["_boxed_call"] = True

@@ -8,6 +8,7 @@ namespace fusee::cli {
 inline constexpr int kExitDone = 0;
 inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitFault = 3;
+inline constexpr int kExitInterrupted = 130;
 
 /// Runs the `fusee` program, whose name is the first argument, and returns its exit code. It throws nothing.
 int execute(std::span<const char* const> arguments, std::ostream& out, std::ostream& err);

@@ -3,21 +3,17 @@
 #include <optional>
 #include <ostream>
 #include <string>
-#include <utility>
-#include <vector>
+
+#include "cli/model.h"
 
 namespace fusee::cli {
 
-/// The arguments of `fusee run`, as they were typed.
-struct RunRequest {
-  std::string model;
+/// The arguments of `fusee run`.
+struct RunRequest : ModelRequest {
   std::optional<std::string> output;
-  std::vector<std::string> inputs;
-  std::vector<std::string> shapes;
-  std::vector<std::pair<std::string, std::string>> options;
 };
 
-/// Compiles the model, runs it, times it and describes all that on `out`.
-void run(const RunRequest& request, std::ostream& out);
+/// Compiles the model, tunes it, runs it, times it and describes all that on `out`.
+void run(const RunRequest& request, std::ostream& out, std::ostream& err);
 
 }  // namespace fusee::cli

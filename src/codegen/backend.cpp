@@ -1,7 +1,6 @@
 #include "codegen/backend.h"
 
 #include <llvm/Config/llvm-config.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -15,6 +14,7 @@
 #include <mutex>
 
 #include "codegen/link.h"
+#include "codegen/usage.h"
 #include "support/error.h"
 
 namespace fusee::codegen {
@@ -70,10 +70,12 @@ llvm::TargetMachine& machine_for(const Target& target) {
 }
 
 /// Runs the back end alone. The IR is vectorised already, so the middle end would only cost time.
-llvm::SmallString<0> run_backend(llvm::TargetMachine& machine, llvm::Module& module, llvm::CodeGenFileType kind) {
+llvm::SmallString<0> run_backend(llvm::TargetMachine& machine, llvm::Module& module, llvm::CodeGenFileType kind,
+                                 Usage* usage = nullptr) {
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
-  llvm::legacy::PassManager passes;
+  Usage unwanted;
+  CountingPassManager passes(usage ? *usage : unwanted);
   invariant(!machine.addPassesToEmitFile(passes, stream, nullptr, kind), "LLVM cannot emit this kind of file");
   passes.run(module);
   return output;
@@ -81,7 +83,7 @@ llvm::SmallString<0> run_backend(llvm::TargetMachine& machine, llvm::Module& mod
 
 }  // namespace
 
-KernelImage assemble(Emitter& emitter, Listing* listing) {
+KernelImage assemble(Emitter& emitter, Listing* listing, Usage* usage) {
   llvm::Module& module = emitter.finish();
   llvm::TargetMachine& machine = machine_for(emitter.target());
 #if LLVM_VERSION_MAJOR >= 21
@@ -100,7 +102,7 @@ KernelImage assemble(Emitter& emitter, Listing* listing) {
     llvm::raw_string_ostream(listing->llvm_ir) << module;
     listing->assembly = run_backend(machine, *llvm::CloneModule(module), llvm::CodeGenFileType::AssemblyFile).str();
   }
-  const llvm::SmallString<0> object = run_backend(machine, module, llvm::CodeGenFileType::ObjectFile);
+  const llvm::SmallString<0> object = run_backend(machine, module, llvm::CodeGenFileType::ObjectFile, usage);
   return link_image({object.data(), object.size()}, module.getName().str());
 }
 

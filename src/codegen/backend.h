@@ -13,7 +13,12 @@ struct Listing {
   std::string assembly;
 };
 
+struct Usage {
+  int registers = 0;  ///< Vector registers.
+  int spills = 0;     ///< Places on the stack for values of any kind that found no register.
+};
+
 /// Finishes the emitter's function and turns it into an image. Safe to call from several threads.
-KernelImage assemble(Emitter& emitter, Listing* listing = nullptr);
+KernelImage assemble(Emitter& emitter, Listing* listing = nullptr, Usage* usage = nullptr);
 
 }  // namespace fusee::codegen

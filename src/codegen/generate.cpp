@@ -5,14 +5,15 @@
 
 namespace fusee::codegen {
 
-KernelImage generate(const Kernel& kernel, const Target& target, const std::string& name, Listing* listing) {
+KernelImage generate(const Kernel& kernel, const Target& target, const std::string& name, Listing* listing,
+                     Usage* usage) {
   const trace::Span span("kernel", name);
   Emitter e(target, name);
   e.loop(e.first_task(), e.end_task(), 1, [&](Val task) {
     Scope scope(e, kernel);
     std::visit([&](const auto& body) { emit_task(scope, body, task); }, kernel.body);
   });
-  return assemble(e, listing);
+  return assemble(e, listing, usage);
 }
 
 }  // namespace fusee::codegen

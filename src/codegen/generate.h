@@ -8,6 +8,10 @@
 namespace fusee::codegen {
 
 /// A kernel with its config, as machine code. Safe to call from several threads.
-KernelImage generate(const Kernel& kernel, const Target& target, const std::string& name, Listing* listing = nullptr);
+KernelImage generate(const Kernel& kernel, const Target& target, const std::string& name, Listing* listing = nullptr,
+                     Usage* usage = nullptr);
+
+/// Changes whenever the code for a kernel may.
+std::string_view version();
 
 }  // namespace fusee::codegen

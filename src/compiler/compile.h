@@ -19,9 +19,21 @@ struct CompileSettings {
   bool fuse = true;
   /// A folder for the IR after each stage and each kernel's assembly. It is made if need be.
   std::string dump;
+
+  /// These set the budget for measuring. With neither, the cost model decides alone and the store is not opened.
+  Effort effort = Effort::kNone;
+  std::optional<double> tune_seconds;
+  /// The part of the budget that is this graph's, where several are compiled as one.
+  double budget_share = 1;
+  /// Empty for the XDG cache.
+  std::string cache_dir;
 };
 
+/// For code that will run here. Throws an Error for an ISA that this CPU lacks.
+CompileSettings settings_from(const Options& options, int usual_threads, bool usually_frozen);
+
 /// Compiles the module's entry point. It runs nothing, so the target need not be the host's.
+/// To measure, use a Compilation.
 Program compile(const Module& module, const CompileSettings& settings = {});
 
 }  // namespace fusee

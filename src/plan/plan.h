@@ -28,6 +28,10 @@ struct Location {
 
 /// One run of a kernel over all its tasks. It starts when the step before it has ended.
 struct Step {
+  /// The least work that a thread takes at a time: enough to hide the atomic that claims it, and to keep hardware
+  /// prefetch going.
+  static constexpr int64_t kLeastShare = 8'000;
+
   int kernel = 0;
   std::vector<Location> buffers;
   Dim tasks;

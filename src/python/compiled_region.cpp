@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "python/observer.h"
 #include "support/error.h"
 
 namespace fusee::python {
@@ -51,8 +52,12 @@ struct CompiledRegion::Call {
   std::vector<void*> outputs;
 };
 
-CompiledRegion::CompiledRegion(Program program, Signature signature, std::optional<int> threads, nb::object restride)
-    : executable_(std::move(program)),
+CompiledRegion::CompiledRegion(std::shared_ptr<Compilation> compilation, Signature signature,
+                               std::optional<int> threads, nb::object restride)
+    : compilation_(std::move(compilation)),
+      revision_(compilation_->revision()),
+      executable_(std::make_shared<const Executable>(*compilation_->program())),
+      reserved_(executable_->reserve()),
       signature_(std::move(signature)),
       threads_(threads),
       restride_(std::move(restride)) {
@@ -72,15 +77,34 @@ nb::list CompiledRegion::operator()(const nb::list& arguments) {
   bind_inputs(call);
   const Threads threads{.executor = &shared_executor(), .count = threads_ ? *threads_ : torch_.thread_count()};
   const std::shared_ptr<const Prepared> prepared = weights_.get(torch_, call.weights, [&] {
+    const std::shared_ptr<const Executable> current = executable();
+    std::shared_ptr<const Prepared> reserved = std::move(reserved_);
     const nb::gil_scoped_release release;
-    return executable_.prepare(call.inputs, threads);
+    return current->prepare(call.inputs, threads, std::move(reserved));
   });
+  if (compilation_->wants_tuning(call.sizes)) tune(call, prepared.get());
   nb::list results = bind_outputs(call);
+  const std::shared_ptr<const Executable> current = executable();
   {
     const nb::gil_scoped_release release;
-    executable_.run(call.sizes, call.inputs, prepared.get(), call.outputs, threads);
+    current->run(call.sizes, call.inputs, prepared.get(), call.outputs, threads);
   }
   return results;
+}
+
+std::shared_ptr<const Executable> CompiledRegion::executable() {
+  if (const int revision = compilation_->revision(); revision != revision_) {
+    executable_ = std::make_shared<const Executable>(*compilation_->program());
+    revision_ = revision;
+  }
+  return executable_;
+}
+
+void CompiledRegion::tune(const Call& call, const Prepared* prepared) {
+  measure_interruptibly([&](const tune::Observer& observer) {
+    compilation_->tune(run_inputs(call.inputs, prepared), shared_executor(), observer);
+  });
+  log_store_problem(*compilation_);
 }
 
 CompiledRegion::Allocation CompiledRegion::allocation(const StridedType& layout, std::span<const int64_t> sizes) {
@@ -99,7 +123,7 @@ void CompiledRegion::bind_sizes(Call& call) const {
 }
 
 void CompiledRegion::bind_inputs(Call& call) const {
-  call.inputs.resize(executable_.program().inputs().size());
+  call.inputs.resize(executable_->program().inputs().size());
   for (const Signature::Input& input : signature_.inputs) {
     const nb::handle object = call.held[input.argument];
     const Type& type = input.layout.type;

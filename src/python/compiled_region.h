@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/compilation.h"
 #include "python/torch_api.h"
 #include "python/weight_cache.h"
 #include "runtime/executable.h"
@@ -41,16 +42,19 @@ struct Signature {
   std::vector<StridedType> outputs;
 };
 
-/// A program that takes and returns PyTorch tensors. It may be called from many threads at once.
+/// A program that takes and returns PyTorch tensors. Its first call tunes it. It may be called from many threads at
+/// once.
 class CompiledRegion {
  public:
   /// Without `threads`, each call asks PyTorch. `restride(tensor, strides)` returns a plain copy with those strides.
-  CompiledRegion(Program program, Signature signature, std::optional<int> threads, nb::object restride);
+  CompiledRegion(std::shared_ptr<Compilation> compilation, Signature signature, std::optional<int> threads,
+                 nb::object restride);
 
   /// Empties `arguments`, as AOTAutograd's boxed convention asks, so that they die with the call.
   nb::list operator()(const nb::list& arguments);
 
   size_t prepared_count() const { return weights_.size(); }
+  const std::shared_ptr<Compilation>& compilation() const { return compilation_; }
 
  private:
   struct Call;
@@ -62,12 +66,20 @@ class CompiledRegion {
   };
 
   static Allocation allocation(const StridedType& layout, std::span<const int64_t> sizes);
+  /// For the compilation's latest program. A call keeps its own, as another thread may replace it.
+  std::shared_ptr<const Executable> executable();
+  void tune(const Call& call, const Prepared* prepared);
   void bind_sizes(Call& call) const;
   void bind_inputs(Call& call) const;
   nb::list bind_outputs(Call& call) const;
 
   TorchApi torch_;
-  Executable executable_;
+  std::shared_ptr<Compilation> compilation_;
+  /// The GIL guards these three.
+  int revision_;
+  std::shared_ptr<const Executable> executable_;
+  /// For the first call's weights. Dynamo still has its guards to build, which leaves the other cores idle.
+  std::shared_ptr<const Prepared> reserved_;
   Signature signature_;
   std::optional<int> threads_;
   nb::object restride_;

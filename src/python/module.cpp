@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
@@ -12,10 +13,12 @@
 
 #include "import/aten/importer.h"
 #include "python/compiled_region.h"
+#include "python/observer.h"
 #include "python/region_builder.h"
 #include "support/error.h"
 #include "support/options.h"
 #include "support/trace.h"
+#include "tools/report/listing.h"
 
 namespace fusee::python {
 namespace {
@@ -84,7 +87,34 @@ void bind_regions(nb::module_& module) {
       .def("compile", &RegionBuilder::compile);
   nb::class_<CompiledRegion>(module, "CompiledRegion", nb::dynamic_attr(), nb::is_weak_referenceable())
       .def("__call__", &CompiledRegion::operator())
-      .def_prop_ro("prepared_count", &CompiledRegion::prepared_count);
+      .def_prop_ro("prepared_count", &CompiledRegion::prepared_count)
+      .def_prop_ro("compilation", &CompiledRegion::compilation);
+}
+
+void bind_reports(nb::module_& module) {
+  const nb::class_<Compilation> compilation(module, "Compilation");
+  nb::class_<report::Listing>(module, "Listing")
+      .def_prop_ro("text", [](const report::Listing& listing) { return report::to_text(listing.tables); })
+      .def_prop_ro("html", [](const report::Listing& listing) { return report::to_html(listing.tables); })
+      .def_ro("json", &report::Listing::json);
+  const auto lister = [&](const char* name, report::Listing (*list)(const report::Request&, bool)) {
+    module.def(name,
+               [list](const std::vector<std::shared_ptr<Compilation>>& graphs, const std::string& filter, bool all) {
+                 try {
+                   report::compile_filter(filter);
+                 } catch (const Error& error) {
+                   throw nb::value_error(error.what());
+                 }
+                 report::Listing listing;
+                 measure_interruptibly([&](const tune::Observer& observer) {
+                   listing = list({graphs, filter, &shared_executor(), observer}, all);
+                 });
+                 for (const std::shared_ptr<Compilation>& graph : graphs) log_store_problem(*graph);
+                 return listing;
+               });
+  };
+  lister("list_kernels", report::list_kernels);
+  lister("list_fusions", report::list_fusions);
 }
 
 /// A trace::Span for a `with` block.
@@ -119,5 +149,6 @@ NB_MODULE(_native, module) {
   fusee::python::bind_options(module);
   fusee::python::bind_shapes(module);
   fusee::python::bind_regions(module);
+  fusee::python::bind_reports(module);
   fusee::python::bind_trace(module);
 }

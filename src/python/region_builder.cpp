@@ -5,8 +5,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compiler/compile.h"
-#include "compiler/dump.h"
 #include "import/aten/importer.h"
 #include "support/error.h"
 
@@ -108,7 +106,8 @@ std::vector<std::string> RegionBuilder::finish() {
 }
 
 std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>& positions, size_t arguments,
-                                                       const Options& options, std::string dump, nb::object restride) {
+                                                       const Options& options, std::string dump, double budget_share,
+                                                       nb::object restride) {
   invariant(!module_.functions.empty() && positions.size() == integers_ + signature_.inputs.size() &&
             std::ranges::all_of(positions, [&](size_t position) { return position < arguments; }));
   Signature signature = signature_;
@@ -116,22 +115,21 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
   for (Signature::Size& size : signature.sizes) size.argument = positions[size.argument];
   for (size_t i = 0; i < signature.inputs.size(); ++i) signature.inputs[i].argument = positions[integers_ + i];
 
-  const CompileSettings settings{.target = Target::of(options.isa.value_or(best_host_isa())),
-                                 .threads = options.threads ? *options.threads : TorchApi().thread_count(),
-                                 .freeze = options.freeze.value_or(false),
-                                 .dump = std::move(dump)};
-  Program program = [&] {
+  CompileSettings settings = settings_from(options, TorchApi().thread_count(), false);
+  settings.dump = std::move(dump);
+  settings.budget_share = budget_share;
+  std::shared_ptr<Compilation> compilation = [&] {
     const nb::gil_scoped_release release;
     // PyTorch can still run a graph that is beyond one of our limits, or that meets a fault of ours.
     try {
-      return fusee::compile(module_, settings);
+      return std::make_shared<Compilation>(module_, settings);
     } catch (const DumpError&) {
       throw;
     } catch (const std::exception& problem) {
       throw Unsupported(problem.what());
     }
   }();
-  return std::make_unique<CompiledRegion>(std::move(program), std::move(signature), options.threads,
+  return std::make_unique<CompiledRegion>(std::move(compilation), std::move(signature), options.threads,
                                           std::move(restride));
 }
 

@@ -31,7 +31,8 @@ class RegionBuilder {
   std::vector<std::string> finish();
   /// `positions` gives the place, among `arguments` many, of each integer and then of each input that finish() named.
   std::unique_ptr<CompiledRegion> compile(const std::vector<size_t>& positions, size_t arguments,
-                                          const Options& options, std::string dump, nb::object restride);
+                                          const Options& options, std::string dump, double budget_share,
+                                          nb::object restride);
 
  private:
   Builder builder_;

@@ -12,9 +12,7 @@ namespace {
 /// AArch64 code finds its constants by 4 KiB page, whatever the system's page size.
 constexpr int64_t kImageAlignment = 4096;
 
-size_t footprint(const KernelImage& image) {
-  return ceil_quotient(std::ssize(image.bytes), kImageAlignment) * kImageAlignment;
-}
+size_t footprint(const KernelImage& image) { return round_up_to(std::ssize(image.bytes), kImageAlignment); }
 
 size_t footprint(std::span<const KernelImage> images) {
   size_t bytes = 0;

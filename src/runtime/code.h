@@ -15,6 +15,7 @@ class MappedCode {
   explicit MappedCode(std::span<const KernelImage> images);
 
   KernelFunction operator[](size_t kernel) const { return entries_[kernel]; }
+  std::span<const KernelFunction> entries() const { return entries_; }
 
  private:
   Pages pages_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <thread>
 
 #include "plan/target.h"
 #include "runtime/run_plan.h"
@@ -10,25 +11,22 @@
 
 namespace fusee {
 
-class Prepared {
- public:
-  explicit Prepared(const std::vector<Port>& ports) {
-    std::vector<int64_t> offsets;
-    int64_t total = 0;
-    for (const Port& port : ports) {
-      offsets.push_back(total);
-      total = checked_add(total, aligned_bytes(port.type.bytes().constant()));
-    }
-    pages_ = Pages(total);
-    for (const int64_t offset : offsets) buffers_.push_back(pages_.data() + offset);
+Prepared::Prepared(const std::vector<Port>& ports) {
+  std::vector<int64_t> offsets;
+  int64_t total = 0;
+  for (const Port& port : ports) {
+    offsets.push_back(total);
+    total = checked_add(total, aligned_bytes(port.type.bytes().constant()));
   }
+  pages_ = Pages(total);
+  for (const int64_t offset : offsets) buffers_.push_back(pages_.data() + offset);
+}
 
-  const std::vector<void*>& buffers() const { return buffers_; }
-
- private:
-  Pages pages_;
-  std::vector<void*> buffers_;
-};
+std::vector<const void*> run_inputs(std::span<const void* const> inputs, const Prepared* prepared) {
+  std::vector<const void*> all(inputs.begin(), inputs.end());
+  if (prepared) all.insert(all.end(), prepared->buffers().begin(), prepared->buffers().end());
+  return all;
+}
 
 struct Executable::State {
   explicit State(Program compiled) : program(std::move(compiled)), code(program.kernels) {}
@@ -69,14 +67,28 @@ Executable::~Executable() = default;
 
 const Program& Executable::program() const { return state_->program; }
 
-std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const> inputs, Threads threads) const {
+std::shared_ptr<const Prepared> Executable::reserve() const {
+  constexpr size_t kLeastBytes = size_t{16} << 20;
+  try {
+    auto reserved = std::make_shared<const Prepared>(program().prepare.outputs);
+    if (reserved->pages().size() < kLeastBytes) return nullptr;
+    std::thread([reserved] { reserved->pages().populate([&] { return reserved.use_count() > 1; }); }).detach();
+    return reserved;
+  } catch (const std::runtime_error&) {
+    return nullptr;  // There is no memory or no thread, which is for prepare() to find out.
+  }
+}
+
+std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const> inputs, Threads threads,
+                                                    std::shared_ptr<const Prepared> reserved) const {
   const Plan& plan = program().prepare;
   require_count("inputs", inputs.size(), plan.inputs.size());
   if (plan.outputs.empty()) return nullptr;
   const trace::Span span("prepare weights");
-  auto prepared = std::make_shared<const Prepared>(plan.outputs);
+  auto prepared = reserved ? std::move(reserved) : std::make_shared<const Prepared>(plan.outputs);
   ArenaPool once;
-  run_plan(SizedPlan(plan, {}), state_->code, inputs, prepared->buffers(), once, *threads.executor, threads.count);
+  run_plan(SizedPlan(plan, {}), state_->code.entries(), inputs, prepared->buffers(), once, *threads.executor,
+           threads.count);
   return prepared;
 }
 
@@ -87,9 +99,8 @@ void Executable::run(std::span<const int64_t> sizes, std::span<const void* const
   require_count("inputs", inputs.size(), program().inputs().size());
   require_count("outputs", outputs.size(), program().outputs().size());
   require_count("prepared weights", prepared ? prepared->buffers().size() : 0, program().prepare.outputs.size());
-  std::vector<const void*> all_inputs(inputs.begin(), inputs.end());
-  if (prepared) all_inputs.insert(all_inputs.end(), prepared->buffers().begin(), prepared->buffers().end());
-  run_plan(*state_->sized(sizes), state_->code, all_inputs, outputs, *state_->arenas, *threads.executor, threads.count);
+  run_plan(*state_->sized(sizes), state_->code.entries(), run_inputs(inputs, prepared), outputs, *state_->arenas,
+           *threads.executor, threads.count);
 }
 
 std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes,

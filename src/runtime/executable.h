@@ -6,17 +6,26 @@
 
 #include "plan/plan.h"
 #include "runtime/executor.h"
+#include "runtime/pages.h"
 #include "shape/tensor.h"
 
 namespace fusee {
 
 /// The outputs of a program's prepare plan: folded and packed weights.
-class Prepared;
+class Prepared {
+ public:
+  explicit Prepared(const std::vector<Port>& ports);
 
-struct Threads {
-  Executor* executor = &own_executor();
-  int count = 1;
+  const std::vector<void*>& buffers() const { return buffers_; }
+  const Pages& pages() const { return pages_; }
+
+ private:
+  Pages pages_;
+  std::vector<void*> buffers_;
 };
+
+/// The inputs of a program's run plan.
+std::vector<const void*> run_inputs(std::span<const void* const> inputs, const Prepared* prepared);
 
 /// A Program, mapped and ready. It is immutable, and may be called from many threads at once.
 ///
@@ -32,8 +41,13 @@ class Executable {
 
   const Program& program() const;
 
+  /// Memory for one prepare(), which a thread of its own gets from the system meanwhile. For large weights that takes
+  /// longer than packing them. It is null where it would not pay.
+  std::shared_ptr<const Prepared> reserve() const;
+
   /// Reads the frozen inputs. The result is null for a program with nothing to prepare.
-  std::shared_ptr<const Prepared> prepare(std::span<const void* const> inputs, Threads threads) const;
+  std::shared_ptr<const Prepared> prepare(std::span<const void* const> inputs, Threads threads,
+                                          std::shared_ptr<const Prepared> reserved = nullptr) const;
 
   /// Throws Error for sizes that break the program's requirements, and IndexError or ZeroDivisionError for a fault.
   /// The executable stays usable after any of them.

@@ -21,6 +21,11 @@ Executor& own_executor();
 /// Without one, and in a forked child, where OpenMP hangs, it is own_executor().
 Executor& shared_executor();
 
+struct Threads {
+  Executor* executor = &own_executor();
+  int count = 1;
+};
+
 /// The CPUs that affinity and the cgroup's quota allow.
 int available_cpus();
 

@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <system_error>
 
+#include "shape/integer.h"
 #include "support/error.h"
 
 namespace fusee {
@@ -14,13 +16,12 @@ namespace {
 
 constexpr size_t kHugePage = size_t{2} << 20;
 
-size_t align_up(size_t value, size_t alignment) { return (value + alignment - 1) / alignment * alignment; }
-
 }  // namespace
 
 Pages::Pages(size_t bytes) {
   if (bytes == 0) return;
-  const size_t size = align_up(bytes, sysconf(_SC_PAGESIZE));
+  require(bytes <= INT64_MAX / 2, "cannot allocate {} bytes", bytes);
+  const size_t size = round_up_to(bytes, sysconf(_SC_PAGESIZE));
   const size_t slack = size >= kHugePage ? kHugePage : 0;
   void* mapped = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) fail("cannot allocate {} bytes: {}", bytes, std::generic_category().message(errno));
@@ -30,7 +31,7 @@ Pages::Pages(size_t bytes) {
 
   // Huge pages need an aligned range.
   const auto address = reinterpret_cast<uintptr_t>(mapped);
-  const size_t skipped = align_up(address, kHugePage) - address;
+  const size_t skipped = round_up_to(address, kHugePage) - address;
   if (skipped > 0) munmap(data_, skipped);
   data_ += skipped;
   munmap(data_ + size_, slack - skipped);
@@ -39,6 +40,14 @@ Pages::Pages(size_t bytes) {
 
 Pages::~Pages() {
   if (data_) munmap(data_, size_);
+}
+
+void Pages::populate(const std::function<bool()>& wanted) const {
+  constexpr int kPopulateWrite = 23;  // Older headers lack MADV_POPULATE_WRITE.
+  // In pieces, since each call keeps other threads from mapping memory.
+  for (size_t done = 0; done < size_ && wanted(); done += kHugePage) {
+    if (madvise(data_ + done, std::min(kHugePage, size_ - done), kPopulateWrite) != 0) return;
+  }
 }
 
 void Pages::make_executable() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <utility>
 
 namespace fusee {
@@ -21,6 +22,10 @@ class Pages {
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
+
+  /// Has the kernel back the pages now, and not when each is first written. Others may use them meanwhile.
+  /// It stops early once `wanted` is false, and does nothing before Linux 5.14.
+  void populate(const std::function<bool()>& wanted) const;
 
   /// From writable to executable.
   void make_executable();

@@ -36,7 +36,8 @@ class BorrowedFloatMode {
 /// One that has finished its own takes what the others have not reached.
 class Region {
  public:
-  Region(const SizedPlan& plan, const MappedCode& code, std::span<void* const> buffers, std::byte* scratch, int threads)
+  Region(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<void* const> buffers,
+         std::byte* scratch, int threads)
       : plan_(plan), code_(code), buffers_(buffers), scratch_(scratch), workers_(threads) {}
 
   void work(int thread, int granted) {
@@ -112,7 +113,7 @@ class Region {
   }
 
   const SizedPlan& plan_;
-  const MappedCode& code_;
+  std::span<const KernelFunction> code_;
   std::span<void* const> buffers_;
   std::byte* scratch_;
   std::vector<Worker> workers_;
@@ -121,7 +122,7 @@ class Region {
 
 }  // namespace
 
-void run_plan(const SizedPlan& plan, const MappedCode& code, std::span<const void* const> inputs,
+void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads) {
   const int useful = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
   const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, useful)));

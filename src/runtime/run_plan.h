@@ -10,7 +10,7 @@
 namespace fusee {
 
 /// Runs all of a plan's steps in one parallel region. Throws the fault of the earliest step that met one.
-void run_plan(const SizedPlan& plan, const MappedCode& code, std::span<const void* const> inputs,
+void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads);
 
 }  // namespace fusee

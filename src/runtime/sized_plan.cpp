@@ -7,9 +7,7 @@
 namespace fusee {
 namespace {
 
-// In cycles. A thread takes enough at a time to hide the atomic that claims it and to keep hardware prefetch going,
-// and a plan must save more than waking the threads costs.
-constexpr int64_t kLeastShare = 8'000;
+/// In cycles. A plan must save more than waking the threads costs.
 constexpr int64_t kLeastParallelPlan = 50'000;
 constexpr int64_t kMostShares = 256;
 
@@ -31,7 +29,7 @@ SizedPlan::SizedPlan(const Plan& plan, std::span<const int64_t> sizes) : sizes(s
     const int64_t tasks = step.tasks.evaluate(sizes);
     if (tasks <= 0) continue;
     const int64_t work = step.work.evaluate(sizes);
-    const int64_t shares = std::clamp<int64_t>(work / kLeastShare, 1, std::min(tasks, kMostShares));
+    const int64_t shares = std::clamp<int64_t>(work / Step::kLeastShare, 1, std::min(tasks, kMostShares));
     launches.push_back({&step, addresses.size(), tasks, ceil_quotient(tasks, shares)});
     if (shares > 1) parallel_work = checked_add(parallel_work, work);
     useful_threads = std::max(useful_threads, shares);

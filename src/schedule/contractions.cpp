@@ -178,11 +178,12 @@ std::vector<NodeId> contraction_sources(const Graph& graph, NodeId id) {
   return sources;
 }
 
-Kernel contraction_kernel(const Graph& graph, const Fusion& fusion, NodeId root, std::vector<Origin>& fault_origins) {
+Kernel contraction_kernel(const Graph& graph, const Fusion& fusion, NodeId root, std::vector<NodeId>& nodes) {
+  nodes.push_back(fusion.contraction[root]);
   const Node& node = graph[fusion.contraction[root]];
   const auto formula = [&](NodeId id, const Dim& position) {
     Lowered lowered = lower(graph, fusion, root, id, position);
-    fault_origins.insert(fault_origins.end(), lowered.fault_origins.begin(), lowered.fault_origins.end());
+    nodes.insert(nodes.end(), lowered.nodes.begin(), lowered.nodes.end());
     return std::move(lowered.formula);
   };
   const auto complete = [&](Store& store) {

@@ -17,7 +17,7 @@ bool is_contraction(const Node& node);
 std::vector<NodeId> contraction_sources(const Graph& graph, NodeId id);
 
 /// The kernel that computes the stored node `root`, which has a contraction. It has no config yet, and its buffers are
-/// the ids of stored nodes.
-Kernel contraction_kernel(const Graph& graph, const Fusion& fusion, NodeId root, std::vector<Origin>& fault_origins);
+/// the ids of stored nodes. The nodes that it computes are added to `nodes`.
+Kernel contraction_kernel(const Graph& graph, const Fusion& fusion, NodeId root, std::vector<NodeId>& nodes);
 
 }  // namespace fusee

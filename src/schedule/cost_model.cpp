@@ -88,6 +88,11 @@ bool CostModel::worth_sharing_rows(const Stage& stage, const Dim& rows, const Lo
   return cycles(stage, rows) <= cycles(alone.stages[0], alone.rows) + saved;
 }
 
+bool CostModel::worth_reading_once(const Dim& bytes, const Dim& rows) const {
+  constexpr int64_t kStaysInCache = int64_t{256} * 1024;  // For each thread.
+  return hinted(bytes) > kStaysInCache * threads_ && hinted(rows) >= 4 * int64_t{threads_};
+}
+
 Dim CostModel::work(const Kernel& kernel) const {
   const auto multiply_adds = [&](const Dim& count, DType dtype) {
     return floor_div(count, 2 * target_.vector_bytes / size_of(dtype));

@@ -14,7 +14,11 @@ class CostModel {
   CostModel(const Target& target, int threads, std::vector<int64_t> hints)
       : target_(target), threads_(threads), hints_(std::move(hints)) {}
 
+  const Target& target() const { return target_; }
+  int threads() const { return threads_; }
   std::span<const int64_t> hints() const { return hints_; }
+  /// At least 1.
+  int64_t hinted(const Dim& size) const;
 
   /// For all the rows, on one thread.
   double cycles(const Stage& stage, const Dim& rows) const;
@@ -22,19 +26,25 @@ class CostModel {
   /// Whether to run `stage` in a kernel of so many rows, with others, rather than as `alone`.
   bool worth_sharing_rows(const Stage& stage, const Dim& rows, const LoopKernel& alone) const;
 
+  /// Whether siblings that share so many rows gain from reading an input of this size only once.
+  bool worth_reading_once(const Dim& bytes, const Dim& rows) const;
+
   /// Gives the kernel its default config.
   void configure(Kernel& kernel) const;
+  /// The few register tiles that suit a product of this size best, in order.
+  std::vector<Tile> rank_tiles(DType dtype, const Dim& rows, const Dim& columns, int64_t most_rows = 12) const;
+  /// Sets the row and column blocks, for the kernel's tile and depth block and for so many times the usual cache.
+  /// Returns the cycles that the kernel then takes.
+  double choose_blocks(MatMulKernel& kernel, double cache_scale = 1) const;
 
   /// For Step::work.
   Dim work(const Kernel& kernel) const;
 
  private:
-  /// At least 1.
-  int64_t hinted(const Dim& size) const;
   /// The rows to size blocks for. A small hint must not make blocks too small for the calls that follow.
   int64_t planned(const Dim& rows) const;
   double cycles_per_row(const Stage& stage) const;
-  Tile choose_tile(DType dtype, const Dim& rows, const Dim& columns) const;
+  std::vector<Tile> usual_tiles(DType dtype, const Dim& rows, const Dim& columns) const;
   void configure(LoopKernel& kernel) const;
   void configure(MatMulKernel& kernel) const;
   void configure(DepthwiseKernel& kernel) const;

@@ -17,12 +17,21 @@ constexpr double kLeftCycles = 0.15;
 constexpr double kRightCycles = 0.2;
 constexpr double kPackCycles = 0.5;
 /// Threads never run quite in step, so one waits for about this much of another's last task.
-constexpr double kSkew = 0.35;
+constexpr double kSkew = 0.5;
 
 /// The size of the parts when `count` is cut as evenly as whole `unit`s allow into parts of at most `limit`.
 int64_t even_part(int64_t count, int64_t limit, int64_t unit = 1) {
   const int64_t units = ceil_quotient(count, unit);
   return ceil_quotient(units, ceil_quotient(units, std::max<int64_t>(limit / unit, 1))) * unit;
+}
+
+/// What a tile's loads add to the time of its products.
+double slowdown(const Tile& tile) { return 1 + 0.25 * (tile.rows + tile.panels) / (tile.rows * tile.panels); }
+
+/// Whether tiles that all have this height would pad too many rows.
+bool wastes_rows(int height, int64_t rows) {
+  constexpr int64_t kTolerablePadding = 64;  // One row in so many.
+  return (round_up_to(rows, height) - rows) * kTolerablePadding > rows;
 }
 
 }  // namespace
@@ -51,34 +60,43 @@ void CostModel::configure(LoopKernel& kernel) const {
   kernel.config.vectors = folds ? 4 : 2;
   if (gathers || !first.columns.is_constant()) kernel.config.vectors /= 2;
 
-  if (kernel.stages.size() > 1 || first.kind == Stage::Kind::kReduce) return;
+  if (!kernel.has_free_columns()) return;
   constexpr double kBlockCycles = 4000;
   constexpr int64_t kLeastBlock = 64;
   const double per_column = cycles_per_row(first) / static_cast<double>(hinted(first.columns));
-  const int64_t block = ceil_quotient(static_cast<int64_t>(kBlockCycles / per_column) + 1, kLeastBlock) * kLeastBlock;
+  const int64_t block = round_up_to(static_cast<int64_t>(kBlockCycles / per_column) + 1, kLeastBlock);
   if (!provably_le(first.columns, 2 * block)) kernel.config.column_block = block;
 }
 
-Tile CostModel::choose_tile(DType dtype, const Dim& rows, const Dim& columns) const {
-  // More rows would run out of registers for their pointers.
-  constexpr int64_t kMostRows = 6;
-  constexpr int64_t kMostPanels = 4;
-  const int per_panel = 64 / target_.vector_bytes;
-  const int registers = target_.vector_registers - (target_.has_fma ? 1 : 2);
-  const int64_t tallest = std::min<int64_t>(registers / per_panel - 1, kMostRows);
-  Tile tile{.rows = static_cast<int>(rows.is_constant() ? even_part(hinted(rows), tallest) : tallest), .unroll = 4};
-  const int64_t widest = std::min<int64_t>(registers / per_panel / (tile.rows + 1), kMostPanels);
-  tile.panels = static_cast<int>(even_part(ceil_quotient(hinted(columns), op::panel_width(dtype)), widest));
+std::vector<Tile> CostModel::usual_tiles(DType dtype, const Dim& rows, const Dim& columns) const {
+  // More rows run out of registers for their pointers, which only some CPUs hide.
+  constexpr int kMostRows = 8;
+  return rank_tiles(dtype, rows, columns, kMostRows);
+}
 
-  constexpr int64_t kTolerablePadding = 64;  // One row in so many.
-  const int64_t padding = ceil_quotient(hinted(rows), tile.rows) * tile.rows - hinted(rows);
-  tile.ragged = tile.rows > 1 && padding * kTolerablePadding > hinted(rows);
-  return tile;
+std::vector<Tile> CostModel::rank_tiles(DType dtype, const Dim& rows, const Dim& columns, int64_t most_rows) const {
+  constexpr int kMostPanels = 6;
+  constexpr size_t kKept = 4;
+  const int lines = (target_.vector_registers - (target_.has_fma ? 1 : 2)) / (64 / target_.vector_bytes);
+  const int64_t panels = ceil_quotient(hinted(columns), op::panel_width(dtype));
+  std::vector<Tile> tiles;
+  for (int width = 1; width <= std::min<int64_t>({panels, kMostPanels, lines / 2}); ++width) {
+    const int64_t tallest = std::min<int64_t>(lines / width - 1, most_rows);
+    for (const int64_t limit : {tallest, tallest * 2 / 3}) {
+      const int height = static_cast<int>(rows.is_constant() ? even_part(hinted(rows), limit) : limit);
+      if (height == 0 || (!tiles.empty() && tiles.back().rows == height && tiles.back().panels == width)) continue;
+      tiles.push_back({height, width, 4, wastes_rows(height, hinted(rows))});
+    }
+  }
+  std::ranges::stable_sort(tiles, {}, [&](const Tile& tile) {
+    return slowdown(tile) * static_cast<double>(round_up_to(panels, tile.panels));
+  });
+  tiles.resize(std::min(tiles.size(), kKept));
+  return tiles;
 }
 
 void CostModel::configure(MatMulKernel& kernel) const {
   MatMulKernel::Config& config = kernel.config;
-  config.tile = choose_tile(kernel.dtype, kernel.rows, kernel.columns);
   const int64_t element = size_of(kernel.dtype);
   const int64_t rows = hinted(kernel.rows);
   const int64_t columns = hinted(kernel.columns);
@@ -90,13 +108,34 @@ void CostModel::configure(MatMulKernel& kernel) const {
   if (kernel.taps == 1 && !provably_le(kernel.depth, kDeepest)) {
     config.depth_block = kernel.depth.is_constant() ? even_part(depth, kDeepest, 16) : kDeepest;
   }
+
+  // A tile also decides how evenly the work can be cut.
+  MatMulKernel::Config best;
+  double least = std::numeric_limits<double>::infinity();
+  for (const Tile& tile : usual_tiles(kernel.dtype, kernel.rows, kernel.columns)) {
+    config.tile = tile;
+    if (const double cycles = choose_blocks(kernel); cycles < least) {
+      least = cycles;
+      best = config;
+    }
+  }
+  config = best;
+}
+
+double CostModel::choose_blocks(MatMulKernel& kernel, double cache_scale) const {
+  MatMulKernel::Config& config = kernel.config;
+  const int64_t element = size_of(kernel.dtype);
+  const int64_t rows = hinted(kernel.rows);
+  const int64_t columns = hinted(kernel.columns);
+  const int64_t depth = hinted(kernel.depth) * kernel.taps;
+  const auto cache_bytes = static_cast<int64_t>(cache_scale * kSecondCacheBytes);
   // A window's taps overlap, so a pixel adds far less to the cache than it reads.
   const int64_t cached_depth = config.depth_block > 0 ? config.depth_block : std::min(depth, 2 * hinted(kernel.depth));
 
   const auto cycles = [&](int64_t row_block, int64_t column_block) {
     const auto m = static_cast<double>(std::min(row_block, rows));
     const auto n = static_cast<double>(column_block);
-    const double products = m * n * static_cast<double>(element) / (2 * target_.vector_bytes);
+    const double products = slowdown(config.tile) * m * n * static_cast<double>(element) / (2 * target_.vector_bytes);
     const double traffic = m * kLeftCycles + n * (kRightCycles + (kernel.packed ? 0 : kPackCycles));
     const int64_t tasks =
         hinted(kernel.batches) * ceil_quotient(rows, row_block) * ceil_quotient(columns, column_block);
@@ -110,13 +149,14 @@ void CostModel::configure(MatMulKernel& kernel) const {
     const int64_t row_block = even_part(planned(kernel.rows), row_limit, config.tile.rows);
     for (int64_t tiles = 64; tiles >= 1; tiles = tiles * 3 / 4) {
       const int64_t column_block = even_part(columns, tiles * kernel.tile_columns(), kernel.tile_columns());
-      const bool fits = row_block * (cached_depth + column_block) * element <= kSecondCacheBytes;
+      const bool fits = row_block * (cached_depth + column_block) * element <= cache_bytes;
       if (!fits || cycles(row_block, column_block) >= least) continue;
       least = cycles(row_block, column_block);
       config.row_block = row_block;
       config.column_block = column_block;
     }
   }
+  return cycles(config.row_block, config.column_block);
 }
 
 void CostModel::configure(DepthwiseKernel& kernel) const {
@@ -136,7 +176,7 @@ void CostModel::configure(AttentionKernel& kernel) const {
   } else {
     config.query_block = even_part(planned(kernel.queries), few_tasks ? 48 : 132, 6);
   }
-  config.tile = choose_tile(kernel.dtype, min(kernel.queries, config.query_block), kernel.value_width);
+  config.tile = usual_tiles(kernel.dtype, min(kernel.queries, config.query_block), kernel.value_width)[0];
 }
 
 }  // namespace fusee

@@ -16,19 +16,28 @@ constexpr int kLoopSize = 8;  ///< What a fold or a loaded index counts for. It 
 constexpr size_t kMaxInlinedPieces = 3;
 /// The most instructions that are worth repeating to save a buffer.
 constexpr int kMaxRepeatedCost = 2;
+/// An epilogue over so few columns leaves most lanes idle.
+constexpr int kFewColumns = 8;
+
+constexpr std::string_view kInMemory = "an output, or an operand of a matrix product, must be in memory";
 
 /// How the kernels decided so far use a node.
 struct Demand {
-  int nest = -1;          ///< The one loop nest that uses it; -1 before the first use.
-  uint64_t path = 0;      ///< Identifies the indices that it is read at. 0 is the nest's own.
-  int changes = 0;        ///< Of indices, on the way from the nest's root.
-  bool repeated = false;  ///< Whether inlining would compute an element more than once.
-  bool partial = false;   ///< Whether inlining would leave an element uncomputed.
-  bool buffer = false;    ///< Whether somebody needs it in memory.
+  int nest = -1;           ///< The one loop nest that uses it; -1 before the first use.
+  uint64_t path = 0;       ///< Identifies the indices that it is read at. 0 is the nest's own.
+  int changes = 0;         ///< Of indices, on the way from the nest's root.
+  bool repeated = false;   ///< Whether inlining would compute an element more than once.
+  bool partial = false;    ///< Whether inlining would leave an element uncomputed.
+  bool buffer = false;     ///< Whether somebody needs it in memory.
+  NodeId user = -1;        ///< The first node that reads it and is no inlined view.
+  bool moved = false;      ///< Whether the indices change on the way from there.
+  bool overruled = false;  ///< Whether a node on the way from the root is recomputed against the cost model.
 
   bool used() const { return nest >= 0 || buffer; }
 
-  Demand through(uint64_t change) const { return {nest, hash_combine(path, change), changes + 1, repeated, partial}; }
+  Demand through(uint64_t change) const {
+    return {nest, hash_combine(path, change), changes + 1, repeated, partial, false, user, true, overruled};
+  }
 };
 
 struct Nest {
@@ -41,11 +50,6 @@ int size_in_kernel(const Node& node) {
   if (const auto* elementwise = node.as<op::Elementwise>()) return std::clamp(info(elementwise->op).cost, 1, 32);
   if (node.is<op::Gather>() || node.is<op::Reduce>()) return kLoopSize * static_cast<int>(node.operands.size());
   return static_cast<int>(node.operands.size());
-}
-
-bool may_fault(const Node& node) {
-  const auto* elementwise = node.as<op::Elementwise>();
-  return node.is<op::Gather>() || (elementwise && can_fault(elementwise->op, node.type.dtype));
 }
 
 /// For each node, the instructions that compute it from parameters; more than kMaxRepeatedCost if it is no formula.
@@ -63,9 +67,9 @@ std::vector<int> costs_from_parameters(const Graph& graph) {
 
 class Chooser {
  public:
-  Chooser(const Graph& graph, bool fuse)
+  Chooser(const Graph& graph, const FusionPolicy& policy)
       : graph_(graph),
-        fuse_(fuse),
+        policy_(policy),
         costs_(costs_from_parameters(graph)),
         demands_(graph.size()),
         fusion_{std::vector<bool>(graph.size()), std::vector<NodeId>(graph.size(), -1)} {}
@@ -88,22 +92,52 @@ class Chooser {
         store(id);
       }
     }
+    std::ranges::reverse(fusion_.pairs);
     return std::move(fusion_);
   }
 
  private:
-  bool inlines(NodeId id) const {
+  bool inlines(NodeId id) {
     const Node& node = graph_[id];
     const Demand& demand = demands_[id];
-    if (demand.buffer) return false;
-    if (node.operands.empty()) return true;
-    if (node.is<op::View>()) return demand.changes < kMaxIndexChanges || graph_[node.operands[0]].operands.empty();
-    if (!fuse_ || node.is<op::Scan>() || node.is(ScalarOp::kCopy) || reduces_along_lanes(graph_, node)) return false;
-    if (demand.partial && may_fault(node)) return false;  // Eager raises for an element that nobody reads, too.
-    if (nests_[demand.nest].size + size_in_kernel(node) > kMaxKernelSize) return false;
-    if (!node.is<op::Elementwise>() && demand.changes >= kMaxIndexChanges) return false;
-    if (node.is<op::Concat>() && node.operands.size() > kMaxInlinedPieces) return false;
-    return !demand.repeated || node.is<op::Pad>() || costs_[id] <= kMaxRepeatedCost;
+    if (node.operands.empty()) return !demand.buffer;
+    if (node.is<op::View>()) {
+      return !demand.buffer && (demand.changes < kMaxIndexChanges || graph_[node.operands[0]].operands.empty());
+    }
+    // Grouping decides what follows a reduction. A copy is there to be stored.
+    if (demand.user < 0 || node.is(ScalarOp::kCopy) || reduces_along_lanes(graph_, node)) return false;
+    const bool irregular = demand.moved || demand.repeated || !node.is<op::Elementwise>();
+    const Pair::Kind kind = demand.repeated ? Pair::Kind::kRecompute : Pair::Kind::kInline;
+    const bool expected = !demand.repeated || node.is<op::Pad>() || costs_[id] <= kMaxRepeatedCost;
+    // Along a chain, such as a residual stream, each node would otherwise recompute all those before it.
+    const std::string_view obstacle =
+        demand.overruled && !expected ? "its consumer is recomputed already" : obstacle_to_inlining(node, demand);
+    const Pair pair = policy_.decide({kind, id, demand.user, obstacle, irregular}, expected);
+    demands_[id].overruled |= pair.fused && !expected;
+    const bool one_op = !node.origin.op.empty() && node.origin == graph_[demand.user].origin;
+    if (irregular || !one_op || !pair.fused) fusion_.pairs.push_back(pair);
+    return pair.fused;
+  }
+
+  std::string_view obstacle_to_inlining(const Node& node, const Demand& demand) const {
+    if (demand.buffer) return kInMemory;
+    if (node.is<op::Scan>()) return "a scan runs in order, in a kernel of its own";
+    // Eager raises for an element that nobody reads, too.
+    if (demand.partial && may_fault(node)) return "the producer can raise, and the consumer reads only a part of it";
+    const bool too_large = nests_[demand.nest].size + size_in_kernel(node) > kMaxKernelSize ||
+                           (!node.is<op::Elementwise>() && demand.changes >= kMaxIndexChanges) ||
+                           (node.is<op::Concat>() && node.operands.size() > kMaxInlinedPieces);
+    return too_large ? "the kernel would take too long to compile" : "";
+  }
+
+  std::string_view obstacle_to_epilogue(const Node& node, const Demand& demand) const {
+    if (demand.buffer) return kInMemory;
+    if (node.is<op::Attention>()) return "attention takes no epilogue";
+    if (demand.repeated) return "the product is read more than once";
+    const Nest& nest = nests_[demand.nest];
+    if (!graph_[nest.root].is<op::Elementwise>()) return "only elementwise ops can be an epilogue";
+    if (demand.path != 0) return "the consumer reads the product in another order";
+    return nest.takes_epilogue ? "" : "a kernel holds one matrix product";
   }
 
   void store(NodeId id) {
@@ -119,18 +153,24 @@ class Chooser {
   void place_contraction(NodeId id) {
     const Node& node = graph_[id];
     const Demand& demand = demands_[id];
-    const bool epilogue = fuse_ && !node.is<op::Attention>() && !demand.buffer && !demand.repeated &&
-                          demand.path == 0 && nests_[demand.nest].takes_epilogue;
+    const bool narrow = provably_le(node.type.shape.back(), kFewColumns);
+    const Pair pair =
+        policy_.decide({Pair::Kind::kEpilogue, id, demand.user, obstacle_to_epilogue(node, demand), narrow}, true);
+    if (demand.user >= 0) fusion_.pairs.push_back(pair);
+    const bool epilogue = pair.fused;
     if (epilogue) nests_[demand.nest].takes_epilogue = false;
     fusion_.stored[id] = !epilogue;
     fusion_.contraction[epilogue ? nests_[demand.nest].root : id] = id;
-    for (const NodeId source : contraction_sources(graph_, id)) demands_[source].buffer = true;
+    for (const NodeId source : contraction_sources(graph_, id)) {
+      demands_[source].buffer = true;
+      demands_[source].user = id;
+    }
     if (node.operands.size() == 4) add_demand(node.operands[3], new_nest(id, false));
   }
 
   Demand new_nest(NodeId root, bool takes_epilogue) {
     nests_.push_back({root, takes_epilogue, size_in_kernel(graph_[root])});
-    return {.nest = static_cast<int>(nests_.size()) - 1};
+    return {.nest = static_cast<int>(nests_.size()) - 1, .user = root};
   }
 
   void demand_operands(NodeId id, const Demand& demand) {
@@ -138,12 +178,16 @@ class Chooser {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const NodeId operand = node.operands[i];
       Demand passed = demand;
+      if (!node.is<op::View>()) {
+        passed.user = id;
+        passed.moved = false;
+      }
       if (const auto* view = node.as<op::View>()) {
-        if (!is_reshape(*view, graph_[operand].type.numel())) passed = demand.through(hash_of(node.op));
+        if (!is_reshape(*view, graph_[operand].type.numel())) passed = passed.through(hash_of(node.op));
         passed.partial |= numel(view->shape) != graph_[operand].type.numel();
         passed.repeated |= repeats_elements(*view, graph_[operand].type);
       } else if (!node.is<op::Elementwise>()) {
-        passed = demand.through(hash_combine(id, i));
+        passed = passed.through(hash_combine(id, i));
         passed.repeated |= (node.is<op::Gather>() && i == 0) || (node.is<op::Pad>() && i == 1);
       }
       add_demand(operand, passed);
@@ -165,11 +209,14 @@ class Chooser {
              std::max(known.changes, demand.changes),
              known.repeated || demand.repeated || again,
              known.partial || demand.partial,
-             known.buffer};
+             known.buffer,
+             demand.user,
+             demand.moved,
+             known.overruled || demand.overruled};
   }
 
   const Graph& graph_;
-  bool fuse_;
+  const FusionPolicy& policy_;
   std::vector<int64_t> hints_ = hints_of(graph_.symbols);
   std::vector<int> costs_;
   std::vector<Demand> demands_;
@@ -179,8 +226,13 @@ class Chooser {
 
 }  // namespace
 
-Fusion choose_fusion(const Graph& graph, std::span<const NodeId> results, bool fuse) {
-  return Chooser(graph, fuse).choose(results);
+Fusion choose_fusion(const Graph& graph, std::span<const NodeId> results, const FusionPolicy& policy) {
+  return Chooser(graph, policy).choose(results);
+}
+
+bool may_fault(const Node& node) {
+  const auto* elementwise = node.as<op::Elementwise>();
+  return node.is<op::Gather>() || (elementwise && can_fault(elementwise->op, node.type.dtype));
 }
 
 bool reduces_along_lanes(const Graph& graph, const Node& node) {

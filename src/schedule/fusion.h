@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "schedule/pair.h"
 
 namespace fusee {
 
@@ -12,11 +13,15 @@ struct Fusion {
   std::vector<bool> stored;
   /// For a stored node, the matmul or convolution that it is the epilogue of (perhaps itself), or -1.
   std::vector<NodeId> contraction;
+  /// The decisions, but those between the elementwise steps of one source op.
+  std::vector<Pair> pairs;
 };
 
-/// Decides by legality and by the cost model. `results` are stored in any case. Without `fuse`, so is every node
-/// that does any work.
-Fusion choose_fusion(const Graph& graph, std::span<const NodeId> results, bool fuse);
+/// Decides by legality, then by the policy's verdicts, then by the cost model. `results` are stored in any case.
+Fusion choose_fusion(const Graph& graph, std::span<const NodeId> results, const FusionPolicy& policy);
+
+/// Whether computing the node can meet a bad index or divisor.
+bool may_fault(const Node& node);
 
 /// Whether a reduction of order_sums' form runs along the vector's lanes. The others give one result to each lane.
 /// This is the order of its sum, so it depends on the node alone.

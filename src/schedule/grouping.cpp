@@ -10,22 +10,42 @@ namespace fusee {
 namespace {
 
 constexpr size_t kMaxStages = 16;
+/// How many launches back a sibling may be. Joining one makes a result live longer.
+constexpr int kSiblingReach = 6;
+
+bool reads_own_row(const Stage& stage, const LoopKernel& kernel) {
+  for (const Expr& expr : stage.store.value.exprs) {
+    for (const Stage& earlier : kernel.stages) {
+      if (expr.kind == Expr::Kind::kLoad && expr.buffer == earlier.store.target.buffer &&
+          !within_row(expr.position, kernel.rows, row_length(earlier))) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+bool loads(const LoopKernel& kernel, const std::function<bool(const Expr&)>& test) {
+  return std::ranges::any_of(kernel.stages, [&](const Stage& stage) {
+    return std::ranges::any_of(stage.store.value.exprs,
+                               [&](const Expr& expr) { return expr.kind == Expr::Kind::kLoad && test(expr); });
+  });
+}
 
 class Grouper {
  public:
-  Grouper(const Graph& graph, const CostModel& costs, bool fuse)
-      : graph_(graph), costs_(costs), fuse_(fuse), writer_(graph.size() + graph.outputs.size(), -1) {}
+  Grouper(const Graph& graph, const CostModel& costs, const FusionPolicy& policy)
+      : graph_(graph), costs_(costs), policy_(policy), writer_(graph.size() + graph.outputs.size(), -1) {}
 
   Grouping group() {
     std::vector<int> outputs;
     for (const Output& output : graph_.outputs) outputs.push_back(without_reshapes(graph_, output.node));
-    const Fusion fusion = choose_fusion(graph_, outputs, fuse_);
+    Fusion fusion = choose_fusion(graph_, outputs, policy_);
+    pairs_ = std::move(fusion.pairs);
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (!fusion.stored[id] || graph_[id].is<op::Parameter>() || graph_[id].type.numel() == 0) continue;
       if (fusion.contraction[id] >= 0) {
-        Launch launch{.writes = {id}};
-        launch.kernel = contraction_kernel(graph_, fusion, id, launch.fault_origins);
-        start(std::move(launch), std::nullopt);
+        place_contraction(fusion, id);
       } else {
         for (LoopNest& nest : loop_nests(graph_, fusion, id)) place(std::move(nest));
       }
@@ -41,86 +61,163 @@ class Grouper {
       }
       taken[id] = true;
     }
-    return {std::move(launches_), std::move(outputs)};
+    return {std::move(launches_), std::move(outputs), std::move(pairs_)};
   }
 
  private:
   /// What a launch needs in order to take more stages.
   struct Open {
-    /// Its only nest, while no reduction has fixed its rows.
+    /// Its only nest, while nothing has fixed its rows.
     std::optional<LoopNest> movable;
   };
 
+  /// A launch's kernel with one more stage.
+  struct Joined {
+    LoopKernel kernel;
+    std::string_view obstacle;
+    bool worthwhile = true;
+  };
+
+  int count() const { return static_cast<int>(launches_.size()); }
+  const LoopKernel& loops(int launch) const { return std::get<LoopKernel>(launches_[launch].kernel.body); }
+
   void start(Launch launch, std::optional<Open> open) {
-    writer_[launch.writes[0]] = static_cast<int>(launches_.size());
+    writer_[launch.writes[0]] = count();
     launches_.push_back(std::move(launch));
     open_.push_back(std::move(open));
+  }
+
+  void place_contraction(const Fusion& fusion, NodeId id) {
+    Launch launch{.writes = {id}};
+    launch.kernel = contraction_kernel(graph_, fusion, id, launch.nodes);
+    const auto* matmul = std::get_if<MatMulKernel>(&launch.kernel.body);
+    for (int index = count() - 1; matmul && index >= std::max(count() - kSiblingReach, 0); --index) {
+      const auto* other = std::get_if<MatMulKernel>(&launches_[index].kernel.body);
+      if (!other || other->left.buffer != matmul->left.buffer) continue;
+      pairs_.push_back({Pair::Kind::kSibling, fusion.contraction[launches_[index].writes[0]], fusion.contraction[id],
+                        "a kernel holds one matrix product"});
+      break;
+    }
+    start(std::move(launch), std::nullopt);
   }
 
   void place(LoopNest nest) {
     if (nest.elements == 0 && !nest.rows) return;
     LoopKernel alone = best_split(nest, costs_);
-    if (fuse_ && nest.whole && join(nest, alone)) return;
-    Launch launch{{std::move(alone)}, {nest.target()}, nest.target_offset, nest.fault_origins};
+    if (policy_.fuse && nest.whole && nest.target() < graph_.size()) {
+      NodeId latest = -1;
+      for (const Expr& expr : nest.stage.store.value.exprs) {
+        if (expr.kind != Expr::Kind::kLoad) continue;
+        if (latest < 0 || std::pair(writer_[expr.buffer], expr.buffer) > std::pair(writer_[latest], latest)) {
+          latest = expr.buffer;
+        }
+      }
+      if (latest >= 0 && (join_producer(latest, nest, alone) || join_sibling(writer_[latest], nest, alone))) return;
+    }
+    Launch launch{{std::move(alone)}, {nest.target()}, nest.target_offset, nest.nodes};
     if (!nest.whole) return start(std::move(launch), std::nullopt);
     const bool fixed = nest.rows.has_value();
     start(std::move(launch), fixed ? Open{} : Open{std::move(nest)});
   }
 
   /// Adds the nest to the last launch that it reads from. All else that it reads is ready by then.
-  bool join(const LoopNest& nest, const LoopKernel& alone) {
-    int last = -1;
-    for (const Expr& expr : nest.stage.store.value.exprs) {
-      if (expr.kind == Expr::Kind::kLoad) last = std::max(last, writer_[expr.buffer]);
-    }
-    if (last < 0 || !open_[last]) return false;
-    Launch& launch = launches_[last];
-    auto& kernel = std::get<LoopKernel>(launch.kernel.body);
-    if (kernel.stages.size() >= kMaxStages) return false;
-
-    LoopKernel joined = kernel;
-    if (const std::optional<LoopNest>& first = open_[last]->movable) {
-      std::optional<Stage> stage = nest.rows ? split_into_rows(*first, *nest.rows) : std::nullopt;
-      if (!stage || !costs_.worth_sharing_rows(*stage, *nest.rows, kernel)) return false;
-      joined = {*nest.rows, {std::move(*stage)}};
-    }
-    std::optional<Stage> stage = split_into_rows(nest, joined.rows);
-    if (!stage || !reads_own_row(*stage, joined) || !costs_.worth_sharing_rows(*stage, joined.rows, alone))
-      return false;
-
-    joined.stages.push_back(std::move(*stage));
-    kernel = std::move(joined);
-    open_[last] = Open{};
-    writer_[nest.target()] = last;
-    launch.writes.push_back(nest.target());
-    launch.fault_origins.insert(launch.fault_origins.end(), nest.fault_origins.begin(), nest.fault_origins.end());
-    return true;
+  bool join_producer(NodeId producer, const LoopNest& nest, const LoopKernel& alone) {
+    const int index = writer_[producer];
+    if (index < 0 || !open_[index] || (open_[index]->movable && !nest.rows)) return false;
+    Joined joined = with_stage(index, nest, alone, nest.rows.value_or(1));
+    const Pair pair{Pair::Kind::kRows, producer, nest.target(), joined.obstacle};
+    return conclude(policy_.decide(pair, joined.worthwhile), index, nest, std::move(joined.kernel));
   }
 
-  static bool reads_own_row(const Stage& stage, const LoopKernel& kernel) {
-    for (const Expr& expr : stage.store.value.exprs) {
-      for (const Stage& earlier : kernel.stages) {
-        if (expr.kind == Expr::Kind::kLoad && expr.buffer == earlier.store.target.buffer &&
-            !within_row(expr.position, kernel.rows, row_length(earlier))) {
-          return false;
-        }
+  /// Adds the nest to the last launch after `ready` that reads one of its large inputs.
+  bool join_sibling(int ready, const LoopNest& nest, const LoopKernel& alone) {
+    for (int index = count() - 1; index > ready && index >= count() - kSiblingReach; --index) {
+      const NodeId shared = open_[index] ? shared_input(nest, loops(index)) : -1;
+      if (shared < 0) continue;
+      Joined joined = with_stage(index, nest, alone, sibling_rows(nest, alone, loops(index)));
+      const bool expected = joined.obstacle.empty() && joined.worthwhile && reads_again(joined.kernel, shared) &&
+                            costs_.worth_reading_once(graph_[shared].type.bytes(), joined.kernel.rows);
+      const Pair pair{Pair::Kind::kSibling, launches_[index].writes.back(), nest.target(), joined.obstacle, true};
+      return conclude(policy_.decide(pair, expected), index, nest, std::move(joined.kernel));
+    }
+    return false;
+  }
+
+  NodeId shared_input(const LoopNest& nest, const LoopKernel& kernel) const {
+    for (const Expr& expr : nest.stage.store.value.exprs) {
+      if (expr.kind == Expr::Kind::kLoad &&
+          2 * costs_.hinted(graph_[expr.buffer].type.numel()) >= costs_.hinted(nest.elements) &&
+          loads(kernel, [&](const Expr& load) { return load.buffer == expr.buffer; })) {
+        return expr.buffer;
       }
     }
+    return -1;
+  }
+
+  /// Whether the last stage reads the same elements of `buffer` as an earlier one.
+  static bool reads_again(const LoopKernel& kernel, NodeId buffer) {
+    const LoopKernel earlier{kernel.rows, {kernel.stages.begin(), kernel.stages.end() - 1}};
+    return loads({kernel.rows, {kernel.stages.back()}}, [&](const Expr& last) {
+      return last.buffer == buffer &&
+             loads(earlier, [&](const Expr& load) { return load.buffer == buffer && load.position == last.position; });
+    });
+  }
+
+  Dim sibling_rows(const LoopNest& nest, const LoopKernel& alone, const LoopKernel& other) const {
+    if (nest.rows || alone.rows != 1) return alone.rows;
+    if (other.rows != 1) return other.rows;
+    // Each is one long row, which would leave the cache between the stages.
+    for (int64_t length = 2048; length >= 128; length /= 2) {
+      if (std::optional<Dim> rows = exact_div(nest.elements, length)) return std::move(*rows);
+    }
+    const Shape& shape = graph_[nest.target()].type.shape;
+    return shape.empty() ? 1 : numel(std::span(shape).first(shape.size() - 1));
+  }
+
+  /// `rows` counts only for a launch that is movable.
+  Joined with_stage(int index, const LoopNest& nest, const LoopKernel& alone, const Dim& rows) const {
+    constexpr std::string_view kOtherRows = "the two do not divide into the same rows";
+    Joined joined{loops(index)};
+    if (joined.kernel.stages.size() >= kMaxStages) return {.obstacle = "the kernel would have too many stages"};
+    if (const std::optional<LoopNest>& first = open_[index]->movable) {
+      std::optional<Stage> stage = split_into_rows(*first, rows);
+      if (!stage) return {.obstacle = kOtherRows};
+      joined.worthwhile = costs_.worth_sharing_rows(*stage, rows, loops(index));
+      joined.kernel = {rows, {std::move(*stage)}};
+    }
+    std::optional<Stage> stage = split_into_rows(nest, joined.kernel.rows);
+    if (!stage) return {.obstacle = kOtherRows};
+    if (!reads_own_row(*stage, joined.kernel)) return {.obstacle = "the consumer reads other rows than its own"};
+    joined.worthwhile = joined.worthwhile && costs_.worth_sharing_rows(*stage, joined.kernel.rows, alone);
+    joined.kernel.stages.push_back(std::move(*stage));
+    return joined;
+  }
+
+  bool conclude(const Pair& pair, int index, const LoopNest& nest, LoopKernel joined) {
+    pairs_.push_back(pair);
+    if (!pair.fused) return false;
+    Launch& launch = launches_[index];
+    launch.kernel.body = std::move(joined);
+    open_[index] = Open{};
+    writer_[nest.target()] = index;
+    launch.writes.push_back(nest.target());
+    launch.nodes.insert(launch.nodes.end(), nest.nodes.begin(), nest.nodes.end());
     return true;
   }
 
   const Graph& graph_;
   const CostModel& costs_;
-  bool fuse_;
+  const FusionPolicy& policy_;
   std::vector<int> writer_;  ///< For each buffer, the last launch that writes it.
   std::vector<Launch> launches_;
   std::vector<std::optional<Open>> open_;
+  std::vector<Pair> pairs_;
 };
 
 }  // namespace
 
-Grouping group_into_kernels(const Graph& graph, const CostModel& costs, bool fuse) {
-  return Grouper(graph, costs, fuse).group();
+Grouping group_into_kernels(const Graph& graph, const CostModel& costs, const FusionPolicy& policy) {
+  return Grouper(graph, costs, policy).group();
 }
 
 std::optional<Dim> within_row(const Dim& position, const Dim& rows, const Dim& row_length) {

@@ -5,6 +5,7 @@
 #include "graph/graph.h"
 #include "schedule/cost_model.h"
 #include "schedule/kernel.h"
+#include "schedule/pair.h"
 
 namespace fusee {
 
@@ -13,18 +14,19 @@ namespace fusee {
 struct Launch {
   Kernel kernel;
   std::vector<int> writes;
-  Dim target_offset = 0;  ///< Elements to add to the address of what it writes.
-  std::vector<Origin> fault_origins;
+  Dim target_offset = 0;      ///< Elements to add to the address of what it writes.
+  std::vector<NodeId> nodes;  ///< As in Lowered.
 };
 
 struct Grouping {
   std::vector<Launch> launches;  ///< In an order in which they can run.
   std::vector<int> outputs;      ///< The buffer of each of the graph's outputs.
+  std::vector<Pair> pairs;
 };
 
-/// Divides a graph into kernels. With `fuse`, a reduction shares a kernel with the neighbours that need only the same
-/// row, as in a norm or a softmax.
-Grouping group_into_kernels(const Graph& graph, const CostModel& costs, bool fuse);
+/// Divides a graph into kernels. A reduction can share one with the neighbours that need only the same row, as in a
+/// norm or a softmax, and so can siblings that read one input.
+Grouping group_into_kernels(const Graph& graph, const CostModel& costs, const FusionPolicy& policy);
 
 /// For a stage's `position` in a buffer of `row_length` elements a row: the position within the stage's own row,
 /// if it provably stays in that row.

@@ -21,8 +21,6 @@ class Regions {
   Dim end_ = 0;
 };
 
-int64_t whole_tiles(int64_t count, int64_t tile) { return ceil_quotient(count, tile) * tile; }
-
 /// An odd number of cache lines, so that the rows of a column do not fight over one cache set.
 int64_t spread(int64_t columns, DType dtype) {
   const int64_t line = op::panel_width(dtype);
@@ -31,7 +29,7 @@ int64_t spread(int64_t columns, DType dtype) {
 
 }  // namespace
 
-int64_t MatMulKernel::padded_rows() const { return whole_tiles(config.row_block, config.tile.rows); }
+int64_t MatMulKernel::padded_rows() const { return round_up_to(config.row_block, config.tile.rows); }
 int64_t MatMulKernel::sums_stride() const { return spread(config.column_block, dtype); }
 
 MatMulKernel::Scratch MatMulKernel::scratch() const {
@@ -45,10 +43,10 @@ MatMulKernel::Scratch MatMulKernel::scratch() const {
           .end = regions.end()};
 }
 
-int64_t AttentionKernel::padded_rows() const { return whole_tiles(config.query_block, config.tile.rows); }
+int64_t AttentionKernel::padded_rows() const { return round_up_to(config.query_block, config.tile.rows); }
 
 int64_t AttentionKernel::scores_stride() const {
-  return spread(whole_tiles(keys.is_constant() ? std::min(keys.constant(), kKeyBlock) : kKeyBlock, tile_columns()),
+  return spread(round_up_to(keys.is_constant() ? std::min(keys.constant(), kKeyBlock) : kKeyBlock, tile_columns()),
                 dtype);
 }
 
@@ -125,6 +123,20 @@ void Kernel::for_each_buffer(const std::function<void(int&, Dim*)>& visit) {
         if (k.mask) formula(*k.mask);
         store(k.result);
       },
+  };
+  std::visit(cases, body);
+}
+
+void Kernel::for_each_formula(const std::function<void(const Formula&)>& visit) const {
+  const auto cases = Overloaded{
+      [&](const LoopKernel& k) {
+        for (const Stage& stage : k.stages) visit(stage.store.value);
+      },
+      [&](const AttentionKernel& k) {
+        if (k.mask) visit(*k.mask);
+        visit(k.result.value);
+      },
+      [&](const auto& k) { visit(k.epilogue.value); },
   };
   std::visit(cases, body);
 }

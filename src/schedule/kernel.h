@@ -50,6 +50,8 @@ struct LoopKernel {
   Config config;
 
   Dim column_blocks() const { return config.column_block == 0 ? 1 : ceil_div(stages[0].columns, config.column_block); }
+  /// Whether a row may be cut into several tasks.
+  bool has_free_columns() const { return stages.size() == 1 && stages[0].kind != Stage::Kind::kReduce; }
 };
 
 /// Accumulators that stay in registers: `rows` by `panels` cache lines.
@@ -184,6 +186,13 @@ struct AttentionKernel {
   Dim sums_stride() const { return round_up(value_width, tile_columns()); }
 };
 
+/// How a kernel's tasks go to the threads. It is part of the config, but not of the code.
+enum class Split : uint8_t {
+  kAuto,    ///< By the cost model's count of its work.
+  kSerial,  ///< All on one thread, up to about twice the hinted sizes.
+  kFine,    ///< As if it had four times the work.
+};
+
 struct Kernel {
   struct Buffer {
     DType dtype;
@@ -194,6 +203,7 @@ struct Kernel {
   std::variant<LoopKernel, MatMulKernel, DepthwiseKernel, AttentionKernel> body;
   std::vector<Buffer> buffers;
   Dim row_bytes;  ///< The total of the buffers in scratch.
+  Split split = Split::kAuto;
 
   Dim tasks() const;
   Dim scratch_bytes() const;
@@ -202,6 +212,7 @@ struct Kernel {
 
   /// Calls `visit` on every mention of a buffer, with its position where it has one.
   void for_each_buffer(const std::function<void(int& buffer, Dim* position)>& visit);
+  void for_each_formula(const std::function<void(const Formula&)>& visit) const;
 };
 
 /// For people, and as the kernel's identity: equal text means equal code.

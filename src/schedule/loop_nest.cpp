@@ -11,9 +11,10 @@ namespace {
 
 LoopNest make_nest(Lowered lowered, Access target, const Dim& elements) {
   target.position = without_promises(target.position);
+  lowered.nodes.push_back(target.buffer);
   return {.stage = {.store = {std::move(lowered.formula), std::move(target)}},
           .elements = elements,
-          .fault_origins = std::move(lowered.fault_origins)};
+          .nodes = std::move(lowered.nodes)};
 }
 
 std::vector<LoopNest> concat_nests(const Graph& graph, const Fusion& fusion, NodeId id, int axis) {
@@ -90,7 +91,9 @@ LoopNest copy_nest(const Graph& graph, NodeId id, int target) {
   const Type& type = graph[id].type;
   const Dim flat = Dim::index(kFlat, type.numel());
   const Expr load{.kind = Expr::Kind::kLoad, .dtype = type.dtype, .position = flat, .buffer = id};
-  return make_nest({{{load}, 0}}, {target, flat}, type.numel());
+  LoopNest nest = make_nest({{{load}, 0}}, {target, flat}, type.numel());
+  nest.nodes.clear();
+  return nest;
 }
 
 std::optional<Stage> split_into_rows(const LoopNest& nest, const Dim& rows) {

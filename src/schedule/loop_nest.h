@@ -13,11 +13,11 @@ namespace fusee {
 /// A stage before its elements are divided into rows and columns: its positions are in kFlat.
 struct LoopNest {
   Stage stage;
-  Dim elements;             ///< The extent of kFlat.
-  std::optional<Dim> rows;  ///< Fixed for a reduction, as each row has one result.
-  Dim target_offset = 0;    ///< In elements. It is kept out of the kernel so that a concat's pieces share code.
-  bool whole = true;        ///< Whether it writes all of its buffer, in order.
-  std::vector<Origin> fault_origins;
+  Dim elements;               ///< The extent of kFlat.
+  std::optional<Dim> rows;    ///< Fixed for a reduction, as each row has one result.
+  Dim target_offset = 0;      ///< In elements. It is kept out of the kernel so that a concat's pieces share code.
+  bool whole = true;          ///< Whether it writes all of its buffer, in order.
+  std::vector<NodeId> nodes;  ///< As in Lowered.
 
   NodeId target() const { return stage.store.target.buffer; }
 };

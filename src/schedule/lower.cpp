@@ -44,10 +44,7 @@ class Lowering {
     const Node& node = graph_[at.id];
     Expr expr{.kind = Kind::kApply, .dtype = node.type.dtype, .op = elementwise.op};
     for (size_t i = 0; i < node.operands.size(); ++i) expr.operands.push_back(operand(at, i, at.position, at.guard));
-    if (can_fault(expr.op, expr.dtype)) {
-      expr.guard = at.guard;
-      result_.fault_origins.push_back(node.origin);
-    }
+    if (can_fault(expr.op, expr.dtype)) expr.guard = at.guard;
     return add(std::move(expr));
   }
 
@@ -123,7 +120,6 @@ class Lowering {
       guard = both(guard, in_range(0, source[axis]));  // A bad index becomes 0, which an empty axis lacks too.
     }
     result.operands.push_back(operand(at, 0, picked * slice + index[1], guard));
-    result_.fault_origins.push_back(node.origin);
     return add(std::move(result));
   }
 
@@ -141,6 +137,7 @@ class Lowering {
           {.kind = Kind::kLoad, .dtype = node.type.dtype, .guard = at.guard, .position = at.position, .buffer = at.id});
     } else {
       value = std::visit([&](const auto& op) { return (*this)(op, at); }, node.op);
+      result_.nodes.push_back(at.id);
     }
     return done_[at] = value;
   }

@@ -9,8 +9,8 @@ namespace fusee {
 /// A formula whose buffers are still the ids of stored nodes.
 struct Lowered {
   Formula formula;
-  /// The source ops in it that can fault.
-  std::vector<Origin> fault_origins;
+  /// The nodes that it computes, operands first. One may be there more than once.
+  std::vector<NodeId> nodes;
 };
 
 /// The element of `id` at the row-major `position`: a load if it is stored, unless it is `root`, which is being

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <unordered_map>
 
+#include "schedule/fusion.h"
 #include "schedule/grouping.h"
 #include "schedule/memory_plan.h"
 #include "support/error.h"
+#include "support/hash.h"
 #include "support/trace.h"
 
 namespace fusee {
@@ -14,11 +17,12 @@ namespace {
 
 using Space = Location::Space;
 
-std::string describe(const std::vector<Origin>& origins) {
+/// The source ops among `nodes` that can fault.
+std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes) {
   std::vector<std::string> names;
   std::string text;
-  for (const Origin& origin : origins) {
-    const std::string name = to_string(origin);
+  for (const NodeId id : nodes) {
+    const std::string name = may_fault(graph[id]) ? to_string(graph[id].origin) : "";
     if (name.empty() || std::ranges::find(names, name) != names.end()) continue;
     text += (names.empty() ? "" : " or ") + name;
     names.push_back(name);
@@ -35,6 +39,7 @@ class Planner {
         launches_(std::move(grouping.launches)),
         buffers_(graph.size() + graph.outputs.size()),
         slots_(costs.hints()) {
+    result_.pairs = std::move(grouping.pairs);
     for (NodeId id = 0; id < graph.size(); ++id) buffers_[id].type = &graph[id].type;
     for (const NodeId id : graph.parameters) {
       buffers_[id].location = {Space::kInput, static_cast<int>(plan_.inputs.size())};
@@ -50,10 +55,11 @@ class Planner {
     }
   }
 
-  Plan finish(KernelTable& table) {
-    for (size_t step = 0; step < launches_.size(); ++step) add_step(step, table);
+  Schedule finish() {
+    for (size_t step = 0; step < launches_.size(); ++step) add_step(step);
     plan_.slot_bytes = slots_.slot_bytes();
-    return std::move(plan_);
+    result_.fit_steps(costs_);
+    return std::move(result_);
   }
 
  private:
@@ -75,7 +81,7 @@ class Planner {
     return lengths;
   }
 
-  void add_step(size_t index, KernelTable& table) {
+  void add_step(size_t index) {
     Launch& launch = launches_[index];
     Kernel& kernel = launch.kernel;
     const std::map<int, Dim> in_scratch = private_rows(index);
@@ -91,7 +97,11 @@ class Planner {
       id = static_cast<int>(std::ranges::find(ids, id) - ids.begin());
     });
 
-    Step step{.origin = describe(launch.fault_origins)};
+    Step step{.origin = describe_faults(graph_, launch.nodes)};
+    Schedule::Source& source = result_.sources.emplace_back();
+    for (const NodeId id : launch.nodes) {
+      if (std::ranges::find(source.nodes, id) == source.nodes.end()) source.nodes.push_back(id);
+    }
     for (const int id : ids) {
       Buffer& buffer = buffers_[id];
       const DType dtype = buffer.type->dtype;
@@ -103,6 +113,7 @@ class Planner {
       kernel.buffers.push_back({dtype});
       if (!buffer.location) buffer.location = {Space::kArena, slots_.acquire(buffer.type->bytes())};
       step.buffers.push_back(*buffer.location);
+      source.operands.push_back({id, *buffer.type, std::ranges::find(launch.writes, id) != launch.writes.end()});
       if (id == launch.writes[0]) step.buffers.back().offset = launch.target_offset * size_of(dtype);
     }
     for (const int id : ids) {
@@ -112,11 +123,13 @@ class Planner {
       }
     }
 
-    costs_.configure(kernel);
-    step.tasks = kernel.tasks();
-    step.scratch_bytes = kernel.scratch_bytes();
-    step.work = costs_.work(kernel);
-    step.kernel = table.add(std::move(kernel));
+    const auto [entry, fresh] = kernel_indices_.emplace(to_string(kernel), result_.kernels.size());
+    if (fresh) {
+      costs_.configure(kernel);
+      result_.kernels.push_back(std::move(kernel));
+      result_.identities.push_back(hash_text(entry->first));
+    }
+    step.kernel = entry->second;
     plan_.steps.push_back(std::move(step));
   }
 
@@ -125,30 +138,45 @@ class Planner {
   std::vector<Launch> launches_;
   std::vector<Buffer> buffers_;
   SlotAllocator slots_;
-  Plan plan_;
+  Schedule result_;
+  Plan& plan_ = result_.plan;
+  std::unordered_map<std::string, int> kernel_indices_;
 };
 
 }  // namespace
 
-int KernelTable::add(Kernel kernel) {
-  const auto [entry, fresh] = indices_.emplace(to_string(kernel), kernels_.size());
-  if (fresh) kernels_.push_back(std::move(kernel));
-  return entry->second;
+std::string Schedule::name(int kernel) const { return fmt::format("{}_{}", kernels[kernel].family(), kernel); }
+
+void Schedule::fit_steps(const CostModel& costs) {
+  std::vector<Step> fitted(kernels.size());
+  for (size_t i = 0; i < kernels.size(); ++i) fit_step(fitted[i], kernels[i], costs);
+  for (Step& step : plan.steps) {
+    step.tasks = fitted[step.kernel].tasks;
+    step.scratch_bytes = fitted[step.kernel].scratch_bytes;
+    step.work = fitted[step.kernel].work;
+  }
 }
 
-std::string KernelTable::name(int index) const { return fmt::format("{}_{}", kernels_[index].family(), index); }
-
-Plan schedule(const Graph& graph, const CostModel& costs, bool fuse, KernelTable& table) {
+Schedule schedule(const Graph& graph, const CostModel& costs, const FusionPolicy& policy) {
   Grouping grouping;
   {
     const trace::Span span("fuse", graph.name);
-    grouping = group_into_kernels(graph, costs, fuse);
+    grouping = group_into_kernels(graph, costs, policy);
   }
   const trace::Span span("plan", graph.name);
-  return Planner(graph, costs, std::move(grouping)).finish(table);
+  return Planner(graph, costs, std::move(grouping)).finish();
 }
 
-std::string to_string(const Plan& plan, const KernelTable& table) {
+void fit_step(Step& step, const Kernel& kernel, const CostModel& costs) {
+  step.tasks = kernel.tasks();
+  step.scratch_bytes = kernel.scratch_bytes();
+  step.work = costs.work(kernel);
+  if (kernel.split == Split::kFine) step.work *= 4;
+  if (kernel.split == Split::kSerial) step.work = floor_div(step.work, costs.hinted(step.work) / Step::kLeastShare + 1);
+}
+
+std::string to_string(const Schedule& schedule, std::string_view prefix) {
+  const Plan& plan = schedule.plan;
   static constexpr std::array kSpaces = {"input", "output", "slot"};
   std::string text;
   for (size_t slot = 0; slot < plan.slot_bytes.size(); ++slot) {
@@ -161,7 +189,7 @@ std::string to_string(const Plan& plan, const KernelTable& table) {
           fmt::format("{}{}{}", buffers.empty() ? "" : ", ", kSpaces[static_cast<int>(location.space)], location.index);
       if (location.offset != 0) buffers += " + " + to_string(location.offset);
     }
-    text += fmt::format("{}({}), {} tasks\n", table.name(step.kernel), buffers, to_string(step.tasks));
+    text += fmt::format("{}{}({}), {} tasks\n", prefix, schedule.name(step.kernel), buffers, to_string(step.tasks));
   }
   return text;
 }

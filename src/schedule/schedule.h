@@ -1,35 +1,48 @@
 #pragma once
 
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "graph/graph.h"
 #include "plan/plan.h"
 #include "schedule/cost_model.h"
 #include "schedule/kernel.h"
+#include "schedule/pair.h"
 
 namespace fusee {
 
-/// The distinct kernels of a program.
-class KernelTable {
- public:
-  /// The index of this kernel, or of an equal one.
-  int add(Kernel kernel);
+/// A plan, with its kernels and with what they stand for in the graph.
+struct Schedule {
+  struct Operand {
+    int buffer = 0;  ///< The same in every schedule of one graph.
+    Type type;
+    bool written = false;
+  };
 
-  const std::vector<Kernel>& kernels() const { return kernels_; }
+  struct Source {
+    std::vector<Operand> operands;  ///< One for each of the step's buffers.
+    std::vector<NodeId> nodes;      ///< Those that it computes, operands first.
+  };
+
+  Plan plan;
+  std::vector<Source> sources;       ///< One for each step.
+  std::vector<Kernel> kernels;       ///< No two are equal. The steps name them.
+  std::vector<uint64_t> identities;  ///< For each kernel, a hash of all but its config.
+  std::vector<Pair> pairs;
+
   /// "matmul_3"
-  std::string name(int index) const;
-
- private:
-  std::vector<Kernel> kernels_;
-  std::unordered_map<std::string, int> indices_;
+  std::string name(int kernel) const;
+  /// Brings the steps up to date, after configs in `kernels` have changed.
+  void fit_steps(const CostModel& costs);
 };
 
-/// The plan for a graph that has been through the passes. Its steps name kernels in `table`.
-Plan schedule(const Graph& graph, const CostModel& costs, bool fuse, KernelTable& table);
+/// For a graph that has been through the passes. The kernels have their default configs.
+Schedule schedule(const Graph& graph, const CostModel& costs, const FusionPolicy& policy = {});
 
-/// The steps and the arena, for people.
-std::string to_string(const Plan& plan, const KernelTable& table);
+/// Sets the fields of `step` that depend on its kernel's config.
+void fit_step(Step& step, const Kernel& kernel, const CostModel& costs);
+
+/// The steps and the arena, for people. `prefix` comes before each kernel's name.
+std::string to_string(const Schedule& schedule, std::string_view prefix = {});
 
 }  // namespace fusee

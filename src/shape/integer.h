@@ -28,4 +28,7 @@ inline int64_t floor_quotient(int64_t a, int64_t b) {
 /// a / b rounded up, for a >= 0 and b > 0.
 constexpr int64_t ceil_quotient(int64_t a, int64_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 
+/// The least multiple of `unit` that is not below `count`, for count >= 0 and unit > 0.
+constexpr int64_t round_up_to(int64_t count, int64_t unit) { return ceil_quotient(count, unit) * unit; }
+
 }  // namespace fusee

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace fusee {
 
@@ -10,5 +11,8 @@ constexpr uint64_t hash_combine(uint64_t seed, uint64_t value) {
   mixed = (mixed ^ (mixed >> 32)) * 0xd6e8feb86659fd93;
   return mixed ^ (mixed >> 32);
 }
+
+/// The same in every process and on every machine.
+uint64_t hash_text(std::string_view text);
 
 }  // namespace fusee

@@ -13,7 +13,9 @@ namespace {
 
 constexpr auto kIsaNames = std::to_array<std::string_view>({"avx512", "avx2", "neon", "baseline"});
 constexpr auto kFallbackNames = std::to_array<std::string_view>({"allow", "error"});
+constexpr auto kEffortNames = std::to_array<std::string_view>({"none", "default", "max"});
 constexpr int kMaxThreads = 1024;
+constexpr double kMaxTuneSeconds = 86400;
 
 std::string upper_case(std::string_view text) {
   std::string result(text);
@@ -48,6 +50,13 @@ bool set_threads(Options& options, std::string_view text) {
   return error == std::errc() && end == text.data() + text.size() && count >= 1 && count <= kMaxThreads;
 }
 
+bool set_tune_seconds(Options& options, std::string_view text) {
+  double seconds = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+  options.tune_seconds = seconds;
+  return error == std::errc() && end == text.data() + text.size() && seconds >= 0 && seconds <= kMaxTuneSeconds;
+}
+
 struct Definition {
   OptionInfo info;
   /// Returns whether the value is valid.
@@ -67,6 +76,15 @@ constexpr auto kDefinitions = std::to_array<Definition>({
     {{"dump", "a folder", "Write the IR after each stage, and each kernel's assembly, to this folder"},
      [](Options& options, std::string_view value) {
        options.dump = value;
+       return true;
+     }},
+    {{"effort", "none, default, max",
+      "How long to measure kernels and fusions: not at all, up to 0.5 s, or up to 60 s"},
+     [](Options& options, std::string_view value) { return set_word<Effort>(options.effort, kEffortNames, value); }},
+    {{"tune_seconds", "0 to 86400", "The time to measure for, in place of the effort's"}, set_tune_seconds},
+    {{"cache_dir", "a folder", "Where tuning results are kept"},
+     [](Options& options, std::string_view value) {
+       options.cache_dir = value;
        return true;
      }},
 });

@@ -12,6 +12,9 @@ namespace fusee {
 
 enum class Fallback : uint8_t { kAllow, kError };
 
+/// How long a compile may measure.
+enum class Effort : uint8_t { kNone, kDefault, kMax };
+
 /// A fixed list of CPU features that code is generated for.
 enum class Isa : uint8_t { kAvx512, kAvx2, kNeon, kBaseline };
 
@@ -24,6 +27,9 @@ struct Options {
   std::optional<int> threads;
   std::optional<Isa> isa;
   std::string dump;
+  Effort effort = Effort::kDefault;
+  std::optional<double> tune_seconds;
+  std::string cache_dir;
 };
 
 /// One option: a Python keyword, the flag --NAME and the variable FUSEE_<NAME>.

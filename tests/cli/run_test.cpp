@@ -40,7 +40,8 @@ class RunCommand : public ::testing::Test {
 
   int run(std::string_view graph, Words words = {}) {
     cli::write_file(folder_ / "g.fir", fmt::format("fir 1\n{}", graph));
-    words.insert(words.begin(), {"run", folder_ / "g.fir", "--output", folder_ / "out/deep"});
+    words.insert(words.begin(),
+                 {"run", folder_ / "g.fir", "--output", folder_ / "out/deep", "--cache-dir", folder_ / "cache"});
     return execute(words);
   }
 

@@ -19,9 +19,11 @@ MAY_USE = {
     "passes": ["ops"],
     "schedule": ["graph", "plan"],
     "codegen": ["schedule"],
-    "compiler": ["import/aten", "passes", "codegen", "runtime"],
-    "cli": ["compiler"],
-    "python": ["compiler"],
+    "tune": ["schedule", "runtime"],
+    "compiler": ["import/aten", "passes", "codegen", "tune"],
+    "tools/report": ["compiler"],
+    "cli": ["tools/report"],
+    "python": ["tools/report"],
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)

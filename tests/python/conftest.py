@@ -5,11 +5,12 @@ import torch
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler(monkeypatch):
-    """Each test starts with nothing compiled, a known seed and Fusee's default options."""
+def fresh_compiler(monkeypatch, tmp_path_factory):
+    """Each test starts with nothing compiled or tuned, a known seed and Fusee's default options."""
     for name in list(os.environ):
         if name.startswith("FUSEE_") and name != "FUSEE_ISA":
             monkeypatch.delenv(name)
+    monkeypatch.setenv("FUSEE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     torch.compiler.reset()
     torch.manual_seed(0)
 

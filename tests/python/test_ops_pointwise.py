@@ -52,7 +52,8 @@ TABLES = [
         "activations",
         lambda dtype, n: [torch.cat([edges(dtype), noise(dtype, 4 * n + 1) * 3]).view(-1, 2)],
         [
-            lambda x: (F.gelu(x), F.gelu(x, approximate="tanh")),
+            # Contiguous input would go to oneDNN, whose AVX-512 code alone gives NaN for infinity.
+            lambda x: (F.gelu(x.T), F.gelu(x, approximate="tanh")),
             lambda x: (F.silu(x), F.mish(x), F.logsigmoid(x), F.glu(x)),
             lambda x: (F.elu(x, 0.5), F.selu(x), F.celu(x, 2.0)),
             lambda x: (F.softplus(x), F.softplus(x, 2, 3)),

@@ -9,22 +9,18 @@
 namespace fusee::test {
 namespace {
 
-struct Scheduled {
-  explicit Scheduled(std::string_view text, bool fuse = true) {
+struct Scheduled : Schedule {
+  explicit Scheduled(std::string_view text, const FusionPolicy& policy = {}) {
     const Graph graph = order_sums(graph_of(text));
-    plan = schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, hints_of(graph.symbols)), fuse, table);
+    Schedule::operator=(schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, hints_of(graph.symbols)), policy));
   }
 
   /// The family of each step: "matmul map".
   std::string steps() const {
     std::string text;
-    for (const Step& step : plan.steps)
-      text += (text.empty() ? "" : " ") + std::string(table.kernels()[step.kernel].family());
+    for (const Step& step : plan.steps) text += (text.empty() ? "" : " ") + std::string(kernels[step.kernel].family());
     return text;
   }
-
-  KernelTable table;
-  Plan plan;
 };
 
 constexpr std::string_view kSoftmax = R"(symbol n = 100; symbol m = 300; x = parameter f32[n, m]; t = tanh x
@@ -39,7 +35,9 @@ TEST(Fusion, ASoftmaxWithItsNeighboursIsOneKernelThatNeedsNoArena) {
   EXPECT_TRUE(softmax.plan.slot_bytes.empty());
 }
 
-TEST(Fusion, CanBeTurnedOff) { EXPECT_EQ(Scheduled(kSoftmax, false).steps(), "map reduce map map reduce map map"); }
+TEST(Fusion, CanBeTurnedOff) {
+  EXPECT_EQ(Scheduled(kSoftmax, {.fuse = false}).steps(), "map reduce map map reduce map map");
+}
 
 TEST(Fusion, AStageThatReadsOtherRowsIsAnotherKernel) {
   EXPECT_EQ(Scheduled(R"(x = parameter f32[64, 64]; sum = reduce x kind=sum axes=[1]
@@ -94,6 +92,25 @@ TEST(Fusion, WhatCanFaultIsComputedWholeEvenIfOnlyAPartIsRead) {
   EXPECT_EQ(Scheduled(inputs + "all = mul x, i" + part).steps(), "map");
 }
 
+constexpr std::string_view kSiblings = "x = parameter f32[{0}, {0}]; a = exp x; b = tanh x; output a, b";
+
+TEST(Fusion, SiblingsShareAKernelIfTheirInputIsLargeOrAVerdictSaysSo) {
+  EXPECT_EQ(Scheduled(fmt::format(kSiblings, 1024)).steps(), "map");
+  const Scheduled small(fmt::format(kSiblings, 64));
+  EXPECT_EQ(small.steps(), "map map");
+  EXPECT_EQ(Scheduled(fmt::format(kSiblings, 64), {.verdicts = {{small.pairs.at(0).site(), true}}}).steps(), "map");
+}
+
+TEST(Fusion, AVerdictUndoesAFusionOrRecomputesButIsNeverIllegal) {
+  const auto flipped = [](const std::string& text) {
+    const Pair pair = Scheduled(text).pairs.at(0);
+    return Scheduled(text, {.verdicts = {{pair.site(), !pair.fused}}}).steps();
+  };
+  EXPECT_EQ(flipped(std::string(kProduct) + "y = tanh p; output y"), "matmul map");
+  EXPECT_EQ(flipped(std::string(kProduct) + "y = tanh p; output y, p"), "matmul map");
+  EXPECT_EQ(flipped("b = parameter f32[64]; e = exp b; y = view e shape=[64, 64] strides=[0, 1]; output y"), "map");
+}
+
 std::string chain(int length, std::string_view link) {
   std::string text = "v0 = parameter f32[1024]\n";
   for (int i = 1; i <= length; ++i) text += fmt::format(fmt::runtime(link), i, i - 1) + "\n";
@@ -103,13 +120,13 @@ std::string chain(int length, std::string_view link) {
 TEST(Fusion, ALongChainIsCutIntoKernelsThatShareCodeAndMemory) {
   const Scheduled scheduled(chain(20000, "v{0} = tanh v{1}"));
   EXPECT_GT(scheduled.plan.steps.size(), 100);
-  EXPECT_LE(scheduled.table.kernels().size(), 3);
+  EXPECT_LE(scheduled.kernels.size(), 3);
   EXPECT_EQ(scheduled.plan.slot_bytes.size(), 2);
 }
 
 TEST(Fusion, StencilsDoNotMultiply) {
   const Scheduled scheduled(chain(40, "r{0} = view v{1} shape=[1024] strides=[-1] offset=1023; v{0} = add v{1}, r{0}"));
-  for (const Kernel& kernel : scheduled.table.kernels()) {
+  for (const Kernel& kernel : scheduled.kernels) {
     EXPECT_LT(std::get<LoopKernel>(kernel.body).stages[0].store.value.exprs.size(), 20);
   }
 }
@@ -118,12 +135,12 @@ TEST(Schedule, ThePiecesOfAConcatShareOneKernel) {
   const Scheduled scheduled(
       "a = parameter f32[4, 16]; b = parameter f32[4, 16]; y = concat a, b, b, a axis=1; output y");
   EXPECT_EQ(scheduled.plan.steps.size(), 4);
-  EXPECT_EQ(scheduled.table.kernels().size(), 1);
+  EXPECT_EQ(scheduled.kernels.size(), 1);
 }
 
 TEST(Schedule, RowsAreChosenSoThatLoadsAreContiguous) {
   const Scheduled scheduled("x = parameter f32[3, 5, 64]; y = view x shape=[5, 3, 64] strides=[64, 320, 1]; output y");
-  EXPECT_EQ(std::get<LoopKernel>(scheduled.table.kernels()[0].body).stages[0].columns, 64);
+  EXPECT_EQ(std::get<LoopKernel>(scheduled.kernels[0].body).stages[0].columns, 64);
 }
 
 TEST(SlotAllocator, ASharedSlotFitsEachTenantAtAnySizes) {

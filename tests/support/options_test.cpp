@@ -11,7 +11,8 @@ namespace {
 class OptionsTest : public ::testing::Test {
  protected:
   void SetUp() override {
-    for (const char* name : {"FUSEE_FREEZE", "FUSEE_FALLBACK", "FUSEE_THREADS", "FUSEE_ISA", "FUSEE_DUMP"})
+    for (const char* name : {"FUSEE_FREEZE", "FUSEE_FALLBACK", "FUSEE_THREADS", "FUSEE_ISA", "FUSEE_DUMP",
+                             "FUSEE_EFFORT", "FUSEE_TUNE_SECONDS", "FUSEE_CACHE_DIR"})
       unsetenv(name);
   }
   void TearDown() override { SetUp(); }
@@ -37,6 +38,16 @@ TEST_F(OptionsTest, ReadsEachOption) {
   for (const char* word : {"off", "False", "no", "0"}) EXPECT_EQ(parse_options({{"freeze", word}}).freeze, false);
   for (const Isa isa : {Isa::kAvx512, Isa::kAvx2, Isa::kNeon, Isa::kBaseline}) {
     EXPECT_EQ(parse_options({{"isa", std::string(to_string(isa))}}).isa, isa);
+  }
+}
+
+TEST_F(OptionsTest, ReadsTheTuningOptions) {
+  EXPECT_EQ(parse_options({}).effort, Effort::kDefault);
+  set_variable("FUSEE_TUNE_SECONDS", "2.5");
+  const Options options = parse_options({{"effort", "max"}, {"cache_dir", "Here"}});
+  EXPECT_EQ(std::tie(options.effort, options.tune_seconds, options.cache_dir), std::tuple(Effort::kMax, 2.5, "Here"));
+  for (const char* seconds : {"-1", "nan", "inf", "2,5", "5s", ""}) {
+    EXPECT_THAT([=] { parse_options({{"tune_seconds", seconds}}); }, throws("its values are 0 to 86400")) << seconds;
   }
 }
 

@@ -1,0 +1,10 @@
+# Tuning results hold for one code generator. Its version is a hash of its sources, so that nobody has to raise it.
+file(GLOB generator_sources CONFIGURE_DEPENDS src/codegen/*.cpp src/codegen/*.h src/schedule/*.cpp src/schedule/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${generator_sources})
+set(generator_hash "")
+foreach(source IN LISTS generator_sources)
+  file(SHA256 ${source} source_hash)
+  string(SHA256 generator_hash "${generator_hash}${source_hash}")
+endforeach()
+string(SUBSTRING ${generator_hash} 0 12 generator_hash)
+set_property(SOURCE src/codegen/version.cpp PROPERTY COMPILE_DEFINITIONS FUSEE_GENERATOR_HASH="${generator_hash}")

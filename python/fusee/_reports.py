@@ -1,0 +1,75 @@
+"""What was compiled lately, and its tables."""
+
+import html
+import itertools
+import json
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fusee import _native
+
+
+class Table:
+    """Prints as text, and shows as HTML in a notebook. `rows` is what the command's `--json` prints."""
+
+    def __init__(self, listing: _native.Listing) -> None:
+        self._listing = listing
+        self.rows: list[dict[str, Any]] = json.loads(listing.json)
+
+    def __repr__(self) -> str:
+        return self._listing.text.rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        return self._listing.html
+
+
+class Report:
+    """One graph that torch.compile handed over. It keeps no tensor alive, and measures on made-up ones."""
+
+    def __init__(self, name: str, compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str]) -> None:
+        self.name = name
+        self.fallbacks = dict(fallbacks)
+        self._compilations = list(compilations)
+
+    def kernels(self, *, all_configs: bool = False, filter: str = "") -> Table:
+        """Times each kernel, as `fusee kernels` does."""
+        return Table(_native.list_kernels(self._compilations, filter, all_configs))
+
+    def fusions(self, *, filter: str = "", measure: bool = True) -> Table:
+        """Times each pair that tuning has not, as `fusee fusions` does. Without `measure`, lists them as they stand."""
+        return Table(_native.list_fusions(self._compilations, filter, measure))
+
+    def __repr__(self) -> str:
+        return f"<fusee report of {self._heading()}>"
+
+    def __str__(self) -> str:
+        return f"{self._heading()}\n\n{self.kernels()}\n\n{self.fusions(measure=False)}"
+
+    def _repr_html_(self) -> str:
+        tables = self.kernels(), self.fusions(measure=False)
+        return f"<h4>{html.escape(self._heading())}</h4>\n" + "".join(table._repr_html_() for table in tables)
+
+    def _heading(self) -> str:
+        return f"{self.name}, with {', '.join(self.fallbacks)} in PyTorch" if self.fallbacks else self.name
+
+
+class Reports(list[Report]):
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self)) or "Fusee has compiled nothing yet."
+
+    def _repr_html_(self) -> str:
+        return "".join(report._repr_html_() for report in self) or f"<p>{self}</p>"
+
+
+recent: deque[Report] = deque(maxlen=32)
+_numbers = itertools.count()
+
+
+def record(compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str]) -> None:
+    recent.append(Report(f"graph_{next(_numbers)}", compilations, fallbacks))
+
+
+def reports() -> Reports:
+    """A report for each of the last 32 graphs that were compiled, oldest first."""
+    return Reports(recent)

@@ -1,0 +1,50 @@
+#include "cli/model.h"
+
+#include <ostream>
+
+#include "cli/files.h"
+#include "graph/text.h"
+#include "graph/verify.h"
+#include "runtime/executor.h"
+#include "support/error.h"
+
+namespace fusee::cli {
+
+Model::Model(const ModelRequest& request)
+    : settings(settings_from(parse_options(request.options), available_cpus(), true)),
+      module(parse_module(read_file(request.model), request.model)),
+      inputs(read_inputs(module.main(), request.inputs, request.shapes)) {
+  for (Graph& function : module.functions) {
+    for (size_t i = 0; i < function.symbols.size(); ++i) function.symbols[i].hint = inputs.sizes.values[i];
+  }
+  check_sizes(size_requirements(module.main()), module.main().symbols, inputs.sizes.values);
+}
+
+// Made-up weights get one line between them, since a model has hundreds.
+void Model::describe(std::ostream& out) const {
+  const Graph& graph = module.main();
+  size_t weights = 0;
+  for (const NodeId id : graph.parameters) {
+    const auto& parameter = *graph[id].as<op::Parameter>();
+    const std::string& file = inputs.files[parameter.index];
+    if (parameter.frozen && file.empty()) {
+      ++weights;
+    } else {
+      print(out, "input",
+            fmt::format("{}: {}, {}", parameter.name, to_string(parameter.type, names_of(graph.symbols)),
+                        file.empty() ? "made up" : "from " + file));
+    }
+  }
+  if (weights > 0) print(out, "weights", count_text(weights, "frozen input") + ", made up");
+  if (!graph.symbols.empty()) print(out, "sizes", cli::describe(graph.symbols, inputs.sizes));
+}
+
+void print(std::ostream& out, std::string_view heading, std::string_view text) {
+  out << fmt::format("{:<9}{}\n", heading, text);
+}
+
+std::string count_text(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace fusee::cli

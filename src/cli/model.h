@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cli/inputs.h"
+#include "compiler/compile.h"
+
+namespace fusee::cli {
+
+/// The arguments that every command with a MODEL takes, as they were typed.
+struct ModelRequest {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::vector<std::string> shapes;
+  std::vector<std::pair<std::string, std::string>> options;
+};
+
+/// A model file, whose hints are the sizes that the request gives.
+struct Model {
+  explicit Model(const ModelRequest& request);
+
+  /// Says which inputs and sizes are used.
+  void describe(std::ostream& out) const;
+
+  CompileSettings settings;
+  Module module;
+  Inputs inputs;
+};
+
+/// A line of a command's account of what it does.
+void print(std::ostream& out, std::string_view heading, std::string_view text);
+/// "1 kernel", "2 kernels"
+std::string count_text(size_t count, std::string_view noun);
+
+}  // namespace fusee::cli

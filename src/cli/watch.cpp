@@ -1,0 +1,39 @@
+#include "cli/watch.h"
+
+#include <atomic>
+
+namespace fusee::cli {
+namespace {
+
+std::atomic<bool> interrupted = false;
+
+}  // namespace
+
+Watch::Watch() {
+  interrupted = false;
+  struct sigaction action{};
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  action.sa_handler = [](int /*signal*/) { interrupted = true; };
+  sigaction(SIGINT, &action, &previous_);
+}
+
+Watch::~Watch() { sigaction(SIGINT, &previous_, nullptr); }
+
+tune::Observer Watch::observer() {
+  return [this](double done, std::string_view subject) {
+    throw_if_interrupted();
+    bar_.show(done, subject);
+  };
+}
+
+void Watch::throw_if_interrupted() {
+  if (interrupted) throw Interrupted();
+}
+
+void warn_of_store(const Compilation& compilation, std::ostream& err) {
+  if (const std::string problem = compilation.store_problem(); !problem.empty()) {
+    err << "fusee: warning: " << problem << '\n';
+  }
+}
+
+}  // namespace fusee::cli

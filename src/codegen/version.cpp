@@ -1,0 +1,9 @@
+#include <llvm/Config/llvm-config.h>
+
+#include "codegen/generate.h"
+
+namespace fusee::codegen {
+
+std::string_view version() { return FUSEE_GENERATOR_HASH "-llvm" LLVM_VERSION_STRING; }
+
+}  // namespace fusee::codegen

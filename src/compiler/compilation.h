@@ -1,0 +1,68 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "compiler/compile.h"
+#include "compiler/dump.h"
+#include "tune/tuner.h"
+
+namespace fusee {
+
+/// A compiled graph that measurement can still improve. It holds no weights, and may be used from many threads.
+///
+/// All its programs have the same ports and the same prepare plan, and give the same bits.
+class Compilation {
+ public:
+  /// Uses the stored results, if the settings have an effort or a budget. It runs nothing.
+  Compilation(const Module& module, CompileSettings settings);
+
+  const CompileSettings& settings() const { return settings_; }
+  /// The best so far.
+  std::shared_ptr<const Program> program() const;
+  /// Changes when program() does.
+  int revision() const { return revision_; }
+
+  /// Whether tune() would measure. It does so at the symbols' hints, so a call with other sizes cannot serve.
+  bool wants_tuning(std::span<const int64_t> sizes) const;
+
+  /// Spends the budget, once: it does nothing after it has been stopped, or while another thread measures.
+  /// `inputs` are those of the run plan, or none.
+  void tune(std::span<const void* const> inputs, Executor& executor, const tune::Observer& observer = {});
+
+  /// Lends a tuner with no budget and made-up inputs, and adopts what it finds.
+  void survey(Executor& executor, const tune::Observer& observer,
+              const std::function<void(tune::Tuner&, const tune::Choices&)>& work);
+
+  /// What went wrong with the store, if anything has.
+  std::string store_problem() const;
+
+ private:
+  Threads threads(Executor& executor) const { return {&executor, std::max(settings_.threads, 1)}; }
+  void choose(const Graph& run, const CostModel& costs, tune::Store store);
+  void publish(Executor& executor);
+  void measure(Executor& executor, const std::function<void()>& work);
+  /// Those of the run plan come first.
+  std::vector<Kernel> all_kernels() const;
+  void dump_program(const std::string& prefix);
+
+  CompileSettings settings_;
+  Dump dump_;
+  Program outline_;  ///< Without plans and kernels.
+  Schedule prepare_;
+  double budget_seconds_ = 0;
+  std::atomic<bool> pending_ = false;
+
+  std::mutex measuring_;  ///< Guards these two.
+  std::optional<tune::Choices> choices_;
+  tune::CodeCache code_;
+
+  mutable std::mutex publishing_;  ///< Guards these two.
+  std::shared_ptr<const Program> program_;
+  std::string store_problem_;
+  std::atomic<int> revision_ = 0;
+};
+
+}  // namespace fusee

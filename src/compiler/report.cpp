@@ -1,0 +1,144 @@
+#include "compiler/report.h"
+
+#include <algorithm>
+#include <array>
+
+#include "schedule/config.h"
+#include "tune/machine.h"
+
+namespace fusee {
+namespace {
+
+void add_once(std::vector<std::string>& list, std::string item) {
+  if (!item.empty() && std::ranges::find(list, item) == list.end()) list.push_back(std::move(item));
+}
+
+std::string op_of(const Node& node) { return node.origin.op.empty() ? std::string(name_of(node.op)) : node.origin.op; }
+
+std::string shapes_of(const Schedule::Source& source, std::span<const Symbol> symbols) {
+  std::array<std::string, 2> sides;
+  for (const Schedule::Operand& operand : source.operands) {
+    std::string& side = sides[operand.written ? 1 : 0];
+    side += (side.empty() ? "" : " ") + to_string(operand.type, names_of(symbols));
+  }
+  return fmt::format("{}{}-> {}", sides[0], sides[0].empty() ? "" : " ", sides[1]);
+}
+
+/// All but what is measured.
+KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
+  const Schedule& schedule = choices.schedule();
+  const std::vector<size_t>& steps = choices.uses()[kernel].steps;
+  KernelRow row{.name = schedule.name(kernel),
+                .shapes = shapes_of(schedule.sources[steps[0]], choices.graph().symbols),
+                .calls = static_cast<int>(steps.size()),
+                .traffic = traffic(schedule, steps[0], choices.costs().hints()),
+                .raced = choices.kernel_record(kernel).timings.size() > 1};
+  for (const size_t step : steps) {
+    const std::vector<NodeId>& nodes = schedule.sources[step].nodes;
+    const auto works = [&](NodeId id) {
+      const Node& node = choices.graph()[id];
+      return !node.operands.empty() && !node.is<op::View>();
+    };
+    // Equal views and constants are one node, whose origin may be anywhere.
+    const bool only_moves = std::ranges::none_of(nodes, works);
+    for (const NodeId id : nodes) {
+      if (!works(id) && !(only_moves && id == nodes.back())) continue;
+      add_once(row.ops, op_of(choices.graph()[id]));
+      add_once(row.modules, choices.graph()[id].origin.module);
+    }
+  }
+  if (row.ops.empty()) row.ops.emplace_back("copy");
+  return row;
+}
+
+bool computes_in_float64(const Kernel& kernel) {
+  return std::ranges::count(kernel.buffers, DType::kF64, &Kernel::Buffer::dtype) > 0;
+}
+
+/// The node's own op is added where the source op does not tell the two apart.
+std::string label(const Node& node, const Node& other) {
+  std::string text = op_of(node);
+  if (!node.origin.op.empty() && node.origin.op == other.origin.op) text += fmt::format(" ({})", name_of(node.op));
+  return node.origin.module.empty() ? text : text + " in " + node.origin.module;
+}
+
+std::string reason_for(const tune::PairGroup& group, const tune::FusionRecord* record) {
+  const Pair& pair = group.pairs[0];
+  if (!pair.legal()) return fmt::format("not legal: {}", pair.obstacle);
+  if (!record) return "cost model; not measured" + (group.hindrance.empty() ? "" : ": " + group.hindrance);
+  const std::string_view finding = record->fused_seconds < record->separate_seconds ? "faster" : "slower";
+  if (record->fused != pair.fused) return fmt::format("measured: {} fused, against the cost model", finding);
+  if (record->fused == (finding == "faster")) return fmt::format("measured: {} fused", finding);
+  return fmt::format("measured: not {} fused beyond the noise, so the cost model stands", finding);
+}
+
+FusionRow describe_pair(const tune::Choices& choices, int index) {
+  static constexpr auto kKinds =
+      std::to_array<std::string_view>({"inline", "epilogue", "recompute", "rows", "sibling"});
+  const tune::PairGroup& group = choices.groups()[index];
+  const Pair& pair = group.pairs[0];
+  const Node& producer = choices.graph()[pair.producer];
+  const Node& consumer = choices.graph()[pair.consumer];
+  const tune::FusionRecord* record = pair.legal() ? choices.fusion_record(index) : nullptr;
+  return {.kind = kKinds[static_cast<size_t>(pair.kind)],
+          .producer = label(producer, consumer),
+          .consumer = label(consumer, producer),
+          .count = static_cast<int>(group.pairs.size()),
+          .measured = record ? std::optional(*record) : std::nullopt,
+          .fused = record ? record->fused : pair.fused,
+          .reason = reason_for(group, record)};
+}
+
+}  // namespace
+
+double KernelRow::seconds() const {
+  const auto chosen = std::ranges::find(timings, config, &tune::Timing::config);
+  return chosen == timings.end() ? 0 : chosen->seconds;
+}
+
+KernelReport report_kernels(Compilation& compilation, const std::function<bool(const KernelRow&)>& searched,
+                            Executor& executor, const tune::Observer& observer) {
+  KernelReport report{.cpu = tune::Machine::host().cpu};
+  compilation.survey(executor, observer, [&](tune::Tuner& tuner, const tune::Choices& choices) {
+    std::set<int> to_search;
+    for (int kernel = 0; kernel < std::ssize(choices.uses()); ++kernel) {
+      if (searched(report.rows.emplace_back(describe_kernel(choices, kernel)))) to_search.insert(kernel);
+    }
+    tuner.survey_kernels(to_search);
+
+    report.roofline = tune::Roofline::measure(choices.costs().target().isa, {&executor, choices.costs().threads()});
+    for (int index = 0; index < std::ssize(report.rows); ++index) {
+      KernelRow& row = report.rows[index];
+      const Kernel& kernel = choices.schedule().kernels[index];
+      row.config = config_text(kernel);
+      row.timings = choices.kernel_record(index).timings;
+      std::erase_if(row.timings, [](const tune::Timing& timing) { return timing.seconds <= 0; });
+      std::ranges::sort(row.timings, {}, &tune::Timing::seconds);
+      row.roofline_seconds = report.roofline.least_seconds(row.traffic, computes_in_float64(kernel), tuner.residence());
+    }
+  });
+  return report;
+}
+
+std::vector<FusionRow> report_fusions(Compilation& compilation, const std::function<bool(const FusionRow&)>& wanted,
+                                      bool measure, Executor& executor, const tune::Observer& observer) {
+  std::vector<FusionRow> rows;
+  compilation.survey(executor, observer, [&](tune::Tuner& tuner, const tune::Choices& choices) {
+    std::vector<int> groups;
+    for (int group = 0; group < std::ssize(choices.groups()); ++group) {
+      if (wanted(describe_pair(choices, group))) groups.push_back(group);
+    }
+    const auto position = [&](int group) {
+      const Pair& pair = choices.groups()[group].pairs[0];
+      return std::pair(pair.consumer, pair.producer);
+    };
+    std::ranges::stable_sort(groups, {}, position);
+    if (measure) tuner.survey_fusions(groups);
+    for (const int group : groups) {
+      if (choices.stands(group)) rows.push_back(describe_pair(choices, group));
+    }
+  });
+  return rows;
+}
+
+}  // namespace fusee

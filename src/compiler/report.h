@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/compilation.h"
+#include "tune/roofline.h"
+
+// What a compilation's kernels and fusions are, and what they measure.
+namespace fusee {
+
+struct KernelRow {
+  std::string name;
+  std::vector<std::string> ops;
+  std::vector<std::string> modules;  ///< Of all its calls.
+  std::string shapes;                ///< "f32[128, 768] f32[768] -> f32[128, 768]"
+  int calls = 0;
+  Traffic traffic;
+  double roofline_seconds = 0;
+  std::string config;
+  std::vector<tune::Timing> timings;  ///< Fastest first. It is empty for a kernel that could not be timed.
+  bool raced = false;                 ///< Whether tuning had tried other configs before this report.
+
+  /// For one call, or 0.
+  double seconds() const;
+};
+
+struct KernelReport {
+  std::vector<KernelRow> rows;
+  tune::Roofline roofline;
+  std::string cpu;
+};
+
+struct FusionRow {
+  std::string_view kind;
+  std::string producer;
+  std::string consumer;
+  int count = 0;  ///< Of the places in the graph that it stands for.
+  std::optional<tune::FusionRecord> measured;
+  bool fused = false;
+  std::string reason;
+};
+
+/// Times every kernel. For those that are `searched`, it first tries configs until none is left, and adopts the best.
+KernelReport report_kernels(Compilation& compilation, const std::function<bool(const KernelRow&)>& searched,
+                            Executor& executor, const tune::Observer& observer = {});
+
+/// Lists the pairs that are `wanted`. With `measure`, it first times those that tuning has not, and adopts the
+/// verdicts.
+std::vector<FusionRow> report_fusions(Compilation& compilation, const std::function<bool(const FusionRow&)>& wanted,
+                                      bool measure, Executor& executor, const tune::Observer& observer = {});
+
+}  // namespace fusee

@@ -1,0 +1,29 @@
+#include "python/observer.h"
+
+#include <nanobind/nanobind.h>
+
+#include <set>
+
+namespace fusee::python {
+
+namespace nb = nanobind;
+
+void measure_interruptibly(const std::function<void(const tune::Observer&)>& measure) {
+  const nb::gil_scoped_release release;
+  report::ProgressBar bar;
+  measure([&](double done, std::string_view subject) {
+    bar.show(done, subject);
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
+void log_store_problem(const Compilation& compilation) {
+  static std::set<std::string> logged;  // The GIL guards it.
+  const std::string problem = compilation.store_problem();
+  if (problem.empty() || !logged.insert(problem).second) return;
+  const nb::object text = nb::steal(PyUnicode_DecodeFSDefault(problem.c_str()));
+  nb::module_::import_("logging").attr("getLogger")("fusee").attr("warning")("Fusee: %s", text);
+}
+
+}  // namespace fusee::python

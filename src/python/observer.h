@@ -1,0 +1,14 @@
+#pragma once
+
+#include "compiler/compilation.h"
+#include "tools/report/progress_bar.h"
+
+namespace fusee::python {
+
+/// Runs `measure` without the GIL. Its observer shows the progress, and throws Python's KeyboardInterrupt on Ctrl-C.
+void measure_interruptibly(const std::function<void(const tune::Observer&)>& measure);
+
+/// Logs what is wrong with the store, once for each message. A warning could be an error, and this must not be.
+void log_store_problem(const Compilation& compilation);
+
+}  // namespace fusee::python

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <utility>
+
+#include "graph/graph.h"
+
+namespace fusee {
+
+/// Two nodes that scheduling considered for one kernel.
+struct Pair {
+  enum class Kind : uint8_t {
+    kInline,     ///< The producer is computed where the consumer reads it, once for each element.
+    kEpilogue,   ///< The consumer runs on the sums of a matmul or convolution.
+    kRecompute,  ///< As kInline, but some elements are computed more than once.
+    kRows,       ///< The consumer follows the producer row by row, and one of the two kernels is a reduction.
+    kSibling,    ///< Neither needs the other, but they read the same input, row by row.
+  };
+  /// Names the decision, among all those of one graph.
+  using Site = std::pair<Kind, NodeId>;
+
+  Kind kind = Kind::kInline;
+  NodeId producer = 0;
+  NodeId consumer = 0;
+  /// What forbids the fusion. Empty for a legal pair.
+  std::string_view obstacle;
+  /// Whether fusing changes how the elements are addressed or fill a vector. There the cost model errs most.
+  bool irregular = false;
+  bool fused = false;
+
+  bool legal() const { return obstacle.empty(); }
+  Site site() const { return {kind, kind == Kind::kRows || kind == Kind::kSibling ? consumer : producer}; }
+};
+
+struct FusionPolicy {
+  /// Off, every node that does any work gets a kernel of its own.
+  bool fuse = true;
+  /// Whether to fuse, for the legal pairs that do not follow the cost model.
+  std::map<Pair::Site, bool> verdicts;
+
+  /// `pair` with its decision, given what the cost model expects to be faster.
+  Pair decide(Pair pair, bool expected) const {
+    const auto verdict = verdicts.find(pair.site());
+    pair.fused = fuse && pair.legal() && (verdict == verdicts.end() ? expected : verdict->second);
+    return pair;
+  }
+};
+
+}  // namespace fusee

@@ -1,0 +1,190 @@
+#include "tools/report/listing.h"
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "compiler/report.h"
+
+namespace fusee::report {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+
+/// With three significant digits or more, and no exponent.
+std::string figure(double value) {
+  const int decimals = value <= 0 ? 0 : std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 6);
+  return fmt::format("{:.{}f}", value, decimals);
+}
+
+std::string percent(double part, double whole) { return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : ""; }
+double billions(double amount, double seconds) { return amount / seconds / 1e9; }
+
+std::string joined(const std::vector<std::string>& items, size_t most) {
+  std::string text;
+  for (size_t i = 0; i < std::min(items.size(), most); ++i) text += (i == 0 ? "" : ", ") + items[i];
+  return items.size() > most ? fmt::format("{} and {} more", text, items.size() - most) : text;
+}
+
+std::string describe_platform(const KernelReport& report, const CompileSettings& settings) {
+  return fmt::format("{}, {}, {} thread{}. Roofline: {} GFLOP/s, and {} GB/s from memory.", report.cpu,
+                     to_string(settings.target.isa), settings.threads, settings.threads == 1 ? "" : "s",
+                     figure(report.roofline.flops / 1e9), figure(report.roofline.memory_bytes_per_second / 1e9));
+}
+
+struct Totals {
+  double seconds = 0;
+  double roofline_seconds = 0;
+  double raced_seconds = 0;
+
+  explicit Totals(const std::vector<KernelRow>& rows) {
+    for (const KernelRow& row : rows) {
+      seconds += row.calls * row.seconds();
+      if (row.seconds() > 0) roofline_seconds += row.calls * row.roofline_seconds;
+      if (row.raced) raced_seconds += row.calls * row.seconds();
+    }
+  }
+};
+
+Table kernel_table(const std::vector<KernelRow>& rows, double model_seconds) {
+  Table table{.columns = {{"kernel"},
+                          {"calls", true},
+                          {"ms a call", true},
+                          {"share", true},
+                          {"GB/s", true},
+                          {"GFLOP/s", true},
+                          {"roofline", true},
+                          {"ops"},
+                          {"module"},
+                          {"shapes"}}};
+  for (const KernelRow& row : rows) {
+    const double seconds = row.seconds();
+    const auto timed = [&](std::string text) { return seconds > 0 ? std::move(text) : "-"; };
+    table.rows.push_back(
+        {row.name, std::to_string(row.calls), timed(figure(seconds * 1e3)),
+         timed(percent(row.calls * seconds, model_seconds)), timed(figure(billions(row.traffic.bytes(), seconds))),
+         timed(figure(billions(row.traffic.flops, seconds))), timed(percent(row.roofline_seconds, seconds)),
+         joined(row.ops, 4), joined(row.modules, 1), row.shapes});
+  }
+  return table;
+}
+
+Table config_table(const KernelRow& row) {
+  Table table{.caption = fmt::format("{}: {}", row.name, joined(row.ops, row.ops.size())),
+              .columns = {{""},
+                          {"config"},
+                          {"ms", true},
+                          {"±", true},
+                          {"GB/s", true},
+                          {"GFLOP/s", true},
+                          {"registers", true},
+                          {"spills", true},
+                          {"code bytes", true},
+                          {"compile ms", true}}};
+  for (const tune::Timing& timing : row.timings) {
+    table.rows.push_back({timing.config == row.config ? "*" : "", timing.config, figure(timing.seconds * 1e3),
+                          percent(timing.error, timing.seconds), figure(billions(row.traffic.bytes(), timing.seconds)),
+                          figure(billions(row.traffic.flops, timing.seconds)), std::to_string(timing.registers),
+                          std::to_string(timing.spills), std::to_string(timing.code_bytes),
+                          figure(timing.compile_seconds * 1e3)});
+  }
+  return table;
+}
+
+Json kernel_json(const KernelRow& row, bool all_configs) {
+  Json configs = Json::array();
+  for (const tune::Timing& timing : row.timings) {
+    if (!all_configs && timing.config != row.config) continue;
+    configs.push_back({{"config", timing.config},
+                       {"ms", timing.seconds * 1e3},
+                       {"gbps", billions(row.traffic.bytes(), timing.seconds)},
+                       {"gflops", billions(row.traffic.flops, timing.seconds)},
+                       {"spills", timing.spills},
+                       {"chosen", timing.config == row.config}});
+  }
+  return {{"name", row.name}, {"ops", row.ops}, {"calls", row.calls}, {"configs", configs}};
+}
+
+std::string nothing_listed(std::string_view noun, const Request& request) {
+  return request.filter.empty() ? fmt::format("There is no {}.", noun) : fmt::format("No {} matches the filter.", noun);
+}
+
+}  // namespace
+
+Listing list_kernels(const Request& request, bool all_configs) {
+  const auto matches = compile_filter(request.filter);
+  const auto wanted = [&](const KernelRow& row) {
+    return matches(row.name) || std::ranges::any_of(row.ops, matches) || std::ranges::any_of(row.modules, matches);
+  };
+  std::vector<KernelRow> rows;
+  std::string platform;
+  for (size_t graph = 0; graph < request.graphs.size(); ++graph) {
+    const auto named = [&](KernelRow row) {
+      if (request.graphs.size() > 1) row.name = fmt::format("graph_{}/{}", graph, row.name);
+      return row;
+    };
+    const auto searched = [&](const KernelRow& row) { return all_configs && wanted(named(row)); };
+    const KernelReport report = report_kernels(*request.graphs[graph], searched, *request.executor, request.observer);
+    for (const KernelRow& row : report.rows) rows.push_back(named(row));
+    platform = describe_platform(report, request.graphs[graph]->settings());
+  }
+  const Totals totals(rows);
+  std::erase_if(rows, std::not_fn(wanted));
+  std::ranges::stable_sort(rows, std::greater(), [](const KernelRow& row) { return row.calls * row.seconds(); });
+
+  Listing listing{{kernel_table(rows, totals.seconds)}};
+  listing.tables[0].caption = rows.empty() ? nothing_listed("kernel", request) : platform;
+  if (totals.seconds > 0) {
+    listing.tables.push_back(
+        {fmt::format("All the kernels take {} ms, at {} of the roofline. Tuning had reached {} of "
+                     "that time.",
+                     figure(totals.seconds * 1e3), percent(totals.roofline_seconds, totals.seconds),
+                     percent(totals.raced_seconds, totals.seconds))});
+  }
+  Json json = Json::array();
+  for (const KernelRow& row : rows) {
+    if (all_configs) listing.tables.push_back(config_table(row));
+    json.push_back(kernel_json(row, all_configs));
+  }
+  listing.json = dump(json);
+  return listing;
+}
+
+Listing list_fusions(const Request& request, bool measure) {
+  const auto matches = compile_filter(request.filter);
+  const auto wanted = [&](const FusionRow& row) {
+    return matches(row.producer) || matches(row.consumer) || matches(std::string(row.kind));
+  };
+  Table table{.columns = {{"kind"},
+                          {"count", true},
+                          {"separate ms", true},
+                          {"fused ms", true},
+                          {"ratio", true},
+                          {"fused"},
+                          {"producer"},
+                          {"consumer"},
+                          {"reason"}}};
+  Json json = Json::array();
+  for (const std::shared_ptr<Compilation>& graph : request.graphs) {
+    for (const FusionRow& row : report_fusions(*graph, wanted, measure, *request.executor, request.observer)) {
+      const tune::FusionRecord times = row.measured.value_or(tune::FusionRecord{false, 1, 1});
+      const auto text = [&](double value) { return row.measured ? figure(value) : "-"; };
+      const auto number = [&](double value) { return row.measured ? Json(value) : Json(); };
+      table.rows.push_back({std::string(row.kind), std::to_string(row.count), text(times.separate_seconds * 1e3),
+                            text(times.fused_seconds * 1e3), text(times.fused_seconds / times.separate_seconds),
+                            row.fused ? "yes" : "no", row.producer, row.consumer, row.reason});
+      json.push_back({{"producer", row.producer},
+                      {"consumer", row.consumer},
+                      {"separate_ms", number(times.separate_seconds * 1e3)},
+                      {"fused_ms", number(times.fused_seconds * 1e3)},
+                      {"fused", row.fused},
+                      {"reason", row.reason}});
+    }
+  }
+  if (table.rows.empty()) table.caption = nothing_listed("pair", request);
+  return {{std::move(table)}, dump(json)};
+}
+
+}  // namespace fusee::report

@@ -1,0 +1,87 @@
+#include "tools/report/table.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace fusee::report {
+namespace {
+
+using Row = std::vector<std::string>;
+
+/// In UTF-8 characters.
+size_t width_of(const std::string& text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+Row titles_of(const Table& table) {
+  Row titles;
+  for (const Table::Column& column : table.columns) titles.push_back(column.title);
+  return titles;
+}
+
+std::string to_text(const Table& table) {
+  std::string text = table.caption.empty() ? "" : printable(table.caption) + "\n";
+  if (table.rows.empty()) return text;
+  std::vector<Row> rows = table.rows;
+  rows.insert(rows.begin(), titles_of(table));
+  std::vector<size_t> widths(table.columns.size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+  }
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - width_of(row[i]), ' ');
+      line += (table.columns[i].numeric ? padding + row[i] : row[i] + padding) + "  ";
+    }
+    text += printable(line.substr(0, line.find_last_not_of(' ') + 1)) + "\n";
+  }
+  return text;
+}
+
+std::string escaped(const std::string& text) {
+  std::string result;
+  for (const char c : printable(text)) {
+    result += std::string_view("<>&\"'").find(c) == std::string_view::npos ? std::string(1, c)
+                                                                           : fmt::format("&#{};", static_cast<int>(c));
+  }
+  return result;
+}
+
+std::string html_row(const Table& table, const Row& row, std::string_view tag) {
+  std::string html = "<tr>";
+  for (size_t i = 0; i < row.size(); ++i) {
+    html += fmt::format(R"(<{0} style="text-align:{1}">{2}</{0}>)", tag,
+                        table.columns[i].numeric ? "right;white-space:nowrap" : "left", escaped(row[i]));
+  }
+  return html + "</tr>\n";
+}
+
+}  // namespace
+
+std::string to_text(const std::vector<Table>& tables) {
+  std::string text;
+  for (const Table& table : tables) text += (text.empty() ? "" : "\n") + to_text(table);
+  return text;
+}
+
+std::string to_html(const std::vector<Table>& tables) {
+  // The classes keep a notebook from reading dollar signs as mathematics.
+  std::string html = "<div class=\"tex2jax_ignore mathjax_ignore\">\n";
+  for (const Table& table : tables) {
+    if (!table.caption.empty()) html += fmt::format("<p>{}</p>\n", escaped(table.caption));
+    if (table.rows.empty()) continue;
+    html += "<table>\n<thead>" + html_row(table, titles_of(table), "th") + "</thead>\n<tbody>\n";
+    for (const Row& row : table.rows) html += html_row(table, row, "td");
+    html += "</tbody>\n</table>\n";
+  }
+  return html + "</div>\n";
+}
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < 0x20 || byte == 0x7f; }, '?');
+  return text;
+}
+
+}  // namespace fusee::report

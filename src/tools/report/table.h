@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace fusee::report {
+
+/// Plain text in rows and columns. No renderer gives any of it a meaning.
+struct Table {
+  struct Column {
+    std::string title;
+    bool numeric = false;
+  };
+
+  std::string caption;
+  std::vector<Column> columns;
+  std::vector<std::vector<std::string>> rows;
+};
+
+/// The tables, with an empty line between them.
+std::string to_text(const std::vector<Table>& tables);
+/// A fragment of a page.
+std::string to_html(const std::vector<Table>& tables);
+
+/// With each control character as "?", so that it cannot steer a terminal.
+std::string printable(std::string text);
+
+}  // namespace fusee::report

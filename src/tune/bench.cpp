@@ -1,0 +1,283 @@
+#include "tune/bench.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "runtime/run_plan.h"
+#include "schedule/traffic.h"
+#include "shape/integer.h"
+#include "support/stopwatch.h"
+#include "tune/machine.h"
+
+namespace fusee::tune {
+namespace {
+
+using Space = Location::Space;
+
+/// A sample is at least this long, so that the clock's own time does not count.
+constexpr double kShortestSample = 20e-6;
+
+// Steps that a trial has beside the contender's. Those over memory have one task for each cache line.
+
+std::byte* line_at(const KernelFrame* frame, int64_t line) {
+  return static_cast<std::byte*>(frame->buffers[0]) + line * kLineBytes;
+}
+
+void evict(KernelFrame* frame, int64_t begin, int64_t end) { evict_lines(line_at(frame, begin), end - begin); }
+
+void rewrite(KernelFrame* frame, int64_t begin, int64_t end) {
+  for (int64_t line = begin; line < end; ++line) {
+    volatile std::byte* byte = line_at(frame, line);
+    const std::byte value = *byte;
+    *byte = value;
+  }
+}
+
+double now() {
+  static const Stopwatch kClock;
+  return kClock.seconds();
+}
+
+template <int kSign>
+void add_time(KernelFrame* frame, int64_t /*begin*/, int64_t /*end*/) {
+  *static_cast<double*>(frame->buffers[0]) += kSign * now();
+}
+
+std::vector<KernelImage> images_of(const std::vector<Contender>& contenders) {
+  std::vector<KernelImage> images;
+  for (const Contender& contender : contenders) {
+    for (const Contender::Call& call : contender.calls) images.push_back(*call.image);
+  }
+  return images;
+}
+
+std::set<int> written_by(const Contender& contender) {
+  std::set<int> ids;
+  for (const Contender::Call& call : contender.calls) {
+    for (const Schedule::Operand& operand : call.source->operands) {
+      if (operand.written) ids.insert(operand.buffer);
+    }
+  }
+  return ids;
+}
+
+/// The shortest axis that the contender indexes with values from memory, if it does.
+std::optional<int64_t> shortest_indexed_axis(const Contender& contender, std::span<const int64_t> sizes) {
+  std::optional<int64_t> shortest;
+  for (const Contender::Call& call : contender.calls) {
+    call.kernel->for_each_formula([&](const Formula& formula) {
+      for (const Expr& expr : formula.exprs) {
+        if (expr.kind != Expr::Kind::kCheckIndex) continue;
+        shortest = std::min(shortest.value_or(INT64_MAX), std::max<int64_t>(expr.extent.evaluate(sizes), 1));
+      }
+    });
+  }
+  return shortest;
+}
+
+}  // namespace
+
+Setting::Setting(const Schedule& schedule, std::span<const int64_t> sizes, std::span<const void* const> inputs,
+                 Threads threads)
+    : sizes(sizes), inputs(inputs), threads(threads) {
+  const SizedPlan plan(schedule.plan, sizes);
+  useful_threads = std::min<int64_t>(plan.useful_threads, threads.count);
+
+  std::map<int, double> touched;
+  for (size_t step = 0; step < schedule.sources.size(); ++step) {
+    const Traffic moved = traffic(schedule, step, sizes);
+    for (size_t slot = 0; slot < moved.buffer_bytes.size(); ++slot) {
+      if (schedule.plan.steps[step].buffers[slot].space == Space::kArena) continue;
+      double& bytes = touched[schedule.sources[step].operands[slot].buffer];
+      bytes = std::max(bytes, moved.buffer_bytes[slot]);
+    }
+  }
+  int64_t bytes = plan.arena_bytes;
+  for (const auto& entry : touched) bytes += static_cast<int64_t>(entry.second);
+
+  const Machine& machine = Machine::host();
+  if (bytes <= machine.last_cache_bytes / 2) residence = Residence::kLastCache;
+  if (bytes <= machine.core_cache_bytes * useful_threads) residence = Residence::kCoreCache;
+  most_bytes = std::max(int64_t{1} << 30, inputs.empty() ? 3 * bytes : 0);
+}
+
+/// A plan that prepares the caches, and runs a contender between two readings of the clock. All of it is one parallel
+/// region, as in the model, so the time includes a barrier but not the waking of threads.
+class Bench::Trial {
+ public:
+  Trial(Bench& bench, int contender) : bench_(bench) {
+    size_t first_kernel = 0;
+    for (int earlier = 0; earlier < contender; ++earlier) first_kernel += bench.contenders_[earlier].calls.size();
+    const Contender& timed = bench.contenders_[contender];
+    const bool stays_warm = bench.setting_.residence == Residence::kCoreCache;
+    for (int repeat = 0; repeat < bench.repeats_; ++repeat) {
+      if (repeat == 0 || !stays_warm) {
+        prepare_caches(timed);
+        add_step(add_time<-1>, &bench.seconds_, 1);
+      }
+      for (size_t i = 0; i < timed.calls.size(); ++i) add_call(timed.calls[i], bench.code_[first_kernel + i]);
+      if (repeat == bench.repeats_ - 1 || !stays_warm) add_step(add_time<1>, &bench.seconds_, 1);
+    }
+    sized_.emplace(plan_, bench.setting_.sizes);
+    sized_->useful_threads = bench.setting_.useful_threads;
+  }
+
+  double run() const {
+    Setting& setting = bench_.setting_;
+    const NoDenormals mode;
+    bench_.seconds_ = 0;
+    run_plan(*sized_, functions_, {}, addresses_, setting.scratch, *setting.threads.executor, setting.threads.count);
+    return bench_.seconds_ / bench_.repeats_;
+  }
+
+ private:
+  void prepare_caches(const Contender& contender) {
+    const int64_t last_cache = Machine::host().last_cache_bytes;
+    const std::set<int> written = written_by(contender);
+    add_pass(rewrite, bench_.sweep_);
+    // What is far larger than the cache evicts itself.
+    for (const auto& [id, buffer] : bench_.buffers_) {
+      const bool cold = buffer.input && bench_.setting_.residence == Residence::kMemory;
+      if (cold && std::ssize(buffer.bytes) <= 2 * last_cache) add_pass(evict, buffer.bytes);
+    }
+    // An intermediate was just written, in contiguous parts by all the threads.
+    std::set<int> read;
+    for (const Contender::Call& call : contender.calls) {
+      for (const Schedule::Operand& operand : call.source->operands) {
+        const Buffer& buffer = bench_.buffers_.at(operand.buffer);
+        if (buffer.input || written.contains(operand.buffer) || !read.insert(operand.buffer).second) continue;
+        if (std::ssize(buffer.bytes) <= last_cache) add_pass(rewrite, buffer.bytes);
+      }
+    }
+  }
+
+  Location location_of(void* address) {
+    addresses_.push_back(address);
+    return {Space::kOutput, static_cast<int>(addresses_.size()) - 1};
+  }
+
+  void add(Step step, KernelFunction function) {
+    step.kernel = static_cast<int>(functions_.size());
+    functions_.push_back(function);
+    plan_.steps.push_back(std::move(step));
+  }
+
+  void add_step(KernelFunction function, void* address, int64_t tasks) {
+    constexpr int64_t kCyclesPerTask = 16;
+    add({.buffers = {location_of(address)}, .tasks = tasks, .work = tasks * kCyclesPerTask}, function);
+  }
+
+  void add_pass(KernelFunction function, std::span<std::byte> bytes) {
+    add_step(function, bytes.data(), ceil_quotient(std::ssize(bytes), kLineBytes));
+  }
+
+  void add_call(const Contender::Call& call, KernelFunction function) {
+    Step step = call.step;
+    for (size_t slot = 0; slot < step.buffers.size(); ++slot) {
+      Location location = location_of(bench_.buffers_.at(call.source->operands[slot].buffer).bytes.data());
+      location.offset = step.buffers[slot].offset;
+      step.buffers[slot] = location;
+    }
+    add(std::move(step), function);
+  }
+
+  Bench& bench_;
+  Plan plan_;
+  std::optional<SizedPlan> sized_;
+  std::vector<KernelFunction> functions_;
+  std::vector<void*> addresses_;
+};
+
+Bench::Bench(Setting& setting, std::vector<Contender> contenders)
+    : setting_(setting), contenders_(std::move(contenders)), code_(images_of(contenders_)) {
+  place_buffers();
+  run_reference();
+}
+
+Bench::~Bench() = default;
+
+void Bench::place_buffers() {
+  std::map<int, int64_t> own_bytes;
+  for (const Contender& contender : contenders_) {
+    for (const Contender::Call& call : contender.calls) {
+      for (size_t slot = 0; slot < call.step.buffers.size(); ++slot) {
+        const Location& location = call.step.buffers[slot];
+        const Schedule::Operand& operand = call.source->operands[slot];
+        const int64_t bytes = operand.type.bytes().evaluate(setting_.sizes);
+        Buffer& buffer = buffers_[operand.buffer] = {{}, operand.type.dtype, location.space == Space::kInput};
+        buffer.own = !buffer.input || setting_.inputs.empty();
+        if (buffer.own) {
+          own_bytes[operand.buffer] = bytes;
+        } else if (const void* address = setting_.inputs[location.index]) {
+          buffer.bytes = std::span(static_cast<std::byte*>(const_cast<void*>(address)), bytes);
+        }
+      }
+    }
+  }
+
+  const std::set<int> compared = contenders_.size() > 1 ? written_by(contenders_[0]) : std::set<int>();
+  const bool sweeps = setting_.residence == Residence::kLastCache;
+  const int64_t sweep_bytes = sweeps ? Machine::host().core_cache_bytes * setting_.useful_threads : 0;
+  int64_t total = sweep_bytes;
+  for (const auto& [id, bytes] : own_bytes) {
+    total = checked_add(total, checked_mul(aligned_bytes(bytes), compared.contains(id) ? 2 : 1));
+  }
+  require(total <= setting_.most_bytes, "it would take {} MB to time", total >> 20);
+
+  std::byte* next = memory_.emplace(setting_.buffers, total).data();
+  const auto take = [&](int64_t bytes) { return std::span(std::exchange(next, next + aligned_bytes(bytes)), bytes); };
+  sweep_ = take(sweep_bytes);
+  for (const auto& [id, bytes] : own_bytes) buffers_[id].bytes = take(bytes);
+  for (const int id : compared) buffers_[id].expected = take(own_bytes[id]).data();
+}
+
+void Bench::fill_buffers(const std::function<bool(int)>& wanted) {
+  for (const auto& [id, buffer] : buffers_) {
+    if (buffer.own && wanted(id)) fill(buffer.bytes, buffer.dtype, integers_, id);
+  }
+}
+
+void Bench::run_reference() {
+  // An integer may be an index, or a divisor, or may reach either by way of arithmetic.
+  const std::optional<int64_t> axis = shortest_indexed_axis(contenders_[0], setting_.sizes);
+  const std::vector<IntegerRange> ranges{axis ? IntegerRange{0, *axis} : IntegerRange{1, 7}, {1, 1}, {0, 1}};
+  std::optional<double> seconds;
+  for (size_t attempt = 0; !seconds; ++attempt) {
+    integers_ = ranges[attempt];
+    fill_buffers([](int) { return true; });
+    try {
+      seconds = sample(0);
+    } catch (const Error& fault) {
+      if (attempt + 1 == ranges.size()) fail("no values were found that it accepts: {}", fault.what());
+    }
+  }
+  for (const auto& [id, buffer] : buffers_) {
+    if (buffer.expected) std::ranges::copy(buffer.bytes, buffer.expected);
+  }
+
+  if (*seconds > 4 * kShortestSample) return;
+  const double most_repeats = setting_.residence == Residence::kCoreCache ? 256 : 4;
+  repeats_ = static_cast<int>(std::min(kShortestSample / std::max(sample(0), 1e-9) + 1, most_repeats));
+  trials_.clear();
+}
+
+bool Bench::matches(int contender) {
+  const std::set<int> written = written_by(contenders_[contender]);
+  fill_buffers([&](int id) { return written.contains(id); });
+  sample(contender);
+  return std::ranges::all_of(written, [&](int id) {
+    const Buffer& buffer = buffers_.at(id);
+    return !buffer.expected || same_bits(buffer.bytes, {buffer.expected, buffer.bytes.size()}, buffer.dtype);
+  });
+}
+
+const Bench::Trial& Bench::trial(int contender) {
+  trials_.resize(contenders_.size());
+  if (!trials_[contender]) trials_[contender] = std::make_unique<const Trial>(*this, contender);
+  return *trials_[contender];
+}
+
+double Bench::sample(int contender) { return trial(contender).run(); }
+
+}  // namespace fusee::tune

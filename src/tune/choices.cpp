@@ -1,0 +1,196 @@
+#include "tune/choices.h"
+
+#include <bit>
+#include <set>
+#include <unordered_map>
+
+#include "schedule/config.h"
+#include "schedule/traffic.h"
+#include "support/hash.h"
+
+namespace fusee::tune {
+namespace {
+
+// A middling machine. Estimates only share out the budget, and must not vary from run to run.
+constexpr double kCyclesPerSecond = 2.5e9;
+constexpr double kMemoryBytesPerSecond = 25e9;
+
+/// The share of a kernel's time that measuring a pair in it is expected to save.
+double promise(const Pair& pair, const Kernel& kernel) {
+  constexpr double kIrregular = 0.1;
+  constexpr double kRows = 0.01;
+  constexpr double kPlain = 0.001;
+  // A contraction's time goes into its products, whatever is fused with its epilogue.
+  const bool affected = pair.kind == Pair::Kind::kEpilogue || std::holds_alternative<LoopKernel>(kernel.body);
+  if (pair.irregular && affected) return kIrregular;
+  return pair.kind == Pair::Kind::kRows ? kRows : kPlain;
+}
+
+void add_verdicts(FusionPolicy& policy, const PairGroup& group, bool fused) {
+  for (const Pair& pair : group.pairs) {
+    if (pair.fused != fused) policy.verdicts[pair.site()] = fused;
+  }
+}
+
+}  // namespace
+
+std::vector<KernelUse> kernel_uses(const Schedule& schedule, const CostModel& costs) {
+  std::vector<KernelUse> uses(schedule.kernels.size());
+  for (size_t step = 0; step < schedule.plan.steps.size(); ++step) {
+    uses[schedule.plan.steps[step].kernel].steps.push_back(step);
+  }
+  for (size_t i = 0; i < uses.size(); ++i) {
+    const int64_t work = costs.hinted(costs.work(schedule.kernels[i]));
+    // With symbolic sizes, equal kernels share results while their work has the same order of magnitude.
+    uses[i].key = hash_combine(schedule.identities[i], std::bit_width<uint64_t>(work));
+    const int64_t threads = std::clamp<int64_t>(work / Step::kLeastShare, 1, costs.threads());
+    uses[i].estimated_seconds =
+        std::max(static_cast<double>(work) / kCyclesPerSecond / static_cast<double>(threads),
+                 traffic(schedule, uses[i].steps[0], costs.hints()).input_bytes / kMemoryBytesPerSecond);
+  }
+  return uses;
+}
+
+Choices::Choices(Graph graph, CostModel costs, bool fuse, Store store)
+    : graph_(std::move(graph)),
+      costs_(std::move(costs)),
+      policy_{.fuse = fuse},
+      store_(std::move(store)),
+      schedule_(fusee::schedule(graph_, costs_, policy_)),
+      uses_(kernel_uses(schedule_, costs_)) {
+  for (const Step& step : schedule_.plan.steps) {
+    graph_key_ = hash_combine(graph_key_, uses_[step.kernel].key);
+    estimated_seconds_ += uses_[step.kernel].estimated_seconds;
+  }
+  if (fuse) group_pairs();
+
+  std::vector<Key> keys{graph_key_};
+  for (const PairGroup& group : groups_) keys.push_back(group.key);
+  for (const KernelUse& use : uses_) keys.push_back(use.key);
+  load(keys);
+  for (const KernelUse& use : uses_) records_.kernels.try_emplace(use.key);
+  for (int group = 0; group < std::ssize(groups_); ++group) {
+    if (const FusionRecord* record = fusion_record(group)) add_verdicts(policy_, groups_[group], record->fused);
+  }
+  if (!policy_.verdicts.empty()) schedule_ = fusee::schedule(graph_, costs_, policy_);
+  uses_ = configure(schedule_);
+}
+
+void Choices::group_pairs() {
+  struct Place {
+    Key key = 0;
+    int step = -1;  ///< The first that computes the node.
+  };
+  std::vector<Place> places(graph_.size());
+  for (int step = 0; step < std::ssize(schedule_.sources); ++step) {
+    const std::vector<NodeId>& nodes = schedule_.sources[step].nodes;
+    for (size_t i = 0; i < nodes.size(); ++i) {
+      Place& place = places[nodes[i]];
+      place.key = hash_combine(hash_combine(place.key, uses_[schedule_.plan.steps[step].kernel].key), i);
+      if (place.step < 0) place.step = step;
+    }
+  }
+
+  std::unordered_map<Key, size_t> indices;
+  for (const Pair& pair : schedule_.pairs) {
+    const Place& producer = places[pair.producer];
+    const Place& consumer = places[pair.consumer];
+    if (producer.step < 0 || consumer.step < 0) continue;  // It has no elements.
+    const Key key = hash_combine(hash_combine(producer.key, consumer.key),
+                                 hash_combine(2 * static_cast<int>(pair.kind) + pair.fused, hash_text(pair.obstacle)));
+    const auto [entry, fresh] = indices.emplace(key, groups_.size());
+    PairGroup& group = fresh ? groups_.emplace_back(PairGroup{key}) : groups_[entry->second];
+    group.pairs.push_back(pair);
+    for (const int step : std::set{producer.step, consumer.step}) {
+      const int kernel = schedule_.plan.steps[step].kernel;
+      group.estimated_seconds += uses_[kernel].estimated_seconds;
+      group.promised_seconds += uses_[kernel].estimated_seconds * promise(pair, schedule_.kernels[kernel]);
+    }
+  }
+  // Pairs can affect each other, as along a chain, so a verdict does not carry over to a group of another size.
+  for (PairGroup& group : groups_) group.key = hash_combine(group.key, group.pairs.size());
+}
+
+void Choices::load(const std::vector<Key>& keys) {
+  Records loaded = store_.load(keys);
+  records_.kernels.merge(loaded.kernels);
+  records_.fusions.merge(loaded.fusions);
+  records_.graphs.merge(loaded.graphs);
+}
+
+std::vector<KernelUse> Choices::configure(Schedule& schedule) {
+  std::vector<KernelUse> uses = kernel_uses(schedule, costs_);
+  std::vector<Key> unknown;
+  for (const KernelUse& use : uses) {
+    if (!records_.kernels.contains(use.key)) unknown.push_back(use.key);
+  }
+  load(unknown);
+
+  for (size_t i = 0; i < uses.size(); ++i) {
+    Kernel& kernel = schedule.kernels[i];
+    KernelRecord& record = records_.kernels[uses[i].key];
+    if (std::optional<Kernel> chosen = with_config(kernel, record.chosen)) kernel = std::move(*chosen);
+    if (const int64_t work = costs_.hinted(costs_.work(kernel)); work != record.work) {
+      record.work = work;
+      record.timings.clear();
+    }
+  }
+  schedule.fit_steps(costs_);
+  return uses;
+}
+
+const FusionRecord* Choices::fusion_record(int group) const {
+  const auto found = records_.fusions.find(groups_[group].key);
+  return found == records_.fusions.end() ? nullptr : &found->second;
+}
+
+GraphRecord Choices::graph_record() const {
+  const auto found = records_.graphs.find(graph_key_);
+  return found == records_.graphs.end() ? GraphRecord{} : found->second;
+}
+
+bool Choices::stands(int group) const {
+  const Pair& own = groups_[group].pairs[0];
+  return fusion_record(group) || std::ranges::any_of(schedule_.pairs, [&](const Pair& pair) {
+           return pair.site() == own.site() && pair.fused == own.fused && pair.legal() == own.legal();
+         });
+}
+
+Schedule Choices::flipped(int group) {
+  FusionPolicy policy = policy_;
+  add_verdicts(policy, groups_[group], !groups_[group].pairs[0].fused);
+  Schedule result = fusee::schedule(graph_, costs_, policy);
+  configure(result);
+  return result;
+}
+
+void Choices::record_kernel(int kernel, KernelRecord record) {
+  Kernel& current = schedule_.kernels[kernel];
+  if (record.chosen != config_text(current)) {
+    current = with_config(current, record.chosen).value_or(current);
+    schedule_.fit_steps(costs_);
+    ++revision_;
+  }
+  const Key key = uses_[kernel].key;
+  unsaved_.kernels[key] = records_.kernels[key] = std::move(record);
+}
+
+void Choices::record_fusion(int group, FusionRecord record, Schedule flipped) {
+  if (record.fused != groups_[group].pairs[0].fused) {
+    add_verdicts(policy_, groups_[group], record.fused);
+    uses_ = kernel_uses(flipped, costs_);
+    schedule_ = std::move(flipped);
+    ++revision_;
+  }
+  unsaved_.fusions[groups_[group].key] = records_.fusions[groups_[group].key] = record;
+}
+
+void Choices::record_graph(GraphRecord record) { unsaved_.graphs[graph_key_] = records_.graphs[graph_key_] = record; }
+
+bool Choices::save() {
+  if (!store_.save(unsaved_)) return false;
+  unsaved_ = {};
+  return true;
+}
+
+}  // namespace fusee::tune

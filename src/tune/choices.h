@@ -1,0 +1,91 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "schedule/schedule.h"
+#include "tune/records.h"
+#include "tune/store.h"
+
+namespace fusee::tune {
+
+/// The pairs of the cost model's schedule that are at the same place in equal kernels. One verdict serves them all.
+struct PairGroup {
+  Key key = 0;
+  std::vector<Pair> pairs;
+  /// By the cost model, for the kernels that hold all of them.
+  double estimated_seconds = 0;
+  /// The part of that which measuring it is expected to save.
+  double promised_seconds = 0;
+  /// Why it cannot be measured, once that is known.
+  std::string hindrance;
+};
+
+/// How a schedule uses one of its kernels.
+struct KernelUse {
+  Key key = 0;
+  std::vector<size_t> steps;
+  /// By the cost model, for one call.
+  double estimated_seconds = 0;
+};
+
+/// One for each of the schedule's kernels.
+std::vector<KernelUse> kernel_uses(const Schedule& schedule, const CostModel& costs);
+
+/// A graph's schedule: the cost model's, overruled by what has been measured, in this process or an earlier one.
+class Choices {
+ public:
+  Choices(Graph graph, CostModel costs, bool fuse, Store store);
+
+  const Graph& graph() const { return graph_; }
+  const CostModel& costs() const { return costs_; }
+  const Schedule& schedule() const { return schedule_; }
+  const std::vector<KernelUse>& uses() const { return uses_; }
+  const std::vector<PairGroup>& groups() const { return groups_; }
+  /// By the cost model, for a run of its own schedule.
+  double estimated_seconds() const { return estimated_seconds_; }
+  /// Counts the changes to the schedule.
+  int revision() const { return revision_; }
+  const std::string& store_problem() const { return store_.problem(); }
+
+  const KernelRecord& kernel_record(int kernel) const { return records_.kernels.at(uses_[kernel].key); }
+  /// Null unless it has been measured.
+  const FusionRecord* fusion_record(int group) const;
+  GraphRecord graph_record() const;
+
+  /// Whether the schedule still has the group's decision to make, after the verdicts on others.
+  bool stands(int group) const;
+  /// The schedule if a group that has no record were decided the other way.
+  Schedule flipped(int group);
+
+  void record_kernel(int kernel, KernelRecord record);
+  /// A verdict against the cost model makes `flipped` the schedule, with other numbers for its kernels.
+  void record_fusion(int group, FusionRecord record, Schedule flipped);
+  void record_hindrance(int group, std::string hindrance) { groups_[group].hindrance = std::move(hindrance); }
+  void record_graph(GraphRecord record);
+
+  /// Writes what is new to the store, and returns whether it could.
+  bool save();
+
+ private:
+  void group_pairs();
+  void load(const std::vector<Key>& keys);
+  /// Gives the kernels their chosen configs.
+  std::vector<KernelUse> configure(Schedule& schedule);
+
+  Graph graph_;
+  CostModel costs_;
+  FusionPolicy policy_;
+  Store store_;
+  Schedule schedule_;
+  std::vector<KernelUse> uses_;
+  std::vector<PairGroup> groups_;
+  Key graph_key_ = 0;
+  double estimated_seconds_ = 0;
+  int revision_ = 0;
+  Records records_;
+  Records unsaved_;
+};
+
+}  // namespace fusee::tune

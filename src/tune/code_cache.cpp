@@ -1,0 +1,71 @@
+#include "tune/code_cache.h"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <unordered_set>
+
+#include "shape/integer.h"
+#include "support/stopwatch.h"
+
+namespace fusee::tune {
+
+std::vector<const Code*> CodeCache::get(std::span<const Kernel> kernels, Threads threads) {
+  struct Job {
+    size_t kernel;
+    Code code;
+    std::exception_ptr failure;
+  };
+  std::vector<std::string> texts;
+  std::vector<Job> jobs;
+  std::unordered_set<std::string> queued;
+  for (const Kernel& kernel : kernels) {
+    const std::string& text = texts.emplace_back(to_string(kernel));
+    if (!codes_.contains(text) && queued.insert(text).second) jobs.push_back({texts.size() - 1});
+  }
+
+  std::atomic<size_t> next = 0;
+  threads.executor->parallel(jobs.size() > 1 ? threads.count : 1, [&](int, int) {
+    for (size_t index = next++; index < jobs.size(); index = next++) {
+      Job& job = jobs[index];
+      try {
+        const Stopwatch stopwatch;
+        job.code = generator_(kernels[job.kernel]);
+        job.code.compile_seconds = stopwatch.seconds();
+      } catch (...) {
+        job.failure = std::current_exception();
+      }
+    }
+  });
+  for (Job& job : jobs) {
+    if (job.failure) std::rethrow_exception(job.failure);
+    ++generated_;
+    seconds_ += job.code.compile_seconds;
+    codes_.emplace(texts[job.kernel], std::move(job.code));
+  }
+
+  std::vector<const Code*> codes;
+  for (const std::string& text : texts) codes.push_back(&codes_.at(text));
+  return codes;
+}
+
+double CodeCache::seconds_for(std::span<const Kernel> kernels, int threads) const {
+  std::unordered_set<std::string> missing;
+  for (const Kernel& kernel : kernels) {
+    if (std::string text = to_string(kernel); !codes_.contains(text)) missing.insert(std::move(text));
+  }
+  return seconds_for(missing.size(), threads);
+}
+
+double CodeCache::seconds_for(size_t new_kernels, int threads) const {
+  const auto waves = static_cast<double>(ceil_quotient(static_cast<int64_t>(new_kernels), threads));
+  return generated_ == 0 ? 0 : waves * seconds_ / generated_;
+}
+
+void CodeCache::keep_only(std::span<const Kernel> kernels) {
+  std::unordered_set<std::string> kept;
+  for (const Kernel& kernel : kernels) kept.insert(to_string(kernel));
+  std::erase_if(codes_, [&](const auto& entry) { return !kept.contains(entry.first); });
+}
+
+}  // namespace fusee::tune

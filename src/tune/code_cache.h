@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "plan/plan.h"
+#include "runtime/executor.h"
+#include "schedule/kernel.h"
+
+namespace fusee::tune {
+
+struct Code {
+  KernelImage image;
+  int registers = 0;  ///< Vector registers.
+  int spills = 0;
+  double compile_seconds = 0;
+};
+
+/// Must be safe to call from several threads. It need not set `compile_seconds`.
+using Generator = std::function<Code(const Kernel&)>;
+
+/// Generates each kernel's code once.
+class CodeCache {
+ public:
+  explicit CodeCache(Generator generator) : generator_(std::move(generator)) {}
+
+  /// Generates what is missing in parallel, and throws what the generator does. The results last until keep_only().
+  std::vector<const Code*> get(std::span<const Kernel> kernels, Threads threads);
+  void keep_only(std::span<const Kernel> kernels);
+
+  /// How long get() is expected to take, going by the kernels so far.
+  double seconds_for(std::span<const Kernel> kernels, int threads) const;
+  double seconds_for(size_t new_kernels, int threads) const;
+
+ private:
+  Generator generator_;
+  std::unordered_map<std::string, Code> codes_;
+  int generated_ = 0;
+  double seconds_ = 0;
+};
+
+}  // namespace fusee::tune

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/executor.h"
+#include "schedule/traffic.h"
+#include "support/options.h"
+#include "tune/bench.h"
+
+namespace fusee::tune {
+
+/// The most that this machine computes and reads in a second, with one ISA and thread count.
+struct Roofline {
+  struct Level {
+    double bytes;  ///< It holds so many.
+    double bytes_per_second;
+  };
+
+  double flops = 0;  ///< In float32.
+  std::vector<Level> caches;
+  double memory_bytes_per_second = 0;
+
+  /// Takes about a third of a second, the first time for each ISA and thread count.
+  static Roofline measure(Isa isa, Threads threads);
+
+  /// No kernel does this work sooner, in a model whose weights are at `residence`.
+  double least_seconds(const Traffic& traffic, bool float64, Residence residence) const;
+};
+
+}  // namespace fusee::tune

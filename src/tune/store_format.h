@@ -1,0 +1,52 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "tune/database.h"
+
+// The tables of a store, and of an export, which is a store too. docs/tuning.md describes them.
+namespace fusee::tune {
+
+inline constexpr int kStoreVersion = 1;
+
+struct Table {
+  std::string_view name;
+  /// After those that every table starts with: cpu, isa, threads, generator and key.
+  std::string_view columns;
+  /// When a new row replaces one with the same key.
+  std::string_view replaces;
+
+  std::string select_all() const;
+  /// Its parameters are cpu, isa, threads, generator and key.
+  std::string select() const;
+  /// Its parameters are all the columns.
+  std::string upsert() const;
+};
+
+// Of two choices, the one made among more configs stands.
+inline constexpr Table kKernels{"kernels", "chosen, work, tried", "excluded.tried >= tried"};
+inline constexpr Table kTimings{
+    "timings", "config, work, state, seconds, error, rounds, registers, spills, code_bytes, compile_seconds", "true"};
+inline constexpr Table kFusions{"fusions", "fused, separate_seconds, fused_seconds", "true"};
+inline constexpr Table kGraphs{"graphs", "seconds_spent, complete",
+                               "(excluded.complete, excluded.seconds_spent) > (complete, seconds_spent)"};
+inline constexpr std::array kTables{kKernels, kTimings, kFusions, kGraphs};
+
+std::filesystem::path store_file(const std::filesystem::path& folder);
+/// Where a damaged store is put.
+std::filesystem::path damaged_file(const std::filesystem::path& folder);
+
+/// Starts a transaction that reads. Returns false for a database with nothing in it yet.
+/// Throws DamagedDatabase for one that is no store, and Error for a newer version's.
+bool begin_reading(Database& database);
+
+/// Starts a transaction that writes, and makes the tables if need be. It throws as begin_reading does.
+void begin_writing(Database& database);
+
+/// Opens the store in `folder`, which is made if need be, for the user alone.
+Database create_store(const std::filesystem::path& folder);
+
+}  // namespace fusee::tune

@@ -1,0 +1,212 @@
+#include "tune/tuner.h"
+
+#include <limits>
+#include <numeric>
+
+#include "support/error.h"
+#include "support/trace.h"
+
+namespace fusee::tune {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr int kQuickRounds = 2;
+/// For times that are shown, which need an error.
+constexpr int kSurveyRounds = 7;
+constexpr size_t kChallengers = 4;
+
+/// Runs `measure`, and returns why it failed, if it did. A kernel that cannot be timed still runs.
+std::optional<std::string> failure_of(const std::function<void()>& measure) {
+  try {
+    measure();
+    return std::nullopt;
+  } catch (const Error& error) {
+    return error.what();
+  } catch (const InternalError& error) {
+    return error.what();
+  } catch (const std::bad_alloc&) {
+    return "there is not enough memory";
+  }
+}
+
+}  // namespace
+
+double budget_seconds(Effort effort, std::optional<double> tune_seconds, double run_seconds, double share) {
+  constexpr double kMaxSeconds = 60;
+  constexpr double kDefaultSeconds = 0.5;
+  constexpr double kDefaultRuns = 100;
+  constexpr double kOneRaceSeconds = 0.02;
+  if (tune_seconds) return *tune_seconds * share;
+  if (effort != Effort::kDefault) return effort == Effort::kMax ? kMaxSeconds * share : 0;
+  const double seconds = std::min(kDefaultSeconds * share, kDefaultRuns * run_seconds);
+  return seconds < kOneRaceSeconds ? 0 : seconds;
+}
+
+bool is_settled(const GraphRecord& record, double budget_seconds) {
+  return record.complete || record.seconds_spent >= budget_seconds;
+}
+
+Tuner::Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer)
+    : choices_(choices),
+      code_(code),
+      setting_(choices.schedule(), choices.costs().hints(), inputs, threads),
+      contests_(choices, code, setting_, [this] { return expired(); }),
+      observer_(std::move(observer)),
+      deadline_(kInfinity) {}
+
+void Tuner::tune(double budget_seconds) {
+  constexpr double kFusionShare = 0.3;
+  // These two are shares of the model's time.
+  constexpr double kLeastSaving = 0.003;
+  constexpr double kLargePromise = 0.05;
+  if (is_settled(choices_.graph_record(), budget_seconds)) return;
+  const trace::Span span("tune");
+  spent_before_ = choices_.graph_record().seconds_spent;
+  deadline_ = budget_seconds - *spent_before_;
+  saving([&] {
+    // A verdict replaces kernels, so the doubtful pairs come before the configs, with more time the more they promise.
+    double promised = 0;
+    for (const PairGroup& group : choices_.groups()) promised += group.pairs[0].legal() ? group.promised_seconds : 0;
+    const double share = promised > kLargePromise * choices_.estimated_seconds() ? 1 : kFusionShare;
+    tune_fusions(share * deadline_, kLeastSaving * choices_.estimated_seconds());
+    tune_kernels();
+    tune_fusions(deadline_, 0);
+    tune_kernels();
+    choices_.record_graph({budget_seconds, !passed_over_ && remaining() > 0});
+    spent_before_.reset();
+  });
+}
+
+void Tuner::tune_fusions(double until, double least_value) {
+  const auto value = [&](int group) { return choices_.groups()[group].promised_seconds; };
+  std::vector<int> order(choices_.groups().size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), value);
+  for (const int group : order) {
+    if (!is_open(group) || value(group) < least_value) continue;
+    const PairGroup& pairs = choices_.groups()[group];
+    const double one_run = pairs.estimated_seconds / static_cast<double>(pairs.pairs.size());
+    const double left = until - clock_.seconds();
+    const bool may_fit = code_.seconds_for(2, setting_.threads.count) + 2 * kRoundsToWin * one_run < left;
+    const bool measured = may_fit && try_fusion(group, kQuickRounds, left);
+    if (!measured && least_value == 0) passed_over_ = true;
+  }
+}
+
+void Tuner::tune_kernels() {
+  while (!expired()) {
+    int next = -1;
+    double highest = 0;
+    for (int kernel = 0; kernel < std::ssize(choices_.uses()); ++kernel) {
+      const KernelUse& use = choices_.uses()[kernel];
+      const auto tried = static_cast<double>(choices_.kernel_record(kernel).timings.size());
+      // What it costs the model, for each second of a race. Later races find less.
+      const double cost = use.estimated_seconds * static_cast<double>(use.steps.size());
+      const double value = cost / race_seconds(kernel, 2) / (1 + tried);
+      if (finished_.contains(use.key) || (next >= 0 && value <= highest)) continue;
+      next = kernel;
+      highest = value;
+    }
+    if (next < 0) break;
+
+    // A first race is small, so that a short budget reaches many kernels.
+    const bool first = choices_.kernel_record(next).timings.empty();
+    std::vector<Kernel> challengers = contests_.challengers(next, first ? 2 : kChallengers);
+    const bool exhausted = challengers.empty();
+    while (!challengers.empty() && race_seconds(next, challengers.size()) > remaining()) challengers.pop_back();
+    if (challengers.empty()) passed_over_ = passed_over_ || !exhausted;
+    if (challengers.empty() || !try_configs(next, std::move(challengers), kQuickRounds)) {
+      finished_.insert(choices_.uses()[next].key);
+    }
+  }
+}
+
+/// For a race in which one challenger wins as soon as it can, and the others are dropped early.
+double Tuner::race_seconds(int kernel, size_t challengers) const {
+  const KernelRecord& record = choices_.kernel_record(kernel);
+  const Timing* known = record.find(record.chosen);
+  const double once = known ? known->seconds : 1.5 * choices_.uses()[kernel].estimated_seconds;
+  const auto count = static_cast<double>(challengers);
+  const double runs = 2 * (kRoundsToWin + 1) + (count - 1) * (kQuickRounds + 2);
+  return runs * once + code_.seconds_for(challengers, setting_.threads.count);
+}
+
+bool Tuner::try_configs(int kernel, std::vector<Kernel> challengers, int least_rounds) {
+  subject_ = choices_.schedule().name(kernel);
+  const bool failed = failure_of([&] { contests_.race_configs(kernel, challengers, least_rounds); }).has_value();
+  checkpoint(false);
+  return !failed;
+}
+
+bool Tuner::try_fusion(int group, int least_rounds, double seconds) {
+  subject_ = "fusions";
+  bool ended = true;
+  if (auto failure = failure_of([&] { ended = contests_.race_fusion(group, least_rounds, seconds); })) {
+    choices_.record_hindrance(group, std::move(*failure));
+  }
+  checkpoint(false);
+  return ended;
+}
+
+bool Tuner::is_open(int group) const {
+  const PairGroup& pairs = choices_.groups()[group];
+  return pairs.pairs[0].legal() && pairs.hindrance.empty() && !choices_.fusion_record(group) && choices_.stands(group);
+}
+
+void Tuner::survey_kernels(const std::set<int>& searched) {
+  const trace::Span span("survey kernels");
+  saving([&] {
+    const int count = static_cast<int>(choices_.uses().size());
+    for (int kernel = 0; kernel < count; ++kernel) {
+      done_ = static_cast<double>(kernel) / count;
+      while (searched.contains(kernel)) {
+        std::vector<Kernel> challengers = contests_.challengers(kernel, kChallengers);
+        if (challengers.empty() || !try_configs(kernel, std::move(challengers), kSurveyRounds)) break;
+      }
+    }
+    // All in a row, so that their shares are from one moment.
+    for (int kernel = 0; kernel < count; ++kernel) try_configs(kernel, {}, kSurveyRounds + 4);
+  });
+}
+
+void Tuner::survey_fusions(std::span<const int> groups) {
+  constexpr double kLongestRace = 60;
+  const trace::Span span("survey fusions");
+  saving([&] {
+    for (size_t i = 0; i < groups.size(); ++i) {
+      done_ = static_cast<double>(i) / static_cast<double>(groups.size());
+      if (!is_open(groups[i]) || try_fusion(groups[i], kSurveyRounds, kLongestRace)) continue;
+      choices_.record_hindrance(groups[i], fmt::format("it would take over {} s", kLongestRace));
+    }
+  });
+}
+
+bool Tuner::expired() {
+  constexpr double kObservingSeconds = 0.05;
+  const double now = clock_.seconds();
+  if (observer_ && now - last_observed_ >= kObservingSeconds) {
+    last_observed_ = now;
+    observer_(spent_before_ ? now / deadline_ : done_, subject_);
+  }
+  return now >= deadline_;
+}
+
+void Tuner::checkpoint(bool last) {
+  constexpr double kSavingSeconds = 1;  // A commit waits for the disk.
+  if (!last && clock_.seconds() - last_saved_ < kSavingSeconds) return;
+  if (spent_before_) choices_.record_graph({*spent_before_ + clock_.seconds()});
+  // A store that is locked makes each attempt slow, so after one failure only the last is made.
+  last_saved_ = choices_.save() ? clock_.seconds() : kInfinity;
+}
+
+void Tuner::saving(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (...) {
+    checkpoint(true);
+    throw;
+  }
+  checkpoint(true);
+}
+
+}  // namespace fusee::tune

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+
+#include "support/options.h"
+#include "support/stopwatch.h"
+#include "tune/contests.h"
+
+namespace fusee::tune {
+
+/// The seconds that a graph may be measured for, over all compiles. `share` is its part of a larger graph.
+double budget_seconds(Effort effort, std::optional<double> tune_seconds, double run_seconds, double share = 1);
+
+/// Whether tuning with this budget would do nothing.
+bool is_settled(const GraphRecord& record, double budget_seconds);
+
+/// Is told, many times a second, the share of the work that is done and what is being timed. It may throw to stop the
+/// work, but no Error.
+using Observer = std::function<void(double done, std::string_view subject)>;
+
+/// Decides what to measure next. However a method ends, what it has measured is in the choices and in their store.
+class Tuner {
+ public:
+  /// As for Setting, `inputs` may be empty. The sizes are the cost model's hints.
+  Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer);
+
+  Residence residence() const { return setting_.residence; }
+
+  /// Spends what is left of the budget, first on what costs the model most.
+  void tune(double budget_seconds);
+
+  /// With no budget: times each kernel as it is, and searches the configs of those in `searched` to the end.
+  void survey_kernels(const std::set<int>& searched);
+
+  /// With no budget: measures each of these groups that is legal and has no record.
+  void survey_fusions(std::span<const int> groups);
+
+ private:
+  void tune_fusions(double until, double least_value);
+  void tune_kernels();
+  double race_seconds(int kernel, size_t challengers) const;
+  bool try_configs(int kernel, std::vector<Kernel> challengers, int least_rounds);
+  bool try_fusion(int group, int least_rounds, double seconds);
+  bool is_open(int group) const;
+
+  double remaining() const { return deadline_ - clock_.seconds(); }
+  bool expired();
+  void checkpoint(bool last);
+  void saving(const std::function<void()>& work);
+
+  Stopwatch clock_;
+  Choices& choices_;
+  CodeCache& code_;
+  Setting setting_;
+  Contests contests_;
+  Observer observer_;
+
+  double deadline_;
+  std::optional<double> spent_before_;  ///< Set while there is a budget.
+  bool passed_over_ = false;            ///< Whether something did not fit in the budget.
+  std::set<Key> finished_;              ///< The kernels that get no more races.
+  double done_ = 0;
+  std::string subject_;
+  double last_observed_ = 0;
+  double last_saved_ = 0;
+};
+
+}  // namespace fusee::tune

@@ -1,0 +1,115 @@
+// Whatever tuning may choose gives the cost model's bits, and stays inside its buffers.
+#include "codegen/generate.h"
+#include "compiler/harness.h"
+#include "passes/passes.h"
+#include "schedule/config.h"
+#include "schedule/schedule.h"
+#include "testing/graphs.h"
+#include "testing/random_graph.h"
+#include "testing/tensors.h"
+
+namespace fusee::test {
+namespace {
+
+/// Weights are packed within the one plan.
+Graph lowered(const Module& module) {
+  return order_sums(pack_weights(shape_contractions(choose_layout(simplify(inline_calls(module))))));
+}
+
+std::vector<Tensor> run(Schedule chosen, const Graph& graph, const CostModel& costs, std::span<const Tensor> inputs,
+                        std::span<const int64_t> sizes) {
+  chosen.fit_steps(costs);
+  Program program{.isa = costs.target().isa, .symbols = graph.symbols, .run = chosen.plan};
+  program.prepare.inputs = chosen.plan.inputs;
+  for (const Kernel& kernel : chosen.kernels) program.kernels.push_back(codegen::generate(kernel, costs.target(), "k"));
+  return run_guarded(Executable(program), inputs, sizes, 2);
+}
+
+/// A few steps through the search space.
+void wander(Schedule& chosen, const CostModel& costs, Random& random) {
+  for (Kernel& kernel : chosen.kernels) {
+    EXPECT_TRUE(has_valid_config(kernel)) << config_text(kernel);
+    for (int step = 0; step < 5; ++step) {
+      const std::vector<Kernel> next = step == 0 ? shortlist(kernel, costs) : neighbours(kernel, costs);
+      if (!next.empty()) kernel = with_config(kernel, config_text(random.pick(next))).value();
+    }
+  }
+}
+
+TEST(Choices, AnyVerdictsAndConfigsGiveTheSameBitsInRandomGraphs) {
+  for (const uint64_t seed : seeds(60)) {
+    const RandomGraph source = RandomGraph::make(seed, seed % 3 == 0);
+    SCOPED_TRACE(source.describe());
+    const CrashNote note(source.describe());
+    const Graph graph = lowered(source.module);
+    const CostModel costs(runnable_targets()[seed % runnable_targets().size()], 2, source.hints());
+    const Schedule usual = schedule(graph, costs);
+    Random random(seed);
+    FusionPolicy policy;
+    for (const Pair& pair : usual.pairs) {
+      if (random.chance(pair.fused ? 0.25 : 0.75)) policy.verdicts[pair.site()] = !pair.fused;
+    }
+    Schedule changed = schedule(graph, costs, policy);
+    wander(changed, costs, random);
+
+    std::vector<int64_t> sizes = source.hints();
+    for (int64_t& size : sizes) size = random.between(0, RandomGraph::kLargestSymbol);
+    const std::vector<Tensor> inputs = source.inputs(sizes);
+    expect_same_bits(run(changed, graph, costs, inputs, sizes), run(usual, graph, costs, inputs, sizes));
+  }
+}
+
+TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
+  constexpr std::string_view kAttention = R"(q = parameter f32[1, n, 2, 20]; k = parameter f32[1, 530, 1, 20]
+    v = parameter f32[1, 530, 1, 70]; y = attention q, k, v scale=0.3)";
+  const std::vector<std::string> bodies{
+      "x = parameter f32[n, 530]; w = parameter f32[530, 150] frozen; p = matmul x, w; y = tanh p",
+      "x = parameter f64[53, 420]; w = parameter f64[420, n]; y = matmul x, w",
+      "x = parameter f32[1, 9, n, 20]; w = parameter f32[3, 3, 20, 70]; y = conv x, w window=[3, 3] before=[1, 1] "
+      "after=[1, 1]",
+      "x = parameter f32[1, 5, n, 70]; w = parameter f32[3, 3, 1, 70]; y = conv x, w window=[3, 3] before=[1, 1] "
+      "after=[1, 1] groups=70",
+      std::string(kAttention),
+      std::string(kAttention) + " causal",
+      "x = parameter f32[n, 301]; y = exp x",
+      "x = parameter f32[n, 900]; y = scan x kind=sum axis=0",
+  };
+  for (const uint64_t seed : seeds(64)) {
+    // Every other round through the bodies has fixed sizes.
+    std::string text = bodies[seed % bodies.size()] + "; output y";
+    const bool symbolic = seed / bodies.size() % 2 == 0;
+    for (const char* use : {"[n,", " n,", " n]"}) {
+      if (const size_t at = text.find(use); !symbolic && at != std::string::npos) text.replace(at + 1, 1, "77");
+    }
+    const Graph graph = lowered(module_of(symbolic ? "symbol n = 77;" + text : text));
+    Random random(seed);
+    const CostModel costs(random.pick(runnable_targets()), 2, hints_of(graph.symbols));
+    const Schedule usual = schedule(graph, costs);
+    Schedule changed = usual;
+    wander(changed, costs, random);
+    SCOPED_TRACE(fmt::format("seed {}, {}", seed, to_string(changed.kernels.back())));
+    const std::vector<int64_t> sizes(graph.symbols.size(), random.between(1, 140));
+    const std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
+    expect_same_bits(run(changed, graph, costs, inputs, sizes), run(usual, graph, costs, inputs, sizes));
+  }
+}
+
+TEST(Choices, OnlyAValidConfigInItsOneSpellingIsRead) {
+  const Graph graph = graph_of("a = parameter f32[64, 64]; y = matmul a, a; output y");
+  const Kernel kernel = schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, {})).kernels[0];
+  const auto reads = [&](std::string_view tile, std::string_view block, std::string_view end = " split=fine") {
+    return with_config(kernel, fmt::format("tile={} unroll=2 block={} rows_first=1 prefetch=0{}", tile, block, end))
+        .has_value();
+  };
+  EXPECT_TRUE(reads("4x2 ragged=1", "8x64x16"));
+  for (const char* tile : {"0x2 ragged=0", "1x2 ragged=1", "4x2 ragged=2", "4294967300x2 ragged=0", "4 ragged=0"}) {
+    EXPECT_FALSE(reads(tile, "8x64x16")) << tile;
+  }
+  for (const char* block : {"8x48x16", "-8x64x16", "8x64x8", "1048576x1048576x0", "8x99999999999999999999x0"}) {
+    EXPECT_FALSE(reads("4x2 ragged=1", block)) << block;
+  }
+  EXPECT_FALSE(reads("4x2 ragged=1", "8x64x16", ""));
+}
+
+}  // namespace
+}  // namespace fusee::test

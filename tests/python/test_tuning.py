@@ -1,0 +1,176 @@
+import gc
+import logging
+import os
+import signal
+import sqlite3
+import threading
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import fusee
+from backend_checks import fused, fusee_warnings, twice
+from fusee import _native
+
+
+@pytest.fixture(autouse=True)
+def no_grad():
+    with torch.no_grad():
+        yield
+
+
+def block():
+    """Large enough to get a default budget."""
+    layers = [nn.Conv2d(16, 64, 3, padding=1), nn.GELU(), nn.Conv2d(64, 64, 3, groups=64), nn.MaxPool2d(3, 2, 1)]
+    return nn.Sequential(*layers, nn.Flatten(2), nn.Linear(529, 256), nn.LayerNorm(256)), torch.randn(2, 16, 48, 48)
+
+
+def store():
+    return Path(os.environ["FUSEE_CACHE_DIR"], "tuning.db")
+
+
+def stored(table):
+    with closing(sqlite3.connect(store())) as database:
+        return database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def first_call(model, x, **keywords):
+    """Returns the result, and whether the call measured."""
+    torch.compiler.reset()
+    _native.start_trace()
+    try:
+        result = torch.compile(model, backend="fusee", **keywords)(x)
+    finally:
+        spans = {event.name for event in _native.stop_trace()}
+    return result, "tune" in spans
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_every_effort_gives_the_same_bits_and_is_spent_once(freeze):
+    model, x = block()
+    expected, measured = first_call(model, x, options={"freeze": freeze, "effort": "none"})
+    assert not measured
+    assert not store().exists()
+    for options in ({}, {"tune_seconds": 1.5}):
+        for measures in (True, False):
+            result, measured = first_call(model, x, options={"freeze": freeze, **options})
+            assert measured == measures
+            assert torch.equal(result, expected)
+    assert stored("timings") > stored("kernels") > 0
+
+
+def test_a_cheap_graph_is_measured_only_on_request():
+    x = torch.randn(100)
+    assert not first_call(torch.nn.Tanh(), x)[1]
+    assert not store().exists()
+    assert first_call(torch.nn.Tanh(), x, mode="max-autotune")[1]
+    assert not first_call(torch.nn.Tanh(), x, options={"effort": "max"})[1]
+
+
+def test_a_tuned_dynamic_graph_is_right_at_other_sizes():
+    model = nn.Sequential(nn.Linear(70, 150), nn.GELU(), nn.LayerNorm(150))
+    tuned, plain = (fused(model, dynamic=True, **options) for options in ({"tune_seconds": 1}, {"effort": "none"}))
+    for rows in (20, 2, 501):
+        x = torch.randn(rows, 70)
+        assert torch.equal(tuned(x), plain(x))
+    assert stored("timings") > 0
+
+
+def test_a_bad_index_in_the_first_call_raises_as_usual():
+    compiled = fused(lambda table, i: table[i].exp(), effort="max")
+    table = torch.randn(10, 64)
+    with pytest.raises(IndexError):
+        compiled(table, torch.tensor([3, 10]))
+    torch.testing.assert_close(compiled(table, torch.tensor([3, 9])), table[[3, 9]].exp())
+
+
+def test_tuning_leaves_denormals_alone():
+    x = torch.full((100_000,), 1e-40)
+    assert torch.equal(fused(lambda x: x * 2, effort="max")(x), x * 2)
+    assert (x * 2).min() > 0
+
+
+def test_threads_may_call_and_report_while_one_tunes():
+    model, x = block()
+    compiled = fused(model, effort="none")
+    expected = compiled(x)
+    report = fusee.reports()[-1]
+    with ThreadPoolExecutor(1) as pool:
+        surveyed = pool.submit(report.fusions)
+        while not surveyed.done():
+            assert torch.equal(compiled(x), expected)
+    assert surveyed.result().rows
+    assert torch.equal(compiled(x), expected)
+
+
+def test_ctrl_c_keeps_what_was_measured():
+    model, x = block()
+    compiled = fused(model, tune_seconds=600)
+    returned = threading.Event()
+
+    def interrupt_after_the_first_commit():
+        while not returned.is_set() and not store().exists():
+            time.sleep(0.005)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    thread = threading.Thread(target=interrupt_after_the_first_commit)
+    thread.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            compiled(x)
+    finally:
+        returned.set()
+        thread.join()
+    kept = stored("timings") + stored("fusions")
+    assert kept > 0
+    torch.testing.assert_close(compiled(x), model(x), atol=1e-4, rtol=1e-4)
+    assert stored("timings") + stored("fusions") == kept
+
+
+@pytest.mark.filterwarnings("error:Fusee")
+@pytest.mark.parametrize("trouble", ["damaged", "no folder"])
+def test_trouble_with_the_store_is_only_logged(trouble, caplog):
+    store().write_bytes(b"not a database" * 100)
+    options = {"effort": "max", "cache_dir": store().parent if trouble == "damaged" else store() / "below"}
+    with caplog.at_level(logging.WARNING, "fusee"):
+        result, _ = first_call(nn.ReLU(), torch.ones(100), options=options)
+    assert torch.equal(result, torch.ones(100))
+    (record,) = (record for record in caplog.records if record.name == "fusee")
+    assert str(store()) in record.getMessage()
+
+
+def test_reports_show_kernels_fusions_and_fallbacks():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleDict({"first": nn.Linear(64, 64)})
+
+        def forward(self, x):
+            return twice(self.layers["first"](x).relu()).softmax(-1)
+
+    model = Model()
+    with fusee_warnings():
+        fused(model, fallback="allow")(torch.randn(8, 64))
+    weight = weakref.ref(model.layers["first"].weight)
+    del model
+    torch.compiler.reset()
+    gc.collect()
+    assert weight() is None
+
+    report = fusee.reports()[-1]
+    assert list(report.fallbacks) == ["fusee_test.twice.default"]
+    for shown in (str(report), report._repr_html_()):
+        for part in ("fusee_test.twice", "graph_0/matmul_0", "layers.first", "GFLOP/s", "cost model; not measured"):
+            assert part in shown
+    (kernel,) = report.kernels(all_configs=True, filter="addmm").rows
+    assert kernel["ops"] == ["aten.addmm", "aten.relu"]
+    assert len(kernel["configs"]) > 5
+    assert all(row["fused_ms"] > 0 for row in report.fusions(filter="relu").rows)
+    with pytest.raises(ValueError, match="not a regular expression"):
+        report.kernels(filter="(")
