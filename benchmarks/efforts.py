@@ -13,7 +13,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-
 from paired import Compiled, compile_and_call, time_in_turns
 
 EFFORTS = ("none", "default", "max")

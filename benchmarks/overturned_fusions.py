@@ -1,33 +1,21 @@
 """Programs in which measurement undoes a legal fusion, and what that gains end to end.
 
-One side has the cost model's schedule. The other has the same but for the measured verdicts: no config is tuned.
+The baseline has the cost model's schedule, which makes each of these fusions. It is compared with the same schedule
+but for the measured verdicts, with no config tuned, and with what the default effort finds within its budget.
 Each function also serves the commands, as in `fusee fusions benchmarks/overturned_fusions.py:rotary_embedding`.
 """
 
 import argparse
 import math
+import tempfile
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
-import torch.nn.functional as F
+from paired import compile_and_call, time_in_turns
 from torch import Tensor, nn
 
-from paired import compile_and_call, time_in_turns
-
 Program: TypeAlias = tuple[Callable[..., Tensor], tuple[Tensor, ...]]
-
-
-def spatial_pyramid_pooling() -> Program:
-    """The SPPF block of YOLOv5."""
-
-    def block(x: Tensor) -> Tensor:
-        levels = [x]
-        for _ in range(3):
-            levels.append(F.max_pool2d(levels[-1], 5, 1, 2))
-        return torch.cat(levels, 1)
-
-    return block, (torch.randn(1, 256, 20, 20),)
 
 
 def timestep_embedding() -> Program:
@@ -40,26 +28,9 @@ def timestep_embedding() -> Program:
     return embed, (torch.rand(1024) * 1000, torch.randn(320))
 
 
-def image_head() -> Program:
-    """The last layer of an image generator."""
-    return nn.Sequential(nn.Conv2d(16, 3, 3, padding=1), nn.Tanh()), (
-        torch.randn(1, 16, 256, 256).to(memory_format=torch.channels_last),
-    )
-
-
 def radiance_head() -> Program:
     """The colour layer of a neural radiance field."""
     return nn.Sequential(nn.Linear(32, 3), nn.Sigmoid()), (torch.randn(65536, 32),)
-
-
-def fourier_features() -> Program:
-    """The positional encoding of a neural radiance field."""
-
-    def encode(points: Tensor) -> Tensor:
-        angles = points[..., None] * 2.0 ** torch.arange(10)
-        return torch.stack([angles.sin(), angles.cos()], -1).flatten(1)
-
-    return encode, (torch.rand(8192, 3),)
 
 
 def rotary_embedding() -> Program:
@@ -69,11 +40,6 @@ def rotary_embedding() -> Program:
         return x * cos + torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2) * sin
 
     return rotate, (torch.randn(1, 512, 16, 64), torch.randn(1, 512, 1, 64), torch.randn(1, 512, 1, 64))
-
-
-def pixel_shuffle() -> Program:
-    """The upsampling step of a super-resolution network."""
-    return nn.Sequential(nn.GELU(), nn.PixelShuffle(2)), (torch.randn(1, 64, 96, 96),)
 
 
 def local_response_norm() -> Program:
@@ -91,7 +57,7 @@ def box_decoding() -> Program:
     return decode, (torch.randn(1, 255, 40, 40), torch.rand(1, 3, 40, 40, 2), torch.rand(1, 3, 40, 40, 2))
 
 
-PROGRAMS = [spatial_pyramid_pooling, timestep_embedding, image_head, radiance_head, fourier_features, rotary_embedding, pixel_shuffle, local_response_norm, box_decoding]
+PROGRAMS = [box_decoding, rotary_embedding, local_response_norm, timestep_embedding, radiance_head]
 
 
 @torch.no_grad()
@@ -102,10 +68,12 @@ def compare(build: Callable[[], Program], seconds: float) -> None:
     usual = compile_and_call(model, inputs, {"effort": "none"})
     measured = compile_and_call(model, inputs, {"effort": "none", "freeze": False})
     pairs: list[dict[str, Any]] = measured.report.fusions().rows
-    assert torch.equal(measured.call(), usual.result)
-    time_in_turns([usual, measured], seconds)
-    speedup, error = measured.speedup_over(usual)
-    print(f"{build.__name__}: {usual.milliseconds:.3f} to {measured.milliseconds:.3f} ms, {speedup:.2f}x ± {error:.2f}")
+    with tempfile.TemporaryDirectory() as cache:
+        default = compile_and_call(model, inputs, {"effort": "default", "cache_dir": cache})
+    assert torch.equal(measured.call(), usual.result) and torch.equal(default.result, usual.result)
+    time_in_turns([usual, measured, default], seconds)
+    gains = ["{:.2f} ± {:.2f}".format(*way.speedup_over(usual)) for way in (measured, default)]
+    print(f"{build.__name__}: {usual.milliseconds:.3f} ms; speed-up {gains[0]} by the verdicts, {gains[1]} by default")
     for pair in pairs:
         if "against the cost model" in pair["reason"]:
             print("    {producer} -> {consumer}: {fused_ms:.3f} ms fused, {separate_ms:.3f} ms apart".format(**pair))

@@ -7,6 +7,7 @@
 
 #include "codegen/generate.h"
 #include "graph/text.h"
+#include "support/error.h"
 #include "tune/bench.h"
 #include "tune/race.h"
 
@@ -25,8 +26,9 @@ int count_winners(std::string_view text) {
   const CostModel costs(Target::of(best_host_isa()), threads.count, {});
   const Schedule chosen = schedule(parse_module(fmt::format("fir 1\n{}\noutput y", text), "case").main(), costs);
   const KernelImage image = codegen::generate(chosen.kernels[0], costs.target(), "kernel");
-  const Contender contender{{{chosen.plan.steps[0], chosen.sources.data(), chosen.kernels.data(), &image}}};
   Setting setting(chosen, {}, {}, threads);
+  const Contender contender{{{chosen.plan.steps[0], chosen.sources.data(), chosen.kernels.data(), &image}},
+                            setting.residence};
   int winners = 0;
   for (int trial = 0; trial < kTrials; ++trial) {
     Bench bench(setting, {contender, contender});

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -25,13 +25,12 @@ def assemble(
     outputs: Any = module.graph.output_node().args[0]
     traffic = _Traffic(parts, outputs)
     folder = _new_folder(Path(options.dump)) if options.dump and traffic.arguments else None
-    node_counts = Counter(index for index in parts.home.values() if index in traffic.arguments)
+    budget = _native.Budget()
     compilations = []
 
     def compile_region(index: int, positions: Sequence[int], count: int) -> _native.CompiledRegion:
         dump = folder / f"region_{index}" if folder and len(traffic.arguments) > 1 else folder
-        budget_share = node_counts[index] / node_counts.total()
-        region = parts.regions[index].builder.compile(positions, count, options, str(dump or ""), budget_share, restride)
+        region = parts.regions[index].builder.compile(positions, count, options, str(dump or ""), budget, restride)
         compilations.append(region.compilation)
         return region
 

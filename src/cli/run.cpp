@@ -48,7 +48,6 @@ class Call {
   void tune(Compilation& compilation) {
     Watch watch;
     compilation.tune(run_inputs(input_pointers_, prepared_.get()), *threads_.executor, watch.observer());
-    Watch::throw_if_interrupted();
     executable_ = std::make_unique<Executable>(*compilation.program());
   }
 

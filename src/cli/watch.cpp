@@ -21,13 +21,9 @@ Watch::~Watch() { sigaction(SIGINT, &previous_, nullptr); }
 
 tune::Observer Watch::observer() {
   return [this](double done, std::string_view subject) {
-    throw_if_interrupted();
+    if (interrupted) throw Interrupted();
     bar_.show(done, subject);
   };
-}
-
-void Watch::throw_if_interrupted() {
-  if (interrupted) throw Interrupted();
 }
 
 void warn_of_store(const Compilation& compilation, std::ostream& err) {

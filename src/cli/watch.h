@@ -23,8 +23,6 @@ class Watch {
   Watch& operator=(const Watch&) = delete;
 
   tune::Observer observer();
-  /// For a Ctrl-C that came after the observer's last call.
-  static void throw_if_interrupted();
 
  private:
   report::ProgressBar bar_;

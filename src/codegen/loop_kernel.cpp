@@ -6,15 +6,20 @@
 #include "codegen/kernels.h"
 #include "codegen/loops.h"
 #include "schedule/cost_model.h"
+#include "schedule/row_streams.h"
 
 namespace fusee::codegen {
 namespace {
 
-void emit_map(Evaluator& row, const Stage& stage, const Columns& columns, int width) {
+/// `ahead` are rows to prefetch, in step with the columns.
+void emit_map(Evaluator& row, const Stage& stage, const Columns& columns, int width, std::span<const Ptr> ahead) {
   const Access& target = stage.store.target;
   const Ptr base = row.scope().buffer(target.buffer);
   row.scope().hoist(target.position);
   for_each_vector(row.scope(), columns, width, [&](const Lanes& lanes) {
+    for (const Ptr& start : ahead) {
+      for (int lane = 0; lane < lanes.count; lane += op::panel_width(start.dtype)) prefetch(start + lanes.first + lane);
+    }
     Evaluator vector = row.with(lanes);
     vector.scope().write(base, target.position, vector.result());
   });
@@ -76,6 +81,9 @@ void emit_task(Scope& scope, const LoopKernel& kernel, Val task) {
   const int64_t block = kernel.config.column_block;
   const Val blocks = scope(kernel.column_blocks());
   const Val row_index = kernel.rows == 1 ? e.index(0) : task / blocks;
+  const RowStreams streams = kernel.config.prefetch ? row_streams(scope.kernel()) : RowStreams();
+  std::vector<Ptr> next_row;
+  for (const Access& start : streams.starts) next_row.push_back(scope.with(kRow, row_index + 1).address(start));
   scope.bind(kRow, row_index);
 
   for (const Stage& stage : kernel.stages) {
@@ -85,9 +93,10 @@ void emit_task(Scope& scope, const LoopKernel& kernel, Val task) {
       columns.end = min(columns.begin + block, columns.end);
     }
     const int width = kernel.config.vectors * natural_lanes(stage.store.value, e.target());
+    const bool fetches = &stage == &kernel.stages[streams.stage];
     Evaluator row(scope, stage.store.value);
     switch (stage.kind) {
-      case Stage::Kind::kMap: emit_map(row, stage, columns, width); break;
+      case Stage::Kind::kMap: emit_map(row, stage, columns, width, fetches ? next_row : std::vector<Ptr>()); break;
       case Stage::Kind::kScan: emit_scan(row, stage, columns, width); break;
       case Stage::Kind::kReduce: emit_reduce(row, stage); break;
     }

@@ -22,6 +22,7 @@ class Scope {
   Scope(Emitter& emitter, const Kernel& kernel) : emitter_(&emitter), kernel_(&kernel) {}
 
   Emitter& emitter() const { return *emitter_; }
+  const Kernel& kernel() const { return *kernel_; }
   const Lanes& lanes() const { return lanes_; }
   /// A bit for each variable that has a value.
   uint64_t bound() const { return bound_; }

@@ -1,5 +1,7 @@
 #include "compiler/compilation.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 
@@ -82,23 +84,26 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
 
   const CostModel costs(settings_.target, std::max(settings_.threads, 1), hints_of(graph.symbols));
   prepare_ = schedule(split.prepare, costs, {.fuse = settings_.fuse});
+  choose(split.run, costs, own_executor());
+  dump_program("");
+
+  if (!settings_.shared_budget) settings_.shared_budget = std::make_shared<tune::SharedBudget>();
+  key_ = choices_->key();
+  record_ = choices_->graph_record();
+  settings_.shared_budget->add(key_, choices_->estimated_seconds());
+  pending_ = allows_hints(outline_);
+}
+
+void Compilation::choose(const Graph& run, const CostModel& costs, Executor& executor) {
   try {
-    choose(split.run, costs, open_store(settings_, costs.threads()));
+    choices_.emplace(run, costs, settings_.fuse, open_store(settings_, costs.threads()));
+    publish(executor);
   } catch (const std::exception&) {
     // Nothing that is stored may fail a compile.
     if (!uses_store(settings_)) throw;
-    choose(split.run, costs, {});
+    choices_.emplace(run, costs, settings_.fuse, tune::Store());
+    publish(executor);
   }
-  dump_program("");
-
-  budget_seconds_ = tune::budget_seconds(settings_.effort, settings_.tune_seconds, choices_->estimated_seconds(),
-                                         settings_.budget_share);
-  pending_ = !tune::is_settled(choices_->graph_record(), budget_seconds_) && allows_hints(outline_);
-}
-
-void Compilation::choose(const Graph& run, const CostModel& costs, tune::Store store) {
-  choices_.emplace(run, costs, settings_.fuse, std::move(store));
-  publish(own_executor());
 }
 
 std::vector<Kernel> Compilation::all_kernels() const {
@@ -125,7 +130,7 @@ void Compilation::publish(Executor& executor) {
   const std::lock_guard lock(publishing_);
   program_ = std::move(program);
   store_problem_ = choices_->store_problem();
-  revision_ = choices_->revision();
+  ++revision_;
 }
 
 void Compilation::dump_program(const std::string& prefix) {
@@ -153,21 +158,49 @@ std::string Compilation::store_problem() const {
   return store_problem_;
 }
 
-bool Compilation::wants_tuning(std::span<const int64_t> sizes) const {
-  return pending_ && std::ranges::equal(sizes, outline_.symbols, {}, {}, &Symbol::hint);
+double Compilation::budget_seconds() const {
+  return settings_.shared_budget->seconds_for(key_, settings_.effort, settings_.tune_seconds);
+}
+
+bool Compilation::wants_tuning(std::span<const int64_t> sizes) {
+  if (!pending_ || !std::ranges::equal(sizes, outline_.symbols, {}, {}, &Symbol::hint)) return false;
+  if (settings_.shared_budget->stopped() || tune::is_settled(record_, budget_seconds())) pending_ = false;
+  return pending_;
 }
 
 void Compilation::tune(std::span<const void* const> inputs, Executor& executor, const tune::Observer& observer) {
   const std::unique_lock lock(measuring_, std::try_to_lock);
-  if (!lock || !pending_.exchange(false)) return;
-  const int before = revision_;
-  measure(executor, [&] { tune::Tuner(*choices_, code_, inputs, threads(executor), observer).tune(budget_seconds_); });
-  if (revision_ != before) dump_program("tuned_");
+  if (!lock || !wants_tuning(hints_of(outline_.symbols))) return;
+  pending_ = false;
+  const Stopwatch stopwatch;
+  tune::SharedBudget& budget = *settings_.shared_budget;
+  // The regions before this one may have measured its kernels since it was compiled.
+  if (budget.has_several()) choose(Graph(choices_->graph()), CostModel(choices_->costs()), executor);
+  if (tune::is_settled(choices_->graph_record(), budget_seconds())) return;
+
+  const double own = budget_seconds() - choices_->graph_record().seconds_spent;
+  const double spare = budget.take_spare();
+  try {
+    measure(executor, [&] {
+      tune::Tuner(*choices_, code_, inputs, threads(executor), observer)
+          .tune(budget_seconds(), spare - stopwatch.seconds());
+    });
+    if (observer) observer(1, "done");  // It may not have seen an interruption yet.
+  } catch (...) {
+    budget.stop();
+    throw;
+  }
+  budget.give_spare(own + spare - stopwatch.seconds());
+  if (choices_->revision() > 0) dump_program("tuned_");
 }
 
 void Compilation::survey(Executor& executor, const tune::Observer& observer,
                          const std::function<void(tune::Tuner&, const tune::Choices&)>& work) {
   check_sizes(outline_.requirements, outline_.symbols, hints_of(outline_.symbols));
+  // To wait for this very thread, as from a signal handler, or for one that fork() has left behind, would never end.
+  const pid_t process = measuring_process_;
+  require(process == 0 || (process == getpid() && measuring_thread_ != gettid()),
+          "this graph is in the middle of being measured");
   const std::lock_guard lock(measuring_);
   measure(executor, [&] {
     tune::Tuner tuner(*choices_, code_, {}, threads(executor), observer);
@@ -176,13 +209,17 @@ void Compilation::survey(Executor& executor, const tune::Observer& observer,
 }
 
 void Compilation::measure(Executor& executor, const std::function<void()>& work) {
+  measuring_thread_ = gettid();
+  measuring_process_ = getpid();
+  std::exception_ptr failure;
   try {
     work();
   } catch (...) {
-    publish(executor);
-    throw;
+    failure = std::current_exception();
   }
+  measuring_process_ = 0;
   publish(executor);
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace fusee

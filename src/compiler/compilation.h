@@ -22,14 +22,14 @@ class Compilation {
   const CompileSettings& settings() const { return settings_; }
   /// The best so far.
   std::shared_ptr<const Program> program() const;
-  /// Changes when program() does.
+  /// Changes when program() may have.
   int revision() const { return revision_; }
 
   /// Whether tune() would measure. It does so at the symbols' hints, so a call with other sizes cannot serve.
-  bool wants_tuning(std::span<const int64_t> sizes) const;
+  bool wants_tuning(std::span<const int64_t> sizes);
 
-  /// Spends the budget, once: it does nothing after it has been stopped, or while another thread measures.
-  /// `inputs` are those of the run plan, or none.
+  /// Spends the budget, once: it does nothing after any region of its graph has been stopped, or while another thread
+  /// measures. `inputs` are those of the run plan, or none.
   void tune(std::span<const void* const> inputs, Executor& executor, const tune::Observer& observer = {});
 
   /// Lends a tuner with no budget and made-up inputs, and adopts what it finds.
@@ -41,7 +41,8 @@ class Compilation {
 
  private:
   Threads threads(Executor& executor) const { return {&executor, std::max(settings_.threads, 1)}; }
-  void choose(const Graph& run, const CostModel& costs, tune::Store store);
+  void choose(const Graph& run, const CostModel& costs, Executor& executor);
+  double budget_seconds() const;
   void publish(Executor& executor);
   void measure(Executor& executor, const std::function<void()>& work);
   /// Those of the run plan come first.
@@ -52,12 +53,15 @@ class Compilation {
   Dump dump_;
   Program outline_;  ///< Without plans and kernels.
   Schedule prepare_;
-  double budget_seconds_ = 0;
+  tune::Key key_ = 0;
+  tune::GraphRecord record_;  ///< As it was at the compile.
   std::atomic<bool> pending_ = false;
 
   std::mutex measuring_;  ///< Guards these two.
   std::optional<tune::Choices> choices_;
   tune::CodeCache code_;
+  std::atomic<int> measuring_process_ = 0;
+  std::atomic<int> measuring_thread_ = 0;
 
   mutable std::mutex publishing_;  ///< Guards these two.
   std::shared_ptr<const Program> program_;

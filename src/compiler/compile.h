@@ -1,11 +1,13 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "graph/graph.h"
 #include "plan/plan.h"
 #include "plan/target.h"
+#include "tune/budget.h"
 
 namespace fusee {
 
@@ -23,8 +25,8 @@ struct CompileSettings {
   /// These set the budget for measuring. With neither, the cost model decides alone and the store is not opened.
   Effort effort = Effort::kNone;
   std::optional<double> tune_seconds;
-  /// The part of the budget that is this graph's, where several are compiled as one.
-  double budget_share = 1;
+  /// Set for the regions of one graph.
+  std::shared_ptr<tune::SharedBudget> shared_budget;
   /// Empty for the XDG cache.
   std::string cache_dir;
 };

@@ -111,6 +111,7 @@ KernelReport report_kernels(Compilation& compilation, const std::function<bool(c
       KernelRow& row = report.rows[index];
       const Kernel& kernel = choices.schedule().kernels[index];
       row.config = config_text(kernel);
+      if (tuner.failures().contains(index)) row.failure = tuner.failures().at(index);
       row.timings = choices.kernel_record(index).timings;
       std::erase_if(row.timings, [](const tune::Timing& timing) { return timing.seconds <= 0; });
       std::ranges::sort(row.timings, {}, &tune::Timing::seconds);

@@ -21,6 +21,7 @@ struct KernelRow {
   double roofline_seconds = 0;
   std::string config;
   std::vector<tune::Timing> timings;  ///< Fastest first. It is empty for a kernel that could not be timed.
+  std::string failure;                ///< Why it could not.
   bool raced = false;                 ///< Whether tuning had tried other configs before this report.
 
   /// For one call, or 0.

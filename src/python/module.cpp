@@ -77,6 +77,7 @@ void bind_regions(nb::module_& module) {
   module.def("supported_ops", aten::supported_ops);
   module.def("signature_of", [](const std::string& op) { return aten::signature_of(op); });
   const nb::class_<Value> value(module, "Value");
+  nb::class_<Budget>(module, "Budget").def(nb::init<>());
   nb::class_<RegionBuilder>(module, "RegionBuilder")
       .def(nb::init<>())
       .def("integer", &RegionBuilder::integer)

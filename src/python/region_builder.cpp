@@ -106,7 +106,7 @@ std::vector<std::string> RegionBuilder::finish() {
 }
 
 std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>& positions, size_t arguments,
-                                                       const Options& options, std::string dump, double budget_share,
+                                                       const Options& options, std::string dump, const Budget& budget,
                                                        nb::object restride) {
   invariant(!module_.functions.empty() && positions.size() == integers_ + signature_.inputs.size() &&
             std::ranges::all_of(positions, [&](size_t position) { return position < arguments; }));
@@ -117,7 +117,7 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
 
   CompileSettings settings = settings_from(options, TorchApi().thread_count(), false);
   settings.dump = std::move(dump);
-  settings.budget_share = budget_share;
+  settings.shared_budget = budget.shared;
   std::shared_ptr<Compilation> compilation = [&] {
     const nb::gil_scoped_release release;
     // PyTorch can still run a graph that is beyond one of our limits, or that meets a fault of ours.

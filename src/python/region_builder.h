@@ -11,6 +11,11 @@
 
 namespace fusee::python {
 
+/// For the regions of one graph. A compilation outlives the Python object, and must not need the GIL to end.
+struct Budget {
+  std::shared_ptr<tune::SharedBudget> shared = std::make_shared<tune::SharedBudget>();
+};
+
 /// Builds a CompiledRegion from Python's description of ATen ops.
 ///
 /// A size is an int or a Dim, and a type is a pair of a DType and a sequence of sizes. The builder stays usable after
@@ -31,7 +36,7 @@ class RegionBuilder {
   std::vector<std::string> finish();
   /// `positions` gives the place, among `arguments` many, of each integer and then of each input that finish() named.
   std::unique_ptr<CompiledRegion> compile(const std::vector<size_t>& positions, size_t arguments,
-                                          const Options& options, std::string dump, double budget_share,
+                                          const Options& options, std::string dump, const Budget& budget,
                                           nb::object restride);
 
  private:

@@ -28,6 +28,7 @@ void for_each_field(Body& body, Visit visit) {
   if constexpr (std::is_same_v<Plain, LoopKernel>) {
     visit("vectors=", config.vectors);
     visit(" block=", config.column_block);
+    visit(" prefetch=", config.prefetch);
   } else if constexpr (std::is_same_v<Plain, MatMulKernel>) {
     visit(" block=", config.row_block);
     visit("x", config.column_block);

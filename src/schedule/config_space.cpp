@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "schedule/config.h"
+#include "schedule/row_streams.h"
 #include "shape/integer.h"
 
 namespace fusee {
@@ -64,6 +65,7 @@ class Variants {
 
   void add_shortlist(const LoopKernel& k) {
     if (std::ranges::count(k.stages, Stage::Kind::kReduce, &Stage::kind) == std::ssize(k.stages)) return;
+    if (!row_streams(kernel_).starts.empty()) add(k, [](LoopKernel& v) { v.config.prefetch = !v.config.prefetch; });
     for (const int vectors : {4, 2, 1}) add(k, [&](LoopKernel& v) { v.config.vectors = vectors; });
   }
 

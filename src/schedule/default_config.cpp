@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "schedule/cost_model.h"
+#include "schedule/row_streams.h"
 #include "shape/integer.h"
 
 namespace fusee {
@@ -43,6 +44,13 @@ int64_t CostModel::planned(const Dim& rows) const {
 
 void CostModel::configure(Kernel& kernel) const {
   std::visit([this](auto& body) { this->configure(body); }, kernel.body);
+  if (const RowStreams streams = row_streams(kernel); !streams.starts.empty()) {
+    auto& loops = std::get<LoopKernel>(kernel.body);
+    int64_t element_bytes = 0;
+    for (const Access& start : streams.starts) element_bytes += size_of(kernel.buffers[start.buffer].dtype);
+    const int64_t in_cache = 2 * kSecondCacheBytes * threads_ / element_bytes;
+    loops.config.prefetch = hinted(loops.rows * loops.stages[streams.stage].columns) > in_cache;
+  }
 }
 
 void CostModel::configure(LoopKernel& kernel) const {

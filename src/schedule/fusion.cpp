@@ -52,6 +52,12 @@ int size_in_kernel(const Node& node) {
   return static_cast<int>(node.operands.size());
 }
 
+/// Such a pad costs one test for each vector. One along the lanes masks every load, and is several times as dear.
+bool pads_whole_vectors(const Node& node) {
+  const auto* pad = node.as<op::Pad>();
+  return pad && (pad->before.empty() || (pad->before.back() == 0 && pad->after.back() == 0));
+}
+
 /// For each node, the instructions that compute it from parameters; more than kMaxRepeatedCost if it is no formula.
 std::vector<int> costs_from_parameters(const Graph& graph) {
   std::vector<int> costs;
@@ -108,7 +114,7 @@ class Chooser {
     if (demand.user < 0 || node.is(ScalarOp::kCopy) || reduces_along_lanes(graph_, node)) return false;
     const bool irregular = demand.moved || demand.repeated || !node.is<op::Elementwise>();
     const Pair::Kind kind = demand.repeated ? Pair::Kind::kRecompute : Pair::Kind::kInline;
-    const bool expected = !demand.repeated || node.is<op::Pad>() || costs_[id] <= kMaxRepeatedCost;
+    const bool expected = !demand.repeated || pads_whole_vectors(node) || costs_[id] <= kMaxRepeatedCost;
     // Along a chain, such as a residual stream, each node would otherwise recompute all those before it.
     const std::string_view obstacle =
         demand.overruled && !expected ? "its consumer is recomputed already" : obstacle_to_inlining(node, demand);
@@ -123,7 +129,10 @@ class Chooser {
     if (demand.buffer) return kInMemory;
     if (node.is<op::Scan>()) return "a scan runs in order, in a kernel of its own";
     // Eager raises for an element that nobody reads, too.
-    if (demand.partial && may_fault(node)) return "the producer can raise, and the consumer reads only a part of it";
+    // What repeats some elements, as a gather or a broadcast does, may skip others.
+    if ((demand.partial || demand.repeated) && may_fault(node)) {
+      return "the producer can raise, and the consumer may read only a part of it";
+    }
     const bool too_large = nests_[demand.nest].size + size_in_kernel(node) > kMaxKernelSize ||
                            (!node.is<op::Elementwise>() && demand.changes >= kMaxIndexChanges) ||
                            (node.is<op::Concat>() && node.operands.size() > kMaxInlinedPieces);

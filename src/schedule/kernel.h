@@ -43,6 +43,7 @@ struct LoopKernel {
   struct Config {
     int vectors = 1;           ///< Registers' worth of columns in one iteration of a map or scan.
     int64_t column_block = 0;  ///< Columns in a task, a multiple of any vector; 0 for whole rows.
+    bool prefetch = false;     ///< Whether a row fetches the next one's streams (row_streams.h).
   };
 
   Dim rows;

@@ -18,8 +18,8 @@ std::string text(const Tile& tile) {
 }
 
 std::string text(const LoopKernel& k) {
-  std::string result = fmt::format("  rows {}\n  config: vectors {}, column block {}\n", text(k.rows), k.config.vectors,
-                                   k.config.column_block);
+  std::string result = fmt::format("  rows {}\n  config: vectors {}, column block {}{}\n", text(k.rows),
+                                   k.config.vectors, k.config.column_block, k.config.prefetch ? ", prefetch" : "");
   for (const Stage& stage : k.stages) {
     result += fmt::format("  columns {}", text(stage.columns));
     if (stage.kind == Stage::Kind::kReduce) result += fmt::format(", {} of them", to_string(stage.reduction));

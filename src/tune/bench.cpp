@@ -17,6 +17,8 @@ using Space = Location::Space;
 
 /// A sample is at least this long, so that the clock's own time does not count.
 constexpr double kShortestSample = 20e-6;
+/// To get pages from the system, which is slow in a virtual machine, and to fill and compare them for each contender.
+constexpr double kSetUpBytesPerSecond = 3e8;
 
 // Steps that a trial has beside the contender's. Those over memory have one task for each cache line.
 
@@ -76,30 +78,40 @@ std::optional<int64_t> shortest_indexed_axis(const Contender& contender, std::sp
   return shortest;
 }
 
+/// All that one run of a plan reads or writes.
+int64_t bytes_touched(const Schedule& schedule, std::span<const int64_t> sizes) {
+  std::map<int, Traffic> by_kernel;
+  std::map<int, double> by_port;
+  for (size_t step = 0; step < schedule.sources.size(); ++step) {
+    const Step& call = schedule.plan.steps[step];
+    if (!by_kernel.contains(call.kernel)) by_kernel[call.kernel] = traffic(schedule, step, sizes);
+    for (size_t slot = 0; slot < call.buffers.size(); ++slot) {
+      if (call.buffers[slot].space == Space::kArena) continue;
+      double& bytes = by_port[schedule.sources[step].operands[slot].buffer];
+      bytes = std::max(bytes, by_kernel[call.kernel].buffer_bytes[slot]);
+    }
+  }
+  int64_t bytes = SizedPlan(schedule.plan, sizes).arena_bytes;
+  for (const auto& entry : by_port) bytes += static_cast<int64_t>(entry.second);
+  return bytes;
+}
+
 }  // namespace
 
 Setting::Setting(const Schedule& schedule, std::span<const int64_t> sizes, std::span<const void* const> inputs,
                  Threads threads)
-    : sizes(sizes), inputs(inputs), threads(threads) {
-  const SizedPlan plan(schedule.plan, sizes);
-  useful_threads = std::min<int64_t>(plan.useful_threads, threads.count);
+    : sizes(sizes),
+      inputs(inputs),
+      threads(threads),
+      useful_threads(std::min<int64_t>(SizedPlan(schedule.plan, sizes).useful_threads, threads.count)),
+      residence(residence_in(schedule)),
+      most_bytes(std::max(int64_t{1} << 30, inputs.empty() ? 3 * bytes_touched(schedule, sizes) : 0)) {}
 
-  std::map<int, double> touched;
-  for (size_t step = 0; step < schedule.sources.size(); ++step) {
-    const Traffic moved = traffic(schedule, step, sizes);
-    for (size_t slot = 0; slot < moved.buffer_bytes.size(); ++slot) {
-      if (schedule.plan.steps[step].buffers[slot].space == Space::kArena) continue;
-      double& bytes = touched[schedule.sources[step].operands[slot].buffer];
-      bytes = std::max(bytes, moved.buffer_bytes[slot]);
-    }
-  }
-  int64_t bytes = plan.arena_bytes;
-  for (const auto& entry : touched) bytes += static_cast<int64_t>(entry.second);
-
+Residence Setting::residence_in(const Schedule& schedule) const {
   const Machine& machine = Machine::host();
-  if (bytes <= machine.last_cache_bytes / 2) residence = Residence::kLastCache;
-  if (bytes <= machine.core_cache_bytes * useful_threads) residence = Residence::kCoreCache;
-  most_bytes = std::max(int64_t{1} << 30, inputs.empty() ? 3 * bytes : 0);
+  const int64_t bytes = bytes_touched(schedule, sizes);
+  if (bytes <= machine.core_cache_bytes * useful_threads) return Residence::kCoreCache;
+  return bytes <= machine.last_cache_bytes / 2 ? Residence::kLastCache : Residence::kMemory;
 }
 
 /// A plan that prepares the caches, and runs a contender between two readings of the clock. All of it is one parallel
@@ -110,7 +122,7 @@ class Bench::Trial {
     size_t first_kernel = 0;
     for (int earlier = 0; earlier < contender; ++earlier) first_kernel += bench.contenders_[earlier].calls.size();
     const Contender& timed = bench.contenders_[contender];
-    const bool stays_warm = bench.setting_.residence == Residence::kCoreCache;
+    const bool stays_warm = timed.residence == Residence::kCoreCache;
     for (int repeat = 0; repeat < bench.repeats_; ++repeat) {
       if (repeat == 0 || !stays_warm) {
         prepare_caches(timed);
@@ -135,10 +147,10 @@ class Bench::Trial {
   void prepare_caches(const Contender& contender) {
     const int64_t last_cache = Machine::host().last_cache_bytes;
     const std::set<int> written = written_by(contender);
-    add_pass(rewrite, bench_.sweep_);
+    if (contender.residence != Residence::kCoreCache) add_pass(rewrite, bench_.sweep_);
     // What is far larger than the cache evicts itself.
     for (const auto& [id, buffer] : bench_.buffers_) {
-      const bool cold = buffer.input && bench_.setting_.residence == Residence::kMemory;
+      const bool cold = buffer.input && contender.residence == Residence::kMemory;
       if (cold && std::ssize(buffer.bytes) <= 2 * last_cache) add_pass(evict, buffer.bytes);
     }
     // An intermediate was just written, in contiguous parts by all the threads.
@@ -197,6 +209,10 @@ Bench::Bench(Setting& setting, std::vector<Contender> contenders)
 
 Bench::~Bench() = default;
 
+bool Bench::stays_warm() const {
+  return std::ranges::count(contenders_, Residence::kCoreCache, &Contender::residence) == std::ssize(contenders_);
+}
+
 void Bench::place_buffers() {
   std::map<int, int64_t> own_bytes;
   for (const Contender& contender : contenders_) {
@@ -217,13 +233,14 @@ void Bench::place_buffers() {
   }
 
   const std::set<int> compared = contenders_.size() > 1 ? written_by(contenders_[0]) : std::set<int>();
-  const bool sweeps = setting_.residence == Residence::kLastCache;
-  const int64_t sweep_bytes = sweeps ? Machine::host().core_cache_bytes * setting_.useful_threads : 0;
+  const int64_t sweep_bytes = stays_warm() ? 0 : Machine::host().core_cache_bytes * setting_.useful_threads;
   int64_t total = sweep_bytes;
   for (const auto& [id, bytes] : own_bytes) {
     total = checked_add(total, checked_mul(aligned_bytes(bytes), compared.contains(id) ? 2 : 1));
   }
   require(total <= setting_.most_bytes, "it would take {} MB to time", total >> 20);
+  require<TooDear>(static_cast<double>(total) / kSetUpBytesPerSecond <= setting_.affordable_seconds,
+                   "its buffers are too large for the time that is left");
 
   std::byte* next = memory_.emplace(setting_.buffers, total).data();
   const auto take = [&](int64_t bytes) { return std::span(std::exchange(next, next + aligned_bytes(bytes)), bytes); };
@@ -257,7 +274,7 @@ void Bench::run_reference() {
   }
 
   if (*seconds > 4 * kShortestSample) return;
-  const double most_repeats = setting_.residence == Residence::kCoreCache ? 256 : 4;
+  const double most_repeats = stays_warm() ? 256 : 4;
   repeats_ = static_cast<int>(std::min(kShortestSample / std::max(sample(0), 1e-9) + 1, most_repeats));
   trials_.clear();
 }

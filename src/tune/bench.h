@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "runtime/code.h"
 #include "runtime/executor.h"
 #include "schedule/schedule.h"
+#include "support/error.h"
 #include "tune/stand_ins.h"
 
 namespace fusee::tune {
@@ -17,11 +19,19 @@ namespace fusee::tune {
 /// Where a model's weights are when a kernel reaches them.
 enum class Residence : uint8_t { kCoreCache, kLastCache, kMemory };
 
+class TooDear : public Error {
+ public:
+  using Error::Error;
+};
+
 /// How a model meets its kernels.
 struct Setting {
   /// `inputs` are those of the plan, and are only read. With none, they are made up.
   Setting(const Schedule& schedule, std::span<const int64_t> sizes, std::span<const void* const> inputs,
           Threads threads);
+
+  /// Another schedule of the model may store more, or less.
+  Residence residence_in(const Schedule& schedule) const;
 
   std::span<const int64_t> sizes;
   std::span<const void* const> inputs;
@@ -30,6 +40,8 @@ struct Setting {
   Residence residence = Residence::kMemory;
   /// No bench takes more.
   int64_t most_bytes = 0;
+  /// A bench that would take longer to fill and compare its buffers throws TooDear.
+  double affordable_seconds = std::numeric_limits<double>::infinity();
   /// Shared by the benches, one after another, so that their pages stay mapped.
   ArenaPool buffers;
   ArenaPool scratch;
@@ -45,6 +57,7 @@ struct Contender {
   };
 
   std::vector<Call> calls;
+  Residence residence;
 };
 
 /// Runs contenders that compute the same thing, on the same operands. It writes only to memory of its own.
@@ -70,6 +83,7 @@ class Bench {
   };
   class Trial;
 
+  bool stays_warm() const;
   void place_buffers();
   void run_reference();
   void fill_buffers(const std::function<bool(int id)>& wanted);

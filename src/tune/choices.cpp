@@ -130,10 +130,8 @@ std::vector<KernelUse> Choices::configure(Schedule& schedule) {
     Kernel& kernel = schedule.kernels[i];
     KernelRecord& record = records_.kernels[uses[i].key];
     if (std::optional<Kernel> chosen = with_config(kernel, record.chosen)) kernel = std::move(*chosen);
-    if (const int64_t work = costs_.hinted(costs_.work(kernel)); work != record.work) {
-      record.work = work;
-      record.timings.clear();
-    }
+    record.work = costs_.hinted(costs_.work(kernel));
+    std::erase_if(record.timings, [&](const Timing& timing) { return timing.work != record.work; });
   }
   schedule.fit_steps(costs_);
   return uses;
@@ -151,9 +149,10 @@ GraphRecord Choices::graph_record() const {
 
 bool Choices::stands(int group) const {
   const Pair& own = groups_[group].pairs[0];
-  return fusion_record(group) || std::ranges::any_of(schedule_.pairs, [&](const Pair& pair) {
-           return pair.site() == own.site() && pair.fused == own.fused && pair.legal() == own.legal();
-         });
+  const bool fused = fusion_record(group) && own.legal() ? fusion_record(group)->fused : own.fused;
+  return std::ranges::any_of(schedule_.pairs, [&](const Pair& pair) {
+    return pair.site() == own.site() && pair.fused == fused && pair.legal() == own.legal();
+  });
 }
 
 Schedule Choices::flipped(int group) {

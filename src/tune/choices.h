@@ -45,6 +45,8 @@ class Choices {
   const std::vector<PairGroup>& groups() const { return groups_; }
   /// By the cost model, for a run of its own schedule.
   double estimated_seconds() const { return estimated_seconds_; }
+  /// Of the cost model's schedule.
+  Key key() const { return graph_key_; }
   /// Counts the changes to the schedule.
   int revision() const { return revision_; }
   const std::string& store_problem() const { return store_.problem(); }
@@ -54,7 +56,7 @@ class Choices {
   const FusionRecord* fusion_record(int group) const;
   GraphRecord graph_record() const;
 
-  /// Whether the schedule still has the group's decision to make, after the verdicts on others.
+  /// Whether the schedule still has the group's pairs as they were decided, after the verdicts on others.
   bool stands(int group) const;
   /// The schedule if a group that has no record were decided the other way.
   Schedule flipped(int group);

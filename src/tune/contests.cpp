@@ -17,6 +17,7 @@ constexpr double kFusionBar = 0.98;
 
 void put(KernelRecord& record, Timing timing) {
   std::erase_if(record.timings, [&](const Timing& known) { return known.config == timing.config; });
+  timing.work = record.work;
   record.timings.push_back(std::move(timing));
 }
 
@@ -111,11 +112,29 @@ std::vector<Kernel> Contests::challengers(int kernel, size_t count) const {
   return found;
 }
 
+bool Contests::compiles(std::span<const Kernel> kernels) {
+  try {
+    code_.get(kernels, setting_.threads);
+    return true;
+  } catch (const InternalError&) {
+    return false;
+  }
+}
+
 void Contests::race_configs(int kernel, std::vector<Kernel> challengers, int least_rounds) {
   const Schedule& schedule = choices_.schedule();
   const trace::Span span("time kernel", schedule.name(kernel));
   std::vector<Kernel> kernels = std::move(challengers);
   kernels.insert(kernels.begin(), schedule.kernels[kernel]);
+  KernelRecord record = choices_.kernel_record(kernel);
+  if (!compiles(kernels)) {
+    const auto reject = [&](const Kernel& challenger) {
+      if (compiles(std::span(&challenger, 1))) return false;
+      put(record, {.config = config_text(challenger), .state = Timing::State::kRejected});
+      return true;
+    };
+    kernels.erase(std::remove_if(kernels.begin() + 1, kernels.end(), reject), kernels.end());
+  }
   const std::vector<const Code*> codes = code_.get(kernels, setting_.threads);
 
   const size_t step = choices_.uses()[kernel].steps[0];
@@ -123,11 +142,10 @@ void Contests::race_configs(int kernel, std::vector<Kernel> challengers, int lea
   for (size_t i = 0; i < kernels.size(); ++i) {
     Contender::Call call{schedule.plan.steps[step], &schedule.sources[step], &kernels[i], &codes[i]->image};
     fit_step(call.step, kernels[i], choices_.costs());
-    contenders.push_back({{std::move(call)}});
+    contenders.push_back({{std::move(call)}, setting_.residence});
   }
   Bench bench(setting_, std::move(contenders));
 
-  KernelRecord record = choices_.kernel_record(kernel);
   std::vector<int> admitted{0};
   for (int i = 1; i < std::ssize(kernels) && !expired_(); ++i) {
     if (bench.matches(i)) {
@@ -170,7 +188,8 @@ bool Contests::race_fusion(int group, int least_rounds, double seconds) {
   if (compile_seconds + (kRoundsToWin + 2) * round_seconds > seconds) return false;
   const std::vector<const Code*> codes = code_.get(kernels, setting_.threads);
 
-  std::vector<Contender> contenders(2);
+  const Residence other_residence = setting_.residence_in(other);
+  std::vector<Contender> contenders{{{}, setting_.residence}, {{}, other_residence}};
   for (size_t side = 0, i = 0; side < 2; ++side) {
     for (const size_t step : steps[side]) {
       contenders[side].calls.push_back(
@@ -189,6 +208,7 @@ bool Contests::race_fusion(int group, int least_rounds, double seconds) {
   const FusionRecord record{.fused = was_fused == (result.winner == 0),
                             .separate_seconds = result.standings[was_fused ? 1 : 0].seconds,
                             .fused_seconds = result.standings[was_fused ? 0 : 1].seconds};
+  if (result.winner == 1) setting_.residence = other_residence;
   choices_.record_fusion(group, record, std::move(other));
   return true;
 }

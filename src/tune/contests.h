@@ -29,6 +29,8 @@ class Contests {
   bool race_fusion(int group, int least_rounds, double seconds);
 
  private:
+  bool compiles(std::span<const Kernel> kernels);
+
   Choices& choices_;
   CodeCache& code_;
   Setting& setting_;

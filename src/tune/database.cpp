@@ -12,6 +12,7 @@ void check(sqlite3* connection, int code) {
   const char* message = connection ? sqlite3_errmsg(connection) : sqlite3_errstr(code);
   // Our statements are fixed, so a plain error means that the tables are not as we made them.
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR) throw DamagedDatabase(message);
+  if (code == SQLITE_BUSY) throw LockedDatabase(message);
   throw Error(message);
 }
 

@@ -14,7 +14,12 @@ struct sqlite3_stmt;
 // SQLite, with ownership and exceptions.
 namespace fusee::tune {
 
-/// The file is no database, or a damaged one. Every other failure is a plain Error.
+class LockedDatabase : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The file is no database, or a damaged one.
 class DamagedDatabase : public Error {
  public:
   using Error::Error;

@@ -29,12 +29,13 @@ struct Timing {
   int spills = 0;
   int64_t code_bytes = 0;
   double compile_seconds = 0;
+  int64_t work = 0;  ///< By the cost model, which tells apart the sizes of a kernel with symbols.
 };
 
 struct KernelRecord {
   /// Empty if nothing has been timed.
   std::string chosen;
-  /// The cost model's work at the sizes of the timings. The choice also serves sizes within a factor of two.
+  /// At the sizes of the choice, which also serves others within a factor of two.
   int64_t work = 0;
   std::vector<Timing> timings;
 

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <utility>
 
@@ -15,7 +16,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr double kReadingPatienceSeconds = 2;
+constexpr double kReadingSeconds = 2;
+constexpr double kWritingSeconds = 10;
+
+/// Whether the last wait for a lock was in vain. Whoever holds it may be stopped, so nothing waits long again.
+std::atomic<bool> stalled = false;
+
+double patience(double seconds) { return stalled ? 0.01 : seconds; }
+
+void note(const Error& error) { stalled = dynamic_cast<const LockedDatabase*>(&error) != nullptr; }
 
 /// Writers share it. Replacing the file excludes them, as one of them may already be writing to its successor.
 class FolderLock {
@@ -89,7 +98,8 @@ Timing read_timing(const Statement& row) {
           .registers = static_cast<int>(row.integer(6)),
           .spills = static_cast<int>(row.integer(7)),
           .code_bytes = row.integer(8),
-          .compile_seconds = row.real(9)};
+          .compile_seconds = row.real(9),
+          .work = row.integer(1)};
 }
 
 Records read(Database& database, const Platform& platform, std::span<const Key> keys) {
@@ -105,9 +115,7 @@ Records read(Database& database, const Platform& platform, std::span<const Key> 
     };
     if (find(kernels)) {
       KernelRecord& record = records.kernels[key] = {kernels.text(0), kernels.integer(1)};
-      for (bool more = find(timings); more; more = timings.step()) {
-        if (timings.integer(1) == record.work) record.timings.push_back(read_timing(timings));
-      }
+      for (bool more = find(timings); more; more = timings.step()) record.timings.push_back(read_timing(timings));
     } else if (find(fusions)) {
       records.fusions[key] = {fusions.integer(0) != 0, fusions.real(1), fusions.real(2)};
     } else if (find(graphs)) {
@@ -134,9 +142,10 @@ Records Store::load(std::span<const Key> keys) {
   if (folder_.empty() || keys.empty() || !fs::exists(store_file(folder_), ignored)) return {};
   const trace::Span span("load tuning results");
   try {
-    Database database(store_file(folder_), Database::Mode::kExisting, kReadingPatienceSeconds);
+    Database database(store_file(folder_), Database::Mode::kExisting, patience(kReadingSeconds));
     return read(database, platform_, keys);
   } catch (const Error& error) {
+    note(error);
     damaged_ = damaged_ || dynamic_cast<const DamagedDatabase*>(&error) != nullptr;
     problem_ = fmt::format("cannot read tuning results from {}: {}", store_file(folder_).string(), error.what());
     return {};
@@ -160,6 +169,7 @@ bool Store::save(const Records& records) {
                            damaged_file(folder_).string());
     return true;
   } catch (const Error& error) {
+    note(error);
     problem_ = fmt::format("cannot save tuning results in {}: {}", store_file(folder_).string(), error.what());
     return false;
   }
@@ -167,7 +177,7 @@ bool Store::save(const Records& records) {
 
 void Store::write(const Records& records) const {
   const FolderLock lock(folder_, LOCK_SH);
-  Database database = create_store(folder_);
+  Database database = create_store(folder_, patience(kWritingSeconds));
   begin_writing(database);
   const auto put = [&](Statement& upsert, Key key, const auto&... values) {
     upsert.bind(platform_.cpu, platform_.isa, platform_.threads, platform_.generator, key, values...).step();
@@ -179,13 +189,14 @@ void Store::write(const Records& records) const {
   for (const auto& [key, record] : records.kernels) {
     put(kernels, key, record.chosen, record.work, record.timings.size());
     for (const Timing& t : record.timings) {
-      put(timings, key, t.config, record.work, static_cast<int>(t.state), t.seconds, t.error, t.rounds, t.registers,
+      put(timings, key, t.config, t.work, static_cast<int>(t.state), t.seconds, t.error, t.rounds, t.registers,
           t.spills, t.code_bytes, t.compile_seconds);
     }
   }
   for (const auto& [key, r] : records.fusions) put(fusions, key, r.fused, r.separate_seconds, r.fused_seconds);
   for (const auto& [key, record] : records.graphs) put(graphs, key, record.seconds_spent, record.complete);
   database.execute("COMMIT");
+  stalled = false;
 }
 
 }  // namespace fusee::tune

@@ -94,6 +94,8 @@ void clear_store(const fs::path& folder) {
       begin_writing(database);
       for (const Table& table : kTables) database.execute(fmt::format("DELETE FROM {}", table.name));
       database.execute("COMMIT; VACUUM");
+    } catch (const LockedDatabase&) {
+      throw;
     } catch (const Error&) {
       fs::remove(store_file(folder));
       fs::remove(store_file(folder) += "-journal");

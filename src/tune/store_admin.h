@@ -19,7 +19,7 @@ struct Holding {
 
 std::vector<Holding> list_store(const std::filesystem::path& folder);
 
-/// Removes all results, whatever state the store is in, and touches nothing else in the folder.
+/// Removes all results, whatever state the store is in unless it is locked, and touches nothing else in the folder.
 void clear_store(const std::filesystem::path& folder);
 
 /// Writes all results to `file`, and returns them. It replaces an earlier export, but no other kind of file.

@@ -17,7 +17,7 @@ CREATE TABLE timings({0}, config TEXT NOT NULL, work INTEGER NOT NULL,
   state INTEGER NOT NULL CHECK(state BETWEEN 0 AND 2), seconds REAL NOT NULL CHECK(seconds BETWEEN 0 AND 1e6),
   error REAL NOT NULL CHECK(error BETWEEN 0 AND 1e6), rounds INTEGER NOT NULL, registers INTEGER NOT NULL,
   spills INTEGER NOT NULL, code_bytes INTEGER NOT NULL, compile_seconds REAL NOT NULL,
-  PRIMARY KEY({1}, config)) STRICT, WITHOUT ROWID;
+  PRIMARY KEY({1}, config, work)) STRICT, WITHOUT ROWID;
 CREATE TABLE fusions({0}, fused INTEGER NOT NULL,
   separate_seconds REAL NOT NULL CHECK(separate_seconds > 0 AND separate_seconds < 1e6),
   fused_seconds REAL NOT NULL CHECK(fused_seconds > 0 AND fused_seconds < 1e6),
@@ -74,12 +74,11 @@ void begin_writing(Database& database) {
   database.execute(fmt::format(kSchema, kKeyTypes, kKeyColumns, kApplicationId, kStoreVersion));
 }
 
-Database create_store(const std::filesystem::path& folder) {
-  constexpr double kPatienceSeconds = 10;
+Database create_store(const std::filesystem::path& folder, double patience_seconds) {
   std::error_code problem;
   if (std::filesystem::create_directories(folder, problem)) chmod(folder.c_str(), S_IRWXU);
   require(!problem, "cannot make its folder: {}", problem.message());
-  return {store_file(folder), Database::Mode::kCreate, kPatienceSeconds};
+  return {store_file(folder), Database::Mode::kCreate, patience_seconds};
 }
 
 }  // namespace fusee::tune

@@ -26,8 +26,9 @@ struct Table {
   std::string upsert() const;
 };
 
-// Of two choices, the one made among more configs stands.
-inline constexpr Table kKernels{"kernels", "chosen, work, tried", "excluded.tried >= tried"};
+// Of two choices, the one made among more configs stands. One made at other sizes has beaten the stored one there.
+inline constexpr Table kKernels{"kernels", "chosen, work, tried",
+                                "excluded.tried >= tried OR (excluded.work != work AND excluded.chosen != chosen)"};
 inline constexpr Table kTimings{
     "timings", "config, work, state, seconds, error, rounds, registers, spills, code_bytes, compile_seconds", "true"};
 inline constexpr Table kFusions{"fusions", "fused, separate_seconds, fused_seconds", "true"};
@@ -47,6 +48,6 @@ bool begin_reading(Database& database);
 void begin_writing(Database& database);
 
 /// Opens the store in `folder`, which is made if need be, for the user alone.
-Database create_store(const std::filesystem::path& folder);
+Database create_store(const std::filesystem::path& folder, double patience_seconds = 10);
 
 }  // namespace fusee::tune

@@ -15,36 +15,7 @@ constexpr int kQuickRounds = 2;
 constexpr int kSurveyRounds = 7;
 constexpr size_t kChallengers = 4;
 
-/// Runs `measure`, and returns why it failed, if it did. A kernel that cannot be timed still runs.
-std::optional<std::string> failure_of(const std::function<void()>& measure) {
-  try {
-    measure();
-    return std::nullopt;
-  } catch (const Error& error) {
-    return error.what();
-  } catch (const InternalError& error) {
-    return error.what();
-  } catch (const std::bad_alloc&) {
-    return "there is not enough memory";
-  }
-}
-
 }  // namespace
-
-double budget_seconds(Effort effort, std::optional<double> tune_seconds, double run_seconds, double share) {
-  constexpr double kMaxSeconds = 60;
-  constexpr double kDefaultSeconds = 0.5;
-  constexpr double kDefaultRuns = 100;
-  constexpr double kOneRaceSeconds = 0.02;
-  if (tune_seconds) return *tune_seconds * share;
-  if (effort != Effort::kDefault) return effort == Effort::kMax ? kMaxSeconds * share : 0;
-  const double seconds = std::min(kDefaultSeconds * share, kDefaultRuns * run_seconds);
-  return seconds < kOneRaceSeconds ? 0 : seconds;
-}
-
-bool is_settled(const GraphRecord& record, double budget_seconds) {
-  return record.complete || record.seconds_spent >= budget_seconds;
-}
 
 Tuner::Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer)
     : choices_(choices),
@@ -54,7 +25,7 @@ Tuner::Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inp
       observer_(std::move(observer)),
       deadline_(kInfinity) {}
 
-void Tuner::tune(double budget_seconds) {
+void Tuner::tune(double budget_seconds, double extra_seconds) {
   constexpr double kFusionShare = 0.3;
   // These two are shares of the model's time.
   constexpr double kLeastSaving = 0.003;
@@ -62,7 +33,7 @@ void Tuner::tune(double budget_seconds) {
   if (is_settled(choices_.graph_record(), budget_seconds)) return;
   const trace::Span span("tune");
   spent_before_ = choices_.graph_record().seconds_spent;
-  deadline_ = budget_seconds - *spent_before_;
+  deadline_ = budget_seconds - *spent_before_ + extra_seconds;
   saving([&] {
     // A verdict replaces kernels, so the doubtful pairs come before the configs, with more time the more they promise.
     double promised = 0;
@@ -131,11 +102,32 @@ double Tuner::race_seconds(int kernel, size_t challengers) const {
   return runs * once + code_.seconds_for(challengers, setting_.threads.count);
 }
 
+std::optional<std::string> Tuner::failure_of(const std::function<void()>& measure) {
+  setting_.affordable_seconds = remaining();
+  std::string failure;
+  try {
+    measure();
+    return std::nullopt;
+  } catch (const TooDear&) {
+    failure = "";
+  } catch (const Error& error) {
+    failure = error.what();
+  } catch (const InternalError& error) {
+    failure = error.what();
+  } catch (const std::bad_alloc&) {
+    failure = "there is not enough memory";
+  }
+  passed_over_ = true;
+  return failure;
+}
+
 bool Tuner::try_configs(int kernel, std::vector<Kernel> challengers, int least_rounds) {
   subject_ = choices_.schedule().name(kernel);
-  const bool failed = failure_of([&] { contests_.race_configs(kernel, challengers, least_rounds); }).has_value();
+  const std::optional<std::string> failure =
+      failure_of([&] { contests_.race_configs(kernel, challengers, least_rounds); });
+  if (failure) failures_[kernel] = *failure;
   checkpoint(false);
-  return !failed;
+  return !failure;
 }
 
 bool Tuner::try_fusion(int group, int least_rounds, double seconds) {

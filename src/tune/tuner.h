@@ -6,17 +6,11 @@
 #include <span>
 #include <string>
 
-#include "support/options.h"
 #include "support/stopwatch.h"
+#include "tune/budget.h"
 #include "tune/contests.h"
 
 namespace fusee::tune {
-
-/// The seconds that a graph may be measured for, over all compiles. `share` is its part of a larger graph.
-double budget_seconds(Effort effort, std::optional<double> tune_seconds, double run_seconds, double share = 1);
-
-/// Whether tuning with this budget would do nothing.
-bool is_settled(const GraphRecord& record, double budget_seconds);
 
 /// Is told, many times a second, the share of the work that is done and what is being timed. It may throw to stop the
 /// work, but no Error.
@@ -31,7 +25,8 @@ class Tuner {
   Residence residence() const { return setting_.residence; }
 
   /// Spends what is left of the budget, first on what costs the model most.
-  void tune(double budget_seconds);
+  /// `extra_seconds` may be spent too, but are not recorded as this graph's.
+  void tune(double budget_seconds, double extra_seconds = 0);
 
   /// With no budget: times each kernel as it is, and searches the configs of those in `searched` to the end.
   void survey_kernels(const std::set<int>& searched);
@@ -39,7 +34,12 @@ class Tuner {
   /// With no budget: measures each of these groups that is legal and has no record.
   void survey_fusions(std::span<const int> groups);
 
+  /// Why a survey could not time a kernel.
+  const std::map<int, std::string>& failures() const { return failures_; }
+
  private:
+  /// Runs `measure`, and returns why it failed, if it did. The reason is empty if only time was short.
+  std::optional<std::string> failure_of(const std::function<void()>& measure);
   void tune_fusions(double until, double least_value);
   void tune_kernels();
   double race_seconds(int kernel, size_t challengers) const;
@@ -63,6 +63,7 @@ class Tuner {
   std::optional<double> spent_before_;  ///< Set while there is a budget.
   bool passed_over_ = false;            ///< Whether something did not fit in the budget.
   std::set<Key> finished_;              ///< The kernels that get no more races.
+  std::map<int, std::string> failures_;
   double done_ = 0;
   std::string subject_;
   double last_observed_ = 0;

@@ -72,14 +72,16 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
       std::string(kAttention),
       std::string(kAttention) + " causal",
       "x = parameter f32[n, 301]; y = exp x",
+      "x = parameter f32[n, 301]; e = exp x; s = reduce e kind=sum axes=[1]; t = view s shape=[n, 301] strides=[1, 0]; "
+      "y = div e, t",
       "x = parameter f32[n, 900]; y = scan x kind=sum axis=0",
   };
-  for (const uint64_t seed : seeds(64)) {
+  for (const uint64_t seed : seeds(72)) {
     // Every other round through the bodies has fixed sizes.
     std::string text = bodies[seed % bodies.size()] + "; output y";
     const bool symbolic = seed / bodies.size() % 2 == 0;
     for (const char* use : {"[n,", " n,", " n]"}) {
-      if (const size_t at = text.find(use); !symbolic && at != std::string::npos) text.replace(at + 1, 1, "77");
+      while (!symbolic && text.find(use) != std::string::npos) text.replace(text.find(use) + 1, 1, "77");
     }
     const Graph graph = lowered(module_of(symbolic ? "symbol n = 77;" + text : text));
     Random random(seed);

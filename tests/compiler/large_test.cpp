@@ -67,6 +67,20 @@ TEST(Large, Attention) {
                {1100, 600, 1024}, 1e-5);
 }
 
+TEST(Large, WeightsArePackedWhileTheirReservedMemoryIsStillBeingFilledIn) {
+  const Module module =
+      module_of("x = parameter f32[2, 2100]; w = parameter f32[2100, 2100] frozen; y = matmul x, w; output y");
+  const Executable executable(compile(module));
+  const std::vector<Tensor> inputs = random_inputs(module.main());
+  const std::vector<const void*> addresses{inputs[0].bytes.data(), inputs[1].bytes.data()};
+  const std::shared_ptr<const Prepared> reserved = executable.reserve();
+  ASSERT_NE(reserved, nullptr);
+  ASSERT_EQ(executable.prepare(addresses, {}, reserved), reserved);
+  Tensor output = Tensor::zeros(DType::kF32, {2, 2100});
+  executable.run({}, addresses, reserved.get(), std::vector<void*>{output.bytes.data()}, {});
+  expect_same_bits(output, executable(inputs)[0]);
+}
+
 TEST(Large, Reductions) {
   expect_right("x = parameter f32[n]; y = reduce x kind=sum axes=[0]", {300'007, 0, 1, 65'536}, 1e-4);
   expect_right("x = parameter i32[n, 3]; y = reduce x kind=sum axes=[0]", {100'003, 0, 1}, 0);

@@ -3,8 +3,6 @@ import logging
 import os
 import signal
 import sqlite3
-import threading
-import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -109,24 +107,28 @@ def test_threads_may_call_and_report_while_one_tunes():
     assert torch.equal(compiled(x), expected)
 
 
-def test_ctrl_c_keeps_what_was_measured():
-    model, x = block()
-    compiled = fused(model, tune_seconds=600)
-    returned = threading.Event()
+def test_ctrl_c_keeps_what_was_measured_and_stops_every_region():
+    first, x = block()
+    last = nn.Linear(256, 300)
 
-    def interrupt_after_the_first_commit():
-        while not returned.is_set() and not store().exists():
-            time.sleep(0.005)
-        os.kill(os.getpid(), signal.SIGINT)
+    def model(x):
+        return last(twice(first(x)))
 
-    thread = threading.Thread(target=interrupt_after_the_first_commit)
-    thread.start()
+    compiled = fused(model, tune_seconds=600, fallback="allow")
+
+    def interrupt_after_the_first_commit(*_):
+        if store().exists():
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt_after_the_first_commit)
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with fusee_warnings(), pytest.raises(KeyboardInterrupt):
             compiled(x)
     finally:
-        returned.set()
-        thread.join()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
     kept = stored("timings") + stored("fusions")
     assert kept > 0
     torch.testing.assert_close(compiled(x), model(x), atol=1e-4, rtol=1e-4)

@@ -92,6 +92,29 @@ TEST(Fusion, WhatCanFaultIsComputedWholeEvenIfOnlyAPartIsRead) {
   EXPECT_EQ(Scheduled(inputs + "all = mul x, i" + part).steps(), "map");
 }
 
+TEST(Fusion, NoVerdictSkipsAnElementThatCanFault) {
+  for (const char* use : {"y = gather all, j", "y = view all shape=[64] strides=[0]"}) {
+    const std::string text = fmt::format(
+        "x = parameter i64[64]; i = parameter i64[64]; j = parameter i64[4]; all = div x, i; {}; output y", use);
+    EXPECT_EQ(Scheduled(text, {.verdicts = {{Scheduled(text).pairs.at(0).site(), true}}}).steps(), "map map") << use;
+  }
+}
+
+TEST(Fusion, RecomputingDoesNotRunAlongAChain) {
+  std::string text = "v0 = parameter f32[64, 64]";
+  for (int i = 1; i <= 20; ++i)
+    text += fmt::format(
+        "; s{0} = reduce v{1} kind=sum axes=[0]; t{0} = view s{0} shape=[64, 64] strides=[0, 1]; d{0} = sub v{1}, "
+        "t{0}; v{0} = tanh d{0}",
+        i, i - 1);
+  text += "; output v20";
+  FusionPolicy policy;
+  const Scheduled usual(text);
+  for (const Pair& pair : usual.pairs) policy.verdicts[pair.site()] = true;
+  const Scheduled recomputed(text, policy);
+  for (const Schedule::Source& source : recomputed.sources) EXPECT_LT(source.nodes.size(), 12);
+}
+
 constexpr std::string_view kSiblings = "x = parameter f32[{0}, {0}]; a = exp x; b = tanh x; output a, b";
 
 TEST(Fusion, SiblingsShareAKernelIfTheirInputIsLargeOrAVerdictSaysSo) {

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "testing/random.h"
+#include "tune/budget.h"
 #include "tune/statistics.h"
-#include "tune/tuner.h"
 
 namespace fusee::tune {
 namespace {
@@ -109,10 +109,17 @@ TEST(Budget, ShrinksWithTheRunTimeUnlessItIsGiven) {
   EXPECT_EQ(budget_seconds(Effort::kDefault, {}, 0.1), 0.5);
   EXPECT_DOUBLE_EQ(budget_seconds(Effort::kDefault, {}, 1e-3), 0.1);
   EXPECT_EQ(budget_seconds(Effort::kDefault, {}, 1e-5), 0);
-  EXPECT_EQ(budget_seconds(Effort::kDefault, {}, 0.1, 0.5), 0.25);
   EXPECT_EQ(budget_seconds(Effort::kNone, {}, 0.1), 0);
   EXPECT_EQ(budget_seconds(Effort::kMax, {}, 1e-5), 60);
   EXPECT_EQ(budget_seconds(Effort::kNone, 3, 1e-5), 3);
+}
+
+TEST(Budget, RegionsShareItByRunTimeAndEqualOnesPoolTheirShares) {
+  SharedBudget budget;
+  for (int layer = 0; layer < 48; ++layer) budget.add(1, 0x1p-13);
+  budget.add(2, 16 * 0x1p-13);
+  EXPECT_EQ(budget.seconds_for(1, Effort::kDefault, {}), 0.375);
+  EXPECT_EQ(budget.seconds_for(2, Effort::kDefault, {}), 0.125);
 }
 
 TEST(Budget, IsSpentOnceOverAllCompiles) {

@@ -66,7 +66,7 @@ class StoreTest : public ::testing::Test {
 TEST_F(StoreTest, KeepsEveryField) {
   constexpr Key kLarge = ~Key{0};
   Records saved{.fusions = {{2, {true, 0.5, 0.25}}}, .graphs = {{3, {1.5, true}}}};
-  saved.kernels[kLarge] = {"x=1", 77, {{"x=1", Timing::State::kOpen, 1e-6, 1e-8, 9, 29, 3, 4096, 0.01}}};
+  saved.kernels[kLarge] = {"x=1", 77, {{"x=1", Timing::State::kOpen, 1e-6, 1e-8, 9, 29, 3, 4096, 0.01, 77}}};
   ASSERT_TRUE(store().save(saved));
 
   const Records loaded = store().load(std::vector<Key>{kLarge, 2, 3, 4});
@@ -104,6 +104,26 @@ TEST_F(StoreTest, AShortSearchDoesNotReplaceALongOne) {
   EXPECT_EQ(loaded.kernels.at(0).chosen, "b");
   EXPECT_EQ(loaded.kernels.at(0).timings.size(), 4);
   EXPECT_EQ(loaded.graphs.at(1).seconds_spent, 60);
+}
+
+TEST_F(StoreTest, TimingsAtOtherSizesAreKeptBeside) {
+  store().save(kernels(0));
+  store().save({.kernels = {{0, {"b", 130, {{.config = "b", .work = 130}}}}}});
+  EXPECT_EQ(store().load(std::vector<Key>{0}).kernels.at(0).timings.size(), 4);
+}
+
+TEST_F(StoreTest, ALockedStoreIsReportedAndWorksAgainAfterwards) {
+  store().save(kernels(0));
+  {
+    Database holder = create_store(folder_);
+    holder.execute("BEGIN EXCLUSIVE");
+    Store waiting = store();
+    EXPECT_TRUE(waiting.load(std::vector<Key>{0}).empty());
+    EXPECT_FALSE(waiting.save(kernels(1)));
+    EXPECT_THAT(waiting.problem(), HasSubstr("locked"));
+  }
+  EXPECT_TRUE(store().save(kernels(1)));
+  EXPECT_EQ(count(0, 2), 2);
 }
 
 TEST_F(StoreTest, EightProcessesLoseNothingEvenFromADamagedStart) {

@@ -90,6 +90,25 @@ TEST_F(TunerTest, AGeneratorThatFailsCostsOnlyTheTuning) {
   EXPECT_THAT(chosen.groups()[0].hindrance, ::testing::HasSubstr("no"));
 }
 
+TEST_F(TunerTest, OneConfigThatFailsToCompileDoesNotEndTheSearch) {
+  Choices chosen = choices(kExp);
+  meddle_ = [](const Kernel& kernel) {
+    invariant(std::get<LoopKernel>(kernel.body).config.vectors != 4);
+    return kernel;
+  };
+  tuner(chosen).tune(kPlenty);
+  EXPECT_THAT(chosen.kernel_record(0).timings, ::testing::Contains(Field(&Timing::state, Timing::State::kRejected)));
+  EXPECT_TRUE(chosen.graph_record().complete);
+}
+
+TEST_F(TunerTest, BuffersThatTheBudgetCannotFillAreNotAllocated) {
+  Choices chosen = choices(R"(x = parameter f32[50000000]; s = parameter f32[100000]; e = exp s
+    y = concat x, e axis=0; output y)");
+  tuner(chosen).tune(0.5);
+  for (const int kernel : {0, 1}) EXPECT_TRUE(chosen.kernel_record(kernel).timings.empty());
+  EXPECT_FALSE(chosen.graph_record().complete);
+}
+
 TEST_F(TunerTest, AnInterruptionKeepsWhatWasMeasured) {
   struct Stop {};
   Choices chosen = choices(kLayers);
@@ -136,14 +155,14 @@ TEST_F(TunerTest, AVerdictAppliesToEveryEqualPairAndInLaterCompiles) {
 TEST_F(TunerTest, AStoredConfigThatIsNotValidIsIgnored) {
   const Choices fresh = choices(kExp);
   Store(folder_ / "cache", {"cpu", "isa", 2, "1"})
-      .save({.kernels = {{fresh.uses()[0].key, {"vectors=4 block=3 split=auto"}}}});
+      .save({.kernels = {{fresh.uses()[0].key, {"vectors=4 block=3 prefetch=0 split=auto"}}}});
   EXPECT_EQ(config_text(choices(kExp).schedule().kernels[0]), config_text(fresh.schedule().kernels[0]));
 }
 
 TEST_F(TunerTest, AProducerThatIsTooLargeToStoreIsNotTried) {
   Choices chosen = choices(R"(a = parameter f32[20000]; rows = view a shape=[20000, 20000] strides=[1, 0]
     columns = view a shape=[20000, 20000] strides=[0, 1]; d = sub rows, columns
-    y = reduce d kind=max axes=[1]; output y)");
+    y = reduce d kind=max axes=[0]; output y)");
   tuner(chosen).survey_fusions(std::vector{0});
   EXPECT_THAT(chosen.groups()[0].hindrance, ::testing::HasSubstr("MB"));
 }

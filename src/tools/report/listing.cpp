@@ -145,6 +145,7 @@ Listing list_kernels(const Request& request, bool all_configs) {
   }
   Json json = Json::array();
   for (const KernelRow& row : rows) {
+    if (row.seconds() == 0) listing.tables.push_back({fmt::format("{} was not timed: {}.", row.name, row.failure)});
     if (all_configs) listing.tables.push_back(config_table(row));
     json.push_back(kernel_json(row, all_configs));
   }

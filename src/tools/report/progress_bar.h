@@ -6,11 +6,11 @@
 
 namespace fusee::report {
 
-/// One line on a terminal, once the work has taken a second. It is erased at the end.
+/// One line on the standard error, if that is a terminal, once the work has taken a second. It is erased at the end.
 class ProgressBar {
  public:
-  /// It writes nothing unless `descriptor` is a terminal.
-  explicit ProgressBar(int descriptor = 2) : descriptor_(descriptor) {}
+  /// Work that follows other work within a second counts as more of the same, as the graphs of one model do.
+  ProgressBar();
   ~ProgressBar();
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
@@ -18,7 +18,6 @@ class ProgressBar {
   void show(double done, std::string_view subject);
 
  private:
-  int descriptor_;
   Stopwatch stopwatch_;
   bool shown_ = false;
 };
