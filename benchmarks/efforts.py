@@ -37,12 +37,16 @@ def compare(name: str, build: Callable[[], Any], seconds: float) -> tuple[list[f
             return compile_and_call(model.eval(), inputs, options)
 
         ways = none, default, most = [compile_with(effort) for effort in EFFORTS]
-        time_in_turns(ways, seconds)
-        roofline, reached = shares(none)[0], shares(default)[1]
+        # The roofline is the machine at its best, so it is compared with the kernels at theirs.
+        roofline = 0.0
+        for _ in range(3):
+            time_in_turns(ways, seconds / 3)
+            roofline = max(roofline, shares(none)[0])
+        reached = shares(default)[1]
         torch.compiler.reset()
         settled = compile_with("default")
 
-    same = all(torch.equal(way.result.view(torch.uint8), none.result.view(torch.uint8)) for way in (*ways, settled))
+    same = len({way.result.numpy().tobytes() for way in (*ways, settled)}) == 1
     speedups = [way.speedup_over(none) for way in (default, most)]
     cells = [name, f"{none.milliseconds:.3g}", f"{roofline:.0f}%", *(f"{x:.3f} ± {error:.3f}" for x, error in speedups)]
     cells += [f"{reached:.0f}%", *(f"{way.tuning_seconds:.3f}" for way in (default, settled, most))]
@@ -58,7 +62,18 @@ def main() -> int:
     arguments = parser.parse_args()
     workloads = runpy.run_path(arguments.file)["WORKLOADS"]
 
-    titles = "workload|none, ms|roofline|default|max|default reached|default, s|settled, s|max, s|bits".split("|")
+    titles = [
+        "workload",
+        "none, ms",
+        "roofline",
+        "default",
+        "max",
+        "default reached",
+        "default, s",
+        "settled, s",
+        "max, s",
+        "bits",
+    ]
     print("|", " | ".join(titles), "|\n|---|" + "--:|" * (len(titles) - 1))
     results = [compare(name, workloads[name], arguments.seconds) for name in arguments.only or workloads]
     means = [statistics.geometric_mean(column) for column in zip(*(figures for figures, _ in results), strict=True)]

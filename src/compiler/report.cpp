@@ -104,9 +104,13 @@ KernelReport report_kernels(Compilation& compilation, const std::function<bool(c
     for (int kernel = 0; kernel < std::ssize(choices.uses()); ++kernel) {
       if (searched(report.rows.emplace_back(describe_kernel(choices, kernel)))) to_search.insert(kernel);
     }
+    const auto measure_roofline = [&] {
+      return tune::Roofline::measure(choices.costs().target().isa, {&executor, choices.costs().threads()});
+    };
+    measure_roofline();
     tuner.survey_kernels(to_search);
+    report.roofline = measure_roofline();
 
-    report.roofline = tune::Roofline::measure(choices.costs().target().isa, {&executor, choices.costs().threads()});
     for (int index = 0; index < std::ssize(report.rows); ++index) {
       KernelRow& row = report.rows[index];
       const Kernel& kernel = choices.schedule().kernels[index];

@@ -47,12 +47,11 @@ double reading_rate(Isa isa, Threads threads, int64_t total_bytes, int attempts)
   });
 }
 
-Roofline measure_now(Isa isa, Threads threads) {
-  constexpr int64_t kRounds = 200'000;
+Roofline measure_reading(Isa isa, Threads threads) {
   constexpr int64_t kFirstCacheBytes = 32 << 10;
   constexpr int64_t kMostBytes = 512 << 20;
   const Machine& machine = Machine::host();
-  Roofline roofline{.flops = best_rate(threads, 60, [&](int) { return compute_at_peak(isa, kRounds); })};
+  Roofline roofline;
   for (const int64_t bytes :
        {kFirstCacheBytes * threads.count, machine.core_cache_bytes * threads.count, machine.last_cache_bytes}) {
     roofline.caches.push_back({static_cast<double>(bytes), reading_rate(isa, threads, bytes / 3, 20)});
@@ -68,8 +67,11 @@ Roofline Roofline::measure(Isa isa, Threads threads) {
   static std::map<std::pair<Isa, int>, Roofline> known;
   const std::lock_guard lock(mutex);
   const std::pair key(isa, threads.count);
-  if (!known.contains(key)) known[key] = measure_now(isa, threads);
-  return known[key];
+  if (!known.contains(key)) known[key] = measure_reading(isa, threads);
+  constexpr int64_t kRounds = 50'000;
+  Roofline& best = known[key];
+  best.flops = std::max(best.flops, best_rate(threads, 100, [&](int) { return compute_at_peak(isa, kRounds); }));
+  return best;
 }
 
 double Roofline::least_seconds(const Traffic& traffic, bool float64, Residence residence) const {

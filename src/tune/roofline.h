@@ -20,7 +20,8 @@ struct Roofline {
   std::vector<Level> caches;
   double memory_bytes_per_second = 0;
 
-  /// Takes about a third of a second, the first time for each ISA and thread count.
+  /// The best that has been seen with this ISA and thread count. Arithmetic is measured again on each call, since a
+  /// core that is shared may be at half speed for seconds. The first call takes about a third of a second.
   static Roofline measure(Isa isa, Threads threads);
 
   /// No kernel does this work sooner, in a model whose weights are at `residence`.
