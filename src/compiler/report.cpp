@@ -69,7 +69,7 @@ std::string reason_for(const tune::PairGroup& group, const tune::FusionRecord* r
   const std::string_view finding = record->fused_seconds < record->separate_seconds ? "faster" : "slower";
   if (record->fused != pair.fused) return fmt::format("measured: {} fused, against the cost model", finding);
   if (record->fused == (finding == "faster")) return fmt::format("measured: {} fused", finding);
-  return fmt::format("measured: not {} fused beyond the noise, so the cost model stands", finding);
+  return fmt::format("measured: not clearly {} fused, so the cost model stands", finding);
 }
 
 FusionRow describe_pair(const tune::Choices& choices, int index) {

@@ -10,6 +10,8 @@ namespace {
 /// In cycles. A plan must save more than waking the threads costs.
 constexpr int64_t kLeastParallelPlan = 50'000;
 constexpr int64_t kMostShares = 256;
+/// A core's prefetcher reads past the end of its scratch, and would take the lines that the next core is writing.
+constexpr int64_t kScratchGap = 4096;
 
 }  // namespace
 
@@ -40,6 +42,7 @@ SizedPlan::SizedPlan(const Plan& plan, std::span<const int64_t> sizes) : sizes(s
     }
   }
   if (parallel_work < kLeastParallelPlan) useful_threads = 1;
+  if (useful_threads > 1) scratch_bytes = checked_add(scratch_bytes, kScratchGap);
 }
 
 }  // namespace fusee

@@ -12,8 +12,10 @@ namespace fusee::tune {
 namespace {
 
 constexpr size_t kMostConfigs = 64;
-/// The cost model is overruled only by a time below this share of its own choice's.
-constexpr double kFusionBar = 0.98;
+// The cost model is overruled only by a time below this share of its own choice's. Small gains are often a mood of the
+// machine, and most of all those of recomputing, which hides behind memory that is slow for the moment.
+constexpr double kBarToUndo = 0.95;
+constexpr double kBarToFuse = 0.9;
 
 void put(KernelRecord& record, Timing timing) {
   std::erase_if(record.timings, [&](const Timing& known) { return known.config == timing.config; });
@@ -155,7 +157,8 @@ void Contests::race_configs(int kernel, std::vector<Kernel> challengers, int lea
     }
   }
   const auto sample = [&](int contender) { return bench.sample(admitted[contender]); };
-  const RaceResult result = race(static_cast<int>(admitted.size()), sample, expired_, {.least_rounds = least_rounds});
+  const RaceResult result =
+      confirmed_race(static_cast<int>(admitted.size()), sample, expired_, {.least_rounds = least_rounds});
   if (result.standings[0].rounds == 0) return;
 
   rescale(record, config_text(kernels[0]), result.standings[0].seconds);
@@ -202,7 +205,8 @@ bool Contests::race_fusion(int group, int least_rounds, double seconds) {
   require(bench.matches(1), "the two ways give different bits, which is a fault in Fusee");
 
   const auto sample = [&](int side) { return bench.sample(side) / difference.pairs; };
-  const RaceResult result = race(2, sample, expired_, {.bar = kFusionBar, .least_rounds = least_rounds});
+  const RaceResult result = confirmed_race(
+      2, sample, expired_, {.bar = pairs[0].fused ? kBarToUndo : kBarToFuse, .least_rounds = least_rounds});
   if (result.standings[1].outcome == Standing::Outcome::kOpen) return false;
   const bool was_fused = pairs[0].fused;
   const FusionRecord record{.fused = was_fused == (result.winner == 0),

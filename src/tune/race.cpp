@@ -108,4 +108,24 @@ RaceResult race(int contenders, const std::function<double(int)>& sample, const 
   return std::move(state).finish(!complete);
 }
 
+RaceResult confirmed_race(int contenders, const std::function<double(int)>& sample,
+                          const std::function<bool()>& expired, const RaceRules& rules) {
+  RaceResult result = race(contenders, sample, expired, rules);
+  const int winner = result.winner;
+  if (winner == 0) return result;
+  const RaceResult again = race(2, [&](int which) { return sample(which == 0 ? 0 : winner); }, expired, rules);
+  if (again.winner == 1) return result;
+
+  Standing& standing = result.standings[winner];
+  standing.outcome = again.standings[1].outcome;
+  if (standing.outcome == Outcome::kLost) {
+    const double scale = result.standings[0].seconds / again.standings[0].seconds;
+    standing.seconds = scale * again.standings[1].seconds;
+    standing.error = scale * again.standings[1].error;
+  }
+  result.standings[0].outcome = again.standings[0].outcome;
+  result.winner = 0;
+  return result;
+}
+
 }  // namespace fusee::tune

@@ -40,4 +40,9 @@ struct RaceResult {
 RaceResult race(int contenders, const std::function<double(int contender)>& sample,
                 const std::function<bool()>& expired, const RaceRules& rules = {});
 
+/// As race(), but a winner must then beat the incumbent a second time. A machine has moods, such as a neighbour's
+/// traffic in the cache, in which the slower of two is the faster, and one race can fall within one.
+RaceResult confirmed_race(int contenders, const std::function<double(int contender)>& sample,
+                          const std::function<bool()>& expired, const RaceRules& rules = {});
+
 }  // namespace fusee::tune

@@ -95,6 +95,18 @@ TEST(Race, OnABusyMachineEqualsRarelyWinAndRealGainsMostlyDo) {
   EXPECT_GT(true_wins, 650);
 }
 
+TEST(Race, AWinMustBeRepeated) {
+  for (const int mood_samples : {2 * kRoundsToWin, 1000}) {
+    int samples = 0;
+    const auto sample = [&](int contender) {
+      return ++samples, contender == 0 ? 1 : samples <= mood_samples ? 0.9 : 1.1;
+    };
+    const RaceResult result = confirmed_race(2, sample, [] { return false; });
+    EXPECT_EQ(result.winner, mood_samples == 1000 ? 1 : 0);
+    EXPECT_DOUBLE_EQ(result.standings[1].seconds, mood_samples == 1000 ? 0.9 : 1.1);
+  }
+}
+
 TEST(Race, TheDeadlineLeavesItOpen) {
   FakeClock clock{.seconds = {1, 0.5}, .deadline = 5};
   const RaceResult result = clock.run();
