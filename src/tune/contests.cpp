@@ -74,7 +74,9 @@ std::optional<std::vector<size_t>> first_part(const Schedule& schedule, const st
   if (std::ranges::any_of(left, [&](const auto& entry) { return entry.second % parts != 0; })) return std::nullopt;
   std::vector<size_t> part;
   for (const size_t step : steps) {
-    if ((left[schedule.plan.steps[step].kernel] -= parts) >= 0) part.push_back(step);
+    int& calls = left[schedule.plan.steps[step].kernel];
+    if (calls > 0) part.push_back(step);
+    calls -= parts;
   }
   return part;
 }

@@ -65,15 +65,15 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
   const std::vector<std::string> bodies{
       "x = parameter f32[n, 530]; w = parameter f32[530, 150] frozen; p = matmul x, w; y = tanh p",
       "x = parameter f64[53, 420]; w = parameter f64[420, n]; y = matmul x, w",
-      "x = parameter f32[1, 9, n, 20]; w = parameter f32[3, 3, 20, 70]; y = conv x, w window=[3, 3] before=[1, 1] "
-      "after=[1, 1]",
-      "x = parameter f32[1, 5, n, 70]; w = parameter f32[3, 3, 1, 70]; y = conv x, w window=[3, 3] before=[1, 1] "
-      "after=[1, 1] groups=70",
+      R"(x = parameter f32[1, 9, n, 20]; w = parameter f32[3, 3, 20, 70]
+         y = conv x, w window=[3, 3] before=[1, 1] after=[1, 1])",
+      R"(x = parameter f32[1, 5, n, 70]; w = parameter f32[3, 3, 1, 70]
+         y = conv x, w window=[3, 3] before=[1, 1] after=[1, 1] groups=70)",
       std::string(kAttention),
       std::string(kAttention) + " causal",
       "x = parameter f32[n, 301]; y = exp x",
-      "x = parameter f32[n, 301]; e = exp x; s = reduce e kind=sum axes=[1]; t = view s shape=[n, 301] strides=[1, 0]; "
-      "y = div e, t",
+      R"(x = parameter f32[n, 301]; e = exp x; s = reduce e kind=sum axes=[1]
+         t = view s shape=[n, 301] strides=[1, 0]; y = div e, t)",
       "x = parameter f32[n, 900]; y = scan x kind=sum axis=0",
   };
   for (const uint64_t seed : seeds(72)) {
