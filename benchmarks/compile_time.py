@@ -29,7 +29,10 @@ def by_stage(events: Sequence[_native.Event], depth: int) -> dict[Stage, float]:
     for event in sorted(events, key=lambda event: (event.start_ns, -event.duration_ns)):
         if event.thread != caller:
             continue
-        around = [outer for outer in around if outer.start_ns + outer.duration_ns > event.start_ns] + [event]
+        around = [outer for outer in around if outer.start_ns + outer.duration_ns > event.start_ns]
+        if not around and event.name not in ("fusee", "first run"):
+            continue
+        around.append(event)
         if len(around) <= depth:
             seconds[tuple(span.name for span in around)] += event.duration_ns / 1e9
     return dict(seconds)
@@ -46,11 +49,11 @@ def measure(arguments: argparse.Namespace) -> dict[Stage, float]:
     with tempfile.TemporaryDirectory() as cache:
         options = {"freeze": arguments.freeze, "fallback": "error", "cache_dir": cache}
         compiled = torch.compile(model, backend="fusee", options=options)
-        _native.start_trace()
-        start = time.perf_counter()
-        compiled(example)
-        first_call = time.perf_counter() - start
-    return by_stage(_native.stop_trace(), arguments.depth) | {("whole first call",): first_call}
+        with _native.Timeline() as timeline:
+            start = time.perf_counter()
+            compiled(example)
+            first_call = time.perf_counter() - start
+    return by_stage(timeline.events(), arguments.depth) | {("whole first call",): first_call}
 
 
 def main() -> None:
@@ -60,7 +63,7 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1, help="inputs in a batch")
     parser.add_argument("--length", type=int, default=128, help="tokens in an input")
     parser.add_argument("--runs", type=int, default=3, help="fresh processes")
-    parser.add_argument("--depth", type=int, default=3, help="levels of stages to show")
+    parser.add_argument("--depth", type=int, default=2, help="levels of stages to show")
     arguments = parser.parse_args()
 
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:

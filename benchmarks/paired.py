@@ -36,9 +36,9 @@ class Compiled:
 
 def compile_and_call(model: Callable[..., Any], inputs: Sequence[Any], options: Mapping[str, object]) -> Compiled:
     compiled = torch.compile(model, backend="fusee", fullgraph=True, options={"fallback": "error", **options})
-    _native.start_trace()
-    result = compiled(*inputs)
-    seconds = sum(event.duration_ns for event in _native.stop_trace() if event.name in TUNING_SPANS) / 1e9
+    with _native.Timeline() as timeline:
+        result = compiled(*inputs)
+    seconds = sum(event.duration_ns for event in timeline.events() if event.name in TUNING_SPANS) / 1e9
     return Compiled(lambda: compiled(*inputs), result, fusee.reports()[-1], seconds)
 
 

@@ -38,10 +38,7 @@ else()
   target_link_options(fusee_llvm INTERFACE LINKER:--exclude-libs,ALL)
 endif()
 
-# Debian's LLVM links these two, yet its package does not depend on them.
-if(NOT TARGET fusee_llvm OR LLVM_ENABLE_ZLIB)
-  fusee_find(zlib1g-dev ZLIB)
-endif()
+# Debian's LLVM links this, yet its package does not depend on it.
 if(NOT TARGET fusee_llvm OR LLVM_ENABLE_ZSTD)
   find_library(FUSEE_ZSTD zstd)
   if(NOT FUSEE_ZSTD)

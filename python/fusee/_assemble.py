@@ -21,6 +21,13 @@ BoxedFunction: TypeAlias = Callable[[list[Any]], Any]
 def assemble(
     module: fx.GraphModule, parts: Partition, options: _native.Options
 ) -> tuple[BoxedFunction, list[_native.Compilation]]:
+    with _native.Span("close regions") as span:
+        return _assemble(module, parts, options, span)
+
+
+def _assemble(
+    module: fx.GraphModule, parts: Partition, options: _native.Options, span: _native.Span
+) -> tuple[BoxedFunction, list[_native.Compilation]]:
     placeholders = module.graph.find_nodes(op="placeholder")
     outputs: Any = module.graph.output_node().args[0]
     traffic = _Traffic(parts, outputs)
@@ -30,7 +37,9 @@ def assemble(
 
     def compile_region(index: int, positions: Sequence[int], count: int) -> _native.CompiledRegion:
         dump = folder / f"region_{index}" if folder and len(traffic.arguments) > 1 else folder
+        span.close()
         region = parts.regions[index].builder.compile(positions, count, options, str(dump or ""), budget, restride)
+        span.next("join regions")
         compilations.append(region.compilation)
         return region
 

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
-from fusee import _native, _reports
+from fusee import _native, _reports, _torch_timers, _tracing
 from fusee._assemble import BoxedFunction, assemble
 from fusee._freeze import Freezable
 from fusee._partition import partition
@@ -41,19 +41,29 @@ def backend(
         return inductor
 
     freezable = Freezable(example_inputs if settings.freeze else ())
-    return aot_autograd(
-        inference_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=False), settings),
-        fw_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=True), settings),
-        bw_compiler=lambda graph, _: _compile(graph, frozenset(), settings),
-        keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    with _tracing.first_call(settings.trace):
+        if settings.trace:
+            _torch_timers.time_late_imports()
+        return aot_autograd(
+            inference_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=False), settings),
+            fw_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=True), settings),
+            bw_compiler=lambda graph, _: _compile(graph, frozenset(), settings),
+            keep_inference_input_mutations=True,
+        )(module, example_inputs)
 
 
 def _parse(options: Mapping[str, object]) -> _native.Options:
-    for name in ("dump", "cache_dir"):
+    for name, kind in (("dump", "folder"), ("cache_dir", "folder"), ("trace", "file")):
         if isinstance(options.get(name), bool):
-            raise ValueError(f"the option {name} cannot be {options[name]}; its value is a folder")
+            raise ValueError(f"the option {name} cannot be {options[name]}; its value is a {kind}")
     return _native.parse_options([(name, str(value)) for name, value in options.items() if value is not None])
+
+
+def _trace_of(compiler: Any) -> str:
+    """`compiler` is torch.compile's wrapper of a back end, which holds the options."""
+    if getattr(compiler, "compiler_fn", compiler) is not backend:
+        return ""
+    return _parse(getattr(compiler, "kwargs", {}).get("options") or {}).trace
 
 
 def _other_devices(module: fx.GraphModule) -> list[str]:
@@ -67,9 +77,8 @@ def _other_devices(module: fx.GraphModule) -> list[str]:
 
 
 def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Options) -> BoxedFunction:
-    with _native.Span("fusee"):
-        with _native.Span("import"):
-            parts = partition(module.graph, frozen)
+    with _tracing.first_call(options.trace) as call, _native.Span("fusee"):
+        parts = partition(module.graph, frozen)
         _check_allowed(parts.fallbacks, options)
         try:
             function, compilations = assemble(module, parts, options)
@@ -81,7 +90,8 @@ def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Opti
             def function(arguments: list[Any], /) -> Any:
                 return fx.Interpreter(module).boxed_run(arguments)
 
-    _reports.record(compilations, fallbacks)
+    _reports.record(compilations, fallbacks, call.timeline)
+    function = call.ended_by(function)
     if fallbacks:
         warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
     vars(function)["_boxed_call"] = True
@@ -95,3 +105,6 @@ def _check_allowed(fallbacks: Mapping[str, str], options: _native.Options) -> No
 
 def _listed(fallbacks: Mapping[str, str]) -> str:
     return ", ".join(f"{op} ({reason})" if reason else op for op, reason in fallbacks.items())
+
+
+_tracing.follow_torch(_trace_of)

@@ -14,7 +14,7 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
-from fusee._native import Unsupported
+from fusee._native import Kind, Span, Unsupported
 from fusee._region import Region
 from fusee._sizes import Computed, Sources
 
@@ -41,7 +41,8 @@ class _Ready(NamedTuple):
 
 
 class Partition:
-    def __init__(self, graph: fx.Graph, frozen: Set[fx.Node]) -> None:
+    def __init__(self, graph: fx.Graph, frozen: Set[fx.Node], span: Span) -> None:
+        """`span` goes on as that of each op."""
         self.sources = Sources()
         self.regions: dict[int, Region] = {}
         self.home: dict[fx.Node, int] = {}  # The region that computes a node.
@@ -65,6 +66,7 @@ class Partition:
             self.sources.observe(node, 0)
         for node in graph.nodes:
             if node.op not in ("placeholder", "output"):
+                span.next(getattr(node.target, "__name__", node.op), Kind.op)
                 self._place(node)
 
     def _place(self, node: fx.Node) -> None:
@@ -189,7 +191,10 @@ def _is_float_or_bool_symbol(argument: object) -> bool:
 
 
 def partition(graph: fx.Graph, frozen: Set[fx.Node]) -> Partition:
-    parts = Partition(graph, frozen)
-    while parts.sources.is_stale():  # An op has specialised a size that earlier nodes took as a symbol.
-        parts = Partition(graph, frozen)
-    return parts
+    with Span("import") as whole, Span("inputs") as span:
+        whole.describe(f"{len(graph.nodes)} nodes")
+        parts = Partition(graph, frozen, span)
+        while parts.sources.is_stale():  # An op has specialised a size that earlier nodes took as a symbol.
+            span.next("inputs")
+            parts = Partition(graph, frozen, span)
+        return parts

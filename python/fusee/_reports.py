@@ -3,8 +3,10 @@
 import html
 import itertools
 import json
+import os
 from collections import deque
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from fusee import _native
@@ -27,10 +29,12 @@ class Table:
 class Report:
     """One graph that torch.compile handed over. It keeps no tensor alive, and measures on made-up ones."""
 
-    def __init__(self, name: str, compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str]) -> None:
+    def __init__(self, name: str, compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str], timelines: Sequence[_native.Timeline] = ()) -> None:
         self.name = name
         self.fallbacks = dict(fallbacks)
         self._compilations = list(compilations)
+        self._timelines = list(timelines)
+        self._notes: list[str] = []
 
     def kernels(self, *, all_configs: bool = False, filter: str = "") -> Table:
         """Times each kernel, as `fusee kernels` does."""
@@ -39,6 +43,13 @@ class Report:
     def fusions(self, *, filter: str = "", measure: bool = True) -> Table:
         """Times each pair that tuning has not, as `fusee fusions` does. Without `measure`, lists them as they stand."""
         return Table(_native.list_fusions(self._compilations, filter, measure))
+
+    def save(self, path: str | os.PathLike[str], *, all_configs: bool = False) -> None:
+        """Measures the kernels and fusions, and writes the page that `fusee report` does."""
+        spans = [span for timeline in self._timelines for span in timeline.events()]
+        fallbacks = list(self.fallbacks.items())
+        page = _native.make_page(self._compilations, self.name, self._notes, fallbacks, spans, all_configs)
+        Path(path).write_bytes(page)
 
     def __repr__(self) -> str:
         return f"<fusee report of {self._heading()}>"
@@ -54,7 +65,18 @@ class Report:
         return f"{self.name}, with {', '.join(self.fallbacks)} in PyTorch" if self.fallbacks else self.name
 
 
+def _joined(name: str, reports: Sequence[Report]) -> Report:
+    compilations = [compilation for report in reports for compilation in report._compilations]
+    fallbacks = {op: reason for report in reports for op, reason in report.fallbacks.items()}
+    timelines = dict.fromkeys(timeline for report in reports for timeline in report._timelines)
+    return Report(name, compilations, fallbacks, list(timelines))
+
+
 class Reports(list[Report]):
+    def save(self, path: str | os.PathLike[str], *, all_configs: bool = False) -> None:
+        """Writes one page for all these graphs."""
+        _joined(", ".join(report.name for report in self) or "no graph", self).save(path, all_configs=all_configs)
+
     def __str__(self) -> str:
         return "\n\n".join(map(str, self)) or "Fusee has compiled nothing yet."
 
@@ -66,8 +88,8 @@ recent: deque[Report] = deque(maxlen=32)
 _numbers = itertools.count()
 
 
-def record(compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str]) -> None:
-    recent.append(Report(f"graph_{next(_numbers)}", compilations, fallbacks))
+def record(compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str], timeline: _native.Timeline) -> None:
+    recent.append(Report(f"graph_{next(_numbers)}", compilations, fallbacks, [timeline]))
 
 
 def reports() -> Reports:

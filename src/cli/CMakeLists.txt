@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(fusee_commands STATIC ${sources})
 target_compile_definitions(fusee_commands PRIVATE FUSEE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(fusee_commands PUBLIC fusee_tools_report PRIVATE CLI11::CLI11)
+target_link_libraries(fusee_commands PUBLIC fusee_tools_gate fusee_tools_trace PRIVATE CLI11::CLI11)
 
 add_executable(fusee_cli main.cpp)
 set_target_properties(fusee_cli PROPERTIES OUTPUT_NAME fusee)

@@ -6,6 +6,7 @@
 namespace fusee::cli {
 
 inline constexpr int kExitDone = 0;
+inline constexpr int kExitCheckFailed = 1;
 inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitFault = 3;
 inline constexpr int kExitInterrupted = 130;

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <charconv>
 
-#include "cli/files.h"
 #include "cli/made_up.h"
 #include "cli/npy.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/trace.h"
 
 namespace fusee::cli {
 namespace {
@@ -90,6 +91,7 @@ Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::
 }
 
 void make_up_inputs(const Module& module, int64_t filler, Inputs& inputs) {
+  const trace::Span span("make up inputs");
   const Graph& graph = module.main();
   const std::vector<Use> uses = find_uses(module, inputs.sizes.values);
   for (size_t i = 0; i < uses.size(); ++i) {

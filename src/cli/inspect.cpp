@@ -1,36 +1,72 @@
 #include "cli/inspect.h"
 
+#include <optional>
+#include <sstream>
+
+#include "cli/first_call.h"
+#include "cli/process.h"
 #include "cli/python_model.h"
 #include "cli/watch.h"
-#include "tools/report/listing.h"
+#include "support/files.h"
+#include "tools/report/page.h"
 
 namespace fusee::cli {
+namespace {
+
+[[noreturn]] void inspect_in_python(const InspectRequest& request) {
+  if (const std::string trace = parse_options(request.options).trace; !trace.empty())
+    require_writable(trace, files_of(request));
+  std::vector<std::string> command = module_command(find_python(request.program), "fusee._inspect");
+  command.insert(command.end(),
+                 {request.command, "--model=" + request.model, "--filter=" + request.filter, "--page=" + request.page});
+  if (request.all_configs) command.emplace_back("--all-configs");
+  if (request.json) command.emplace_back("--json");
+  add_model_flags(request, command);
+  become(command);
+}
+
+std::vector<std::string> notes_on(const Model& model) {
+  std::stringstream text;
+  model.describe(text);
+  std::vector<std::string> notes;
+  for (std::string line; std::getline(text, line);) notes.push_back(line);
+  return notes;
+}
+
+}  // namespace
 
 void inspect(const InspectRequest& request, std::ostream& out, std::ostream& err) {
   report::compile_filter(request.filter);
-  if (is_python_model(request.model)) {
-    parse_options(request.options);
-    std::vector<std::string> arguments{request.command, "--model=" + request.model, "--filter=" + request.filter};
-    if (request.all_configs) arguments.emplace_back("--all-configs");
-    if (request.json) arguments.emplace_back("--json");
-    for (const std::string& input : request.inputs) arguments.push_back("--input=" + input);
-    for (const std::string& shape : request.shapes) arguments.push_back("--shape=" + shape);
-    for (const auto& [name, value] : request.options) arguments.push_back(fmt::format("--option={}={}", name, value));
-    become_python(request.program, "fusee._inspect", arguments);
-  }
+  if (request.command == "report") require_writable(request.page, files_of(request));
+  if (is_python_model(request.model)) inspect_in_python(request);
 
-  const Model model(request);
-  model.describe(request.json ? err : out);
-  const auto compilation = std::make_shared<Compilation>(model.module, model.settings);
-  const report::Listing listing = [&] {
+  report::Subject subject{.title = request.model};
+  std::shared_ptr<Compilation> compilation;
+  subject.spans = trace_first_call(request, [&] {
+    const Model model(request);
+    model.describe(request.json ? err : out);
+    subject.notes = notes_on(model);
+    compilation = std::make_shared<Compilation>(model.module, model.settings);
+    if (request.command != "fusions") compilation->tune({}, own_executor(), Watch().observer());
+  });
+
+  const std::string result = [&] {
     Watch watch;
     const report::Request wanted{.graphs = {compilation}, .filter = request.filter, .observer = watch.observer()};
-    if (request.command == "fusions") return report::list_fusions(wanted, true);
-    compilation->tune({}, *wanted.executor, wanted.observer);
-    return report::list_kernels(wanted, request.all_configs);
+    if (request.command == "report") return report::make_page(wanted, subject, request.all_configs);
+    const auto text_of = [&](const report::Listing& listing) {
+      return request.json ? listing.json : "\n" + report::to_text(listing.tables);
+    };
+    if (request.command == "fusions") return text_of(report::list_fusions(wanted, true));
+    return text_of(report::list_kernels(wanted, request.all_configs));
   }();
   warn_of_store(*compilation, err);
-  out << (request.json ? listing.json : "\n" + report::to_text(listing.tables));
+  if (request.command == "report") {
+    replace_file(request.page, result);
+    print(out, "wrote", request.page);
+  } else {
+    out << result;
+  }
 }
 
 }  // namespace fusee::cli

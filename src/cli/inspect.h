@@ -6,11 +6,12 @@
 
 namespace fusee::cli {
 
-/// The arguments of `fusee kernels` and `fusee fusions`.
+/// The arguments of `fusee kernels`, `fusee fusions` and `fusee report`.
 struct InspectRequest : ModelRequest {
   std::string program;  ///< How `fusee` itself was named.
   std::string command;
   std::string filter;
+  std::string page;  ///< The file that `fusee report` writes.
   bool all_configs = false;
   bool json = false;
 };

@@ -2,18 +2,36 @@
 
 #include <ostream>
 
-#include "cli/files.h"
 #include "graph/text.h"
 #include "graph/verify.h"
 #include "runtime/executor.h"
 #include "support/error.h"
+#include "support/files.h"
+#include "support/trace.h"
 
 namespace fusee::cli {
 
-Model::Model(const ModelRequest& request)
-    : settings(settings_from(parse_options(request.options), available_cpus(), true)),
-      module(parse_module(read_file(request.model), request.model)),
-      inputs(read_inputs(module.main(), request.inputs, request.shapes)) {
+std::vector<std::string> files_of(const ModelRequest& request) {
+  std::vector<std::string> files{request.model, request.model.substr(0, request.model.rfind(':'))};
+  for (const std::string& input : request.inputs) files.push_back(input.substr(input.find('=') + 1));
+  return files;
+}
+
+void add_model_flags(const ModelRequest& request, std::vector<std::string>& command) {
+  for (const std::string& input : request.inputs) command.push_back("--input=" + input);
+  for (const std::string& shape : request.shapes) command.push_back("--shape=" + shape);
+  for (const auto& [name, value] : request.options) command.push_back(fmt::format("--option={}={}", name, value));
+}
+
+Model::Model(const ModelRequest& request) {
+  trace::Span span("read options");
+  settings = settings_from(parse_options(request.options), available_cpus(), true);
+  span.next("read the file");
+  const std::string text = read_file(request.model);
+  span.close();
+  module = parse_module(text, request.model);
+  span.next("read inputs");
+  inputs = read_inputs(module.main(), request.inputs, request.shapes);
   for (Graph& function : module.functions) {
     for (size_t i = 0; i < function.symbols.size(); ++i) function.symbols[i].hint = inputs.sizes.values[i];
   }

@@ -17,6 +17,12 @@ struct ModelRequest {
   std::vector<std::pair<std::string, std::string>> options;
 };
 
+/// The files that the request reads.
+std::vector<std::string> files_of(const ModelRequest& request);
+
+/// Adds all but the model as flags, which both `fusee` and the Python modules read.
+void add_model_flags(const ModelRequest& request, std::vector<std::string>& command);
+
 /// A model file, whose hints are the sizes that the request gives.
 struct Model {
   explicit Model(const ModelRequest& request);

@@ -6,8 +6,6 @@
 #include <filesystem>
 #include <sstream>
 
-#include "support/error.h"
-
 namespace fusee::cli {
 namespace {
 
@@ -32,16 +30,14 @@ bool is_python_model(std::string_view model) {
   return model.ends_with(".py") || model.substr(0, model.rfind(':')).ends_with(".py");
 }
 
-void become_python(const std::string& program, const std::string& module, const std::vector<std::string>& arguments) {
+std::string find_python(const std::string& program) {
   const fs::path folder = folder_of(program);
-  const std::string python = !folder.empty() && is_program(folder / "python3") ? folder / "python3" : "python3";
+  return !folder.empty() && is_program(folder / "python3") ? folder / "python3" : "python3";
+}
+
+std::vector<std::string> module_command(const std::string& python, const std::string& module) {
   // With -P, a folder named fusee in the working directory does not hide the package.
-  std::vector<const char*> words{python.c_str(), "-P", "-m", module.c_str()};
-  for (const std::string& argument : arguments) words.push_back(argument.c_str());
-  words.push_back(nullptr);
-  execvp(python.c_str(), const_cast<char* const*>(words.data()));
-  fail("a model in a .py file needs Python, and {} cannot be started: {}", python,
-       std::generic_category().message(errno));
+  return {python, "-P", "-m", module};
 }
 
 }  // namespace fusee::cli

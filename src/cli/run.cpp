@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
-#include "cli/files.h"
+#include "cli/file_names.h"
+#include "cli/first_call.h"
 #include "cli/npy.h"
 #include "cli/watch.h"
 #include "graph/scalar.h"
 #include "runtime/executable.h"
+#include "support/files.h"
 #include "support/stopwatch.h"
 
 namespace fusee::cli {
@@ -34,11 +36,13 @@ class Call {
  public:
   Call(const Program& program, const Inputs& inputs, int threads)
       : executable_(std::make_unique<Executable>(program)), sizes_(inputs.sizes.values), threads_{.count = threads} {
+    trace::Span span("allocate outputs");
     for (const Tensor& input : inputs.tensors) input_pointers_.push_back(input.bytes.data());
     for (const Port& port : program.outputs()) {
       outputs_.push_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes_)));
     }
     for (Tensor& output : outputs_) output_pointers_.push_back(output.bytes.data());
+    span.close();
     prepared_ = executable_->prepare(input_pointers_, threads_);
   }
 
@@ -114,14 +118,9 @@ void report_outputs(std::ostream& out, const Graph& graph, const std::vector<Ten
   }
 }
 
-}  // namespace
-
-void run(const RunRequest& request, std::ostream& out, std::ostream& err) {
-  Model model(request);
+/// Compiles, runs once and tunes.
+Call warm_up(Model& model, std::ostream& out, std::ostream& err) {
   const CompileSettings& settings = model.settings;
-  if (request.output) make_folder(*request.output);
-  model.describe(out);
-
   const Stopwatch compiling;
   Compilation compilation(model.module, settings);
   print(out, "compile",
@@ -135,8 +134,22 @@ void run(const RunRequest& request, std::ostream& out, std::ostream& err) {
     print(out, "tuning", duration_text(tuning.seconds()));
   }
   warn_of_store(compilation, err);
-  print(out, "latency", measure_latency(call));
-  report_outputs(out, model.module.main(), call.outputs(), request.output);
+  return call;
+}
+
+}  // namespace
+
+void run(const RunRequest& request, std::ostream& out, std::ostream& err) {
+  std::optional<Model> model;
+  std::optional<Call> call;
+  trace_first_call(request, [&] {
+    model.emplace(request);
+    if (request.output) make_folder(*request.output);
+    model->describe(out);
+    call = warm_up(*model, out, err);
+  });
+  print(out, "latency", measure_latency(*call));
+  report_outputs(out, model->module.main(), call->outputs(), request.output);
 }
 
 }  // namespace fusee::cli

@@ -21,9 +21,13 @@ Watch::~Watch() { sigaction(SIGINT, &previous_, nullptr); }
 
 tune::Observer Watch::observer() {
   return [this](double done, std::string_view subject) {
-    if (interrupted) throw Interrupted();
+    stop_if_interrupted();
     bar_.show(done, subject);
   };
+}
+
+void Watch::stop_if_interrupted() {
+  if (interrupted) throw Interrupted();
 }
 
 void warn_of_store(const Compilation& compilation, std::ostream& err) {

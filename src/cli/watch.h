@@ -23,6 +23,7 @@ class Watch {
   Watch& operator=(const Watch&) = delete;
 
   tune::Observer observer();
+  static void stop_if_interrupted();
 
  private:
   report::ProgressBar bar_;

@@ -7,12 +7,13 @@ namespace fusee::codegen {
 
 KernelImage generate(const Kernel& kernel, const Target& target, const std::string& name, Listing* listing,
                      Usage* usage) {
-  const trace::Span span("kernel", name);
+  trace::Span span("emit");
   Emitter e(target, name);
   e.loop(e.first_task(), e.end_task(), 1, [&](Val task) {
     Scope scope(e, kernel);
     std::visit([&](const auto& body) { emit_task(scope, body, task); }, kernel.body);
   });
+  span.next("llvm");
   return assemble(e, listing, usage);
 }
 

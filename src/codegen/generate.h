@@ -13,5 +13,6 @@ KernelImage generate(const Kernel& kernel, const Target& target, const std::stri
 
 /// Changes whenever the code for a kernel may.
 std::string_view version();
+std::string_view llvm_version();
 
 }  // namespace fusee::codegen

@@ -5,5 +5,6 @@
 namespace fusee::codegen {
 
 std::string_view version() { return FUSEE_GENERATOR_HASH "-llvm" LLVM_VERSION_STRING; }
+std::string_view llvm_version() { return LLVM_VERSION_STRING; }
 
 }  // namespace fusee::codegen

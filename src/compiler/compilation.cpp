@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "codegen/generate.h"
 #include "graph/text.h"
@@ -33,9 +34,10 @@ constexpr auto kPasses = std::to_array<Pass>({
 constexpr std::string_view kPreparePrefix = "prepare_";
 
 template <class Stage>
-auto traced(std::string_view name, Stage stage) {
-  const trace::Span span(name);
-  return stage();
+void run_stage(std::string_view name, const Graph& graph, Stage stage) {
+  trace::Span span(name);
+  span.describe("{} nodes", graph.size());
+  stage();
 }
 
 tune::Generator generator_for(const Target& target) {
@@ -70,23 +72,29 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
     : settings_(std::move(settings)), dump_(settings_.dump), code_(generator_for(settings_.target)) {
   const trace::Span span("compile");
   dump_.stage("input.fir", [&] { return to_text(module); });
-  Graph graph = traced("inline", [&] { return settings_.freeze ? inline_calls(module) : thaw(inline_calls(module)); });
-  outline_ = {settings_.target.isa, graph.symbols, traced("requirements", [&] { return size_requirements(graph); })};
+  Graph graph;
+  run_stage("inline", module.main(),
+            [&] { graph = settings_.freeze ? inline_calls(module) : thaw(inline_calls(module)); });
+  run_stage("requirements", graph, [&] { outline_ = {settings_.target.isa, graph.symbols, size_requirements(graph)}; });
 
   for (const Pass& pass : kPasses) {
     if (pass.for_frozen && !settings_.freeze) continue;
-    traced(pass.name, [&] { graph = pass.run(graph); });
+    run_stage(pass.name, graph, [&] { graph = pass.run(graph); });
     dump_.stage(std::string(pass.name) + ".fir", [&] { return to_text(graph); });
   }
-  const FrozenSplit split = traced("split_frozen", [&] { return split_frozen(graph); });
+  FrozenSplit split;
+  run_stage("split_frozen", graph, [&] { split = split_frozen(std::exchange(graph, {})); });
   dump_.stage("prepare.fir", [&] { return to_text(split.prepare); });
   dump_.stage("run.fir", [&] { return to_text(split.run); });
 
-  const CostModel costs(settings_.target, std::max(settings_.threads, 1), hints_of(graph.symbols));
+  const CostModel costs(settings_.target, std::max(settings_.threads, 1), hints_of(outline_.symbols));
   prepare_ = schedule(split.prepare, costs, {.fuse = settings_.fuse});
   choose(split.run, costs, own_executor());
   dump_program("");
 
+  trace::Span last("free graphs");
+  split = {};
+  last.next("join the budget");
   if (!settings_.shared_budget) settings_.shared_budget = std::make_shared<tune::SharedBudget>();
   key_ = choices_->key();
   record_ = choices_->graph_record();
@@ -96,7 +104,12 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
 
 void Compilation::choose(const Graph& run, const CostModel& costs, Executor& executor) {
   try {
-    choices_.emplace(run, costs, settings_.fuse, open_store(settings_, costs.threads()));
+    trace::Span span("identify the machine");
+    tune::Store store = open_store(settings_, costs.threads());
+    span.next("copy the graph");
+    Graph copy = run;
+    span.close();
+    choices_.emplace(std::move(copy), costs, settings_.fuse, std::move(store));
     publish(executor);
   } catch (const std::exception&) {
     // Nothing that is stored may fail a compile.
@@ -112,19 +125,29 @@ std::vector<Kernel> Compilation::all_kernels() const {
   return kernels;
 }
 
+std::vector<std::string> Compilation::all_names() const {
+  const Schedule& run = choices_->schedule();
+  std::vector<std::string> names;
+  for (int i = 0; i < std::ssize(run.kernels); ++i) names.push_back(run.name(i));
+  for (int i = 0; i < std::ssize(prepare_.kernels); ++i)
+    names.push_back(std::string(kPreparePrefix) + prepare_.name(i));
+  return names;
+}
+
 void Compilation::publish(Executor& executor) {
+  trace::Span span("list kernels");
   const Schedule& run = choices_->schedule();
   const std::vector<Kernel> kernels = all_kernels();
-  const std::vector<const tune::Code*> codes = traced("codegen", [&] { return code_.get(kernels, threads(executor)); });
+  const std::vector<std::string> names = all_names();
+  span.close();
+  const std::vector<const tune::Code*> codes = code_.get(kernels, threads(executor), names);
+
+  span.next("assemble the program");
   auto program = std::make_shared<Program>(outline_);
   program->run = run.plan;
   program->prepare = prepare_.plan;
-  const int first = static_cast<int>(run.kernels.size());
-  for (Step& step : program->prepare.steps) step.kernel += first;
-  for (int i = 0; i < std::ssize(codes); ++i) {
-    program->kernels.push_back(codes[i]->image);
-    program->kernels.back().name = i < first ? run.name(i) : std::string(kPreparePrefix) + prepare_.name(i - first);
-  }
+  for (Step& step : program->prepare.steps) step.kernel += static_cast<int>(run.kernels.size());
+  for (size_t i = 0; i < codes.size(); ++i) program->kernels.emplace_back(codes[i]->image).name = names[i];
   code_.keep_only(kernels);
 
   const std::lock_guard lock(publishing_);
@@ -133,18 +156,33 @@ void Compilation::publish(Executor& executor) {
   ++revision_;
 }
 
+KernelText Compilation::text_of(const Kernel& kernel, const std::string& name) const {
+  codegen::Listing listing;
+  codegen::generate(kernel, settings_.target, name, &listing);
+  return {name, to_string(kernel), std::move(listing.llvm_ir), std::move(listing.assembly)};
+}
+
+std::vector<KernelText> Compilation::kernel_texts() {
+  const std::unique_lock lock = wait_for_measuring();
+  const std::vector<Kernel> kernels = all_kernels();
+  std::vector<KernelText> texts;
+  for (const std::string& name : all_names()) texts.push_back(text_of(kernels[texts.size()], name));
+  return texts;
+}
+
 void Compilation::dump_program(const std::string& prefix) {
   if (!dump_.enabled()) return;
   if (prefix.empty()) dump_.stage("prepare.plan", [&] { return to_string(prepare_, kPreparePrefix); });
   dump_.stage(prefix + "run.plan", [&] { return to_string(choices_->schedule(), prefix); });
   const std::vector<Kernel> kernels = prefix.empty() ? all_kernels() : choices_->schedule().kernels;
   for (size_t i = 0; i < kernels.size(); ++i) {
-    const std::string name = prefix + program()->kernels[i].name;
-    codegen::Listing listing;
-    codegen::generate(kernels[i], settings_.target, name, &listing);
-    dump_.kernel(name + ".txt", to_string(kernels[i]));
-    dump_.kernel(name + ".ll", listing.llvm_ir);
-    dump_.kernel(name + ".s", listing.assembly);
+    trace::Span span("dump a kernel", trace::Kind::kKernel);
+    const KernelText text = text_of(kernels[i], prefix + program()->kernels[i].name);
+    const trace::Span writing("dump");
+    span.describe("{}", text.name);
+    dump_.kernel(text.name + ".txt", text.description);
+    dump_.kernel(text.name + ".ll", text.llvm_ir);
+    dump_.kernel(text.name + ".s", text.assembly);
   }
 }
 
@@ -178,12 +216,16 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   if (budget.has_several()) choose(Graph(choices_->graph()), CostModel(choices_->costs()), executor);
   if (tune::is_settled(choices_->graph_record(), budget_seconds())) return;
 
+  const trace::Span span("tune");
   const double own = budget_seconds() - choices_->graph_record().seconds_spent;
   const double spare = budget.take_spare();
   try {
     measure(executor, [&] {
-      tune::Tuner(*choices_, code_, inputs, threads(executor), observer)
-          .tune(budget_seconds(), spare - stopwatch.seconds());
+      trace::Span step("set up the tuner");
+      tune::Tuner tuner(*choices_, code_, inputs, threads(executor), observer);
+      step.close();
+      tuner.tune(budget_seconds(), spare - stopwatch.seconds());
+      step.next("free memory");
     });
     if (observer) observer(1, "done");  // It may not have seen an interruption yet.
   } catch (...) {
@@ -197,15 +239,19 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
 void Compilation::survey(Executor& executor, const tune::Observer& observer,
                          const std::function<void(tune::Tuner&, const tune::Choices&)>& work) {
   check_sizes(outline_.requirements, outline_.symbols, hints_of(outline_.symbols));
-  // To wait for this very thread, as from a signal handler, or for one that fork() has left behind, would never end.
-  const pid_t process = measuring_process_;
-  require(process == 0 || (process == getpid() && measuring_thread_ != gettid()),
-          "this graph is in the middle of being measured");
-  const std::lock_guard lock(measuring_);
+  const std::unique_lock lock = wait_for_measuring();
   measure(executor, [&] {
     tune::Tuner tuner(*choices_, code_, {}, threads(executor), observer);
     work(tuner, *choices_);
   });
+}
+
+std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
+  // To wait for this very thread, as from a signal handler, or for one that fork() has left behind, would never end.
+  const pid_t process = measuring_process_;
+  require(process == 0 || (process == getpid() && measuring_thread_ != gettid()),
+          "this graph is in the middle of being measured");
+  return std::unique_lock(measuring_);
 }
 
 void Compilation::measure(Executor& executor, const std::function<void()>& work) {

@@ -11,6 +11,14 @@
 
 namespace fusee {
 
+/// A kernel, for people.
+struct KernelText {
+  std::string name;
+  std::string description;
+  std::string llvm_ir;
+  std::string assembly;
+};
+
 /// A compiled graph that measurement can still improve. It holds no weights, and may be used from many threads.
 ///
 /// All its programs have the same ports and the same prepare plan, and give the same bits.
@@ -36,6 +44,9 @@ class Compilation {
   void survey(Executor& executor, const tune::Observer& observer,
               const std::function<void(tune::Tuner&, const tune::Choices&)>& work);
 
+  /// Generates each kernel of program() again, as text.
+  std::vector<KernelText> kernel_texts();
+
   /// What went wrong with the store, if anything has.
   std::string store_problem() const;
 
@@ -44,9 +55,12 @@ class Compilation {
   void choose(const Graph& run, const CostModel& costs, Executor& executor);
   double budget_seconds() const;
   void publish(Executor& executor);
+  std::unique_lock<std::mutex> wait_for_measuring();
   void measure(Executor& executor, const std::function<void()>& work);
   /// Those of the run plan come first.
   std::vector<Kernel> all_kernels() const;
+  std::vector<std::string> all_names() const;
+  KernelText text_of(const Kernel& kernel, const std::string& name) const;
   void dump_program(const std::string& prefix);
 
   CompileSettings settings_;

@@ -24,7 +24,8 @@ Dump::Dump(const std::string& folder) : folder_(folder) {
 
 void Dump::stage(std::string_view name, const std::function<std::string()>& text) {
   if (!enabled()) return;
-  const trace::Span span("dump", name);
+  trace::Span span("dump");
+  span.describe("{}", name);
   write(folder_ / fmt::format("{:02}_{}", stages_++, name), text());
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
+#include "runtime/sized_plan.h"
 #include "schedule/config.h"
 #include "tune/machine.h"
 
@@ -49,6 +51,40 @@ KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
   }
   if (row.ops.empty()) row.ops.emplace_back("copy");
   return row;
+}
+
+MemoryUse memory_use(const Schedule& schedule, std::span<const int64_t> sizes) {
+  struct Life {
+    Location::Space space;
+    int64_t bytes;
+    size_t first;
+    size_t last = 0;
+  };
+  std::map<int, Life> lives;
+  for (size_t step = 0; step < schedule.sources.size(); ++step) {
+    const std::vector<Schedule::Operand>& operands = schedule.sources[step].operands;
+    for (size_t slot = 0; slot < operands.size(); ++slot) {
+      const Life life{schedule.plan.steps[step].buffers[slot].space, operands[slot].type.bytes().evaluate(sizes), step};
+      lives.try_emplace(operands[slot].buffer, life).first->second.last = step;
+    }
+  }
+
+  MemoryUse use{.arena_bytes = SizedPlan(schedule.plan, sizes).arena_bytes};
+  std::vector<int64_t> changes(schedule.sources.size() + 1);
+  for (const auto& [buffer, life] : lives) {
+    if (life.space == Location::Space::kArena) {
+      changes[life.first] += life.bytes;
+      changes[life.last + 1] -= life.bytes;
+    } else {
+      (life.space == Location::Space::kInput ? use.input_bytes : use.output_bytes) += life.bytes;
+    }
+  }
+  int64_t live = 0;
+  for (const Step& step : schedule.plan.steps) {
+    live += changes[use.steps.size()];
+    use.steps.push_back({schedule.name(step.kernel), live});
+  }
+  return use;
 }
 
 bool computes_in_float64(const Kernel& kernel) {
@@ -110,6 +146,7 @@ KernelReport report_kernels(Compilation& compilation, const std::function<bool(c
     measure_roofline();
     tuner.survey_kernels(to_search);
     report.roofline = measure_roofline();
+    report.memory = memory_use(choices.schedule(), choices.costs().hints());
 
     for (int index = 0; index < std::ssize(report.rows); ++index) {
       KernelRow& row = report.rows[index];

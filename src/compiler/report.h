@@ -28,8 +28,22 @@ struct KernelRow {
   double seconds() const;
 };
 
+/// What a run holds, at the sizes that were compiled for.
+struct MemoryUse {
+  struct Moment {
+    std::string kernel;
+    int64_t live_bytes = 0;  ///< The intermediates that this step or a later one needs.
+  };
+
+  std::vector<Moment> steps;
+  int64_t arena_bytes = 0;
+  int64_t input_bytes = 0;  ///< Of those that the run reads, weights included.
+  int64_t output_bytes = 0;
+};
+
 struct KernelReport {
   std::vector<KernelRow> rows;
+  MemoryUse memory;
   tune::Roofline roofline;
   std::string cpu;
 };

@@ -7,6 +7,7 @@
 #include "graph/text.h"
 #include "graph/text_reader.h"
 #include "graph/verify.h"
+#include "support/trace.h"
 
 namespace fusee::text {
 namespace {
@@ -278,7 +279,11 @@ namespace fusee {
 
 Module parse_module(std::string_view text, std::string_view name) {
   try {
+    trace::Span span("parse");
+    span.describe("{} bytes", text.size());
     Module module = text::Parser(text).parse();
+    span.next("verify");
+    span.describe("{} functions", module.functions.size());
     verify(module);
     return module;
   } catch (const text::SyntaxError& error) {

@@ -137,13 +137,15 @@ ReduceKind Reader::reduce_kind() {
 
 Dim Reader::dim(int depth) {
   if (depth > kMaxNesting) fail_at(peek(), "a size is nested more than {} deep", kMaxNesting);
-  Dim sum = 0;
+  // A sum is put in order once, since it may have thousands of terms.
+  std::vector<Term> terms;
   for (bool negative = accept("-");; negative = take().is("-")) {
     // The sign is read with the number, since the least i64 has no positive counterpart.
     Dim product = peek().kind == Kind::kNumber ? magnitude(negative) : factor(depth) * (negative ? -1 : 1);
     while (accept("*")) product *= factor(depth);
-    sum += product;
-    if (!peek().is("+") && !peek().is("-")) return sum;
+    terms.insert(terms.end(), product.terms().begin(), product.terms().end());
+    if (product.offset() != 0) terms.push_back({product.offset(), {}});
+    if (!peek().is("+") && !peek().is("-")) return Dim(std::move(terms));
   }
 }
 

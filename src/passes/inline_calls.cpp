@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include "graph/builder.h"
 #include "passes/passes.h"
@@ -15,19 +16,42 @@ struct Frame {
   std::vector<NodeId> values;  ///< For the function's nodes that are done.
 };
 
+void require_bounded_expansion(const Module& module) {
+  std::vector<bool> reached(module.functions.size());
+  reached.back() = true;
+  for (size_t index = reached.size(); index-- > 0;) {
+    for (const Node& node : module.functions[index].nodes) {
+      if (reached[index] && node.is<op::Call>()) reached[node.as<op::Call>()->callee] = true;
+    }
+  }
+
+  std::vector<int64_t> sizes(reached.size());
+  for (size_t index = 0; index < reached.size(); ++index) {
+    if (!reached[index]) continue;
+    const Graph& function = module.functions[index];
+    std::set<CallKey> calls;  // One call has a node for each of its results.
+    sizes[index] = function.size();
+    for (const Node& node : function.nodes) {
+      const auto* call = node.as<op::Call>();
+      if (call && calls.emplace(call->callee, node.operands).second) sizes[index] += sizes[call->callee];
+    }
+    require(sizes[index] <= kMaxInlinedNodes, "the calls of {} expand to {} nodes, and the limit is {}", function.name,
+            sizes[index], kMaxInlinedNodes);
+  }
+}
+
 }  // namespace
 
 Graph inline_calls(const Module& module) {
   if (module.functions.size() == 1) return module.main();
+  require_bounded_expansion(module);
   Builder builder(module.main().symbols);
   std::map<CallKey, std::vector<NodeId>> results;
   const CallKey entry{static_cast<int>(module.functions.size()) - 1, {}};
   std::vector<Frame> stack{{entry, {}}};
-  for (int64_t visited = 0; !stack.empty(); ++visited) {
+  while (!stack.empty()) {
     Frame& frame = stack.back();
     const Graph& function = module.functions[frame.call.first];
-    require(visited < kMaxInlinedNodes, "the calls of {} expand to more than {} nodes", module.main().name,
-            kMaxInlinedNodes);
     if (std::ssize(frame.values) == function.size()) {
       std::vector<NodeId>& outputs = results[frame.call];
       for (const Output& output : function.outputs) outputs.push_back(frame.values[output.node]);

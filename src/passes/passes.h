@@ -2,13 +2,13 @@
 
 #include "graph/graph.h"
 
-// Each pass keeps a graph's signature and meaning. compiler/compile.cpp has their order.
+// Each pass keeps a graph's signature and meaning. compiler/compilation.cpp has their order.
 namespace fusee {
 
-/// The most nodes that inlining may visit. A few nested functions can stand for billions.
+/// The most nodes that a function may stand for, with those of all its calls. A few nested ones can stand for billions.
 inline constexpr int64_t kMaxInlinedNodes = 5'000'000;
 
-/// The entry point, with no call left in it.
+/// The entry point, with no call left in it. A function that is past the limit is refused before any work.
 Graph inline_calls(const Module& module);
 
 /// Afterwards no parameter is frozen.

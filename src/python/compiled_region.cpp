@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "python/observer.h"
+#include "python/profiler.h"
 #include "support/error.h"
 
 namespace fusee::python {
@@ -66,6 +67,18 @@ CompiledRegion::CompiledRegion(std::shared_ptr<Compilation> compilation, Signatu
 }
 
 nb::list CompiledRegion::operator()(const nb::list& arguments) {
+  const bool first = !first_listeners_.empty();
+  const bool profiling = torch_.is_profiling();
+  if (!first && !profiling) return run(arguments);
+  trace::Listeners listeners = std::exchange(first_listeners_, {});
+  if (profiling) listeners.push_back(profiler_listener());
+  const trace::Listening listening(listeners);
+  const trace::Span span(first ? "first run" : "call");
+  return run(arguments);
+}
+
+nb::list CompiledRegion::run(const nb::list& arguments) {
+  trace::Span span("bind inputs");
   require(arguments.size() == signature_.arguments, "the compiled graph takes {} arguments, not {}",
           signature_.arguments, arguments.size());
   Call call;
@@ -80,14 +93,23 @@ nb::list CompiledRegion::operator()(const nb::list& arguments) {
     const std::shared_ptr<const Executable> current = executable();
     std::shared_ptr<const Prepared> reserved = std::move(reserved_);
     const nb::gil_scoped_release release;
-    return current->prepare(call.inputs, threads, std::move(reserved));
+    span.close();
+    std::shared_ptr<const Prepared> made = current->prepare(call.inputs, threads, std::move(reserved));
+    span.next("watch weights");
+    return made;
   });
-  if (compilation_->wants_tuning(call.sizes)) tune(call, prepared.get());
+  if (compilation_->wants_tuning(call.sizes)) {
+    span.close();
+    tune(call, prepared.get());
+  }
+  span.next("allocate outputs");
   nb::list results = bind_outputs(call);
+  span.close();
   const std::shared_ptr<const Executable> current = executable();
   {
     const nb::gil_scoped_release release;
     current->run(call.sizes, call.inputs, prepared.get(), call.outputs, threads);
+    span.next("release inputs");
   }
   return results;
 }

@@ -9,6 +9,7 @@
 #include "python/torch_api.h"
 #include "python/weight_cache.h"
 #include "runtime/executable.h"
+#include "support/trace.h"
 
 namespace fusee::python {
 
@@ -42,8 +43,8 @@ struct Signature {
   std::vector<StridedType> outputs;
 };
 
-/// A program that takes and returns PyTorch tensors. Its first call tunes it. It may be called from many threads at
-/// once.
+/// A program that takes and returns PyTorch tensors. Its first call tunes it, and is heard by those who listened to
+/// its compile. It may be called from many threads at once.
 class CompiledRegion {
  public:
   /// Without `threads`, each call asks PyTorch. `restride(tensor, strides)` returns a plain copy with those strides.
@@ -68,6 +69,7 @@ class CompiledRegion {
   static Allocation allocation(const StridedType& layout, std::span<const int64_t> sizes);
   /// For the compilation's latest program. A call keeps its own, as another thread may replace it.
   std::shared_ptr<const Executable> executable();
+  nb::list run(const nb::list& arguments);
   void tune(const Call& call, const Prepared* prepared);
   void bind_sizes(Call& call) const;
   void bind_inputs(Call& call) const;
@@ -85,6 +87,7 @@ class CompiledRegion {
   nb::object restride_;
   std::vector<Allocation> fixed_allocations_;  ///< Made once, if there are no symbols.
   WeightCache weights_;
+  trace::Listeners first_listeners_ = trace::listeners();  ///< The GIL guards it.
 };
 
 }  // namespace fusee::python

@@ -8,17 +8,14 @@
 #include <nanobind/stl/vector.h>
 
 #include <exception>
-#include <optional>
 #include <string>
 
 #include "import/aten/importer.h"
 #include "python/compiled_region.h"
-#include "python/observer.h"
 #include "python/region_builder.h"
+#include "python/tool_bindings.h"
 #include "support/error.h"
 #include "support/options.h"
-#include "support/trace.h"
-#include "tools/report/listing.h"
 
 namespace fusee::python {
 namespace {
@@ -41,7 +38,9 @@ void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
       .def_prop_ro("freeze", [](const Options& options) { return options.freeze.value_or(false); })
       .def_prop_ro("allow_fallback", [](const Options& options) { return options.fallback == Fallback::kAllow; })
-      .def_ro("dump", &Options::dump);
+      .def_ro("dump", &Options::dump)
+      .def_ro("trace", &Options::trace);
+  module.def("runs_avx2", [] { return host_runs(Isa::kAvx2); });
   module.def("parse_options", [](const std::vector<std::pair<std::string, std::string>>& given) {
     try {
       return parse_options(given);
@@ -92,54 +91,6 @@ void bind_regions(nb::module_& module) {
       .def_prop_ro("compilation", &CompiledRegion::compilation);
 }
 
-void bind_reports(nb::module_& module) {
-  const nb::class_<Compilation> compilation(module, "Compilation");
-  nb::class_<report::Listing>(module, "Listing")
-      .def_prop_ro("text", [](const report::Listing& listing) { return report::to_text(listing.tables); })
-      .def_prop_ro("html", [](const report::Listing& listing) { return report::to_html(listing.tables); })
-      .def_ro("json", &report::Listing::json);
-  const auto lister = [&](const char* name, report::Listing (*list)(const report::Request&, bool)) {
-    module.def(name,
-               [list](const std::vector<std::shared_ptr<Compilation>>& graphs, const std::string& filter, bool all) {
-                 try {
-                   report::compile_filter(filter);
-                 } catch (const Error& error) {
-                   throw nb::value_error(error.what());
-                 }
-                 report::Listing listing;
-                 measure_interruptibly([&](const tune::Observer& observer) {
-                   listing = list({graphs, filter, &shared_executor(), observer}, all);
-                 });
-                 for (const std::shared_ptr<Compilation>& graph : graphs) log_store_problem(*graph);
-                 return listing;
-               });
-  };
-  lister("list_kernels", report::list_kernels);
-  lister("list_fusions", report::list_fusions);
-}
-
-/// A trace::Span for a `with` block.
-struct ScopedSpan {
-  explicit ScopedSpan(std::string span_name) : name(std::move(span_name)) {}
-
-  std::string name;
-  std::optional<trace::Span> open;
-};
-
-void bind_trace(nb::module_& module) {
-  nb::class_<ScopedSpan>(module, "Span")
-      .def(nb::init<std::string>())
-      .def("__enter__", [](ScopedSpan& span) { span.open.emplace(span.name); })
-      .def("__exit__", [](ScopedSpan& span, const nb::args& /*exception*/) { span.open.reset(); });
-  nb::class_<trace::Event>(module, "Event")
-      .def_ro("name", &trace::Event::name)
-      .def_ro("start_ns", &trace::Event::start_ns)
-      .def_ro("duration_ns", &trace::Event::duration_ns)
-      .def_ro("thread", &trace::Event::thread);
-  module.def("start_trace", trace::start);
-  module.def("stop_trace", trace::stop);
-}
-
 }  // namespace
 }  // namespace fusee::python
 
@@ -152,4 +103,5 @@ NB_MODULE(_native, module) {
   fusee::python::bind_regions(module);
   fusee::python::bind_reports(module);
   fusee::python::bind_trace(module);
+  fusee::python::bind_gate(module);
 }

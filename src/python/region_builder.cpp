@@ -108,6 +108,7 @@ std::vector<std::string> RegionBuilder::finish() {
 std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>& positions, size_t arguments,
                                                        const Options& options, std::string dump, const Budget& budget,
                                                        nb::object restride) {
+  trace::Span span("read options");
   invariant(!module_.functions.empty() && positions.size() == integers_ + signature_.inputs.size() &&
             std::ranges::all_of(positions, [&](size_t position) { return position < arguments; }));
   Signature signature = signature_;
@@ -120,6 +121,7 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
   settings.shared_budget = budget.shared;
   std::shared_ptr<Compilation> compilation = [&] {
     const nb::gil_scoped_release release;
+    span.close();
     // PyTorch can still run a graph that is beyond one of our limits, or that meets a fault of ours.
     try {
       return std::make_shared<Compilation>(module_, settings);

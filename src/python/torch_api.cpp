@@ -72,6 +72,8 @@ TorchApi::TorchApi() {
   allocation_keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
   cpu_ = torch.attr("device")("cpu");
   get_num_threads_ = torch.attr("get_num_threads");
+  profiler_ = torch.attr("autograd").attr("profiler");
+  profiling_name_ = interned("_is_profiler_enabled");
   for (size_t i = 0; i < kNames.size(); ++i) dtypes_[i] = torch.attr(kNames[i].torch);
 }
 
@@ -109,5 +111,7 @@ nb::object TorchApi::allocate(DType dtype, nb::handle shape, nb::handle strides)
 }
 
 int TorchApi::thread_count() const { return nb::cast<int>(get_num_threads_()); }
+
+bool TorchApi::is_profiling() const { return nb::getattr(profiler_, profiling_name_, nb::none()).ptr() == Py_True; }
 
 }  // namespace fusee::python

@@ -39,6 +39,8 @@ class TorchApi {
   /// A CPU tensor, whatever the default device. `shape` and `strides` are tuples.
   nb::object allocate(DType dtype, nb::handle shape, nb::handle strides) const;
   int thread_count() const;
+  /// Whether torch.profiler is recording.
+  bool is_profiling() const;
 
  private:
   const dlpack::ExchangeApi* exchange_ = nullptr;
@@ -49,6 +51,8 @@ class TorchApi {
   nb::object allocation_keywords_;
   nb::object cpu_;
   nb::object get_num_threads_;
+  nb::object profiler_;
+  nb::object profiling_name_;
   std::array<nb::object, kDTypes.size()> dtypes_;
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "runtime/perf_map.h"
 #include "shape/integer.h"
 
 namespace fusee {
@@ -32,14 +33,15 @@ const void* binary(T (*function)(T, T)) {
 
 }  // namespace
 
-MappedCode::MappedCode(std::span<const KernelImage> images) : pages_(footprint(images)) {
-  std::byte* next = pages_.data();
+MappedCode::MappedCode(std::span<const KernelImage> images) : pages_(std::make_shared<Pages>(footprint(images))) {
+  std::byte* next = pages_->data();
   for (const KernelImage& image : images) {
     std::ranges::copy(image.bytes, next);
     entries_.push_back(reinterpret_cast<KernelFunction>(next + image.entry));
+    if (perf_map_enabled()) add_to_perf_map(image.name, {next, image.bytes.size()}, pages_);
     next += footprint(image);
   }
-  pages_.make_executable();
+  pages_->make_executable();
 }
 
 const void* const* math_table() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -18,7 +19,7 @@ class MappedCode {
   std::span<const KernelFunction> entries() const { return entries_; }
 
  private:
-  Pages pages_;
+  std::shared_ptr<Pages> pages_;
   std::vector<KernelFunction> entries_;
 };
 

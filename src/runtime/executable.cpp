@@ -41,6 +41,11 @@ struct Executable::State {
     return latest;
   }
 
+  /// For run_plan.
+  std::span<const KernelImage> traced() const {
+    return trace::active() ? std::span(program.kernels) : std::span<const KernelImage>();
+  }
+
   Program program;
   MappedCode code;
   std::shared_ptr<ArenaPool> arenas = ArenaPool::shared();
@@ -56,11 +61,12 @@ void require_count(std::string_view what, size_t given, size_t expected) {
 
 }  // namespace
 
-Executable::Executable(Program program) {
-  const trace::Span span("map code");
+Executable::Executable(const Program& program) {
+  trace::Span span("map code");
+  span.describe("{} kernels", program.kernels.size());
   require(host_runs(program.isa), "this CPU cannot run {} code; its best ISA is {}", to_string(program.isa),
           to_string(best_host_isa()));
-  state_ = std::make_unique<const State>(std::move(program));
+  state_ = std::make_unique<const State>(program);
 }
 
 Executable::~Executable() = default;
@@ -69,6 +75,7 @@ const Program& Executable::program() const { return state_->program; }
 
 std::shared_ptr<const Prepared> Executable::reserve() const {
   constexpr size_t kLeastBytes = size_t{16} << 20;
+  const trace::Span span("reserve memory");
   try {
     auto reserved = std::make_shared<const Prepared>(program().prepare.outputs);
     if (reserved->pages().size() < kLeastBytes) return nullptr;
@@ -84,23 +91,32 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
   const Plan& plan = program().prepare;
   require_count("inputs", inputs.size(), plan.inputs.size());
   if (plan.outputs.empty()) return nullptr;
-  const trace::Span span("prepare weights");
+  trace::Span span("prepare weights");
+  trace::Span step("size the plan");
   auto prepared = reserved ? std::move(reserved) : std::make_shared<const Prepared>(plan.outputs);
+  span.describe("{} tensors, {} bytes", plan.outputs.size(), prepared->pages().size());
+  const SizedPlan sized(plan, {});
   ArenaPool once;
-  run_plan(SizedPlan(plan, {}), state_->code.entries(), inputs, prepared->buffers(), once, *threads.executor,
-           threads.count);
+  step.close();
+  run_plan(sized, state_->code.entries(), inputs, prepared->buffers(), once, *threads.executor, threads.count,
+           state_->traced());
+  step.next("free memory");
   return prepared;
 }
 
 void Executable::run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
                      std::span<void* const> outputs, Threads threads) const {
   const trace::Span span("run");
+  trace::Span step("size the plan");
   require_count("symbols", sizes.size(), program().symbols.size());
   require_count("inputs", inputs.size(), program().inputs().size());
   require_count("outputs", outputs.size(), program().outputs().size());
   require_count("prepared weights", prepared ? prepared->buffers().size() : 0, program().prepare.outputs.size());
-  run_plan(*state_->sized(sizes), state_->code.entries(), run_inputs(inputs, prepared), outputs, *state_->arenas,
-           *threads.executor, threads.count);
+  const std::shared_ptr<const SizedPlan> sized = state_->sized(sizes);
+  const std::vector<const void*> all_inputs = run_inputs(inputs, prepared);
+  step.close();
+  run_plan(*sized, state_->code.entries(), all_inputs, outputs, *state_->arenas, *threads.executor, threads.count,
+           state_->traced());
 }
 
 std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes,

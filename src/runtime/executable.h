@@ -34,7 +34,7 @@ std::vector<const void*> run_inputs(std::span<const void* const> inputs, const P
 class Executable {
  public:
   /// Throws an Error if this CPU cannot run the program's ISA.
-  explicit Executable(Program program);
+  explicit Executable(const Program& program);
   ~Executable();
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;

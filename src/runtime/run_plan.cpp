@@ -7,6 +7,7 @@
 
 #include "runtime/spin.h"
 #include "shape/integer.h"
+#include "support/trace.h"
 
 namespace fusee {
 namespace {
@@ -40,6 +41,12 @@ class Region {
          std::byte* scratch, int threads)
       : plan_(plan), code_(code), buffers_(buffers), scratch_(scratch), workers_(threads) {}
 
+  /// The caller's thread turns `span` into that of each step, from the barrier before it to the one after.
+  void trace_steps(trace::Span& span, std::span<const KernelImage> images) {
+    span_ = &span;
+    images_ = images;
+  }
+
   void work(int thread, int granted) {
     Worker& self = workers_[thread];
     KernelFrame frame{
@@ -52,6 +59,10 @@ class Region {
       const bool first = &launch == plan_.launches.data();
       if (!first && !(serial && after_serial)) wait_for_all(++barriers * granted);
       after_serial = serial;
+      if (span_ && thread == 0) {
+        span_->next(images_[launch.step->kernel].name, trace::Kind::kKernel);
+        span_->describe("{} tasks", launch.tasks);
+      }
 
       frame.buffers = buffers_.data() + launch.first_address;
       const KernelFunction kernel = code_[launch.step->kernel];
@@ -117,13 +128,21 @@ class Region {
   std::span<void* const> buffers_;
   std::byte* scratch_;
   std::vector<Worker> workers_;
+  trace::Span* span_ = nullptr;
+  std::span<const KernelImage> images_;
   PaddedCounter arrived_;
 };
 
 }  // namespace
 
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
-              std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads) {
+              std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
+              std::span<const KernelImage> traced) {
+  trace::Span span;
+  if (!traced.empty()) {
+    span.next("bind buffers");
+    span.describe("an arena of {} bytes", plan.arena_bytes);
+  }
   const int useful = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
   const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, useful)));
 
@@ -138,6 +157,7 @@ void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::
   }
 
   Region region(plan, code, buffers, arena.data() + plan.arena_bytes, useful);
+  if (!traced.empty()) region.trace_steps(span, traced);
   if (useful == 1) {
     region.work(0, 1);
   } else {

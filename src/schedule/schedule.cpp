@@ -158,12 +158,11 @@ void Schedule::fit_steps(const CostModel& costs) {
 }
 
 Schedule schedule(const Graph& graph, const CostModel& costs, const FusionPolicy& policy) {
-  Grouping grouping;
-  {
-    const trace::Span span("fuse", graph.name);
-    grouping = group_into_kernels(graph, costs, policy);
-  }
-  const trace::Span span("plan", graph.name);
+  trace::Span span("fuse");
+  span.describe("{} nodes", graph.size());
+  Grouping grouping = group_into_kernels(graph, costs, policy);
+  span.next("plan");
+  span.describe("{} steps", grouping.launches.size());
   return Planner(graph, costs, std::move(grouping)).finish();
 }
 

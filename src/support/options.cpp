@@ -87,6 +87,11 @@ constexpr auto kDefinitions = std::to_array<Definition>({
        options.cache_dir = value;
        return true;
      }},
+    {{"trace", "a file", "Write a Chrome trace of the compile and the first run to this file"},
+     [](Options& options, std::string_view value) {
+       options.trace = value;
+       return true;
+     }},
 });
 
 void set(Options& options, const Definition& definition, std::string_view source, std::string_view value) {

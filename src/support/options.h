@@ -30,6 +30,7 @@ struct Options {
   Effort effort = Effort::kDefault;
   std::optional<double> tune_seconds;
   std::string cache_dir;
+  std::string trace;
 };
 
 /// One option: a Python keyword, the flag --NAME and the variable FUSEE_<NAME>.

@@ -7,6 +7,7 @@
 #include "schedule/config.h"
 #include "schedule/traffic.h"
 #include "support/hash.h"
+#include "support/trace.h"
 
 namespace fusee::tune {
 namespace {
@@ -56,22 +57,28 @@ Choices::Choices(Graph graph, CostModel costs, bool fuse, Store store)
       costs_(std::move(costs)),
       policy_{.fuse = fuse},
       store_(std::move(store)),
-      schedule_(fusee::schedule(graph_, costs_, policy_)),
-      uses_(kernel_uses(schedule_, costs_)) {
+      schedule_(fusee::schedule(graph_, costs_, policy_)) {
+  trace::Span span("estimate");
+  uses_ = kernel_uses(schedule_, costs_);
   for (const Step& step : schedule_.plan.steps) {
     graph_key_ = hash_combine(graph_key_, uses_[step.kernel].key);
     estimated_seconds_ += uses_[step.kernel].estimated_seconds;
   }
+  span.next("group pairs");
+  span.describe("{} pairs", schedule_.pairs.size());
   if (fuse) group_pairs();
 
   std::vector<Key> keys{graph_key_};
   for (const PairGroup& group : groups_) keys.push_back(group.key);
   for (const KernelUse& use : uses_) keys.push_back(use.key);
+  span.close();
   load(keys);
+  span.next("apply verdicts");
   for (const KernelUse& use : uses_) records_.kernels.try_emplace(use.key);
   for (int group = 0; group < std::ssize(groups_); ++group) {
     if (const FusionRecord* record = fusion_record(group)) add_verdicts(policy_, groups_[group], record->fused);
   }
+  span.close();
   if (!policy_.verdicts.empty()) schedule_ = fusee::schedule(graph_, costs_, policy_);
   uses_ = configure(schedule_);
 }
@@ -119,13 +126,16 @@ void Choices::load(const std::vector<Key>& keys) {
 }
 
 std::vector<KernelUse> Choices::configure(Schedule& schedule) {
+  trace::Span span("estimate");
   std::vector<KernelUse> uses = kernel_uses(schedule, costs_);
   std::vector<Key> unknown;
   for (const KernelUse& use : uses) {
     if (!records_.kernels.contains(use.key)) unknown.push_back(use.key);
   }
+  span.close();
   load(unknown);
 
+  span.next("configure");
   for (size_t i = 0; i < uses.size(); ++i) {
     Kernel& kernel = schedule.kernels[i];
     KernelRecord& record = records_.kernels[uses[i].key];

@@ -7,10 +7,14 @@
 
 #include "shape/integer.h"
 #include "support/stopwatch.h"
+#include "support/trace.h"
 
 namespace fusee::tune {
 
-std::vector<const Code*> CodeCache::get(std::span<const Kernel> kernels, Threads threads) {
+std::vector<const Code*> CodeCache::get(std::span<const Kernel> kernels, Threads threads,
+                                        std::span<const std::string> names) {
+  const trace::Span span("codegen");
+  trace::Span step("look up code");
   struct Job {
     size_t kernel;
     Code code;
@@ -24,19 +28,30 @@ std::vector<const Code*> CodeCache::get(std::span<const Kernel> kernels, Threads
     if (!codes_.contains(text) && queued.insert(text).second) jobs.push_back({texts.size() - 1});
   }
 
+  step.describe("{} kernels: {} cache hits, {} to generate", kernels.size(), kernels.size() - jobs.size(), jobs.size());
+
+  step.next("start workers");
+  const trace::Listeners listeners = trace::listeners();
   std::atomic<size_t> next = 0;
-  threads.executor->parallel(jobs.size() > 1 ? threads.count : 1, [&](int, int) {
+  threads.executor->parallel(jobs.size() > 1 ? threads.count : 1, [&](int thread, int) {
+    const trace::Listening listening(listeners);
+    if (thread == 0) step.close();
     for (size_t index = next++; index < jobs.size(); index = next++) {
       Job& job = jobs[index];
       try {
+        const Kernel& kernel = kernels[job.kernel];
+        trace::Span own(names.empty() ? kernel.family() : names[job.kernel], trace::Kind::kKernel);
         const Stopwatch stopwatch;
-        job.code = generator_(kernels[job.kernel]);
+        job.code = generator_(kernel);
         job.code.compile_seconds = stopwatch.seconds();
+        own.describe("{} bytes of code", job.code.image.bytes.size());
       } catch (...) {
         job.failure = std::current_exception();
       }
     }
+    if (thread == 0) step.next("wait for a worker's kernel", trace::Kind::kKernel);
   });
+  step.next("keep code");
   for (Job& job : jobs) {
     if (job.failure) std::rethrow_exception(job.failure);
     ++generated_;

@@ -28,7 +28,9 @@ class CodeCache {
   explicit CodeCache(Generator generator) : generator_(std::move(generator)) {}
 
   /// Generates what is missing in parallel, and throws what the generator does. The results last until keep_only().
-  std::vector<const Code*> get(std::span<const Kernel> kernels, Threads threads);
+  /// A kernel's span has its name, or else its family.
+  std::vector<const Code*> get(std::span<const Kernel> kernels, Threads threads,
+                               std::span<const std::string> names = {});
   void keep_only(std::span<const Kernel> kernels);
 
   /// How long get() is expected to take, going by the kernels so far.

@@ -127,7 +127,8 @@ bool Contests::compiles(std::span<const Kernel> kernels) {
 
 void Contests::race_configs(int kernel, std::vector<Kernel> challengers, int least_rounds) {
   const Schedule& schedule = choices_.schedule();
-  const trace::Span span("time kernel", schedule.name(kernel));
+  trace::Span span("time kernel", trace::Kind::kMeasurement);
+  span.describe("{}, {} configs", schedule.name(kernel), challengers.size() + 1);
   std::vector<Kernel> kernels = std::move(challengers);
   kernels.insert(kernels.begin(), schedule.kernels[kernel]);
   KernelRecord record = choices_.kernel_record(kernel);
@@ -141,6 +142,7 @@ void Contests::race_configs(int kernel, std::vector<Kernel> challengers, int lea
   }
   const std::vector<const Code*> codes = code_.get(kernels, setting_.threads);
 
+  trace::Span stage("set up the bench");
   const size_t step = choices_.uses()[kernel].steps[0];
   std::vector<Contender> contenders;
   for (size_t i = 0; i < kernels.size(); ++i) {
@@ -150,6 +152,7 @@ void Contests::race_configs(int kernel, std::vector<Kernel> challengers, int lea
   }
   Bench bench(setting_, std::move(contenders));
 
+  stage.next("compare bits");
   std::vector<int> admitted{0};
   for (int i = 1; i < std::ssize(kernels) && !expired_(); ++i) {
     if (bench.matches(i)) {
@@ -158,11 +161,13 @@ void Contests::race_configs(int kernel, std::vector<Kernel> challengers, int lea
       put(record, {.config = config_text(kernels[i]), .state = Timing::State::kRejected});
     }
   }
+  stage.next("race");
   const auto sample = [&](int contender) { return bench.sample(admitted[contender]); };
   const RaceResult result =
       confirmed_race(static_cast<int>(admitted.size()), sample, expired_, {.least_rounds = least_rounds});
   if (result.standings[0].rounds == 0) return;
 
+  stage.next("record");
   rescale(record, config_text(kernels[0]), result.standings[0].seconds);
   for (size_t i = 0; i < admitted.size(); ++i) {
     put(record, timing_of(kernels[admitted[i]], *codes[admitted[i]], result.standings[i]));
@@ -172,9 +177,12 @@ void Contests::race_configs(int kernel, std::vector<Kernel> challengers, int lea
 }
 
 bool Contests::race_fusion(int group, int least_rounds, double seconds) {
-  const trace::Span span("time fusion");
+  trace::Span span("time fusion", trace::Kind::kMeasurement);
   const std::vector<Pair>& pairs = choices_.groups()[group].pairs;
+  span.describe("{} pairs", pairs.size());
+  trace::Span stage;
   Schedule other = choices_.flipped(group);
+  stage.next("compare schedules");
   const std::array<const Schedule*, 2> sides{&choices_.schedule(), &other};
   const Difference difference(*sides[0], *sides[1], static_cast<int>(pairs.size()));
   const auto& steps = difference.steps;
@@ -191,8 +199,10 @@ bool Contests::race_fusion(int group, int least_rounds, double seconds) {
   }
   const double compile_seconds = code_.seconds_for(kernels, setting_.threads.count);
   if (compile_seconds + (kRoundsToWin + 2) * round_seconds > seconds) return false;
+  stage.close();
   const std::vector<const Code*> codes = code_.get(kernels, setting_.threads);
 
+  stage.next("set up the bench");
   const Residence other_residence = setting_.residence_in(other);
   std::vector<Contender> contenders{{{}, setting_.residence}, {{}, other_residence}};
   for (size_t side = 0, i = 0; side < 2; ++side) {
@@ -204,12 +214,15 @@ bool Contests::race_fusion(int group, int least_rounds, double seconds) {
   }
   Bench bench(setting_, std::move(contenders));
   if (expired_()) return false;
+  stage.next("compare bits");
   require(bench.matches(1), "the two ways give different bits, which is a fault in Fusee");
 
+  stage.next("race");
   const auto sample = [&](int side) { return bench.sample(side) / difference.pairs; };
   const RaceResult result = confirmed_race(
       2, sample, expired_, {.bar = pairs[0].fused ? kBarToUndo : kBarToFuse, .least_rounds = least_rounds});
   if (result.standings[1].outcome == Standing::Outcome::kOpen) return false;
+  stage.next("record");
   const bool was_fused = pairs[0].fused;
   const FusionRecord record{.fused = was_fused == (result.winner == 0),
                             .separate_seconds = result.standings[was_fused ? 1 : 0].seconds,

@@ -62,7 +62,8 @@ struct Records {
   std::map<Key, FusionRecord> fusions;
   std::map<Key, GraphRecord> graphs;
 
-  bool empty() const { return kernels.empty() && fusions.empty() && graphs.empty(); }
+  size_t size() const { return kernels.size() + fusions.size() + graphs.size(); }
+  bool empty() const { return size() == 0; }
 };
 
 /// Results hold only where all of these are equal.

@@ -139,11 +139,15 @@ fs::path cache_folder(const std::string& given) {
 
 Records Store::load(std::span<const Key> keys) {
   std::error_code ignored;
-  if (folder_.empty() || keys.empty() || !fs::exists(store_file(folder_), ignored)) return {};
-  const trace::Span span("load tuning results");
+  if (folder_.empty() || keys.empty()) return {};
+  trace::Span span("load tuning results");
+  span.describe("{} keys: 0 cache hits", keys.size());
+  if (!fs::exists(store_file(folder_), ignored)) return {};
   try {
     Database database(store_file(folder_), Database::Mode::kExisting, patience(kReadingSeconds));
-    return read(database, platform_, keys);
+    Records records = read(database, platform_, keys);
+    span.describe("{} keys: {} cache hits", keys.size(), records.size());
+    return records;
   } catch (const Error& error) {
     note(error);
     damaged_ = damaged_ || dynamic_cast<const DamagedDatabase*>(&error) != nullptr;
@@ -154,7 +158,8 @@ Records Store::load(std::span<const Key> keys) {
 
 bool Store::save(const Records& records) {
   if (folder_.empty() || records.empty()) return true;
-  const trace::Span span("save tuning results");
+  trace::Span span("save tuning results");
+  span.describe("{} records", records.size());
   try {
     if (!std::exchange(damaged_, false)) {
       try {
@@ -176,8 +181,10 @@ bool Store::save(const Records& records) {
 }
 
 void Store::write(const Records& records) const {
+  trace::Span step("open the store");
   const FolderLock lock(folder_, LOCK_SH);
   Database database = create_store(folder_, patience(kWritingSeconds));
+  step.next("write records");
   begin_writing(database);
   const auto put = [&](Statement& upsert, Key key, const auto&... values) {
     upsert.bind(platform_.cpu, platform_.isa, platform_.threads, platform_.generator, key, values...).step();
@@ -195,6 +202,7 @@ void Store::write(const Records& records) const {
   }
   for (const auto& [key, r] : records.fusions) put(fusions, key, r.fused, r.separate_seconds, r.fused_seconds);
   for (const auto& [key, record] : records.graphs) put(graphs, key, record.seconds_spent, record.complete);
+  step.next("commit");
   database.execute("COMMIT");
   stalled = false;
 }

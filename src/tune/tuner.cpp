@@ -31,7 +31,6 @@ void Tuner::tune(double budget_seconds, double extra_seconds) {
   constexpr double kLeastSaving = 0.003;
   constexpr double kLargePromise = 0.05;
   if (is_settled(choices_.graph_record(), budget_seconds)) return;
-  const trace::Span span("tune");
   spent_before_ = choices_.graph_record().seconds_spent;
   deadline_ = budget_seconds - *spent_before_ + extra_seconds;
   saving([&] {
@@ -49,6 +48,7 @@ void Tuner::tune(double budget_seconds, double extra_seconds) {
 }
 
 void Tuner::tune_fusions(double until, double least_value) {
+  trace::Span span("choose a pair");
   const auto value = [&](int group) { return choices_.groups()[group].promised_seconds; };
   std::vector<int> order(choices_.groups().size());
   std::iota(order.begin(), order.end(), 0);
@@ -59,13 +59,15 @@ void Tuner::tune_fusions(double until, double least_value) {
     const double one_run = pairs.estimated_seconds / static_cast<double>(pairs.pairs.size());
     const double left = until - clock_.seconds();
     const bool may_fit = code_.seconds_for(2, setting_.threads.count) + 2 * kRoundsToWin * one_run < left;
+    span.close();
     const bool measured = may_fit && try_fusion(group, kQuickRounds, left);
+    span.next("choose a pair");
     if (!measured && least_value == 0) passed_over_ = true;
   }
 }
 
 void Tuner::tune_kernels() {
-  while (!expired()) {
+  for (trace::Span span("choose configs"); !expired(); span.next("choose configs")) {
     int next = -1;
     double highest = 0;
     for (int kernel = 0; kernel < std::ssize(choices_.uses()); ++kernel) {
@@ -86,6 +88,7 @@ void Tuner::tune_kernels() {
     const bool exhausted = challengers.empty();
     while (!challengers.empty() && race_seconds(next, challengers.size()) > remaining()) challengers.pop_back();
     if (challengers.empty()) passed_over_ = passed_over_ || !exhausted;
+    span.close();
     if (challengers.empty() || !try_configs(next, std::move(challengers), kQuickRounds)) {
       finished_.insert(choices_.uses()[next].key);
     }

@@ -1,9 +1,10 @@
 #include <sstream>
 
 #include "cli/command_line.h"
-#include "cli/files.h"
+#include "cli/file_names.h"
 #include "cli/npy.h"
 #include "plan/target.h"
+#include "support/files.h"
 #include "testing/graphs.h"
 #include "testing/scratch_folder.h"
 #include "testing/tensors.h"
@@ -39,7 +40,7 @@ class RunCommand : public ::testing::Test {
   }
 
   int run(std::string_view graph, Words words = {}) {
-    cli::write_file(folder_ / "g.fir", fmt::format("fir 1\n{}", graph));
+    write_file(folder_ / "g.fir", fmt::format("fir 1\n{}", graph));
     words.insert(words.begin(),
                  {"run", folder_ / "g.fir", "--output", folder_ / "out/deep", "--cache-dir", folder_ / "cache"});
     return execute(words);
@@ -52,12 +53,12 @@ class RunCommand : public ::testing::Test {
 
   /// Saves the tensor, and returns the flag that names it.
   std::string input(const std::string& name, const Tensor& tensor) {
-    cli::write_file(folder_ / (name + ".npy"), cli::encode_npy(tensor));
+    write_file(folder_ / (name + ".npy"), cli::encode_npy(tensor));
     return fmt::format("--input={}={}", name, folder_ / (name + ".npy"));
   }
 
   Tensor output(const std::string& name) const {
-    return cli::decode_npy(cli::read_file(folder_ / ("out/deep/" + name + ".npy")));
+    return cli::decode_npy(read_file(folder_ / ("out/deep/" + name + ".npy")));
   }
 
   ScratchFolder folder_;

@@ -22,8 +22,10 @@ MAY_USE = {
     "tune": ["schedule", "runtime"],
     "compiler": ["import/aten", "passes", "codegen", "tune"],
     "tools/report": ["compiler"],
-    "cli": ["tools/report"],
-    "python": ["tools/report"],
+    "tools/trace": ["tools/report"],
+    "tools/gate": ["tools/report"],
+    "cli": ["tools/trace", "tools/gate"],
+    "python": ["tools/trace", "tools/gate"],
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)

@@ -1,13 +1,17 @@
 """Comparisons with eager, for the tests of the back end."""
 
 import contextlib
+import shutil
 import subprocess
 import sys
 import textwrap
 import warnings
+from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_leaves
+
+FUSEE = shutil.which("fusee", path=Path(sys.executable).parent)
 
 
 def fused(function, *, dynamic=None, **options):
@@ -65,6 +69,13 @@ def run_python(source, **keywords):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, **keywords)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def fusee(*arguments, code=0):
+    """Runs the command, and checks its exit code."""
+    result = subprocess.run([FUSEE, *arguments], capture_output=True, text=True, timeout=600)
+    assert result.returncode == code, result.stderr
+    return result
 
 
 @torch.library.custom_op("fusee_test::twice", mutates_args=())

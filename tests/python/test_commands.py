@@ -3,16 +3,14 @@
 import json
 import os
 import pty
-import shutil
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy
 import pytest
 
-FUSEE = shutil.which("fusee", path=Path(sys.executable).parent)
+from backend_checks import FUSEE, fusee
 
 GRAPH = """fir 1
 symbol n = 4
@@ -57,12 +55,6 @@ def files(tmp_path, monkeypatch):
     Path("my models").mkdir()
     Path("my models/m.py").write_text(MODEL)
     Path("my models/neighbour.py").write_text("WIDTH = 32")
-
-
-def fusee(*arguments, code=0):
-    result = subprocess.run([FUSEE, *arguments], capture_output=True, text=True, timeout=600)
-    assert result.returncode == code, result.stderr
-    return result
 
 
 def test_kernels_lists_every_config_with_one_winner():

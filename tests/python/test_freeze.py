@@ -30,10 +30,10 @@ def no_grad():
 
 
 def packings(call, times=3):
-    _native.start_trace()
-    for _ in range(times):
-        call()
-    return sum(event.name == "prepare weights" for event in _native.stop_trace())
+    with _native.Timeline() as timeline:
+        for _ in range(times):
+            call()
+    return sum(event.name == "prepare weights" for event in timeline.events())
 
 
 def frozen_inputs(folder):

@@ -41,12 +41,9 @@ def stored(table):
 def first_call(model, x, **keywords):
     """Returns the result, and whether the call measured."""
     torch.compiler.reset()
-    _native.start_trace()
-    try:
+    with _native.Timeline() as timeline:
         result = torch.compile(model, backend="fusee", **keywords)(x)
-    finally:
-        spans = {event.name for event in _native.stop_trace()}
-    return result, "tune" in spans
+    return result, any(event.name == "tune" for event in timeline.events())
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -1,10 +1,7 @@
 #include "tools/report/listing.h"
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
-
-#include "compiler/report.h"
 
 namespace fusee::report {
 namespace {
@@ -12,12 +9,6 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
-
-/// With three significant digits or more, and no exponent.
-std::string figure(double value) {
-  const int decimals = value <= 0 ? 0 : std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 6);
-  return fmt::format("{:.{}f}", value, decimals);
-}
 
 std::string percent(double part, double whole) { return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : ""; }
 double billions(double amount, double seconds) { return amount / seconds / 1e9; }
@@ -71,6 +62,26 @@ Table kernel_table(const std::vector<KernelRow>& rows, double model_seconds) {
   return table;
 }
 
+Json kernel_json(const KernelRow& row, bool all_configs) {
+  Json configs = Json::array();
+  for (const tune::Timing& timing : row.timings) {
+    if (!all_configs && timing.config != row.config) continue;
+    configs.push_back({{"config", timing.config},
+                       {"ms", timing.seconds * 1e3},
+                       {"gbps", billions(row.traffic.bytes(), timing.seconds)},
+                       {"gflops", billions(row.traffic.flops, timing.seconds)},
+                       {"spills", timing.spills},
+                       {"chosen", timing.config == row.config}});
+  }
+  return {{"name", row.name}, {"ops", row.ops}, {"calls", row.calls}, {"configs", configs}};
+}
+
+std::string nothing_listed(std::string_view noun, const Request& request) {
+  return request.filter.empty() ? fmt::format("There is no {}.", noun) : fmt::format("No {} matches the filter.", noun);
+}
+
+}  // namespace
+
 Table config_table(const KernelRow& row) {
   Table table{.caption = fmt::format("{}: {}", row.name, joined(row.ops, row.ops.size())),
               .columns = {{""},
@@ -93,48 +104,33 @@ Table config_table(const KernelRow& row) {
   return table;
 }
 
-Json kernel_json(const KernelRow& row, bool all_configs) {
-  Json configs = Json::array();
-  for (const tune::Timing& timing : row.timings) {
-    if (!all_configs && timing.config != row.config) continue;
-    configs.push_back({{"config", timing.config},
-                       {"ms", timing.seconds * 1e3},
-                       {"gbps", billions(row.traffic.bytes(), timing.seconds)},
-                       {"gflops", billions(row.traffic.flops, timing.seconds)},
-                       {"spills", timing.spills},
-                       {"chosen", timing.config == row.config}});
-  }
-  return {{"name", row.name}, {"ops", row.ops}, {"calls", row.calls}, {"configs", configs}};
-}
+std::string Request::prefix(size_t graph) const { return graphs.size() > 1 ? fmt::format("graph_{}/", graph) : ""; }
 
-std::string nothing_listed(std::string_view noun, const Request& request) {
-  return request.filter.empty() ? fmt::format("There is no {}.", noun) : fmt::format("No {} matches the filter.", noun);
-}
-
-}  // namespace
-
-Listing list_kernels(const Request& request, bool all_configs) {
+KernelListing list_kernels(const Request& request, bool all_configs) {
   const auto matches = compile_filter(request.filter);
   const auto wanted = [&](const KernelRow& row) {
     return matches(row.name) || std::ranges::any_of(row.ops, matches) || std::ranges::any_of(row.modules, matches);
   };
-  std::vector<KernelRow> rows;
+  KernelListing listing;
+  std::vector<KernelRow>& rows = listing.rows;
   std::string platform;
   for (size_t graph = 0; graph < request.graphs.size(); ++graph) {
     const auto named = [&](KernelRow row) {
-      if (request.graphs.size() > 1) row.name = fmt::format("graph_{}/{}", graph, row.name);
+      row.name.insert(0, request.prefix(graph));
       return row;
     };
     const auto searched = [&](const KernelRow& row) { return all_configs && wanted(named(row)); };
     const KernelReport report = report_kernels(*request.graphs[graph], searched, *request.executor, request.observer);
     for (const KernelRow& row : report.rows) rows.push_back(named(row));
     platform = describe_platform(report, request.graphs[graph]->settings());
+    listing.roofline = report.roofline;
+    listing.memory.push_back(report.memory);
   }
   const Totals totals(rows);
   std::erase_if(rows, std::not_fn(wanted));
   std::ranges::stable_sort(rows, std::greater(), [](const KernelRow& row) { return row.calls * row.seconds(); });
 
-  Listing listing{{kernel_table(rows, totals.seconds)}};
+  listing.tables = {kernel_table(rows, totals.seconds)};
   listing.tables[0].caption = rows.empty() ? nothing_listed("kernel", request) : platform;
   if (totals.seconds > 0) {
     listing.tables.push_back(
@@ -143,9 +139,12 @@ Listing list_kernels(const Request& request, bool all_configs) {
                      figure(totals.seconds * 1e3), percent(totals.roofline_seconds, totals.seconds),
                      percent(totals.raced_seconds, totals.seconds))});
   }
-  Json json = Json::array();
   for (const KernelRow& row : rows) {
     if (row.seconds() == 0) listing.tables.push_back({fmt::format("{} was not timed: {}.", row.name, row.failure)});
+  }
+  listing.overview = listing.tables;
+  Json json = Json::array();
+  for (const KernelRow& row : rows) {
     if (all_configs) listing.tables.push_back(config_table(row));
     json.push_back(kernel_json(row, all_configs));
   }

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/compilation.h"
+#include "compiler/report.h"
 #include "tools/report/table.h"
 
 // The tables of `fusee kernels` and `fusee fusions`, for the command line and for Python.
@@ -23,9 +23,20 @@ struct Request {
   std::string filter;
   Executor* executor = &own_executor();
   tune::Observer observer;
+
+  /// What comes before the names of a graph's kernels.
+  std::string prefix(size_t graph) const;
 };
 
-Listing list_kernels(const Request& request, bool all_configs);
+struct KernelListing : Listing {
+  std::vector<Table> overview;  ///< The tables, without those of configs.
+  std::vector<KernelRow> rows;  ///< Dearest first.
+  tune::Roofline roofline;
+  std::vector<MemoryUse> memory;  ///< For each graph.
+};
+
+KernelListing list_kernels(const Request& request, bool all_configs);
+Table config_table(const KernelRow& row);
 
 /// Without `measure`, pairs are listed as they stand.
 Listing list_fusions(const Request& request, bool measure);

@@ -1,6 +1,7 @@
 #include "tools/report/table.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "support/error.h"
 
@@ -40,20 +41,11 @@ std::string to_text(const Table& table) {
   return text;
 }
 
-std::string escaped(const std::string& text) {
-  std::string result;
-  for (const char c : printable(text)) {
-    result += std::string_view("<>&\"'").find(c) == std::string_view::npos ? std::string(1, c)
-                                                                           : fmt::format("&#{};", static_cast<int>(c));
-  }
-  return result;
-}
-
 std::string html_row(const Table& table, const Row& row, std::string_view tag) {
   std::string html = "<tr>";
   for (size_t i = 0; i < row.size(); ++i) {
     html += fmt::format(R"(<{0} style="text-align:{1}">{2}</{0}>)", tag,
-                        table.columns[i].numeric ? "right;white-space:nowrap" : "left", escaped(row[i]));
+                        table.columns[i].numeric ? "right;white-space:nowrap" : "left", html_text(row[i]));
   }
   return html + "</tr>\n";
 }
@@ -70,13 +62,32 @@ std::string to_html(const std::vector<Table>& tables) {
   // The classes keep a notebook from reading dollar signs as mathematics.
   std::string html = "<div class=\"tex2jax_ignore mathjax_ignore\">\n";
   for (const Table& table : tables) {
-    if (!table.caption.empty()) html += fmt::format("<p>{}</p>\n", escaped(table.caption));
+    if (!table.caption.empty()) html += fmt::format("<p>{}</p>\n", html_text(table.caption));
     if (table.rows.empty()) continue;
     html += "<table>\n<thead>" + html_row(table, titles_of(table), "th") + "</thead>\n<tbody>\n";
     for (const Row& row : table.rows) html += html_row(table, row, "td");
     html += "</tbody>\n</table>\n";
   }
   return html + "</div>\n";
+}
+
+std::string html_text(const std::string& text) { return html_lines(printable(text)); }
+
+std::string html_lines(const std::string& text) {
+  std::string result;
+  for (const char c : text) {
+    if (std::string_view("<>&\"'").find(c) == std::string_view::npos) {
+      result += c;
+    } else {
+      result += fmt::format("&#{};", static_cast<int>(c));
+    }
+  }
+  return result;
+}
+
+std::string figure(double value) {
+  const int decimals = value <= 0 ? 0 : std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 6);
+  return fmt::format("{:.{}f}", value, decimals);
 }
 
 std::string printable(std::string text) {

@@ -7,7 +7,8 @@ if(FUSEE_QEMU AND FUSEE_AARCH64_CXX)
   set(runner ${CMAKE_CURRENT_BINARY_DIR}/neon_runner)
   set(src ${PROJECT_SOURCE_DIR}/src)
   set(runner_sources ${CMAKE_CURRENT_LIST_DIR}/runner.cpp ${CMAKE_CURRENT_SOURCE_DIR}/testing/guarded.cpp
-                     ${src}/runtime/code.cpp ${src}/runtime/pages.cpp ${src}/support/error.cpp)
+                     ${src}/runtime/code.cpp ${src}/runtime/pages.cpp ${src}/runtime/perf_map.cpp
+                     ${src}/support/error.cpp)
   set(runner_objects "")
   foreach(source ${runner_sources})
     get_filename_component(stem ${source} NAME_WE)

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace fusee::cli {
+
+using Environment = std::map<std::string, std::string>;
+
+Environment own_environment();
+
+/// Runs a program, found by PATH, and returns its exit code, or 128 plus its signal. All that it prints goes to our
+/// standard error. Throws an Error if it cannot be started, and Interrupted if Ctrl-C was pressed meanwhile.
+int run_process(const std::vector<std::string>& command, const Environment& environment);
+
+/// Replaces this process with the program, or throws an Error.
+[[noreturn]] void become(const std::vector<std::string>& command);
+
+}  // namespace fusee::cli

@@ -1,0 +1,120 @@
+#include "python/tool_bindings.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+
+#include "python/observer.h"
+#include "runtime/perf_map.h"
+#include "tools/gate/meter.h"
+#include "tools/report/page.h"
+#include "tools/trace/writer.h"
+
+namespace fusee::python {
+namespace {
+
+namespace nb = nanobind;
+using Graphs = std::vector<std::shared_ptr<Compilation>>;
+
+/// Returns what `work` makes of the request for these graphs.
+template <class Result, class Work>
+Result survey(const Graphs& graphs, const std::string& filter, Work work) {
+  try {
+    report::compile_filter(filter);
+  } catch (const Error& error) {
+    throw nb::value_error(error.what());
+  }
+  Result result;
+  measure_interruptibly(
+      [&](const tune::Observer& observer) { result = work({graphs, filter, &shared_executor(), observer}); });
+  for (const std::shared_ptr<Compilation>& graph : graphs) log_store_problem(*graph);
+  return result;
+}
+
+/// A timeline that listens for the length of a `with` block.
+struct ScopedTimeline {
+  std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
+  std::optional<trace::Listening> listening;
+  size_t written = 0;
+};
+
+}  // namespace
+
+void bind_reports(nb::module_& module) {
+  const nb::class_<Compilation> compilation(module, "Compilation");
+  nb::class_<report::Listing>(module, "Listing")
+      .def_prop_ro("text", [](const report::Listing& listing) { return report::to_text(listing.tables); })
+      .def_prop_ro("html", [](const report::Listing& listing) { return report::to_html(listing.tables); })
+      .def_ro("json", &report::Listing::json);
+  module.def("list_kernels", [](const Graphs& graphs, const std::string& filter, bool all_configs) {
+    return survey<report::Listing>(
+        graphs, filter, [&](const report::Request& request) { return report::list_kernels(request, all_configs); });
+  });
+  module.def("list_fusions", [](const Graphs& graphs, const std::string& filter, bool measure) {
+    return survey<report::Listing>(
+        graphs, filter, [&](const report::Request& request) { return report::list_fusions(request, measure); });
+  });
+  module.def("make_page", [](const Graphs& graphs, std::string title, std::vector<std::string> notes,
+                             std::vector<std::pair<std::string, std::string>> fallbacks,
+                             std::vector<trace::Event> spans, bool all_configs) {
+    const report::Subject subject{std::move(title), std::move(notes), std::move(fallbacks), std::move(spans)};
+    const auto page = survey<std::string>(
+        graphs, "", [&](const report::Request& request) { return report::make_page(request, subject, all_configs); });
+    return nb::bytes(page.data(), page.size());
+  });
+}
+
+void bind_trace(nb::module_& module) {
+  nb::enum_<trace::Kind>(module, "Kind")
+      .value("stage", trace::Kind::kStage)
+      .value("torch", trace::Kind::kTorch)
+      .value("op", trace::Kind::kOp)
+      .value("pause", trace::Kind::kPause);
+  nb::class_<trace::Span>(module, "Span")
+      .def(nb::init<std::string_view, trace::Kind>(), nb::arg(), nb::arg() = trace::Kind::kStage)
+      .def("next", &trace::Span::next, nb::arg(), nb::arg() = trace::Kind::kStage)
+      .def("describe", [](trace::Span& span, std::string_view detail) { span.describe("{}", detail); })
+      .def("close", &trace::Span::close)
+      .def("__enter__", [](nb::object span) { return span; })
+      .def("__exit__", [](trace::Span& span, const nb::args& /*exception*/) { span.close(); });
+  nb::class_<trace::Event>(module, "Event")
+      .def_ro("name", &trace::Event::name)
+      .def_ro("start_ns", &trace::Event::start_ns)
+      .def_ro("duration_ns", &trace::Event::duration_ns)
+      .def_ro("thread", &trace::Event::thread);
+  nb::class_<ScopedTimeline>(module, "Timeline")
+      .def(nb::init<>())
+      .def(
+          "__enter__",
+          [](ScopedTimeline& self) -> ScopedTimeline& {
+            self.listening.emplace(trace::Listeners{self.timeline});
+            return self;
+          },
+          nb::rv_policy::none)
+      .def("__exit__", [](ScopedTimeline& self, const nb::args& /*exception*/) { self.listening.reset(); })
+      .def("enclose", [](ScopedTimeline& self, std::string_view name) { self.timeline->enclose(name); })
+      .def("events", [](const ScopedTimeline& self) { return self.timeline->events(); })
+      .def("append_to", [](ScopedTimeline& self, const std::string& path) {
+        const std::vector<trace::Event> events = self.timeline->events(self.written);
+        self.written += events.size();
+        trace::append_to_file(path, events);
+      });
+  module.def("start_trace_file", trace::start_file);
+  module.def("enable_perf_map", enable_perf_map);
+}
+
+void bind_gate(nb::module_& module) {
+  nb::class_<gate::Meter>(module, "Meter")
+      .def("__init__", [](gate::Meter* meter, const std::string& counter,
+                          const std::string& folder) { new (meter) gate::Meter(gate::make_counter(counter, folder)); })
+      .def("start", &gate::Meter::start)
+      .def("stop", [](gate::Meter& meter, const std::string& more_tools) {
+        return gate::write_results(meter.stop(more_tools));
+      });
+}
+
+}  // namespace fusee::python

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+// The parts of fusee._native that show what a compile did.
+namespace fusee::python {
+
+void bind_reports(nanobind::module_& module);
+void bind_trace(nanobind::module_& module);
+void bind_gate(nanobind::module_& module);
+
+}  // namespace fusee::python

@@ -1,0 +1,45 @@
+#include "runtime/perf_map.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+
+namespace fusee {
+namespace {
+
+std::atomic<bool> enabled = std::getenv("PERF_BUILDID_DIR") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+
+/// A list without a lock, which fork() could leave held.
+struct Kept {
+  std::shared_ptr<const Pages> pages;
+  Kept* earlier;
+};
+std::atomic<Kept*> kept = nullptr;
+
+}  // namespace
+
+void enable_perf_map() { enabled = true; }
+bool perf_map_enabled() { return enabled; }
+
+void add_to_perf_map(const std::string& name, std::span<const std::byte> code, std::shared_ptr<const Pages> pages) {
+  auto* entry = new Kept{std::move(pages), nullptr};
+  entry->earlier = kept.exchange(entry);
+
+  // Anyone may have put something at this path.
+  const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+  if (file < 0) return;
+  struct stat status{};
+  if (fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid() && status.st_nlink == 1) {
+    const std::string line =
+        fmt::format("{:x} {:x} fusee::{}\n", reinterpret_cast<uintptr_t>(code.data()), code.size(), name);
+    [[maybe_unused]] const ssize_t written = write(file, line.data(), line.size());
+  }
+  close(file);
+}
+
+}  // namespace fusee

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "compiler/report.h"
+#include "support/trace.h"
+
+// Each is a fragment of a page, and takes its looks from page_style.h.
+namespace fusee::report {
+
+/// A lane for each thread. Time in which no span was open is left out.
+std::string flame_chart(std::vector<trace::Event> spans);
+
+/// The point of `rows[i]` links to the element "kernel-i".
+std::string roofline_plot(std::span<const KernelRow> rows, const tune::Roofline& roofline);
+
+std::string memory_plot(const MemoryUse& memory);
+
+}  // namespace fusee::report

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "support/trace.h"
+#include "tools/report/listing.h"
+
+namespace fusee::report {
+
+/// What a page tells beside what it measures.
+struct Subject {
+  std::string title;
+  std::vector<std::string> notes;                              ///< Such as the inputs that were used.
+  std::vector<std::pair<std::string, std::string>> fallbacks;  ///< Each op that runs in PyTorch, and why.
+  std::vector<trace::Event> spans;
+};
+
+/// Measures as list_fusions and list_kernels do, and returns one page of HTML that loads nothing.
+std::string make_page(const Request& request, const Subject& subject, bool all_configs);
+
+}  // namespace fusee::report
