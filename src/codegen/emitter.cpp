@@ -120,6 +120,17 @@ Val Emitter::size(int symbol) {
   return {this, read_frame(*this, offsetof(KernelFrame, sizes), symbol, ir_->builder.getInt64Ty())};
 }
 
+Ptr Emitter::sizes() {
+  return {this, read_frame(*this, offsetof(KernelFrame, sizes), std::nullopt, ir_->builder.getPtrTy()), DType::kI64};
+}
+
+Ptr Emitter::table(std::span<const int64_t> values) {
+  llvm::Constant* array = llvm::ConstantDataArray::get(ir_->context, llvm::ArrayRef(values.data(), values.size()));
+  auto* global =
+      new llvm::GlobalVariable(ir_->module, array->getType(), true, llvm::GlobalValue::PrivateLinkage, array);
+  return {this, global, DType::kI64};
+}
+
 Ptr Emitter::scratch() {
   return {this, read_frame(*this, offsetof(KernelFrame, scratch), std::nullopt, ir_->builder.getPtrTy())};
 }

@@ -183,7 +183,11 @@ class Emitter {
   Val end_task();
   Ptr buffer(int slot, DType dtype);
   Val size(int symbol);
+  Ptr sizes();
   Ptr scratch();
+
+  /// Constants in the image, for a loop to read.
+  Ptr table(std::span<const int64_t> values);
 
   /// Calls libm on scalars of f32 or f64.
   Val call(MathFunction function, std::span<const Val> arguments);

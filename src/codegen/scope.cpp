@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <unordered_map>
 
 #include "support/error.h"
 
@@ -9,6 +10,39 @@ namespace fusee::codegen {
 namespace {
 
 constexpr uint64_t kColumnBit = uint64_t{1} << kColumn;
+
+/// A sum of so many symbols is a loop over a table, since LLVM's time grows faster than a block's length.
+constexpr size_t kLongSum = 16;
+
+bool is_long_sum(const Dim& dim) {
+  const auto is_symbol = [](const Term& term) {
+    return term.factors.size() == 1 && term.factors[0]->kind == Atom::Kind::kSymbol;
+  };
+  return dim.terms().size() >= kLongSum && dim.offset() == 0 && std::ranges::all_of(dim.terms(), is_symbol);
+}
+
+/// The same value, with each long sum that is a factor of some terms as one atom.
+Dim with_long_sums_as_atoms(const Dim& dim) {
+  if (dim.terms().size() < kLongSum) return dim;
+  std::vector<Term> terms{{dim.offset(), {}}};
+  std::unordered_map<Dim, std::vector<Term>, DimHash> sums;  // By what they are multiplied with.
+  for (const Term& term : dim.terms()) {
+    if (term.factors[0]->kind != Atom::Kind::kSymbol) {
+      terms.push_back(term);
+      continue;
+    }
+    const Dim rest(std::vector{Term{1, {term.factors.begin() + 1, term.factors.end()}}});
+    sums[rest].push_back({term.coefficient, {term.factors[0]}});
+  }
+  for (auto& [rest, sum] : sums) {
+    if (sum.size() >= kLongSum) sum = {{1, {make_atom(Atom::Kind::kWithin, 0, Dim(sum), INT64_MAX)}}};
+    for (Term& term : sum) {
+      if (!rest.is_constant()) std::ranges::copy(rest.terms()[0].factors, std::back_inserter(term.factors));
+      terms.push_back(std::move(term));
+    }
+  }
+  return Dim(std::move(terms));
+}
 
 Val load_spaced(Ptr first, Val stride, int lanes, Val mask) {
   if (known(stride) == 1) return load(first, lanes, mask);
@@ -48,7 +82,8 @@ Scope Scope::with(int variable, Val value) const {
 Val Scope::operator()(const Dim& dim) {
   // Scalars are summed first, to keep vector instructions few.
   std::array sums = {emitter_->index(0), emitter_->index(0)};
-  for (const Term& term : dim.terms()) {
+  const Dim short_form = with_long_sums_as_atoms(dim);
+  for (const Term& term : short_form.terms()) {
     Val product = emitter_->index(term.coefficient);
     for (const AtomPtr& factor : term.factors) product = product * atom(factor);
     Val& sum = sums[product.lanes > 1 ? 1 : 0];
@@ -58,7 +93,8 @@ Val Scope::operator()(const Dim& dim) {
 }
 
 void Scope::hoist(const Dim& dim) {
-  for (const Term& term : dim.terms()) {
+  const Dim short_form = with_long_sums_as_atoms(dim);
+  for (const Term& term : short_form.terms()) {
     for (const AtomPtr& factor : term.factors) {
       if ((factor->indices & ~bound_) == 0) {
         atom(factor);
@@ -83,10 +119,20 @@ Val Scope::atom(const AtomPtr& atom) {
     case Atom::Kind::kFloorDiv: value = quotient(*atom); break;
     case Atom::Kind::kMin: value = min((*this)(atom->a), (*this)(atom->b)); break;
     case Atom::Kind::kMax: value = max((*this)(atom->a), (*this)(atom->b)); break;
-    default: value = (*this)(atom->a);
+    default: value = is_long_sum(atom->a) ? long_sum(atom->a) : (*this)(atom->a);
   }
   atoms_.emplace_back(atom, value);
   return value;
+}
+
+Val Scope::long_sum(const Dim& sum) {
+  std::vector<int64_t> pairs;
+  for (const Term& term : sum.terms()) pairs.insert(pairs.end(), {term.factors[0]->id, term.coefficient});
+  const Ptr table = emitter_->table(pairs);
+  const Ptr sizes = emitter_->sizes();
+  return emitter_->fold(0, std::ssize(pairs), 2, {emitter_->index(0)}, [&](Val i, const Vals& total) {
+    return Vals{total[0] + load(sizes + load(table + i)) * load(table + i + 1)};
+  })[0];
 }
 
 Val Scope::quotient(const Atom& atom) {

@@ -52,6 +52,7 @@ class Scope {
  private:
   Val atom(const AtomPtr& atom);
   Val quotient(const Atom& atom);
+  Val long_sum(const Dim& sum);
   /// The first lane's address and the stride, if the lanes are evenly spaced.
   std::optional<std::pair<Ptr, Val>> evenly_spaced(Ptr base, const Dim& position);
 

@@ -16,19 +16,26 @@
 namespace fusee {
 namespace {
 
+template <class... Ops>
+bool is_any(const Node& node) {
+  return (node.is<Ops>() || ...);
+}
+
 struct Pass {
   std::string_view name;
   Graph (*run)(const Graph&);
+  /// A graph without such a node is left as it is. Null for a pass that every graph needs.
+  bool (*needed_by)(const Node&) = nullptr;
   bool for_frozen = false;
 };
 
 constexpr auto kPasses = std::to_array<Pass>({
     {"simplify", simplify},
-    {"layout", choose_layout},
-    {"shape_contractions", shape_contractions},
-    {"fold_batch_norm", fold_batch_norm, true},
-    {"pack_weights", pack_weights, true},
-    {"order_sums", order_sums},
+    {"layout", choose_layout, is_any<op::View>},
+    {"shape_contractions", shape_contractions, is_any<op::MatMul, op::Conv>},
+    {"fold_batch_norm", fold_batch_norm, is_any<op::Conv>, true},
+    {"pack_weights", pack_weights, is_any<op::MatMul, op::Conv>, true},
+    {"order_sums", order_sums, is_any<op::Reduce>},
 });
 
 constexpr std::string_view kPreparePrefix = "prepare_";
@@ -79,7 +86,9 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
 
   for (const Pass& pass : kPasses) {
     if (pass.for_frozen && !settings_.freeze) continue;
-    run_stage(pass.name, graph, [&] { graph = pass.run(graph); });
+    run_stage(pass.name, graph, [&] {
+      if (!pass.needed_by || std::ranges::any_of(graph.nodes, pass.needed_by)) graph = pass.run(graph);
+    });
     dump_.stage(std::string(pass.name) + ".fir", [&] { return to_text(graph); });
   }
   FrozenSplit split;

@@ -8,13 +8,8 @@
 namespace fusee {
 namespace {
 
-/// A function and the nodes that it is called on. Functions are pure, so equal calls are expanded once.
+/// A function and the nodes that it is called on.
 using CallKey = std::pair<int, std::vector<NodeId>>;
-
-struct Frame {
-  CallKey call;
-  std::vector<NodeId> values;  ///< For the function's nodes that are done.
-};
 
 void require_bounded_expansion(const Module& module) {
   std::vector<bool> reached(module.functions.size());
@@ -33,54 +28,93 @@ void require_bounded_expansion(const Module& module) {
     sizes[index] = function.size();
     for (const Node& node : function.nodes) {
       const auto* call = node.as<op::Call>();
-      if (call && calls.emplace(call->callee, node.operands).second) sizes[index] += sizes[call->callee];
+      if (!call) continue;
+      const bool single = module.functions[call->callee].outputs.size() == 1;
+      if (single || calls.emplace(call->callee, node.operands).second) sizes[index] += sizes[call->callee];
     }
     require(sizes[index] <= kMaxInlinedNodes, "the calls of {} expand to {} nodes, and the limit is {}", function.name,
             sizes[index], kMaxInlinedNodes);
   }
 }
 
+/// Keeps a stack of its own, since calls may nest deeper than the machine's allows.
+class Inliner {
+ public:
+  explicit Inliner(const Module& module) : module_(module), builder_(module.main().symbols) {}
+
+  Graph run() {
+    frames_.push_back({&module_.main()});
+    while (true) {
+      const Frame& frame = frames_.back();
+      const auto next = static_cast<NodeId>(values_.size() - frame.first_value);
+      if (next < frame.function->size()) {
+        visit((*frame.function)[next]);
+      } else if (frames_.size() > 1) {
+        leave();
+      } else {
+        break;
+      }
+    }
+    for (const Output& output : module_.main().outputs) builder_.output(output.name, {&builder_, value(output.node)});
+    return builder_.finish(module_.main().name);
+  }
+
+ private:
+  struct Frame {
+    const Graph* function;
+    const Node* call = nullptr;  ///< In the frame before.
+    size_t first_value = 0;
+  };
+
+  NodeId value(NodeId id, size_t frames_up = 0) const { return values_[frames_.rbegin()[frames_up].first_value + id]; }
+
+  CallKey key_of(const Node& call) const {
+    CallKey key{call.as<op::Call>()->callee, {}};
+    for (const NodeId operand : call.operands) key.second.push_back(value(operand));
+    return key;
+  }
+
+  void visit(const Node& node) {
+    if (const auto* call = node.as<op::Call>()) {
+      const Graph& callee = module_.functions[call->callee];
+      const auto done = callee.outputs.size() > 1 ? results_.find(key_of(node)) : results_.end();
+      if (done != results_.end()) return values_.push_back(done->second[call->result]);
+      frames_.push_back({&callee, &node, values_.size()});
+    } else if (node.is<op::Parameter>() && frames_.size() > 1) {
+      values_.push_back(value(frames_.back().call->operands[node.as<op::Parameter>()->index], 1));
+    } else {
+      std::vector<Value> operands;
+      for (const NodeId operand : node.operands) operands.emplace_back(&builder_, value(operand));
+      builder_.set_origin(node.origin);
+      values_.push_back(builder_.add(node.op, operands).id());
+    }
+  }
+
+  void leave() {
+    const Frame frame = frames_.back();
+    outputs_.clear();
+    for (const Output& output : frame.function->outputs) outputs_.push_back(value(output.node));
+    values_.resize(frame.first_value);
+    frames_.pop_back();
+    if (outputs_.size() > 1) results_.emplace(key_of(*frame.call), outputs_);
+    values_.push_back(outputs_[frame.call->as<op::Call>()->result]);
+  }
+
+  const Module& module_;
+  Builder builder_;
+  std::vector<Frame> frames_;
+  std::vector<NodeId> values_;  ///< For the nodes that are done, frame after frame.
+  std::vector<NodeId> outputs_;
+  /// Of the functions with several outputs, which are expanded once for all of them.
+  std::map<CallKey, std::vector<NodeId>> results_;
+};
+
 }  // namespace
 
 Graph inline_calls(const Module& module) {
   if (module.functions.size() == 1) return module.main();
   require_bounded_expansion(module);
-  Builder builder(module.main().symbols);
-  std::map<CallKey, std::vector<NodeId>> results;
-  const CallKey entry{static_cast<int>(module.functions.size()) - 1, {}};
-  std::vector<Frame> stack{{entry, {}}};
-  while (!stack.empty()) {
-    Frame& frame = stack.back();
-    const Graph& function = module.functions[frame.call.first];
-    if (std::ssize(frame.values) == function.size()) {
-      std::vector<NodeId>& outputs = results[frame.call];
-      for (const Output& output : function.outputs) outputs.push_back(frame.values[output.node]);
-      stack.pop_back();
-      continue;
-    }
-
-    const Node& node = function[static_cast<NodeId>(frame.values.size())];
-    std::vector<NodeId> operands;
-    for (const NodeId operand : node.operands) operands.push_back(frame.values[operand]);
-    if (const auto* call = node.as<op::Call>()) {
-      CallKey key{call->callee, std::move(operands)};
-      if (const auto done = results.find(key); done != results.end()) {
-        frame.values.push_back(done->second[call->result]);
-      } else {
-        stack.push_back({std::move(key), {}});
-      }
-    } else if (node.is<op::Parameter>() && stack.size() > 1) {
-      frame.values.push_back(frame.call.second[node.as<op::Parameter>()->index]);
-    } else {
-      std::vector<Value> values;
-      for (const NodeId operand : operands) values.emplace_back(&builder, operand);
-      builder.set_origin(node.origin);
-      frame.values.push_back(builder.add(node.op, values).id());
-    }
-  }
-  const std::vector<NodeId>& outputs = results[entry];
-  for (size_t i = 0; i < outputs.size(); ++i) builder.output(module.main().outputs[i].name, {&builder, outputs[i]});
-  return builder.finish(module.main().name);
+  return Inliner(module).run();
 }
 
 }  // namespace fusee

@@ -133,7 +133,7 @@ std::vector<std::string> callgrind_command(const std::filesystem::path& folder) 
           "--command-line-only=yes",
           "--tool=callgrind",
           "--instr-atstart=no",
-          "--dump-line=no",
+
           fmt::format("--callgrind-out-file={}/callgrind.%p", pattern)};
 }
 
