@@ -9,6 +9,8 @@ TORCH ?= 2.14
 SEEDS ?= 0-9999
 # What pytest is given, such as "tests/python -k matmul".
 PYTEST_ARGS ?=
+# More for `fusee gate check`, such as "--update" or "--base parent.csv".
+GATE_ARGS ?=
 
 bin := .venv/bin
 cpp_files = $(shell find src tests benchmarks -name '*.h' -o -name '*.cpp' | sort)
@@ -17,7 +19,7 @@ configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE=
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-torch test-install sanitize sweep examples lint format wheel clean help
+.PHONY: build demo test test-torch test-install sanitize sweep gate examples lint format wheel clean help
 .PHONY: setup setup-test setup-lint configure-tests build-tests
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
@@ -52,6 +54,10 @@ sanitize: ## Run the C++ tests under ASan and UBSan
 sweep: build-tests ## Run many random graphs, and the ULP tests on every float32
 	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler$$'
 	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen$$'
+
+gate: build ## Count the instructions of the compile-time benchmarks, and judge them: make gate GATE_ARGS=--update
+	$(bin)/fusee gate run --counter callgrind --output build/gate.csv
+	$(bin)/fusee gate check benchmarks/gate.csv build/gate.csv --markdown build/gate.md $(GATE_ARGS)
 
 examples: setup-test build ## Run pretrained MiniLM and ResNet-50, which are downloaded from Hugging Face
 	$(bin)/python examples/minilm.py

@@ -41,8 +41,8 @@ def backend(
         return inductor
 
     freezable = Freezable(example_inputs if settings.freeze else ())
-    with _tracing.first_call(settings.trace):
-        if settings.trace:
+    with _tracing.first_call(settings.trace) as call:
+        if call.times_torch:
             _torch_timers.time_late_imports()
         return aot_autograd(
             inference_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=False), settings),

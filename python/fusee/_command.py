@@ -1,4 +1,4 @@
-"""What the modules share that the `fusee` command starts, once it has checked its flags, for a model in a Python file."""
+"""Shared by the modules that the `fusee` command starts, after checking its flags, for a model in a Python file."""
 
 import argparse
 import os

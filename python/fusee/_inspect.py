@@ -1,6 +1,7 @@
 """`fusee kernels`, `fusee fusions` and `fusee report` for a model in a Python file."""
 
 import argparse
+import contextlib
 import sys
 from collections import deque
 from typing import TextIO
@@ -22,10 +23,15 @@ def _compile(arguments: argparse.Namespace, account: TextIO) -> _reports.Report:
     """Calls the model once, and returns one report of all its graphs."""
     import torch
 
+    from fusee import _tracing
+
     model = _command.load_model(arguments, account)
     _reports.recent = deque()
-    with torch.no_grad():
-        model.call(torch.compile(model.function, backend="fusee", options={**_command.options_of(arguments)}))
+    compiled = torch.compile(model.function, backend="fusee", options={**_command.options_of(arguments)})
+    with torch.no_grad(), contextlib.ExitStack() as stack:
+        if arguments.command == "report":
+            stack.enter_context(_tracing.first_call("")).time_torch()
+        model.call(compiled)
     report = _reports._joined(arguments.model, _reports.recent)
     report._notes = [f"input {line}" for line in model.describe_inputs()]
     return report

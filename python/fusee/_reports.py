@@ -29,7 +29,13 @@ class Table:
 class Report:
     """One graph that torch.compile handed over. It keeps no tensor alive, and measures on made-up ones."""
 
-    def __init__(self, name: str, compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str], timelines: Sequence[_native.Timeline] = ()) -> None:
+    def __init__(
+        self,
+        name: str,
+        compilations: Sequence[_native.Compilation],
+        fallbacks: Mapping[str, str],
+        timelines: Sequence[_native.Timeline] = (),
+    ) -> None:
         self.name = name
         self.fallbacks = dict(fallbacks)
         self._compilations = list(compilations)
@@ -88,7 +94,9 @@ recent: deque[Report] = deque(maxlen=32)
 _numbers = itertools.count()
 
 
-def record(compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str], timeline: _native.Timeline) -> None:
+def record(
+    compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str], timeline: _native.Timeline
+) -> None:
     recent.append(Report(f"graph_{next(_numbers)}", compilations, fallbacks, [timeline]))
 
 

@@ -23,6 +23,7 @@ class FirstCall:
         self.began_in_torch = began_in_torch
         self.timeline = _native.Timeline()
         self.torch_spans: list[tuple[str, _native.Span]] = []
+        self.times_torch = False
         self._path = ""
         self._has_run = False
         self._until_compiled = contextlib.ExitStack()
@@ -39,6 +40,13 @@ class FirstCall:
             _started_files.add(path)
         _native.enable_perf_map()
         self._path = path
+        self.time_torch()
+
+    def time_torch(self) -> None:
+        """Fills the gaps between PyTorch's own spans."""
+        if self.times_torch:
+            return
+        self.times_torch = True
         with _native.Span("install timers"):
             self._until_compiled.enter_context(_torch_timers.installed(_timer))
             self._until_compiled.enter_context(_torch_timers.collections_timed())

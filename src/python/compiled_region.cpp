@@ -53,9 +53,10 @@ struct CompiledRegion::Call {
   std::vector<void*> outputs;
 };
 
-CompiledRegion::CompiledRegion(std::shared_ptr<Compilation> compilation, Signature signature,
+CompiledRegion::CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> compilation, Signature signature,
                                std::optional<int> threads, nb::object restride)
-    : compilation_(std::move(compilation)),
+    : torch_(std::move(torch)),
+      compilation_(std::move(compilation)),
       revision_(compilation_->revision()),
       executable_(std::make_shared<const Executable>(*compilation_->program())),
       reserved_(executable_->reserve()),

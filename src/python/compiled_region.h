@@ -48,8 +48,8 @@ struct Signature {
 class CompiledRegion {
  public:
   /// Without `threads`, each call asks PyTorch. `restride(tensor, strides)` returns a plain copy with those strides.
-  CompiledRegion(std::shared_ptr<Compilation> compilation, Signature signature, std::optional<int> threads,
-                 nb::object restride);
+  CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> compilation, Signature signature,
+                 std::optional<int> threads, nb::object restride);
 
   /// Empties `arguments`, as AOTAutograd's boxed convention asks, so that they die with the call.
   nb::list operator()(const nb::list& arguments);

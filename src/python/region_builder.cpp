@@ -116,7 +116,8 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
   for (Signature::Size& size : signature.sizes) size.argument = positions[size.argument];
   for (size_t i = 0; i < signature.inputs.size(); ++i) signature.inputs[i].argument = positions[integers_ + i];
 
-  CompileSettings settings = settings_from(options, TorchApi().thread_count(), false);
+  TorchApi torch;
+  CompileSettings settings = settings_from(options, torch.thread_count(), false);
   settings.dump = std::move(dump);
   settings.shared_budget = budget.shared;
   std::shared_ptr<Compilation> compilation = [&] {
@@ -131,8 +132,8 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
       throw Unsupported(problem.what());
     }
   }();
-  return std::make_unique<CompiledRegion>(std::move(compilation), std::move(signature), options.threads,
-                                          std::move(restride));
+  return std::make_unique<CompiledRegion>(std::move(torch), std::move(compilation), std::move(signature),
+                                          options.threads, std::move(restride));
 }
 
 }  // namespace fusee::python

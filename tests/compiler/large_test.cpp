@@ -2,6 +2,7 @@
 #include "compiler/harness.h"
 #include "graph/interpreter.h"
 #include "testing/graphs.h"
+#include "testing/long_sum.h"
 #include "testing/tensors.h"
 
 namespace fusee::test {
@@ -85,6 +86,17 @@ TEST(Large, Reductions) {
   expect_right("x = parameter f32[n]; y = reduce x kind=sum axes=[0]", {300'007, 0, 1, 65'536}, 1e-4);
   expect_right("x = parameter i32[n, 3]; y = reduce x kind=sum axes=[0]", {100'003, 0, 1}, 0);
   expect_right("x = parameter f64[2, 100003, n]; y = reduce x kind=max axes=[1]", {1, 2}, 0);
+}
+
+TEST(Large, ASumOfManySymbols) {
+  const Module module = long_sum_module(40);
+  for (const Target& target : runnable_targets()) {
+    const Executable executable(compile(module, {.target = target}));
+    for (const std::vector<int64_t>& sizes : {hints_of(module.main().symbols), std::vector<int64_t>(40, 5)}) {
+      const std::vector<Tensor> inputs = random_inputs(module.main(), 0, sizes);
+      expect_same_bits(run_guarded(executable, inputs, sizes, 2), interpret(module, inputs, sizes));
+    }
+  }
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "graph/value.h"
 #include "neon/emulator.h"
 #include "testing/graphs.h"
+#include "testing/long_sum.h"
 #include "testing/random_graph.h"
 #include "testing/tensors.h"
 
@@ -46,6 +47,13 @@ TEST_F(Neon, RandomGraphsAgreeWithTheInterpreterFusedAndUnfused) {
       ASSERT_NO_THROW(expect_same_bits(emulate(unfused, inputs, sizes), outputs));
     }
   }
+}
+
+TEST_F(Neon, ReadsTheTableOfALongSum) {
+  const Module module = long_sum_module(40);
+  const std::vector<int64_t> sizes = hints_of(module.main().symbols);
+  const std::vector<Tensor> inputs = random_inputs(module.main(), 0, sizes);
+  expect_same_bits(emulate(for_neon(module), inputs, sizes), interpret(module, inputs, sizes));
 }
 
 /// Two tensors that hold each pair of awkward values.

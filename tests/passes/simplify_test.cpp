@@ -92,5 +92,19 @@ TEST(InlineCalls, DoesNotRecurseToTheDepthOfTheCalls) {
       "neg");
 }
 
+TEST(InlineCalls, RefusesATreePastTheLimitByName) {
+  std::string text = "function f0 { x = parameter f32[]; y = neg x; output y }\n";
+  for (int i = 1; i <= 60; ++i) {
+    text += fmt::format("function f{0} {{ x = parameter f32[]; a = call f{1}(x); y = call f{1}(a); output y }}\n", i,
+                        i - 1);
+  }
+  const auto calling = [&](int level) {
+    return module_of(text + fmt::format("x = parameter f32[]; y = call f{}(x); output y", level));
+  };
+  EXPECT_THAT([&] { inline_calls(calling(60)); },
+              throws("the calls of f20 expand to 5242877 nodes, and the limit is 5000000"));
+  EXPECT_EQ(ops_of(inline_calls(calling(1))), "neg neg");
+}
+
 }  // namespace
 }  // namespace fusee::test

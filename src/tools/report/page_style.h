@@ -14,6 +14,8 @@ nav a { margin-right: 14px; }
 section > div, details > div { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { padding: 3px 8px; vertical-align: top; border-bottom: 1px solid var(--faint); }
+#kernels td:nth-child(n+8), #fusions td:nth-child(n+7) { overflow-wrap: anywhere; min-width: 190px; }
+#kernels th, #fusions th { white-space: nowrap; }
 summary { cursor: pointer; padding: 2px 0; }
 details > :not(summary) { margin-left: 18px; }
 pre { font-size: 12px; max-height: 480px; overflow: auto; padding: 8px; background: #8881; }

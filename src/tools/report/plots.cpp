@@ -130,11 +130,12 @@ std::string roofline_plot(std::span<const KernelRow> rows, const tune::Roofline&
         fmt::format(R"(<a href="#kernel-{}"><circle cx="{:.1f}" cy="{:.1f}" r="{:.1f}"><title>{}</title></circle></a>)",
                     point.row, x(point.intensity), y(point.gflops), 3 + 14 * std::sqrt(share), html_text(title)));
   }
+  const size_t absent = rows.size() - points.size();
   return fmt::format(
       "<p>A point is a kernel, and its size is its share of the time. The solid roof is for data from memory "
-      "({} GB/s), and the dashed ones for data from the caches ({}). {} of {} kernels are plotted: the "
-      "others do no floating-point arithmetic, or were not timed.</p>\n{}",
-      figure(from_memory), caches, points.size(), rows.size(), canvas.finish());
+      "({} GB/s), and the dashed ones for data from the caches ({}).{}</p>\n{}",
+      figure(from_memory), caches,
+      absent == 0 ? "" : fmt::format(" Not plotted, for lack of arithmetic or a time: {}.", absent), canvas.finish());
 }
 
 std::string memory_plot(const MemoryUse& memory) {

@@ -83,5 +83,13 @@ TEST(Counts, NamesStayText) {
   EXPECT_THAT(to_markdown(check(odd, odd, nullptr)), HasSubstr("&#124; &#60;b&#62;&#95;y&#95; |"));
 }
 
+TEST(Gate, APhaseMayFallBelowTheShareThatGetsARow) {
+  constexpr std::string_view kResults = "# counter: callgrind\na,n,10000";
+  EXPECT_EQ(judge("a,n,10000,0.02\na/x,n,101,0.02", kResults), std::pair(Verdict::kPass, true));
+  EXPECT_EQ(judge("a,n,10000,0.02\na/x,n,150,0.02", kResults), std::pair(Verdict::kWin, false));
+  EXPECT_EQ(judge("a,n,10000,0.02\na/x,n,101,0.02", "a,n,10000"), std::pair(Verdict::kNoResult, false));
+  EXPECT_EQ(updated(expectations("a,n,10000,0.02\na/x,n,150,0.02"), results(kResults), true).rows.size(), 1);
+}
+
 }  // namespace
 }  // namespace fusee::gate
