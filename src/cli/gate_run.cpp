@@ -1,12 +1,14 @@
 #include "cli/gate_run.h"
 
 #include <algorithm>
+#include <future>
 #include <optional>
 #include <set>
 
 #include "cli/process.h"
 #include "cli/python_model.h"
 #include "cli/watch.h"
+#include "graph/text.h"
 #include "support/files.h"
 #include "tools/gate/meter.h"
 #include "tools/gate/suite.h"
@@ -183,13 +185,20 @@ void run_gate(const GateRunRequest& request, std::ostream& out, std::ostream& er
 }
 
 void count_compile(const CountRequest& request, std::ostream& out) {
-  gate::Meter meter(gate::make_counter(request.counter, request.folder));
-  meter.start();
   Model model(request);
-  model.settings.target = Target::of(Isa::kAvx2);
-  const Compilation compilation(model.module, model.settings);
-  write_file(fs::path(request.folder) / kPhasesFile, gate::write_results(meter.stop()));
   if (!request.quiet) model.describe(out);
+  model.settings.target = Target::of(Isa::kAvx2);
+  const std::string text = read_file(request.model);
+  gate::Meter meter(gate::make_counter(request.counter, request.folder));
+  // A new thread has a new heap and stack. In the old ones, the length of a path can move a phase's count by over 1%.
+  std::future<gate::Counts> phases = std::async(std::launch::async, [&] {
+    meter.start();
+    Module module = parse_module(text, request.model);
+    set_hints(module, model.inputs.sizes.values);
+    const Compilation compilation(module, model.settings);
+    return meter.stop();
+  });
+  write_file(fs::path(request.folder) / kPhasesFile, gate::write_results(phases.get()));
 }
 
 void write_suite(const SuiteRequest& request, std::ostream& out) {

@@ -23,6 +23,12 @@ void add_model_flags(const ModelRequest& request, std::vector<std::string>& comm
   for (const auto& [name, value] : request.options) command.push_back(fmt::format("--option={}={}", name, value));
 }
 
+void set_hints(Module& module, std::span<const int64_t> sizes) {
+  for (Graph& function : module.functions) {
+    for (size_t i = 0; i < function.symbols.size(); ++i) function.symbols[i].hint = sizes[i];
+  }
+}
+
 Model::Model(const ModelRequest& request) {
   trace::Span span("read options");
   settings = settings_from(parse_options(request.options), available_cpus(), true);
@@ -32,9 +38,7 @@ Model::Model(const ModelRequest& request) {
   module = parse_module(text, request.model);
   span.next("read inputs");
   inputs = read_inputs(module.main(), request.inputs, request.shapes);
-  for (Graph& function : module.functions) {
-    for (size_t i = 0; i < function.symbols.size(); ++i) function.symbols[i].hint = inputs.sizes.values[i];
-  }
+  set_hints(module, inputs.sizes.values);
   check_sizes(size_requirements(module.main()), module.main().symbols, inputs.sizes.values);
 }
 

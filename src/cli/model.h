@@ -23,6 +23,8 @@ std::vector<std::string> files_of(const ModelRequest& request);
 /// Adds all but the model as flags, which both `fusee` and the Python modules read.
 void add_model_flags(const ModelRequest& request, std::vector<std::string>& command);
 
+void set_hints(Module& module, std::span<const int64_t> sizes);
+
 /// A model file, whose hints are the sizes that the request gives.
 struct Model {
   explicit Model(const ModelRequest& request);
