@@ -32,7 +32,7 @@ def _first_call(arguments: argparse.Namespace, out: TextIO) -> None:
     # To import our back end makes PyTorch's spans the phases, under any back end.
     ours = torch._dynamo.lookup_backend(arguments.backend) is _backend.backend
     compiled = torch.compile(model.function, backend=arguments.backend, options=options if ours else None)
-    tools = f"Python {platform.python_version()} torch {torch.__version__}"
+    versions = f"{platform.python_version()} torch {torch.__version__}"
     gc.collect()
     gc.disable()
     with torch.no_grad():
@@ -42,7 +42,7 @@ def _first_call(arguments: argparse.Namespace, out: TextIO) -> None:
         else:
             meter.start()
             model.call(compiled)
-            Path(arguments.folder, "phases.csv").write_text(meter.stop(tools))
+            Path(arguments.folder, "phases.csv").write_text(meter.stop(versions))
 
 
 def _count(out: TextIO) -> int:

@@ -64,6 +64,7 @@ std::vector<Job> read_jobs(const GateRunRequest& request) {
           "--input, --shape and --freeze need a NAME=MODEL");
   require(request.backend == "fusee" || std::ranges::any_of(jobs, is_python_model, &Job::model),
           "--backend needs a NAME=file.py:function");
+  require(request.backend == "fusee" || request.options.empty(), "--freeze is an option of the back end fusee");
   return jobs;
 }
 
@@ -161,7 +162,6 @@ void run_gate(const GateRunRequest& request, std::ostream& out, std::ostream& er
 
   gate::Counts results{.conditions = {{"counter", choose_counter(request.counter, err)}}};
   const auto write_results = [&] {
-    if (results.rows.empty()) return;
     if (!request.output.empty()) return replace_file(request.output, gate::write_results(results));
     out << gate::write_results(results);
   };

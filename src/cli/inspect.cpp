@@ -37,7 +37,11 @@ std::vector<std::string> notes_on(const Model& model) {
 
 void inspect(const InspectRequest& request, std::ostream& out, std::ostream& err) {
   report::compile_filter(request.filter);
-  if (request.command == "report") require_writable(request.page, files_of(request));
+  if (request.command == "report") {
+    std::vector<std::string> others = files_of(request);
+    others.push_back(parse_options(request.options).trace);
+    require_writable(request.page, others);
+  }
   if (is_python_model(request.model)) inspect_in_python(request);
 
   report::Subject subject{.title = request.model};

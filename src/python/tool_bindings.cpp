@@ -112,8 +112,8 @@ void bind_gate(nb::module_& module) {
       .def("__init__", [](gate::Meter* meter, const std::string& counter,
                           const std::string& folder) { new (meter) gate::Meter(gate::make_counter(counter, folder)); })
       .def("start", &gate::Meter::start)
-      .def("stop", [](gate::Meter& meter, const std::string& more_tools) {
-        return gate::write_results(meter.stop(more_tools));
+      .def("stop", [](gate::Meter& meter, const std::string& python) {
+        return gate::write_results(meter.stop(python));
       });
 }
 

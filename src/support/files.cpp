@@ -65,7 +65,8 @@ void make_folder(const std::filesystem::path& path) {
 void require_writable(const std::filesystem::path& path, std::span<const std::string> inputs) {
   std::error_code ignored;
   for (const std::string& input : inputs) {
-    require(!std::filesystem::equivalent(path, input, ignored), "{} is an input, and would be overwritten", input);
+    const bool same = std::filesystem::equivalent(path, input, ignored) || path.lexically_normal() == std::filesystem::path(input).lexically_normal();
+    require(input.empty() || !same, "{} is named twice, and would be overwritten", input);
   }
   require(!std::filesystem::is_directory(path, ignored), "cannot write {}: it is a folder", path.string());
   const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";

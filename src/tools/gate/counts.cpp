@@ -49,13 +49,14 @@ Fields split(std::string_view line, char separator) {
   return fields;
 }
 
-/// A comma is a decimal mark, but only where it cannot be one between thousands.
-std::optional<double> to_number(std::string text) {
-  const size_t comma = text.find(',');
-  if (comma != std::string::npos) {
-    const bool may_group = comma + 4 == text.size() && !text.starts_with("0,");
-    if (may_group) return std::nullopt;
-    text[comma] = '.';
+/// A comma is a decimal mark, but only where it cannot be one between thousands. Nor can a point, in a file that may be
+/// from where those are written so.
+std::optional<double> to_number(std::string text, bool points_may_group) {
+  const size_t mark = text.find_first_of(points_may_group ? ",." : ",");
+  if (mark != std::string::npos) {
+    const bool three_digits = mark + 4 == text.size() && text.find_first_not_of("0123456789", mark + 1) == std::string::npos;
+    if (three_digits && !text.starts_with('0') && (mark <= 3 || text[mark] == ',')) return std::nullopt;
+    text[mark] = '.';
   }
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
@@ -100,6 +101,7 @@ class Reader {
               columns_ == 4 ? margin(fields[3]) : 0};
     const auto [earlier, fresh] = lines_.try_emplace({row.name, row.metric}, line_);
     if (!fresh) refuse(fmt::format("{} {} is a duplicate of line {}", row.name, row.metric, earlier->second));
+    row.comments = std::exchange(counts_.last_comments, "");
     counts_.rows.push_back(std::move(row));
   }
 
@@ -108,12 +110,12 @@ class Reader {
     const std::string text = line[0] == '"' ? split(line.substr(0, line.rfind('"') + 1), '\n')[0]
                                             : line.substr(0, line.find_last_not_of(",;\t") + 1);
     const std::string body = trimmed(text.substr(1));
-    for (const std::string key : {"counter", "toolchain"}) {
+    for (const std::string key : {"counter", "toolchain", "python"}) {
       if (!body.starts_with(key + ":")) continue;
       counts_.conditions[key] = trimmed(body.substr(key.size() + 1));
       return;
     }
-    counts_.comments.push_back(text);
+    counts_.last_comments += text + "\n";
   }
 
   /// Commas come last, as they may be decimal marks.
@@ -139,7 +141,7 @@ class Reader {
   }
 
   double number(const std::string& field, std::string_view what) const {
-    const std::optional<double> value = to_number(field);
+    const std::optional<double> value = to_number(field, separator_ != ',');
     if (!value)
       refuse(fmt::format("the {} '{}' is not a number of 0 or more without marks between thousands", what, field));
     return *value;
@@ -175,7 +177,6 @@ std::string result_text(const Count& row) {
 
 std::string heading_of(const Counts& counts) {
   std::string text;
-  for (const std::string& comment : counts.comments) text += comment + "\n";
   for (const auto& [key, value] : counts.conditions) text += fmt::format("# {}: {}\n", key, value);
   return text;
 }
@@ -193,9 +194,9 @@ Counts read_counts(std::string_view text, const std::string& file, Role role) { 
 std::string write_expectations(const Counts& counts) {
   std::string text = heading_of(counts);
   for (const Count& row : counts.rows) {
-    text += fmt::format("{}{},{}\n", text.empty() ? "" : "\n", result_text(row), number_text(row.margin));
+    text += fmt::format("{}{}{},{}\n", text.empty() ? "" : "\n", row.comments, result_text(row), number_text(row.margin));
   }
-  return text;
+  return text + counts.last_comments;
 }
 
 std::string write_results(const Counts& counts) {

@@ -86,10 +86,11 @@ void Meter::start() {
   laps_->start();
 }
 
-Counts Meter::stop(const std::string& more_tools) {
+Counts Meter::stop(const std::string& python) {
   const std::map<std::string, int64_t> counts = laps_->stop();
   listening_.reset();
-  Counts phases{.conditions = {{"toolchain", toolchain() + (more_tools.empty() ? "" : " " + more_tools)}}};
+  Counts phases{.conditions = {{"toolchain", toolchain()}}};
+  if (!python.empty()) phases.conditions["python"] = python;
   for (const auto& [name, count] : counts) phases.rows.push_back({name, kMetric, static_cast<double>(count)});
   return phases;
 }
@@ -106,9 +107,7 @@ void add_benchmark(Counts& results, const std::string& name, const Counts& phase
   for (const Count& phase : phases.rows) {
     if (phase.value > kLeastPhase * total) results.rows.push_back({name + "/" + phase.name, kMetric, phase.value});
   }
-  // That of a Python benchmark is the longer.
-  std::string& tools = results.conditions["toolchain"];
-  tools = std::max(tools, phases.conditions.at("toolchain"));
+  results.conditions.insert(phases.conditions.begin(), phases.conditions.end());
 }
 
 }  // namespace fusee::gate

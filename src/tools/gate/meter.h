@@ -18,8 +18,8 @@ class Meter {
   Meter& operator=(const Meter&) = delete;
 
   void start();
-  /// A row for each phase, whose sum is the whole. `more_tools` is added to the toolchain.
-  Counts stop(const std::string& more_tools = "");
+  /// A row for each phase, whose sum is the whole. `python` gives the versions of a Python benchmark.
+  Counts stop(const std::string& python = "");
 
  private:
   class Laps;

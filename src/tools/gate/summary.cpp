@@ -35,7 +35,7 @@ report::Table table_of(const Check& check) {
     const bool small = !j.actual && j.verdict != Verdict::kNoResult;
     table.rows.push_back({std::string(kVerdicts[static_cast<size_t>(j.verdict)]), j.name, j.metric, text(j.expected),
                           small ? "under 1%" : text(j.actual), change_of(j),
-                          j.expected ? fmt::format("{:g}%", 100 * j.margin) : "-"});
+                          j.verdict != Verdict::kNoExpectation ? fmt::format("{:g}%", 100 * j.margin) : "-"});
   }
   return table;
 }

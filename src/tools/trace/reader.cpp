@@ -15,6 +15,8 @@ namespace {
 
 using Json = nlohmann::json;
 
+constexpr std::string_view kMarker = "{\"chromium_event\":";
+
 std::string text_of(const Json& event, const char* field) {
   const auto found = event.find(field);
   if (found == event.end() || found->is_structured()) return "";
@@ -37,6 +39,8 @@ class Collector {
     ++events_;
     const std::string phase = text_of(event, "ph");
     if (phase != "X" && phase != "B" && phase != "E") return;
+    // torch.profiler marks the length of its session in this way, on a thread that does not exist.
+    if (text_of(event, "cat") == "Trace" && text_of(event, "pid") == "Spans") return;
     Interval span{text_of(event, "name"), text_of(event, "pid") + "/" + text_of(event, "tid")};
     const std::optional<double> start = time_of(event, "ts");
     require(start.has_value(), "event {} ('{}') has no number for its ts", events_, span.name);
@@ -93,6 +97,28 @@ class Collector {
   int64_t events_ = 0;
 };
 
+/// Python writes NaN and Infinity, and a tracer that appends leaves a last comma. Every byte keeps its place.
+std::string as_strict_json(std::string_view given) {
+  std::string text(given);
+  size_t last = 0;  // The latest character that is not blank.
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') {
+      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
+    } else if (text[i] == ']' && text[last] == ',') {
+      text[last] = ' ';
+    } else if (text[i] == 'N' || text[i] == 'I' || text[i] == '-') {
+      for (const std::string_view word : {"NaN", "Infinity", "-Infinity"}) {
+        if (!given.substr(i).starts_with(word)) continue;
+        text.replace(i, word.size(), word.size(), ' ').replace(i, 2, 2, '"');
+        i += word.size() - 1;
+        break;
+      }
+    }
+    if (i < text.size() && given[i] > ' ') last = i;
+  }
+  return text;
+}
+
 bool ends_early(const Json::parse_error& error, std::string_view text) { return error.byte > text.size(); }
 
 /// Each event is taken as soon as it is complete, and is then dropped. Returns whether the text is cut short.
@@ -108,7 +134,7 @@ bool read_events(std::string_view text, Collector& collector) {
     return false;
   };
   try {
-    const Json rest = Json::parse(text, visit);
+    const Json rest = Json::parse(as_strict_json(text), visit);
     require(rest.is_array() || rest.contains("traceEvents"), "it is JSON, but has no traceEvents");
     return false;
   } catch (const Json::parse_error& error) {
@@ -119,13 +145,12 @@ bool read_events(std::string_view text, Collector& collector) {
 
 /// Returns whether the last event is cut short.
 bool read_log(std::string_view text, Collector& collector) {
-  constexpr std::string_view kMarker = "{\"chromium_event\":";
   for (size_t at = text.find(kMarker); at != std::string_view::npos; at = text.find(kMarker, at)) {
     const size_t begin = at = std::min(text.find('\n', at), text.size());
     while (text.substr(at).starts_with("\n\t")) at = std::min(text.find('\n', at + 1), text.size());
     const std::string_view payload = text.substr(begin, at - begin);
     try {
-      collector.add(Json::parse(payload));
+      collector.add(Json::parse(as_strict_json(payload)));
     } catch (const Json::parse_error& error) {
       if (ends_early(error, payload) && at + 1 >= text.size()) return true;
       fail("the event after line {} is not JSON", 1 + std::ranges::count(text.substr(0, begin), '\n'));
@@ -138,8 +163,9 @@ Recording read_text(std::string_view text) {
   if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
   const size_t first = text.find_first_not_of(" \t\r\n");
   require(first != std::string_view::npos, "it is empty");
-  const bool log = text.find("{\"chromium_event\":") != std::string_view::npos;
-  require(log || text[first] == '[' || text[first] == '{',
+  const bool json = (text[first] == '[' || text[first] == '{') && !text.substr(first).starts_with(kMarker);
+  const bool log = !json && text.find(kMarker) != std::string_view::npos;
+  require(log || json,
           "it is neither a Chrome trace nor a TORCH_TRACE log with chromium events");
   Collector collector;
   bool cut_short = false;

@@ -53,7 +53,7 @@ TEST(Gate, AnUpdateMovesWhatHasMovedAndCanAddRows) {
   const Counts old = expectations("# ours\na,n,1000,0.03\nb,n,1000,0.03");
   const Counts now = results("a,n,1009\nb,n,8.5e9\nc,n,5");
   EXPECT_EQ(write_expectations(updated(old, now, true)),
-            "# ours\n\na,n,1000,0.03\n\nb,n,8500000000,0.03\n\nc,n,5,0.02\n");
+            "# ours\na,n,1000,0.03\n\nb,n,8500000000,0.03\n\nc,n,5,0.02\n");
   EXPECT_EQ(updated(old, now, false).rows.size(), 2);
 }
 
@@ -72,6 +72,7 @@ TEST(Counts, AMistakeNamesItsLine) {
   EXPECT_THAT(read("a,n,many"), throws("line 1: the value 'many' is not a number"));
   EXPECT_THAT(read("a,n,1\r\nb,n,nan"), throws("line 2: the value 'nan'"));
   EXPECT_THAT(read("a;n;1,500"), throws("without marks between thousands"));
+  EXPECT_THAT(read("a;n;950.000"), throws("without marks between thousands"));
   EXPECT_THAT(read("a,n,1,500"), throws("there are 4 fields"));
   EXPECT_THAT([] { expectations("a,n,1,1.5"); }, throws("write 0.015 for 1.5%"));
 }
@@ -89,6 +90,13 @@ TEST(Gate, APhaseMayFallBelowTheShareThatGetsARow) {
   EXPECT_EQ(judge("a,n,10000,0.02\na/x,n,150,0.02", kResults), std::pair(Verdict::kWin, false));
   EXPECT_EQ(judge("a,n,10000,0.02\na/x,n,101,0.02", "a,n,10000"), std::pair(Verdict::kNoResult, false));
   EXPECT_EQ(updated(expectations("a,n,10000,0.02\na/x,n,150,0.02"), results(kResults), true).rows.size(), 1);
+}
+
+TEST(Gate, AnUpdateKeepsCommentsInPlaceAndNeverMixesConditions) {
+  const Counts old = expectations("# counter: callgrind\na,n,1000,0.03\n# why\nb,n,1000,0.1\n# end");
+  EXPECT_EQ(write_expectations(updated(old, results("# counter: perf\na,n,1001\nb,n,1002"), true)),
+            "# counter: perf\n\na,n,1001,0.03\n\n# why\nb,n,1002,0.1\n# end\n");
+  EXPECT_THAT([&] { updated(old, results("# counter: perf\na,n,1001"), true); }, throws("no count for b"));
 }
 
 }  // namespace

@@ -76,5 +76,12 @@ TEST(Reader, NamesWhatIsWrong) {
   EXPECT_THAT(read("\x1f\x8bnot gzip at all"), throws("gzip data is damaged"));
 }
 
+TEST(Reader, TakesWhatPythonAndItsProfilerWrite) {
+  EXPECT_EQ(percent(R"([{"ph": "X", "name": "NaN\",]", "ts": 0, "dur": 10, "args": {"chromium_event": [NaN, -Infinity]}},
+      {"ph": "X", "name": "session", "cat": "Trace", "pid": "Spans", "ts": 0, "dur": 990},
+      {"ph": "X", "name": "leaf", "ts": 0, "dur": 4},
+      ])"), 60);
+}
+
 }  // namespace
 }  // namespace fusee::trace
