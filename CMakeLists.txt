@@ -12,6 +12,7 @@ include(cmake/dependencies.cmake)
 # One library for each folder of src/. docs/architecture.md says which may use which.
 fusee_library(support fmt::fmt-header-only Threads::Threads)
 target_include_directories(fusee_support SYSTEM PRIVATE ${FUSEE_XXHASH})
+target_link_libraries(fusee_support PRIVATE nlohmann_json::nlohmann_json)
 fusee_library(shape fusee_support)
 fusee_library(plan fusee_shape)
 fusee_library(runtime fusee_plan ${CMAKE_DL_LIBS})

@@ -27,14 +27,17 @@ def runs_avx2() -> bool: ...
 class DType(enum.Enum):
     bool = 0
     u8 = 1
-    i8 = 2
-    i16 = 3
-    i32 = 4
-    i64 = 5
-    f16 = 6
-    bf16 = 7
-    f32 = 8
-    f64 = 9
+    u16 = 2
+    u32 = 3
+    u64 = 4
+    i8 = 5
+    i16 = 6
+    i32 = 7
+    i64 = 8
+    f16 = 9
+    bf16 = 10
+    f32 = 11
+    f64 = 12
 
 class Dim: ...
 

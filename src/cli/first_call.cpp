@@ -2,7 +2,7 @@
 
 #include "runtime/perf_map.h"
 #include "support/files.h"
-#include "tools/trace/writer.h"
+#include "support/trace_file.h"
 
 namespace fusee::cli {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/sizes.h"
 #include "graph/graph.h"
+#include "shape/solve.h"
 #include "shape/tensor.h"
 
 namespace fusee::cli {

@@ -56,6 +56,7 @@ class UseFinder {
     if (const auto* call = node.as<op::Call>()) return functions_[call->callee][i];
     const Shape& first = graph[node.operands[0]].type.shape;
     if (node.is<op::Gather>()) return i == 0 ? result : Use{.index_limit = first[i - 1].evaluate(sizes_)};
+    if (node.is<op::Scatter>()) return i == 1 ? Use{.index_limit = first[1].evaluate(sizes_)} : result;
     if (i == 0 || !(node.is<op::MatMul>() || node.is<op::Conv>())) return {};
     Dim length = first.back();
     if (const auto* conv = node.as<op::Conv>()) {

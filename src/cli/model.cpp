@@ -58,7 +58,7 @@ void Model::describe(std::ostream& out) const {
     }
   }
   if (weights > 0) print(out, "weights", count_text(weights, "frozen input") + ", made up");
-  if (!graph.symbols.empty()) print(out, "sizes", cli::describe(graph.symbols, inputs.sizes));
+  if (!graph.symbols.empty()) print(out, "sizes", fusee::describe(graph.symbols, inputs.sizes));
 }
 
 void print(std::ostream& out, std::string_view heading, std::string_view text) {

@@ -24,6 +24,9 @@ struct Spelling {
 };
 constexpr auto kSpellings = std::to_array<Spelling>({{DType::kBool, "b1"},
                                                      {DType::kU8, "u1"},
+                                                     {DType::kU16, "u2"},
+                                                     {DType::kU32, "u4"},
+                                                     {DType::kU64, "u8"},
                                                      {DType::kI8, "i1"},
                                                      {DType::kI16, "i2"},
                                                      {DType::kI32, "i4"},

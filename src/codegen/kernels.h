@@ -9,5 +9,7 @@ void emit_task(Scope& scope, const LoopKernel& kernel, Val task);
 void emit_task(Scope& scope, const MatMulKernel& kernel, Val task);
 void emit_task(Scope& scope, const DepthwiseKernel& kernel, Val task);
 void emit_task(Scope& scope, const AttentionKernel& kernel, Val task);
+void emit_task(Scope& scope, const ScatterKernel& kernel, Val task);
+void emit_task(Scope& scope, const SortKernel& kernel, Val task);
 
 }  // namespace fusee::codegen

@@ -15,9 +15,11 @@ using enum DType;
 int bit_count(DType dtype) { return 8 * size_of(dtype); }
 
 Val float_to_integer(Val x, DType to) {
-  const DType wide = to == kI64 || to == kU8 ? kI64 : kI32;
+  const DType wide = to == kI64 || is_unsigned(to) ? kI64 : kI32;
   const int64_t least = std::numeric_limits<int64_t>::min() >> (64 - bit_count(wide));
-  return convert(select(abs(x) < -static_cast<double>(least), convert(x, wide), least), to);
+  Val whole = select(abs(x) < -static_cast<double>(least), convert(x, wide), least);
+  if (to == kU64) whole = select((x >= 0x1p63) & (x < 0x1p64), convert(x - 0x1p63, kI64) | least, whole);
+  return convert(whole, to);
 }
 
 Val cast(Val x, DType to) {

@@ -123,6 +123,25 @@ class Inference {
     return type;
   }
 
+  Type operator()(const op::Scatter& scatter) const {
+    arity(3, 3);
+    for (const Type* operand : operands_) check(operand->rank() == 3, "every operand must have rank 3");
+    const Shape& x = in(0).shape;
+    const Shape& index = in(1).shape;
+    check(in(1).dtype == DType::kI64 && index[0] == x[0] && (index[2] == x[2] || index[2] == 1),
+          "the index is not i64[outer, count, inner or 1]");
+    check(in(2) == Type{in(0).dtype, {x[0], index[1], x[2]}},
+          "the updates are not [outer, count, inner], of x's dtype");
+    check(!scatter.combine || !is_half(in(0).dtype), "half types must be widened first");
+    return in(0);
+  }
+
+  Type operator()(const op::Sort& /*sort*/) const {
+    const Type type = accumulated();
+    check_axis(0);
+    return {DType::kI64, type.shape};
+  }
+
   Type operator()(const op::MatMul& matmul) const {
     arity(2, 2);
     check_contraction();

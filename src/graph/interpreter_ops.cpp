@@ -39,7 +39,13 @@ void for_each_strided(const Sizes& shape, const Sizes& strides, int64_t offset, 
 }
 
 Scalar combine(ReduceKind kind, DType dtype, Scalar total, Scalar next) {
-  return apply(combiner(kind, dtype), is_float(dtype) ? DType::kF64 : dtype, std::array{total, next});
+  return apply(combiner(kind, dtype), dtype, is_float(dtype) ? DType::kF64 : dtype, std::array{total, next});
+}
+
+int64_t checked_index(int64_t index, int64_t size, bool wrap) {
+  require<IndexError>(index >= (wrap ? -size : 0) && index < size, "index {} is out of bounds for an axis of size {}",
+                      index, size);
+  return index < 0 ? index + size : index;
 }
 
 /// Fills a result that is not empty.
@@ -60,7 +66,7 @@ class Evaluation {
     std::vector<Scalar> arguments(operands_.size());
     for (int64_t i = 0, count = result_.numel(); i < count; ++i) {
       for (size_t k = 0; k < arguments.size(); ++k) arguments[k] = get(*operands_[k], i);
-      set(result_, i, apply(elementwise.op, result_.dtype, arguments));
+      set(result_, i, apply(elementwise.op, operands_.back()->dtype, result_.dtype, arguments));
     }
   }
 
@@ -111,13 +117,40 @@ class Evaluation {
     for (int64_t i = 0, count = indices[0]->numel(); i < count; ++i) {
       int64_t source = 0;
       for (size_t axis = 0; axis < indices.size(); ++axis) {
-        const int64_t index = indices[axis]->data<int64_t>()[i];
         const int64_t size = x().shape[axis];
-        require<IndexError>(index >= (gather.wrap ? -size : 0) && index < size,
-                            "index {} is out of bounds for an axis of size {}", index, size);
-        source = source * size + (index < 0 ? index + size : index);
+        source = source * size + checked_index(indices[axis]->data<int64_t>()[i], size, gather.wrap);
       }
       copy(x(), source * slice, result_, i * slice, slice);
+    }
+  }
+
+  void operator()(const op::Scatter& scatter) {
+    const Tensor& index = *operands_[1];
+    const Tensor& updates = *operands_[2];
+    const int64_t length = x().shape[1];
+    const int64_t inner = x().shape[2];
+    result_ = x();
+    for (int64_t i = 0, count = updates.numel(); i < count; ++i) {
+      const int64_t row = checked_index(index.data<int64_t>()[index.shape[2] == 1 ? i / inner : i], length, true);
+      const int64_t target = (i / inner / index.shape[1] * length + row) * inner + i % inner;
+      if (scatter.combine) {
+        set(result_, target, combine(scatter.kind, result_.dtype, get(result_, target), get(updates, i)));
+      } else {
+        copy(updates, i, result_, target);
+      }
+    }
+  }
+
+  void operator()(const op::Sort& sort) {
+    const int64_t length = result_.shape.back();
+    for (int64_t first = 0; first < result_.numel(); first += length) {
+      const std::span line(result_.data<int64_t>() + first, length);
+      std::iota(line.begin(), line.end(), 0);
+      std::ranges::stable_sort(line, [&](int64_t i, int64_t j) {
+        const Scalar a = get(x(), first + (sort.descending ? j : i));
+        const Scalar b = get(x(), first + (sort.descending ? i : j));
+        return comes_before(x().dtype, a, b);
+      });
     }
   }
 

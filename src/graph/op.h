@@ -84,6 +84,22 @@ struct Gather {
   bool operator==(const Gather&) const = default;
 };
 
+/// Operands: x[outer, length, inner], an i64 index[outer, count, inner or 1] and updates[outer, count, inner].
+/// The result is x, with update [o, c, i] at [o, index[o, c, i], i], in the order of c. With `combine`, an update is
+/// combined with what is there by `kind`, which is not for half types. Indices are as for a gather that wraps.
+struct Scatter {
+  bool combine = false;
+  ReduceKind kind = ReduceKind::kSum;
+  bool operator==(const Scatter&) const = default;
+};
+
+/// The i64 positions that put each line along the last axis in order. Equal elements keep theirs, and NaN is the
+/// greatest. Not for half types.
+struct Sort {
+  bool descending = false;
+  bool operator==(const Sort&) const = default;
+};
+
 /// Packed weights lie in panels of columns, one cache line wide, with zeros past the last column:
 /// a [K, N] matrix is stored as [ceil(N / width), K, width]. The layout is the same for every ISA.
 constexpr int panel_width(DType dtype) { return 64 / size_of(dtype); }
@@ -135,8 +151,9 @@ struct Call {
 
 namespace fusee {
 
-using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat,
-                        op::Reduce, op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call>;
+using Op =
+    std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat, op::Reduce,
+                 op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call, op::Scatter, op::Sort>;
 
 /// The op's word in the text form: "view", "matmul", or a scalar op's name.
 std::string_view name_of(const Op& op);

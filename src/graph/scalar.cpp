@@ -44,6 +44,8 @@ struct HalfFormat {
 int64_t wrap(int64_t value, DType dtype) {
   switch (dtype) {
     case DType::kU8: return static_cast<uint8_t>(value);
+    case DType::kU16: return static_cast<uint16_t>(value);
+    case DType::kU32: return static_cast<uint32_t>(value);
     case DType::kI8: return static_cast<int8_t>(value);
     case DType::kI16: return static_cast<int16_t>(value);
     case DType::kI32: return static_cast<int32_t>(value);
@@ -53,7 +55,8 @@ int64_t wrap(int64_t value, DType dtype) {
 
 /// As x86 does it: by way of i32 or i64, whose least value stands for NaN and for whatever is out of range.
 int64_t truncate(double value, DType to) {
-  const double least = to == DType::kI64 || to == DType::kU8 ? -0x1p63 : -0x1p31;
+  if (to == DType::kU64 && value >= 0x1p63 && value < 0x1p64) return static_cast<int64_t>(static_cast<uint64_t>(value));
+  const double least = to == DType::kI64 || is_unsigned(to) ? -0x1p63 : -0x1p31;
   return wrap(static_cast<int64_t>(value >= least && value < -least ? value : least), to);
 }
 
@@ -110,6 +113,12 @@ uint64_t apply_to_integers(ScalarOp op, DType dtype, int64_t a, int64_t b) {
   const auto y = static_cast<uint64_t>(b);
   const bool shifts_all_out = b < 0 || b >= int64_t{8} * size_of(dtype);
   if (op == kDiv || op == kRem) require<ZeroDivisionError>(b != 0, "integer division by zero");
+  if (dtype == DType::kU64) {
+    if (op == kAbs) return x;
+    if (op == kDiv || op == kRem) return op == kDiv ? x / y : x % y;
+    if (op == kMin || op == kMax) return op == kMin ? std::min(x, y) : std::max(x, y);
+    if (op == kShr) return shifts_all_out ? 0 : x >> y;
+  }
   switch (op) {
     case kNeg: return -x;
     case kAbs: return a < 0 ? -x : x;
@@ -158,10 +167,16 @@ Scalar convert(Scalar value, DType to) {
   return format.decode(format.encode(single));
 }
 
-Scalar apply(ScalarOp op, DType result, std::span<const Scalar> operands) {
+Scalar apply(ScalarOp op, DType source, DType result, std::span<const Scalar> operands) {
   invariant(std::ssize(operands) == info(op).arity, "a scalar op has the wrong number of operands");
   const Scalar& a = operands.front();
   const Scalar& b = operands.back();
+  if (source == DType::kU64) {
+    if (op == ScalarOp::kLt) return int64_t{bits_of(a) < bits_of(b)};
+    if (op == ScalarOp::kLe) return int64_t{bits_of(a) <= bits_of(b)};
+    if (op == ScalarOp::kCast && result == DType::kF64) return static_cast<double>(bits_of(a));
+    if (op == ScalarOp::kCast && is_float(result)) return convert(double{static_cast<float>(bits_of(a))}, result);
+  }
   switch (op) {
     case ScalarOp::kCopy: return a;
     case ScalarOp::kCast: return convert(a, result);
@@ -177,13 +192,21 @@ Scalar apply(ScalarOp op, DType result, std::span<const Scalar> operands) {
   return wrap(static_cast<int64_t>(apply_to_integers(op, result, std::get<int64_t>(a), std::get<int64_t>(b))), result);
 }
 
+bool comes_before(DType dtype, Scalar a, Scalar b) {
+  if (is_float(dtype)) return a < b || (std::isnan(std::get<double>(b)) && !std::isnan(std::get<double>(a)));
+  return dtype == DType::kU64 ? bits_of(a) < bits_of(b) : a < b;
+}
+
 Scalar load_scalar(const void* elements, DType dtype, int64_t position) {
   switch (dtype) {
     case DType::kBool: return int64_t{load<uint8_t>(elements, position) != 0};
     case DType::kU8: return int64_t{load<uint8_t>(elements, position)};
+    case DType::kU16: return int64_t{load<uint16_t>(elements, position)};
+    case DType::kU32: return int64_t{load<uint32_t>(elements, position)};
     case DType::kI8: return int64_t{load<int8_t>(elements, position)};
     case DType::kI16: return int64_t{load<int16_t>(elements, position)};
     case DType::kI32: return int64_t{load<int32_t>(elements, position)};
+    case DType::kU64:
     case DType::kI64: return load<int64_t>(elements, position);
     case DType::kF16:
     case DType::kBF16: return HalfFormat::of(dtype).decode(load<uint16_t>(elements, position));
@@ -199,8 +222,11 @@ void store_scalar(void* elements, DType dtype, int64_t position, Scalar value) {
     case DType::kBool:
     case DType::kU8:
     case DType::kI8: return store<uint8_t>(elements, position, std::get<int64_t>(value));
+    case DType::kU16:
     case DType::kI16: return store<int16_t>(elements, position, std::get<int64_t>(value));
+    case DType::kU32:
     case DType::kI32: return store<int32_t>(elements, position, std::get<int64_t>(value));
+    case DType::kU64:
     case DType::kI64: return store<int64_t>(elements, position, std::get<int64_t>(value));
     case DType::kF16:
     case DType::kBF16:

@@ -10,8 +10,12 @@ namespace fusee {
 /// `value` as an element of `to`, by the rules of ScalarOp::kCast.
 Scalar convert(Scalar value, DType to);
 
-/// `op` on `operands`, rounded or wrapped to `result`. Throws ZeroDivisionError.
-Scalar apply(ScalarOp op, DType result, std::span<const Scalar> operands);
+/// `op` on `operands`, of which the last has the dtype `source`, rounded or wrapped to `result`.
+/// Throws ZeroDivisionError.
+Scalar apply(ScalarOp op, DType source, DType result, std::span<const Scalar> operands);
+
+/// The order of op::Sort, in which NaN is the greatest.
+bool comes_before(DType dtype, Scalar a, Scalar b);
 
 Scalar load_scalar(const void* elements, DType dtype, int64_t position);
 void store_scalar(void* elements, DType dtype, int64_t position, Scalar value);

@@ -79,7 +79,7 @@ static_assert([] {
 
 int64_t largest(DType dtype) {
   if (dtype == DType::kBool) return 1;
-  return dtype == DType::kU8 ? 255 : std::numeric_limits<int64_t>::max() >> (64 - 8 * size_of(dtype));
+  return static_cast<int64_t>(UINT64_MAX >> (64 - 8 * size_of(dtype) + (is_unsigned(dtype) ? 0 : 1)));
 }
 
 }  // namespace

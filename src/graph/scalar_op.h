@@ -91,7 +91,8 @@ constexpr bool can_fault(ScalarOp op, DType dtype) {
   return (op == ScalarOp::kDiv || op == ScalarOp::kRem) && !is_float(dtype);
 }
 
-/// One element: a double for the float dtypes, which holds each of their values exactly; else an int64_t.
+/// One element: a double for the float dtypes, which holds each of their values exactly; else an int64_t,
+/// which for u64 has the same bits.
 using Scalar = std::variant<int64_t, double>;
 
 enum class ReduceKind : uint8_t { kSum, kProd, kMin, kMax };

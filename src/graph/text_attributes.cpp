@@ -45,6 +45,8 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       [](op::Reduce& r) -> List { return {{"kind", &r.kind, kRequired}, {"axes", &r.axes, kRequired}}; },
       [](op::Scan& s) -> List { return {{"kind", &s.kind, kRequired}, {"axis", &s.axis, kRequired}}; },
       [](op::Gather& g) -> List { return {{"wrap", &g.wrap}}; },
+      [](op::Scatter& s) -> List { return {{"combine", &s.combine}, {"kind", &s.kind}}; },
+      [](op::Sort& s) -> List { return {{"descending", &s.descending}}; },
       [](op::MatMul& m) -> List { return {{"packed_columns", &m.packed_columns}}; },
       [](op::Conv& c) { return conv_attributes(c); },
       [](op::Attention& a) -> List { return {{"scale", &a.scale}, {"causal", &a.causal}}; },

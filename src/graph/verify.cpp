@@ -21,18 +21,6 @@ std::vector<Dim> padding_of(const Node& node) {
   return amounts;
 }
 
-/// Every Dim in a node's type and attributes.
-std::vector<Dim> dims_of(const Node& node) {
-  std::vector<Dim> dims = padding_of(node);
-  dims.insert(dims.end(), node.type.shape.begin(), node.type.shape.end());
-  if (const auto* iota = node.as<op::Iota>()) dims.insert(dims.end(), {iota->start, iota->step});
-  if (const auto* view = node.as<op::View>()) {
-    dims.insert(dims.end(), view->strides.begin(), view->strides.end());
-    dims.push_back(view->offset);
-  }
-  return dims;
-}
-
 void verify_dim(const Dim& dim, int symbols) {
   for (const Term& term : dim.terms()) {
     for (const AtomPtr& atom : term.factors) {
@@ -123,6 +111,17 @@ class RequirementList {
 };
 
 }  // namespace
+
+std::vector<Dim> dims_of(const Node& node) {
+  std::vector<Dim> dims = padding_of(node);
+  dims.insert(dims.end(), node.type.shape.begin(), node.type.shape.end());
+  if (const auto* iota = node.as<op::Iota>()) dims.insert(dims.end(), {iota->start, iota->step});
+  if (const auto* view = node.as<op::View>()) {
+    dims.insert(dims.end(), view->strides.begin(), view->strides.end());
+    dims.push_back(view->offset);
+  }
+  return dims;
+}
 
 Type call_type(const Graph& callee, int result, std::span<const Type* const> operands) {
   require(operands.size() == callee.parameters.size(), "{} takes {} operands, not {}", callee.name,

@@ -12,6 +12,9 @@ namespace fusee {
 void verify(const Graph& graph);
 void verify(const Module& module);
 
+/// Every Dim in a node's type and attributes.
+std::vector<Dim> dims_of(const Node& node);
+
 /// The type of output `result` of a call to `callee`. Throws an Error if the operands do not fit.
 Type call_type(const Graph& callee, int result, std::span<const Type* const> operands);
 

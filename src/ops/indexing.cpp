@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "graph/view.h"
 #include "ops/math.h"
 #include "support/error.h"
 
@@ -35,6 +36,16 @@ Value above_diagonal(Value x, const Dim& diagonal) {
   return iota(x.builder(), x.size(-1), -inside) - unsqueeze(iota(x.builder(), x.size(-2)), 1);
 }
 
+Value scatter(Value x, Value index, Value updates, std::optional<ReduceKind> reduction) {
+  const DType dtype = x.dtype();
+  if (reduction) {
+    x = widen(x);
+    updates = widen(updates);
+  }
+  const op::Scatter attributes{reduction.has_value(), reduction.value_or(ReduceKind::kSum)};
+  return cast(x.builder().add(attributes, {x, cast(index, DType::kI64), updates}), dtype);
+}
+
 /// For each place of a padded axis, its distance from x's first element.
 Value padded_positions(Value x, int axis, const Dim& before, const Dim& after) {
   return iota(x.builder(), before + x.size(axis) + after, -before);
@@ -64,6 +75,39 @@ Value take_along(Value x, int axis, Value index) {
   std::vector<Value> indices;
   for (int other = 0; other < x.rank(); ++other) indices.push_back(other == axis ? index : positions(index, other));
   return take(x, axis_range(0, x.rank()), indices, 0, false);
+}
+
+Value put_along(Value x, int axis, Value index, Value updates, std::optional<ReduceKind> reduction) {
+  require(index.rank() == x.rank() && updates.shape() == index.shape(),
+          "the index {} does not fit {} and the updates {}", to_string(index.shape()), to_string(x.shape()),
+          to_string(updates.shape()));
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other == axis || index.size(other) == x.size(other)) continue;
+    const Value part = put_along(slice(x, other, 0, index.size(other)), axis, index, updates, reduction);
+    return replace_slice(x, part, other, 0, 1);
+  }
+  const Shape planes = AroundAxis(index.shape(), axis).shape();
+  return reshape(scatter(reshape(x, AroundAxis(x.shape(), axis).shape()), reshape(index, planes),
+                         reshape(updates, planes), reduction),
+                 x.shape());
+}
+
+Value put(Value x, std::span<const Value> indices, Value updates, std::optional<ReduceKind> reduction) {
+  require(!indices.empty() && std::ssize(indices) <= x.rank(), "{} indices do not fit rank {}", indices.size(),
+          x.rank());
+  const Shape indexed(x.shape().begin(), x.shape().begin() + std::ssize(indices));
+  const Dim inner = numel(std::span(x.shape()).subspan(indices.size()));
+  // To gather the positions checks each index against its own axis.
+  const Value rows = gather(reshape(iota(x.builder(), numel(indexed)), indexed), indices, true);
+  const Dim count = rows.type().numel();
+  return reshape(scatter(reshape(x, {1, numel(indexed), inner}), reshape(rows, {1, count, 1}),
+                         reshape(updates, {1, count, inner}), reduction),
+                 x.shape());
+}
+
+Value arg_sort(Value x, int axis, bool descending) {
+  const int last = x.rank() - 1;
+  return move_axes(x.builder().add(op::Sort{descending}, {move_axes(widen(x), axis, last)}), last, axis);
 }
 
 Value replace_slice(Value x, Value part, int axis, const Dim& start, const Dim& step) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "ops/views.h"
@@ -14,6 +15,15 @@ Value take(Value x, const Axes& axes, std::span<const Value> indices, int at, bo
 Value take(Value x, int axis, Value index);
 /// For axis 1, result[i, j, k] is x[i, index[i, j, k], k].
 Value take_along(Value x, int axis, Value index);
+
+/// The reverse of take_along. The index may be smaller than x on the other axes. With a `reduction`, each update is
+/// combined with what is there; without one, the last update wins. A negative index counts from the end.
+Value put_along(Value x, int axis, Value index, Value updates, std::optional<ReduceKind> reduction);
+/// The reverse of a gather that wraps: the indices, of one shape, are for the first axes of x.
+Value put(Value x, std::span<const Value> indices, Value updates, std::optional<ReduceKind> reduction);
+
+/// The positions along `axis` that put x in order, as op::Sort does.
+Value arg_sort(Value x, int axis, bool descending);
 
 /// x, with `part` in place of the slice along `axis` that begins at `start`.
 Value replace_slice(Value x, Value part, int axis, const Dim& start, const Dim& step);

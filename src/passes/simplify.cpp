@@ -50,7 +50,7 @@ Value fold_constants(const Site& site, ScalarOp op) {
     values.push_back(*value);
   }
   if (can_fault(op, site.node.type.dtype) && holds_only(site.operands[1], 0)) return {};
-  return filled(site, apply(op, site.node.type.dtype, values));
+  return filled(site, apply(op, site.operands.back().dtype(), site.node.type.dtype, values));
 }
 
 Value drop_identity(const Site& site, ScalarOp op) {

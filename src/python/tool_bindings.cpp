@@ -10,9 +10,9 @@
 
 #include "python/observer.h"
 #include "runtime/perf_map.h"
+#include "support/trace_file.h"
 #include "tools/gate/meter.h"
 #include "tools/report/page.h"
-#include "tools/trace/writer.h"
 
 namespace fusee::python {
 namespace {
@@ -112,9 +112,8 @@ void bind_gate(nb::module_& module) {
       .def("__init__", [](gate::Meter* meter, const std::string& counter,
                           const std::string& folder) { new (meter) gate::Meter(gate::make_counter(counter, folder)); })
       .def("start", &gate::Meter::start)
-      .def("stop", [](gate::Meter& meter, const std::string& python) {
-        return gate::write_results(meter.stop(python));
-      });
+      .def("stop",
+           [](gate::Meter& meter, const std::string& python) { return gate::write_results(meter.stop(python)); });
 }
 
 }  // namespace fusee::python

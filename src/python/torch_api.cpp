@@ -16,6 +16,9 @@ struct DTypeNames {
 constexpr std::array<DTypeNames, kDTypes.size()> kNames = {{
     {"bool", {dlpack::TypeCode::kBool, 8, 1}},
     {"uint8", {dlpack::TypeCode::kUInt, 8, 1}},
+    {"uint16", {dlpack::TypeCode::kUInt, 16, 1}},
+    {"uint32", {dlpack::TypeCode::kUInt, 32, 1}},
+    {"uint64", {dlpack::TypeCode::kUInt, 64, 1}},
     {"int8", {dlpack::TypeCode::kInt, 8, 1}},
     {"int16", {dlpack::TypeCode::kInt, 16, 1}},
     {"int32", {dlpack::TypeCode::kInt, 32, 1}},

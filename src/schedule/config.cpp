@@ -16,8 +16,8 @@ constexpr int64_t kLargestBlock = int64_t{1} << 20;
 
 /// Calls visit(prefix, field) for each number of a config, in the order of its text.
 template <class Body, class Visit>
-void for_each_field(Body& body, Visit visit) {
-  auto& config = body.config;
+void for_each_field(Body& body, [[maybe_unused]] Visit visit) {
+  [[maybe_unused]] auto& config = body.config;
   if constexpr (requires { config.tile; }) {
     visit("tile=", config.tile.rows);
     visit("x", config.tile.panels);
@@ -38,7 +38,7 @@ void for_each_field(Body& body, Visit visit) {
   } else if constexpr (std::is_same_v<Plain, DepthwiseKernel>) {
     visit("pixels=", config.pixels);
     visit(" block=", config.channel_block);
-  } else {
+  } else if constexpr (std::is_same_v<Plain, AttentionKernel>) {
     visit(" block=", config.query_block);
   }
 }
@@ -57,7 +57,7 @@ std::string config_text(const Kernel& kernel) {
   std::string text;
   const auto print = [&](std::string_view prefix, int64_t value) { text += fmt::format("{}{}", prefix, value); };
   std::visit([&](const auto& body) { for_each_field(body, print); }, kernel.body);
-  return fmt::format("{} split={}", text, kSplitNames[static_cast<size_t>(kernel.split)]);
+  return fmt::format("{}{}split={}", text, text.empty() ? "" : " ", kSplitNames[static_cast<size_t>(kernel.split)]);
 }
 
 std::optional<Kernel> with_config(Kernel kernel, std::string_view text) {
@@ -104,6 +104,7 @@ bool has_valid_config(const Kernel& kernel) {
         return is_valid(k.config.tile) && within(k.config.query_block, 1, 1024) &&
                (!k.attributes.causal || AttentionKernel::kCausalBlock % k.config.query_block == 0);
       },
+      [](const auto&) { return true; },
   };
   return std::visit(cases, kernel.body);
 }

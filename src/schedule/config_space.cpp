@@ -172,6 +172,10 @@ class Variants {
     add_tile_loops(k, min(k.queries, block));
   }
 
+  /// The other families have no config.
+  void add_shortlist(const auto& /*kernel*/) {}
+  void add_neighbours(const auto& /*kernel*/) {}
+
   const Kernel& kernel_;
   const CostModel& costs_;
   std::vector<std::string> seen_{config_text(kernel_)};

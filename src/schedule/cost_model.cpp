@@ -121,6 +121,11 @@ Dim CostModel::work(const Kernel& kernel) const {
         constexpr int kSoftmaxCost = 32;
         return multiply_adds(k.batches * (k.queries + 8) * k.keys * (k.depth + k.value_width + kSoftmaxCost), k.dtype);
       },
+      [](const ScatterKernel& k) { return k.outer * k.inner * (floor_div(k.length, 4) + 3 * k.count); },
+      [](const SortKernel& k) {
+        constexpr int kCyclesPerElement = 80;
+        return k.rows * k.length * kCyclesPerElement;
+      },
   };
   return std::visit(cases, kernel.body);
 }

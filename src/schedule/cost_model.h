@@ -49,6 +49,8 @@ class CostModel {
   void configure(MatMulKernel& kernel) const;
   void configure(DepthwiseKernel& kernel) const;
   void configure(AttentionKernel& kernel) const;
+  void configure(ScatterKernel& /*kernel*/) const {}
+  void configure(SortKernel& /*kernel*/) const {}
 
   Target target_;
   int threads_;

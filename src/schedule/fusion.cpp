@@ -4,6 +4,7 @@
 
 #include "graph/view.h"
 #include "schedule/contractions.h"
+#include "schedule/reorderings.h"
 #include "support/hash.h"
 
 namespace fusee {
@@ -19,7 +20,8 @@ constexpr int kMaxRepeatedCost = 2;
 /// An epilogue over so few columns leaves most lanes idle.
 constexpr int kFewColumns = 8;
 
-constexpr std::string_view kInMemory = "an output, or an operand of a matrix product, must be in memory";
+constexpr std::string_view kInMemory =
+    "an output, or an operand of a matrix product, scatter or sort, must be in memory";
 
 /// How the kernels decided so far use a node.
 struct Demand {
@@ -91,6 +93,8 @@ class Chooser {
         continue;
       } else if (is_contraction(node)) {
         place_contraction(id);
+      } else if (is_reordering(node)) {
+        place_reordering(id);
       } else if (inlines(id)) {
         nests_[demands_[id].nest].size += size_in_kernel(node);
         demand_operands(id, demands_[id]);
@@ -177,6 +181,15 @@ class Chooser {
     if (node.operands.size() == 4) add_demand(node.operands[3], new_nest(id, false));
   }
 
+  void place_reordering(NodeId id) {
+    fusion_.stored[id] = true;
+    for (const NodeId operand : graph_[id].operands) {
+      Demand& demand = demands_[without_reshapes(graph_, operand)];
+      demand.buffer = true;
+      demand.user = id;
+    }
+  }
+
   Demand new_nest(NodeId root, bool takes_epilogue) {
     nests_.push_back({root, takes_epilogue, size_in_kernel(graph_[root])});
     return {.nest = static_cast<int>(nests_.size()) - 1, .user = root};
@@ -241,7 +254,8 @@ Fusion choose_fusion(const Graph& graph, std::span<const NodeId> results, const 
 
 bool may_fault(const Node& node) {
   const auto* elementwise = node.as<op::Elementwise>();
-  return node.is<op::Gather>() || (elementwise && can_fault(elementwise->op, node.type.dtype));
+  return node.is<op::Gather>() || node.is<op::Scatter>() ||
+         (elementwise && can_fault(elementwise->op, node.type.dtype));
 }
 
 bool reduces_along_lanes(const Graph& graph, const Node& node) {

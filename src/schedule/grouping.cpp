@@ -5,6 +5,7 @@
 #include "schedule/contractions.h"
 #include "schedule/fusion.h"
 #include "schedule/loop_nest.h"
+#include "schedule/reorderings.h"
 
 namespace fusee {
 namespace {
@@ -46,6 +47,8 @@ class Grouper {
       if (!fusion.stored[id] || graph_[id].is<op::Parameter>() || graph_[id].type.numel() == 0) continue;
       if (fusion.contraction[id] >= 0) {
         place_contraction(fusion, id);
+      } else if (is_reordering(graph_[id])) {
+        start({reordering_kernel(graph_, id), {id}, 0, {id}}, std::nullopt);
       } else {
         for (LoopNest& nest : loop_nests(graph_, fusion, id)) place(std::move(nest));
       }

@@ -67,6 +67,8 @@ Dim Kernel::tasks() const {
       [](const MatMulKernel& k) { return k.batches * k.row_blocks() * k.column_blocks(); },
       [](const DepthwiseKernel& k) { return k.images * k.vertical.output * k.channel_blocks(); },
       [](const AttentionKernel& k) { return k.batches * k.query_blocks(); },
+      [](const ScatterKernel& k) { return k.outer; },
+      [](const SortKernel& k) { return k.rows; },
   };
   return std::visit(cases, body);
 }
@@ -75,6 +77,8 @@ Dim Kernel::scratch_bytes() const {
   const auto cases = Overloaded{
       [&](const LoopKernel&) { return row_bytes; },
       [](const DepthwiseKernel& k) { return Dim(k.config.pixels * k.config.channel_block * size_of(k.dtype)); },
+      [](const ScatterKernel&) { return Dim(0); },
+      [](const SortKernel& k) { return k.length * size_of(DType::kI64); },
       [](const auto& k) { return k.scratch().end; },
   };
   return std::visit(cases, body);
@@ -89,6 +93,8 @@ std::string_view Kernel::family() const {
       [](const MatMulKernel& k) { return k.taps > 1 ? "conv" : "matmul"; },
       [](const DepthwiseKernel&) { return "depthwise"; },
       [](const AttentionKernel&) { return "attention"; },
+      [](const ScatterKernel&) { return "scatter"; },
+      [](const SortKernel&) { return "sort"; },
   };
   return std::visit(cases, body);
 }
@@ -123,6 +129,12 @@ void Kernel::for_each_buffer(const std::function<void(int&, Dim*)>& visit) {
         if (k.mask) formula(*k.mask);
         store(k.result);
       },
+      [&](ScatterKernel& k) {
+        for (int* buffer : {&k.base, &k.index, &k.updates, &k.target}) visit(*buffer, nullptr);
+      },
+      [&](SortKernel& k) {
+        for (int* buffer : {&k.source, &k.target}) visit(*buffer, nullptr);
+      },
   };
   std::visit(cases, body);
 }
@@ -136,6 +148,8 @@ void Kernel::for_each_formula(const std::function<void(const Formula&)>& visit) 
         if (k.mask) visit(*k.mask);
         visit(k.result.value);
       },
+      [](const ScatterKernel&) {},
+      [](const SortKernel&) {},
       [&](const auto& k) { visit(k.epilogue.value); },
   };
   std::visit(cases, body);

@@ -187,6 +187,35 @@ struct AttentionKernel {
   Dim sums_stride() const { return round_up(value_width, tile_columns()); }
 };
 
+/// op::Scatter, on dense operands. A task is one of the `outer` planes, whose updates it makes in order.
+struct ScatterKernel {
+  struct Config {};
+
+  op::Scatter attributes;
+  Dim outer;
+  Dim length;
+  Dim count;
+  Dim inner;
+  bool index_has_columns = false;
+  int base = -1;
+  int index = -1;
+  int updates = -1;
+  int target = -1;
+  Config config;
+};
+
+/// op::Sort, on a dense operand. A task is a merge sort of one row's positions.
+struct SortKernel {
+  struct Config {};
+
+  op::Sort attributes;
+  Dim rows;
+  Dim length;
+  int source = -1;
+  int target = -1;
+  Config config;
+};
+
 /// How a kernel's tasks go to the threads. It is part of the config, but not of the code.
 enum class Split : uint8_t {
   kAuto,    ///< By the cost model's count of its work.
@@ -201,14 +230,14 @@ struct Kernel {
     std::optional<Dim> scratch_offset;
   };
 
-  std::variant<LoopKernel, MatMulKernel, DepthwiseKernel, AttentionKernel> body;
+  std::variant<LoopKernel, MatMulKernel, DepthwiseKernel, AttentionKernel, ScatterKernel, SortKernel> body;
   std::vector<Buffer> buffers;
   Dim row_bytes;  ///< The total of the buffers in scratch.
   Split split = Split::kAuto;
 
   Dim tasks() const;
   Dim scratch_bytes() const;
-  /// "map", "reduce", "scan", "matmul", "conv", "depthwise" or "attention".
+  /// "map", "reduce", "scan", "matmul", "conv", "depthwise", "attention", "scatter" or "sort".
   std::string_view family() const;
 
   /// Calls `visit` on every mention of a buffer, with its position where it has one.

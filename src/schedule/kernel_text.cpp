@@ -66,6 +66,18 @@ std::string text(const AttentionKernel& k) {
          (k.mask ? "  mask =\n" + to_string(*k.mask) : "") + text(k.result);
 }
 
+std::string text(const ScatterKernel& k) {
+  return fmt::format("  outer {}, length {}, count {}, inner {}\n  b{} = b{}, {} b{} at the {} b{}\n", text(k.outer),
+                     text(k.length), text(k.count), text(k.inner), k.target, k.base,
+                     k.attributes.combine ? to_string(k.attributes.kind) : "with", k.updates,
+                     k.index_has_columns ? "elements" : "rows", k.index);
+}
+
+std::string text(const SortKernel& k) {
+  return fmt::format("  rows {}, length {}\n  b{} = the {} order of b{}\n", text(k.rows), text(k.length), k.target,
+                     k.attributes.descending ? "descending" : "ascending", k.source);
+}
+
 }  // namespace
 
 std::string to_string(const Kernel& kernel) {

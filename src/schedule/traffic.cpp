@@ -83,6 +83,15 @@ class Counter {
     count(k.result, size(k.batches) * queries * size(k.value_width));
   }
 
+  void count(const ScatterKernel& k) {
+    for (const int buffer : {k.base, k.target}) elements[buffer] += size(k.outer) * size(k.length) * size(k.inner);
+    for (const int buffer : {k.index, k.updates}) elements[buffer] += size(k.outer) * size(k.count) * size(k.inner);
+  }
+
+  void count(const SortKernel& k) {
+    for (const int buffer : {k.source, k.target}) elements[buffer] += size(k.rows) * size(k.length);
+  }
+
   std::span<const int64_t> sizes_;
 };
 

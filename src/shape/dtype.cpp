@@ -3,7 +3,8 @@
 namespace fusee {
 
 std::string_view to_string(DType dtype) {
-  static constexpr std::array kNames = {"bool", "u8", "i8", "i16", "i32", "i64", "f16", "bf16", "f32", "f64"};
+  static constexpr std::array kNames = {"bool", "u8",  "u16", "u32",  "u64", "i8", "i16",
+                                        "i32",  "i64", "f16", "bf16", "f32", "f64"};
   return kNames[static_cast<int>(dtype)];
 }
 

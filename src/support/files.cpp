@@ -19,6 +19,16 @@ void check(bool succeeded, std::string_view action, const std::filesystem::path&
   if (!succeeded) fail("cannot {} {}: {}", action, path.string(), std::generic_category().message(errno));
 }
 
+void write_pieces(const std::filesystem::path& path, const std::filesystem::path& name,
+                  std::span<const std::string_view> pieces) {
+  File file(std::fopen(path.c_str(), "wb"), std::fclose);
+  check(file != nullptr, "write", name);
+  for (const std::string_view piece : pieces) {
+    check(piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file.get()) == piece.size(), "write", name);
+  }
+  check(std::fclose(file.release()) == 0, "write", name);
+}
+
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path) {
@@ -33,22 +43,18 @@ std::string read_file(const std::filesystem::path& path) {
   return bytes;
 }
 
-void write_file(const std::filesystem::path& path, std::string_view bytes) {
-  File file(std::fopen(path.c_str(), "wb"), std::fclose);
-  check(file && std::fwrite(bytes.data(), 1, bytes.size(), file.get()) == bytes.size() &&
-            std::fclose(file.release()) == 0,
-        "write", path);
-}
+void write_file(const std::filesystem::path& path, std::string_view bytes) { write_pieces(path, path, {&bytes, 1}); }
 
-void replace_file(const std::filesystem::path& path, std::string_view bytes) {
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
   namespace fs = std::filesystem;
   std::error_code error;
-  if (!fs::is_regular_file(path, error)) return write_file(path, bytes);
-  const fs::path target = fs::canonical(path);
+  const bool is_new = !fs::exists(fs::symlink_status(path, error));
+  if (!is_new && !fs::is_regular_file(path, error)) return write_pieces(path, path, pieces);
+  const fs::path target = is_new ? path : fs::canonical(path);
   const fs::path partial = fmt::format("{}.{}.partial", target.string(), getpid());
   try {
-    write_file(partial, bytes);
-    fs::permissions(partial, fs::status(target).permissions(), error);
+    write_pieces(partial, path, pieces);
+    if (!is_new) fs::permissions(partial, fs::status(target).permissions(), error);
     check(std::rename(partial.c_str(), target.c_str()) == 0, "replace", path);
   } catch (const Error&) {
     fs::remove(partial, error);
@@ -65,7 +71,8 @@ void make_folder(const std::filesystem::path& path) {
 void require_writable(const std::filesystem::path& path, std::span<const std::string> inputs) {
   std::error_code ignored;
   for (const std::string& input : inputs) {
-    const bool same = std::filesystem::equivalent(path, input, ignored) || path.lexically_normal() == std::filesystem::path(input).lexically_normal();
+    const bool same = std::filesystem::equivalent(path, input, ignored) ||
+                      path.lexically_normal() == std::filesystem::path(input).lexically_normal();
     require(input.empty() || !same, "{} is named twice, and would be overwritten", input);
   }
   require(!std::filesystem::is_directory(path, ignored), "cannot write {}: it is a folder", path.string());

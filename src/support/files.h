@@ -10,8 +10,9 @@ namespace fusee {
 
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view bytes);
-/// A failure leaves the file as it was.
-void replace_file(const std::filesystem::path& path, std::string_view bytes);
+/// A failure leaves the file as it was, and a process that has mapped it keeps the old bytes.
+void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+inline void replace_file(const std::filesystem::path& path, std::string_view bytes) { replace_file(path, {&bytes, 1}); }
 void make_folder(const std::filesystem::path& path);
 
 /// For before long work whose result goes to `path`, which must be none of its `inputs`. It changes nothing.

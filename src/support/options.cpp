@@ -92,6 +92,8 @@ constexpr auto kDefinitions = std::to_array<Definition>({
        options.trace = value;
        return true;
      }},
+    {{"check_weights", "on, off", "Compare the weights of a .fusee file with their checksum, which reads them all"},
+     [](Options& options, std::string_view value) { return set_switch(options.check_weights, value); }},
 });
 
 void set(Options& options, const Definition& definition, std::string_view source, std::string_view value) {

@@ -31,6 +31,7 @@ struct Options {
   std::optional<double> tune_seconds;
   std::string cache_dir;
   std::string trace;
+  std::optional<bool> check_weights;
 };
 
 /// One option: a Python keyword, the flag --NAME and the variable FUSEE_<NAME>.

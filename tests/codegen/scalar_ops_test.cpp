@@ -107,8 +107,9 @@ std::string show(std::span<const Scalar> values) {
 
 /// Exact but for the special functions of f32, whose reference is computed in f64.
 bool agrees(const OpCase& c, std::span<const Scalar> operands, Scalar value) {
-  if (c.op < kExp || c.dtype != kF32) return identical(value, apply(c.op, c.result, operands));
-  return ulp_error(static_cast<float>(std::get<double>(value)), std::get<double>(apply(c.op, kF64, operands))) <= 4;
+  if (c.op < kExp || c.dtype != kF32) return identical(value, apply(c.op, c.dtype, c.result, operands));
+  return ulp_error(static_cast<float>(std::get<double>(value)), std::get<double>(apply(c.op, kF64, kF64, operands))) <=
+         4;
 }
 
 /// Checks each case against the reference, and returns its results.

@@ -47,6 +47,14 @@ TEST(Faults, ABadIndexRaisesOnAnyThreadAndTheNextCallWorks) {
   expect_fault<IndexError>(rows + "y = reduce g kind=sum axes=[0, 1]; output y", 1'000'000'000, "index 1000000000 ");
 }
 
+TEST(Faults, ABadIndexOfAScatterRaises) {
+  const std::string text =
+      R"(x = parameter f32[1, 5, 1]; i = parameter i64[n]; j = view i shape=[1, n, 1] strides=[0, 1, 0]
+      one = constant f32 1; ones = view one shape=[1, n, 1] strides=[0, 0, 0]; y = scatter x, j, ones; output y)";
+  expect_fault<IndexError>(text, 5, "index 5 ");
+  expect_fault<IndexError>(text, -6, "index -6 ");
+}
+
 TEST(Faults, AnIntegerDivisionByZeroRaisesOnAnyThreadAndTheNextCallWorks) {
   for (const DType dtype : {DType::kU8, DType::kI32, DType::kI64}) {
     const std::string operands = fmt::format("x = parameter {0}[n]; d = parameter {0}[n]\n", to_string(dtype));

@@ -17,10 +17,10 @@ constexpr int64_t kLeastI32 = std::numeric_limits<int32_t>::min();
 constexpr int64_t kLeastI64 = std::numeric_limits<int64_t>::min();
 
 int64_t integer(ScalarOp op, DType dtype, const std::vector<int64_t>& operands) {
-  return std::get<int64_t>(apply(op, dtype, std::vector<Scalar>(operands.begin(), operands.end())));
+  return std::get<int64_t>(apply(op, dtype, dtype, std::vector<Scalar>(operands.begin(), operands.end())));
 }
 double real(ScalarOp op, const std::vector<double>& operands) {
-  return std::get<double>(apply(op, kF32, std::vector<Scalar>(operands.begin(), operands.end())));
+  return std::get<double>(apply(op, kF32, kF32, std::vector<Scalar>(operands.begin(), operands.end())));
 }
 double rounded(Scalar value, DType dtype) { return std::get<double>(convert(value, dtype)); }
 
@@ -101,6 +101,8 @@ TEST(Scalar, LargeAndNegativeCountsShiftEveryBitOut) {
   EXPECT_EQ(integer(kShr, kI32, {-8, 2}), -2);
   EXPECT_EQ(integer(kShr, kI32, {-8, 32}), -1);
   EXPECT_EQ(integer(kShr, kU8, {255, 200}), 0);
+  EXPECT_EQ(integer(kShr, kU64, {-1, 63}), 1);
+  EXPECT_EQ(integer(kLt, kU64, {1, -1}), 1);
 }
 
 TEST(Scalar, FloatsFollowIeee) {
@@ -115,7 +117,7 @@ TEST(Scalar, FloatsFollowIeee) {
     EXPECT_EQ(bits_of(real(op, {0.0, -0.0})), bits_of(-0.0));
   }
   for (const ScalarOp op : {kEq, kNe, kLt, kLe}) {
-    EXPECT_EQ(apply(op, kBool, std::vector<Scalar>{kNan, kNan}), Scalar(int64_t{op == kNe}));
+    EXPECT_EQ(apply(op, kF32, kBool, std::vector<Scalar>{kNan, kNan}), Scalar(int64_t{op == kNe}));
   }
 }
 

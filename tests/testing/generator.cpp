@@ -22,7 +22,7 @@ std::vector<Bounded> Generator::generate(const std::string& name, int64_t steps)
        &G::reshape_step,     &G::pad_step,         &G::concat_step,      &G::gather_step,     &G::reduce_step,
        &G::reduce_step,      &G::scan_step,        &G::call_step,        &G::softmax_step,    &G::norm_step,
        &G::pool_step,        &G::matmul_step,      &G::matmul_step,      &G::conv_step,       &G::conv_step,
-       &G::attention_step});
+       &G::attention_step,   &G::scatter_step,     &G::sort_step});
   while (steps > 0) {
     const Bounded next = (this->*random_.pick(kSteps))();
     if (!fits(next.shape()) || next.value.rank() > 6 || next.error > kLargestError) continue;

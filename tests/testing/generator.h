@@ -62,6 +62,8 @@ class Generator {
   Bounded gather_step();
   Bounded reduce_step();
   Bounded scan_step();
+  Bounded scatter_step();
+  Bounded sort_step();
   Bounded call_step();
 
   // In generator_layers.cpp.

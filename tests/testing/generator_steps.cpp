@@ -210,6 +210,27 @@ Bounded Generator::scan_step() {
   return scan(random_.pick(kReduceKinds), x, axis, largest(x.shape()[axis]));
 }
 
+Bounded Generator::scatter_step() {
+  const Shape sizes = any_shape(3, 4);
+  const Dim length = sizes[1] + 1;  // No index into an empty axis is valid.
+  const Dim count = random_.chance(0.5) ? sizes[1] : Dim(random_.between(0, 3));
+  const DType dtype = any_dtype();
+  // A sum of floats would need an error of its own, and the order that it pins is the same for integers.
+  const bool combine = !is_float(dtype) && random_.chance(0.6);
+  std::vector parts{operand({dtype, {sizes[0], length, sizes[2]}}), operand({dtype, {sizes[0], count, sizes[2]}})};
+  harmonize(parts);
+  const Type type{DType::kI64, {sizes[0], count, random_.chance(0.5) ? sizes[2] : 1}};
+  const Value index = parameter(type, {InputRule::Kind::kIndex, -length, length}, random_.chance(0.2)).value;
+  const op::Scatter scatter{combine, combine ? random_.pick(kReduceKinds) : ReduceKind::kSum};
+  const Value result = builder_.add(scatter, {parts[0].value, index, parts[1].value});
+  return combine ? Bounded{result} : mixture(result, parts);
+}
+
+Bounded Generator::sort_step() {
+  const Bounded x = widened(any_value(1));
+  return {builder_.add(op::Sort{random_.chance(0.5)}, {(x.exact() ? x : exact_operand(x.value.type())).value})};
+}
+
 Bounded Generator::call_step() {
   if (caller_ && caller_->caller_) return any_value();
   Generator callee(graph_, random_, builder_.symbols(), most_elements_);

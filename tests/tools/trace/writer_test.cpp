@@ -1,5 +1,4 @@
-#include "tools/trace/writer.h"
-
+#include "support/trace_file.h"
 #include "testing/graphs.h"
 #include "testing/scratch_folder.h"
 #include "tools/trace/reader.h"

@@ -1,4 +1,4 @@
-#include "cli/sizes.h"
+#include "shape/solve.h"
 
 #include "testing/graphs.h"
 
@@ -8,7 +8,7 @@ namespace {
 const Dim kN = Dim::symbol(0);
 const Dim kM = Dim::symbol(1);
 
-std::string solve(const std::vector<cli::GivenShape>& given) {
+std::string solve(const std::vector<GivenShape>& given) {
   const std::vector<Symbol> symbols{{"n", 5}, {"m", 8}};
   return describe(symbols, solve_sizes(symbols, given));
 }

@@ -1,4 +1,4 @@
-#include "tools/trace/writer.h"
+#include "support/trace_file.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,4 +1,4 @@
-#include "cli/sizes.h"
+#include "shape/solve.h"
 
 #include <algorithm>
 #include <optional>
@@ -6,7 +6,7 @@
 
 #include "support/error.h"
 
-namespace fusee::cli {
+namespace fusee {
 namespace {
 
 constexpr std::string_view kHint = "its hint";
@@ -123,4 +123,4 @@ std::string describe(std::span<const Symbol> symbols, const Sizes& sizes) {
   return text;
 }
 
-}  // namespace fusee::cli
+}  // namespace fusee

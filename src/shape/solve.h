@@ -6,7 +6,7 @@
 
 #include "shape/type.h"
 
-namespace fusee::cli {
+namespace fusee {
 
 /// An input's shape as the graph declares it, and as the user gave it.
 struct GivenShape {
@@ -28,4 +28,4 @@ Sizes solve_sizes(std::span<const Symbol> symbols, std::span<const GivenShape> g
 /// "n = 3 (from x), m = 8 (from its hint)".
 std::string describe(std::span<const Symbol> symbols, const Sizes& sizes);
 
-}  // namespace fusee::cli
+}  // namespace fusee
