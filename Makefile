@@ -13,18 +13,18 @@ PYTEST_ARGS ?=
 GATE_ARGS ?=
 
 bin := .venv/bin
-cpp_files = $(shell find src tests benchmarks -name '*.h' -o -name '*.cpp' | sort)
+cpp_files = $(shell find src include tests benchmarks -name '*.h' -o -name '*.cpp' | sort)
 configure = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM_DIR),-DLLVM_DIR="$(LLVM_DIR)")
 configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-torch test-install sanitize sweep gate examples lint format wheel clean help
+.PHONY: build demo test test-torch test-install sanitize sweep conformance-onnx gate examples lint format wheel clean help
 .PHONY: setup setup-test setup-lint configure-tests build-tests
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
 	@$(configure_dev)
-	@cmake --build build/dev --target fusee_native fusee_cli
+	@cmake --build build/dev --target fusee_native fusee_cli fusee_shared fusee_runtime_shared
 	@ln -sfr build/dev/src/cli/fusee $(bin)/fusee
 
 demo: build ## Compile a small transformer, and compare it with eager PyTorch
@@ -39,7 +39,8 @@ test-torch: build ## Run the Python tests on another release of torch: make test
 	@ln -sfr build/dev/src/cli/fusee build/torch-$(TORCH)/bin/fusee
 	build/torch-$(TORCH)/bin/python -m pytest $(PYTEST_ARGS)
 
-test-install: setup-test wheel ## Check that pip installs a working Fusee, from a wheel and from git
+test-install: setup-test build wheel ## Check that pip, from a wheel and from git, and CMake install a working Fusee
+	scripts/test_embedding.sh build/dev
 	scripts/test_install.sh dist/fusee-*.whl
 
 # LLVM's headers poison memory that its libraries, built without ASan, never unpoison.
@@ -54,6 +55,9 @@ sanitize: ## Run the C++ tests under ASan and UBSan
 sweep: build-tests ## Run many random graphs, and the ULP tests on every float32
 	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler$$'
 	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen$$'
+
+conformance-onnx: setup-test build ## Run the node tests of the onnx package, and count the outcomes
+	$(bin)/python tests/conformance/onnx_nodes.py
 
 gate: build ## Count the instructions of the compile-time benchmarks, and judge them: make gate GATE_ARGS=--update
 	$(bin)/fusee gate run --counter callgrind --output build/gate.csv

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
-from fusee import _native, _reports, _torch_timers, _tracing
+from fusee import _native, _options, _reports, _torch_timers, _tracing
 from fusee._assemble import BoxedFunction, assemble
 from fusee._freeze import Freezable
 from fusee._partition import partition
@@ -31,7 +31,7 @@ def backend(
     """The keywords are torch.compile's own, which passes each one that is set."""
     if mode is not None and mode not in _MODES:
         raise ValueError(f"Fusee has no mode {mode!r}; the valid modes are: {', '.join(_MODES)}")
-    settings = _parse({**_MODES[mode or "default"], **(options or {})})
+    settings = _options.parse({**_MODES[mode or "default"], **(options or {})})
 
     if devices := _other_devices(module):
         warnings.warn(
@@ -52,18 +52,11 @@ def backend(
         )(module, example_inputs)
 
 
-def _parse(options: Mapping[str, object]) -> _native.Options:
-    for name, kind in (("dump", "folder"), ("cache_dir", "folder"), ("trace", "file")):
-        if isinstance(options.get(name), bool):
-            raise ValueError(f"the option {name} cannot be {options[name]}; its value is a {kind}")
-    return _native.parse_options([(name, str(value)) for name, value in options.items() if value is not None])
-
-
 def _trace_of(compiler: Any) -> str:
     """`compiler` is torch.compile's wrapper of a back end, which holds the options."""
     if getattr(compiler, "compiler_fn", compiler) is not backend:
         return ""
-    return _parse(getattr(compiler, "kwargs", {}).get("options") or {}).trace
+    return _options.parse(getattr(compiler, "kwargs", {}).get("options") or {}).trace
 
 
 def _other_devices(module: fx.GraphModule) -> list[str]:

@@ -19,7 +19,8 @@ fs::path trace_file(const fs::path& path) {
   if (!fs::is_directory(path, ignored)) return path;
   std::vector<fs::path> logs;
   for (const fs::directory_entry& entry : fs::directory_iterator(path, ignored)) {
-    if (entry.path().string().ends_with(".log") || entry.path().string().ends_with(".log.gz")) logs.push_back(entry.path());
+    if (entry.path().string().ends_with(".log") || entry.path().string().ends_with(".log.gz"))
+      logs.push_back(entry.path());
   }
   require(logs.size() == 1, "{} is a folder with {}; name one trace", path.string(), count_text(logs.size(), "log"));
   return logs[0];
@@ -57,11 +58,13 @@ bool check_gate(const GateRequest& request, std::ostream& out) {
   std::error_code ignored;
   if (!request.new_expected.empty()) require_writable(request.new_expected, std::array{request.results, request.base});
   if (!request.markdown.empty())
-    require_writable(request.markdown, std::array{request.expected, request.results, request.base, request.new_expected});
+    require_writable(request.markdown,
+                     std::array{request.expected, request.results, request.base, request.new_expected});
   const bool starts = request.update && !fs::exists(request.expected, ignored);
   const gate::Counts expected = starts ? gate::Counts() : read_counts(request.expected, gate::Role::kExpectations);
   const gate::Counts results = read_counts(request.results, gate::Role::kResults);
-  require(request.update || !expected.rows.empty() || (request.base.empty() && !results.rows.empty()), "{} has no row", request.expected);
+  require(request.update || !expected.rows.empty() || (request.base.empty() && !results.rows.empty()), "{} has no row",
+          request.expected);
   const std::optional<gate::Counts> base =
       request.base.empty() ? std::nullopt : std::optional(read_counts(request.base, gate::Role::kResults));
   require(!base || !base->rows.empty(), "{} has no row", request.base);

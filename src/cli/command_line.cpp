@@ -7,6 +7,7 @@
 #include "cli/gate_run.h"
 #include "cli/inspect.h"
 #include "cli/run.h"
+#include "cli/ship.h"
 #include "cli/watch.h"
 #include "support/error.h"
 #include "support/options.h"
@@ -47,7 +48,14 @@ void define_model(CLI::App& command, const std::string& forms, ModelRequest& req
 void define_run(CLI::App& app, RunRequest& request) {
   CLI::App& command = *app.add_subcommand("run", "Compile a graph, run it and time it");
   command.add_option("--output", request.output, "Write each output to DIR/NAME.npy")->type_name("DIR");
-  define_model(command, "A .fir file", request);
+  define_model(command, "An .onnx, .fir or .fusee file", request);
+}
+
+void define_compile(CLI::App& app, ShipRequest& request) {
+  CLI::App& command = *app.add_subcommand("compile", "Write a model's code and weights to one file, for the runtime");
+  command.add_option("-o,--output", request.output, "The file to write")->required()->type_name("OUT.fusee");
+  define_model(command, "An .onnx or .fir file", request);
+  command.get_option("--isa")->trigger_on_parse();  // So that it may repeat.
 }
 
 void define_inspections(CLI::App& app, InspectRequest& request) {
@@ -65,7 +73,9 @@ void define_inspections(CLI::App& app, InspectRequest& request) {
         ->type_name("REGEX");
   }
   for (CLI::App* command : {kernels, fusions, report}) {
-    define_model(*command, "A .fir file, or file.py:function for a function that returns (model, inputs)", request);
+    define_model(*command,
+                 "An .onnx, .fir or .fusee file, or file.py:function for a function that returns (model, inputs)",
+                 request);
   }
 }
 
@@ -151,7 +161,9 @@ bool dispatch(std::span<const char* const> arguments, std::ostream& out, std::os
   GateRunRequest gate_run_request;
   SuiteRequest suite_request;
   CountRequest count_request;
+  ShipRequest ship_request;
   define_run(app, run_request);
+  define_compile(app, ship_request);
   define_inspections(app, inspect_request);
   define_cache(app, cache_request);
   define_trace(app, gaps_request);
@@ -182,6 +194,8 @@ bool dispatch(std::span<const char* const> arguments, std::ostream& out, std::os
     count_compile(count_request, out);
   } else if (command() == "run") {
     run(run_request, out, err);
+  } else if (command() == "compile") {
+    ship(ship_request, out);
   } else if (command() == "cache") {
     require(!cache_request.action.empty(), "'fusee cache' needs one of info, clear, export and import");
     manage_cache(cache_request, out);

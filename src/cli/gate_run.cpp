@@ -5,10 +5,10 @@
 #include <optional>
 #include <set>
 
+#include "api/compiler/load.h"
 #include "cli/process.h"
 #include "cli/python_model.h"
 #include "cli/watch.h"
-#include "graph/text.h"
 #include "support/files.h"
 #include "tools/gate/meter.h"
 #include "tools/gate/suite.h"
@@ -188,14 +188,14 @@ void count_compile(const CountRequest& request, std::ostream& out) {
   Model model(request);
   if (!request.quiet) model.describe(out);
   model.settings.target = Target::of(Isa::kAvx2);
-  const std::string text = read_file(request.model);
+  const Example example = model.example();
   gate::Meter meter(gate::make_counter(request.counter, request.folder));
   // A new thread has a new heap and stack. In the old ones, the length of a path can move a phase's count by over 1%.
   std::future<gate::Counts> phases = std::async(std::launch::async, [&] {
     meter.start();
-    Module module = parse_module(text, request.model);
-    set_hints(module, model.inputs.sizes.values);
-    const Compilation compilation(module, model.settings);
+    const std::unique_ptr<const Source> source = api::open_source(model.file, request.model);
+    const Imported imported = source->import(example);
+    const Compilation compilation(imported.module, model.settings);
     return meter.stop();
   });
   write_file(fs::path(request.folder) / kPhasesFile, gate::write_results(phases.get()));

@@ -5,8 +5,8 @@
 
 #include "cli/made_up.h"
 #include "cli/npy.h"
+#include "import/onnx/proto.h"
 #include "support/error.h"
-#include "support/files.h"
 #include "support/trace.h"
 
 namespace fusee::cli {
@@ -55,11 +55,12 @@ std::vector<int64_t> parse_shape(std::string_view text) {
 }
 
 Tensor read_tensor(const std::string& path, const op::Parameter& parameter) {
-  const std::string bytes = read_file(path);
+  const Bytes file = Bytes::of_file(path);
   try {
-    Tensor tensor = decode_npy(bytes);
+    const bool protobuf = path.ends_with(".pb");
+    Tensor tensor = protobuf ? onnx::decode_tensor(file) : decode_npy(file.view);
     const DType dtype = parameter.type.dtype;
-    const DType stored = dtype == DType::kBF16 ? DType::kF32 : dtype;
+    const DType stored = dtype == DType::kBF16 && !protobuf ? DType::kF32 : dtype;
     require(tensor.dtype == stored, "it holds {}, but the input {} needs a file of {}; convert it with astype",
             to_string(tensor.dtype), parameter.name, to_string(stored));
     return stored == dtype ? std::move(tensor) : converted(tensor, dtype);
@@ -90,12 +91,12 @@ Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::
   return inputs;
 }
 
-void make_up_inputs(const Module& module, int64_t filler, Inputs& inputs) {
+void make_up_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs) {
   const trace::Span span("make up inputs");
   const Graph& graph = module.main();
   const std::vector<Use> uses = find_uses(module, inputs.sizes.values);
-  for (size_t i = 0; i < uses.size(); ++i) {
-    if (!inputs.files[i].empty()) continue;
+  for (size_t i = 0; i < inputs.files.size(); ++i) {
+    if (!inputs.files[i].empty() || (!with_frozen && graph[graph.parameters[i]].as<op::Parameter>()->frozen)) continue;
     const Type& type = graph[graph.parameters[i]].type;
     inputs.tensors[i] = make_up(type.dtype, evaluate(type.shape, inputs.sizes.values), uses[i], i, filler);
   }

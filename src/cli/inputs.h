@@ -18,11 +18,11 @@ struct Inputs {
   std::vector<std::string> files;
 };
 
-/// Reads the `files` (NAME=FILE.npy), and finds the sizes from them and the `shapes` (NAME=1x128).
-/// The other tensors are left for make_up_inputs.
+/// Reads the `files` (NAME=FILE.npy, or an ONNX tensor in FILE.pb), and finds the sizes from them and the `shapes`
+/// (NAME=1x128). The other tensors are left for make_up_inputs.
 Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::span<const std::string> shapes);
 
 /// Fills each tensor that has no file, as make_up (cli/made_up.h) does.
-void make_up_inputs(const Module& module, int64_t filler, Inputs& inputs);
+void make_up_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs);
 
 }  // namespace fusee::cli

@@ -50,7 +50,7 @@ void inspect(const InspectRequest& request, std::ostream& out, std::ostream& err
     const Model model(request);
     model.describe(request.json ? err : out);
     subject.notes = notes_on(model);
-    compilation = std::make_shared<Compilation>(model.module, model.settings);
+    compilation = std::make_shared<Compilation>(model.imported.module, model.settings);
     if (request.command != "fusions") compilation->tune({}, own_executor(), Watch().observer());
   });
 

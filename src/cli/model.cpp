@@ -2,11 +2,10 @@
 
 #include <ostream>
 
-#include "graph/text.h"
+#include "api/compiler/load.h"
 #include "graph/verify.h"
 #include "runtime/executor.h"
 #include "support/error.h"
-#include "support/files.h"
 #include "support/trace.h"
 
 namespace fusee::cli {
@@ -23,41 +22,56 @@ void add_model_flags(const ModelRequest& request, std::vector<std::string>& comm
   for (const auto& [name, value] : request.options) command.push_back(fmt::format("--option={}={}", name, value));
 }
 
-void set_hints(Module& module, std::span<const int64_t> sizes) {
-  for (Graph& function : module.functions) {
-    for (size_t i = 0; i < function.symbols.size(); ++i) function.symbols[i].hint = sizes[i];
-  }
-}
-
-Model::Model(const ModelRequest& request) {
+Model::Model(const ModelRequest& request, Values values) {
   trace::Span span("read options");
   settings = settings_from(parse_options(request.options), available_cpus(), true);
-  span.next("read the file");
-  const std::string text = read_file(request.model);
+  span.next("map the file");
+  file = api::map_model(request.model);
   span.close();
-  module = parse_module(text, request.model);
+  source = api::open_source(file, request.model);
   span.next("read inputs");
-  inputs = read_inputs(module.main(), request.inputs, request.shapes);
-  set_hints(module, inputs.sizes.values);
-  check_sizes(size_requirements(module.main()), module.main().symbols, inputs.sizes.values);
+  inputs = read_inputs(source->inputs(), request.inputs, request.shapes);
+  span.close();
+  try {
+    imported = source->import(values == Values::kAllowed ? example() : Example{inputs.sizes.values});
+  } catch (const NeedsValues& error) {
+    fail("{}: {}; {}", request.model, error.what(),
+         values == Values::kAllowed ? "give them with --input" : "such a model cannot be compiled ahead of its calls");
+  } catch (const Error& error) {
+    const std::string sizes = fusee::describe(source->inputs().symbols, inputs.sizes);
+    fail("{}: {}{}", request.model, error.what(),
+         sizes.empty() ? "" : fmt::format("; the sizes were {}, which --shape sets", sizes));
+  }
+  span.next("check sizes");
+  const Graph& graph = imported.module.main();
+  check_sizes(size_requirements(graph), graph.symbols, inputs.sizes.values);
+}
+
+Example Model::example() const {
+  Example example{inputs.sizes.values};
+  for (size_t i = 0; i < inputs.files.size(); ++i)
+    example.inputs.push_back(inputs.files[i].empty() ? nullptr : inputs.tensors[i].bytes.data());
+  return example;
 }
 
 // Made-up weights get one line between them, since a model has hundreds.
 void Model::describe(std::ostream& out) const {
-  const Graph& graph = module.main();
+  const Graph& graph = source->inputs();
   size_t weights = 0;
   for (const NodeId id : graph.parameters) {
     const auto& parameter = *graph[id].as<op::Parameter>();
-    const std::string& file = inputs.files[parameter.index];
-    if (parameter.frozen && file.empty()) {
+    const std::string& origin = inputs.files[parameter.index];
+    if (parameter.frozen && origin.empty()) {
       ++weights;
     } else {
       print(out, "input",
             fmt::format("{}: {}, {}", parameter.name, to_string(parameter.type, names_of(graph.symbols)),
-                        file.empty() ? "made up" : "from " + file));
+                        origin.empty() ? "made up" : "from " + origin));
     }
   }
-  if (weights > 0) print(out, "weights", count_text(weights, "frozen input") + ", made up");
+  if (weights > 0 && !is_artefact(file.view)) print(out, "weights", count_text(weights, "frozen input") + ", made up");
+  if (!imported.weights.empty())
+    print(out, "weights", count_text(imported.weights.size(), "tensor") + ", from the model");
   if (!graph.symbols.empty()) print(out, "sizes", fusee::describe(graph.symbols, inputs.sizes));
 }
 

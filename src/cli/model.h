@@ -6,6 +6,7 @@
 
 #include "cli/inputs.h"
 #include "compiler/compile.h"
+#include "import/source/source.h"
 
 namespace fusee::cli {
 
@@ -23,18 +24,22 @@ std::vector<std::string> files_of(const ModelRequest& request);
 /// Adds all but the model as flags, which both `fusee` and the Python modules read.
 void add_model_flags(const ModelRequest& request, std::vector<std::string>& command);
 
-void set_hints(Module& module, std::span<const int64_t> sizes);
-
-/// A model file, whose hints are the sizes that the request gives.
+/// A model file, imported for the sizes and the values that the request gives.
 struct Model {
-  explicit Model(const ModelRequest& request);
+  /// Whether the graph may depend on the values of an input.
+  enum class Values : uint8_t { kAllowed, kRefused };
+
+  explicit Model(const ModelRequest& request, Values values = Values::kAllowed);
 
   /// Says which inputs and sizes are used.
   void describe(std::ostream& out) const;
+  Example example() const;
 
   CompileSettings settings;
-  Module module;
+  Bytes file;
+  std::unique_ptr<const Source> source;
   Inputs inputs;
+  Imported imported;
 };
 
 /// A line of a command's account of what it does.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/runtime/model.h"
 #include "cli/file_names.h"
 #include "cli/first_call.h"
 #include "cli/npy.h"
@@ -31,45 +32,52 @@ std::string first_values(const Tensor& tensor) {
   return fmt::format("[{}{}]", text, tensor.numel() > kShown ? ", ..." : "");
 }
 
-/// A call that can be repeated, on prepared weights and into the same outputs.
-class Call {
+/// Runs a model on fixed inputs, into the same outputs each time.
+using Call = std::function<void()>;
+
+/// For a program that was compiled here, on weights that are prepared once.
+class ProgramCall {
  public:
-  Call(const Program& program, const Inputs& inputs, int threads)
-      : executable_(std::make_unique<Executable>(program)), sizes_(inputs.sizes.values), threads_{.count = threads} {
+  ProgramCall(const Program& program, const Model& model, std::vector<Tensor>& outputs)
+      : executable_(std::make_shared<Executable>(program)),
+        sizes_(model.inputs.sizes.values),
+        threads_{.count = model.settings.threads} {
     trace::Span span("allocate outputs");
-    for (const Tensor& input : inputs.tensors) input_pointers_.push_back(input.bytes.data());
-    for (const Port& port : program.outputs()) {
-      outputs_.push_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes_)));
-    }
-    for (Tensor& output : outputs_) output_pointers_.push_back(output.bytes.data());
+    for (const Tensor& input : model.inputs.tensors) input_pointers_.push_back(input.bytes.data());
+    for (const Bytes& weight : model.imported.weights) input_pointers_.push_back(weight.view.data());
+    outputs.clear();
+    for (const Port& port : program.outputs())
+      outputs.push_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes_)));
+    for (Tensor& output : outputs) output_pointers_.push_back(output.bytes.data());
     span.close();
     prepared_ = executable_->prepare(input_pointers_, threads_);
   }
 
   void operator()() const { executable_->run(sizes_, input_pointers_, prepared_.get(), output_pointers_, threads_); }
-  const std::vector<Tensor>& outputs() const { return outputs_; }
 
   void tune(Compilation& compilation) {
     Watch watch;
     compilation.tune(run_inputs(input_pointers_, prepared_.get()), *threads_.executor, watch.observer());
-    executable_ = std::make_unique<Executable>(*compilation.program());
+    executable_ = std::make_shared<Executable>(*compilation.program());
   }
 
  private:
-  std::unique_ptr<Executable> executable_;
+  std::shared_ptr<Executable> executable_;
   std::vector<int64_t> sizes_;
   Threads threads_;
-  std::vector<Tensor> outputs_;
   std::vector<const void*> input_pointers_;
   std::vector<void*> output_pointers_;
   std::shared_ptr<const Prepared> prepared_;
 };
 
-/// Makes up the missing inputs and runs once. Integers that reach an index by way of arithmetic are tried as 1, then 0.
-Call first_call(const Module& module, const Program& program, Inputs& inputs, int threads) {
+/// Makes up the missing inputs, and runs the call that `make` gives once. Integers that reach an index by way of
+/// arithmetic are tried as 1, then 0.
+template <class Make>
+auto first_call(Model& model, Make make) {
+  Inputs& inputs = model.inputs;
   const auto attempt = [&](int64_t filler) {
-    make_up_inputs(module, filler, inputs);
-    Call call(program, inputs, threads);
+    make_up_inputs(model.imported.module, filler, !is_artefact(model.file.view), inputs);
+    auto call = make();
     call();
     return call;
   };
@@ -119,15 +127,15 @@ void report_outputs(std::ostream& out, const Graph& graph, const std::vector<Ten
 }
 
 /// Compiles, runs once and tunes.
-Call warm_up(Model& model, std::ostream& out, std::ostream& err) {
+Call compile_and_run(Model& model, std::vector<Tensor>& outputs, std::ostream& out, std::ostream& err) {
   const CompileSettings& settings = model.settings;
   const Stopwatch compiling;
-  Compilation compilation(model.module, settings);
+  Compilation compilation(model.imported.module, settings);
   print(out, "compile",
         fmt::format("{} ({}, {}, {})", duration_text(compiling.seconds()),
                     count_text(compilation.program()->kernels.size(), "kernel"), to_string(settings.target.isa),
                     count_text(settings.threads, "thread")));
-  Call call = first_call(model.module, *compilation.program(), model.inputs, settings.threads);
+  ProgramCall call = first_call(model, [&] { return ProgramCall(*compilation.program(), model, outputs); });
   if (compilation.wants_tuning(model.inputs.sizes.values)) {
     const Stopwatch tuning;
     call.tune(compilation);
@@ -137,19 +145,46 @@ Call warm_up(Model& model, std::ostream& out, std::ostream& err) {
   return call;
 }
 
+Call load_and_run(Model& model, const RunRequest& request, std::vector<Tensor>& outputs, std::ostream& out) {
+  const Stopwatch loading;
+  const std::shared_ptr<const api::Model> loaded =
+      api::load_artefact(model.file, request.model, parse_options(request.options), own_executor());
+  print(out, "load",
+        fmt::format("{} ({})", duration_text(loading.seconds()), count_text(model.settings.threads, "thread")));
+  const Graph& graph = model.source->inputs();
+  return first_call(model, [&]() -> Call {
+    std::vector<api::TensorView> views;
+    for (const NodeId id : graph.parameters) {
+      const auto& parameter = *graph[id].as<op::Parameter>();
+      const Tensor& input = model.inputs.tensors[parameter.index];
+      require(!parameter.frozen || model.inputs.files[parameter.index].empty(),
+              "{} is a weight, which a .fusee file holds itself", parameter.name);
+      if (!parameter.frozen) views.push_back({input.dtype, input.shape, input.bytes.data()});
+    }
+    return [loaded, views, &outputs] {
+      loaded->run(views, [&](size_t i, DType dtype, std::span<const int64_t> shape) {
+        if (i == outputs.size()) outputs.push_back(Tensor::zeros(dtype, {shape.begin(), shape.end()}));
+        return outputs[i].bytes.data();
+      });
+    };
+  });
+}
+
 }  // namespace
 
 void run(const RunRequest& request, std::ostream& out, std::ostream& err) {
   std::optional<Model> model;
-  std::optional<Call> call;
+  std::vector<Tensor> outputs;
+  Call call;
   trace_first_call(request, [&] {
     model.emplace(request);
     if (request.output) make_folder(*request.output);
     model->describe(out);
-    call = warm_up(*model, out, err);
+    call = is_artefact(model->file.view) ? load_and_run(*model, request, outputs, out)
+                                         : compile_and_run(*model, outputs, out, err);
   });
-  print(out, "latency", measure_latency(*call));
-  report_outputs(out, model->module.main(), call->outputs(), request.output);
+  print(out, "latency", measure_latency(call));
+  report_outputs(out, model->imported.module.main(), outputs, request.output);
 }
 
 }  // namespace fusee::cli

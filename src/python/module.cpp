@@ -12,6 +12,7 @@
 
 #include "import/aten/importer.h"
 #include "python/compiled_region.h"
+#include "python/loaded_model.h"
 #include "python/region_builder.h"
 #include "python/tool_bindings.h"
 #include "support/error.h"
@@ -104,4 +105,5 @@ NB_MODULE(_native, module) {
   fusee::python::bind_reports(module);
   fusee::python::bind_trace(module);
   fusee::python::bind_gate(module);
+  fusee::python::bind_loaded_model(module);
 }

@@ -6,9 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <optional>
-
 #include "python/observer.h"
+#include "python/timeline.h"
 #include "runtime/perf_map.h"
 #include "support/trace_file.h"
 #include "tools/gate/meter.h"
@@ -34,13 +33,6 @@ Result survey(const Graphs& graphs, const std::string& filter, Work work) {
   for (const std::shared_ptr<Compilation>& graph : graphs) log_store_problem(*graph);
   return result;
 }
-
-/// A timeline that listens for the length of a `with` block.
-struct ScopedTimeline {
-  std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
-  std::optional<trace::Listening> listening;
-  size_t written = 0;
-};
 
 }  // namespace
 

@@ -16,16 +16,21 @@ MAY_USE = {
     "graph": ["shape"],
     "ops": ["graph"],
     "import/aten": ["ops"],
+    "import/source": ["ops"],
+    "import/onnx": ["import/source"],
     "passes": ["ops"],
     "schedule": ["graph", "plan"],
     "codegen": ["schedule"],
     "tune": ["schedule", "runtime"],
     "compiler": ["import/aten", "passes", "codegen", "tune"],
+    "api/runtime": ["runtime"],
+    "api/compiler": ["api/runtime", "compiler", "import/onnx"],
+    "api/c": ["api/compiler"],
     "tools/report": ["compiler"],
     "tools/trace": ["tools/report"],
     "tools/gate": ["tools/report"],
-    "cli": ["tools/trace", "tools/gate"],
-    "python": ["tools/trace", "tools/gate"],
+    "cli": ["api/compiler", "tools/trace", "tools/gate"],
+    "python": ["api/compiler", "tools/trace", "tools/gate"],
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)

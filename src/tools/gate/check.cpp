@@ -69,7 +69,8 @@ Check check(const Counts& expected, const Counts& results, const Counts* base) {
   for (const Count& row : results.rows) {
     if (expected.find(row)) continue;
     const Count* earlier = base ? base->find(row) : nullptr;
-    result.judgements.push_back({Verdict::kNoExpectation, row.name, row.metric, earlier ? std::optional(earlier->value) : std::nullopt, row.value});
+    result.judgements.push_back({Verdict::kNoExpectation, row.name, row.metric,
+                                 earlier ? std::optional(earlier->value) : std::nullopt, row.value});
   }
   return result;
 }
@@ -80,10 +81,14 @@ Counts updated(Counts expected, const Counts& results, bool add) {
   }
   std::erase_if(expected.rows, [&](const Count& row) { return ceiling_of(row, results).has_value(); });
   // Counts from unlike conditions must not end up in one file.
-  const bool moved = std::ranges::any_of(expected.conditions, [&](const auto& condition) { return std::ranges::find(results.conditions, condition) == results.conditions.end(); });
+  const bool moved = std::ranges::any_of(expected.conditions, [&](const auto& condition) {
+    return std::ranges::find(results.conditions, condition) == results.conditions.end();
+  });
   for (Count& row : expected.rows) {
     const Count* result = results.find(row);
-    require(result || !moved, "{} has another counter or toolchain than {}, and no count for {}; judge with --base, or remove that row", results.file, expected.file, row.name);
+    require(result || !moved,
+            "{} has another counter or toolchain than {}, and no count for {}; judge with --base, or remove that row",
+            results.file, expected.file, row.name);
     if (result && (moved || !is_within(result->value, row.value, row.margin / 3))) row.value = result->value;
   }
   expected.conditions = results.conditions;

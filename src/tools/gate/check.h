@@ -32,7 +32,8 @@ struct Check {
 Check check(const Counts& expected, const Counts& results, const Counts* base);
 
 /// The expectations with the values of the results, where those have moved by more than a third of the margin.
-/// `add` also gives each new result a row. A phase that has become too small for a row loses it. If the conditions differ, every value is replaced, and a row without a result is an Error.
+/// `add` also gives each new result a row. A phase that has become too small for a row loses it. If the conditions
+/// differ, every value is replaced, and a row without a result is an Error.
 Counts updated(Counts expected, const Counts& results, bool add);
 
 std::string to_text(const Check& check);

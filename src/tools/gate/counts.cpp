@@ -54,7 +54,8 @@ Fields split(std::string_view line, char separator) {
 std::optional<double> to_number(std::string text, bool points_may_group) {
   const size_t mark = text.find_first_of(points_may_group ? ",." : ",");
   if (mark != std::string::npos) {
-    const bool three_digits = mark + 4 == text.size() && text.find_first_not_of("0123456789", mark + 1) == std::string::npos;
+    const bool three_digits =
+        mark + 4 == text.size() && text.find_first_not_of("0123456789", mark + 1) == std::string::npos;
     if (three_digits && !text.starts_with('0') && (mark <= 3 || text[mark] == ',')) return std::nullopt;
     text[mark] = '.';
   }
@@ -194,7 +195,8 @@ Counts read_counts(std::string_view text, const std::string& file, Role role) { 
 std::string write_expectations(const Counts& counts) {
   std::string text = heading_of(counts);
   for (const Count& row : counts.rows) {
-    text += fmt::format("{}{}{},{}\n", text.empty() ? "" : "\n", row.comments, result_text(row), number_text(row.margin));
+    text +=
+        fmt::format("{}{}{},{}\n", text.empty() ? "" : "\n", row.comments, result_text(row), number_text(row.margin));
   }
   return text + counts.last_comments;
 }

@@ -15,13 +15,14 @@ struct Count {
   std::string name;
   std::string metric;
   double value = 0;
-  double margin = 0;  ///< Of an expectation: 0.015 is 1.5%.
+  double margin = 0;     ///< Of an expectation: 0.015 is 1.5%.
   std::string comments;  ///< The lines that start with "#" between it and the row before.
 };
 
 struct Counts {
   std::string file;
-  /// From the lines "# counter: ...", "# toolchain: ..." and "# python: ...". Counts compare only where these are equal.
+  /// From the lines "# counter: ...", "# toolchain: ..." and "# python: ...". Counts compare only where these are
+  /// equal.
   std::map<std::string, std::string> conditions;
   std::vector<Count> rows;
   std::string last_comments;

@@ -165,8 +165,7 @@ Recording read_text(std::string_view text) {
   require(first != std::string_view::npos, "it is empty");
   const bool json = (text[first] == '[' || text[first] == '{') && !text.substr(first).starts_with(kMarker);
   const bool log = !json && text.find(kMarker) != std::string_view::npos;
-  require(log || json,
-          "it is neither a Chrome trace nor a TORCH_TRACE log with chromium events");
+  require(log || json, "it is neither a Chrome trace nor a TORCH_TRACE log with chromium events");
   Collector collector;
   bool cut_short = false;
   try {

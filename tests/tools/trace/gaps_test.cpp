@@ -77,10 +77,12 @@ TEST(Reader, NamesWhatIsWrong) {
 }
 
 TEST(Reader, TakesWhatPythonAndItsProfilerWrite) {
-  EXPECT_EQ(percent(R"([{"ph": "X", "name": "NaN\",]", "ts": 0, "dur": 10, "args": {"chromium_event": [NaN, -Infinity]}},
+  EXPECT_EQ(
+      percent(R"([{"ph": "X", "name": "NaN\",]", "ts": 0, "dur": 10, "args": {"chromium_event": [NaN, -Infinity]}},
       {"ph": "X", "name": "session", "cat": "Trace", "pid": "Spans", "ts": 0, "dur": 990},
       {"ph": "X", "name": "leaf", "ts": 0, "dur": 4},
-      ])"), 60);
+      ])"),
+      60);
 }
 
 }  // namespace

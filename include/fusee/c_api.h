@@ -1,0 +1,82 @@
+/* Fusee's C API. libfusee loads every format; libfusee_runtime has the same functions, and loads .fusee files only. */
+#ifndef FUSEE_C_API_H
+#define FUSEE_C_API_H
+
+/* NOLINTBEGIN: this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FUSEE_API __attribute__((visibility("default")))
+
+/* The numbers are the exit codes of the command. */
+typedef enum fusee_status {
+  FUSEE_OK = 0,
+  FUSEE_BAD_INPUT = 2, /* A bad file, option, tensor or index. The model stays usable. */
+  FUSEE_FAULT = 3      /* A fault in Fusee, or a lack of memory. */
+} fusee_status;
+
+/* The numbers are ONNX's. */
+typedef enum fusee_dtype {
+  FUSEE_F32 = 1,
+  FUSEE_U8 = 2,
+  FUSEE_I8 = 3,
+  FUSEE_U16 = 4,
+  FUSEE_I16 = 5,
+  FUSEE_I32 = 6,
+  FUSEE_I64 = 7,
+  FUSEE_BOOL = 9, /* One byte, 0 or 1. */
+  FUSEE_F16 = 10,
+  FUSEE_F64 = 11,
+  FUSEE_U32 = 12,
+  FUSEE_U64 = 13,
+  FUSEE_BF16 = 16
+} fusee_dtype;
+
+/* Dense, row-major and aligned to its elements. An input's data is only read. */
+typedef struct fusee_tensor {
+  fusee_dtype dtype;
+  size_t rank;
+  const int64_t* shape;
+  void* data;
+} fusee_tensor;
+
+/* It may be run from many threads at once, and in a forked child. */
+typedef struct fusee_model fusee_model;
+
+/* The cause of this thread's latest failure. It lasts until its next one. */
+FUSEE_API const char* fusee_last_error(void);
+
+/* `options` is NULL, or a list of names and values that ends with NULL: {"threads", "4", NULL}. */
+FUSEE_API fusee_status fusee_load(const char* path, const char* const* options, fusee_model** model);
+FUSEE_API void fusee_free(fusee_model* model);
+
+/* What these return lasts as long as the model. They return NULL for an index past the end. */
+FUSEE_API size_t fusee_input_count(const fusee_model* model);
+FUSEE_API size_t fusee_output_count(const fusee_model* model);
+FUSEE_API const char* fusee_input_name(const fusee_model* model, size_t index);
+FUSEE_API const char* fusee_output_name(const fusee_model* model, size_t index);
+/* It has no data, and -1 for each size that varies. */
+FUSEE_API const fusee_tensor* fusee_input_type(const fusee_model* model, size_t index);
+
+/* Is called for each output in order, before the run. `type` has no data, and lasts only until it returns.
+   It returns memory of `bytes` that overlaps no input or other output. NULL fails the run, unless `bytes` is 0. */
+typedef void* (*fusee_allocator)(void* context, size_t index, const fusee_tensor* type, size_t bytes);
+
+/* The inputs are in the model's order. */
+FUSEE_API fusee_status fusee_run(const fusee_model* model, const fusee_tensor* inputs, size_t input_count,
+                                 fusee_allocator allocate, void* context);
+
+/* Writes into the caller's buffers, each of which must have its output's dtype and shape. */
+FUSEE_API fusee_status fusee_run_into(const fusee_model* model, const fusee_tensor* inputs, size_t input_count,
+                                      const fusee_tensor* outputs, size_t output_count);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND */
+
+#endif

@@ -1,0 +1,91 @@
+"""Model files, called with NumPy arrays. Nothing here imports torch."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy
+import numpy.typing
+
+from fusee import _native, _options, _reports
+
+_NAMES = {"bool": "bool", "bf16": "bfloat16"} | {
+    f"{letter}{bits}": f"{word}{bits}"
+    for letter, word in (("u", "uint"), ("i", "int"), ("f", "float"))
+    for bits in (8, 16, 32, 64)
+}
+_DTYPES = {_NAMES[dtype.name]: dtype for dtype in _native.DType}
+
+
+class Input(NamedTuple):
+    name: str
+    dtype: str  # NumPy's name.
+    shape: tuple[int | str, ...]  # With a name for each size that varies.
+
+
+class Model:
+    """It may be called from many threads at once, and releases the GIL."""
+
+    def __init__(self, path: str | os.PathLike[str], options: dict[str, object]) -> None:
+        def on_compile(compilation: _native.Compilation, timeline: _native.Timeline) -> None:
+            _reports.record([compilation], {}, timeline)
+
+        self._native = _native.LoadedModel(os.fsencode(path), _options.parse(options), on_compile)
+        self.inputs = tuple(Input(name, _NAMES[dtype.name], tuple(shape)) for name, dtype, shape in self._native.inputs)
+        self.outputs = tuple(self._native.outputs)
+        self._dtypes = [(_DTYPES[port.dtype], _numpy_dtype(port.dtype)) for port in self.inputs]
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[numpy.typing.NDArray[Any], ...]:
+        """Takes the inputs in order or by name, and returns all the outputs in the file's order."""
+        if keywords or len(arguments) != len(self.inputs):
+            arguments = self._in_order(arguments, keywords)
+        arrays = [
+            (ours, _as_array(port, dtype, value))
+            for port, (ours, dtype), value in zip(self.inputs, self._dtypes, arguments, strict=True)
+        ]
+        return tuple(self._native.run(arrays, _allocate))
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{name}: {dtype}[{', '.join(map(str, shape))}]" for name, dtype, shape in self.inputs)
+        return f"<fusee model ({inputs}) -> ({', '.join(self.outputs)})>"
+
+    def _in_order(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        names = [port.name for port in self.inputs]
+        known = f"the model's inputs are {', '.join(names) or 'none'}"
+        if len(arguments) > len(names):
+            raise TypeError(f"{len(arguments)} inputs were given, but {known}")
+        rest = names[len(arguments) :]
+        for name in keywords:
+            if name not in rest:
+                raise TypeError(
+                    f"the input {name} is given twice" if name in names else f"there is no input {name}; {known}"
+                )
+        if missing := [name for name in rest if name not in keywords]:
+            raise TypeError(f"these inputs are missing: {', '.join(missing)}")
+        return (*arguments, *(keywords[name] for name in rest))
+
+
+def _numpy_dtype(name: str) -> numpy.dtype[Any]:
+    if name == "bfloat16":
+        try:
+            __import__("ml_dtypes")
+        except ImportError:
+            raise ImportError("NumPy has bfloat16 only with the package ml_dtypes; install it") from None
+    return numpy.dtype(name)
+
+
+def _as_array(port: Input, dtype: numpy.dtype[Any], value: Any) -> numpy.typing.NDArray[Any]:
+    array = numpy.asarray(value)
+    if array.dtype != dtype:
+        # Python's own numbers have no width, and take that of the input.
+        plain = isinstance(value, (list, tuple, int, float)) and not isinstance(value, numpy.generic)
+        if plain and (array.dtype.kind != "f" or dtype.kind not in "biu" or not array.size):
+            array = numpy.asarray(value, dtype)
+        elif array.dtype.newbyteorder("=") != dtype:
+            raise TypeError(f"the input {port.name} must be {port.dtype}, not {array.dtype}; convert it with astype")
+    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return array
+    return array.astype(dtype, order="C")
+
+
+def _allocate(dtype: _native.DType, shape: tuple[int, ...]) -> numpy.typing.NDArray[Any]:
+    return numpy.empty(shape, _numpy_dtype(_NAMES[dtype.name]))

@@ -1,0 +1,8 @@
+#include "api/c/load_file.h"
+#include "api/compiler/load.h"
+
+namespace fusee::api {
+
+std::unique_ptr<Model> load_file(const std::string& path, const Options& options) { return load(path, options); }
+
+}  // namespace fusee::api

@@ -1,0 +1,12 @@
+#include "api/c/load_file.h"
+
+namespace fusee::api {
+
+std::unique_ptr<Model> load_file(const std::string& path, const Options& options) {
+  const Bytes file = map_model(path);
+  require(is_artefact(file.view), "{} is no .fusee file, and this library has no compiler; run 'fusee compile' on it",
+          path);
+  return load_artefact(file, path, options, own_executor());
+}
+
+}  // namespace fusee::api

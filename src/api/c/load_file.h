@@ -1,0 +1,10 @@
+#pragma once
+
+#include "api/runtime/model.h"
+
+namespace fusee::api {
+
+/// The one function in which the two libraries differ.
+std::unique_ptr<Model> load_file(const std::string& path, const Options& options);
+
+}  // namespace fusee::api

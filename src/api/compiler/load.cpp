@@ -1,0 +1,164 @@
+#include "api/compiler/load.h"
+
+#include <list>
+#include <mutex>
+
+#include "import/onnx/source.h"
+#include "runtime/perf_map.h"
+#include "support/files.h"
+#include "support/trace_file.h"
+
+namespace fusee::api {
+namespace {
+
+Interface interface_of(const Source& source) {
+  const Graph& graph = source.inputs();
+  Interface interface{graph.symbols, {}, source.output_names()};
+  for (const NodeId id : graph.parameters)
+    interface.inputs.push_back({graph[id].as<op::Parameter>()->name, graph[id].type});
+  return interface;
+}
+
+class SourceModel final : public Model {
+ public:
+  SourceModel(std::unique_ptr<const Source> source, const CompileSettings& settings, std::string trace, Host host)
+      : Model(interface_of(*source), {host.executor, settings.threads}),
+        source_(std::move(source)),
+        settings_(settings),
+        trace_(std::move(trace)),
+        host_(std::move(host)) {
+    if (!interface().symbols.empty()) return;
+    try {
+      variants_.push_back(compile({}));
+    } catch (const NeedsValues&) {  // NOLINT(bugprone-empty-catch): a call will bring them.
+    }
+  }
+
+ protected:
+  std::shared_ptr<const Runnable> select(std::span<const int64_t> sizes,
+                                         std::span<const void* const> inputs) const override {
+    const std::lock_guard lock(mutex_);
+    const auto found =
+        std::ranges::find_if(variants_, [&](const Variant& variant) { return serves(variant, sizes, inputs); });
+    if (found != variants_.end()) {
+      variants_.splice(variants_.begin(), variants_, found);
+    } else {
+      variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}));
+      if (variants_.size() > kMostVariants) variants_.pop_back();
+    }
+    Variant& variant = variants_.front();
+    if (variant.compilation->wants_tuning(sizes)) tune(variant, inputs);
+    if (variant.revision != variant.compilation->revision()) adopt_program(variant);
+    return variant.runnable;
+  }
+
+ private:
+  struct Variant {
+    std::vector<Requirement> guards;
+    std::vector<std::pair<size_t, std::string>> inspected;  ///< Inputs, with their bytes.
+    std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
+    std::shared_ptr<Compilation> compilation;
+    int revision = 0;
+    std::shared_ptr<const Runnable> runnable;
+  };
+
+  std::string_view bytes_of(size_t input, std::span<const int64_t> sizes, std::span<const void* const> inputs) const {
+    return {static_cast<const char*>(inputs[input]),
+            static_cast<size_t>(interface().inputs[input].type.bytes().evaluate(sizes))};
+  }
+
+  bool serves(const Variant& variant, std::span<const int64_t> sizes, std::span<const void* const> inputs) const {
+    return std::ranges::all_of(variant.guards,
+                               [&](const Requirement& guard) { return guard.slack.evaluate(sizes) >= 0; }) &&
+           std::ranges::all_of(variant.inspected,
+                               [&](const auto& entry) { return bytes_of(entry.first, sizes, inputs) == entry.second; });
+  }
+
+  /// Adds the spans of `work` to the timeline, and to the trace even if it fails.
+  void traced(const std::shared_ptr<trace::Timeline>& timeline, const std::function<void()>& work) const {
+    const size_t earlier = timeline->events().size();
+    std::exception_ptr failure;
+    try {
+      const trace::Listening listening({timeline});
+      work();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    if (!trace_.empty()) trace::append_to_file(trace_, timeline->events(earlier));
+    if (failure) std::rethrow_exception(failure);
+  }
+
+  Variant compile(const Example& example) const {
+    Variant variant;
+    traced(variant.timeline, [&] {
+      Imported imported = source_->import(example);
+      variant.guards = std::move(imported.guards);
+      for (const size_t input : imported.inspected)
+        variant.inspected.emplace_back(input, bytes_of(input, example.sizes, example.inputs));
+      std::vector<Feed> feeds;
+      for (int input = 0; input < std::ssize(interface().inputs); ++input) feeds.push_back({input});
+      for (Bytes& weight : imported.weights) feeds.push_back({.weight = std::move(weight)});
+
+      CompileSettings settings = settings_;
+      // The frozen parameters of a .fir file are given by each call, and may differ.
+      if (imported.weights.empty()) settings.freeze = false;
+      // Code that serves one set of values may never run again.
+      if (!imported.inspected.empty() && settings.effort == Effort::kDefault) settings.effort = Effort::kNone;
+      variant.compilation = std::make_shared<Compilation>(imported.module, settings);
+      variant.revision = variant.compilation->revision();
+      const auto runnable = std::make_shared<Runnable>(*variant.compilation->program(), std::move(feeds));
+      runnable->prepared = runnable->executable.prepare(runnable->bind({}), threads());
+      variant.runnable = runnable;
+    });
+    if (host_.on_compile) host_.on_compile(variant.compilation, variant.timeline);
+    return variant;
+  }
+
+  void tune(Variant& variant, std::span<const void* const> inputs) const {
+    traced(variant.timeline, [&] {
+      variant.compilation->tune(run_inputs(variant.runnable->bind(inputs), variant.runnable->prepared.get()),
+                                *host_.executor);
+    });
+  }
+
+  static void adopt_program(Variant& variant) {
+    variant.revision = variant.compilation->revision();
+    const auto runnable = std::make_shared<Runnable>(*variant.compilation->program(), variant.runnable->feeds);
+    runnable->prepared = variant.runnable->prepared;
+    variant.runnable = runnable;
+  }
+
+  std::unique_ptr<const Source> source_;
+  CompileSettings settings_;
+  std::string trace_;
+  Host host_;
+  mutable std::mutex mutex_;
+  mutable std::list<Variant> variants_;  ///< The latest to be used comes first.
+};
+
+}  // namespace
+
+std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path) {
+  if (is_artefact(file.view))
+    return fir_source(naming_file(path, [&] { return read_artefact(file, false).graph; }), path);
+  require(!path.ends_with(".fusee"), "{}: it is cut short or corrupt, and does not begin as a .fusee file does", path);
+  require(!file.view.starts_with("PK\x03\x04"),
+          "{} is a zip archive, such as a .pt2 file, which Fusee does not read; export it to ONNX", path);
+  // A model's first field is nearly always ir_version.
+  if (!path.ends_with(".onnx") && !file.view.starts_with('\x08')) return fir_source(file.view, path);
+  return naming_file(path, [&] { return onnx::open(file, std::filesystem::path(path).parent_path()); });
+}
+
+std::unique_ptr<Model> load(const std::string& path, const Options& options, Host host) {
+  const Bytes file = map_model(path);
+  if (!options.trace.empty()) {
+    require_writable(options.trace, std::array{path});
+    trace::start_file(options.trace);
+    enable_perf_map();
+  }
+  if (is_artefact(file.view)) return load_artefact(file, path, options, *host.executor);
+  return std::make_unique<SourceModel>(open_source(file, path), settings_from(options, available_cpus(), true),
+                                       options.trace, std::move(host));
+}
+
+}  // namespace fusee::api

@@ -1,0 +1,75 @@
+#include "api/compiler/ship.h"
+
+#include <algorithm>
+
+#include "api/runtime/model.h"
+#include "graph/text.h"
+
+namespace fusee::api {
+namespace {
+
+/// Afterwards it takes what it prepared as inputs.
+Program without_preparation(Program program, const std::vector<Requirement>& guards) {
+  int kernels = 0;
+  for (const Step& step : program.run.steps) kernels = std::max(kernels, step.kernel + 1);
+  program.kernels.resize(kernels);
+  program.prepare = {.inputs = program.run.inputs};
+  program.requirements.insert(program.requirements.begin(), guards.begin(), guards.end());
+  return program;
+}
+
+void drop_unread_weights(Artefact& artefact) {
+  std::vector<bool> read(artefact.feeds.size());
+  for (const Program& program : artefact.programs) {
+    for (const Step& step : program.run.steps) {
+      for (const Location& location : step.buffers) {
+        if (location.space == Location::Space::kInput) read[location.index] = true;
+      }
+    }
+  }
+  for (size_t i = 0; i < read.size(); ++i) {
+    if (!read[i]) artefact.feeds[i].weight = {};
+  }
+}
+
+}  // namespace
+
+Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const tune::Observer& observer) {
+  Artefact artefact;
+  Graph& graph = shipment.module.functions.back();
+  for (size_t i = 0; i < graph.parameters.size(); ++i) {
+    const std::optional<Bytes>& weight = shipment.weights[i];
+    std::get<op::Parameter>(graph.nodes[graph.parameters[i]].op).frozen = weight.has_value();
+    artefact.feeds.push_back(weight ? Feed{.weight = *weight} : Feed{static_cast<int>(artefact.inputs.size())});
+    if (!weight) artefact.inputs.push_back(shipment.declared[i]);
+  }
+  artefact.graph = to_text(shipment.module);
+
+  Compilation own(shipment.module, settings);
+  const Runnable packer(*own.program(), artefact.feeds);
+  const std::shared_ptr<const Prepared> prepared =
+      packer.executable.prepare(packer.bind({}), {.count = settings.threads});
+  const std::vector<Port>& packed = packer.executable.program().prepare.outputs;
+  for (size_t i = 0; i < packed.size(); ++i) {
+    const std::string_view bytes(static_cast<const char*>(prepared->buffers()[i]), packed[i].type.bytes().constant());
+    artefact.feeds.push_back({.weight = {bytes, prepared}});
+  }
+
+  for (const Isa isa : shipment.isas) {
+    const bool is_own = isa == settings.target.isa;
+    if (is_own) own.tune({}, own_executor(), observer);
+    const CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze};
+    const Program& program = artefact.programs.emplace_back(
+        without_preparation(is_own ? *own.program() : compile(shipment.module, other), shipment.guards));
+    invariant(program.inputs().size() == artefact.feeds.size(), "two ISAs prepare different weights");
+  }
+  drop_unread_weights(artefact);
+  return artefact;
+}
+
+std::vector<Isa> host_family() {
+  if (best_host_isa() == Isa::kNeon) return {Isa::kNeon};
+  return {Isa::kAvx512, Isa::kAvx2, Isa::kBaseline};
+}
+
+}  // namespace fusee::api

@@ -1,0 +1,69 @@
+#include "cli/ship.h"
+
+#include <algorithm>
+
+#include "api/compiler/ship.h"
+#include "cli/first_call.h"
+#include "cli/watch.h"
+#include "support/files.h"
+
+namespace fusee::cli {
+namespace {
+
+/// Takes them out of the request, whose other settings are for this CPU.
+std::vector<Isa> take_isas(ShipRequest& request) {
+  std::vector<Isa> isas;
+  for (const auto& option : request.options) {
+    if (option.first == "isa") isas.push_back(parse_options({option}).isa.value());
+  }
+  if (const std::optional<Isa> by_variable = parse_options({}).isa; isas.empty() && by_variable) isas = {*by_variable};
+  if (isas.empty()) isas = api::host_family();
+  std::ranges::sort(isas);
+  isas.erase(std::unique(isas.begin(), isas.end()), isas.end());
+  const auto own = std::ranges::find_if(isas, host_runs);
+  request.options.emplace_back("isa", to_string(own == isas.end() ? best_host_isa() : *own));
+  return isas;
+}
+
+/// A frozen parameter of a .fir file becomes a weight if the request gives its values.
+api::Shipment shipment_of(const Model& model, std::vector<Isa> isas) {
+  api::Shipment shipment{.module = model.imported.module, .guards = model.imported.guards, .isas = std::move(isas)};
+  const Graph& graph = model.source->inputs();
+  for (const NodeId id : graph.parameters) {
+    const auto& parameter = *graph[id].as<op::Parameter>();
+    const Tensor& given = model.inputs.tensors[parameter.index];
+    const bool kept = parameter.frozen && !model.inputs.files[parameter.index].empty();
+    require(!kept || std::ranges::all_of(parameter.type.shape, &Dim::is_constant),
+            "the weight {} has a size that varies", parameter.name);
+    shipment.weights.push_back(kept ? std::optional(Bytes{{given.data<char>(), given.bytes.size()}}) : std::nullopt);
+    shipment.declared.push_back({parameter.name, parameter.type});
+  }
+  shipment.weights.insert(shipment.weights.end(), model.imported.weights.begin(), model.imported.weights.end());
+  return shipment;
+}
+
+}  // namespace
+
+void ship(ShipRequest request, std::ostream& out) {
+  const std::vector<Isa> isas = take_isas(request);
+  require_writable(request.output, files_of(request));
+  trace_first_call(request, [&] {
+    const Model model(request, Model::Values::kRefused);
+    require(!is_artefact(model.file.view), "{} is compiled already", request.model);
+    const Artefact artefact = api::make_artefact(shipment_of(model, isas), model.settings, Watch().observer());
+    const trace::Span span("write the file");
+    write_artefact(request.output, artefact);
+
+    const std::vector<Symbol>& symbols = artefact.programs[0].symbols;
+    for (const Port& port : artefact.inputs)
+      print(out, "input", fmt::format("{}: {}", port.name, to_string(port.type, names_of(symbols))));
+    if (!symbols.empty())
+      print(out, "sizes", describe(symbols, model.inputs.sizes) + "; it is tuned for these, and runs at others");
+    for (const Requirement& guard : model.imported.guards) print(out, "limit", guard.failure);
+    for (const Program& program : artefact.programs)
+      print(out, "code", fmt::format("{}, {}", to_string(program.isa), count_text(program.kernels.size(), "kernel")));
+  });
+  print(out, "wrote", request.output);
+}
+
+}  // namespace fusee::cli

@@ -1,0 +1,40 @@
+#include "import/onnx/assumptions.h"
+
+namespace fusee::onnx {
+
+void add_symbols(const Dim& dim, std::set<int>& symbols) {
+  for (const Term& term : dim.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (atom->kind == Atom::Kind::kSymbol) symbols.insert(atom->id);
+      add_symbols(atom->a, symbols);
+      add_symbols(atom->b, symbols);
+    }
+  }
+}
+
+bool Assumptions::at_most(const Dim& a, const Dim& b) {
+  const bool holds = example(a) <= example(b);
+  if (a.is_constant() && b.is_constant()) return holds;
+  const Dim slack = holds ? b - a : a - b - 1;
+  if (!provably_le(0, slack) && slacks_.insert(slack).second) {
+    guards_.push_back({slack, 1,
+                       fmt::format("the model was compiled for {} {} {}", to_string(a, names_), holds ? "<=" : ">",
+                                   to_string(b, names_))});
+  }
+  return holds;
+}
+
+bool Assumptions::same(const Dim& a, const Dim& b) {
+  if (a == b) return true;
+  if (example(a) != example(b)) return example(a) < example(b) ? at_most(b, a) : at_most(a, b);
+  return at_most(a, b) && at_most(b, a);
+}
+
+int64_t Assumptions::fix(const Dim& dim) {
+  if (dim.is_constant()) return dim.constant();
+  Restart restart;
+  add_symbols(dim, restart.symbols);
+  throw restart;  // NOLINT(misc-throw-by-value-catch-by-reference)
+}
+
+}  // namespace fusee::onnx

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <unordered_set>
+#include <vector>
+
+#include "import/source/source.h"
+
+namespace fusee::onnx {
+
+/// Thrown to import again, with these symbols as the constants that they are in the example.
+struct Restart {
+  std::set<int> symbols;
+};
+
+void add_symbols(const Dim& dim, std::set<int>& symbols);
+
+/// Answers questions about sizes that the graph leaves open as the example does, and keeps each answer as a guard.
+class Assumptions {
+ public:
+  explicit Assumptions(std::span<const Symbol> symbols) : sizes_(hints_of(symbols)), names_(names_of(symbols)) {}
+
+  bool at_most(const Dim& a, const Dim& b);
+  bool same(const Dim& a, const Dim& b);
+  /// Throws Restart unless it is a constant.
+  static int64_t fix(const Dim& dim);
+
+  int64_t example(const Dim& dim) const { return dim.evaluate(sizes_); }
+  const std::vector<Requirement>& guards() const { return guards_; }
+
+ private:
+  std::vector<int64_t> sizes_;
+  std::vector<std::string> names_;
+  std::vector<Requirement> guards_;
+  std::unordered_set<Dim, DimHash> slacks_;
+};
+
+}  // namespace fusee::onnx

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+
+#include "import/onnx/translation.h"
+#include "ops/views.h"
+
+namespace fusee::onnx {
+
+using Integers = std::vector<int64_t>;
+
+/// One node, as its entry sees it. Whatever is missing or of the wrong kind is an Error.
+class Call {
+ public:
+  Call(Translation& translation, Scope& scope, const NodeProto& node, std::vector<Item> inputs,
+       std::map<std::string_view, const Attribute*> attributes)
+      : translation_(translation),
+        scope_(scope),
+        node_(node),
+        inputs_(std::move(inputs)),
+        attributes_(std::move(attributes)) {}
+
+  Translation& translation() const { return translation_; }
+  Builder& builder() const { return translation_.builder(); }
+  int64_t opset() const { return scope_.opset; }
+  std::string_view op() const { return node_.op; }
+
+  // Inputs and outputs.
+  std::vector<Item>& items() { return inputs_; }
+  size_t count() const { return inputs_.size(); }
+  bool has(size_t i) const { return i < count() && (inputs_[i].value || inputs_[i].sequence); }
+  Value operator[](size_t i) const;
+  /// Empty if it is left out.
+  Value optional(size_t i) const { return has(i) ? (*this)[i] : Value(); }
+  Value ranked(size_t i, int least, int most) const;
+  std::vector<Value> all() const;
+  const std::vector<Value>& sequence(size_t i) const;
+  size_t outputs() const { return node_.outputs.size(); }
+  bool wants(size_t i) const { return i < outputs() && !node_.outputs[i].empty(); }
+
+  // The values of an input, as Folder::insist finds them.
+  std::vector<Dim> dims(size_t i) const { return translation_.folder().dims((*this)[i]); }
+  const Tensor& tensor(size_t i) const { return translation_.folder().tensor((*this)[i]); }
+  Integers integers(size_t i) const;
+  std::vector<double> reals(size_t i) const;
+  /// An attribute in older opsets, and an input in newer ones.
+  std::optional<std::vector<Dim>> dims_from(std::string_view name, size_t i) const;
+
+  // Attributes. Without a default, one is required.
+  const Attribute* attribute(std::string_view name) const;
+  int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
+  bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise) != 0; }
+  double real(std::string_view name, std::optional<double> otherwise = {}) const;
+  /// One of `choices`, of which the first is the default.
+  std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+  /// `length` many.
+  Integers list(std::string_view name, size_t length, int64_t otherwise) const;
+  const GraphProto& graph(std::string_view name) const;
+  std::vector<Item> run(const GraphProto& graph, std::vector<Item> arguments) const;
+  /// The first attribute that is set, and that the entry has not asked for.
+  std::string_view unread_attribute() const;
+
+  // Sizes.
+  bool at_most(const Dim& a, const Dim& b) const { return translation_.assumptions().at_most(a, b); }
+  bool same(const Dim& a, const Dim& b) const { return translation_.assumptions().same(a, b); }
+  /// x, whose size along `axis` is written as `size`, which it must equal.
+  Value with_size(Value x, int axis, const Dim& size) const;
+  /// Makes sizes that broadcast in the example do so as Dims. The last `kept` axes of each take no part.
+  void align(std::span<Value> values, int kept = 0) const;
+
+  Value number(DType dtype, Scalar value) const { return constant(builder(), dtype, value); }
+  Value size(const Dim& dim) const { return size_value(builder(), dim); }
+  /// A weight that is made here.
+  Value table(DType dtype, Integers shape, const std::function<Scalar(int64_t position)>& element) const;
+
+ private:
+  Translation& translation_;
+  Scope& scope_;
+  const NodeProto& node_;
+  std::vector<Item> inputs_;
+  std::map<std::string_view, const Attribute*> attributes_;
+  mutable std::set<std::string_view> read_;
+};
+
+inline int64_t fix(const Dim& dim) { return Assumptions::fix(dim); }
+
+/// A negative axis counts from the end.
+int axis_of(int64_t axis, int rank);
+/// None may repeat.
+ops::Axes axes_of(const std::vector<Dim>& axes, int rank);
+/// x, which has one element, with rank 0.
+Value scalar(Value x);
+
+/// The indices 0, 1, 2 and so on, each in memory, so that the steps of an unrolled loop share their kernels.
+class Counter {
+ public:
+  explicit Counter(Builder& builder) : next_(elementwise(ScalarOp::kCopy, {size_value(builder, 0)})) {}
+  Value next() { return std::exchange(next_, elementwise(ScalarOp::kCopy, {next_ + 1})); }
+
+ private:
+  Value next_;
+};
+
+/// The values along a new axis. There must be one.
+Value stack(std::vector<Value> values, int axis);
+
+}  // namespace fusee::onnx

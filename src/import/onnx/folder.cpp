@@ -1,0 +1,218 @@
+#include "import/onnx/folder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "graph/interpreter_ops.h"
+#include "graph/scalar.h"
+#include "graph/verify.h"
+
+namespace fusee::onnx {
+namespace {
+
+constexpr int64_t kMostPeeked = 64;
+constexpr int64_t kMostBytes = int64_t{1} << 30;
+
+/// Empty if an element is no whole number that a Dim can hold.
+std::optional<std::vector<Dim>> as_dims(const Known& known) {
+  if (!known.dims.empty()) return known.dims;
+  std::vector<Dim> dims;
+  for (int64_t i = 0; i < known.tensor.numel(); ++i) {
+    const Scalar value = load_scalar(known.tensor.bytes.data(), known.tensor.dtype, i);
+    const double* real = std::get_if<double>(&value);
+    if (real && (*real != std::trunc(*real) || std::abs(*real) > 0x1p24)) return std::nullopt;
+    dims.emplace_back(std::get<int64_t>(convert(value, DType::kI64)));
+  }
+  return dims;
+}
+
+Known known_of(const Type& type, std::vector<Dim> dims) {
+  Known known{Tensor::zeros(type.dtype, evaluate(type.shape, {}))};
+  if (!std::ranges::all_of(dims, &Dim::is_constant)) return {std::move(known.tensor), std::move(dims)};
+  for (int64_t i = 0; i < std::ssize(dims); ++i)
+    store_scalar(known.tensor.bytes.data(), type.dtype, i, dims[i].constant());
+  return known;
+}
+
+/// For a node that only moves elements: the interpreter moves their numbers.
+std::optional<std::vector<Dim>> move_dims(Node node, const std::vector<const Known*>& operands) {
+  std::vector<Dim> all;
+  std::vector<Tensor> numbers(operands.size());
+  std::vector<const Tensor*> arguments;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (node.is<op::Gather>() && i > 0) {
+      if (!operands[i]->dims.empty()) return std::nullopt;
+      arguments.push_back(&operands[i]->tensor);
+      continue;
+    }
+    const std::optional<std::vector<Dim>> dims = as_dims(*operands[i]);
+    if (!dims) return std::nullopt;
+    numbers[i] = Tensor::zeros(DType::kI64, operands[i]->tensor.shape);
+    std::iota(numbers[i].data<int64_t>(), numbers[i].data<int64_t>() + dims->size(), std::ssize(all));
+    all.insert(all.end(), dims->begin(), dims->end());
+    arguments.push_back(&numbers[i]);
+  }
+  node.type.dtype = DType::kI64;
+  const Tensor moved = reference::evaluate_node(node, arguments, {});
+  std::vector<Dim> result;
+  for (int64_t i = 0; i < moved.numel(); ++i) result.push_back(all.at(moved.data<int64_t>()[i]));
+  return result;
+}
+
+std::nullopt_t give_up(const std::set<int>& symbols, bool insist) {
+  if (insist) throw Restart{symbols};
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Dim> Folder::dims(Value x) {
+  std::optional<std::vector<Dim>> dims = as_dims(insist(x));
+  require(dims.has_value(), "a size or an index is not a whole number");
+  return std::move(*dims);
+}
+
+const Tensor& Folder::tensor(Value x) {
+  const Known& known = insist(x);
+  for (const Dim& dim : known.dims) Assumptions::fix(dim);
+  return known.tensor;
+}
+
+const Known* Folder::find(Value x, bool insist) {
+  std::vector<NodeId> waiting{x.id()};
+  while (!waiting.empty()) {
+    const NodeId id = waiting.back();
+    const Node& node = x.builder().node(id);
+    const Dim count = node.type.numel();
+    const bool hopeless = !insist && (opaque_.contains(id) || !count.is_constant() || count.constant() > kMostPeeked);
+    const auto missing = std::ranges::find_if(node.operands, [&](NodeId operand) { return !known_.contains(operand); });
+    if (!hopeless && !known_.contains(id) && missing != node.operands.end()) {
+      waiting.push_back(*missing);
+      continue;
+    }
+    if (!hopeless && !known_.contains(id)) {
+      Operands operands;
+      for (const NodeId operand : node.operands) operands.push_back(&known_.at(operand));
+      if (std::optional<Known> known = compute(node, operands, insist)) known_.emplace(id, std::move(*known));
+    }
+    if (!known_.contains(id)) {
+      opaque_.insert(waiting.begin(), waiting.end());
+      return nullptr;
+    }
+    waiting.pop_back();
+  }
+  return &known_.at(x.id());
+}
+
+std::optional<Known> Folder::compute(const Node& node, const Operands& operands, bool insist) {
+  std::set<int> symbols;
+  const auto* iota = node.as<op::Iota>();
+  for (const Dim& dim : iota ? node.type.shape : dims_of(node)) add_symbols(dim, symbols);
+  if (!symbols.empty()) return give_up(symbols, insist);
+  require(node.type.bytes().constant() <= kMostBytes, "a shape or a branch depends on a tensor of more than {} bytes",
+          kMostBytes);
+
+  if (const auto* parameter = node.as<op::Parameter>()) {
+    Known known{Tensor::zeros(node.type.dtype, evaluate(node.type.shape, {}))};
+    if (known.tensor.bytes.empty()) return known;
+    const void* elements = read_(*parameter, insist);
+    if (!elements) return std::nullopt;
+    std::memcpy(known.tensor.bytes.data(), elements, known.tensor.bytes.size());
+    return known;
+  }
+  if (iota) {
+    add_symbols(iota->start, symbols);
+    add_symbols(iota->step, symbols);
+  }
+  std::vector<const Tensor*> tensors;
+  for (const Known* operand : operands) {
+    for (const Dim& dim : operand->dims) add_symbols(dim, symbols);
+    tensors.push_back(&operand->tensor);
+  }
+  try {
+    if (symbols.empty()) return Known{reference::evaluate_node(node, tensors, {})};
+    std::optional<std::vector<Dim>> dims = compute_dims(node, operands, insist);
+    if (dims) return known_of(node.type, std::move(*dims));
+  } catch (const Error&) {
+    // A bad index is for the run to report, if it gets there. A size that overflows may not, as a number.
+    if (insist && symbols.empty()) throw;
+  }
+  return give_up(symbols, insist);
+}
+
+std::optional<std::vector<Dim>> Folder::compute_dims(const Node& node, const Operands& operands, bool insist) {
+  if (node.is<op::View>() || node.is<op::Concat>() || node.is<op::Pad>() || node.is<op::Gather>())
+    return move_dims(node, operands);
+  const int64_t count = node.type.numel().constant();
+  std::vector<Dim> result;
+  if (const auto* iota = node.as<op::Iota>()) {
+    for (int64_t i = 0; i < count; ++i) result.push_back(iota->start + i * iota->step);
+    return result;
+  }
+  std::vector<std::vector<Dim>> columns;
+  for (const Known* operand : operands) {
+    std::optional<std::vector<Dim>> dims = as_dims(*operand);
+    if (!dims) return std::nullopt;
+    columns.push_back(std::move(*dims));
+  }
+  if (const auto* reduce = node.as<op::Reduce>(); reduce && count == 1) {
+    std::optional<Dim> total = columns[0][0];
+    for (size_t i = 1; total && i < columns[0].size(); ++i) {
+      total =
+          combine(combiner(reduce->kind, node.type.dtype), node.type.dtype, std::array{*total, columns[0][i]}, insist);
+    }
+    return total ? std::optional(std::vector{*total}) : std::nullopt;
+  }
+  const auto* elementwise = node.as<op::Elementwise>();
+  if (!elementwise) return std::nullopt;
+  for (int64_t i = 0; i < count; ++i) {
+    std::vector<Dim> arguments;
+    for (const std::vector<Dim>& column : columns) arguments.push_back(column[i]);
+    const std::optional<Dim> value = combine(elementwise->op, node.type.dtype, arguments, insist);
+    if (!value) return std::nullopt;
+    result.push_back(*value);
+  }
+  return result;
+}
+
+/// Only in dtypes that hold any size that is met in practice, which they are then taken to.
+std::optional<Dim> Folder::combine(ScalarOp op, DType dtype, std::span<const Dim> operands, bool insist) {
+  using enum ScalarOp;
+  const Dim& a = operands.front();
+  const Dim& b = operands.back();
+  if (dtype == DType::kBool) {
+    if (!insist) return std::nullopt;
+    switch (op) {
+      case kEq: return Dim(assumptions_.same(a, b) ? 1 : 0);
+      case kNe: return Dim(assumptions_.same(a, b) ? 0 : 1);
+      case kCast: return Dim(assumptions_.same(a, 0) ? 0 : 1);
+      case kLt: return Dim(assumptions_.at_most(b, a) ? 0 : 1);
+      case kLe: return Dim(assumptions_.at_most(a, b) ? 1 : 0);
+      default: return std::nullopt;
+    }
+  }
+  if (size_of(dtype) < 4 || is_unsigned(dtype)) return std::nullopt;
+  switch (op) {
+    case kCopy:
+    case kCast:
+    case kFloor:
+    case kCeil: return a;
+    case kSelect: return a == 0 ? b : operands[1];
+    case kNeg: return -a;
+    case kAbs: return max(a, -a);
+    case kAdd: return a + b;
+    case kSub: return a - b;
+    case kMul: return a * b;
+    case kMin: return min(a, b);
+    case kMax: return max(a, b);
+    case kDiv:
+    case kRem:
+      if (!insist || is_float(dtype) || !assumptions_.at_most(0, a) || !assumptions_.at_most(1, b)) return std::nullopt;
+      return op == kDiv ? floor_div(a, b) : mod(a, b);
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace fusee::onnx

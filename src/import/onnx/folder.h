@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/builder.h"
+#include "import/onnx/assumptions.h"
+#include "shape/tensor.h"
+
+namespace fusee::onnx {
+
+/// A tensor's elements: numbers, or whole numbers that depend on symbols.
+struct Known {
+  Tensor tensor;
+  std::vector<Dim> dims;  ///< If there are any, the tensor's own elements mean nothing.
+};
+
+/// Finds the values of nodes while a graph is built. ONNX computes shapes as tensors, and this turns them into Dims.
+class Folder {
+ public:
+  /// The elements of a parameter. Without `insist` it gives null for an input; with it, it may throw NeedsValues.
+  using Reader = std::function<const void*(const op::Parameter&, bool insist)>;
+
+  Folder(Assumptions& assumptions, Reader read) : assumptions_(assumptions), read_(std::move(read)) {}
+
+  /// Whatever it takes: guards, the values of inputs, or a Restart.
+  const Known& insist(Value x) { return *find(x, true); }
+  /// Null unless it is small, and follows from the file alone.
+  const Known* peek(Value x) { return find(x, false); }
+
+  std::vector<Dim> dims(Value x);
+  const Tensor& tensor(Value x);
+
+ private:
+  using Operands = std::vector<const Known*>;
+
+  const Known* find(Value x, bool insist);
+  std::optional<Known> compute(const Node& node, const Operands& operands, bool insist);
+  std::optional<Dim> combine(ScalarOp op, DType dtype, std::span<const Dim> operands, bool insist);
+  std::optional<std::vector<Dim>> compute_dims(const Node& node, const Operands& operands, bool insist);
+
+  Assumptions& assumptions_;
+  Reader read_;
+  std::unordered_map<NodeId, Known> known_;
+  std::unordered_set<NodeId> opaque_;  ///< To peek().
+};
+
+}  // namespace fusee::onnx

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shape/tensor.h"
+#include "support/bytes.h"
+
+// The parts of onnx.proto that inference needs. Every view points into the file.
+namespace fusee::onnx {
+
+/// The deepest that graphs may lie in one another, and that functions may call one another.
+inline constexpr int kMaxNesting = 32;
+
+/// For a value of TensorProto.DataType. Throws Unsupported, with the type's name, for one that Fusee lacks.
+DType dtype_of(int64_t code);
+
+struct TensorProto {
+  std::string_view name;
+  int64_t type = 0;
+  std::vector<int64_t> shape;
+  Bytes bytes;  ///< Little-endian, from whichever field held the elements.
+  std::map<std::string_view, std::string_view> external;
+
+  /// Throws an Error unless its bytes are just those of its shape.
+  void check() const;
+  Tensor copy() const;
+};
+
+struct GraphProto;
+
+struct Attribute {
+  std::string_view name;
+  std::string_view reference;  ///< In a function, the attribute of the call that this one stands for.
+  /// A single value is a list of one.
+  std::vector<int64_t> integers;
+  std::vector<double> reals;
+  std::vector<std::string_view> texts;
+  std::shared_ptr<const TensorProto> tensor;
+  std::shared_ptr<const GraphProto> graph;
+};
+
+struct NodeProto {
+  std::string_view name;
+  std::string_view domain;  ///< Empty for ai.onnx.
+  std::string_view op;
+  std::string_view overload;
+  std::vector<std::string_view> inputs;
+  std::vector<std::string_view> outputs;
+  std::vector<Attribute> attributes;
+
+  /// "Relu", or "com.microsoft.Gelu".
+  std::string full_op() const;
+};
+
+struct ValueInfo {
+  struct Axis {
+    int64_t size = -1;  ///< Negative if it is not fixed.
+    std::string_view name;
+  };
+
+  std::string_view name;
+  std::string_view kind = "tensor";  ///< Or "sequence", "map" and so on.
+  int64_t type = 0;
+  std::optional<std::vector<Axis>> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::map<std::string_view, TensorProto> initializers;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+};
+
+struct FunctionProto {
+  GraphProto body;
+  std::vector<Attribute> defaults;
+  std::optional<int64_t> opset;
+};
+
+struct ModelProto {
+  Bytes file;
+  std::optional<int64_t> opset;  ///< Of ai.onnx.
+  GraphProto graph;
+  std::map<std::string, FunctionProto> functions;  ///< By key_of their calls.
+};
+
+std::string key_of(const NodeProto& call);
+
+/// External data is mapped from `folder`. A path that leaves it is an Error, as is anything malformed.
+ModelProto decode_model(const Bytes& file, const std::filesystem::path& folder);
+
+/// A .pb file that holds one TensorProto.
+Tensor decode_tensor(const Bytes& file);
+
+}  // namespace fusee::onnx

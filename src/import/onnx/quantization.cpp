@@ -1,0 +1,179 @@
+#include <bit>
+
+#include "import/onnx/table.h"
+#include "shape/integer.h"
+
+namespace fusee::onnx {
+namespace {
+
+using namespace ops;
+
+/// A scale or a zero point, for the whole of x, for each index along an axis, or for each block along it.
+Value spread(const Call& c, Value parameter, Value x) {
+  const int64_t block = c.list("block_size", 1, 0)[0];
+  if (parameter.type().numel() == 1) return scalar(parameter);
+  const int axis = axis_of(c.integer("axis", 1), x.rank());
+  if (block <= 0) return along(parameter, axis, x.rank());
+  require(parameter.rank() == x.rank(), "a blocked scale must have its tensor's rank");
+  return slice(repeat_each(parameter, axis, block), axis, 0, x.size(axis));
+}
+
+Value saturated(Value x, DType dtype) {
+  require(is_integer(dtype) && size_of(dtype) <= 2, "it cannot give {}", to_string(dtype));
+  const auto bound = [&](ReduceKind kind) { return constant(x.builder(), x.dtype(), identity(kind, dtype)); };
+  return cast(clamp(x, bound(ReduceKind::kMax), bound(ReduceKind::kMin)), dtype);
+}
+
+Value rounded(Value x) { return elementwise(ScalarOp::kRound, {x}); }
+Value requantized(Value x, Value zero) { return saturated(rounded(x) + cast(zero, x.dtype()), zero.dtype()); }
+
+Value quantize(const Call& c) {
+  const int64_t wanted = c.integer("output_dtype", 0);
+  const int64_t precision = c.integer("precision", 0);
+  const DType dtype = precision != 0 ? dtype_of(precision) : c[1].dtype();
+  const Value zero = c.has(2) ? spread(c, c[2], c[0]) : c.number(wanted != 0 ? dtype_of(wanted) : DType::kU8, 0);
+  return requantized(widen(cast(c[0], dtype) / cast(spread(c, c[1], c[0]), dtype)), zero);
+}
+
+Value centred(Value x, Value zero) {
+  return zero ? cast(x, DType::kI32) - cast(zero, DType::kI32) : cast(x, DType::kI32);
+}
+
+Value dequantize(const Call& c) {
+  const int64_t wanted = c.integer("output_dtype", 0);
+  const Value scale = widen(spread(c, c[1], c[0]));
+  const Value whole = centred(c[0], c.has(2) ? spread(c, c[2], c[0]) : Value());
+  return cast(cast(whole, scale.dtype()) * scale, wanted != 0 ? dtype_of(wanted) : c[1].dtype());
+}
+
+/// A vector for a left operand has one value for each row.
+Value per_row(Value parameter) {
+  return parameter && parameter.rank() == 1 && parameter.size(0) != 1 ? unsqueeze(parameter, 1) : parameter;
+}
+
+Value integer_convolution(const Call& c, Value x, Value x_zero, Value w, Value w_zero, Value bias) {
+  return convolve(c, centred(x, scalar(x_zero)), centred(w, along(w_zero, 0, w.rank())), bias);
+}
+
+/// How Pack and Unpack lay out codes: each `count` of them are the digits of one number, which takes `width` bits.
+struct Packing {
+  explicit Packing(const Call& c) {
+    const int64_t bits = c.integer("bits", 0);
+    require(bits >= 0 && bits <= 8, "a code cannot have {} bits", bits);
+    radix = bits > 0 ? 1 << bits : c.integer("radix");
+    count = bits > 0 ? 1 : c.integer("group_size");
+    require(radix >= 2 && radix <= 256 && count >= 1, "the radix or the group's size is out of range");
+    int64_t values = 1;
+    for (int64_t i = 0; i < count; ++i) values = checked_mul(values, radix);
+    width = std::bit_width<uint64_t>(values - 1);
+  }
+
+  int64_t radix;
+  int64_t count;
+  int64_t width;
+};
+
+Value place_values(const Call& c, int64_t radix, int64_t count) {
+  int64_t value = 1;
+  return c.table(DType::kI64, {count}, [&](int64_t i) { return i == 0 ? 1 : value *= radix; });
+}
+
+/// Each `count` digits along the last axis, lowest first, as one number. Zeros fill the last.
+Value from_digits(const Call& c, Value digits, int64_t radix, int64_t count) {
+  const int last = digits.rank() - 1;
+  Shape shape = digits.shape();
+  shape[last] = ceil_div(shape[last], count);
+  shape.emplace_back(count);
+  std::vector<Dim> after(digits.rank());
+  after[last] = shape[last] * count - digits.size(last);
+  const Value groups = reshape(pad(digits, std::vector<Dim>(digits.rank()), after, c.size(0)), shape);
+  return squeeze(sum(groups * place_values(c, radix, count), {last + 1}), {last + 1});
+}
+
+Value to_digits(const Call& c, Value numbers, int64_t radix, int64_t count) {
+  Shape shape = numbers.shape();
+  shape.back() *= count;
+  return reshape(elementwise(ScalarOp::kRem, unsqueeze(numbers, numbers.rank()) / place_values(c, radix, count), radix),
+                 shape);
+}
+
+Value pack(const Call& c) {
+  const Packing packing(c);
+  const int axis = axis_of(c.integer("axis", -1), c[0].rank());
+  const int last = c[0].rank() - 1;
+  const DType word = dtype_of(c.integer("output_type", 2));
+  require(word == DType::kU8 || word == DType::kU32, "it cannot give {}", to_string(word));
+  const Value groups = from_digits(c, cast(move_axes(c[0], axis, last), DType::kI64), packing.radix, packing.count);
+  return move_axes(cast(from_digits(c, to_digits(c, groups, 2, packing.width), 2, int64_t{8} * size_of(word)), word),
+                   last, axis);
+}
+
+Value unpack(const Call& c) {
+  const Packing packing(c);
+  const int axis = axis_of(c.integer("axis", -1), c[0].rank());
+  const int last = c[0].rank() - 1;
+  require(c[0].dtype() == DType::kU8 || c[0].dtype() == DType::kU32, "it cannot take {}", to_string(c[0].dtype()));
+  const Value bits =
+      to_digits(c, cast(move_axes(c[0], axis, last), DType::kI64), 2, int64_t{8} * size_of(c[0].dtype()));
+  const Value codes = to_digits(c, from_digits(c, bits, 2, packing.width), packing.radix, packing.count);
+  const Dim count = c.dims(1).at(0);
+  require(c.at_most(count, codes.size(last)), "the words hold fewer codes than the count");
+  return move_axes(cast(slice(codes, last, 0, count), DType::kU8), last, axis);
+}
+
+}  // namespace
+
+/// A float sums such products exactly while the sum stays below 2^24, so a long sum is taken in pieces.
+Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero) {
+  constexpr int64_t kPiece = 256;
+  require(size_of(a.dtype()) == 1 && size_of(b.dtype()) == 1 && a.rank() > 0 && b.rank() > 0,
+          "it takes matrices of 8-bit integers");
+  a = cast(centred(a, per_row(a_zero)), DType::kF32);
+  b = cast(centred(b, b_zero), DType::kF32);
+  const int rows = std::max(b.rank() - 2, 0);
+  const int64_t depth = fix(b.size(rows));
+  a = c.with_size(a, a.rank() - 1, depth);
+  Value total;
+  for (int64_t start = 0; start < depth || !total; start += kPiece) {
+    c.translation().count_step();
+    const int64_t length = std::min(kPiece, depth - start);
+    const Value part =
+        cast(multiply_matrices(c, slice(a, a.rank() - 1, start, length), slice(b, rows, start, length)), DType::kI32);
+    total = total ? total + part : part;
+  }
+  return total;
+}
+
+Results dynamic_quantize(Value x) {
+  const Axes all = axis_range(0, x.rank());
+  const Value low = minimum(scalar(amin(x, all)), 0);
+  const Value high = maximum(scalar(amax(x, all)), 0);
+  const Value scale = select(equal(high, low), 1, (high - low) / 255);
+  const Value zero = saturated(rounded(0 - low / scale), DType::kU8);
+  return {requantized(x / scale, zero), scale, zero};
+}
+
+Entries quantization_entries() {
+  return {
+      {"QuantizeLinear", kPlain, quantize},
+      {"DequantizeLinear", kPlain, dequantize},
+      {"DynamicQuantizeLinear", kPlain, [](Call& c) { return dynamic_quantize(c[0]); }},
+      {"MatMulInteger", kPlain, [](Call& c) { return integer_matmul(c, c[0], c[1], c.optional(2), c.optional(3)); }},
+      {"ConvInteger", kPlain,
+       [](Call& c) { return integer_convolution(c, c[0], c.optional(2), c[1], c.optional(3), {}); }},
+      {"QLinearMatMul", kWide,
+       [](Call& c) {
+         const Value sums = cast(integer_matmul(c, c[0], c[3], c[2], c[5]), DType::kF32);
+         return requantized(sums * (per_row(c[1]) * c[4] / per_row(c[6])), per_row(c[7]));
+       }},
+      {"QLinearConv", kWide,
+       [](Call& c) {
+         const Value sums = cast(integer_convolution(c, c[0], c[2], c[3], c[5], c.optional(8)), DType::kF32);
+         return requantized(sums * (scalar(c[1]) * along(c[4], 1, sums.rank()) / scalar(c[6])), scalar(c[7]));
+       }},
+      {"Pack", kPlain, pack},
+      {"Unpack", kPlain, unpack},
+  };
+}
+
+}  // namespace fusee::onnx

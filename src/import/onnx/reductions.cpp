@@ -1,0 +1,130 @@
+#include "import/onnx/table.h"
+#include "ops/norms.h"
+
+namespace fusee::onnx {
+namespace {
+
+using namespace ops;
+
+/// `real` is for a formula that integers need floats for.
+Entry reduction(std::string_view name, Value (*function)(Value, const Axes&), bool real = false) {
+  return {name, kWide, [=](Call& c) -> Results {
+            const Value x = c[0];
+            Axes axes = axes_of(c.dims_from("axes", 1).value_or(std::vector<Dim>()), x.rank());
+            if (axes.empty() && !c.flag("noop_with_empty_axes")) axes = axis_range(0, x.rank());
+            const Value result =
+                cast(function(real && !is_float(x.dtype()) ? cast(x, DType::kF64) : x, axes), x.dtype());
+            return c.flag("keepdims", true) ? result : squeeze(result, axes);
+          }};
+}
+
+Value arg_extreme_of(const Call& c, ReduceKind kind) {
+  const int axis = axis_of(c.integer("axis", 0), c[0].rank());
+  require(c.at_most(1, c[0].size(axis)), "the axis is empty");
+  const Value index = c.flag("select_last_index")
+                          ? c.size(c[0].size(axis) - 1) - arg_extreme(kind, flip(c[0], {axis}), axis)
+                          : arg_extreme(kind, c[0], axis);
+  return c.flag("keepdims", true) ? index : squeeze(index, {axis});
+}
+
+/// x, moved along `axis` by so many places, with `fill` in front.
+Value delayed(Value x, int axis, const Dim& places, Scalar fill) {
+  std::vector<Dim> before(x.rank());
+  before[axis] = places;
+  return slice(pad(x, before, std::vector<Dim>(x.rank()), constant(x.builder(), x.dtype(), fill)), axis, 0,
+               x.size(axis));
+}
+
+Value cumulative(const Call& c, ReduceKind kind) {
+  const int axis = axis_of(c.integers(1).at(0), c[0].rank());
+  const Axes reversed = c.flag("reverse") ? Axes{axis} : Axes{};
+  const Value x = flip(c[0], reversed);
+  return flip(scan(kind, c.flag("exclusive") ? delayed(x, axis, 1, identity(kind, x.dtype())) : x, axis), reversed);
+}
+
+/// By doubling, as no one shift keeps every prefix in range.
+Value log_cumulative_sum(const Call& c) {
+  Value x = c[0];
+  const int axis = axis_of(c.integer("axis", 0), x.rank());
+  for (int64_t reach = 1; !c.at_most(x.size(axis), reach); reach *= 2)
+    x = log_add_exp(x, delayed(x, axis, reach, -kInfinity));
+  return x;
+}
+
+/// Before opset 13, these took all the axes from `axis` on as one.
+Entry along_rows(std::string_view name, Value (*function)(Value, int)) {
+  return {name, kPlain, [=](Call& c) -> Results {
+            const Value x = widen(c[0]);
+            const int axis = axis_of(c.integer("axis", c.opset() < 13 ? 1 : -1), x.rank());
+            Shape shape = x.shape();
+            if (c.opset() < 13) {
+              shape[axis] = numel(std::span(shape).subspan(axis));
+              shape.resize(axis + 1);
+            }
+            const Value result = cast(reshape(function(reshape(x, shape), axis), x.shape()), c[0].dtype());
+            if (name == "Softmax" && axis == x.rank() - 1) c.translation().softmaxes()[result.id()] = c[0];
+            return result;
+          }};
+}
+
+/// Gaussian elimination with row pivoting, unrolled.
+Value determinant(const Call& c) {
+  constexpr int64_t kLargest = 64;
+  Value x = c.ranked(0, 2, kMaxRank);
+  const int rows = x.rank() - 2;
+  const int64_t size = fix(x.size(rows));
+  require<Unsupported>(fix(x.size(-1)) == size && size <= kLargest, "Fusee takes square matrices of up to {} rows",
+                       kLargest);
+  Value result = constant_like(sum(x, {rows, rows + 1}), 1);
+  for (int64_t left = size; left > 0; --left) {
+    const Value best = arg_extreme(ReduceKind::kMax, abs(slice(x, rows + 1, 0, 1)), rows);
+    const Value at = positions(x, rows);
+    x = take_along(x, rows, broadcast_to(select(equal(at, 0), best, select(equal(at, best), 0, at)), x.shape()));
+    const Value top = slice(x, rows, 0, 1);
+    const Value pivot = slice(top, rows + 1, 0, 1);
+    result = result * select(equal(best, 0), pivot, -pivot);
+    const Value factors = select(equal(pivot, 0), 0, slice(x, rows + 1, 0, 1) / pivot);
+    x = slice(slice(x - factors * top, rows, 1, left - 1), rows + 1, 1, left - 1);
+  }
+  return squeeze(result, {rows, rows + 1});
+}
+
+}  // namespace
+
+Value precise_log_softmax(Value x, int axis) {
+  const Value shifted = x - amax(x, {axis});
+  const Value greatest = equal(shifted, 0);
+  const Value others = sum(select(greatest, 0, exp(shifted)), {axis}) + (sum(cast(greatest, x.dtype()), {axis}) - 1);
+  return shifted - log1p(others);
+}
+
+Entries reduction_entries() {
+  return {
+      reduction("ReduceSum", sum),
+      reduction("ReduceProd", product),
+      reduction("ReduceMax", amax),
+      reduction("ReduceMin", amin),
+      reduction("ReduceMean", mean),
+      reduction("ReduceL1", [](Value x, const Axes& axes) { return sum(abs(x), axes); }),
+      reduction("ReduceSumSquare", [](Value x, const Axes& axes) { return sum(x * x, axes); }),
+      reduction(
+          "ReduceL2", [](Value x, const Axes& axes) { return sqrt(sum(x * x, axes)); }, true),
+      reduction(
+          "ReduceLogSum", [](Value x, const Axes& axes) { return log(sum(x, axes)); }, true),
+      reduction("ReduceLogSumExp", log_sum_exp, true),
+      {"ArgMax", kWide, [](Call& c) { return arg_extreme_of(c, ReduceKind::kMax); }},
+      {"ArgMin", kWide, [](Call& c) { return arg_extreme_of(c, ReduceKind::kMin); }},
+      {"CumSum", kWide, [](Call& c) { return cumulative(c, ReduceKind::kSum); }},
+      {"CumProd", kWide, [](Call& c) { return cumulative(c, ReduceKind::kProd); }},
+      {"LogCumSumExp", kWide, log_cumulative_sum},
+      along_rows("Softmax", softmax),
+      along_rows("LogSoftmax", precise_log_softmax),
+      along_rows("Hardmax",
+                 [](Value x, int axis) {
+                   return cast(equal(positions(x, axis), arg_extreme(ReduceKind::kMax, x, axis)), x.dtype());
+                 }),
+      {"Det", kWide, determinant},
+  };
+}
+
+}  // namespace fusee::onnx

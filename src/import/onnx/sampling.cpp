@@ -1,0 +1,317 @@
+// Ops that read a tensor between its elements.
+#include <algorithm>
+#include <cmath>
+
+#include "import/onnx/table.h"
+
+namespace fusee::onnx {
+namespace {
+
+using namespace ops;
+
+/// The weight of an element at this distance, for numbers and for Values.
+template <class T>
+T near_cubic(T distance, double a) {
+  return (distance * (a + 2) - (a + 3)) * distance * distance + 1;
+}
+template <class T>
+T far_cubic(T distance, double a) {
+  return ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a;
+}
+
+/// One axis of a Resize. Its positions and weights are tables, so its sizes are fixed.
+struct ResizedAxis {
+  int axis;
+  Dim size;
+  double scale;
+  double roi_start = 0;
+  double roi_end = 1;
+};
+
+class Resizer {
+ public:
+  explicit Resizer(const Call& c)
+      : c_(c),
+        legacy_(c.op() == "Upsample" || c.opset() < 11),
+        mode_(c.choice("mode", {"nearest", "linear", "cubic", "bilinear"})),
+        transform_(legacy_ ? "asymmetric"
+                           : c.choice("coordinate_transformation_mode",
+                                      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                       "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
+        rounding_(legacy_ ? "floor"
+                          : c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
+
+  Value run() const {
+    Value x = mode_ == "nearest" || is_float(c_[0].dtype()) ? c_[0] : cast(c_[0], DType::kF32);
+    Value outside;
+    for (const ResizedAxis& resized : axes()) x = resize(x, resized, outside);
+    if (outside) x = select(outside, c_.real("extrapolation_value", 0), x);
+    return cast(x.dtype() == c_[0].dtype() ? x : elementwise(ScalarOp::kRound, {x}), c_[0].dtype());
+  }
+
+ private:
+  bool given(size_t i) const { return c_.has(i) && c_[i].type().numel() != 0; }
+
+  std::vector<ResizedAxis> axes() const {
+    const Value x = c_[0];
+    const std::optional<std::vector<Dim>> named = c_.dims_from("axes", 4);
+    const Axes list = named ? axes_of(*named, x.rank()) : axis_range(0, x.rank());
+    std::vector<ResizedAxis> result = given(3) ? to_sizes(list) : by_scales(list);
+    for (size_t i = 0; transform_ == "tf_crop_and_resize" && given(1) && i < list.size(); ++i) {
+      result[i].roi_start = c_.reals(1).at(i);
+      result[i].roi_end = c_.reals(1).at(i + list.size());
+    }
+    return result;
+  }
+
+  std::vector<ResizedAxis> by_scales(const Axes& list) const {
+    const Attribute* listed = c_.attribute("scales");
+    const std::vector<double> scales = listed ? listed->reals : c_.reals(legacy_ ? 1 : 2);
+    std::vector<ResizedAxis> result;
+    for (const int axis : list) {
+      const double scale = scales.at(result.size());
+      require(scale > 0 && scale < 0x1p24, "a scale is {}", scale);
+      const Dim& size = c_[0].size(axis);
+      const double length = scale == std::trunc(scale) ? 0 : std::min(scale * static_cast<double>(fix(size)), 0x1p62);
+      result.push_back({axis,
+                        scale == std::trunc(scale) ? size * static_cast<int64_t>(scale) : static_cast<int64_t>(length),
+                        scale});
+    }
+    return result;
+  }
+
+  std::vector<ResizedAxis> to_sizes(const Axes& list) const {
+    const std::string_view policy = c_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+    std::vector<ResizedAxis> result;
+    for (const int axis : list) {
+      const Dim size = c_.dims(3).at(result.size());
+      const Dim& old = c_[0].size(axis);
+      const std::optional<Dim> ratio = old == 0 ? Dim(1) : exact_div(size, old);
+      result.push_back({axis, size,
+                        ratio && ratio->is_constant()
+                            ? static_cast<double>(ratio->constant())
+                            : static_cast<double>(fix(size)) / static_cast<double>(fix(old))});
+    }
+    if (policy == "stretch" || result.empty()) return result;
+    const auto [least, most] = std::ranges::minmax(result, {}, &ResizedAxis::scale);
+    for (ResizedAxis& resized : result) {
+      resized.scale = policy == "not_larger" ? least.scale : most.scale;
+      resized.size = std::llround(resized.scale * static_cast<double>(fix(c_[0].size(resized.axis))));
+    }
+    return result;
+  }
+
+  double source(const ResizedAxis& r, double length, double i) const {
+    const double exact = r.scale * length;
+    const auto whole = static_cast<double>(r.size.constant());
+    if (transform_ == "asymmetric") return i / r.scale;
+    if (transform_ == "align_corners") return whole == 1 ? 0 : i * (length - 1) / (whole - 1);
+    if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / r.scale;
+    if (transform_ == "tf_crop_and_resize")
+      return (r.roi_start + (r.roi_end - r.roi_start) * (whole == 1 ? 0.5 : i / (whole - 1))) * (length - 1);
+    if (transform_ == "pytorch_half_pixel" && whole == 1) return 0;
+    return (i + 0.5) / r.scale - 0.5 + (transform_ == "half_pixel_symmetric" ? length / 2 * (1 - whole / exact) : 0);
+  }
+
+  double nearest(double at) const {
+    if (rounding_ == "floor" || rounding_ == "ceil") return rounding_ == "floor" ? std::floor(at) : std::ceil(at);
+    return rounding_ == "round_prefer_floor" ? std::ceil(at - 0.5) : std::floor(at + 0.5);
+  }
+
+  double weight(double distance) const {
+    if (mode_ != "cubic") return std::max(1 - distance, 0.0);
+    const double a = c_.real("cubic_coeff_a", -0.75);
+    if (distance >= 2) return 0;
+    return distance <= 1 ? near_cubic(distance, a) : far_cubic(distance, a);
+  }
+
+  Value resize(Value x, const ResizedAxis& r, Value& outside) const {
+    const bool crops = transform_ == "tf_crop_and_resize";
+    if (r.scale == 1 && !crops && transform_ != "tf_half_pixel_for_nn") return x;
+    const bool repeats = transform_ == "asymmetric" ? rounding_ == "floor"
+                                                    : transform_ == "half_pixel" && rounding_.starts_with("round");
+    if (mode_ == "nearest" && repeats && r.scale == std::trunc(r.scale))
+      return repeat_each(x, r.axis, static_cast<int64_t>(r.scale));
+
+    const auto length = static_cast<double>(fix(x.size(r.axis)));
+    const int64_t size = fix(r.size);
+    const auto at = [&](int64_t i) { return source(r, length, static_cast<double>(i)); };
+    const auto pick = [&](const std::function<double(int64_t)>& position) {
+      return take(x, r.axis, c_.table(DType::kI64, {size}, [&](int64_t i) {
+        return std::max(std::min(position(i), length - 1), 0.0);
+      }));
+    };
+    if (crops) {
+      const Value out =
+          along(c_.table(DType::kBool, {size}, [&](int64_t i) { return int64_t{at(i) < 0 || at(i) > length - 1}; }),
+                r.axis, x.rank());
+      outside = outside ? outside | out : out;
+    }
+    if (mode_ == "nearest") return pick([&](int64_t i) { return nearest(at(i)); });
+
+    constexpr double kWidestReach = 512;
+    const double stretch = c_.flag("antialias") ? std::min(r.scale, 1.0) : 1;
+    const double radius = std::ceil((mode_ == "cubic" ? 2 : 1) / stretch);
+    require<Unsupported>(radius <= kWidestReach, "its filter is wider than {} elements", 2 * kWidestReach);
+    const int reach = static_cast<int>(radius);
+    const bool exclude = c_.flag("exclude_outside");
+    const auto tap_weight = [&](int64_t i, int tap) {
+      const double place = std::floor(at(i)) + tap;
+      return exclude && (place < 0 || place >= length) ? 0 : weight(std::abs(place - at(i)) * stretch);
+    };
+    const auto share = [&](int64_t i, int tap) {
+      double total = 0;
+      for (int other = 1 - reach; other <= reach; ++other) total += tap_weight(i, other);
+      return total == 0 ? 0 : tap_weight(i, tap) / total;
+    };
+    Value result;
+    for (int tap = 1 - reach; tap <= reach; ++tap) {
+      const Value shares =
+          along(c_.table(x.dtype(), {size}, [&](int64_t i) { return share(i, tap); }), r.axis, x.rank());
+      const Value term = pick([&](int64_t i) { return std::floor(at(i)) + tap; }) * shares;
+      result = result ? result + term : term;
+    }
+    return result;
+  }
+
+  const Call& c_;
+  bool legacy_;
+  std::string_view mode_;
+  std::string_view transform_;
+  std::string_view rounding_;
+};
+
+/// An element to read along one axis, and its weight.
+struct Tap {
+  Value index;
+  Value weight;
+};
+
+/// The weighted elements of x[N, C, spatial...] for each choice of one tap on each axis, with the channels last.
+std::vector<Value> weighted_corners(Value x, Value batch, const std::vector<std::vector<Tap>>& axes) {
+  std::vector<std::pair<std::vector<Value>, Value>> corners{{{batch}, constant(x.builder(), x.dtype(), 1)}};
+  for (const std::vector<Tap>& taps : axes) {
+    for (const auto& [indices, weight] : std::exchange(corners, {})) {
+      for (const Tap& tap : taps) corners.emplace_back(indices, weight * tap.weight).first.push_back(tap.index);
+    }
+  }
+  std::vector<Value> terms;
+  for (const auto& [indices, weight] : corners)
+    terms.push_back(gather(move_axes(x, 1, x.rank() - 1), indices, false) * unsqueeze(weight, weight.rank()));
+  return terms;
+}
+
+Value total_of(const std::vector<Value>& terms, Value (*combine)(Value, Value)) {
+  Value total = terms[0];
+  for (size_t i = 1; i < terms.size(); ++i) total = combine(total, terms[i]);
+  return total;
+}
+
+/// Also for NaN.
+Value index_within(Value place, Value last) { return cast(select(place > 0, minimum(place, last), 0), DType::kI64); }
+
+Value reflected(Value at, Value low, Value span) {
+  const Value turned = elementwise(ScalarOp::kRem, abs(at - low), span * 2);
+  return select(span > 0, low + minimum(turned, span * 2 - turned), low);
+}
+
+std::vector<Tap> grid_taps(const Call& c, Value coordinate, const Dim& size) {
+  const std::string_view mode = c.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
+  const std::string_view padding = c.choice("padding_mode", {"zeros", "border", "reflection"});
+  const bool corners = c.flag("align_corners");
+  const Value length = size_as(c.builder(), size, coordinate.dtype());
+  const Value last = length - 1;
+  const auto mirrored = [&](Value at) {
+    return padding == "reflection" ? reflected(at, constant_like(last, corners ? 0 : -0.5), corners ? last : length)
+                                   : at;
+  };
+  const auto tap = [&](Value place, Value weight) {
+    return Tap{index_within(mirrored(place), last),
+               padding == "zeros" ? select((place >= 0) & (place <= last), weight, 0) : weight};
+  };
+  const Value at = corners ? (coordinate + 1) / 2 * last : ((coordinate + 1) * length - 1) / 2;
+  if (mode == "nearest") return {tap(elementwise(ScalarOp::kRound, {mirrored(at)}), constant_like(at, 1))};
+  const Value left = floor(at);
+  const Value part = at - left;
+  if (mode.ends_with("linear")) return {tap(left, 1 - part), tap(left + 1, part)};
+  constexpr double kA = -0.75;
+  return {tap(left - 1, far_cubic(part + 1, kA)), tap(left, near_cubic(part, kA)),
+          tap(left + 1, near_cubic(1 - part, kA)), tap(left + 2, far_cubic(2 - part, kA))};
+}
+
+Value grid_sample(const Call& c) {
+  const Value x = is_float(c[0].dtype()) ? c.ranked(0, 3, 5) : cast(c.ranked(0, 3, 5), DType::kF32);
+  const int last = x.rank() - 1;
+  const Value grid = cast(c.with_size(c.ranked(1, x.rank(), x.rank()), last, last - 1), x.dtype());
+  std::vector<std::vector<Tap>> axes;
+  for (int axis = 2; axis <= last; ++axis)
+    axes.push_back(grid_taps(c, squeeze(slice(grid, last, last - axis, 1), {last}), x.size(axis)));
+  return cast(move_axes(total_of(weighted_corners(x, positions(axes[0][0].index, 0), axes), add), last, 1),
+              c[0].dtype());
+}
+
+Value affine_grid(const Call& c) {
+  const Value theta = c.ranked(0, 3, 3);
+  const Shape size = c.dims(1);
+  const int rank = static_cast<int>(size.size()) - 2;
+  require(rank == 2 || rank == 3, "the size has {} values", size.size());
+  const Shape spatial(size.begin() + 2, size.end());
+  std::vector<Value> point;
+  for (int axis = rank; axis-- > 0;) {
+    const Value i = cast(iota(c.builder(), spatial[axis]), theta.dtype());
+    const Value length = size_as(c.builder(), spatial[axis], theta.dtype());
+    const Value at = c.flag("align_corners") ? i * 2 / maximum(length - 1, 1) - 1 : (i * 2 + 1) / length - 1;
+    point.push_back(broadcast_to(along(at, axis, rank), spatial));
+  }
+  point.push_back(constant_like(point[0], 1));
+  const Value moved =
+      multiply_matrices(c, reshape(stack(point, rank), {numel(spatial), rank + 1}), transpose(theta, 1, 2));
+  Shape shape = spatial;
+  shape.insert(shape.begin(), theta.size(0));
+  shape.emplace_back(rank);
+  return reshape(moved, shape);
+}
+
+Value roi_align(const Call& c) {
+  const Value x = c.ranked(0, 4, 4);
+  const int64_t samples = c.list("sampling_ratio", 1, 0)[0];
+  require<Unsupported>(samples > 0, "Fusee needs a positive sampling_ratio");
+  const bool centred = c.opset() >= 16 &&
+                       c.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Value boxes = c.with_size(c.ranked(1, 2, 2), 1, 4) * c.real("spatial_scale", 1) - (centred ? 0.5 : 0);
+  // [boxes, rows, columns, samples down, samples across]
+  std::vector<std::vector<Tap>> axes;
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t bins = c.list(axis == 0 ? "output_height" : "output_width", 1, 1)[0];
+    const Value start = along(slice(boxes, 1, 1 - axis, 1), 0, 5);
+    const Value extent = along(slice(boxes, 1, 3 - axis, 1), 0, 5) - start;
+    const auto steps = [&](int64_t count, int place) {
+      return along(cast(iota(c.builder(), count), x.dtype()), place, 5);
+    };
+    const Value at = start + (steps(bins, 1 + axis) + (steps(samples, 3 + axis) + 0.5) / samples) *
+                                 ((centred ? extent : maximum(extent, 1)) / bins);
+    const Value last = size_as(c.builder(), x.size(2 + axis) - 1, x.dtype());
+    const Value inside = cast((at >= -1) & (at <= last + 1), x.dtype());
+    const Value held = minimum(maximum(at, 0), last);
+    const Value part = held - floor(held);
+    axes.push_back(
+        {{index_within(floor(held), last), (1 - part) * inside}, {index_within(floor(held) + 1, last), part * inside}});
+  }
+  const std::vector<Value> terms = weighted_corners(x, along(cast(c[2], DType::kI64), 0, 5), axes);
+  const Value pooled = c.choice("mode", {"avg", "max"}) == "avg" ? mean(total_of(terms, add), {3, 4})
+                                                                 : amax(total_of(terms, larger), {3, 4});
+  return move_axes(squeeze(pooled, {3, 4}), 3, 1);
+}
+
+}  // namespace
+
+Entries sampling_entries() {
+  const auto resize = [](Call& c) { return Resizer(c).run(); };
+  return {{"Resize", kWide, resize},
+          {"Upsample", kWide, resize},
+          {"GridSample", kWide, grid_sample},
+          {"AffineGrid", kWide, affine_grid},
+          {"RoiAlign", kWide, roi_align}};
+}
+
+}  // namespace fusee::onnx

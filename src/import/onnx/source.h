@@ -1,0 +1,13 @@
+#pragma once
+
+#include "import/source/source.h"
+
+namespace fusee::onnx {
+
+inline constexpr int kOldestOpset = 7;
+inline constexpr int kNewestOpset = 29;
+
+/// Reads a model whose external data is in `folder`. One Error lists all the ops and types in it that Fusee lacks.
+std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::path& folder);
+
+}  // namespace fusee::onnx

@@ -1,0 +1,50 @@
+#include "import/onnx/table.h"
+
+#include <unordered_map>
+
+namespace fusee::onnx {
+
+const Entry* find_entry(const NodeProto& node) {
+  static const auto kTable = [] {
+    std::unordered_map<std::string_view, Entry> table;
+    for (const auto family :
+         {pointwise_entries, view_entries, indexing_entries, selection_entries, reduction_entries, product_entries,
+          window_entries, norm_entries, sampling_entries, quantization_entries, recurrent_entries, control_entries,
+          transformer_entries, signal_entries, microsoft_entries}) {
+      for (const Entry& entry : family()) invariant(table.emplace(entry.op, entry).second, entry.op);
+    }
+    return table;
+  }();
+  const auto found = kTable.find(node.full_op());
+  return found == kTable.end() ? nullptr : &found->second;
+}
+
+Results run_entry(const Entry& entry, Call& call) {
+  std::vector<Value> values;
+  std::optional<DType> narrow;
+  for (const Item& item : call.items()) {
+    if (!item.value) continue;
+    if (!narrow && is_float(item.value.dtype())) narrow = item.value.dtype();
+    values.push_back((entry.traits & kWide) != 0 ? ops::widen(item.value) : item.value);
+  }
+  if ((entry.traits & kAligned) != 0) call.align(values);
+  auto next = values.begin();
+  for (Item& item : call.items()) {
+    if (item.value) item.value = *next++;
+  }
+
+  Results results = entry.run(call);
+  // These ops have no opset, and gain attributes.
+  if (const std::string_view name = call.unread_attribute(); entry.op.starts_with("com.microsoft") && !name.empty()) {
+    fail<Unsupported>("Fusee does not support its attribute {}", name);
+  }
+  for (Item& result : results) {
+    if ((entry.traits & kWide) != 0 && narrow && is_half(*narrow) && result.value &&
+        result.value.dtype() == DType::kF32) {
+      result.value = cast(result.value, *narrow);
+    }
+  }
+  return results;
+}
+
+}  // namespace fusee::onnx

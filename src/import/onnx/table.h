@@ -1,0 +1,80 @@
+#pragma once
+
+#include <limits>
+
+#include "graph/infer.h"
+#include "import/onnx/call.h"
+#include "ops/indexing.h"
+#include "ops/math.h"
+#include "ops/reductions.h"
+
+// The entries, in files by family.
+namespace fusee::onnx {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+struct Results : std::vector<Item> {
+  using vector::vector;
+  Results(Value only) : vector{only} {}                                       // NOLINT(google-explicit-constructor)
+  Results(std::vector<Item> items) : vector(std::move(items)) {}              // NOLINT(google-explicit-constructor)
+  Results(const std::vector<Value>& all) : vector(all.begin(), all.end()) {}  // NOLINT(google-explicit-constructor)
+};
+
+/// What is done around an entry.
+enum Traits : uint8_t {
+  kPlain = 0,
+  kWide = 1,     ///< Half inputs become f32, and f32 results are rounded to the first of their dtypes.
+  kAligned = 2,  ///< The inputs' sizes are made to broadcast.
+  kPointwise = kWide | kAligned,
+};
+
+struct Entry {
+  std::string_view op;  ///< As NodeProto::full_op.
+  Traits traits;
+  std::function<Results(Call&)> run;
+};
+
+using Entries = std::vector<Entry>;
+
+Entries pointwise_entries();
+Entries view_entries();
+Entries indexing_entries();
+Entries selection_entries();
+Entries reduction_entries();
+Entries product_entries();
+Entries window_entries();
+Entries norm_entries();
+Entries sampling_entries();
+Entries quantization_entries();
+Entries recurrent_entries();
+Entries control_entries();
+Entries transformer_entries();
+Entries signal_entries();
+Entries microsoft_entries();
+
+/// Null if there is none.
+const Entry* find_entry(const NodeProto& node);
+Results run_entry(const Entry& entry, Call& call);
+
+// What several families use.
+
+/// NumPy's matmul.
+Value multiply_matrices(const Call& c, Value a, Value b);
+Value gemm(const Call& c);
+/// With the attributes of Conv. Integers are summed exactly, and give i32.
+Value convolve(const Call& c, Value x, Value weight, Value bias);
+/// softmax(scores) v as one attention node, if `probabilities` is that softmax of a product. Else it is empty.
+Value recognise_attention(const Call& c, Value probabilities, Value v);
+/// Of values less their zero points, as i32.
+Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero);
+Results dynamic_quantize(Value x);
+/// Keeps the digits of a log-probability near 0, which log(1 + small) would round away.
+Value precise_log_softmax(Value x, int axis);
+Value rms_norm(Value x, int first_axis, Value weight, double epsilon);
+/// [B, S, H * D] to [B, H, S, D], and back.
+Value split_heads(Value x, int64_t heads);
+Value merge_heads(Value x);
+/// x is [B, H, S, D], and the angles' tables broadcast to [B, H, S, R / 2]. The first R of D are turned.
+Value rotate(Value x, Value cosines, Value sines, bool interleaved);
+
+}  // namespace fusee::onnx

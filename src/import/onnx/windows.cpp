@@ -1,0 +1,237 @@
+// Convolution and pooling.
+#include <algorithm>
+
+#include "import/onnx/table.h"
+#include "ops/activations.h"
+#include "ops/contractions.h"
+#include "ops/pooling.h"
+
+namespace fusee::onnx {
+namespace {
+
+using namespace ops;
+using Window = std::vector<op::WindowAxis>;
+
+Dim reach_of(const op::WindowAxis& axis) { return Dim(axis.size - 1) * axis.dilation + 1; }
+std::string_view auto_pad(const Call& c) {
+  return c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
+}
+
+/// With the padding that the attribute `pads` gives.
+Window given_window(const Call& c, const Integers& sizes) {
+  const size_t rank = sizes.size();
+  const Integers strides = c.list("strides", rank, 1);
+  const Integers dilations = c.list("dilations", rank, 1);
+  const Integers pads = c.list("pads", 2 * rank, 0);
+  Window window;
+  for (size_t i = 0; i < rank; ++i) {
+    require<Unsupported>(sizes[i] >= 1 && strides[i] >= 1 && dilations[i] >= 1 && pads[i] >= 0 && pads[i + rank] >= 0,
+                         "sizes, strides and dilations must be positive, and no padding negative");
+    window.push_back({sizes[i], strides[i], dilations[i], pads[i], pads[i + rank]});
+  }
+  return window;
+}
+
+void share_padding(op::WindowAxis& axis, const Dim& total, bool more_after) {
+  (more_after ? axis.before : axis.after) = floor_div(total, 2);
+  (more_after ? axis.after : axis.before) = total - floor_div(total, 2);
+}
+
+Window window_over(const Call& c, Value x, const Integers& sizes) {
+  Window window = given_window(c, sizes);
+  for (int i = 0; auto_pad(c).starts_with("SAME") && i < std::ssize(window); ++i) {
+    const Dim& size = x.size(i + 2);
+    const Dim total = (ceil_div(size, window[i].stride) - 1) * window[i].stride + reach_of(window[i]) - size;
+    share_padding(window[i], c.at_most(0, total) ? total : 0, auto_pad(c) == "SAME_UPPER");
+  }
+  return window;
+}
+
+Integers filter_sizes(const Call& c, Value x, Value weight) {
+  require(x.rank() >= 3 && weight.rank() == x.rank(), "the ranks {} and {} do not fit", x.rank(), weight.rank());
+  c.attribute("kernel_shape");  // It repeats these.
+  Integers sizes;
+  for (const int axis : axis_range(2, x.rank())) sizes.push_back(fix(weight.size(axis)));
+  return sizes;
+}
+
+int64_t groups_of(const Call& c) {
+  const int64_t groups = c.list("group", 1, 1)[0];
+  require<Unsupported>(groups >= 1, "the number of groups is not positive");
+  return groups;
+}
+
+/// An ordinary convolution, by the mirrored filter, of the input with zeros between its elements.
+Value convolve_transposed(const Call& c) {
+  Value x = c[0];
+  Window window = given_window(c, filter_sizes(c, x, c[1]));
+  const size_t rank = window.size();
+  const Integers extra = c.list("output_padding", rank, 0);
+  const Attribute* wanted = c.attribute("output_shape");
+  const Value zero = c.number(x.dtype(), 0);
+  std::vector<Dim> before(x.rank());
+  std::vector<Dim> after(x.rank());
+  for (size_t i = 0; i < rank; ++i) {
+    op::WindowAxis& axis = window[i];
+    const int at = static_cast<int>(i) + 2;
+    const Dim whole = (x.size(at) - 1) * axis.stride + reach_of(axis) + extra[i];
+    if (wanted) {
+      const Dim total = whole - wanted->integers.at(wanted->integers.size() - rank + i);
+      share_padding(axis, c.at_most(0, total) ? total : 0, auto_pad(c) == "SAME_UPPER");
+      if (!c.at_most(0, total)) axis.after = total;
+    } else if (auto_pad(c).starts_with("SAME")) {
+      share_padding(axis, whole - x.size(at) * axis.stride, auto_pad(c) == "SAME_UPPER");
+    }
+    Shape spread = x.shape();
+    spread[at] *= axis.stride;
+    std::vector<Dim> gaps(x.rank() + 1);
+    gaps[at + 1] = axis.stride - 1;
+    x = reshape(pad(unsqueeze(x, at + 1), std::vector<Dim>(gaps.size()), gaps, zero), spread);
+    before[at] = reach_of(axis) - 1 - axis.before;
+    after[at] = reach_of(axis) - axis.after + extra[i] - axis.stride;
+    axis = {.size = axis.size, .dilation = axis.dilation};
+  }
+  const int64_t groups = groups_of(c);
+  Shape shape = c[1].shape();
+  shape[0] = floor_div(shape[0], groups);
+  shape.insert(shape.begin(), groups);
+  const Value swapped = transpose(reshape(flip(c[1], axis_range(2, x.rank())), shape), 1, 2);
+  shape = Shape(swapped.shape().begin() + 1, swapped.shape().end());
+  shape[0] *= groups;
+  return convolution(pad_constant(x, before, after, zero), reshape(swapped, shape), c.optional(2), window, groups);
+}
+
+Results causal_convolution(Call& c) {
+  const Value x = c.ranked(0, 3, 3);
+  const op::WindowAxis axis{.size = fix(c.ranked(1, 3, 3).size(2)), .dilation = c.list("dilation", 1, 1)[0]};
+  const Dim history = reach_of(axis) - 1;
+  const Value past = c.has(3) ? c[3] : broadcast_to(c.number(x.dtype(), 0), {x.size(0), x.size(1), history});
+  const Value all = concat(std::array{past, x}, 2);
+  const Value state = slice(all, 2, all.size(2) - history, history);
+  if (x.size(2) == 0) return {x, state};
+  const Value y = convolution(all, c[1], c.optional(2), {axis}, fix(x.size(1)));
+  return {c.choice("activation", {"none", "silu", "swish"}) == "none" ? y : silu(y), state};
+}
+
+Pooling pooling_of(const Call& c) {
+  const Value x = c.ranked(0, 3, kMaxRank);
+  Pooling pooling{window_over(c, x, c.list("kernel_shape", x.rank() - 2, 0))};
+  const bool ceil = c.flag("ceil_mode") && !auto_pad(c).starts_with("SAME") && auto_pad(c) != "VALID";
+  for (int i = 0; i < x.rank() - 2; ++i)
+    pooling.positions.push_back(pool_positions(x.size(i + 2), pooling.window[i], ceil));
+  return pooling;
+}
+
+Results pool_maxima(Call& c) {
+  const Value x = c[0];
+  const Maxima maxima = max_pool(x, pooling_of(c));
+  const Shape plane(x.shape().begin() + 2, x.shape().end());
+  Value index = maxima.indices;
+  if (c.flag("storage_order")) {
+    Axes reversed = axis_range(0, x.rank() - 2);
+    std::ranges::reverse(reversed);
+    const Value by_columns =
+        permute(reshape(iota(c.builder(), numel(plane)), {plane.rbegin(), plane.rend()}), reversed);
+    index = take(reshape(by_columns, {numel(plane)}), 0, index);
+  }
+  return {maxima.values,
+          index + (positions(index, 0) * c.size(x.size(1)) + positions(index, 1)) * c.size(numel(plane))};
+}
+
+Value pool_averages(const Call& c) {
+  Pooling pooling = pooling_of(c);
+  const bool count_padding = c.flag("count_include_pad");
+  if (std::ranges::count(pooling.window, 1, &op::WindowAxis::dilation) == std::ssize(pooling.window))
+    return average_pool(c[0], pooling, count_padding);
+  const Value sums = sum_pool(c[0], pooling);
+  Shape counted(c[0].shape().begin() + 2, c[0].shape().end());
+  for (size_t i = 0; count_padding && i < counted.size(); ++i)
+    counted[i] += std::exchange(pooling.window[i].before, 0) + std::exchange(pooling.window[i].after, 0);
+  return sums / sum_pool(broadcast_to(c.number(sums.dtype(), 1), counted), pooling);
+}
+
+Value max_unpool(const Call& c) {
+  const Value x = c.ranked(0, 3, kMaxRank);
+  const Window window = given_window(c, c.list("kernel_shape", x.rank() - 2, 0));
+  Shape shape = x.shape();
+  for (size_t i = 0; i < window.size(); ++i)
+    shape[i + 2] = (shape[i + 2] - 1) * window[i].stride + window[i].size - window[i].before - window[i].after;
+  if (c.has(2)) shape = c.dims(2);
+  const Value zeros = broadcast_to(c.number(x.dtype(), 0), {numel(shape)});
+  return reshape(put(zeros, std::array{cast(c[1], DType::kI64)}, x, std::nullopt), shape);
+}
+
+Value columns_to_image(const Call& c) {
+  const Value x = c.ranked(0, 3, 3);
+  const Shape image = c.dims(1);
+  const Window window = given_window(c, c.integers(2));
+  const int rank = static_cast<int>(window.size());
+  require(image.size() == window.size() && 2 * rank <= kMaxRank, "the image and the block differ in rank");
+  Shape padded;
+  for (int i = 0; i < rank; ++i) padded.push_back(image[i] + window[i].before + window[i].after);
+  // [taps..., blocks...], of places in the padded image.
+  Value place = c.size(0);
+  Dim taps = 1;
+  for (int i = 0; i < rank; ++i) {
+    const Dim stride = dense_strides(padded)[i];
+    place = place + along(iota(c.builder(), window[i].size, 0, stride * window[i].dilation), i, 2 * rank) +
+            along(iota(c.builder(), window_positions(image[i], window[i]), 0, stride * window[i].stride), rank + i,
+                  2 * rank);
+    taps *= window[i].size;
+  }
+  Shape shape{x.size(0), floor_div(x.size(1), taps)};
+  const Value columns = reshape(x, {numel(shape), place.type().numel()});
+  const Value zeros = broadcast_to(c.number(x.dtype(), 0), {numel(shape), numel(padded)});
+  shape.insert(shape.end(), padded.begin(), padded.end());
+  Value result = reshape(
+      put_along(zeros, 1, broadcast_to(reshape(place, {columns.size(1)}), columns.shape()), columns, ReduceKind::kSum),
+      shape);
+  for (int i = 0; i < rank; ++i) result = slice(result, i + 2, window[i].before, image[i]);
+  return result;
+}
+
+Value local_response_norm(const Call& c) {
+  const Value x = c.ranked(0, 2, kMaxRank);
+  const int64_t size = c.list("size", 1, 0)[0];
+  require<Unsupported>(size >= 1, "the size is not positive");
+  const Pooling pooling{{{.size = size, .before = (size - 1) / 2, .after = size / 2}}, {x.size(1)}};
+  const Value sums = move_axes(sum_pool(move_axes(x * x, 1, x.rank() - 1), pooling), x.rank() - 1, 1);
+  return x * constant_power(sums * (c.real("alpha", 1e-4F) / static_cast<double>(size)) + c.real("bias", 1),
+                            -c.real("beta", 0.75));
+}
+
+Axes spatial_axes(const Call& c) { return axis_range(2, c[0].rank()); }
+double order_of(const Call& c) { return static_cast<double>(c.integer("p", 2)); }
+
+}  // namespace
+
+Value convolve(const Call& c, Value x, Value weight, Value bias) {
+  const Window window = window_over(c, x, filter_sizes(c, x, weight));
+  const int64_t groups = groups_of(c);
+  x = c.with_size(x, 1, weight.size(1) * groups);
+  if (is_float(x.dtype())) return convolution(x, weight, bias, window, groups);
+  const auto real = [](Value y) { return y ? cast(y, DType::kF64) : y; };
+  return cast(convolution(real(x), real(weight), real(bias), window, groups), DType::kI32);
+}
+
+Entries window_entries() {
+  return {
+      {"Conv", kWide, [](Call& c) { return convolve(c, c[0], c[1], c.optional(2)); }},
+      {"ConvTranspose", kWide, convolve_transposed},
+      {"CausalConvWithState", kWide, causal_convolution},
+      {"MaxPool", kWide, pool_maxima},
+      {"AveragePool", kWide, pool_averages},
+      {"LpPool", kWide,
+       [](Call& c) {
+         return constant_power(sum_pool(constant_power(abs(c[0]), order_of(c)), pooling_of(c)), 1 / order_of(c));
+       }},
+      {"GlobalMaxPool", kWide, [](Call& c) { return amax(c[0], spatial_axes(c)); }},
+      {"GlobalAveragePool", kWide, [](Call& c) { return mean(c[0], spatial_axes(c)); }},
+      {"GlobalLpPool", kWide, [](Call& c) { return vector_norm(c[0], spatial_axes(c), order_of(c)); }},
+      {"MaxUnpool", kPlain, max_unpool},
+      {"Col2Im", kWide, columns_to_image},
+      {"LRN", kWide, local_response_norm},
+  };
+}
+
+}  // namespace fusee::onnx

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "shape/requirement.h"
+#include "support/bytes.h"
+#include "support/error.h"
+
+// What the importers of files have in common.
+namespace fusee {
+
+/// The call that a model is imported for.
+struct Example {
+  std::vector<int64_t> sizes;
+  /// For each input its elements, or null if they are not known. It may be empty.
+  std::vector<const void*> inputs;
+};
+
+struct Imported {
+  /// Its symbols are the source's, with the example's sizes as hints. Its parameters are the inputs, then the weights.
+  Module module;
+  /// Dense, but not always aligned, which no kernel needs.
+  std::vector<Bytes> weights;
+  /// It holds for the sizes that meet these, and while the inputs in `inspected` have the example's values.
+  std::vector<Requirement> guards;
+  std::vector<size_t> inspected;
+};
+
+/// A shape, a branch or a loop depends on the values of an input, and the example has none.
+class NeedsValues : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A model file. It is immutable, and may be used from many threads.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// A graph whose symbols and parameters are those that a caller gives. Its other nodes mean nothing.
+  virtual const Graph& inputs() const = 0;
+  virtual std::vector<std::string> output_names() const = 0;
+  virtual Imported import(const Example& example) const = 0;
+};
+
+/// Of .fir text. It has no weights: its frozen parameters are inputs.
+std::unique_ptr<const Source> fir_source(std::string_view text, std::string_view name);
+
+void set_hints(Module& module, std::span<const int64_t> sizes);
+
+}  // namespace fusee

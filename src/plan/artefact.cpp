@@ -1,0 +1,127 @@
+#include "plan/artefact.h"
+
+#include <bit>
+#include <cstring>
+
+#include "plan/serial.h"
+#include "shape/integer.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/hash.h"
+
+namespace fusee {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view kMagic = "\211FUSEE\r\n";
+constexpr int64_t kWeightAlignment = 64;
+
+struct Header {
+  std::array<char, 8> magic;
+  uint64_t version;
+  uint64_t file_bytes;
+  uint64_t index_bytes;
+  uint64_t index_checksum;
+};
+
+/// A Feed, as the index holds it.
+struct StoredFeed {
+  int input = -1;
+  int64_t offset = 0;  ///< From the end of the index, which is aligned.
+  int64_t bytes = 0;
+  int64_t checksum = 0;
+
+  void fields(auto& archive) { archive(input, offset, bytes, checksum); }
+};
+
+int64_t checksum_of(std::string_view bytes) { return static_cast<int64_t>(hash_text(bytes)); }
+
+/// A checksum shows damage. This also keeps a file from another writer from steering the runtime out of its tables.
+void check_program(const Program& program, const Artefact& artefact) {
+  const Plan& plan = program.run;
+  bool sound = plan.inputs.size() == artefact.feeds.size() &&
+               program.symbols.size() == artefact.programs[0].symbols.size() &&
+               plan.outputs.size() == artefact.programs[0].outputs().size();
+  for (const KernelImage& image : program.kernels) sound = sound && image.entry < image.bytes.size();
+  for (const Step& step : plan.steps) {
+    sound = sound && static_cast<size_t>(step.kernel) < program.kernels.size();
+    for (const Location& location : step.buffers) {
+      const std::array counts{plan.inputs.size(), plan.outputs.size(), plan.slot_bytes.size()};
+      sound = sound && static_cast<size_t>(location.index) < counts.at(static_cast<size_t>(location.space));
+    }
+  }
+  require(sound, "it is corrupt: its plan does not fit its kernels and ports");
+}
+
+std::string_view index_of(std::string_view file) {
+  require(is_artefact(file), "it is no .fusee file");
+  require(file.size() >= sizeof(Header), "it is cut short");
+  Header header{};
+  std::memcpy(&header, file.data(), sizeof header);
+  require(header.version == kArtefactVersion, "it has version {} of the .fusee format, and this Fusee reads version {}",
+          header.version, kArtefactVersion);
+  require(file.size() >= header.file_bytes, "it is cut short: it has {} of its {} bytes", file.size(),
+          header.file_bytes);
+  const std::string_view index = file.substr(sizeof header, header.index_bytes);
+  require(hash_text(index) == header.index_checksum, "it is corrupt: its code and plan do not match their checksum");
+  return index;
+}
+
+}  // namespace
+
+bool is_artefact(std::string_view bytes) { return bytes.starts_with(kMagic); }
+
+void write_artefact(const std::filesystem::path& path, const Artefact& artefact) {
+  const std::string zeros(kWeightAlignment, '\0');
+  const auto padding = [&](size_t size) {
+    return std::string_view(zeros).substr(0, round_up_to(size, kWeightAlignment) - size);
+  };
+  std::vector<std::string_view> pieces(2);
+  std::vector<StoredFeed> feeds;
+  int64_t offset = 0;
+  for (const Feed& feed : artefact.feeds) {
+    const std::string_view bytes = feed.weight.view;
+    feeds.push_back({feed.input, offset, std::ssize(bytes), checksum_of(bytes)});
+    pieces.insert(pieces.end(), {bytes, padding(bytes.size())});
+    offset += round_up_to(std::ssize(bytes), kWeightAlignment);
+  }
+  Artefact copy = artefact;
+  serial::Writer writer;
+  writer(copy.inputs, feeds, copy.programs, copy.graph);
+  std::string index = std::move(writer).finish();
+  index += padding(sizeof(Header) + index.size());
+
+  Header header{{}, kArtefactVersion, sizeof(Header) + index.size() + offset, index.size(), hash_text(index)};
+  kMagic.copy(header.magic.data(), kMagic.size());
+  pieces[0] = {reinterpret_cast<const char*>(&header), sizeof header};
+  pieces[1] = index;
+  replace_file(path, pieces);
+}
+
+Artefact read_artefact(const Bytes& file, bool check_weights) {
+  const std::string_view index = index_of(file.view);
+  const std::string_view weights = file.view.substr(sizeof(Header) + index.size());
+  Artefact artefact;
+  std::vector<StoredFeed> feeds;
+  serial::Reader reader(index);
+  reader(artefact.inputs, feeds, artefact.programs, artefact.graph);
+  for (const StoredFeed& feed : feeds) {
+    require(feed.input < std::ssize(artefact.inputs) && feed.offset >= 0 && feed.offset <= std::ssize(weights) &&
+                feed.bytes >= 0 && feed.bytes <= std::ssize(weights) - feed.offset,
+            "it is corrupt: a weight lies outside it");
+    const std::string_view bytes = weights.substr(feed.offset, feed.bytes);
+    require(!check_weights || checksum_of(bytes) == feed.checksum,
+            "it is corrupt: its weights do not match their checksum");
+    artefact.feeds.push_back({feed.input, file.part(bytes)});
+  }
+  require(!artefact.programs.empty() && reader.symbols_used() <= std::ssize(artefact.programs[0].symbols),
+          "it is corrupt: it lacks a program or a symbol");
+  for (Program& program : artefact.programs) {
+    check_program(program, artefact);
+    program.prepare.inputs = program.run.inputs;
+  }
+  return artefact;
+}
+
+}  // namespace fusee

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "plan/plan.h"
+
+// Programs as bytes. Numbers are varints, a list starts with its length, and a name stands for a dtype or an ISA.
+// The order of the fields below is the format: a change needs a new kArtefactVersion, and a reader for the old one.
+namespace fusee::serial {
+
+/// The best first.
+inline constexpr std::array kIsas = {Isa::kAvx512, Isa::kAvx2, Isa::kNeon, Isa::kBaseline};
+
+void fields(auto& archive, Symbol& x) { archive(x.name, x.hint); }
+void fields(auto& archive, Port& x) { archive(x.name, x.type.dtype, x.type.shape); }
+void fields(auto& archive, Requirement& x) { archive(x.slack, x.elements, x.failure); }
+void fields(auto& archive, KernelImage& x) { archive(x.name, x.bytes, x.entry); }
+void fields(auto& archive, Location& x) { archive(x.space, x.index, x.offset); }
+void fields(auto& archive, Step& x) { archive(x.kernel, x.buffers, x.tasks, x.scratch_bytes, x.work, x.origin); }
+void fields(auto& archive, Program& x) {
+  archive(x.isa, x.symbols, x.requirements, x.kernels, x.run.inputs, x.run.outputs, x.run.slot_bytes, x.run.steps);
+}
+
+/// Takes each value apart, down to what `Archive::transfer` has an overload for.
+template <class Archive>
+class Walker {
+ public:
+  void operator()(auto&... values) { (walk(values), ...); }
+
+ private:
+  template <class T>
+  void walk(T& value) {
+    auto& self = static_cast<Archive&>(*this);
+    if constexpr (requires { self.transfer(value); }) {
+      self.transfer(value);
+    } else if constexpr (std::is_integral_v<T>) {
+      auto wide = static_cast<int64_t>(value);
+      self.transfer(wide);
+      value = static_cast<T>(wide);
+    } else if constexpr (requires { value.emplace_back(); }) {
+      // A list grows as it is read, so a false length runs out of bytes before it takes memory.
+      int64_t length = std::ssize(value);
+      self.transfer(length);
+      for (int64_t i = 0; i < length; ++i) walk(i < std::ssize(value) ? value[i] : value.emplace_back());
+    } else if constexpr (requires { value.fields(self); }) {
+      value.fields(self);
+    } else {
+      fields(self, value);
+    }
+  }
+};
+
+class Writer : public Walker<Writer> {
+ public:
+  void transfer(int64_t& number);
+  void transfer(std::string& text);
+  void transfer(std::vector<std::byte>& bytes);
+  void transfer(DType& dtype);
+  void transfer(Isa& isa);
+  void transfer(Location::Space& space);
+  void transfer(Dim& dim);
+
+  std::string finish() && { return std::move(bytes_); }
+
+ private:
+  void put(int64_t number);
+  void put(std::string_view text);
+  void put(const Dim& dim);
+
+  std::string bytes_;
+};
+
+/// Throws an Error for bytes that no Writer has written.
+class Reader : public Walker<Reader> {
+ public:
+  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+
+  void transfer(int64_t& number);
+  void transfer(std::string& text);
+  void transfer(std::vector<std::byte>& bytes);
+  void transfer(DType& dtype);
+  void transfer(Isa& isa);
+  void transfer(Location::Space& space);
+  void transfer(Dim& dim);
+
+  /// One more than the highest symbol in the Dims so far.
+  int64_t symbols_used() const { return symbols_used_; }
+
+ private:
+  int64_t number();
+  int64_t number_below(int64_t limit);
+  std::string_view text();
+  Dim dim(int depth);
+
+  std::string_view rest_;
+  int64_t symbols_used_ = 0;
+};
+
+}  // namespace fusee::serial

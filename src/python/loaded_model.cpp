@@ -1,0 +1,107 @@
+#include "python/loaded_model.h"
+
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <deque>
+
+#include "api/compiler/load.h"
+#include "python/observer.h"
+#include "python/timeline.h"
+#include "python/torch_api.h"
+
+namespace fusee::python {
+namespace {
+
+/// An array's memory, for as long as this lives. It is made and destroyed with the GIL.
+class Lent {
+ public:
+  Lent(nb::handle array, int flags) {
+    if (PyObject_GetBuffer(array.ptr(), &buffer_, flags | PyBUF_ND) != 0) throw nb::python_error();
+  }
+  ~Lent() { PyBuffer_Release(&buffer_); }
+  Lent(const Lent&) = delete;
+  Lent& operator=(const Lent&) = delete;
+
+  void* data() const { return buffer_.buf; }
+  std::span<const int64_t> shape() const { return {buffer_.shape, static_cast<size_t>(buffer_.ndim)}; }
+
+ private:
+  Py_buffer buffer_{};
+};
+
+class LoadedModel {
+ public:
+  /// `on_compile(compilation, timeline)` must not refer to this model.
+  LoadedModel(const nb::bytes& path, const Options& options, nb::object on_compile)
+      : on_compile_(std::move(on_compile)) {
+    const std::string name(path.c_str(), path.size());
+    const auto report = [this](const std::shared_ptr<Compilation>& compilation,
+                               const std::shared_ptr<trace::Timeline>& timeline) {
+      const nb::gil_scoped_acquire acquire;
+      log_store_problem(*compilation);
+      on_compile_(compilation, nb::cast(new ScopedTimeline{timeline}, nb::rv_policy::take_ownership));
+    };
+    const nb::gil_scoped_release release;
+    model_ = api::load(name, options, {&executor_, report});
+  }
+
+  const api::Interface& interface() const { return model_->interface(); }
+
+  /// `allocate(dtype, shape)` returns an array.
+  nb::list run(const std::vector<std::pair<DType, nb::object>>& inputs, nb::handle allocate) const {
+    std::deque<Lent> lent;
+    std::vector<api::TensorView> views;
+    for (const auto& [dtype, array] : inputs) {
+      const Lent& input = lent.emplace_back(array, 0);
+      views.push_back({dtype, input.shape(), input.data()});
+    }
+    nb::list outputs;
+    {
+      const nb::gil_scoped_release release;
+      model_->run(views, [&](size_t /*output*/, DType dtype, std::span<const int64_t> shape) {
+        const nb::gil_scoped_acquire acquire;
+        const nb::object array = allocate(dtype, to_tuple(shape));
+        outputs.append(array);
+        return lent.emplace_back(array, PyBUF_WRITABLE).data();
+      });
+    }
+    return outputs;
+  }
+
+ private:
+  /// Asks again for each run, since the answer changes in a forked child.
+  struct : Executor {
+    void parallel(int wanted, const std::function<void(int, int)>& body) override {
+      shared_executor().parallel(wanted, body);
+    }
+  } executor_;
+  nb::object on_compile_;
+  std::unique_ptr<api::Model> model_;
+};
+
+}  // namespace
+
+void bind_loaded_model(nb::module_& module) {
+  nb::class_<LoadedModel>(module, "LoadedModel")
+      .def(nb::init<const nb::bytes&, const Options&, nb::object>())
+      .def("run", &LoadedModel::run)
+      .def_prop_ro(
+          "inputs",
+          [](const LoadedModel& model) {
+            const std::vector<std::string> symbols = names_of(model.interface().symbols);
+            nb::list inputs;
+            for (const Port& port : model.interface().inputs) {
+              nb::list shape;
+              for (const Dim& size : port.type.shape)
+                shape.append(size.is_constant() ? nb::cast(size.constant()) : nb::cast(to_string(size, symbols)));
+              inputs.append(nb::make_tuple(port.name, port.type.dtype, shape));
+            }
+            return inputs;
+          })
+      .def_prop_ro("outputs", [](const LoadedModel& model) { return model.interface().outputs; });
+}
+
+}  // namespace fusee::python

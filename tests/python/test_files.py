@@ -1,0 +1,173 @@
+"""Model files, from fusee.load and from the command: loading, shipping and refusing them."""
+
+import multiprocessing
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy
+import onnx
+import pytest
+
+import fusee as package
+from backend_checks import fusee, run_python
+from onnx_models import check, normal, reference, save
+
+MLP = """g (float[n, 64] x, float[64] shift) => (float[n, 64] y, int64[n] best) {
+    a = MatMul(x, w)  b = Tanh(a)  y = Add(b, shift)  best = ArgMax <axis = 1, keepdims = 0> (y) }"""
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FUSEE_EFFORT", "none")
+    Path("m").mkdir()
+    save("m/mlp.onnx", MLP, external=True, w=normal(64, 64) / 8)
+
+
+def test_load_needs_no_torch():
+    program = """
+        import sys, numpy, fusee
+        y, best = fusee.load("m/mlp.onnx")(numpy.zeros((3, 64), "float32"), shift=list(range(64)))
+        print(best, "torch" in sys.modules)
+    """
+    assert run_python(program) == "[63 63 63] False\n"
+
+
+def test_arrays_of_any_layout_are_taken_and_mistakes_are_named():
+    model = package.load(Path("m/mlp.onnx"))
+    x, shift = normal(64, 5).T, normal(64)
+    numpy.testing.assert_array_equal(model(x, shift.astype(">f4"))[0], model(shift=shift, x=x.copy())[0])
+    with pytest.raises(TypeError, match="x must be float32, not float64"):
+        model(x.astype("float64"), shift)
+    with pytest.raises(TypeError, match="no input z; the model's inputs are x, shift"):
+        model(x, z=shift)
+    with pytest.raises(TypeError, match="missing: shift"):
+        model(x)
+    with pytest.raises(RuntimeError, match=r"x must have the shape \[n, 64\], not \[64, 5\]"):
+        model(x.T, shift)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize("file", ["m/mlp.onnx", "mlp.fusee"])
+def test_threads_and_forked_workers_share_a_model(file):
+    fusee("compile", "m/mlp.onnx", "-o", "mlp.fusee")
+    model = package.load(file, threads=2)
+    calls = [(normal(200 + i, 64), normal(64)) for i in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda inputs: model(*inputs), calls * 10))
+    for inputs, result in zip(calls * 10, results, strict=True):
+        numpy.testing.assert_array_equal(result[0], model(*inputs)[0])
+    check(model, "m/mlp.onnx", *calls[0])
+
+    worker = multiprocessing.get_context("fork").Process(
+        target=lambda: numpy.testing.assert_array_equal(model(*calls[0])[0], results[0][0])
+    )
+    worker.start()
+    worker.join(60)
+    assert worker.exitcode == 0
+
+
+def test_every_command_takes_every_format():
+    x, shift = normal(3, 64), normal(64)
+    numpy.save("x.npy", x)
+    onnx.save_tensor(onnx.numpy_helper.from_array(shift), "shift.pb")
+    expected = reference("m/mlp.onnx", x, shift)[0]
+    assert "code     " in fusee("compile", "m/mlp.onnx", "-o", "mlp.fusee", "--shape", "x=3x64").stdout
+    for file in ("m/mlp.onnx", "mlp.fusee"):
+        assert "latency" in fusee("run", file).stdout
+        fusee("run", file, "--input", "x=x.npy", "--input", "shift=shift.pb", "--output", "out")
+        numpy.testing.assert_allclose(numpy.load("out/y.npy"), expected, atol=1e-5)
+        assert "Tanh" in fusee("kernels", file, "--shape", "x=8x64").stdout
+
+
+def test_a_compiled_file_stands_alone_and_picks_its_code():
+    inputs = normal(5, 64), normal(64)
+    expected = package.load("m/mlp.onnx", isa="baseline" if platform.machine() == "x86_64" else "neon")(*inputs)
+    fusee("compile", "m/mlp.onnx", "-o", "two.fusee", "--isa", "neon", "--isa", "baseline")
+    fusee("compile", "m/mlp.onnx", "-o", "far.fusee", "--isa", "neon" if platform.machine() == "x86_64" else "avx2")
+    Path("m/weights.bin").unlink()
+    numpy.testing.assert_array_equal(package.load("two.fusee")(*inputs)[0], expected[0])
+    assert Path("two.fusee").stat().st_size < Path("far.fusee").stat().st_size + 64 * 64 * 4
+    assert "which this CPU lacks; compile it with --isa" in fusee("run", "far.fusee", code=2).stderr
+
+
+def test_a_damaged_compiled_file_is_refused():
+    fusee("compile", "m/mlp.onnx", "-o", "mlp.fusee")
+    whole = Path("mlp.fusee").read_bytes()
+
+    def cause(content, *flags):
+        Path("bad.fusee").write_bytes(content)
+        return fusee("run", "bad.fusee", *flags, code=2).stderr
+
+    def flipped(place):
+        return whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :]
+
+    assert "cut short" in cause(whole[:-1])
+    assert "cut short" in cause(whole[:4])
+    assert "version 3 of the .fusee format" in cause(flipped(8))
+    assert "code and plan do not match" in cause(flipped(300))
+    assert "weights do not match" in cause(flipped(len(whole) - 9), "--check-weights", "on")
+
+
+def test_compile_states_what_it_assumed_and_refuses_a_model_that_needs_values():
+    save("cut.onnx", "g (float[n] x) => (float[?] y) { y = Slice(x, a, b) }", a=numpy.int64([0]), b=numpy.int64([9]))
+    assert "compiled for 9 <= n" in fusee("compile", "cut.onnx", "-o", "cut.fusee", "--shape", "x=20").stdout
+    with pytest.raises(RuntimeError, match="with n = 4: the model was compiled for 9 <= n"):
+        package.load("cut.fusee")(normal(4))
+    save("where.onnx", "g (bool[3] mask) => (int64[1, ?] y) { y = NonZero(mask) }")
+    assert "values of the input 'mask'" in fusee("compile", "where.onnx", "-o", "w.fusee", code=2).stderr
+    assert not Path("w.fusee").exists()
+
+
+def moved_data(location):
+    model = onnx.load("m/mlp.onnx", load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = location
+    return model.SerializeToString()
+
+
+def text_model(text, **keywords):
+    return Path(save("t.onnx", text, **keywords)).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (lambda: b"", "is empty"),
+        (lambda: Path("m/mlp.onnx").read_bytes()[:99], "cut short"),
+        (lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
+        (lambda: moved_data("none.bin"), "none.bin is missing"),
+        (lambda: moved_data("../m/weights.bin"), "leaves the model's folder"),
+        (lambda: moved_data(str(Path("m/weights.bin").resolve())), "leaves the model's folder"),
+        (lambda: moved_data("mlp.onnx"), "mlp.onnx is cut short"),
+        (
+            lambda: text_model("g (string[1] x) => (float[1] y) { a = Foo(x)  y = local.Bar(a) }"),
+            "does not support: Foo, local.Bar, the element type string",
+        ),
+        (lambda: text_model("g (float[1] x) => (float[1] y) { y = Relu(x) }", opset=99), "opset 99"),
+        (lambda: text_model(f"g (float[{'1, ' * 30}1] x) => (float y) {{ y = Relu(x) }}"), "the limit is 24"),
+        (
+            lambda: text_model(
+                'g (float[1] x) => (float[1] y) { y = local.F(x) } <domain: "local"> F (a) => (b) { b = local.F(a) }'
+            ),
+            "calls itself",
+        ),
+    ],
+)
+def test_a_bad_model_is_refused_with_its_cause(content, cause):
+    Path("m/bad.onnx").write_bytes(content())
+    assert cause in fusee("run", "m/bad.onnx", code=2).stderr
+
+
+def test_no_change_of_one_byte_faults():
+    fine = text_model(MLP, w=numpy.ones((64, 1), "float32"))
+    random = numpy.random.default_rng(0)
+    outcomes = set()
+    for place in range(len(fine)):
+        Path("bad.onnx").write_bytes(fine[:place] + random.bytes(1) + fine[place + 1 :])
+        try:
+            package.load("bad.onnx")(normal(2, 64), normal(64))
+            outcomes.add("ran")
+        except (RuntimeError, TypeError, UnicodeDecodeError) as error:
+            outcomes.add("faulted" if "a fault in Fusee" in str(error) else "refused")
+    assert outcomes == {"ran", "refused"}

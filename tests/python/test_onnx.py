@@ -1,0 +1,170 @@
+"""The ONNX importer, against ONNX Runtime."""
+
+import numpy
+import pytest
+import torch
+from torch import nn
+
+import fusee
+from onnx_models import check, normal, save
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def compiles(action):
+    """The reports that it adds."""
+    before = fusee.reports()
+    action()
+    return [report for report in fusee.reports() if report not in before]
+
+
+def export(model, inputs, path, axes, opset=17):
+    names = [f"x{i}" for i in range(len(inputs))]
+    keywords = {"input_names": names, "dynamic_axes": dict.fromkeys(names, axes), "opset_version": opset}
+    torch.onnx.export(model.eval(), inputs, path, dynamo=False, **keywords)
+    return str(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("opset", "attention"), [(14, "eager"), (17, "sdpa")])
+def test_bert_compiles_once_for_all_sizes_with_its_attention_whole(path, opset, attention):
+    import transformers
+
+    class Bert(nn.Module):
+        def __init__(self):
+            super().__init__()
+            sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
+            self.model = transformers.BertModel(
+                transformers.BertConfig(vocab_size=50, attn_implementation=attention, **sizes)
+            )
+
+        def forward(self, ids, mask):
+            return self.model(ids, mask)[0]
+
+    def inputs(batch, length):
+        ids = numpy.random.default_rng(0).integers(0, 50, (batch, length))
+        return ids, (numpy.arange(length) < numpy.arange(length, length - batch, -1)[:, None].clip(1)).astype("int64")
+
+    file = export(Bert(), tuple(map(torch.tensor, inputs(2, 7))), path, {0: "batch", 1: "length"}, opset)
+    model = fusee.load(file, effort="none")
+    assert model.inputs[0] == ("x0", "int64", ("batch", "length"))
+    (report,) = compiles(lambda: [check(model, file, *inputs(*sizes)) for sizes in ((1, 9), (3, 40), (2, 1), (1, 130))])
+    assert [row["calls"] for row in report.kernels(filter="^attention").rows] == [2]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_u_net_runs_at_any_size(path):
+    class UNet(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.down = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.SiLU(), nn.MaxPool2d(2))
+            self.up = nn.Sequential(nn.Upsample(scale_factor=2), nn.ConvTranspose2d(8, 4, 3, 2, 1, 1, groups=2))
+
+        def forward(self, x):
+            y = torch.cat([x, self.up(self.down(x))], 1)
+            return nn.functional.interpolate(y, scale_factor=0.75, mode="bilinear"), y.flatten(1).topk(5)[1]
+
+    file = export(UNet(), (torch.randn(1, 3, 16, 16),), path, {0: "n", 2: "h", 3: "w"})
+    model = fusee.load(file, effort="none")
+    for shape in ((1, 3, 16, 16), (2, 3, 8, 20), (3, 3, 16, 16)):
+        check(model, file, normal(*shape))
+
+
+def test_a_recurrent_layer_shares_kernels_between_its_steps(path):
+    file = save(
+        path,
+        """g (float[T, B, 5] x, int32[B] n) => (float[T, 2, B, 4] y, float[2, B, 4] h, float[2, B, 4] c) {
+            y, h, c = LSTM <hidden_size = 4, direction = "bidirectional"> (x, w, r, b, n) }""",
+        w=normal(2, 16, 5), r=normal(2, 16, 4), b=normal(2, 32),
+    )  # fmt: skip
+    model = fusee.load(file, effort="none")
+    (report,) = compiles(lambda: [check(model, file, normal(40, len(n), 5), numpy.int32(n)) for n in ([40, 3], [7])])
+    assert len(report.kernels().rows) < 30
+
+
+def test_a_shape_that_depends_on_values_compiles_for_each_and_keeps_the_latest(path):
+    file = save(path, "g (float[12] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
+    model = fusee.load(file)
+    shapes = [(1, 12), (2, 6), (3, 4), (4, 3), (6, 2), (12, 1), (-1, 2), (-1, 3), (-1, 4)]
+
+    def run(shapes):
+        return len(compiles(lambda: [check(model, file, normal(12), numpy.int64(shape)) for shape in shapes]))
+
+    assert (run(shapes), run(shapes[1:]), run(shapes[:1])) == (9, 0, 1)
+
+
+def test_sizes_of_different_names_may_be_equal_or_broadcast(path):
+    file = save(path, "g (float[a, 3] x, float[b, 3] y) => (float[?, 3] z) { z = Add(x, y) }")
+    model = fusee.load(file)
+    pairs = ((4, 4), (9, 9), (1, 5), (6, 1), (1, 7), (0, 0))
+    assert len(compiles(lambda: [check(model, file, normal(a, 3), normal(b, 3)) for a, b in pairs])) == 3
+    with pytest.raises(RuntimeError, match=r"Add 'z'.*do not broadcast"):
+        model(normal(2, 3), normal(5, 3))
+
+
+def test_functions_branches_and_loops(path):
+    file = save(
+        path,
+        """g (float[n] x, int64 trips) => (float[n] y, float[?, n] all) {
+            y, all = Loop <body = body (int64 i, bool go, float[n] a) => (bool on, float[n] b, float[n] c) {
+                on = Identity(go)
+                zero = Constant <value_int = 0> ()
+                first = Equal(i, zero)
+                b = If <then_branch = t () => (float[n] p) { p = local.Scaled <by = 3.0> (a) },
+                        else_branch = e () => (float[n] q) { q = Add(a, x) }> (first)
+                c = Neg(b)
+            }> (trips, "", x) }
+        <domain: "local", opset_import: ["" : 18]>
+        Scaled <by> (v) => (w) { k = Constant <value_float: float = @by> ()
+                                 w = Mul(v, k) }""",
+    )
+    model = fusee.load(file)
+    for length, trips in ((3, 4), (8, 4), (3, 1)):
+        check(model, file, normal(length), numpy.array(trips))
+
+
+X = "float[B, S, 16] x"
+FUSED = {
+    "gelus": (
+        f"{X}",
+        "a = com.microsoft.BiasGelu(x, v)  b = com.microsoft.FastGelu(a, v)  y = com.microsoft.QuickGelu(b)",
+    ),
+    "skip_norm": (f"{X}", 'a, "", "", s = com.microsoft.SkipLayerNormalization(x, x, v, v, v)  y = Add(a, s)'),
+    "skip_rms_norm": (f"{X}", "y = com.microsoft.SkipSimplifiedLayerNormalization <epsilon = 0.1> (x, x, v)"),
+    "attention": (f"{X}, int32[B, S] m", "y = com.microsoft.Attention <num_heads = 2> (x, qkv, bias, m)"),
+    "causal": (f"{X}", "y = com.microsoft.Attention <num_heads = 4, unidirectional = 1> (x, qkv, bias)"),
+    "embedding": (
+        f"{X}, int32[B, S] m",
+        "e, n = com.microsoft.EmbedLayerNormalization(m, m, w, w, w, v, v, m)\n"
+        "y = com.microsoft.Attention <num_heads = 2> (e, qkv, bias, n)",
+    ),
+    "heads": (f"{X}, int32[B, S] m", "y = com.microsoft.MultiHeadAttention <num_heads = 2> (x, x, x, bias, m)"),
+    "rotary": (
+        f"{X}, int32[B, S] m",
+        "p = Cast <to = 7> (m)  y = com.microsoft.RotaryEmbedding <interleaved = 1> (x, p, angles, angles)",
+    ),
+    "matmul": (f"{X}", "y = com.microsoft.FusedMatMul <transB = 1, alpha = 0.5> (x, w)"),
+    "quantised": (f"{X}", "y = com.microsoft.DynamicQuantizeMatMul(x, bytes, v)"),
+}
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_onnx_runtimes_fused_ops(path, name):
+    ports, nodes = FUSED[name]
+    weights = {"v": normal(16), "w": normal(16, 16), "qkv": normal(16, 48) / 4, "bias": normal(48)}
+    weights |= {"angles": normal(8, 4), "bytes": (normal(16, 16) * 12).astype("int8")}
+    file = save(path, f"g ({ports}) => (float[B, S, 16] y) {{ {nodes} }}", **weights)
+    model = fusee.load(file, effort="none")
+    inputs = normal(2, 5, 16), numpy.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
+    check(model, file, *inputs[: len(model.inputs)], tolerance=1e-4)
+
+
+def test_a_long_integer_product_is_exact(path):
+    weights = numpy.full((700, 3), -127, "int8")
+    model = fusee.load(save(path, "g (uint8[1, 700] x) => (int32[1, 3] y) { y = MatMulInteger(x, w) }", w=weights))
+    x = numpy.full((1, 700), 255, "uint8")
+    x[0, 0] = 2
+    assert (model(x)[0] == x.astype("int32") @ weights.astype("int32")).all()
