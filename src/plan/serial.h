@@ -31,6 +31,9 @@ class Walker {
   void operator()(auto&... values) { (walk(values), ...); }
 
  private:
+  friend Archive;
+  Walker() = default;
+
   template <class T>
   void walk(T& value) {
     auto& self = static_cast<Archive&>(*this);

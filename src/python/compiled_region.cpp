@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "python/gil.h"
 #include "python/observer.h"
 #include "python/profiler.h"
 #include "support/error.h"
@@ -93,7 +94,7 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   const std::shared_ptr<const Prepared> prepared = weights_.get(torch_, call.weights, [&] {
     const std::shared_ptr<const Executable> current = executable();
     std::shared_ptr<const Prepared> reserved = std::move(reserved_);
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     span.close();
     std::shared_ptr<const Prepared> made = current->prepare(call.inputs, threads, std::move(reserved));
     span.next("watch weights");
@@ -108,7 +109,7 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   span.close();
   const std::shared_ptr<const Executable> current = executable();
   {
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     current->run(call.sizes, call.inputs, prepared.get(), call.outputs, threads);
     span.next("release inputs");
   }

@@ -8,6 +8,7 @@
 #include <deque>
 
 #include "api/compiler/load.h"
+#include "python/gil.h"
 #include "python/observer.h"
 #include "python/timeline.h"
 #include "python/torch_api.h"
@@ -40,11 +41,11 @@ class LoadedModel {
     const std::string name(path.c_str(), path.size());
     const auto report = [this](const std::shared_ptr<Compilation>& compilation,
                                const std::shared_ptr<trace::Timeline>& timeline) {
-      const nb::gil_scoped_acquire acquire;
+      const WithGil acquire;
       log_store_problem(*compilation);
       on_compile_(compilation, nb::cast(new ScopedTimeline{timeline}, nb::rv_policy::take_ownership));
     };
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     model_ = api::load(name, options, {&executor_, report});
   }
 
@@ -60,9 +61,9 @@ class LoadedModel {
     }
     nb::list outputs;
     {
-      const nb::gil_scoped_release release;
+      const WithoutGil release;
       model_->run(views, [&](size_t /*output*/, DType dtype, std::span<const int64_t> shape) {
-        const nb::gil_scoped_acquire acquire;
+        const WithGil acquire;
         const nb::object array = allocate(dtype, to_tuple(shape));
         outputs.append(array);
         return lent.emplace_back(array, PyBUF_WRITABLE).data();

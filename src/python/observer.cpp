@@ -4,16 +4,18 @@
 
 #include <set>
 
+#include "python/gil.h"
+
 namespace fusee::python {
 
 namespace nb = nanobind;
 
 void measure_interruptibly(const std::function<void(const tune::Observer&)>& measure) {
-  const nb::gil_scoped_release release;
+  const WithoutGil release;
   report::ProgressBar bar;
   measure([&](double done, std::string_view subject) {
     bar.show(done, subject);
-    const nb::gil_scoped_acquire acquire;
+    const WithGil acquire;
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
 }

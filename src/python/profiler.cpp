@@ -2,6 +2,8 @@
 
 #include <nanobind/nanobind.h>
 
+#include "python/gil.h"
+
 namespace fusee::python {
 namespace {
 
@@ -11,7 +13,7 @@ class Profiler final : public trace::Listener {
  public:
   void opened(const trace::Event& event) override {
     if (event.thread != thread_) return;
-    const nb::gil_scoped_acquire acquire;
+    const WithGil acquire;
     nb::object& record = open_.emplace_back();
     try {
       nb::object made = record_function_(("fusee::" + event.name).c_str());
@@ -24,7 +26,7 @@ class Profiler final : public trace::Listener {
 
   void closed(const trace::Event& event) override {
     if (event.thread != thread_ || open_.empty()) return;
-    const nb::gil_scoped_acquire acquire;
+    const WithGil acquire;
     try {
       if (open_.back()) open_.back().attr("__exit__")(nb::none(), nb::none(), nb::none());
     } catch (nb::python_error& error) {

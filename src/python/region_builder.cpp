@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "import/aten/importer.h"
+#include "python/gil.h"
 #include "support/error.h"
 
 namespace fusee::python {
@@ -121,7 +122,7 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
   settings.dump = std::move(dump);
   settings.shared_budget = budget.shared;
   std::shared_ptr<Compilation> compilation = [&] {
-    const nb::gil_scoped_release release;
+    const WithoutGil release;
     span.close();
     // PyTorch can still run a graph that is beyond one of our limits, or that meets a fault of ours.
     try {

@@ -34,6 +34,18 @@ def test_load_needs_no_torch():
     assert run_python(program) == "[63 63 63] False\n"
 
 
+def test_a_daemon_thread_may_be_in_a_call_at_exit():
+    program = """
+        import threading, time, numpy, fusee
+        model, x = fusee.load("m/mlp.onnx", threads=1), numpy.zeros((500, 64), "float32")
+        model(x, x[0])
+        threading.Thread(target=lambda: [model(x, x[0]) and None for _ in iter(int, 1)], daemon=True).start()
+        time.sleep(0.1)
+        print("done")
+    """
+    assert run_python(program) == "done\n"
+
+
 def test_arrays_of_any_layout_are_taken_and_mistakes_are_named():
     model = package.load(Path("m/mlp.onnx"))
     x, shift = normal(64, 5).T, normal(64)

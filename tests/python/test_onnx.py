@@ -168,3 +168,36 @@ def test_a_long_integer_product_is_exact(path):
     x = numpy.full((1, 700), 255, "uint8")
     x[0, 0] = 2
     assert (model(x)[0] == x.astype("int32") @ weights.astype("int32")).all()
+
+
+NEAREST = 'Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
+CORNERS = {
+    "resize_to_a_size": (18, f'y = {NEAREST} (x, "", "", k)', numpy.int64([18])),
+    "resize_by_0.7": (18, f'y = {NEAREST} (x, "", k)', numpy.float32([0.7])),
+    "resize_by_0.6": (18, f'y = {NEAREST} (x, "", k)', numpy.float32([0.6])),
+    "resize_in_opset_10": (10, "y = Resize(x, k)", numpy.float32([0.75])),
+    "integer_mean": (
+        18,
+        "a = Cast <to = 6> (x)  b = Add(a, k)  c = ReduceMean(b)  y = Cast <to = 1> (c)",
+        numpy.int32([2**30]),
+    ),
+    "slice_to_the_largest_integer": (
+        18,
+        "n = Shape(x)  end = Min(n, k)  start = Sub(k, k)  y = Slice(x, start, end)",
+        numpy.int64([2**63 - 1]),
+    ),
+    "size_that_wraps": (
+        18,
+        "n = Shape(x)  a = Cast <to = 6> (n)  b = Mul(a, k)  c = Cast <to = 7> (b)  y = Cast <to = 1> (c)",
+        numpy.int32([1000000007]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_corners_of_arithmetic(path, name):
+    opset, nodes, k = CORNERS[name]
+    file = save(path, f"g (float[length] x) => (float[?] y) {{ {nodes} }}", opset, k=k)
+    model = fusee.load(file, effort="none")
+    for length in (14, 10):
+        check(model, file, numpy.arange(length, dtype="float32"))

@@ -29,7 +29,8 @@ class SourceModel final : public Model {
         host_(std::move(host)) {
     if (!interface().symbols.empty()) return;
     try {
-      variants_.push_back(compile({}));
+      const Variant& variant = variants_.emplace_back(compile({}));
+      if (host_.on_compile) host_.on_compile(variant.compilation, variant.timeline);
     } catch (const NeedsValues&) {  // NOLINT(bugprone-empty-catch): a call will bring them.
     }
   }
@@ -37,10 +38,11 @@ class SourceModel final : public Model {
  protected:
   std::shared_ptr<const Runnable> select(std::span<const int64_t> sizes,
                                          std::span<const void* const> inputs) const override {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
     const auto found =
         std::ranges::find_if(variants_, [&](const Variant& variant) { return serves(variant, sizes, inputs); });
-    if (found != variants_.end()) {
+    const bool known = found != variants_.end();
+    if (known) {
       variants_.splice(variants_.begin(), variants_, found);
     } else {
       variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}));
@@ -49,7 +51,12 @@ class SourceModel final : public Model {
     Variant& variant = variants_.front();
     if (variant.compilation->wants_tuning(sizes)) tune(variant, inputs);
     if (variant.revision != variant.compilation->revision()) adopt_program(variant);
-    return variant.runnable;
+    if (known || !host_.on_compile) return variant.runnable;
+    // The host's code may call this model.
+    const Variant fresh = variant;
+    lock.unlock();
+    host_.on_compile(fresh.compilation, fresh.timeline);
+    return fresh.runnable;
   }
 
  private:
@@ -110,7 +117,6 @@ class SourceModel final : public Model {
       runnable->prepared = runnable->executable.prepare(runnable->bind({}), threads());
       variant.runnable = runnable;
     });
-    if (host_.on_compile) host_.on_compile(variant.compilation, variant.timeline);
     return variant;
   }
 

@@ -15,7 +15,7 @@ std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& 
 
 struct Host {
   Executor* executor = &own_executor();
-  /// Is given each compile, on the thread that waited for it. The timeline may still gain the spans of tuning.
+  /// Is given each compile, on the thread that waited for it.
   std::function<void(const std::shared_ptr<Compilation>&, const std::shared_ptr<trace::Timeline>&)> on_compile;
 };
 

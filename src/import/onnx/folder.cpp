@@ -177,7 +177,7 @@ std::optional<std::vector<Dim>> Folder::compute_dims(const Node& node, const Ope
   return result;
 }
 
-/// Only in dtypes that hold any size that is met in practice, which they are then taken to.
+/// A size itself is taken to fit in any dtype of four bytes or more.
 std::optional<Dim> Folder::combine(ScalarOp op, DType dtype, std::span<const Dim> operands, bool insist) {
   using enum ScalarOp;
   const Dim& a = operands.front();
@@ -194,6 +194,15 @@ std::optional<Dim> Folder::combine(ScalarOp op, DType dtype, std::span<const Dim
     }
   }
   if (size_of(dtype) < 4 || is_unsigned(dtype)) return std::nullopt;
+  const auto is_far = [](const Dim& dim) {
+    return dim.is_constant() && (dim.constant() > INT64_MAX / 2 || dim.constant() < INT64_MIN / 2);
+  };
+  const auto unless_it_wraps = [&](const Dim& result) -> std::optional<Dim> {
+    if (size_of(dtype) == 8) return result;
+    const int64_t limit = is_float(dtype) ? 1 << 24 : INT32_MAX;
+    if (insist && assumptions_.at_most(result, limit) && assumptions_.at_most(-limit, result)) return result;
+    return std::nullopt;
+  };
   switch (op) {
     case kCopy:
     case kCast:
@@ -202,11 +211,17 @@ std::optional<Dim> Folder::combine(ScalarOp op, DType dtype, std::span<const Dim
     case kSelect: return a == 0 ? b : operands[1];
     case kNeg: return -a;
     case kAbs: return max(a, -a);
-    case kAdd: return a + b;
-    case kSub: return a - b;
-    case kMul: return a * b;
-    case kMin: return min(a, b);
-    case kMax: return max(a, b);
+    case kAdd: return unless_it_wraps(a + b);
+    case kSub: return unless_it_wraps(a - b);
+    case kMul: return unless_it_wraps(a * b);
+    case kMin:
+    case kMax:
+      // Exporters write the largest integers for "all", with which no Dim can compute.
+      if (is_far(a) != is_far(b)) {
+        const Dim& far = is_far(a) ? a : b;
+        return (far.constant() > 0) == (op == kMax) ? far : (is_far(a) ? b : a);
+      }
+      return op == kMin ? min(a, b) : max(a, b);
     case kDiv:
     case kRem:
       if (!insist || is_float(dtype) || !assumptions_.at_most(0, a) || !assumptions_.at_most(1, b)) return std::nullopt;

@@ -104,7 +104,10 @@ Entries reduction_entries() {
       reduction("ReduceProd", product),
       reduction("ReduceMax", amax),
       reduction("ReduceMin", amin),
-      reduction("ReduceMean", mean),
+      reduction("ReduceMean",
+                [](Value x, const Axes& axes) {
+                  return mean(is_float(x.dtype()) || size_of(x.dtype()) == 8 ? x : cast(x, DType::kI64), axes);
+                }),
       reduction("ReduceL1", [](Value x, const Axes& axes) { return sum(abs(x), axes); }),
       reduction("ReduceSumSquare", [](Value x, const Axes& axes) { return sum(x * x, axes); }),
       reduction(

@@ -24,6 +24,7 @@ struct ResizedAxis {
   int axis;
   Dim size;
   double scale;
+  bool by_size = false;  ///< Whether the scale is the ratio of the two sizes, which no float may hold.
   double roi_start = 0;
   double roi_end = 1;
 };
@@ -72,7 +73,8 @@ class Resizer {
       const double scale = scales.at(result.size());
       require(scale > 0 && scale < 0x1p24, "a scale is {}", scale);
       const Dim& size = c_[0].size(axis);
-      const double length = scale == std::trunc(scale) ? 0 : std::min(scale * static_cast<double>(fix(size)), 0x1p62);
+      const double length =
+          scale == std::trunc(scale) ? 0 : std::min(static_cast<float>(scale) * static_cast<float>(fix(size)), 0x1p62F);
       result.push_back({axis,
                         scale == std::trunc(scale) ? size * static_cast<int64_t>(scale) : static_cast<int64_t>(length),
                         scale});
@@ -92,6 +94,7 @@ class Resizer {
                             ? static_cast<double>(ratio->constant())
                             : static_cast<double>(fix(size)) / static_cast<double>(fix(old))});
     }
+    for (ResizedAxis& resized : result) resized.by_size = policy == "stretch";
     if (policy == "stretch" || result.empty()) return result;
     const auto [least, most] = std::ranges::minmax(result, {}, &ResizedAxis::scale);
     for (ResizedAxis& resized : result) {
@@ -104,16 +107,21 @@ class Resizer {
   double source(const ResizedAxis& r, double length, double i) const {
     const double exact = r.scale * length;
     const auto whole = static_cast<double>(r.size.constant());
-    if (transform_ == "asymmetric") return i / r.scale;
+    // A given scale is a float, and only in floats do round numbers such as 0.6 give whole positions.
+    const auto unscaled = [&](double at) {
+      return r.by_size ? at * length / whole : static_cast<float>(at) / static_cast<float>(r.scale);
+    };
+    if (transform_ == "asymmetric") return unscaled(i);
     if (transform_ == "align_corners") return whole == 1 ? 0 : i * (length - 1) / (whole - 1);
-    if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / r.scale;
+    if (transform_ == "tf_half_pixel_for_nn") return unscaled(i + 0.5);
     if (transform_ == "tf_crop_and_resize")
       return (r.roi_start + (r.roi_end - r.roi_start) * (whole == 1 ? 0.5 : i / (whole - 1))) * (length - 1);
     if (transform_ == "pytorch_half_pixel" && whole == 1) return 0;
-    return (i + 0.5) / r.scale - 0.5 + (transform_ == "half_pixel_symmetric" ? length / 2 * (1 - whole / exact) : 0);
+    return unscaled(i + 0.5) - 0.5 + (transform_ == "half_pixel_symmetric" ? length / 2 * (1 - whole / exact) : 0);
   }
 
-  double nearest(double at) const {
+  double nearest(double at, double scale) const {
+    if (legacy_ && scale < 1) return std::ceil(at);
     if (rounding_ == "floor" || rounding_ == "ceil") return rounding_ == "floor" ? std::floor(at) : std::ceil(at);
     return rounding_ == "round_prefer_floor" ? std::ceil(at - 0.5) : std::floor(at + 0.5);
   }
@@ -147,7 +155,7 @@ class Resizer {
                 r.axis, x.rank());
       outside = outside ? outside | out : out;
     }
-    if (mode_ == "nearest") return pick([&](int64_t i) { return nearest(at(i)); });
+    if (mode_ == "nearest") return pick([&](int64_t i) { return nearest(at(i), r.scale); });
 
     constexpr double kWidestReach = 512;
     const double stretch = c_.flag("antialias") ? std::min(r.scale, 1.0) : 1;
