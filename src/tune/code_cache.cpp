@@ -31,6 +31,7 @@ std::vector<const Code*> CodeCache::get(std::span<const Kernel> kernels, Threads
   step.describe("{} kernels: {} cache hits, {} to generate", kernels.size(), kernels.size() - jobs.size(), jobs.size());
 
   step.next("start workers");
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the workers must not read this thread's own list.
   const trace::Listeners listeners = trace::listeners();
   std::atomic<size_t> next = 0;
   threads.executor->parallel(jobs.size() > 1 ? threads.count : 1, [&](int thread, int) {

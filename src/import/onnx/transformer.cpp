@@ -122,7 +122,7 @@ Value split_heads(Value x, int64_t heads) {
 Value merge_heads(Value x) { return reshape(transpose(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)}); }
 
 Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
-  const Dim half = cosines.size(-1);
+  const Dim& half = cosines.size(-1);
   const Value a = slice(x, 3, 0, half, interleaved ? 2 : 1);
   const Value b = slice(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
   const Value turned = stack({cosines * a - sines * b, sines * a + cosines * b}, interleaved ? 4 : 3);
