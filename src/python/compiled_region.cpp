@@ -65,6 +65,7 @@ CompiledRegion::CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> comp
       threads_(threads),
       restride_(std::move(restride)) {
   if (!signature_.sizes.empty()) return;
+  const trace::Span span("describe outputs");
   for (const StridedType& output : signature_.outputs) fixed_allocations_.push_back(allocation(output, {}));
 }
 

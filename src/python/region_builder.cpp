@@ -126,13 +126,16 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
     span.close();
     // PyTorch can still run a graph that is beyond one of our limits, or that meets a fault of ours.
     try {
-      return std::make_shared<Compilation>(module_, settings);
+      auto made = std::make_shared<Compilation>(module_, settings);
+      span.next("take the GIL");
+      return made;
     } catch (const DumpError&) {
       throw;
     } catch (const std::exception& problem) {
       throw Unsupported(problem.what());
     }
   }();
+  span.close();
   return std::make_unique<CompiledRegion>(std::move(torch), std::move(compilation), std::move(signature),
                                           options.threads, std::move(restride));
 }
