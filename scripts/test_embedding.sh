@@ -4,15 +4,8 @@
 set -euo pipefail
 
 build=$(realpath "$1")
-root=$(realpath "$(dirname "$0")/..")
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-cd "$scratch"
-
-fail() {
-  echo "$1" >&2
-  exit 1
-}
+# shellcheck source=scripts/scratch.sh
+source "$(dirname "$0")/scratch.sh"
 
 cmake --install "$build" --prefix prefix --strip >/dev/null
 cp -r "$root/examples/embed" .
