@@ -65,7 +65,7 @@ find_missing() {
   need_python
   need_llvm
   need_packages zlib1g-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev libsqlite3-dev libxxhash-dev
-  need_packages libprotozero-dev
+  need_packages libprotozero-dev libminizip-dev
   local group
   for group; do
     case $group in
