@@ -30,8 +30,6 @@ _KEPT_WHOLE = frozenset(
         # These decompositions accept values or indices for which eager raises.
         "_embedding_bag",
         "binary_cross_entropy",
-        "index_add",
-        "index_copy",
         "max_unpool2d",
         "max_unpool3d",
         "multi_margin_loss",
@@ -43,8 +41,7 @@ _KEPT_WHOLE = frozenset(
         "logit_backward",
         "smooth_l1_loss_backward",
         "soft_margin_loss_backward",
-        # These round to other integers.
-        "linspace",
+        # This rounds to other integers.
         "logspace",
         # This one's metadata has other strides than eager's result.
         "channel_shuffle",

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/indexing.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
 #include "support/error.h"
@@ -23,6 +24,34 @@ Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis>
   const Value y =
       x.builder().add(op::Conv{std::move(window), groups}, {move_axes(x, 1, last), permute(weight, weight_order)});
   return move_axes(bias ? y + bias : y, last, 1);
+}
+
+// An ordinary convolution, by the mirrored filter, of the input with zeros between its elements.
+Value transposed_convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups) {
+  require(x.rank() == std::ssize(window) + 2 && weight.rank() == x.rank() && groups > 0,
+          "ranks {} and {} do not fit a {}-d window in {} groups", x.rank(), weight.rank(), window.size(), groups);
+  const Value zero = constant(x.builder(), x.dtype(), 0);
+  std::vector<Dim> before(x.rank());
+  std::vector<Dim> after(x.rank());
+  for (int at = 2; at < x.rank(); ++at) {
+    op::WindowAxis& axis = window[at - 2];
+    const Dim reach = Dim(axis.size - 1) * axis.dilation + 1;
+    Shape spread = x.shape();
+    spread[at] *= axis.stride;
+    std::vector<Dim> gaps(x.rank() + 1);
+    gaps[at + 1] = Dim(axis.stride) - 1;
+    x = reshape(pad(unsqueeze(x, at + 1), std::vector<Dim>(gaps.size()), gaps, zero), spread);
+    before[at] = reach - 1 - axis.before;
+    after[at] = reach - axis.after - axis.stride;
+    axis = {.size = axis.size, .dilation = axis.dilation};
+  }
+  Shape shape = weight.shape();
+  shape[0] = floor_div(shape[0], groups);
+  shape.insert(shape.begin(), groups);
+  const Value swapped = transpose(reshape(flip(weight, axis_range(2, x.rank())), shape), 1, 2);
+  shape = Shape(swapped.shape().begin() + 1, swapped.shape().end());
+  shape[0] *= groups;
+  return convolution(pad_constant(x, before, after, zero), reshape(swapped, shape), bias, window, groups);
 }
 
 Value attention(Value query, Value key, Value value, Value mask, const op::Attention& options) {

@@ -12,6 +12,10 @@ Value matmul(Value a, Value b);
 /// Channels first: x[N, C, spatial...], weight[O, C / groups, window...] and bias[O], which may be empty.
 Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups);
 
+/// The gradient of a convolution for its input, with weight[C, O / groups, window...]. The window's padding crops the
+/// result, and a negative amount adds to it.
+Value transposed_convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups);
+
 /// Heads first: query[B, H, Q, D], key[B, G, K, D] and value[B, G, K, E] give [B, H, Q, E].
 /// The mask is added to the scores and broadcasts to [B, H, Q, K]; it may be empty.
 Value attention(Value query, Value key, Value value, Value mask, const op::Attention& options);

@@ -105,6 +105,28 @@ Value put(Value x, std::span<const Value> indices, Value updates, std::optional<
                  x.shape());
 }
 
+Value put_slices(Value x, int axis, Value index, Value updates, std::optional<ReduceKind> reduction) {
+  const AroundAxis around(x.shape(), axis);
+  const Dim count = index.type().numel();
+  return reshape(scatter(reshape(x, around.shape()), broadcast_to(reshape(index, {count, 1}), {around.outer, count, 1}),
+                         reshape(updates, {around.outer, count, around.inner}), reduction),
+                 x.shape());
+}
+
+Value checked_index(Value index, const Dim& size) { return take(iota(index.builder(), size), 0, index); }
+
+Value coordinates(Value positions, const Shape& shape) {
+  Builder& builder = positions.builder();
+  if (shape.empty()) return broadcast_to(size_value(builder, 0), {0, positions.size(0)});
+  const std::vector<Dim> strides = dense_strides(shape);
+  std::vector<Value> rows;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Value steps = positions / size_value(builder, max(strides[axis], 1));
+    rows.push_back(unsqueeze(remainder(steps, size_value(builder, max(shape[axis], 1))), 0));
+  }
+  return concat(rows, 0);
+}
+
 Value arg_sort(Value x, int axis, bool descending) {
   const int last = x.rank() - 1;
   return move_axes(x.builder().add(op::Sort{descending}, {move_axes(widen(x), axis, last)}), last, axis);
@@ -116,6 +138,33 @@ Value replace_slice(Value x, Value part, int axis, const Dim& start, const Dim& 
   const Value all = broadcast_to(constant(x.builder(), DType::kBool, 1), {part.size(axis)});
   const Value inside = along(spread(all, 0, start, step, x.size(axis)), axis, x.rank());
   return select(inside, spread(part, axis, start, step, x.size(axis)), x);
+}
+
+Value replace_view(Value x, const op::View& place, Value part) {
+  const Dim count = numel(place.shape);
+  if (count == 0) return x;
+  // Listed in x's order, most views are the whole of x, or a slice of one axis.
+  Axes order = axis_range(0, part.rank());
+  std::ranges::stable_sort(order, std::greater(), [&](int axis) { return nominal(place.strides[axis]); });
+  const Value all = reshape(iota(x.builder(), x.type().numel()), x.shape());
+  const Value listed = permute(view(all, place), order);
+  part = permute(part, order);
+  const auto lists = [&](Value piece) {
+    return piece.type().numel() == count && reshape(piece, listed.shape()).id() == listed.id();
+  };
+  if (lists(all)) return reshape(part, x.shape());
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const AroundAxis around(x.shape(), axis);
+    const std::optional<Dim> start = exact_div(place.offset, around.inner);
+    const std::optional<Dim> size = exact_div(count, around.outer * around.inner);
+    const bool keeps_rank = part.rank() == x.rank() && size != 1;
+    const std::optional<Dim> step = keeps_rank ? exact_div(place.strides[axis], around.inner) : Dim(1);
+    if (!start || !size || !step || !provably_le(1, *step)) continue;
+    const Value piece = slice(all, axis, *start, *size, *step);
+    const bool outside = provably_le(around.length, *start + (*size - 1) * *step);
+    if (!outside && lists(piece)) return replace_slice(x, reshape(part, piece.shape()), axis, *start, *step);
+  }
+  return reshape(put_slices(reshape(x, {x.type().numel()}), 0, listed, part, std::nullopt), x.shape());
 }
 
 Value roll(Value x, int axis, const Dim& shift) {

@@ -22,11 +22,20 @@ Value put_along(Value x, int axis, Value index, Value updates, std::optional<Red
 /// The reverse of a gather that wraps: the indices, of one shape, are for the first axes of x.
 Value put(Value x, std::span<const Value> indices, Value updates, std::optional<ReduceKind> reduction);
 
+/// The reverse of a take with a vector of indices, which wrap.
+Value put_slices(Value x, int axis, Value index, Value updates, std::optional<ReduceKind> reduction);
+/// The index itself, but one that is negative or not below `size` is an IndexError.
+Value checked_index(Value index, const Dim& size);
+/// For a vector of row-major positions in `shape`, a row of indices for each axis.
+Value coordinates(Value positions, const Shape& shape);
+
 /// The positions along `axis` that put x in order, as op::Sort does.
 Value arg_sort(Value x, int axis, bool descending);
 
 /// x, with `part` in place of the slice along `axis` that begins at `start`.
 Value replace_slice(Value x, Value part, int axis, const Dim& start, const Dim& step);
+/// x, with `part` in place of the elements that a view of it lists.
+Value replace_view(Value x, const op::View& place, Value part);
 /// Element i moves to i + shift, and those that pass the end come round.
 Value roll(Value x, int axis, const Dim& shift);
 /// Zeroes all but the elements [..., i, j] with j - i at most, or at least, `diagonal`.

@@ -50,4 +50,19 @@ Value resize_linear(Value x, const Resize& resize) {
   return take(x, axis, left) * (1 - weight) + take(x, axis, right) * weight;
 }
 
+Value resize_cubic(Value x, const Resize& resize) {
+  constexpr double kA = -0.75;
+  Value position = source_positions(x, resize);
+  if (resize.sampling == Sampling::kCentres) position = position - 0.5;
+  const Value left = at_most_last(cast(floor(position), DType::kI64), x, resize.axis);
+  const Value t = minimum(position - cast(left, position.dtype()), 1);
+  const auto near = [](Value d) { return ((kA + 2) * d - (kA + 3)) * d * d + 1; };
+  const auto far = [](Value d) { return ((kA * d - 5 * kA) * d + 8 * kA) * d - 4 * kA; };
+  const auto term = [&](int offset, Value weight) {
+    const Value index = at_most_last(maximum(left + offset, 0), x, resize.axis);
+    return take(x, resize.axis, index) * along(weight, resize.axis, x.rank());
+  };
+  return term(-1, far(t + 1)) + term(0, near(t)) + term(1, near(1 - t)) + term(2, far(1 - t + 1));
+}
+
 }  // namespace fusee::ops

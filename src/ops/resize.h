@@ -23,5 +23,7 @@ struct Resize {
 
 Value resize_nearest(Value x, const Resize& resize);
 Value resize_linear(Value x, const Resize& resize);
+/// By the cubic convolution of Keys with a = -0.75. The edges repeat.
+Value resize_cubic(Value x, const Resize& resize);
 
 }  // namespace fusee::ops

@@ -4,6 +4,7 @@ A whole table is one compile, since Dynamo takes far longer to start a graph tha
 """
 
 import inspect
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_structure
 
+import exported
+import fusee
 from fusee import _backend, _native
 
 INF = float("inf")
@@ -30,6 +33,7 @@ class Table:
 
     Each dtype runs the cases that eager defines for it. An exact table must agree in every bit but a NaN's.
     A recorded one compiles the ops of an eager run, to reach entries for ops that torch.compile always decomposes.
+    An exported one goes through a .pt2 file, which holds the ops as they were called.
     """
 
     name: str
@@ -39,6 +43,7 @@ class Table:
     exact: bool = False
     symbolic: bool = False
     recorded: bool = False
+    exported: bool = False
 
 
 def noise(dtype, *shape):
@@ -90,6 +95,13 @@ def compile_recorded(function, inputs):
     return lambda *arguments: structure.unflatten(compiled(list(arguments)))
 
 
+def compile_exported(function, inputs, others):
+    structure = tree_structure(function(*inputs))
+    with tempfile.TemporaryDirectory() as folder:
+        model = fusee.load(exported.save(f"{folder}/table.pt2", function, inputs, others), effort="none")
+    return lambda *arguments: structure.unflatten(exported.call(model, *arguments))
+
+
 def check(table, dtype, symbolic):
     cases = defined_cases(table, table.inputs(dtype, 11))
     assert cases
@@ -100,6 +112,8 @@ def check(table, dtype, symbolic):
 
     if table.recorded:
         compiled = compile_recorded(run, table.inputs(dtype, 11))
+    elif table.exported:
+        compiled = compile_exported(run, table.inputs(dtype, 11), table.inputs(dtype, 19) if symbolic else None)
     else:
         compiled = torch.compile(run, backend="fusee", fullgraph=True, dynamic=symbolic, options={"fallback": "error"})
     differences = []

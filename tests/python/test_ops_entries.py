@@ -6,8 +6,11 @@ import functools
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+import test_ops_exported
 import test_ops_layers
 import test_ops_movement
 import test_ops_pointwise
@@ -17,7 +20,7 @@ from op_tables import defined_cases
 
 TABLES = [
     table
-    for module in (test_ops_layers, test_ops_movement, test_ops_pointwise, test_ops_reductions)
+    for module in (test_ops_exported, test_ops_layers, test_ops_movement, test_ops_pointwise, test_ops_reductions)
     for table in module.TABLES
 ]
 
@@ -52,14 +55,26 @@ class Recorder(TorchDispatchMode):
         return result
 
 
+def called_ops(cases, inputs):
+    graph = make_fx(lambda *arguments: tree_leaves([case(*arguments) for case in cases]), pre_dispatch=True)(
+        *inputs
+    ).graph
+    return {str(node.target) for node in graph.nodes}
+
+
 def test_every_entry_has_a_case_and_every_case_runs():
     recorder = Recorder()
     for table in TABLES:
         defined = set()
         for dtype in table.dtypes:
             inputs = table.inputs(dtype, 11)
-            with recorder:
-                defined.update(defined_cases(table, inputs))
+            cases = defined_cases(table, inputs)
+            defined.update(cases)
+            if table.exported:
+                recorder.ops.update(called_ops(cases, inputs))
+            else:
+                with recorder:
+                    defined_cases(table, inputs)
         assert defined == set(table.cases), table.name
     assert set(_native.supported_ops()) - recorder.ops == set()
 
@@ -67,7 +82,7 @@ def test_every_entry_has_a_case_and_every_case_runs():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x: F.conv_transpose1d(x, x[:, :, None]), "aten.convolution.*transposed"),
+        (lambda x: F.conv1d(x.long(), x[:, :, None].long()), "aten.convolution"),
         (lambda x: x.as_strided((2, 2), (1, 2)) + 1, "aten.as_strided"),
         (lambda x: x.half().masked_fill(x > 0, -1e9), "overflows f16"),
         (lambda x: x.byte().clamp(min=-1), "a bound is negative"),
@@ -87,6 +102,8 @@ def test_refuses_what_it_cannot_match(function, reason):
         lambda x, i: x.index_select(0, i),
         lambda x, i: x.gather(0, i[None]),
         lambda x, i: x[i - 3],
+        lambda x, i: x.scatter(0, i[None], 1),
+        lambda x, i: x.index_put((i - 3,), x[0]),
     ],
 )
 def test_a_negative_index_raises_where_eager_does(function):

@@ -1,7 +1,7 @@
 import torch
 import torch.nn.functional as F
 
-from op_tables import INF, Table, aten, check, noise, runs_of
+from op_tables import INF, NAN, Table, aten, check, noise, runs_of
 
 DTYPES = (torch.float32, torch.bfloat16, torch.uint8)
 
@@ -12,6 +12,18 @@ def block(dtype, n):
 
 def block_and_indices(dtype, n):
     return noise(dtype, 4, n, 6), torch.randint(0, 4, (3, n - 2)), torch.randint(-4, 4, (n - 2,))
+
+
+def block_and_places(dtype, n):
+    """Sums of its elements are exact."""
+    return torch.randint(1, 4, (4, n, 6)).to(dtype), torch.rand(4, n, 4).argsort(), torch.tensor([3, 0, 1])
+
+
+def distinct(dtype, n):
+    x = torch.randperm(24 * n).view(4, n, 6).to(dtype)
+    if dtype.is_floating_point:
+        x[0, 1, 2] = NAN
+    return [x]
 
 
 def written_through_views(x):
@@ -59,6 +71,7 @@ TABLES = [
             lambda x: (F.pad(x[None], (1,) * 6, "reflect"), F.pad(x[None], (2,) * 6, "replicate")),
             lambda x: (x.slice_scatter(x[:, :3], 1, 1, 8, 3), x.slice_scatter(x[:, 2:], 1, None, -2)),
             lambda x: (x.select_scatter(x[:, 0], 1, -2), aten.copy(x, x[0, 0].double())),
+            lambda x: x.diagonal_scatter(x[:3, :, 0].t(), 3, 0, 2),
             written_through_views,
         ],
         DTYPES,
@@ -81,6 +94,60 @@ TABLES = [
         ],
         DTYPES,
         exact=True,
+        symbolic=True,
+    ),
+    Table(
+        "scatters",
+        block_and_places,
+        [
+            lambda x, i, _: (
+                x.scatter(2, i, x + 1),
+                x.scatter(0, i[:2, :3], 3),
+                x[0, 0, 0].scatter(0, i[0, 0, 0] * 0, 1),
+            ),
+            lambda x, i, _: (
+                x.scatter_add(1, i, x),
+                x.scatter(2, i, x, reduce="add"),
+                x.scatter(2, i, 2, reduce="multiply"),
+            ),
+            lambda x, i, _: [x.scatter_reduce(1, i, x, way, include_self=way < "p") for way in ("sum", "prod", "amax")],
+            lambda x, i, _: [x.scatter_reduce(2, i, x, way, include_self=False) for way in ("amin", "mean")],
+            lambda x, _, j: (x.index_copy(2, j, x[..., :3]), x.index_add(0, j // 2, x[:3], alpha=2)),
+            lambda x, _, j: (x.index_fill(1, -j, 5), x.index_fill(2, j[0], x[0, 0, 0])),
+            lambda x, _, j: (x.index_put((j,), x[0]), x.index_put((j // 2, j // 2), x[0, :3], accumulate=True)),
+            lambda x, _, j: (
+                aten.index_put(x, [j[:, None], None, -j], x[0, :, 0]),
+                aten.index_put(x, [None, j], x[0, 0]),
+            ),
+            lambda x, *_: (x.index_put((x > 0,), x[0, 0, 0]), aten._unsafe_index_put(x, [None, x[0] > 0], x[0, 0, :1])),
+            lambda x, *_: x.masked_scatter(x[0] > 0, x + 1),
+        ],
+        (torch.float32, torch.int64),
+        exact=True,
+        symbolic=True,
+    ),
+    Table(
+        "sorting",
+        distinct,
+        [
+            lambda x: (x.sort(), x.sort(1, True), x.floor_divide(9).sort(dim=1, stable=True), x[0, 0, 0].sort()),
+            lambda x: (x.topk(3), x.topk(2, 1, largest=False), x.topk(0), (x > 9).sort(stable=True, descending=True)),
+        ],
+        (torch.float32, torch.float16, torch.int64),
+        exact=True,
+        symbolic=True,
+    ),
+    Table(
+        "steps",
+        block,
+        [
+            lambda x: (
+                torch.linspace(-1, 2.5, x.shape[1], dtype=x.dtype),
+                torch.linspace(3, 4, 1),
+                torch.linspace(0, 1, 0),
+            )
+        ],
+        (torch.float32, torch.float64),
         symbolic=True,
     ),
     Table(

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "import/onnx/source.h"
+#include "import/pt2/source.h"
 #include "runtime/perf_map.h"
 #include "support/files.h"
 #include "support/trace_file.h"
@@ -148,8 +149,7 @@ std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& 
   if (is_artefact(file.view))
     return fir_source(naming_file(path, [&] { return read_artefact(file, false).graph; }), path);
   require(!path.ends_with(".fusee"), "{}: it is cut short or corrupt, and does not begin as a .fusee file does", path);
-  require(!file.view.starts_with("PK\x03\x04"),
-          "{} is a zip archive, such as a .pt2 file, which Fusee does not read; export it to ONNX", path);
+  if (pt2::is_archive(file.view) || path.ends_with(".pt2")) return naming_file(path, [&] { return pt2::open(file); });
   // A model's first field is nearly always ir_version.
   if (!path.ends_with(".onnx") && !file.view.starts_with('\x08')) return fir_source(file.view, path);
   return naming_file(path, [&] { return onnx::open(file, std::filesystem::path(path).parent_path()); });

@@ -19,6 +19,8 @@ Value celu(Value x, double alpha) {
   return ops::elu(x, alpha, 1, 1 / alpha);
 }
 
+Value selu(Value x) { return ops::elu(x, 1.6732632423543772, 1.0507009873554805, 1); }
+
 Value gelu(const Call& c) {
   const std::string_view form = c.text("approximate");
   require(form == "none" || form == "tanh", "the approximation '{}' is unknown", form);
@@ -55,6 +57,13 @@ Value prelu(const Call& c) {
   return cast(ops::leaky_relu(float_tensor(c, 0), c.operand(1, compute_dtype(dtype))), dtype);
 }
 
+/// The weight has one element, or one for each channel.
+Value prelu_by_channel(const Call& c) {
+  const Value x = c.tensor(0);
+  const Value weight = c.tensor(1);
+  return forward(c, "_prelu_kernel", {{x}, {x.rank() < 2 ? reshape(weight, {}) : ops::along(weight, 1, x.rank())}})[0];
+}
+
 Value glu(const Call& c) {
   const Value x = float_tensor(c, 0);
   require(x.rank() > 0, "it needs an axis");
@@ -75,6 +84,8 @@ constexpr Entry kEntries[] = {
     {"relu", "self", [](const Call& c) { return ops::relu(c.tensor(0)); }},
     {"leaky_relu", "self, negative_slope=0.01", activation<ops::leaky_relu, 1>},
     {"_prelu_kernel", "self, weight", prelu},
+    {"prelu", "self, weight", prelu_by_channel},
+    {"selu", "self", activation<selu>},
     {"elu", "self, alpha=1, scale=1, input_scale=1", activation<ops::elu, 1, 2, 3>},
     {"celu", "self, alpha=1", activation<celu, 1>},
     {"gelu", "self, approximate=none", gelu},
@@ -82,10 +93,12 @@ constexpr Entry kEntries[] = {
     {"mish", "self", activation<ops::mish>},
     {"softplus", "self, beta=1, threshold=20", activation<ops::softplus, 1, 2>},
     {"log_sigmoid_forward", "self", log_sigmoid},
+    {"log_sigmoid", "self", activation<ops::log_sigmoid>},
     {"glu", "self, dim=-1", glu},
     {"hardsigmoid", "self", activation<ops::hard_sigmoid>},
     {"hardswish", "self", activation<ops::hard_swish>},
     {"hardtanh", "self, min_val=-1, max_val=1", hardtanh},
+    {"relu6", "self", [](const Call& c) { return forward(c, "hardtanh", {c.argument(0), {Dim(0)}, {Dim(6)}})[0]; }},
     {"hardshrink", "self, lambd=0.5", shrink<ops::hard_shrink>},
     {"softshrink", "self, lambd=0.5", softshrink},
     {"threshold", "self, threshold, value", threshold},

@@ -1,6 +1,7 @@
 // Elementwise ops of several operands.
 #include <cmath>
 
+#include "graph/scalar.h"
 #include "import/aten/promotion.h"
 #include "import/aten/table.h"
 #include "ops/math.h"
@@ -101,7 +102,7 @@ Value power_of_number(const Call& c) {
   // Eager takes no square root for f16, and rounds each of its few multiplications for bf16.
   if (dtype == DType::kF16 && std::abs(c.number(1)) == 0.5) return ops::power(base, exponent);
   if (dtype == DType::kBF16 && (c.equals(1, 3) || c.equals(1, -2))) return ops::constant_power(base, c.number(1));
-  return cast(ops::constant_power(ops::widen(base), std::get<double>(*constant_value(exponent))), dtype);
+  return cast(ops::constant_power(ops::widen(base), std::get<double>(convert(c.number(1), dtype))), dtype);
 }
 
 /// The logarithm is rounded to a half type before it is multiplied.
@@ -147,12 +148,13 @@ Value masked_fill(const Call& c) {
 
 constexpr Entry kEntries[] = {
     {"add.Tensor, add.Scalar", "self, other, alpha=1", with_alpha<ops::add>},
-    {"sub.Tensor, sub.Scalar", "self, other, alpha=1", subtract<0, 1>},
+    {"sub.Tensor, sub.Scalar, subtract.Tensor, subtract.Scalar", "self, other, alpha=1", subtract<0, 1>},
     {"rsub.Tensor, rsub.Scalar", "self, other, alpha=1", subtract<1, 0>},
-    {"mul.Tensor, mul.Scalar", "self, other",
+    {"mul.Tensor, mul.Scalar, multiply.Tensor, multiply.Scalar", "self, other",
      [](const Call& c) { return scale(c, ops::multiply, common_dtype(c, {0, 1})); }},
-    {"div.Tensor, div.Scalar", "self, other", divide},
-    {"div.Tensor_mode, div.Scalar_mode", "self, other, rounding_mode", divide},
+    {"div.Tensor, div.Scalar, divide.Tensor, divide.Scalar, true_divide.Tensor, true_divide.Scalar", "self, other",
+     divide},
+    {"div.Tensor_mode, div.Scalar_mode, divide.Tensor_mode, divide.Scalar_mode", "self, other, rounding_mode", divide},
     {"floor_divide, floor_divide.Scalar", "self, other",
      [](const Call& c) { return scale(c, ops::floor_divide, common_dtype(c, {0, 1})); }},
     {"remainder.Tensor, remainder.Scalar, remainder.Scalar_Tensor", "self, other", promoted<ops::remainder>},
@@ -163,35 +165,39 @@ constexpr Entry kEntries[] = {
 
     {"pow.Tensor_Tensor, pow.Scalar", "self, exponent", promoted<ops::power>},
     {"pow.Tensor_Scalar", "self, exponent", power_of_number},
+    {"square", "self", [](const Call& c) { return forward(c, "pow.Tensor_Scalar", {c.argument(0), {Dim(2)}})[0]; }},
     {"atan2", "self, other", floating<primitive<kAtan2>>},
     {"copysign.Tensor, copysign.Scalar", "self, other", floating<primitive<kCopySign>>},
     {"xlogy.Tensor, xlogy.Scalar_Self, xlogy.Scalar_Other", "self, other", xlogy},
     {"hypot", "self, other", floats_only<primitive<kHypot>>},
     {"logaddexp", "self, other", floats_only<ops::log_add_exp>},
 
-    {"maximum", "self, other", promoted<ops::larger>},
-    {"minimum", "self, other", promoted<ops::smaller>},
+    {"maximum, max.other", "self, other", promoted<ops::larger>},
+    {"minimum, min.other", "self, other", promoted<ops::smaller>},
     {"fmax", "self, other", promoted<ignoring_nan<ops::larger>>},
     {"fmin", "self, other", promoted<ignoring_nan<ops::smaller>>},
-    {"clamp, clamp.Tensor", "self, min=None, max=None", clamp},
+    {"clamp, clamp.Tensor, clip, clip.Tensor", "self, min=None, max=None", clamp},
     {"clamp_min, clamp_min.Tensor", "self, min", clamp},
     {"clamp_max, clamp_max.Tensor", "self, max", clamp},
-    {"where.self", "condition, self, other", where},
+    {"where.self, where.ScalarSelf, where.ScalarOther, where.Scalar", "condition, self, other", where},
     {"masked_fill.Scalar, masked_fill.Tensor", "self, mask, value", masked_fill},
 
     {"eq.Tensor, eq.Scalar", "self, other", promoted<primitive<kEq>>},
-    {"ne.Tensor, ne.Scalar", "self, other", promoted<primitive<kNe>>},
-    {"lt.Tensor, lt.Scalar", "self, other", promoted<primitive<kLt>>},
-    {"le.Tensor, le.Scalar", "self, other", promoted<primitive<kLe>>},
-    {"gt.Tensor, gt.Scalar", "self, other", promoted<swapped<kLt>>},
-    {"ge.Tensor, ge.Scalar", "self, other", promoted<swapped<kLe>>},
+    {"ne.Tensor, ne.Scalar, not_equal.Tensor, not_equal.Scalar", "self, other", promoted<primitive<kNe>>},
+    {"lt.Tensor, lt.Scalar, less.Tensor, less.Scalar", "self, other", promoted<primitive<kLt>>},
+    {"le.Tensor, le.Scalar, less_equal.Tensor, less_equal.Scalar", "self, other", promoted<primitive<kLe>>},
+    {"gt.Tensor, gt.Scalar, greater.Tensor, greater.Scalar", "self, other", promoted<swapped<kLt>>},
+    {"ge.Tensor, ge.Scalar, greater_equal.Tensor, greater_equal.Scalar", "self, other", promoted<swapped<kLe>>},
 
     {"logical_and", "self, other", logical<kAnd>},
     {"logical_or", "self, other", logical<kOr>},
     {"logical_xor", "self, other", logical<kXor>},
-    {"bitwise_and.Tensor, bitwise_and.Scalar, bitwise_and.Scalar_Tensor", "self, other", promoted<primitive<kAnd>>},
-    {"bitwise_or.Tensor, bitwise_or.Scalar, bitwise_or.Scalar_Tensor", "self, other", promoted<primitive<kOr>>},
-    {"bitwise_xor.Tensor, bitwise_xor.Scalar, bitwise_xor.Scalar_Tensor", "self, other", promoted<primitive<kXor>>},
+    {"bitwise_and.Tensor, bitwise_and.Scalar, bitwise_and.Scalar_Tensor, __and__.Tensor, __and__.Scalar", "self, other",
+     promoted<primitive<kAnd>>},
+    {"bitwise_or.Tensor, bitwise_or.Scalar, bitwise_or.Scalar_Tensor, __or__.Tensor, __or__.Scalar", "self, other",
+     promoted<primitive<kOr>>},
+    {"bitwise_xor.Tensor, bitwise_xor.Scalar, bitwise_xor.Scalar_Tensor, __xor__.Tensor, __xor__.Scalar", "self, other",
+     promoted<primitive<kXor>>},
     {"bitwise_left_shift.Tensor, bitwise_left_shift.Tensor_Scalar, bitwise_left_shift.Scalar_Tensor, "
      "__lshift__.Tensor, __lshift__.Scalar",
      "self, other", promoted<primitive<kShl>>},

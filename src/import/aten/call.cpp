@@ -71,6 +71,12 @@ Value Call::tensor(Key key) const {
 }
 
 std::vector<Value> Call::tensors(Key key) const {
+  std::vector<Value> values = optional_tensors(key);
+  require(!values.empty() && std::ranges::all_of(values, &Value::operator bool), "it needs a list of tensors");
+  return values;
+}
+
+std::vector<Value> Call::optional_tensors(Key key) const {
   std::vector<Value> values;
   for (const Argument& item : get<Argument::List>(argument(key), key, "a list")) {
     values.push_back(std::holds_alternative<std::monostate>(item.value) ? Value() : get<Value>(item, key, "tensors"));
@@ -103,6 +109,15 @@ double Call::number(Key key) const {
   const std::optional<Scalar> value = constant_number(key);
   if (!value) fail("'{}' is not a constant number", signature_.name(position(key)));
   return as_double(*value);
+}
+
+std::vector<double> Call::numbers(Key key) const {
+  std::vector<double> values;
+  for (const Argument& item : get<Argument::List>(argument(key), key, "a list")) {
+    const Dim* whole = std::get_if<Dim>(&item.value);
+    values.push_back(whole ? static_cast<double>(constant_of(*whole, key)) : get<double>(item, key, "numbers"));
+  }
+  return values;
 }
 
 bool Call::equals(Key key, double number) const {

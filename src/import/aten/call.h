@@ -38,6 +38,8 @@ class Call {
   // None is an empty Value.
   Value optional_tensor(Key key) const { return has(key) ? tensor(key) : Value(); }
   std::vector<Value> tensors(Key key) const;
+  /// The same, but None may stand among them.
+  std::vector<Value> optional_tensors(Key key) const;
 
   Dim size(Key key) const;
   /// One int stands for a list of one.
@@ -47,6 +49,7 @@ class Call {
   /// One int stands for `count` of them.
   std::vector<int64_t> integers(Key key, size_t count) const;
   double number(Key key) const;
+  std::vector<double> numbers(Key key) const;
   /// Whether the argument is a number, and is this one.
   bool equals(Key key, double number) const;
 

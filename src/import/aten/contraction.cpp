@@ -40,30 +40,55 @@ Value multiply_add(const Call& c) {
   return cast(y, c.tensor(0).dtype());
 }
 
-Value convolution(const Call& c) {
-  require(!c.flag("transposed"), "transposed convolution is not compiled");
+/// The padding is a list, "valid" or "same".
+std::vector<op::WindowAxis> window_of(const Call& c, Value weight) {
+  const int count = weight.rank() - 2;
+  const std::vector<int64_t> strides = c.integers("stride", count);
+  const std::vector<int64_t> dilations = c.integers("dilation", count);
+  const bool named = c.is<std::string>("padding");
+  std::vector<Dim> padding = named ? std::vector<Dim>(1) : c.sizes("padding");
+  if (padding.size() == 1) padding.resize(count, Dim(padding[0]));
+  require(std::ssize(padding) == count, "the padding does not fit the window");
+  std::vector<op::WindowAxis> window;
+  for (int i = 0; i < count; ++i) {
+    require(weight.size(i + 2).is_constant(), "the window's size is symbolic");
+    op::WindowAxis axis{weight.size(i + 2).constant(), strides[i], dilations[i], padding[i], padding[i]};
+    if (named && c.text("padding") == "same") {
+      const Dim total = Dim(axis.size - 1) * axis.dilation;
+      axis.before = floor_div(total, 2);
+      axis.after = total - axis.before;
+    }
+    window.push_back(axis);
+  }
+  return window;
+}
+
+/// The input may lack its batch axis.
+Value convolve(const Call& c, bool transposed) {
   const int rank = c.tensor("weight").rank();
   require(rank >= 3, "the weight has rank {}", rank);
   const Value weight = factor(c, "weight", rank);
   const int64_t groups = c.integer("groups");
-  const std::vector<int64_t> strides = c.integers("stride", rank - 2);
-  const std::vector<int64_t> dilations = c.integers("dilation", rank - 2);
-  std::vector<Dim> padding = c.sizes("padding");
-  if (padding.size() == 1) padding.resize(rank - 2, Dim(padding[0]));
-  require(std::ssize(padding) == rank - 2, "the padding does not fit the window");
-  std::vector<op::WindowAxis> window;
-  for (int i = 0; i < rank - 2; ++i) {
-    require(weight.size(i + 2).is_constant(), "the window's size is symbolic");
-    window.push_back({weight.size(i + 2).constant(), strides[i], dilations[i], padding[i], padding[i]});
-  }
+  std::vector<op::WindowAxis> window = window_of(c, weight);
 
-  const Value x = factor(c, 0, rank);
+  const bool batched = c.tensor(0).rank() != rank - 1;
+  Value x = batched ? factor(c, 0, rank) : ops::unsqueeze(factor(c, 0, rank - 1), 0);
   Shape shape = x.shape();
-  shape[1] = weight.size(1) * groups;
+  shape[1] = transposed ? weight.size(0) : weight.size(1) * groups;
   require(shape[1] != 0, "the input has no channels");
-  const Value bias = c.has("bias") ? conform(factor(c, "bias", 1), {weight.size(0)}) : Value();
-  return cast(ops::convolution(conform(x, shape), weight, bias, std::move(window), groups), c.tensor(0).dtype());
+  x = conform(x, shape);
+  const Dim outputs = transposed ? weight.size(1) * groups : weight.size(0);
+  const Value bias = c.has("bias") ? conform(factor(c, "bias", 1), {outputs}) : Value();
+  if (transposed) {
+    const std::vector<int64_t> extra = c.integers("output_padding", window.size());
+    for (size_t i = 0; i < window.size(); ++i) window[i].after = window[i].after - extra[i];
+  }
+  const Value y =
+      (transposed ? ops::transposed_convolution : ops::convolution)(x, weight, bias, std::move(window), groups);
+  return cast(batched ? y : ops::squeeze(y, {0}), c.tensor(0).dtype());
 }
+
+Value convolution(const Call& c) { return convolve(c, c.flag("transposed")); }
 
 /// Writes the number of heads as a multiple of the number of groups, which PyTorch has checked that it is.
 Value in_groups(Value query, const Dim& groups) {
@@ -79,7 +104,7 @@ Values attention(const Call& c) {
   const Value query = in_groups(factor(c, 0, 4), given_key.size(1));
   const Shape shape{query.size(0), given_key.size(1), given_key.size(2), query.size(3)};
   const Value key = conform(given_key, shape);
-  const Value value = conform(factor(c, 2, 4), shape);
+  const Value value = conform(factor(c, 2, 4), {shape[0], shape[1], shape[2], c.tensor(2).size(3)});
 
   Value mask;
   if (c.has("attn_mask")) {
@@ -111,6 +136,12 @@ constexpr Entry kEntries[] = {
     {"addmm", "self, mat1, mat2, beta=1, alpha=1", multiply_add<2, 2>},
     {"baddbmm", "self, batch1, batch2, beta=1, alpha=1", multiply_add<3, 3>},
     {"convolution", "input, weight, bias, stride, padding, dilation, transposed, output_padding, groups", convolution},
+    {"conv1d, conv2d, conv3d", "input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1", convolution},
+    {"conv1d.padding, conv2d.padding, conv3d.padding",
+     "input, weight, bias=None, stride=1, padding=valid, dilation=1, groups=1", convolution},
+    {"conv_transpose1d, conv_transpose2d.input, conv_transpose3d.input",
+     "input, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1",
+     [](const Call& c) { return convolve(c, true); }},
     {"_scaled_dot_product_flash_attention_for_cpu",
      "query, key, value, dropout_p=0, is_causal=False, attn_mask=None, scale=None", attention},
 };

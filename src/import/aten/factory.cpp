@@ -73,6 +73,24 @@ Value eye(const Call& c) {
 
 Value copy(const Call& c) { return expand(c.operand("src", c.tensor(0).dtype()), c.tensor(0).shape()); }
 
+Value converted(const Call& c) { return cast(c.tensor(0), self_dtype(c)); }
+Value converted_like(const Call& c) { return cast(c.tensor(0), c.tensor("other").dtype()); }
+
+/// Eager counts up from the start for the first half, and down from the end for the rest.
+Value linspace(const Call& c) {
+  const DType dtype = requested_dtype(c, c.default_float());
+  require(dtype == DType::kF32 || dtype == DType::kF64, "eager rounds its steps in {}", to_string(dtype));
+  const Dim steps = c.size("steps");
+  const Value start = c.operand("start", dtype);
+  const Value end = c.operand("end", dtype);
+  const Value step = (end - start) / ops::size_as(c.builder(), max(steps - 1, 1), dtype);
+  const Value index = iota(c.builder(), steps);
+  return select(index < size_value(c.builder(), max(floor_div(steps, 2), 1)), start + step * cast(index, dtype),
+                end - step * cast(iota(c.builder(), steps, steps - 1, -1), dtype));
+}
+
+constexpr Sharing kMayCopy = Sharing::kIfUnchanged;
+
 // Memory formats and strides matter only at the graph's outputs. Uninitialised memory reads as zeros.
 constexpr Entry kEntries[] = {
     {"zeros", "size, OPTIONS", filled<0>},
@@ -95,14 +113,20 @@ constexpr Entry kEntries[] = {
     {"arange", "end, OPTIONS", arange},
     {"arange.start", "start, end, OPTIONS", arange},
     {"arange.start_step", "start, end, step=1, OPTIONS", arange},
+    {"linspace", "start, end, steps, OPTIONS", linspace},
     {"eye", "n, OPTIONS", eye},
     {"eye.m", "n, m, OPTIONS", eye},
 
     {"clone", "self, memory_format=None", [](const Call& c) { return c.tensor(0); }},
     {"copy", "self, src, non_blocking=False", copy},
-    {"_to_copy", "self, OPTIONS, non_blocking=False, memory_format=None",
-     [](const Call& c) { return cast(c.tensor(0), self_dtype(c)); }},
-    {"prims.convert_element_type.default", "a, dtype", [](const Call& c) { return cast(c.tensor(0), self_dtype(c)); }},
+    {"_to_copy", "self, OPTIONS, non_blocking=False, memory_format=None", converted},
+    {"prims.convert_element_type.default", "a, dtype", converted},
+    {"contiguous", "self, memory_format=0", [](const Call& c) { return c.tensor(0); }, kMayCopy},
+    {"to.dtype", "self, dtype, non_blocking=False, copy=False, memory_format=None", converted, kMayCopy},
+    {"to.device", "self, device, dtype, non_blocking=False, copy=False, memory_format=None", converted, kMayCopy},
+    {"to.dtype_layout", "self, OPTIONS, non_blocking=False, copy=False, memory_format=None", converted, kMayCopy},
+    {"to.other", "self, other, non_blocking=False, copy=False, memory_format=None", converted_like, kMayCopy},
+    {"type_as", "self, other", converted_like, kMayCopy},
 };
 
 }  // namespace

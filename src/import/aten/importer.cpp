@@ -27,8 +27,8 @@ Table make_table() {
   Table table;
   for (const std::span<const Entry> family :
        {activation_entries(), arithmetic_entries(), contraction_entries(), factory_entries(), indexing_entries(),
-        norm_entries(), pooling_entries(), reduction_entries(), transformer_entries(), unary_entries(),
-        view_entries()}) {
+        layer_entries(), norm_entries(), pooling_entries(), reduction_entries(), reshaping_entries(), scatter_entries(),
+        sorting_entries(), transformer_entries(), unary_entries(), view_entries()}) {
     for (const Entry& entry : family) {
       for (const std::string_view name : split_at_commas(entry.names)) {
         const bool added = table.emplace(full_name(name), Importer{Signature(entry.signature), &entry}).second;
@@ -64,7 +64,27 @@ void conform_results(const Call& call, Values& results) {
   }
 }
 
+Values run(const Importer& importer, Builder& builder, const Invocation& invocation) {
+  const Call call(builder, invocation, importer.signature);
+  Values results = std::visit(Overloaded{[&](Value (*one)(const Call&)) { return Values{one(call)}; },
+                                         [&](Values (*many)(const Call&)) { return many(call); }},
+                              importer.entry->handler);
+  conform_results(call, results);
+  return results;
+}
+
 }  // namespace
+
+Values call(const Call& caller, std::string_view op, Argument::List arguments) {
+  return run(find(full_name(op)), caller.builder(), {.arguments = std::move(arguments)});
+}
+
+Values forward(const Call& caller, std::string_view op, Argument::List arguments) {
+  Invocation invocation{.arguments = std::move(arguments)};
+  for (size_t i = 0; i < caller.result_count(); ++i)
+    invocation.result_types.push_back(caller.result(i) ? std::optional(*caller.result(i)) : std::nullopt);
+  return run(find(full_name(op)), caller.builder(), invocation);
+}
 
 std::vector<std::string> supported_ops() {
   std::vector<std::string> names;
@@ -74,16 +94,29 @@ std::vector<std::string> supported_ops() {
 
 std::string signature_of(std::string_view op) { return find(op).signature.text(); }
 
+std::optional<Sharing> sharing_of(std::string_view op) {
+  const auto found = table().find(op);
+  return found == table().end() ? std::nullopt : std::optional(found->second.entry->sharing);
+}
+
+std::optional<std::string> functional_form(std::string_view op) {
+  if (op == "aten.pow_.Scalar") return "aten.pow.Tensor_Scalar";
+  if (op == "aten.pow_.Tensor") return "aten.pow.Tensor_Tensor";
+  std::string name(op);
+  if (op.starts_with("aten.__i")) return name.erase(name.find('i'), 1);
+  const size_t end = op.find("_.");
+  if (end == std::string_view::npos || op.starts_with("aten.__")) return std::nullopt;
+  name.erase(end, 1);
+  // As in transpose_.default, whose twin is transpose.int.
+  const std::string other = name.substr(0, end) + ".int";
+  return !table().contains(name) && table().contains(other) ? other : name;
+}
+
 std::vector<Value> import_op(Builder& builder, const Invocation& invocation) {
   const Importer& importer = find(invocation.op);
   builder.set_origin({invocation.op.substr(0, invocation.op.rfind('.')), invocation.module});
   try {
-    const Call call(builder, invocation, importer.signature);
-    Values results = std::visit(Overloaded{[&](Value (*one)(const Call&)) { return Values{one(call)}; },
-                                           [&](Values (*many)(const Call&)) { return many(call); }},
-                                importer.entry->handler);
-    conform_results(call, results);
-    return results;
+    return run(importer, builder, invocation);
   } catch (const Error& error) {
     // Whether the case is invalid or only beyond us, PyTorch can give the right answer or the right error.
     fail<Unsupported>("{}: {}", invocation.op, error.what());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -36,6 +37,21 @@ std::vector<std::string> supported_ops();
 /// The names and defaults by which an op's arguments are bound: "self, dim=-1". Throws Unsupported without an entry.
 std::string signature_of(std::string_view op);
 
+/// When an op's results lie in the memory of its first argument.
+enum class Sharing : uint8_t {
+  kNever,
+  kAlways,
+  kIfStridesAllow,  ///< As for reshape.
+  kIfUnchanged,     ///< It returns the argument itself, unless the dtype or the strides differ, or `copy` is set.
+};
+
+/// Empty for an op that has no entry.
+std::optional<Sharing> sharing_of(std::string_view op);
+
+/// For an op that writes to its first argument, such as "aten.add_.Tensor", the one that returns the new values.
+/// It may have no entry.
+std::optional<std::string> functional_form(std::string_view op);
+
 /// Adds the op's nodes, and returns a Value for each tensor that it returns, lists flattened. A result that
 /// Fusee cannot compute is an empty Value. Throws Unsupported, which names the op and the reason, for an op or
 /// a case of it that has no entry; the builder stays usable.
@@ -44,6 +60,11 @@ std::vector<Value> import_op(Builder& builder, const Invocation& invocation);
 /// A parameter for a tensor with these strides, in elements. The caller passes the address of its first element.
 /// The parameter is dense: the tensor's axes in memory order, or else the whole range that they span.
 Value import_input(Builder& builder, std::string name, const Type& type, const std::vector<Dim>& strides, bool frozen);
+
+/// The same, where `dense` gives the tensor in memory.
+Value strided(const Type& type, const std::vector<Dim>& strides, const std::function<Value(const Type&)>& dense);
+/// The reverse, for strides that are dense in some order: the axes in that order. Else an empty Value.
+Value in_memory_order(Value value, const std::vector<Dim>& strides);
 
 /// Makes `value` the next output, to be written with these strides, which are those of some dense order of its axes.
 /// Throws Unsupported for any others.

@@ -2,20 +2,20 @@
 #include "ops/indexing.h"
 
 #include <algorithm>
+#include <array>
 
+#include "import/aten/advanced_index.h"
 #include "import/aten/promotion.h"
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
+#include "ops/math.h"
 #include "support/error.h"
 
 namespace fusee::aten {
 namespace {
 
-Value with_an_axis(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
-
 Values promoted_pieces(const Call& c) {
   Values pieces = c.tensors(0);
-  require(!pieces.empty() && std::ranges::all_of(pieces, &Value::operator bool), "it needs a list of tensors");
   DType dtype = DType::kBool;
   for (const Value& piece : pieces) dtype = promote(dtype, piece.dtype());
   for (Value& piece : pieces) piece = cast(piece, dtype);
@@ -113,42 +113,92 @@ Value gather_along(const Call& c) {
   return reshape(ops::take_along(with_an_axis(c.tensor(0)), axis, with_an_axis(index)), index.shape());
 }
 
-/// Gives sizes that broadcast against each other one form.
-void align_together(Values& values) {
-  Shape shape;
-  for (const Value& value : values) {
-    if (value.rank() > std::ssize(shape)) shape.insert(shape.begin(), value.rank() - shape.size(), 1);
-    for (int back = 1; back <= value.rank(); ++back) {
-      if (shape.end()[-back] == 1) shape.end()[-back] = value.size(-back);
-    }
-  }
-  for (Value& value : values) value = align(value, shape);
+Value index(const Call& c) {
+  const AdvancedIndex at(c);
+  return ops::take(c.tensor(0), at.axes, at.indices, at.place(), true);
 }
 
-/// NumPy's advanced indexing: the indices' shape replaces the indexed axes if they are neighbours, or else comes first.
-Value index(const Call& c) {
-  const Values given = c.tensors("indices");
-  ops::Axes axes;
-  Values indices;
-  for (int axis = 0; axis < std::ssize(given); ++axis) {
-    if (!given[axis]) continue;
-    require(!is_unsigned(given[axis].dtype()), "the size of the result depends on the values of a mask");
-    axes.push_back(axis);
-    indices.push_back(given[axis]);
+Value take_along_dim(const Call& c) {
+  const Value x = c.tensor(0);
+  const Value index = c.tensor("indices");
+  if (!c.has("dim")) return ops::take(reshape(x, {x.type().numel()}), 0, reshape(index, {index.type().numel()}));
+  require(x.rank() == index.rank() && x.rank() > 0, "the ranks {} and {} differ, or are 0", x.rank(), index.rank());
+  const int axis = c.axis("dim", x.rank());
+  std::array shapes{x.shape(), index.shape()};
+  shapes[1][axis] = 1;
+  Shape shape = common_shape(shapes);
+  const Value source = expand(x, shape);
+  shape[axis] = index.size(axis);
+  const Value wrapped = ops::remainder(index, size_value(c.builder(), max(x.size(axis), 1)));
+  return ops::take_along(source, axis, expand(wrapped, shape));
+}
+
+Value take_flat(const Call& c) {
+  const Value flat = reshape(c.tensor(0), {c.tensor(0).type().numel()});
+  return ops::take(flat, {0}, std::array{c.tensor("index")}, 0, true);
+}
+
+Value one_hot(const Call& c) {
+  const Dim classes = c.size("num_classes");
+  require(classes != -1, "the size of the result depends on the largest class");
+  const Value chosen = ops::checked_index(c.tensor(0), classes);
+  return cast(equal(ops::unsqueeze(chosen, chosen.rank()), iota(c.builder(), classes)), DType::kI64);
+}
+
+Value pad_circular(Value x, int axis, const Dim& before, const Dim& after) {
+  if (before == 0 && after == 0) return x;
+  const Value places = iota(x.builder(), before + x.size(axis) + after, -before);
+  return ops::take(x, axis, ops::remainder(places, size_value(x.builder(), x.size(axis))));
+}
+
+Value pad_by_mode(const Call& c) {
+  const std::string_view mode = c.text("mode");
+  if (mode == "reflect") return pad_from_inside<ops::pad_reflect>(c);
+  if (mode == "replicate") return pad_from_inside<ops::pad_edge>(c);
+  if (mode == "circular") return pad_from_inside<pad_circular>(c);
+  require(mode == "constant", "the mode '{}' is unknown", mode);
+  return forward(c, "constant_pad_nd",
+                 {c.argument(0), c.argument(1), c.has("value") ? c.argument("value") : Argument{0.0}})[0];
+}
+
+/// Joins along `kAxis`, or the only one, once each tensor has kRank axes.
+template <int kRank, int kAxis>
+Value join_padded(const Call& c) {
+  Values pieces = c.tensors(0);
+  for (Value& piece : pieces) {
+    while (piece.rank() < kRank) piece = ops::unsqueeze(piece, 0);
   }
-  require(!axes.empty() && std::ssize(given) <= c.tensor(0).rank(), "the indices do not fit the tensor's rank");
-  align_together(indices);
-  const bool neighbours = axes.back() - axes.front() + 1 == std::ssize(axes);
-  return ops::take(c.tensor(0), axes, indices, neighbours ? axes.front() : 0, true);
+  return forward(c, "cat", {list_of(pieces), {Dim(std::min(kAxis, pieces[0].rank() - 1))}})[0];
+}
+
+Value difference(const Call& c) {
+  require(c.tensor(0).rank() > 0, "a tensor of rank 0 has no axes");
+  if (c.integer("n") == 0) return c.tensor(0);
+  const int axis = c.axis("dim", c.tensor(0).rank());
+  Values pieces{c.optional_tensor("prepend"), c.tensor(0), c.optional_tensor("append")};
+  std::erase_if(pieces, [](Value piece) { return !piece; });
+  Value x = call(c, "cat", {list_of(pieces), {Dim(axis)}})[0];
+  require(c.integer("n") > 0 && c.integer("n") <= 64, "the order {} is not from 0 to 64", c.integer("n"));
+  for (int64_t order = c.integer("n"); order > 0; --order) {
+    const Dim size = max(x.size(axis) - 1, 0);
+    const Value later = slice(x, axis, 1, size);
+    const Value earlier = slice(x, axis, 0, size);
+    x = x.dtype() == DType::kBool ? later ^ earlier : later - earlier;
+  }
+  return x;
 }
 
 constexpr Entry kEntries[] = {
-    {"cat", "tensors, dim=0", cat},
+    {"cat, concat, concatenate", "tensors, dim=0", cat},
+    {"hstack", "tensors", join_padded<1, 1>},
+    {"vstack", "tensors", join_padded<2, 0>},
+    {"diff", "self, n=1, dim=-1, prepend=None, append=None", difference},
     {"stack", "tensors, dim=0", stack},
     {"roll", "self, shifts, dims=[]", roll},
     {"tril", "self, diagonal=0", [](const Call& c) { return ops::lower_triangle(c.tensor(0), c.size(1)); }},
     {"triu", "self, diagonal=0", [](const Call& c) { return ops::upper_triangle(c.tensor(0), c.size(1)); }},
 
+    {"pad", "self, pad, mode=constant, value=None", pad_by_mode},
     {"constant_pad_nd", "self, pad, value=0", constant_pad},
     {"reflection_pad1d, reflection_pad2d, reflection_pad3d", "self, padding", pad_from_inside<ops::pad_reflect>},
     {"replication_pad1d, replication_pad2d, replication_pad3d", "self, padding", pad_from_inside<ops::pad_edge>},
@@ -156,6 +206,9 @@ constexpr Entry kEntries[] = {
     {"embedding", "weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False", embedding},
     {"index_select", "self, dim, index", index_select},
     {"gather", "self, dim, index, sparse_grad=False", gather_along},
+    {"take_along_dim", "self, indices, dim=None", take_along_dim},
+    {"take", "self, index", take_flat},
+    {"one_hot", "self, num_classes=-1", one_hot},
     {"index.Tensor, _unsafe_index.Tensor", "self, indices", index},
 };
 

@@ -1,8 +1,11 @@
+#include <cfloat>
+
 #include "import/aten/promotion.h"
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
 #include "ops/math.h"
 #include "ops/norms.h"
+#include "ops/reductions.h"
 #include "support/error.h"
 
 namespace fusee::aten {
@@ -35,19 +38,35 @@ Values with_statistics(const Call& c, const ops::Normalized& norm, const Shape& 
           cast(reshape(norm.inverse_deviation, shape), saved)};
 }
 
+int first_normalised_axis(const Call& c) {
+  const int rank = c.tensor(0).rank();
+  const int first = rank - static_cast<int>(c.sizes("normalized_shape").size());
+  require(first >= 0 && first < rank, "the normalised shape does not fit rank {}", rank);
+  return first;
+}
+
 Values layer_norm(const Call& c) {
   const Value x = float_tensor(c, 0);
-  const int first = x.rank() - static_cast<int>(c.sizes("normalized_shape").size());
-  require(first >= 0 && first < x.rank(), "the normalised shape does not fit rank {}", x.rank());
+  const int first = first_normalised_axis(c);
   const Shape row(x.shape().begin() + first, x.shape().end());
   const ops::Normalized norm = ops::layer_norm(x, first, affine(c, row), c.number("eps"));
   return with_statistics(c, norm, norm.mean.shape());
 }
 
-Values group_norm(const Call& c) {
+Value rms_norm(const Call& c) {
   const Value x = float_tensor(c, 0);
-  const ops::Normalized norm = ops::group_norm(x, c.size("group"), affine(c, channels(c)), c.number("eps"));
-  return with_statistics(c, norm, {x.size(0), c.size("group")});
+  const int first = first_normalised_axis(c);
+  const double usual = x.dtype() == DType::kF64 ? DBL_EPSILON : FLT_EPSILON;
+  const Value scale =
+      ops::rsqrt(ops::mean(x * x, ops::axis_range(first, x.rank())) + (c.has("eps") ? c.number("eps") : usual));
+  const Value weight = parameter(c, "weight", {x.shape().begin() + first, x.shape().end()});
+  return cast(weight ? x * scale * weight : x * scale, c.tensor(0).dtype());
+}
+
+Values group_norm(const Call& c, const Dim& groups) {
+  const Value x = float_tensor(c, 0);
+  const ops::Affine scales = affine(c, channels(c));
+  return with_statistics(c, ops::group_norm(x, groups, scales, c.number("eps")), {x.size(0), groups});
 }
 
 /// In inference nothing is saved, and the statistics are empty.
@@ -69,6 +88,20 @@ Values batch_norm(const Call& c) {
   if (!c.flag("training")) return batch_norm_inference(c);
   require(!c.has("running_mean") && !c.has("running_var"), "it writes to the running statistics");
   return with_statistics(c, normalize_batch(c), channels(c));
+}
+
+Value instance_norm(const Call& c) {
+  if (!c.flag("use_input_stats")) return batch_norm_inference(c)[0];
+  require(!c.has("running_mean") && !c.has("running_var"), "it writes to the running statistics");
+  return group_norm(c, channels(c)[0])[0];
+}
+
+/// The direction of v, with the lengths g. An axis of -1 stands for none.
+Value weight_norm(const Call& c) {
+  const Value v = float_tensor(c, 0);
+  ops::Axes axes = ops::axis_range(0, v.rank());
+  if (c.integer("dim") != -1) std::erase(axes, c.axis("dim", v.rank()));
+  return cast(v * (float_tensor(c, 1) / ops::vector_norm(v, axes, 2)), c.tensor(0).dtype());
 }
 
 /// Also returns the new running statistics.
@@ -95,7 +128,18 @@ constexpr std::string_view kBatchNorm = "input, weight, bias, running_mean, runn
 
 constexpr Entry kEntries[] = {
     {"native_layer_norm", "input, normalized_shape, weight, bias, eps", layer_norm},
-    {"native_group_norm", "input, weight, bias, N, C, HxW, group, eps", group_norm},
+    {"native_group_norm", "input, weight, bias, N, C, HxW, group, eps",
+     [](const Call& c) { return group_norm(c, c.size("group")); }},
+    {"layer_norm", "input, normalized_shape, weight=None, bias=None, eps=1e-05, cudnn_enable=True",
+     [](const Call& c) { return layer_norm(c)[0]; }},
+    {"rms_norm", "input, normalized_shape, weight=None, eps=None", rms_norm},
+    {"group_norm", "input, num_groups, weight=None, bias=None, eps=1e-05, cudnn_enabled=True",
+     [](const Call& c) { return group_norm(c, c.size("num_groups"))[0]; }},
+    {"instance_norm", "input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps, cudnn_enabled",
+     instance_norm},
+    {"batch_norm", "input, weight, bias, running_mean, running_var, training, momentum, eps, cudnn_enabled",
+     [](const Call& c) { return batch_norm(c)[0]; }},
+    {"_weight_norm", "v, g, dim=0", weight_norm},
     {"native_batch_norm", kBatchNorm, batch_norm},
     {"_native_batch_norm_legit.no_stats", "input, weight, bias, training, momentum, eps", batch_norm},
     {"_native_batch_norm_legit_functional", kBatchNorm, functional_batch_norm},

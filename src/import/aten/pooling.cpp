@@ -1,6 +1,9 @@
 // Pooling and resampling.
 #include "ops/pooling.h"
 
+#include <algorithm>
+#include <array>
+
 #include "import/aten/promotion.h"
 #include "import/aten/table.h"
 #include "ops/resize.h"
@@ -44,11 +47,16 @@ Values max_pool(const Call& c) {
 }
 
 template <int kCount>
+Value maxima(const Call& c) {
+  return max_pool<kCount>(c)[0];
+}
+
+template <int kCount>
 Value average_pool(const Call& c) {
   const Value x = float_tensor(c, 0);
   require(kCount < 3 || !is_half(c.tensor(0).dtype()), "it does not take half types");
   const ops::Pooling windows = pooling(c, kCount);
-  require(!c.equals("divisor_override", 0), "the divisor is 0");
+  require(!c.has("divisor_override") || !c.equals("divisor_override", 0), "the divisor is 0");
   return cast(c.has("divisor_override") ? ops::sum_pool(x, windows) / c.integer("divisor_override")
                                         : ops::average_pool(x, windows, c.flag("count_include_pad")),
               c.tensor(0).dtype());
@@ -106,9 +114,47 @@ Value nearest(const Call& c) {
   return resize(c, x, resize_nearest, kSampling, 2);
 }
 
-Value linear(const Call& c) {
+template <Value (*kFunction)(Value, const ops::Resize&)>
+Value interpolate(const Call& c) {
   const ops::Sampling sampling = c.flag("align_corners") ? kCorners : kCentres;
-  return cast(resize(c, float_tensor(c, 0), resize_linear, sampling, 3), c.tensor(0).dtype());
+  return cast(resize(c, float_tensor(c, 0), kFunction, sampling, 3), c.tensor(0).dtype());
+}
+
+/// For the overloads that take either the sizes or the factors.
+Value by_sizes_or_factors(const Call& c, std::string_view op) {
+  Argument::List arguments{c.argument(0), c.argument("output_size")};
+  if (c.has("align_corners")) arguments.push_back(c.argument("align_corners"));
+  if (!c.has("output_size")) {
+    const Value x = c.tensor(0);
+    const std::vector<double> factors = c.numbers("scale_factors");
+    require(std::ssize(factors) + 2 == x.rank(), "{} factors do not fit rank {}", factors.size(), x.rank());
+    Shape sizes;
+    for (const double factor : factors) {
+      const int axis = static_cast<int>(sizes.size()) + 2;
+      const double traced = static_cast<double>(x.size(axis).evaluate(hints_of(c.builder().symbols()))) * factor;
+      require(traced >= 0 && traced < 0x1p62, "a factor is {}", factor);
+      require(x.size(axis).is_constant() || c.result(), "the size of the result is not known");
+      sizes.push_back(x.size(axis).is_constant() ? static_cast<int64_t>(traced) : c.result()->shape.at(axis));
+      arguments.push_back({factor});
+    }
+    arguments[1] = list_of(sizes);
+  }
+  return forward(c, op, arguments)[0];
+}
+
+int spatial_rank(const Call& c) { return std::clamp(c.tensor(0).rank() - 2, 1, 3); }
+
+Value nearest_by_either(const Call& c) {
+  return by_sizes_or_factors(c, fmt::format("upsample_nearest{}d", spatial_rank(c)));
+}
+
+Value nearest_exact_by_either(const Call& c) {
+  return by_sizes_or_factors(c, fmt::format("_upsample_nearest_exact{}d", spatial_rank(c)));
+}
+
+Value linear_by_either(const Call& c) {
+  constexpr std::array kOps{"upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"};
+  return by_sizes_or_factors(c, kOps[spatial_rank(c) - 1]);
 }
 
 constexpr std::string_view kMaxPool = "self, kernel_size, stride=[], padding=0, dilation=1, ceil_mode=False";
@@ -121,10 +167,15 @@ constexpr std::string_view kNearest3d = "self, output_size, scales_d=None, scale
 constexpr Entry kEntries[] = {
     {"max_pool2d_with_indices", kMaxPool, max_pool<2>},
     {"max_pool3d_with_indices", kMaxPool, max_pool<3>},
+    {"max_pool1d", kMaxPool, maxima<1>},
+    {"max_pool2d", kMaxPool, maxima<2>},
+    {"max_pool3d", kMaxPool, maxima<3>},
+    {"avg_pool1d", "self, kernel_size, stride=[], padding=0, ceil_mode=False, count_include_pad=True", average_pool<1>},
     {"avg_pool2d", kAveragePool, average_pool<2>},
     {"avg_pool3d", kAveragePool, average_pool<3>},
-    {"adaptive_max_pool2d, adaptive_max_pool3d", "self, output_size", adaptive_max_pool},
-    {"_adaptive_avg_pool2d, _adaptive_avg_pool3d", "self, output_size", adaptive_average_pool},
+    {"adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d", "self, output_size", adaptive_max_pool},
+    {"_adaptive_avg_pool2d, _adaptive_avg_pool3d, adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d",
+     "self, output_size", adaptive_average_pool},
 
     {"upsample_nearest1d", kNearest1d, nearest<kStarts>},
     {"upsample_nearest2d", kNearest2d, nearest<kStarts>},
@@ -132,9 +183,22 @@ constexpr Entry kEntries[] = {
     {"_upsample_nearest_exact1d", kNearest1d, nearest<kCentres>},
     {"_upsample_nearest_exact2d", kNearest2d, nearest<kCentres>},
     {"_upsample_nearest_exact3d", kNearest3d, nearest<kCentres>},
-    {"upsample_linear1d", "self, output_size, align_corners, scales=None", linear},
-    {"upsample_bilinear2d", "self, output_size, align_corners, scales_h=None, scales_w=None", linear},
-    {"upsample_trilinear3d", "self, output_size, align_corners, scales_d=None, scales_h=None, scales_w=None", linear},
+    {"upsample_linear1d", "self, output_size, align_corners, scales=None", interpolate<resize_linear>},
+    {"upsample_bilinear2d", "self, output_size, align_corners, scales_h=None, scales_w=None",
+     interpolate<resize_linear>},
+    {"upsample_trilinear3d", "self, output_size, align_corners, scales_d=None, scales_h=None, scales_w=None",
+     interpolate<resize_linear>},
+    {"upsample_bicubic2d", "self, output_size, align_corners, scales_h=None, scales_w=None",
+     interpolate<ops::resize_cubic>},
+
+    {"upsample_nearest1d.vec, upsample_nearest2d.vec, upsample_nearest3d.vec", "input, output_size, scale_factors",
+     nearest_by_either},
+    {"_upsample_nearest_exact1d.vec, _upsample_nearest_exact2d.vec, _upsample_nearest_exact3d.vec",
+     "input, output_size, scale_factors", nearest_exact_by_either},
+    {"upsample_linear1d.vec, upsample_bilinear2d.vec, upsample_trilinear3d.vec",
+     "input, output_size, align_corners, scale_factors", linear_by_either},
+    {"upsample_bicubic2d.vec", "input, output_size, align_corners, scale_factors",
+     [](const Call& c) { return by_sizes_or_factors(c, "upsample_bicubic2d"); }},
 };
 
 }  // namespace

@@ -104,7 +104,8 @@ Value truth(const Call& c) {
 Value variance(const Call& c, Value (*then)(Value)) {
   const Reduction r(c);
   const DType dtype = floats_dtype(c);
-  const double correction = c.has("correction") ? c.number("correction") : 1;
+  const Key given = c.has("unbiased") ? "unbiased" : "correction";
+  const double correction = c.has(given) ? c.number(given) : 1;
   return r.finish(then(ops::variance(r.wide(dtype), r.axes, correction)), dtype);
 }
 
@@ -117,9 +118,20 @@ Value deviation(const Call& c) { return variance(c, sqrt); }
 Value vector_norm(const Call& c) {
   const Reduction r(c);
   const DType dtype = floats_dtype(c);
-  const double order = c.number("ord");
+  const double order = c.has(1) ? c.number(1) : 2;
   if (order < 0 || std::isinf(order)) r.require_elements();
   return r.finish(ops::vector_norm(r.wide(dtype), r.axes, order), dtype);
+}
+
+/// Without an order it is the Euclidean norm of all the elements. Those of matrices are not compiled.
+Value vector_or_frobenius_norm(const Call& c) {
+  require(!c.has("ord") || Reduction(c).axes.size() == 1, "it is a norm of matrices");
+  return vector_norm(c);
+}
+
+Value count_nonzero(const Call& c) {
+  const Reduction r(c);
+  return r.finish(ops::sum(cast(cast(r.x, DType::kBool), DType::kI64), r.axes), DType::kI64);
 }
 
 Value log_sum_exp(const Call& c) {
@@ -155,9 +167,16 @@ constexpr Entry kEntries[] = {
     {"mean.dim", "self, dim, keepdim=False, dtype=None", mean},
     {"var.correction", kMoments, var},
     {"std.correction", kMoments, deviation},
+    {"var", "self, unbiased=True", var},
+    {"std", "self, unbiased=True", deviation},
+    {"var.dim", "self, dim, unbiased=True, keepdim=False", var},
+    {"std.dim", "self, dim, unbiased=True, keepdim=False", deviation},
     {"var_mean.correction", kMoments, [](const Call& c) { return Values{var(c), mean(c)}; }},
     {"std_mean.correction", kMoments, [](const Call& c) { return Values{deviation(c), mean(c)}; }},
     {"linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", vector_norm},
+    {"linalg_norm", "self, ord=None, dim=None, keepdim=False, dtype=None", vector_or_frobenius_norm},
+    {"count_nonzero", "self, dim=None", count_nonzero},
+    {"count_nonzero.dim_IntList", "self, dim", count_nonzero},
     {"logsumexp", "self, dim, keepdim=False", log_sum_exp},
 
     {"max", "self", extreme<kMax>},
@@ -183,6 +202,8 @@ constexpr Entry kEntries[] = {
 
     {"_softmax", "self, dim, half_to_float", softmax<ops::softmax>},
     {"_log_softmax", "self, dim, half_to_float", softmax<ops::log_softmax>},
+    {"softmax.int", "self, dim, dtype=None", softmax<ops::softmax>},
+    {"log_softmax.int", "self, dim, dtype=None", softmax<ops::log_softmax>},
     {"_safe_softmax", "self, dim, dtype=None", softmax<ops::safe_softmax>},
 };
 

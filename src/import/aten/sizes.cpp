@@ -32,6 +32,27 @@ Value align(Value x, const Shape& shape) {
 
 Value expand(Value x, const Shape& shape) { return broadcast_to(align(x, shape), shape); }
 
+Shape common_shape(std::span<const Shape> shapes) {
+  Shape common;
+  for (const Shape& shape : shapes) {
+    if (shape.size() > common.size()) common.insert(common.begin(), shape.size() - common.size(), 1);
+    for (int back = 1; back <= std::ssize(shape); ++back) {
+      if (common.end()[-back] == 1) common.end()[-back] = shape.end()[-back];
+    }
+  }
+  return common;
+}
+
+Shape align_together(std::span<Value> values) {
+  std::vector<Shape> shapes;
+  for (const Value& value : values) shapes.push_back(value.shape());
+  Shape shape = common_shape(shapes);
+  for (Value& value : values) value = align(value, shape);
+  return shape;
+}
+
+Value with_an_axis(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+
 Dim wrap_index(const Dim& index, const Dim& size) { return index - size * max(min(index, 0), -1); }
 
 }  // namespace fusee::aten

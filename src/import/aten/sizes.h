@@ -13,6 +13,13 @@ Value conform(Value x, const Shape& shape);
 /// The same for an x that broadcasts to `shape`: it keeps its rank and its sizes of 1.
 Value align(Value x, const Shape& shape);
 Value expand(Value x, const Shape& shape);
+/// The shape that these broadcast to, in the form of the first that has each size.
+Shape common_shape(std::span<const Shape> shapes);
+/// Gives sizes that broadcast against each other one form. Returns the shape that they broadcast to.
+Shape align_together(std::span<Value> values);
+
+/// Many ops take a tensor of rank 0 as a vector.
+Value with_an_axis(Value x);
 
 /// `index`, plus `size` if it is negative.
 Dim wrap_index(const Dim& index, const Dim& size);

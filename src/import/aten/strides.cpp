@@ -44,25 +44,34 @@ std::optional<ops::Axes> memory_order(const Shape& shape, const std::vector<Dim>
 
 }  // namespace
 
-Value import_input(Builder& builder, std::string name, const Type& type, const std::vector<Dim>& strides, bool frozen) {
-  builder.set_origin({});
+Value strided(const Type& type, const std::vector<Dim>& strides, const std::function<Value(const Type&)>& dense) {
   if (const std::optional<ops::Axes> order = memory_order(type.shape, strides)) {
     Shape stored;
     for (const int axis : *order) stored.push_back(type.shape[axis]);
-    return permute(builder.parameter(std::move(name), {type.dtype, stored}, frozen), inverse(*order));
+    return permute(dense({type.dtype, stored}), inverse(*order));
   }
   Dim span = 1;
   for (int axis = 0; axis < type.rank(); ++axis) span += (type.shape[axis] - 1) * strides[axis];
-  return view(builder.parameter(std::move(name), {type.dtype, {max(span, 0)}}, frozen), {type.shape, strides});
+  return view(dense({type.dtype, {max(span, 0)}}), {type.shape, strides});
+}
+
+Value in_memory_order(Value value, const std::vector<Dim>& strides) {
+  const std::optional<ops::Axes> order = memory_order(value.shape(), strides);
+  return order ? permute(value, *order) : Value();
+}
+
+Value import_input(Builder& builder, std::string name, const Type& type, const std::vector<Dim>& strides, bool frozen) {
+  builder.set_origin({});
+  return strided(type, strides, [&](const Type& dense) { return builder.parameter(std::move(name), dense, frozen); });
 }
 
 void export_output(std::string name, Value value, const std::vector<Dim>& strides) {
-  const std::optional<ops::Axes> order = memory_order(value.shape(), strides);
-  if (!order) {
+  const Value stored = in_memory_order(value, strides);
+  if (!stored) {
     fail<Unsupported>("the output {} of shape {} has strides {}, which are not dense", name, to_string(value.shape()),
                       to_string(strides));
   }
-  value.builder().output(std::move(name), permute(value, *order));
+  value.builder().output(std::move(name), stored);
 }
 
 }  // namespace fusee::aten

@@ -17,7 +17,20 @@ struct Entry {
   std::string_view names;
   std::string_view signature;  ///< As Signature reads it.
   std::variant<Value (*)(const Call&), Values (*)(const Call&)> handler;
+  Sharing sharing = Sharing::kNever;
 };
+
+/// The results of another op, named as in an Entry, for one that PyTorch builds from others.
+Values call(const Call& caller, std::string_view op, Argument::List arguments);
+/// The same for an op whose results are the caller's, so that it knows their types.
+Values forward(const Call& caller, std::string_view op, Argument::List arguments);
+
+template <class T>
+Argument list_of(const std::vector<T>& items) {
+  Argument::List list;
+  for (const T& item : items) list.emplace_back().value = item;
+  return {std::move(list)};
+}
 
 // One for each family, in the file of that name.
 std::span<const Entry> activation_entries();
@@ -25,9 +38,13 @@ std::span<const Entry> arithmetic_entries();
 std::span<const Entry> contraction_entries();
 std::span<const Entry> factory_entries();
 std::span<const Entry> indexing_entries();
+std::span<const Entry> layer_entries();
 std::span<const Entry> norm_entries();
 std::span<const Entry> pooling_entries();
 std::span<const Entry> reduction_entries();
+std::span<const Entry> reshaping_entries();
+std::span<const Entry> scatter_entries();
+std::span<const Entry> sorting_entries();
 std::span<const Entry> transformer_entries();
 std::span<const Entry> unary_entries();
 std::span<const Entry> view_entries();

@@ -37,6 +37,7 @@ Value to_radians(Value x) { return x * (std::numbers::pi / 180); }
 Value to_degrees(Value x) { return x * (180 / std::numbers::pi); }
 Value is_positive_inf(Value x) { return ops::is_inf(x) & (x > 0); }
 Value is_negative_inf(Value x) { return ops::is_inf(x) & (x < 0); }
+Value is_finite(Value x) { return ~(ops::is_nan(x) | ops::is_inf(x)); }
 Value logical_not(Value x) { return ~cast(x, DType::kBool); }
 
 Value nan_to_num(const Call& c) {
@@ -50,8 +51,8 @@ Value nan_to_num(const Call& c) {
 }
 
 constexpr Entry kEntries[] = {
-    {"abs", "self", same_dtype<abs>},
-    {"neg", "self", same_dtype<primitive<kNeg>>},
+    {"abs, absolute", "self", same_dtype<abs>},
+    {"neg, negative", "self", same_dtype<primitive<kNeg>>},
     {"sign, sgn", "self", same_dtype<ops::sign>},
     {"floor", "self", same_dtype<to_whole<kFloor>>},
     {"ceil", "self", same_dtype<to_whole<kCeil>>},
@@ -63,6 +64,7 @@ constexpr Entry kEntries[] = {
     {"signbit", "self", same_dtype<ops::sign_bit>},
     {"isnan", "self", same_dtype<ops::is_nan>},
     {"isinf", "self", same_dtype<ops::is_inf>},
+    {"isfinite", "self", same_dtype<is_finite>},
     {"isposinf", "self", same_dtype<is_positive_inf>},
     {"isneginf", "self", same_dtype<is_negative_inf>},
     {"nan_to_num", "self, nan=None, posinf=None, neginf=None", nan_to_num},
@@ -89,9 +91,9 @@ constexpr Entry kEntries[] = {
     {"asinh", "self", floating<primitive<kAsinh>>},
     {"acosh", "self", floating<primitive<kAcosh>>},
     {"atanh", "self", floating<primitive<kAtanh>>},
-    {"erf", "self", floating<erf>},
+    {"erf, special_erf", "self", floating<erf>},
     {"erfc", "self", floating<primitive<kErfc>>},
-    {"sigmoid", "self", floating<ops::sigmoid>},
+    {"sigmoid, special_expit", "self", floating<ops::sigmoid>},
     {"deg2rad", "self", floating<to_radians>},
     {"rad2deg", "self", floating<to_degrees>},
 };

@@ -17,7 +17,7 @@ int real_axis(const Call& c, Key key) {
 
 Value view_as_shape(const Call& c) {
   const Value x = c.tensor(0);
-  Shape shape = c.sizes("size");
+  Shape shape = c.sizes(1);
   if (const auto unknown = std::ranges::find(shape, Dim(-1)); unknown != shape.end()) {
     *unknown = 1;
     require(numel(shape) != 0, "a size of -1 is ambiguous beside one of 0");
@@ -108,6 +108,11 @@ Value slice_axis(const Call& c) {
   return slice(c.tensor(0), range.axis, range.start, c.result_size(range.axis, range.size), range.step);
 }
 
+Value narrow(const Call& c) {
+  const int axis = real_axis(c, "dim");
+  return slice(c.tensor(0), axis, wrap_index(c.size("start"), c.tensor(0).size(axis)), c.size("length"));
+}
+
 /// The one element given by `dim` and `index`.
 Range select_range(const Call& c) {
   const int axis = real_axis(c, "dim");
@@ -139,6 +144,14 @@ Value select_scatter(const Call& c) {
   return replace(c.tensor(0), ops::unsqueeze(c.tensor("src"), range.axis), range);
 }
 
+Value diagonal_scatter(const Call& c) {
+  const Value x = c.tensor(0);
+  const Value all = reshape(iota(c.builder(), x.type().numel()), x.shape());
+  const Value places = ops::diagonal(all, real_axis(c, "dim1"), real_axis(c, "dim2"), c.size("offset"));
+  const Value part = conform(cast(c.tensor("src"), x.dtype()), places.shape());
+  return reshape(ops::put_slices(reshape(x, {x.type().numel()}), 0, places, part, std::nullopt), x.shape());
+}
+
 Values split_into(Value x, int axis, const std::vector<Dim>& sizes) {
   Values pieces;
   Dim start = 0;
@@ -152,19 +165,51 @@ Values split_into(Value x, int axis, const std::vector<Dim>& sizes) {
 
 /// The number of results, which PyTorch has guarded if it depends on a symbol.
 int64_t piece_count(const Call& c, const Dim& count) {
-  if (count.is_constant()) return count.constant();
-  require_same_size(c.builder(), count, static_cast<int64_t>(c.result_count()));
-  return static_cast<int64_t>(c.result_count());
+  constexpr int64_t kMostPieces = 1 << 20;
+  if (!count.is_constant()) require_same_size(c.builder(), count, static_cast<int64_t>(c.result_count()));
+  const int64_t pieces = count.is_constant() ? count.constant() : static_cast<int64_t>(c.result_count());
+  require(pieces >= 0 && pieces <= kMostPieces, "it gives {} results, and the limit is {}", pieces, kMostPieces);
+  return pieces;
+}
+
+Values split_by(const Call& c, const Dim& size, const Dim& pieces) {
+  const int axis = real_axis(c, "dim");
+  const int64_t count = piece_count(c, max(pieces, 1));
+  require(count > 0, "it gives no results");
+  std::vector<Dim> sizes(count, size);
+  sizes.back() = c.result_size(axis, c.tensor(0).size(axis) - size * (count - 1), count - 1);
+  return split_into(c.tensor(0), axis, sizes);
 }
 
 Values split(const Call& c) {
+  return split_by(c, c.size(1), ceil_div(c.tensor(0).size(real_axis(c, "dim")), c.size(1)));
+}
+
+Values split_with_sizes(const Call& c) { return split_into(c.tensor(0), real_axis(c, "dim"), c.sizes(1)); }
+
+Values chunk(const Call& c) {
+  const Dim& length = c.tensor(0).size(real_axis(c, "dim"));
+  require(c.integer("chunks") > 0, "the number of chunks is not positive");
+  const Dim size = ceil_div(length, c.size("chunks"));
+  return split_by(c, size, length == 0 ? c.size("chunks") : ceil_div(length, size));
+}
+
+/// The first pieces are longer by one.
+Values split_evenly(const Call& c) {
   const int axis = real_axis(c, "dim");
-  const Dim& length = c.tensor(0).size(axis);
-  const Dim size = c.size("split_size");
-  const int64_t count = piece_count(c, max(ceil_div(length, size), 1));
-  std::vector<Dim> sizes(count, size);
-  sizes.back() = c.result_size(axis, length - size * (count - 1), count - 1);
+  std::vector<Dim> sizes(piece_count(c, c.size("sections")));
+  for (int64_t i = 0; i < std::ssize(sizes); ++i) sizes[i] = ceil_div(c.tensor(0).size(axis) - i, std::ssize(sizes));
   return split_into(c.tensor(0), axis, sizes);
+}
+
+Values split_at(const Call& c) {
+  Argument::List bounds(1);
+  for (const Dim& index : c.sizes("indices")) bounds.emplace_back().value = index;
+  bounds.emplace_back();
+  Values pieces;
+  for (size_t i = 1; i < bounds.size(); ++i)
+    pieces.push_back(call(c, "slice.Tensor", {c.argument(0), c.argument("dim"), bounds[i - 1], bounds[i]})[0]);
+  return pieces;
 }
 
 Values unbind(const Call& c) {
@@ -174,31 +219,44 @@ Values unbind(const Call& c) {
   return pieces;
 }
 
-constexpr Entry kEntries[] = {
-    {"alias, detach, lift_fresh, lift_fresh_copy", "self", [](const Call& c) { return c.tensor(0); }},
-    {"view, _unsafe_view", "self, size", view_as_shape},
-    {"expand", "self, size, implicit=False", expand_to_shape},
-    {"repeat", "self, repeats", [](const Call& c) { return ops::tile(c.tensor(0), c.sizes(1)); }},
-    {"t", "self", transpose_matrix},
-    {"transpose.int", "self, dim0, dim1", swap_axes},
-    {"permute", "self, dims", [](const Call& c) { return permute(c.tensor(0), c.axes(1, c.tensor(0).rank())); }},
-    {"squeeze", "self", squeeze},
-    {"squeeze.dim, squeeze.dims", "self, dim", squeeze},
-    {"unsqueeze", "self, dim",
-     [](const Call& c) { return ops::unsqueeze(c.tensor(0), c.axis(1, c.tensor(0).rank() + 1)); }},
-    {"flip", "self, dims", flip},
-    {"unfold", "self, dimension, size, step", unfold},
-    {"diagonal", "self, offset=0, dim1=0, dim2=1", diagonal},
+constexpr Sharing kView = Sharing::kAlways;
 
-    {"slice.Tensor", "self, dim=0, start=None, end=None, step=1", slice_axis},
-    {"select.int", "self, dim, index", select_element},
+Value same(const Call& c) { return c.tensor(0); }
+
+constexpr Entry kEntries[] = {
+    {"alias, detach, lift_fresh, positive, resolve_conj, resolve_neg", "self", same, kView},
+    {"lift_fresh_copy", "self", same},
+    {"view, _unsafe_view", "self, size", view_as_shape, kView},
+    {"reshape", "self, shape", view_as_shape, Sharing::kIfStridesAllow},
+    {"expand", "self, size, implicit=False", expand_to_shape, kView},
+    {"broadcast_to", "self, size", expand_to_shape, kView},
+    {"repeat", "self, repeats", [](const Call& c) { return ops::tile(c.tensor(0), c.sizes(1)); }},
+    {"t", "self", transpose_matrix, kView},
+    {"transpose.int, swapdims", "self, dim0, dim1", swap_axes, kView},
+    {"swapaxes", "self, axis0, axis1", swap_axes, kView},
+    {"permute", "self, dims", [](const Call& c) { return permute(c.tensor(0), c.axes(1, c.tensor(0).rank())); }, kView},
+    {"squeeze", "self", squeeze, kView},
+    {"squeeze.dim, squeeze.dims", "self, dim", squeeze, kView},
+    {"unsqueeze", "self, dim",
+     [](const Call& c) { return ops::unsqueeze(c.tensor(0), c.axis(1, c.tensor(0).rank() + 1)); }, kView},
+    {"flip", "self, dims", flip},
+    {"unfold", "self, dimension, size, step", unfold, kView},
+    {"diagonal", "self, offset=0, dim1=0, dim2=1", diagonal, kView},
+
+    {"slice.Tensor", "self, dim=0, start=None, end=None, step=1", slice_axis, kView},
+    {"narrow", "self, dim, start, length", narrow, kView},
+    {"select.int", "self, dim, index", select_element, kView},
     {"slice_scatter", "self, src, dim=0, start=None, end=None, step=1",
      [](const Call& c) { return replace(c.tensor(0), c.tensor("src"), slice_range(c)); }},
     {"select_scatter", "self, src, dim, index", select_scatter},
-    {"split.Tensor, unsafe_split.Tensor", "self, split_size, dim=0", split},
-    {"split_with_sizes, unsafe_split_with_sizes", "self, split_sizes, dim=0",
-     [](const Call& c) { return split_into(c.tensor(0), real_axis(c, "dim"), c.sizes(1)); }},
-    {"unbind.int", "self, dim=0", unbind},
+    {"diagonal_scatter", "self, src, offset=0, dim1=0, dim2=1", diagonal_scatter},
+    {"split.Tensor, unsafe_split.Tensor", "self, split_size, dim=0", split, kView},
+    {"split_with_sizes, unsafe_split_with_sizes", "self, split_sizes, dim=0", split_with_sizes, kView},
+    {"split.sizes", "self, split_size, dim=0", split_with_sizes, kView},
+    {"chunk, unsafe_chunk", "self, chunks, dim=0", chunk, kView},
+    {"tensor_split.sections", "self, sections, dim=0", split_evenly, kView},
+    {"tensor_split.indices", "self, indices, dim=0", split_at, kView},
+    {"unbind.int", "self, dim=0", unbind, kView},
 };
 
 }  // namespace

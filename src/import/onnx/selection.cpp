@@ -15,24 +15,7 @@ Value index_table(const Call& c, const Integers& values) {
   return c.table(DType::kI64, {std::ssize(values)}, [&](int64_t i) { return values[i]; });
 }
 
-/// In row-major order.
-Value true_positions(const Call& c, Value x) {
-  const Tensor& flags = c.translation().folder().tensor(cast(x, DType::kBool));
-  Integers found;
-  for (int64_t i = 0; i < flags.numel(); ++i) {
-    if (flags.bytes[i] != std::byte{0}) found.push_back(i);
-  }
-  return index_table(c, found);
-}
-
-Value non_zero(const Call& c) {
-  const Value found = true_positions(c, c[0]);
-  const std::vector<Dim> strides = dense_strides(c[0].shape());
-  std::vector<Value> rows;
-  for (int axis = 0; axis < c[0].rank(); ++axis)
-    rows.push_back(remainder(found / c.size(max(strides[axis], 1)), c.size(max(c[0].size(axis), 1))));
-  return rows.empty() ? broadcast_to(c.size(0), {0, found.size(0)}) : stack(rows, 0);
-}
+Value non_zero(const Call& c) { return coordinates(c.translation().draft().true_positions(c[0]), c[0].shape()); }
 
 /// The input and its axis. Without one, the input is flattened.
 std::pair<Value, int> along_axis(const Call& c) {
@@ -135,7 +118,7 @@ Entries selection_entries() {
       {"Compress", kPlain,
        [](Call& c) {
          const auto [x, axis] = along_axis(c);
-         return take(x, axis, true_positions(c, c[1]));
+         return take(x, axis, c.translation().draft().true_positions(c[1]));
        }},
       {"Unique", kPlain, unique},
       {"NonMaxSuppression", kPlain, non_max_suppression},

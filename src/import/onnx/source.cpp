@@ -127,17 +127,7 @@ class OnnxSource final : public Source {
   Imported import(const Example& example) const override {
     trace::Span span("import");
     span.describe("{} nodes", model_.graph.nodes.size());
-    Module inputs = inputs_;
-    set_hints(inputs, example.sizes);
-    for (std::set<int> fixed;;) {
-      try {
-        return Translation(model_, inputs.main(), example, fixed).run();
-      } catch (const Restart& restart) {
-        const size_t before = fixed.size();
-        fixed.insert(restart.symbols.begin(), restart.symbols.end());
-        invariant(fixed.size() > before, "an import asks again for a size that is fixed");
-      }
-    }
+    return import_draft(inputs_, example, [&](Draft& draft) { Translation(model_, draft).run(); });
   }
 
  private:

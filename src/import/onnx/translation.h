@@ -3,13 +3,10 @@
 #include <memory>
 #include <unordered_map>
 
-#include "import/onnx/folder.h"
 #include "import/onnx/proto.h"
+#include "import/source/draft.h"
 
 namespace fusee::onnx {
-
-/// The most nodes that a model may come to, with its functions expanded and its loops unrolled.
-inline constexpr int64_t kMaxNodes = 1'000'000;
 
 /// What a name stands for: a tensor, a sequence of them, or, for an optional input that is left out, neither.
 struct Item {
@@ -35,22 +32,21 @@ struct Scope {
 /// One attempt to turn a model into a graph. Functions are expanded, branches chosen and loops unrolled.
 class Translation {
  public:
-  /// `inputs` has the example's sizes as its hints. The symbols in `fixed` are taken as constants.
-  Translation(const ModelProto& model, const Graph& inputs, const Example& example, const std::set<int>& fixed);
+  Translation(const ModelProto& model, Draft& draft) : model_(model), draft_(draft) {}
 
-  /// Throws Restart if more symbols must be fixed.
-  Imported run() &&;
+  /// Gives the draft its outputs.
+  void run() &&;
 
-  Builder& builder() { return builder_; }
-  Assumptions& assumptions() { return assumptions_; }
-  Folder& folder() { return folder_; }
+  Draft& draft() { return draft_; }
+  Builder& builder() { return draft_.builder(); }
+  Assumptions& assumptions() { return draft_.assumptions(); }
+  Folder& folder() { return draft_.folder(); }
 
   Value weight(const TensorProto& tensor);
-  Value weight(const Tensor& tensor);
+  Value weight(const Tensor& tensor) { return draft_.weight(tensor); }
   /// A graph that is an attribute of a node in `outer`.
   std::vector<Item> run_nested(const GraphProto& graph, Scope& outer, std::vector<Item> arguments);
-  /// Throws an Error past kMaxNodes.
-  void count_step();
+  void count_step() { draft_.count_step(); }
 
   /// The operand of each softmax over a last axis, by its result.
   std::unordered_map<NodeId, Value>& softmaxes() { return softmaxes_; }
@@ -60,21 +56,12 @@ class Translation {
   void run_node(const NodeProto& node, Scope& scope);
   std::vector<Item> apply(const NodeProto& node, Scope& scope, const std::vector<Item>& inputs);
   Item look_up(std::string_view name, Scope& scope);
-  Value weight(const Type& type, std::string name, Bytes bytes);
   Value folded(Value x);
-  const void* read(const op::Parameter& parameter, bool insist);
 
   const ModelProto& model_;
-  const Example& example_;
-  Builder builder_;
-  Assumptions assumptions_;
-  Folder folder_;
-  std::vector<Item> inputs_;
-  std::vector<Bytes> weights_;
+  Draft& draft_;
   std::unordered_map<const TensorProto*, Value> tensors_;
-  std::set<size_t> inspected_;
   std::unordered_map<NodeId, Value> softmaxes_;
-  int64_t steps_ = 0;
 };
 
 }  // namespace fusee::onnx

@@ -61,16 +61,12 @@ int64_t groups_of(const Call& c) {
   return groups;
 }
 
-/// An ordinary convolution, by the mirrored filter, of the input with zeros between its elements.
 Value convolve_transposed(const Call& c) {
-  Value x = c[0];
+  const Value x = c[0];
   Window window = given_window(c, filter_sizes(c, x, c[1]));
   const size_t rank = window.size();
   const Integers extra = c.list("output_padding", rank, 0);
   const Attribute* wanted = c.attribute("output_shape");
-  const Value zero = c.number(x.dtype(), 0);
-  std::vector<Dim> before(x.rank());
-  std::vector<Dim> after(x.rank());
   for (size_t i = 0; i < rank; ++i) {
     op::WindowAxis& axis = window[i];
     const int at = static_cast<int>(i) + 2;
@@ -82,23 +78,9 @@ Value convolve_transposed(const Call& c) {
     } else if (auto_pad(c).starts_with("SAME")) {
       share_padding(axis, whole - x.size(at) * axis.stride, auto_pad(c) == "SAME_UPPER");
     }
-    Shape spread = x.shape();
-    spread[at] *= axis.stride;
-    std::vector<Dim> gaps(x.rank() + 1);
-    gaps[at + 1] = axis.stride - 1;
-    x = reshape(pad(unsqueeze(x, at + 1), std::vector<Dim>(gaps.size()), gaps, zero), spread);
-    before[at] = reach_of(axis) - 1 - axis.before;
-    after[at] = reach_of(axis) - axis.after + extra[i] - axis.stride;
-    axis = {.size = axis.size, .dilation = axis.dilation};
+    axis.after = axis.after - extra[i];
   }
-  const int64_t groups = groups_of(c);
-  Shape shape = c[1].shape();
-  shape[0] = floor_div(shape[0], groups);
-  shape.insert(shape.begin(), groups);
-  const Value swapped = transpose(reshape(flip(c[1], axis_range(2, x.rank())), shape), 1, 2);
-  shape = Shape(swapped.shape().begin() + 1, swapped.shape().end());
-  shape[0] *= groups;
-  return convolution(pad_constant(x, before, after, zero), reshape(swapped, shape), c.optional(2), window, groups);
+  return transposed_convolution(x, c[1], c.optional(2), window, groups_of(c));
 }
 
 Results causal_convolution(Call& c) {

@@ -6,10 +6,10 @@
 #include <unordered_set>
 
 #include "graph/builder.h"
-#include "import/onnx/assumptions.h"
+#include "import/source/assumptions.h"
 #include "shape/tensor.h"
 
-namespace fusee::onnx {
+namespace fusee {
 
 /// A tensor's elements: numbers, or whole numbers that depend on symbols.
 struct Known {
@@ -17,7 +17,7 @@ struct Known {
   std::vector<Dim> dims;  ///< If there are any, the tensor's own elements mean nothing.
 };
 
-/// Finds the values of nodes while a graph is built. ONNX computes shapes as tensors, and this turns them into Dims.
+/// Finds the values of nodes while a graph is built. It turns shapes that are computed as tensors into Dims.
 class Folder {
  public:
   /// The elements of a parameter. Without `insist` it gives null for an input; with it, it may throw NeedsValues.
@@ -47,4 +47,4 @@ class Folder {
   std::unordered_set<NodeId> opaque_;  ///< To peek().
 };
 
-}  // namespace fusee::onnx
+}  // namespace fusee

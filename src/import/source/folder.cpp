@@ -1,4 +1,4 @@
-#include "import/onnx/folder.h"
+#include "import/source/folder.h"
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +9,7 @@
 #include "graph/scalar.h"
 #include "graph/verify.h"
 
-namespace fusee::onnx {
+namespace fusee {
 namespace {
 
 constexpr int64_t kMostPeeked = 64;
@@ -230,4 +230,4 @@ std::optional<Dim> Folder::combine(ScalarOp op, DType dtype, std::span<const Dim
   }
 }
 
-}  // namespace fusee::onnx
+}  // namespace fusee

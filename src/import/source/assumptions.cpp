@@ -1,6 +1,6 @@
-#include "import/onnx/assumptions.h"
+#include "import/source/assumptions.h"
 
-namespace fusee::onnx {
+namespace fusee {
 
 void add_symbols(const Dim& dim, std::set<int>& symbols) {
   for (const Term& term : dim.terms()) {
@@ -15,13 +15,16 @@ void add_symbols(const Dim& dim, std::set<int>& symbols) {
 bool Assumptions::at_most(const Dim& a, const Dim& b) {
   const bool holds = example(a) <= example(b);
   if (a.is_constant() && b.is_constant()) return holds;
-  const Dim slack = holds ? b - a : a - b - 1;
-  if (!provably_le(0, slack) && slacks_.insert(slack).second) {
-    guards_.push_back({slack, 1,
-                       fmt::format("the model was compiled for {} {} {}", to_string(a, names_), holds ? "<=" : ">",
-                                   to_string(b, names_))});
-  }
+  add({holds ? b - a : a - b - 1, 1,
+       fmt::format("the model was compiled for {} {} {}", to_string(a, names_), holds ? "<=" : ">",
+                   to_string(b, names_))});
   return holds;
+}
+
+bool Assumptions::add(Requirement guard) {
+  if (example(guard.slack) < 0) return false;
+  if (!provably_le(0, guard.slack) && slacks_.insert(guard.slack).second) guards_.push_back(std::move(guard));
+  return true;
 }
 
 bool Assumptions::same(const Dim& a, const Dim& b) {
@@ -37,4 +40,4 @@ int64_t Assumptions::fix(const Dim& dim) {
   throw restart;  // NOLINT(misc-throw-by-value-catch-by-reference)
 }
 
-}  // namespace fusee::onnx
+}  // namespace fusee

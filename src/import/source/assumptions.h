@@ -7,7 +7,7 @@
 
 #include "import/source/source.h"
 
-namespace fusee::onnx {
+namespace fusee {
 
 /// Thrown to import again, with these symbols as the constants that they are in the example.
 struct Restart {
@@ -23,6 +23,8 @@ class Assumptions {
 
   bool at_most(const Dim& a, const Dim& b);
   bool same(const Dim& a, const Dim& b);
+  /// Keeps a guard that the file itself states. Returns whether the example meets it.
+  bool add(Requirement guard);
   /// Throws Restart unless it is a constant.
   static int64_t fix(const Dim& dim);
 
@@ -36,4 +38,4 @@ class Assumptions {
   std::unordered_set<Dim, DimHash> slacks_;
 };
 
-}  // namespace fusee::onnx
+}  // namespace fusee

@@ -1,0 +1,57 @@
+#include "import/aten/aliases.h"
+
+#include "ops/indexing.h"
+#include "support/error.h"
+
+namespace fusee::aten {
+
+Aliases::Id Aliases::add(Value value) {
+  const Id id = static_cast<Id>(tensors_.size());
+  tensors_.push_back({value, id, id});
+  return id;
+}
+
+Aliases::Id Aliases::add_view(Id base, Value value, Replay replay) {
+  tensors_.push_back({value, owner(base), base, tensors_[owner(base)].writes, std::move(replay)});
+  return static_cast<Id>(tensors_.size()) - 1;
+}
+
+Value Aliases::read(Id id) {
+  const int64_t writes = tensors_[owner(id)].writes;
+  std::vector<Id> stale;
+  for (Id at = id; tensors_[at].writes != writes; at = tensors_[at].base) stale.push_back(at);
+  for (; !stale.empty(); stale.pop_back()) {
+    Tensor& tensor = tensors_[stale.back()];
+    tensor.value = view(tensors_[tensor.base].value, place_of(tensor));
+    tensor.writes = writes;
+  }
+  return tensors_[id].value;
+}
+
+void Aliases::write(Id id, Value value) {
+  read(id);
+  const int64_t writes = tensors_[owner(id)].writes + 1;
+  for (;; id = tensors_[id].base) {
+    Tensor& tensor = tensors_[id];
+    tensor.value = value;
+    tensor.writes = writes;
+    if (id == tensor.owner) return;
+    value = ops::replace_view(tensors_[tensor.base].value, place_of(tensor), value);
+  }
+}
+
+// A view of the positions themselves says where its elements lie.
+const op::View& Aliases::place_of(Tensor& tensor) {
+  if (tensor.place) return *tensor.place;
+  const Value base = tensors_[tensor.base].value;
+  const Value positions = iota(base.builder(), base.type().numel());
+  const Value viewed = tensor.replay(reshape(positions, base.shape()));
+  const auto* place = viewed.node().as<op::View>();
+  require<Unsupported>((place ? viewed.operand(0) : viewed).id() == positions.id(),
+                       "it writes through too complex a view");
+  tensor.place = place ? *place : op::View{viewed.shape(), {1}};
+  tensor.place->shape = tensor.value.shape();
+  return *tensor.place;
+}
+
+}  // namespace fusee::aten

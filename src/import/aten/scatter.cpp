@@ -1,0 +1,179 @@
+// Ops that put elements in the places that an index gives. Of several for one place, the last wins.
+#include <algorithm>
+
+#include "import/aten/advanced_index.h"
+#include "import/aten/sizes.h"
+#include "import/aten/table.h"
+#include "ops/indexing.h"
+#include "ops/math.h"
+#include "support/error.h"
+
+namespace fusee::aten {
+namespace {
+
+using enum ReduceKind;
+using Reduction = std::optional<ReduceKind>;
+
+Value like_self(const Call& c, Key key) {
+  const Value x = c.tensor(key);
+  require(x.dtype() == c.tensor(0).dtype(), "the dtypes {} and {} differ", to_string(c.tensor(0).dtype()),
+          to_string(x.dtype()));
+  return x;
+}
+
+/// The arguments of scatter: self, dim, index, and a tensor that is at least as large as the index, or a number.
+struct Scatter {
+  explicit Scatter(const Call& c) : x(with_an_axis(c.tensor(0))), axis(c.axis("dim", c.tensor(0).rank())) {
+    index = ops::checked_index(with_an_axis(c.tensor("index")), x.size(axis));
+    require(index.rank() == x.rank(), "the index has rank {}, not {}", index.rank(), x.rank());
+    if (!c.is<Value>(3)) {
+      updates = broadcast_to(c.checked_operand(3, x.dtype()), index.shape());
+      return;
+    }
+    updates = with_an_axis(like_self(c, 3));
+    require(updates.rank() == x.rank(), "the source has rank {}, not {}", updates.rank(), x.rank());
+    for (int i = 0; i < x.rank(); ++i) updates = slice(updates, i, 0, index.size(i));
+  }
+
+  Value into(Value target, Value values, Reduction reduction) const {
+    return ops::put_along(target, axis, index, broadcast_to(values, index.shape()), reduction);
+  }
+
+  Value x;
+  int axis;
+  Value index;
+  Value updates;
+};
+
+Value scatter_with(const Call& c, Reduction reduction) {
+  const Scatter s(c);
+  return reshape(s.into(s.x, s.updates, reduction), c.tensor(0).shape());
+}
+
+Value scatter_by_name(const Call& c) {
+  const std::string_view name = c.text("reduce");
+  require(name == "add" || name == "multiply", "the reduction '{}' is unknown", name);
+  return scatter_with(c, name == "add" ? kSum : kProd);
+}
+
+Value scatter_reduce(const Call& c) {
+  const std::string_view name = c.text("reduce");
+  const bool mean = name == "mean";
+  require(mean || name == "sum" || name == "prod" || name == "amax" || name == "amin", "the reduction '{}' is unknown",
+          name);
+  const ReduceKind kind = name == "prod" ? kProd : name == "amax" ? kMax : name == "amin" ? kMin : kSum;
+  const Scatter s(c);
+  const DType dtype = s.x.dtype();
+  const bool include_self = c.flag("include_self");
+  const Value start = include_self ? s.x : s.into(s.x, constant(c.builder(), dtype, identity(kind, dtype)), {});
+  Value y = s.into(start, s.updates, kind);
+  if (mean) {
+    const Value one = constant(c.builder(), DType::kI64, 1);
+    const Value none = broadcast_to(constant(c.builder(), DType::kI64, int64_t{include_self}), s.x.shape());
+    const Value count = cast(maximum(s.into(none, one, kSum), 1), dtype);
+    y = is_float(dtype) ? y / count : ops::floor_divide(y, count);
+  }
+  return reshape(y, c.tensor(0).shape());
+}
+
+/// For ops of self, dim and a vector of indices. `updates` is given the shape that it must return.
+Value put_slices(const Call& c, bool wrap, Reduction reduction, const std::function<Value(const Shape&)>& updates) {
+  const Value x = with_an_axis(c.tensor(0));
+  const int axis = c.axis("dim", c.tensor(0).rank());
+  require(c.tensor("index").rank() <= 1 && is_integer(c.tensor("index").dtype()), "the index is no vector of integers");
+  const Value index = with_an_axis(c.tensor("index"));
+  Shape shape = x.shape();
+  shape[axis] = index.size(0);
+  const Value y =
+      ops::put_slices(x, axis, wrap ? index : ops::checked_index(index, x.size(axis)), updates(shape), reduction);
+  return reshape(y, c.tensor(0).shape());
+}
+
+Value index_copy(const Call& c) {
+  return put_slices(c, false, {}, [&](const Shape& shape) { return conform(with_an_axis(like_self(c, 3)), shape); });
+}
+
+Value index_add(const Call& c) {
+  return put_slices(c, false, kSum, [&](const Shape& shape) {
+    const Value source = conform(with_an_axis(like_self(c, 3)), shape);
+    return c.equals("alpha", 1) ? source : ops::multiply(source, c.checked_operand("alpha", source.dtype()));
+  });
+}
+
+Value index_fill(const Call& c) {
+  return put_slices(c, true, {},
+                    [&](const Shape& shape) { return broadcast_to(c.checked_operand(3, c.tensor(0).dtype()), shape); });
+}
+
+/// Drops leading axes of size 1 that `shape` lacks, and broadcasts.
+Value values_for(Value values, const Shape& shape) {
+  while (values.rank() > std::ssize(shape) && values.size(0) == 1) values = ops::squeeze(values, {0});
+  return expand(values, shape);
+}
+
+/// An empty Value, unless the only index is a mask and one value goes to all that it selects.
+Value put_where(const Call& c) {
+  Values given = c.optional_tensors("indices");
+  const auto first = std::ranges::find_if(given, &Value::operator bool);
+  if (std::ranges::count_if(given, &Value::operator bool) != 1 || first->dtype() != DType::kBool) return {};
+  const Value x = c.tensor(0);
+  const Value values = like_self(c, "values");
+  const int after = x.rank() - static_cast<int>(first - given.begin()) - first->rank();
+  if (values.type().numel() != 1 || after < 0) return {};
+  Value mask = conform(*first, {x.shape().end() - after - first->rank(), x.shape().end() - after});
+  for (int i = 0; i < after; ++i) mask = ops::unsqueeze(mask, mask.rank());
+  const Value value = reshape(values, {});
+  return select(mask, c.flag("accumulate") ? ops::add(x, value) : value, x);
+}
+
+Value index_put(const Call& c) {
+  if (const Value masked = put_where(c)) return masked;
+  const Value x = c.tensor(0);
+  const AdvancedIndex at(c);
+  const Reduction reduction = c.flag("accumulate") ? Reduction(kSum) : std::nullopt;
+  const Value updates = values_for(like_self(c, "values"), ops::take(x, at.axes, at.indices, at.place(), true).shape());
+  if (at.axes.size() == 1) return ops::put_slices(x, at.axes[0], at.indices[0], updates, reduction);
+
+  ops::Axes order = at.axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::ranges::count(at.axes, axis) == 0) order.push_back(axis);
+  }
+  Values indices;
+  for (const Value& index : at.indices) indices.push_back(cast(index, DType::kI64));
+  const Value moved = ops::move_axes(updates, at.place(), 0, static_cast<int>(at.shape.size()));
+  return permute(ops::put(permute(x, order), indices, moved, reduction), inverse(order));
+}
+
+/// Each selected element takes the next one of the source.
+Value masked_scatter(const Call& c) {
+  require(c.tensor("mask").dtype() == DType::kBool, "the mask is not a bool");
+  std::array both{c.tensor(0), c.tensor("mask")};
+  const Shape shape = align_together(both);
+  const Value mask = reshape(broadcast_to(both[1], shape), {numel(shape)});
+  const Value source = like_self(c, "source");
+  // The first element stands for "none", so that an empty source serves an empty selection.
+  const Value padded =
+      pad(reshape(source, {source.type().numel()}), {1}, {0}, constant(c.builder(), source.dtype(), 0));
+  const Value taken = ops::take(padded, 0, scan(kSum, cast(mask, DType::kI64), 0));
+  return select(both[1], reshape(taken, shape), both[0]);
+}
+
+constexpr Entry kEntries[] = {
+    {"scatter.src", "self, dim, index, src", [](const Call& c) { return scatter_with(c, {}); }},
+    {"scatter.value", "self, dim, index, value", [](const Call& c) { return scatter_with(c, {}); }},
+    {"scatter.reduce", "self, dim, index, src, reduce", scatter_by_name},
+    {"scatter.value_reduce", "self, dim, index, value, reduce", scatter_by_name},
+    {"scatter_add", "self, dim, index, src", [](const Call& c) { return scatter_with(c, kSum); }},
+    {"scatter_reduce.two", "self, dim, index, src, reduce, include_self=True", scatter_reduce},
+    {"index_copy", "self, dim, index, source", index_copy},
+    {"index_add", "self, dim, index, source, alpha=1", index_add},
+    {"index_fill.int_Scalar, index_fill.int_Tensor", "self, dim, index, value", index_fill},
+    {"index_put, _unsafe_index_put", "self, indices, values, accumulate=False", index_put},
+    {"masked_scatter", "self, mask, source", masked_scatter},
+};
+
+}  // namespace
+
+std::span<const Entry> scatter_entries() { return kEntries; }
+
+}  // namespace fusee::aten

@@ -1,0 +1,225 @@
+// Calls an entry of the ATen importer for an op of a program.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "import/aten/sizes.h"
+#include "import/pt2/operations.h"
+#include "import/pt2/sharing.h"
+#include "ops/indexing.h"
+#include "support/overloaded.h"
+
+namespace fusee::pt2 {
+namespace {
+
+class AtenCall {
+ public:
+  AtenCall(Translation& translation, const Operation& operation, const Scope& scope)
+      : translation_(translation), operation_(operation), scope_(scope), writes_(writes_in_place(operation)) {
+    call_ = {.op = entry_of(operation.target), .module = operation.module};
+    for (const Argument& result : operation.results) {
+      const TensorInfo* info = scope.block.info(result);
+      if (info && !dtype_) dtype_ = info->dtype;
+      const std::optional<Shape> shape = info ? translation.sizes(info->sizes) : std::nullopt;
+      call_.result_types.push_back(shape ? std::optional(Type{info->dtype, *shape}) : std::nullopt);
+    }
+    for (const Argument& argument : operation.arguments) call_.arguments.push_back(converted(argument));
+    for (const auto& [name, argument] : operation.keywords) call_.keywords.emplace_back(name, converted(argument));
+  }
+
+  Items run() {
+    check_small_sizes();
+    const std::vector<Value> values = import();
+    Items results;
+    for (size_t i = 0; i < values.size(); ++i) results.push_back(values[i] ? place(values[i], i) : Item());
+    return results;
+  }
+
+ private:
+  /// A number that is known only at run time goes as a tensor, if the op takes that.
+  aten::Argument converted(const Number& number) {
+    const auto* condition = std::get_if<Condition>(&number);
+    if (std::holds_alternative<Dim>(number) || (condition && condition->slack.is_constant()))
+      return translation_.resolve(number);
+    Value x = as_tensor(translation_.builder(), number);
+    if (translation_.draft().folder().peek(x)) return translation_.resolve(number);
+    if (is_float(x.dtype()) && dtype_ && is_float(*dtype_)) x = cast(x, std::max(*dtype_, DType::kF32));
+    numbers_.emplace(x.id(), number);
+    return {x};
+  }
+
+  aten::Argument converted(const Argument& argument) {
+    return std::visit(Overloaded{[&](const Argument::Name&) {
+                                   const Item item = translation_.item(argument, scope_);
+                                   return item.is_number() ? converted(Translation::number(item))
+                                                           : aten::Argument{translation_.tensor(item)};
+                                 },
+                                 [&](const Argument::List& list) {
+                                   aten::Argument::List items;
+                                   for (const Argument& item : list) items.push_back(converted(item));
+                                   return aten::Argument{std::move(items)};
+                                 },
+                                 [](int64_t whole) { return aten::Argument{Dim(whole)}; },
+                                 [](const std::shared_ptr<const Block>&) { return aten::Argument(); },
+                                 [](const auto& plain) { return aten::Argument{plain}; }},
+                      argument.value);
+  }
+
+  /// Returns whether `change` did for any argument, or any item of a list.
+  bool change_each(const std::function<bool(aten::Argument&)>& change) {
+    bool changed = false;
+    const auto visit = [&](aten::Argument& argument) {
+      changed = change(argument) || changed;
+      auto* list = std::get_if<aten::Argument::List>(&argument.value);
+      for (size_t i = 0; list && i < list->size(); ++i) changed = change((*list)[i]) || changed;
+    };
+    for (aten::Argument& argument : call_.arguments) visit(argument);
+    for (auto& [name, argument] : call_.keywords) visit(argument);
+    return changed;
+  }
+
+  // Each of these four changes a call that was refused, and returns whether it could.
+
+  /// The file has the dtypes that autocast chose, but not its casts.
+  bool apply_autocast() {
+    return scope_.autocast && dtype_ && is_float(*dtype_) && change_each([&](aten::Argument& argument) {
+             Value* x = std::get_if<Value>(&argument.value);
+             if (!x || !is_float(x->dtype()) || x->dtype() == DType::kF64 || x->dtype() == *dtype_ ||
+                 numbers_.contains(x->id()))
+               return false;
+             *x = cast(*x, *dtype_);
+             return true;
+           });
+  }
+
+  /// An op in place may compute in a wider dtype than it stores.
+  bool forget_types() { return writes_ && !std::exchange(call_.result_types, {}).empty(); }
+
+  bool resolve_numbers() {
+    return change_each([&](aten::Argument& argument) {
+      const Value* x = std::get_if<Value>(&argument.value);
+      if (!x || !numbers_.contains(x->id())) return false;
+      argument = translation_.resolve(numbers_.at(x->id()));
+      return true;
+    });
+  }
+
+  bool resolve_masks() {
+    const bool indexes = call_.op == "aten.index.Tensor" || call_.op == "aten.index_put.default";
+    auto* given =
+        indexes && call_.arguments.size() > 1 ? std::get_if<aten::Argument::List>(&call_.arguments[1].value) : nullptr;
+    if (!given) return false;
+    bool changed = false;
+    for (const aten::Argument& index : std::exchange(*given, {})) {
+      const Value* mask = std::get_if<Value>(&index.value);
+      if (!mask || !is_unsigned(mask->dtype()) || mask->rank() == 0) {
+        given->push_back(index);
+        continue;
+      }
+      const Value rows = ops::coordinates(translation_.draft().true_positions(*mask), mask->shape());
+      for (int axis = 0; axis < mask->rank(); ++axis)
+        given->emplace_back().value = ops::squeeze(slice(rows, 0, axis, 1), {0});
+      changed = true;
+    }
+    return changed;
+  }
+
+  /// Throws Restart or Distrust if another import may get further.
+  void try_other_sizes() {
+    std::vector<Value> operands;
+    Restart restart;
+    change_each([&](aten::Argument& argument) {
+      if (const Value* x = std::get_if<Value>(&argument.value)) operands.push_back(*x);
+      if (const Dim* size = std::get_if<Dim>(&argument.value)) add_symbols(*size, restart.symbols);
+      return false;
+    });
+    restart_with_fixed_sizes(operands);
+    if (!restart.symbols.empty()) throw std::move(restart);
+    const auto is_small = [](const Symbol& symbol) { return symbol.hint < 2; };
+    if (translation_.trusting() && std::ranges::any_of(translation_.builder().symbols(), is_small)) throw Distrust();
+  }
+
+  std::vector<Value> import() {
+    constexpr std::array kRemedies{&AtenCall::apply_autocast, &AtenCall::forget_types, &AtenCall::resolve_numbers,
+                                   &AtenCall::resolve_masks};
+    for (size_t next = 0;; ++next) {
+      try {
+        return aten::import_op(translation_.builder(), call_);
+      } catch (const Unsupported&) {
+        while (next < kRemedies.size() && !(this->*kRemedies[next])()) ++next;
+        if (next < kRemedies.size()) continue;
+        try_other_sizes();
+        throw;
+      }
+    }
+  }
+
+  /// PyTorch took each symbol to be at least 2. Where that decided the shape of a slice or a squeeze, it needs a guard.
+  void check_small_sizes() {
+    const bool squeezes = call_.op.starts_with("aten.squeeze.");
+    const Value* x = call_.arguments.empty() ? nullptr : std::get_if<Value>(&call_.arguments[0].value);
+    const size_t symbols = translation_.builder().symbols().size();
+    if ((!squeezes && call_.op != "aten.slice.Tensor") || !x || symbols == 0 || !numbers_.empty()) return;
+    if (call_.result_types.size() != 1 || !call_.result_types[0]) return;
+    const Shape& expected = call_.result_types[0]->shape;
+    Assumptions& assumptions = translation_.draft().assumptions();
+    aten::Invocation probe = call_;
+    probe.result_types.clear();
+    for (int axis = 0; squeezes && axis < x->rank(); ++axis) {
+      if (x->size(axis).is_constant()) continue;
+      probe.arguments[0] = {slice(*x, axis, 0, 1)};
+      const bool dropped = aten::import_op(translation_.builder(), probe)[0].rank() != std::ssize(expected);
+      if (dropped && assumptions.same(x->size(axis), 1)) throw Distrust();
+    }
+    if (squeezes) return;
+    const Shape own = aten::import_op(translation_.builder(), probe)[0].shape();
+    for (const int64_t small : {0, 1}) {
+      const std::vector<int64_t> sizes(symbols, small);
+      for (size_t axis = 0; axis < std::min(own.size(), expected.size()); ++axis) {
+        if (own[axis].evaluate(sizes) != expected[axis].evaluate(sizes) && !assumptions.same(own[axis], expected[axis]))
+          throw Distrust();
+      }
+    }
+  }
+
+  /// The tensor that result `index` is: a new one, a view, or the first argument itself.
+  Item place(Value value, size_t index) {
+    if (!writes_ && !shares_memory(operation_, index, scope_.block)) return translation_.add(value);
+    Item self = translation_.item(operation_.arguments.at(0), scope_);
+    const Value old = translation_.tensor(self);
+    const auto id = std::get<aten::Aliases::Id>(self.content);
+    if (writes_) {
+      translation_.aliases().write(id, aten::conform(cast(value, old.dtype()), old.shape()));
+      translation_.note_write(self);
+      return self;
+    }
+    if (aten::sharing_of(call_.op) == aten::Sharing::kIfUnchanged) return self;
+    if (!replayed_) replayed_ = std::make_shared<const aten::Invocation>(call_);
+    self.content = translation_.aliases().add_view(id, value, [call = replayed_, index](Value base) {
+      aten::Invocation again = *call;
+      again.arguments[0] = {base};
+      for (std::optional<Type>& type : again.result_types) {
+        if (type) type->dtype = base.dtype();
+      }
+      return aten::import_op(base.builder(), again)[index];
+    });
+    return self;
+  }
+
+  Translation& translation_;
+  const Operation& operation_;
+  const Scope& scope_;
+  aten::Invocation call_;
+  std::shared_ptr<const aten::Invocation> replayed_;
+  bool writes_;
+  std::optional<DType> dtype_;        ///< Of the first result.
+  std::map<NodeId, Number> numbers_;  ///< Those that go as tensors.
+};
+
+}  // namespace
+
+Items import_aten(Translation& translation, const Operation& operation, const Scope& scope) {
+  return AtenCall(translation, operation, scope).run();
+}
+
+}  // namespace fusee::pt2

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "import/pt2/numbers.h"
+#include "import/pt2/program.h"
+#include "import/source/draft.h"
+
+namespace fusee::pt2 {
+
+/// What a caller gives a program and gets from it, and the conditions on its sizes.
+class Signature {
+ public:
+  explicit Signature(const Program& program);
+
+  /// As Source::inputs. The hints are the sizes that were traced.
+  const Graph& inputs() const { return inputs_; }
+
+  /// The program's, and then one for each input that it updates, with the new values.
+  const std::vector<std::string>& outputs() const { return outputs_; }
+  const std::set<size_t>& updated() const { return updated_; }
+
+  /// Empty if it depends on anything but the sizes of inputs.
+  std::optional<Dim> size(Builder& builder, const Size& size) const;
+
+  /// Gives the draft the guards of the export. Throws an Error if its example breaks one.
+  void add_guards(Draft& draft) const;
+
+ private:
+  Number look_up(const Draft& draft, std::span<const std::string> path) const;
+  void add_guard(Draft& draft, const std::string& guard) const;
+
+  const Program& program_;
+  std::map<std::string, int> symbols_;  ///< By PyTorch's names for them.
+  Graph inputs_;
+  std::set<size_t> updated_;
+  std::vector<std::string> outputs_;
+};
+
+}  // namespace fusee::pt2

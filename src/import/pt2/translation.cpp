@@ -1,0 +1,245 @@
+#include "import/pt2/translation.h"
+
+#include <array>
+#include <utility>
+
+#include "graph/scalar.h"
+#include "graph/value.h"
+#include "import/pt2/operations.h"
+#include "support/overloaded.h"
+#include "support/trace.h"
+
+namespace fusee::pt2 {
+namespace {
+
+/// It names its op already.
+class OperationError : public Error {
+ public:
+  using Error::Error;
+};
+
+std::vector<Dim> traced(const std::vector<Size>& sizes) {
+  std::vector<Dim> values;
+  for (const Size& size : sizes) {
+    require(size.traced >= 0, "a weight has a negative size or stride");
+    values.emplace_back(size.traced);
+  }
+  return values;
+}
+
+/// Where batch and instance norm take their running statistics.
+constexpr std::array<size_t, 2> kStatistics{3, 4};
+
+/// A norm in training does, and its result does not depend on them.
+bool updates_statistics(const Operation& operation) {
+  const Argument::List& given = operation.arguments;
+  if (operation.target != "aten.batch_norm.default" && operation.target != "aten.instance_norm.default") return false;
+  const bool* training = given.size() > 5 ? std::get_if<bool>(&given[5].value) : nullptr;
+  return training && *training && std::holds_alternative<Argument::Name>(given[kStatistics[0]].value);
+}
+
+}  // namespace
+
+void Translation::run() && {
+  signature_.add_guards(draft_);
+  for (int symbol = 0; !trusting_ && symbol < std::ssize(builder().symbols()); ++symbol)
+    Assumptions::fix(draft_.settled(Dim::symbol(symbol)));
+
+  Items inputs;
+  auto next = draft_.inputs().begin();
+  for (const Input& input : program_.inputs) {
+    const bool is_tensor = program_.main.info(program_.main.inputs[inputs.size()]) != nullptr;
+    Item& item = inputs.emplace_back();
+    if (input.kind == Input::Kind::kWeight) item = weight(input.name, input.weight.value());
+    if (input.kind == Input::Kind::kUser) item = is_tensor ? add(*next++) : Item{Number(*next++)};
+    if (item.origin < 0) item.origin = add_origin({});
+  }
+  const Items results = run_block(program_.main, inputs, false);
+
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (program_.inputs[i].update) note_write(inputs[i]);
+  }
+  Items shown;
+  for (const Output& output : program_.outputs) shown.push_back(results[output.place]);
+  for (const size_t input : signature_.updated()) {
+    const std::optional<size_t> update = program_.inputs[input].update;
+    shown.push_back(update ? results[*update] : inputs[input]);
+  }
+  for (size_t i = 0; i < shown.size(); ++i) builder().output(signature_.outputs()[i], value(shown[i]));
+  refuse_state(inputs, shown);
+}
+
+Item Translation::weight(const std::string& name, const Weight& weight) {
+  const TensorInfo& info = weight.info;
+  std::vector<int64_t> place{info.offset.traced};
+  for (const auto* sizes : {&info.sizes, &info.strides}) {
+    for (const Size& size : *sizes) place.push_back(size.traced);
+  }
+  Item& item = weights_[{weight.storage.view.data(), info.dtype, place}];
+  if (item.is_tensor()) return item;
+  item = add(aten::strided({info.dtype, traced(info.sizes)}, traced(info.strides), [&](const Type& dense) {
+    const int64_t bytes = dense.bytes().constant();
+    const int64_t start = bytes == 0 ? 0 : (traced({info.offset})[0] * size_of(info.dtype)).constant();
+    require(bytes <= std::ssize(weight.storage.view) - start,
+            "the weight '{}' needs {} bytes from byte {}, and its file has {}", name, bytes, start,
+            weight.storage.view.size());
+    return draft_.weight(dense, name, weight.storage.part(weight.storage.view.substr(start, bytes)));
+  }));
+  item.origin = add_origin({});
+  return item;
+}
+
+Items Translation::run_block(const Block& block, const Items& arguments, bool autocast) {
+  require(arguments.size() == block.inputs.size(), "its graph takes {} inputs, not {}", block.inputs.size(),
+          arguments.size());
+  Scope scope{block, autocast};
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto* name = std::get_if<Argument::Name>(&block.inputs[i].value);
+    if (name) scope.items[name->text] = {arguments[i].content, scope.block.info(block.inputs[i]), arguments[i].origin};
+  }
+  trace::Span span;
+  for (const Operation& operation : block.operations) {
+    if (&block == &program_.main) span.next(operation.target, trace::Kind::kOp);
+    run_operation(operation, scope);
+  }
+  Items results;
+  for (const Argument& output : block.outputs) results.push_back(item(output, scope));
+  return results;
+}
+
+void Translation::run_operation(const Operation& operation, Scope& scope) {
+  const auto named = [&](std::string_view cause) {
+    if (cause.starts_with("aten.") && cause.find(": ") != std::string_view::npos)
+      cause.remove_prefix(cause.find(": ") + 2);
+    return fmt::format("{}: {}", to_string(Origin{operation.target, operation.module}), cause);
+  };
+  try {
+    draft_.count_step();
+    builder().set_origin({operation.target.substr(0, operation.target.rfind('.')), operation.module});
+    Items results = results_of(operation, scope);
+    require(results.size() == operation.results.size(), "it gives {} results, not {}", results.size(),
+            operation.results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      const auto* name = std::get_if<Argument::Name>(&operation.results[i].value);
+      if (!name) continue;
+      results[i].info = scope.block.info(operation.results[i]);
+      if (results[i].info && results[i].is_tensor()) {
+        const DType dtype = tensor(results[i]).dtype();
+        require(dtype == results[i].info->dtype, "it gives {}, not {}", to_string(dtype),
+                to_string(results[i].info->dtype));
+      }
+      scope.items[name->text] = std::move(results[i]);
+    }
+  } catch (const OperationError&) {
+    throw;
+  } catch (const NeedsValues& error) {
+    throw NeedsValues(named(error.what()));
+  } catch (const Error& error) {
+    throw OperationError(named(error.what()));
+  } catch (const std::out_of_range&) {
+    throw OperationError(named("an operand's rank, or the length of a list, does not fit the others"));
+  }
+}
+
+Items Translation::results_of(const Operation& operation, const Scope& scope) {
+  if (updates_statistics(operation)) {
+    Operation plain = operation;
+    for (const size_t i : kStatistics) note_write(item(std::exchange(plain.arguments[i], {}), scope));
+    return results_of(plain, scope);
+  }
+  Items results = find_importer(operation.target)(*this, operation, scope);
+  std::vector<int> sources;
+  if (!operation.target.starts_with("aten.sym_")) {  // Those read only a shape.
+    for_each_argument(operation, [&](const Argument& argument) {
+      if (std::holds_alternative<Argument::Name>(argument.value)) sources.push_back(item(argument, scope).origin);
+    });
+  }
+  const int origin = add_origin(std::move(sources));
+  for (Item& result : results) {
+    if (result.origin < 0) result.origin = origin;
+    // Whatever wrote to it is among its sources.
+    if (written_.contains(result.origin)) sources_[result.origin].push_back(origin);
+  }
+  return results;
+}
+
+int Translation::add_origin(std::vector<int> sources) {
+  std::erase(sources, -1);
+  sources_.push_back(std::move(sources));
+  return static_cast<int>(sources_.size()) - 1;
+}
+
+/// An update that no result depends on, such as batch norm's count of batches, is dropped.
+void Translation::refuse_state(const Items& inputs, const Items& results) const {
+  std::vector<bool> needed(sources_.size());
+  std::vector<int> waiting;
+  for (const Item& result : results) waiting.push_back(result.origin);
+  while (!waiting.empty()) {
+    const int origin = waiting.back();
+    waiting.pop_back();
+    if (origin < 0 || needed[origin]) continue;
+    needed[origin] = true;
+    waiting.insert(waiting.end(), sources_[origin].begin(), sources_[origin].end());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!program_.inputs[i].weight || !written_.contains(inputs[i].origin) || !needed[inputs[i].origin]) continue;
+    fail<Unsupported>(
+        "it updates its buffer '{}', on which its results depend, and a loaded model keeps no state; "
+        "export it with that tensor as an input and an output",
+        program_.inputs[i].name);
+  }
+}
+
+Item Translation::item(const Argument& argument, const Scope& scope) {
+  return std::visit(Overloaded{[&](const Argument::Name& name) {
+                                 const auto found = scope.items.find(name.text);
+                                 require(found != scope.items.end(), "nothing before it defines '{}'", name.text);
+                                 return found->second;
+                               },
+                               [](int64_t whole) { return Item{Number(Dim(whole))}; },
+                               [&](double real) { return Item{Number(constant(builder(), DType::kF64, real))}; },
+                               [](bool flag) { return Item{truth(flag)}; }, [](const auto&) { return Item(); }},
+                    argument.value);
+}
+
+Value Translation::tensor(const Item& item) {
+  require(item.is_tensor(), "an operand is no tensor that Fusee computes");
+  return aliases_.read(std::get<aten::Aliases::Id>(item.content));
+}
+
+Number Translation::number(const Item& item) {
+  require(item.is_number(), "an operand is no number");
+  return std::get<Number>(item.content);
+}
+
+Value Translation::value(const Item& item) {
+  return item.is_number() ? as_tensor(builder(), number(item)) : tensor(item);
+}
+
+aten::Argument Translation::resolve(const Number& number) {
+  if (const Dim* size = std::get_if<Dim>(&number)) return {*size};
+  if (const auto* condition = std::get_if<Condition>(&number))
+    return {draft_.assumptions().at_most(0, condition->slack)};
+  const Value x = as_tensor(builder(), number);
+  if (is_float(x.dtype())) return {std::get<double>(load_scalar(draft_.folder().tensor(x).bytes.data(), x.dtype(), 0))};
+  const Dim whole = draft_.folder().dims(x)[0];
+  return x.dtype() == DType::kBool ? aten::Argument{whole != 0} : aten::Argument{whole};
+}
+
+std::optional<Shape> Translation::sizes(const std::vector<Size>& sizes) {
+  Shape shape;
+  for (const Size& size : sizes) {
+    if (!trusting_) return std::nullopt;
+    if (size.expression.empty()) {
+      shape.emplace_back(size.traced);
+      continue;
+    }
+    const auto [place, is_new] = sizes_.try_emplace(size.expression);
+    if (is_new) place->second = signature_.size(builder(), size);
+    if (!place->second) return std::nullopt;
+    shape.push_back(draft_.settled(*place->second));
+  }
+  return shape;
+}
+
+}  // namespace fusee::pt2

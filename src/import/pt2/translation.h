@@ -1,0 +1,82 @@
+#pragma once
+
+#include "import/aten/aliases.h"
+#include "import/aten/importer.h"
+#include "import/pt2/signature.h"
+
+namespace fusee::pt2 {
+
+/// What a name stands for.
+struct Item {
+  std::variant<std::monostate, aten::Aliases::Id, Number> content;  ///< Nothing, a tensor or a number.
+  const TensorInfo* info = nullptr;
+  int origin = -1;  ///< Its place in the record of what depends on what. A view has that of its base.
+
+  bool is_tensor() const { return std::holds_alternative<aten::Aliases::Id>(content); }
+  bool is_number() const { return std::holds_alternative<Number>(content); }
+};
+
+using Items = std::vector<Item>;
+
+/// The names of one block, while it is translated.
+struct Scope {
+  const Block& block;
+  bool autocast = false;
+  std::unordered_map<std::string_view, Item> items;
+};
+
+/// Thrown to import again with no trust in the sizes that PyTorch inferred, which can be wrong beside a size of 0 or 1.
+struct Distrust {};
+
+/// One attempt to turn a program into a graph.
+class Translation {
+ public:
+  Translation(const Program& program, const Signature& signature, Draft& draft, bool trusting)
+      : program_(program), signature_(signature), draft_(draft), trusting_(trusting) {}
+
+  /// Gives the draft its outputs.
+  void run() &&;
+
+  Draft& draft() { return draft_; }
+  Builder& builder() { return draft_.builder(); }
+  aten::Aliases& aliases() { return aliases_; }
+  bool trusting() const { return trusting_; }
+
+  Items run_block(const Block& block, const Items& arguments, bool autocast);
+
+  /// Of a name, a number or None.
+  Item item(const Argument& argument, const Scope& scope);
+  /// A new tensor.
+  Item add(Value value) { return {aliases_.add(value)}; }
+  /// Each throws an Error for an item of another kind.
+  Value tensor(const Item& item);
+  static Number number(const Item& item);
+  /// A tensor itself, or a number as one of rank 0.
+  Value value(const Item& item);
+  /// As a Dim, a float or a bool. The graph then holds only for the sizes and inputs that give the same.
+  aten::Argument resolve(const Number& number);
+
+  /// Empty unless the sizes are trusted, and follow from those of the inputs.
+  std::optional<Shape> sizes(const std::vector<Size>& sizes);
+  void note_write(const Item& item) { written_.insert(item.origin); }
+
+ private:
+  Item weight(const std::string& name, const Weight& weight);
+  void run_operation(const Operation& operation, Scope& scope);
+  Items results_of(const Operation& operation, const Scope& scope);
+  int add_origin(std::vector<int> sources);
+  void refuse_state(const Items& inputs, const Items& results) const;
+
+  const Program& program_;
+  const Signature& signature_;
+  Draft& draft_;
+  bool trusting_;
+  aten::Aliases aliases_;
+  std::unordered_map<std::string, std::optional<Dim>> sizes_;
+  /// Tied weights have one place in one storage.
+  std::map<std::tuple<const char*, DType, std::vector<int64_t>>, Item> weights_;
+  std::vector<std::vector<int>> sources_;  ///< For each origin, those that it was computed from.
+  std::set<int> written_;
+};
+
+}  // namespace fusee::pt2

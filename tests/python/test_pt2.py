@@ -1,0 +1,282 @@
+"""Archives from torch.export.save: their weights, sizes, writes and refusals."""
+
+import json
+import math
+import zipfile
+from pathlib import Path
+
+import numpy
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.export import Dim
+from torch.utils._pytree import tree_leaves
+
+import fusee as package
+from backend_checks import fusee, run_python
+from exported import call, save
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FUSEE_EFFORT", "none")
+    with torch.no_grad():
+        yield
+
+
+def check(function, *calls, compiles=1, decompose=False):
+    """Exports for the first call. The sizes in which the second differs vary."""
+    calls = [inputs if isinstance(inputs, tuple) else (inputs,) for inputs in calls]
+    before = list(package.reports())
+    model = package.load(save("m.pt2", function, *calls[:2], decompose=decompose))
+    for inputs in calls:
+        expected = [torch.as_tensor(y) for y in tree_leaves(function(*(x.clone() for x in inputs)))]
+        torch.testing.assert_close(call(model, *inputs), expected, rtol=1e-5, atol=1e-5)
+    assert len([report for report in package.reports() if all(report is not old for old in before)]) == compiles
+    return model
+
+
+def rewrite(change, source="m.pt2", compression=zipfile.ZIP_STORED):
+    """`change(name, content)` returns a member's new content, or None to drop it."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile("changed.pt2", "w", compression) as new:
+        for name in old.namelist():
+            if (content := change(name, old.read(name))) is not None:
+                new.writestr(name, content)
+    return "changed.pt2"
+
+
+class Weights(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(9, 4)
+        self.head = nn.Linear(4, 9)
+        self.head.weight = self.embedding.weight
+        self.register_buffer("unsaved", torch.randn(4), persistent=False)
+        self.part = torch.arange(30.0).view(5, 6).t()[1:5, 1::2]
+        self.nothing = torch.zeros(0)
+
+    def forward(self, ids, scale=2, absent=None):
+        x = (
+            self.embedding(ids) * scale
+            + self.unsaved
+            + self.part.sum(1)
+            + self.nothing.sum()
+            + torch.tensor([1, 2, 3, 4])
+        )
+        return {"logits": self.head(x), "rest": (x, None, 3, ids.shape[0] + 1, x.sum().item())}
+
+
+def test_weights_inputs_and_outputs_are_found_without_torch():
+    module, ids = Weights(), torch.tensor([1, 8, 3])
+    shapes = {"ids": {0: Dim("n", max=50)}, "scale": None, "absent": None}
+    torch.export.save(torch.export.export(module, (ids,), {"scale": 3, "absent": None}, dynamic_shapes=shapes), "m.pt2")
+    model = package.load("m.pt2")
+    assert model.inputs == (("ids", "int64", ("ids_0",)),)
+    assert model.outputs == ("logits", "rest_0", "rest_2", "rest_3", "rest_4")
+    expected = [y for y in tree_leaves(module(ids[:1], 3)) if y is not None]
+    for actual, wanted in zip(model(ids=ids[:1].numpy()), expected, strict=True):
+        numpy.testing.assert_allclose(actual, wanted, rtol=1e-5)
+    with pytest.raises(RuntimeError, match="ids_0 = 51: the model was exported for ids_0 <= 50"):
+        model([0] * 51)
+    run_python("import sys, fusee; fusee.load('m.pt2')([1]); assert 'torch' not in sys.modules")
+
+
+def test_every_command_takes_an_archive():
+    module = nn.Sequential(nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 3))
+    save("m.pt2", module, (torch.randn(4, 8),), (torch.randn(5, 8),))
+    x = torch.randn(1, 8)
+    numpy.save("x.npy", x.numpy())
+    fusee("compile", "m.pt2", "-o", "m.fusee")
+    for file in ("m.pt2", "m.fusee", rewrite(lambda _, content: content, compression=zipfile.ZIP_DEFLATED)):
+        fusee("run", file, "--input", "input=x.npy", "--output", "out")
+        numpy.testing.assert_allclose(numpy.load("out/output.npy"), module(x), atol=1e-6)
+    assert "aten.gelu" in fusee("kernels", "m.pt2").stdout
+    assert "aten.linear" in fusee("fusions", "m.pt2").stdout
+    fusee("report", "m.pt2", "-o", "m.html")
+    assert "aten.linear" in Path("m.html").read_text()
+
+
+def through_views(x):
+    y = x * 2
+    row, flat = y[1], y.view(-1)
+    y[:, 1::2] += 1
+    y.t()[0].mul_(x[:, 1])
+    y[:3].diagonal().fill_(-1)
+    left, right = y.chunk(2, 1)
+    right.copy_(left.flip(0))
+    y.unsqueeze(0).permute(2, 0, 1).sub_(0.5)
+    y[y > 2] = 9
+    y[torch.tensor([0, 2]), 1] = 4
+    return y, row + 0, flat + 0, left.pow_(2) + 0
+
+
+def through_what_may_copy(x):
+    y = x + 1
+    for same in (y.reshape(-1), y.contiguous(), y.float(), F.dropout(y, training=False), y.flatten(), y.detach()):
+        same += 1
+    for other in (y.t().reshape(-1), y.t().contiguous(), y.double(), y.to(y.dtype, copy=True), y.clone()):
+        other += 10
+    return y
+
+
+def in_another_dtype(x):
+    y, mask = x.half(), x > 0
+    y += x
+    mask &= x < 1
+    return y, mask
+
+
+def inside_a_mode(x):
+    y = x + 1
+    with torch.enable_grad():
+        row = y[0]
+        row.neg_()
+    row += 1
+    return y
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("function", [through_views, through_what_may_copy, in_another_dtype, inside_a_mode])
+def test_writes_reach_each_tensor_that_shares_the_memory(function, decompose):
+    check(function, torch.randn(5, 4), torch.randn(7, 4), decompose=decompose)
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_an_input_that_is_written_to_comes_back_as_an_output(decompose):
+    def function(cache, x):
+        cache[1].add_(x)
+        return cache.sum(0)
+
+    cache, x = torch.randn(3, 4), torch.randn(4)
+    model = package.load(save("m.pt2", function, (cache, x), decompose=decompose))
+    assert model.outputs == ("output", "inputs_0_updated")
+    original = cache.clone()
+    actual = call(model, cache, x)
+    assert cache.equal(original)
+    torch.testing.assert_close(actual, [function(cache, x), cache])
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        y = x + self.calls
+        self.calls[0].add_(1)
+        return y
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_state_is_refused_only_where_a_result_depends_on_it(decompose):
+    with pytest.raises(RuntimeError, match="it updates its buffer 'calls', on which its results depend"):
+        package.load(save("m.pt2", Counter(), (torch.ones(2),), decompose=decompose))
+    if not decompose:
+        check(nn.BatchNorm1d(3).train(), torch.randn(5, 3), torch.randn(6, 3))
+
+
+def test_autocast():
+    def function(x, w):
+        with torch.autocast("cpu", torch.bfloat16):
+            y = F.linear(x, w).relu()
+            with torch.autocast("cpu", enabled=False):
+                z = x @ w
+            return y, z, y @ w
+
+    check(function, (torch.randint(-9, 9, (3, 4)) + 2.0**-12, torch.randint(-3, 3, (4, 4)).float()))
+
+
+def test_arithmetic_on_sizes_needs_one_compile():
+    def function(x):
+        n = x.shape[0]
+        halves = x[: (n + 1) // 2] / n**0.5 + n % 3
+        return (
+            halves,
+            torch.arange(n) * (1 / n),
+            x[: math.ceil(n / 4) + 2] + 0,
+            x.new_full((2,), n / 4),
+            x * x.max().item(),
+        )
+
+    check(function, *(torch.randn(n, 3) for n in (6, 9, 20, 4)))
+
+
+@pytest.mark.parametrize("function", [lambda x: x[:2].sum(0), lambda x: x.squeeze() * 2], ids=["slice", "squeeze"])
+def test_a_size_of_one_is_right_where_tracing_ruled_it_out(function):
+    check(function, *(torch.randn(n, 3) for n in (6, 9, 1, 2)), compiles=2)
+
+
+def test_the_guards_of_the_export_hold():
+    def function(x, y):
+        return x + y[:-1] if x.shape[0] % 4 != 0 and x.shape[0] ** 2 < 200 else x
+
+    model = check(function, *((torch.randn(n), torch.randn(n + 1)) for n in (5, 7, 2, 14)))
+    for n, guard in ((8, "% 4"), (15, "< 200")):
+        with pytest.raises(RuntimeError, match=f"the model was exported for .*{guard}"):
+            call(model, torch.randn(n), torch.randn(n + 1))
+    with pytest.raises(RuntimeError, match=r"inputs_1 must have the shape|exported for"):
+        call(model, torch.randn(5), torch.randn(5))
+
+
+def test_a_shape_that_depends_on_values_compiles_for_them():
+    def function(x):
+        y = x.clone()
+        y[x > 0] = y[x > 0] * 2
+        return y, x.nonzero(), x.masked_select(x[0] > 0), torch.where(x < 0), torch.zeros((x > 0).sum().item())
+
+    x = torch.randn(3, 4)
+    check(function, x, -x, x, compiles=2)
+    assert "depends on the values of the input 'inputs_0'" in fusee("compile", "m.pt2", "-o", "m.fusee", code=2).stderr
+
+
+def test_all_that_is_missing_is_listed_at_once():
+    save("m.pt2", lambda x: (torch.fft.fft(x).real, x.cummax(0), torch.rand_like(x)), (torch.ones(4),))
+    message = fusee("run", "m.pt2", code=2).stderr
+    for part in ("aten.cummax.default", "aten.fft_fft.default", "aten.rand_like", "complex", "run_decompositions()"):
+        assert part in message
+    save("m.pt2", nn.Dropout(), (torch.ones(4),))
+    assert "call eval() on the model first" in fusee("run", "m.pt2", code=2).stderr
+
+
+def pickled(name, content):
+    return content.replace(b'"use_pickle": false', b'"use_pickle": true') if "weights_config" in name else content
+
+
+def newer(name, content):
+    return json.dumps(json.loads(content) | {"schema_version": {"major": 9}}) if "model.json" in name else content
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (pickled, "the weight 'weight' is pickled"),
+        (newer, "version 9 of PyTorch's schema"),
+        (
+            lambda name, content: None if name.endswith("weight_0") else content,
+            "the archive lacks data/weights/weight_0",
+        ),
+        (lambda name, content: content[:-4] if name.endswith("weight_0") else content, "needs 256 bytes"),
+        (lambda name, content: content[:-9] if name.endswith("model.json") else content, "corrupt: in its JSON"),
+        (lambda name, content: None if name.endswith("format") else content, "not one from torch.export.save"),
+    ],
+)
+def test_a_bad_archive_is_refused_with_its_cause(change, cause):
+    save("m.pt2", nn.Linear(8, 8), (torch.ones(8),))
+    assert cause in fusee("run", rewrite(change), code=2).stderr
+
+
+def test_a_damaged_file_or_a_pickle_is_refused():
+    module = nn.Linear(8, 8)
+    content = Path(save("m.pt2", module, (torch.ones(8),))).read_bytes()
+    weight = module.weight.detach().numpy().tobytes()
+    torch.save(module, "module.pt")
+    for bad, cause in (
+        (content[: len(content) // 2], "cut short"),
+        (content.replace(weight, weight[::-1]), "weight_0 does not match its checksum"),
+        (Path("module.pt").read_bytes(), "a pickle from torch.save"),
+    ):
+        Path("bad.pt2").write_bytes(bad)
+        assert cause in fusee("run", "bad.pt2", code=2).stderr
+    fusee("run", rewrite(lambda name, content: b"no pickle" if "sample_inputs" in name else content))
