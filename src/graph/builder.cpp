@@ -1,6 +1,9 @@
 #include "graph/builder.h"
 
+#include <algorithm>
+
 #include "graph/infer.h"
+#include "graph/value.h"
 #include "support/error.h"
 #include "support/hash.h"
 
@@ -16,6 +19,35 @@ Value Builder::parameter(std::string name, Type type, bool frozen) {
 }
 
 Value Builder::add(Op op, std::span<const Value> operands) {
+  if (body_ == kNoLoop) return insert(std::move(op), operands);
+  const std::vector<Value> tied = tied_to_body(op, {operands.begin(), operands.end()});
+  return insert(std::move(op), tied);
+}
+
+std::vector<Value> Builder::tied_to_body(const Op& op, std::vector<Value> operands) {
+  if (std::holds_alternative<op::Loop>(op) && operands.size() == 1) operands.emplace_back(this, body_);
+  if (is_control(op) || std::holds_alternative<op::View>(op)) return operands;
+  int depth = 0;
+  for (const Value& operand : operands) depth = std::max(depth, nesting_.depth(nesting_.loop_of(operand.id())));
+  const auto capture = [&](Value& x, NodeId loop) { x = insert(op::Capture{}, std::array{x, Value(this, loop)}); };
+
+  if (depth < nesting_.depth(body_) && operands.size() > 1 && may_fault(op, operands[0].dtype())) {
+    const Scalar zero = int64_t{0};
+    if (!std::holds_alternative<op::Elementwise>(op) || constant_value(operands[1]).value_or(zero) == zero) {
+      capture(operands[1], body_);
+      return operands;
+    }
+  }
+  const auto varying = std::ranges::find_if(operands, [&](Value x) { return nesting_.varies(x.id()); });
+  for (NodeId loop = body_; varying != operands.end() && depth < nesting_.depth(loop); loop = nesting_[loop].outer) {
+    if (nodes_[loop].as<op::Loop>()->trips != Dim(1)) continue;
+    capture(*varying, loop);
+    break;
+  }
+  return operands;
+}
+
+Value Builder::insert(Op&& op, std::span<const Value> operands) {
   std::vector<NodeId> ids;
   std::vector<const Type*> types;
   uint64_t hash = hash_of(op);
@@ -36,9 +68,20 @@ Value Builder::add(Op op, std::span<const Value> operands) {
     invariant(parameter->index == std::ssize(parameters_), "parameters are out of order");
     parameters_.push_back(id);
   }
-  nodes_.push_back({std::move(op), std::move(ids), std::move(type), origin_});
-  interned_.emplace(hash, id);
+  const Node& node = nodes_.emplace_back(Node{std::move(op), std::move(ids), std::move(type), origin_});
+  try {
+    if (nesting_.size() > 0 || is_control(node.op)) nesting();
+  } catch (const Error&) {
+    nodes_.pop_back();
+    throw;
+  }
+  if (!is_unique(node.op)) interned_.emplace(hash, id);
   return {this, id};
+}
+
+const Nesting& Builder::nesting() {
+  while (nesting_.size() < size()) nesting_.add(nodes_[nesting_.size()]);
+  return nesting_;
 }
 
 void Builder::output(std::string name, Value value) {

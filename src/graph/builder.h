@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/nesting.h"
 
 namespace fusee {
 
@@ -49,13 +50,20 @@ class Builder {
 
   /// The next input.
   Value parameter(std::string name, Type type, bool frozen = false);
-  /// Exactly this node, with no simplification. An op::Parameter's index must be the next one.
+  /// This node, with no simplification. An op::Parameter's index must be the next one.
   Value add(Op op, std::span<const Value> operands = {});
   Value add(Op op, std::initializer_list<Value> operands) { return add(std::move(op), std::span(operands)); }
   void output(std::string name, Value value);
 
   /// Given to the nodes that are added from now on.
   void set_origin(Origin origin) { origin_ = std::move(origin); }
+
+  /// The nodes that are added from now on are for this op::Loop's body, or with kNoLoop for none. Those that do not
+  /// depend on it and must still not run before it get an op::Capture: what can fault, and in a branch all work on
+  /// values that vary. A loop is put inside it.
+  void set_body(NodeId loop) { body_ = loop; }
+  NodeId body() const { return body_; }
+  const Nesting& nesting();
 
   const Node& node(NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
@@ -64,12 +72,17 @@ class Builder {
   Graph finish(std::string name = "main");
 
  private:
+  Value insert(Op&& op, std::span<const Value> operands);
+  std::vector<Value> tied_to_body(const Op& op, std::vector<Value> operands);
+
   std::vector<Symbol> symbols_;
   std::deque<Node> nodes_;
   std::unordered_multimap<uint64_t, NodeId> interned_;
   std::vector<NodeId> parameters_;
   std::vector<Output> outputs_;
   Origin origin_;
+  NodeId body_ = kNoLoop;
+  Nesting nesting_;  ///< Empty until it is needed.
 };
 
 inline const Node& Value::node() const { return builder_->node(id_); }

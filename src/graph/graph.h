@@ -41,7 +41,8 @@ struct Output {
   NodeId node = 0;
 };
 
-/// A pure function. Operands come before their users, and no two nodes are equal. A Builder makes one.
+/// A pure function. Operands come before their users, and no two nodes are equal, but for those that are
+/// is_unique. A Builder makes one.
 struct Graph {
   std::string name = "main";
   std::vector<Symbol> symbols;

@@ -205,6 +205,31 @@ class Inference {
 
   Type operator()(const op::Call& call) const { return call.type; }
 
+  Type operator()(const op::Loop& /*loop*/) const {
+    arity(1, 2);
+    check_condition(0);
+    return {DType::kI64, {}};
+  }
+
+  Type operator()(const op::State& /*state*/) const { return one_of_two(0); }
+  Type operator()(const op::Capture& /*capture*/) const { return one_of_two(0); }
+
+  Type operator()(const op::Repeat& /*repeat*/) const {
+    check(operands_.size() >= 2 && operands_.size() % 2 == 0,
+          "it takes a loop, a condition, and each state with its next value");
+    check_condition(1);
+    for (size_t i = 2; i < operands_.size(); i += 2) check(in(i) == in(i + 1), "a state changes its type");
+    return {DType::kBool, {0}};
+  }
+
+  Type operator()(const op::Final& /*final*/) const { return one_of_two(1); }
+
+  Type operator()(const op::Stacked& stacked) const {
+    Type type = one_of_two(1);
+    type.shape.insert(type.shape.begin(), stacked.trips);
+    return type;
+  }
+
   void check(bool condition, std::string_view cause) const {
     if (condition) return;
     std::string types;
@@ -224,6 +249,15 @@ class Inference {
 
   void check_axis(int axis) const {
     if (axis < 0 || axis >= in(0).rank()) check(false, fmt::format("there is no axis {}", axis));
+  }
+
+  void check_condition(size_t i) const {
+    check(in(i) == Type{DType::kBool, {}}, "the condition is not a bool of rank 0");
+  }
+
+  Type one_of_two(size_t i) const {
+    arity(2, 2);
+    return in(i);
   }
 
   Type accumulated() const {

@@ -1,10 +1,12 @@
-// Walks functions and their calls. What each node computes is in interpreter_ops.cpp.
+// Walks functions, their calls and their loops. What each node computes is in interpreter_ops.cpp.
 #include "graph/interpreter.h"
 
+#include <algorithm>
 #include <map>
 #include <memory>
 
 #include "graph/interpreter_ops.h"
+#include "graph/nesting.h"
 #include "graph/verify.h"
 #include "support/error.h"
 
@@ -18,23 +20,33 @@ using Tensors = std::vector<TensorPtr>;
 class Frame {
  public:
   Frame(const Graph& graph, Tensors arguments)
-      : graph_(&graph), arguments_(std::move(arguments)), values_(graph.size()), uses_(count_uses(graph)) {}
+      : graph_(&graph),
+        nesting_(graph),
+        order_(nesting_.running_order(graph)),
+        arguments_(std::move(arguments)),
+        values_(graph.size()),
+        uses_(count_uses(graph)) {}
 
   /// Runs until it needs the results of a call, which it returns, or to the end.
   const op::Call* run(std::span<const int64_t> sizes) {
     for (; next_ < graph_->size(); ++next_) {
-      const Node& node = (*graph_)[next_];
+      const NodeId id = order_[next_];
+      const Node& node = (*graph_)[id];
+      if (is_control(node.op)) {
+        control(id, sizes);
+        continue;
+      }
       if (const auto* call = node.as<op::Call>()) {
         const auto found = calls_.find(call_key());
         if (found == calls_.end()) return call;
-        values_[next_] = found->second[call->result];
+        values_[id] = found->second[call->result];
       } else if (const auto* parameter = node.as<op::Parameter>()) {
-        values_[next_] = std::move(arguments_[parameter->index]);
+        values_[id] = std::move(arguments_[parameter->index]);
       } else {
-        values_[next_] = std::make_shared<const Tensor>(compute(node, sizes));
+        values_[id] = std::make_shared<const Tensor>(compute(node, sizes));
       }
       for (const NodeId operand : node.operands) {
-        if (--uses_[operand] == 0) values_[operand].reset();
+        if (loops_.empty() && --uses_[operand] == 0) values_[operand].reset();
       }
     }
     return nullptr;
@@ -43,7 +55,7 @@ class Frame {
   /// For the call at which run() stopped.
   Tensors call_arguments() const {
     Tensors arguments;
-    for (const NodeId operand : (*graph_)[next_].operands) arguments.push_back(values_[operand]);
+    for (const NodeId operand : current().operands) arguments.push_back(values_[operand]);
     return arguments;
   }
   void finish_call(Tensors results) { calls_.emplace(call_key(), std::move(results)); }
@@ -57,7 +69,68 @@ class Frame {
  private:
   /// The nodes for the several results of one call share this.
   using CallKey = std::pair<int, std::vector<NodeId>>;
-  CallKey call_key() const { return {(*graph_)[next_].as<op::Call>()->callee, (*graph_)[next_].operands}; }
+  CallKey call_key() const { return {current().as<op::Call>()->callee, current().operands}; }
+  const Node& current() const { return (*graph_)[order_[next_]]; }
+
+  /// A loop that is under way.
+  struct Running {
+    NodeId id;
+    NodeId start;  ///< Its place in the order.
+    int64_t trips;
+    int64_t trip = 0;
+    std::map<NodeId, Tensor> stacks;
+  };
+
+  /// A state and a stack get their values from their loop.
+  void control(NodeId id, std::span<const int64_t> sizes) {
+    const Node& node = (*graph_)[id];
+    if (node.is<op::Loop>()) begin_loop(id, sizes);
+    if (node.is<op::Repeat>()) end_trip(node);
+    if (node.is<op::Capture>()) values_[id] = values_[node.operands[0]];
+    if (node.is<op::Final>()) values_[id] = values_[node.operands[1]];
+  }
+
+  void begin_loop(NodeId id, std::span<const int64_t> sizes) {
+    const Node& node = (*graph_)[id];
+    Running& loop =
+        loops_.emplace_back(Running{id, next_, node.as<op::Loop>()->trips.value_or(INT64_MAX).evaluate(sizes)});
+    for (const NodeId state : nesting_[id].states) values_[state] = values_[(*graph_)[state].operands[0]];
+    for (const NodeId result : nesting_[id].results) {
+      const Node& stack = (*graph_)[result];
+      if (stack.is<op::Stacked>())
+        loop.stacks[result] = Tensor::zeros(stack.type.dtype, evaluate(stack.type.shape, sizes));
+    }
+    begin_trip(*values_[node.operands[0]]);
+  }
+
+  void end_trip(const Node& end) {
+    Running& loop = loops_.back();
+    for (auto& [id, stack] : loop.stacks) {
+      const std::vector<std::byte>& row = values_[(*graph_)[id].operands[1]]->bytes;
+      std::ranges::copy(row, stack.bytes.begin() + loop.trip * std::ssize(row));
+    }
+    Tensors old;
+    for (const NodeId operand : end.operands) old.push_back(values_[operand]);
+    for (size_t i = 2; i < old.size(); i += 2) values_[end.operands[i]] = old[i + 1];
+    calls_.clear();
+    ++loop.trip;
+    begin_trip(*old[1]);
+  }
+
+  /// Or leaves the loop.
+  void begin_trip(const Tensor& condition) {
+    Running& loop = loops_.back();
+    if (loop.trip < loop.trips && condition.bytes[0] != std::byte{0}) {
+      Tensor index = Tensor::zeros(DType::kI64, {});
+      *index.data<int64_t>() = loop.trip;
+      values_[loop.id] = std::make_shared<const Tensor>(std::move(index));
+      next_ = loop.start;
+      return;
+    }
+    for (auto& [id, stack] : loop.stacks) values_[id] = std::make_shared<const Tensor>(std::move(stack));
+    while (order_[next_] != nesting_[loop.id].end) ++next_;
+    loops_.pop_back();
+  }
 
   Tensor compute(const Node& node, std::span<const int64_t> sizes) const {
     std::vector<const Tensor*> operands;
@@ -66,11 +139,14 @@ class Frame {
   }
 
   const Graph* graph_;
+  Nesting nesting_;
+  std::vector<NodeId> order_;
   Tensors arguments_;
   Tensors values_;
   std::vector<int> uses_;
   std::map<CallKey, Tensors> calls_;
-  NodeId next_ = 0;
+  std::vector<Running> loops_;
+  NodeId next_ = 0;  ///< In the order.
 };
 
 /// Checks the inputs, and lends them without a copy.

@@ -157,8 +157,7 @@ class Evaluation {
   void operator()(const op::MatMul& op) { matmul(op, operands_, result_); }
   void operator()(const op::Conv& op) { conv(op, operands_, sizes_, result_); }
   void operator()(const op::Attention& op) { attention(op, operands_, result_); }
-  void operator()(const op::Parameter& /*parameter*/) { internal_error("a parameter is not computed"); }
-  void operator()(const op::Call& /*call*/) { internal_error("a call is not computed in place"); }
+  void operator()(const auto& /*op*/) { internal_error("a node is not computed from its operands alone"); }
 
  private:
   const Tensor& x() const { return *operands_[0]; }

@@ -10,7 +10,7 @@ namespace fusee::reference {
 
 using Operands = std::span<const Tensor* const>;
 
-/// The value of any node but a parameter or a call. The sizes meet the graph's requirements.
+/// The value of any node but a parameter, a call or a part of a loop. The sizes meet the graph's requirements.
 Tensor evaluate_node(const Node& node, Operands operands, std::span<const int64_t> sizes);
 
 /// Each fills `result`, which has the node's type and is not empty.

@@ -22,11 +22,17 @@ bool op::Constant::operator==(const Constant& other) const {
 
 std::string_view name_of(const Op& op) {
   if (const auto* elementwise = std::get_if<op::Elementwise>(&op)) return info(elementwise->op).name;
-  static constexpr std::array kNames = {"parameter", "constant", "iota",    "",       "view",   "pad",
-                                        "concat",    "reduce",   "scan",    "gather", "matmul", "conv",
-                                        "attention", "call",     "scatter", "sort"};
+  static constexpr std::array kNames = {
+      "parameter", "constant",  "iota", "",        "view", "pad",  "concat", "reduce",  "scan",   "gather", "matmul",
+      "conv",      "attention", "call", "scatter", "sort", "loop", "state",  "capture", "repeat", "final",  "stacked"};
   static_assert(kNames.size() == std::variant_size_v<Op>);
   return kNames[op.index()];
+}
+
+bool may_fault(const Op& op, DType dtype) {
+  const auto* elementwise = std::get_if<op::Elementwise>(&op);
+  return std::holds_alternative<op::Gather>(op) || std::holds_alternative<op::Scatter>(op) ||
+         (elementwise && can_fault(elementwise->op, dtype));
 }
 
 uint64_t hash_of(const Op& op) {

@@ -147,13 +147,66 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
+// A loop is the nodes from a Loop to its Repeat that depend on that Loop. What does not is computed once, before it.
+// A value leaves the body only by a Final or a Stacked. Conditions are bools of rank 0.
+
+/// The number of the trip, an i64 of rank 0. Operands: the condition of the first trip and, for a loop inside another,
+/// that Loop. It makes at most `trips`; with 1, it is one side of a branch. No two are the same node.
+struct Loop {
+  std::optional<Dim> trips;
+  bool operator==(const Loop&) const = default;
+};
+
+/// What one trip hands the next. Operands: its value on the first trip, and its Loop. No two are the same node.
+struct State {
+  bool operator==(const State&) const = default;
+};
+
+/// Operands: x and a Loop. It is x, and keeps its users in the loop, so that they do not run unless a trip does.
+struct Capture {
+  bool operator==(const Capture&) const = default;
+};
+
+/// The end of a trip; it has no elements. Operands: the Loop, the condition of the next trip, and then each State
+/// followed by its next value.
+struct Repeat {
+  bool operator==(const Repeat&) const = default;
+};
+
+/// Operands: a Repeat and a State of its loop. It is what the state would be on the trip after the last.
+struct Final {
+  bool operator==(const Final&) const = default;
+};
+
+/// Operands: a Repeat, and an x that comes before it. It is each trip's x, along a new first axis.
+/// The loop has the same `trips`, and both its conditions are the constant true.
+struct Stacked {
+  Dim trips;
+  bool operator==(const Stacked&) const = default;
+};
+
 }  // namespace fusee::op
 
 namespace fusee {
 
-using Op =
-    std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat, op::Reduce,
-                 op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call, op::Scatter, op::Sort>;
+using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat,
+                        op::Reduce, op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call, op::Scatter,
+                        op::Sort, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked>;
+
+/// Whether it is op::Loop, or one of those after it.
+inline bool is_control(const Op& op) {
+  constexpr size_t kFirst = 16;
+  static_assert(std::is_same_v<std::variant_alternative_t<kFirst, Op>, op::Loop>);
+  return op.index() >= kFirst;
+}
+
+/// Whether its nodes differ even where their attributes and operands do not.
+inline bool is_unique(const Op& op) {
+  return std::holds_alternative<op::Loop>(op) || std::holds_alternative<op::State>(op);
+}
+
+/// Whether it can meet a bad index or divisor, which is its operand 1, when its result has `dtype`.
+bool may_fault(const Op& op, DType dtype);
 
 /// The op's word in the text form: "view", "matmul", or a scalar op's name.
 std::string_view name_of(const Op& op);

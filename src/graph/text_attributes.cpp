@@ -51,6 +51,12 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       [](op::Conv& c) { return conv_attributes(c); },
       [](op::Attention& a) -> List { return {{"scale", &a.scale}, {"causal", &a.causal}}; },
       [](op::Call& c) -> List { return {{"result", &c.result}}; },
+      [](op::Loop& l) -> List { return {{"trips", &l.trips}}; },
+      [](op::State&) -> List { return {}; },
+      [](op::Capture&) -> List { return {}; },
+      [](op::Repeat&) -> List { return {}; },
+      [](op::Final&) -> List { return {}; },
+      [](op::Stacked& s) -> List { return {{"trips", &s.trips, kRequired}}; },
   };
   List attributes = std::visit(own, op);
   attributes.insert(attributes.end(), {{"from", &origin.op}, {"in", &origin.module}});

@@ -76,8 +76,30 @@ void check_nodes(const Graph& graph, Check check) {
   }
 }
 
+void verify_loops(const Graph& graph) {
+  Nesting nesting;
+  check_nodes(graph, [&](NodeId id) { nesting.add(graph[id]); });
+  check_nodes(graph,
+              [&](NodeId id) { require(!graph[id].is<op::Loop>() || nesting[id].end >= 0, "it has no repeat"); });
+  for (const Output& output : graph.outputs) {
+    require(nesting.loop_of(output.node) == kNoLoop && !graph[output.node].is<op::Repeat>(),
+            "the output {} of {} is part of a loop, which a value leaves only by a final or a stacked", output.name,
+            graph.name);
+  }
+}
+
 class RequirementList {
  public:
+  /// `node_at` gives the node of an id.
+  void add_node(const Node& node, const auto& node_at) {
+    for (const Dim& amount : padding_of(node)) add(node, "an amount of padding is negative", amount);
+    for (const Dim& size : node.type.shape) add(node, "a size is negative", size);
+    if (const auto* view = node.as<op::View>()) add_view(node, *view, node_at(node.operands[0]).type.numel());
+  }
+
+  std::vector<Requirement> take() { return std::move(list_); }
+
+ private:
   void add(const Node& node, std::string_view failure, const Dim& slack, const Dim& elements = 1) {
     if (elements == 0 || provably_le(0, slack)) return;
     const uint64_t hash = hash_combine(slack.hash(), elements.hash());
@@ -103,9 +125,6 @@ class RequirementList {
     add(node, "a view reaches past the end of its operand", available - 1 - last, elements);
   }
 
-  std::vector<Requirement> take() { return std::move(list_); }
-
- private:
   std::vector<Requirement> list_;
   std::unordered_multimap<uint64_t, size_t> positions_;
 };
@@ -120,6 +139,7 @@ std::vector<Dim> dims_of(const Node& node) {
     dims.insert(dims.end(), view->strides.begin(), view->strides.end());
     dims.push_back(view->offset);
   }
+  if (const auto* loop = node.as<op::Loop>()) dims.push_back(loop->trips.value_or(0));
   return dims;
 }
 
@@ -144,6 +164,7 @@ void verify(const Graph& graph) {
   check_nodes(graph, [&](NodeId id) {
     verify_node(graph, id);
     const Node& node = graph[id];
+    if (is_unique(node.op)) return;
     uint64_t hash = hash_of(node.op);
     for (const NodeId operand : node.operands) hash = hash_combine(hash, operand);
     for (auto [entry, end] = seen.equal_range(hash); entry != end; ++entry) {
@@ -163,6 +184,7 @@ void verify(const Graph& graph) {
     require(exists(output.node), "the output {} of {} is node {}, which does not exist", output.name, graph.name,
             output.node);
   }
+  if (has_loops(graph)) verify_loops(graph);
 }
 
 void verify(const Module& module) {
@@ -179,11 +201,14 @@ void verify(const Module& module) {
 
 std::vector<Requirement> size_requirements(const Graph& graph) {
   RequirementList list;
-  for (const Node& node : graph.nodes) {
-    for (const Dim& amount : padding_of(node)) list.add(node, "an amount of padding is negative", amount);
-    for (const Dim& size : node.type.shape) list.add(node, "a size is negative", size);
-    if (const auto* view = node.as<op::View>()) list.add_view(node, *view, graph[node.operands[0]].type.numel());
-  }
+  for (const Node& node : graph.nodes) list.add_node(node, [&](NodeId id) -> const Node& { return graph[id]; });
+  return list.take();
+}
+
+std::vector<Requirement> size_requirements(const Builder& builder, NodeId first) {
+  RequirementList list;
+  const auto node_at = [&](NodeId id) -> const Node& { return builder.node(id); };
+  for (NodeId id = first; id < builder.size(); ++id) list.add_node(node_at(id), node_at);
   return list.take();
 }
 

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 #include "shape/requirement.h"
 
 namespace fusee {
@@ -21,5 +21,7 @@ Type call_type(const Graph& callee, int result, std::span<const Type* const> ope
 /// What the verifier cannot know before the symbols have values: that no size or amount of padding is negative,
 /// and that each view stays inside its operand. Those that are proven are left out, and none is listed twice.
 std::vector<Requirement> size_requirements(const Graph& graph);
+/// Those of the builder's nodes from `first` on.
+std::vector<Requirement> size_requirements(const Builder& builder, NodeId first);
 
 }  // namespace fusee

@@ -18,6 +18,7 @@ bool is_fixed(const Op& op) {
       [](const op::View& v) { return v.offset.is_constant() && all_constant(v.strides); },
       [](const op::Pad& p) { return all_constant(p.before); },
       [](const op::Conv& c) { return std::ranges::all_of(c.window, &Dim::is_constant, &op::WindowAxis::before); },
+      [](const op::Loop&) { return false; },
       [](const auto&) { return true; },
   };
   return std::visit(cases, op);

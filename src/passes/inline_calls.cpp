@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -40,7 +41,10 @@ void require_bounded_expansion(const Module& module) {
 /// Keeps a stack of its own, since calls may nest deeper than the machine's allows.
 class Inliner {
  public:
-  explicit Inliner(const Module& module) : module_(module), builder_(module.main().symbols) {}
+  explicit Inliner(const Module& module)
+      : module_(module),
+        builder_(module.main().symbols),
+        has_loops_(std::ranges::any_of(module.functions, has_loops)) {}
 
   Graph run() {
     frames_.push_back({&module_.main()});
@@ -64,6 +68,7 @@ class Inliner {
     const Graph* function;
     const Node* call = nullptr;  ///< In the frame before.
     size_t first_value = 0;
+    NodeId loop = kNoLoop;  ///< That the call is in.
   };
 
   NodeId value(NodeId id, size_t frames_up = 0) const { return values_[frames_.rbegin()[frames_up].first_value + id]; }
@@ -71,7 +76,16 @@ class Inliner {
   CallKey key_of(const Node& call) const {
     CallKey key{call.as<op::Call>()->callee, {}};
     for (const NodeId operand : call.operands) key.second.push_back(value(operand));
+    key.second.push_back(frames_.back().loop);
     return key;
+  }
+
+  /// A loop comes after those that it is in.
+  NodeId loop_around(const Node& call) {
+    NodeId loop = frames_.back().loop;
+    if (!has_loops_) return loop;
+    for (const NodeId operand : call.operands) loop = std::max(loop, builder_.nesting().loop_of(value(operand)));
+    return loop;
   }
 
   void visit(const Node& node) {
@@ -79,13 +93,14 @@ class Inliner {
       const Graph& callee = module_.functions[call->callee];
       const auto done = callee.outputs.size() > 1 ? results_.find(key_of(node)) : results_.end();
       if (done != results_.end()) return values_.push_back(done->second[call->result]);
-      frames_.push_back({&callee, &node, values_.size()});
+      frames_.push_back({&callee, &node, values_.size(), loop_around(node)});
     } else if (node.is<op::Parameter>() && frames_.size() > 1) {
       values_.push_back(value(frames_.back().call->operands[node.as<op::Parameter>()->index], 1));
     } else {
       std::vector<Value> operands;
       for (const NodeId operand : node.operands) operands.emplace_back(&builder_, value(operand));
       builder_.set_origin(node.origin);
+      builder_.set_body(frames_.back().loop);
       values_.push_back(builder_.add(node.op, operands).id());
     }
   }
@@ -102,6 +117,7 @@ class Inliner {
 
   const Module& module_;
   Builder builder_;
+  bool has_loops_;
   std::vector<Frame> frames_;
   std::vector<NodeId> values_;  ///< For the nodes that are done, frame after frame.
   std::vector<NodeId> outputs_;

@@ -95,9 +95,16 @@ Value drop_empty_pieces(const Site& site, int axis) {
   return concat(pieces, axis);
 }
 
+/// So that the passes see the view.
+Value capture_under_view(Value x, Value loop) {
+  const auto* strided = x.node().as<op::View>();
+  return strided ? view(x.builder().add(op::Capture{}, {x.operand(0), loop}), *strided) : Value();
+}
+
 Value simplified(const Site& site) {
   const Node& node = site.node;
-  if (node.is<op::Parameter>() || node.is(ScalarOp::kCopy)) return {};
+  if (node.is<op::Capture>()) return capture_under_view(site.operands[0], site.operands[1]);
+  if (node.is<op::Parameter>() || node.is(ScalarOp::kCopy) || is_control(node.op)) return {};
   if (node.type.numel() == 0) return filled(site, int64_t{0});
   if (const auto* elementwise = node.as<op::Elementwise>()) {
     for (const auto rule : {fold_constants, drop_identity, compute_before_broadcast}) {

@@ -41,7 +41,7 @@ TEST(RandomGraphs, RunAtAllSizes) {
   }
 }
 
-TEST(RandomGraphs, HoldEveryKindOfNodeEveryScalarOpAndEveryDType) {
+TEST(RandomGraphs, HoldEveryKindOfNodeButLoopsEveryScalarOpAndEveryDType) {
   std::set<std::string_view> ops;
   std::set<DType> dtypes;
   for (uint64_t seed = 0; seed < 1000; ++seed) {
@@ -50,7 +50,8 @@ TEST(RandomGraphs, HoldEveryKindOfNodeEveryScalarOpAndEveryDType) {
       dtypes.insert(node.type.dtype);
     }
   }
-  EXPECT_EQ(ops.size(), std::variant_size_v<Op> - 1 + scalar_ops().size());
+  // Those of loops come last, and have random graphs of their own in tests/compiler.
+  EXPECT_EQ(ops.size(), Op(op::Loop{}).index() - 1 + scalar_ops().size());
   EXPECT_EQ(dtypes.size(), kDTypes.size());
 }
 

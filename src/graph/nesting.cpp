@@ -1,0 +1,129 @@
+#include "graph/nesting.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "support/error.h"
+
+namespace fusee {
+
+Nesting::Nesting(const Graph& graph) {
+  if (!has_loops(graph)) return;
+  for (const Node& node : graph.nodes) add(node);
+}
+
+void Nesting::add(const Node& node) {
+  const bool result = node.is<op::Final>() || node.is<op::Stacked>();
+  Place place{&node, kNoLoop, node.is<op::Loop>() || (node.is<op::Parameter>() && !node.as<op::Parameter>()->frozen)};
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    require(at(node.operands[i]).is<op::Repeat>() == (result && i == 0),
+            "a repeat is the first operand of each final and stacked, and of nothing else");
+    place.varies |= varies(node.operands[i]);
+  }
+  if (result) {
+    place.loop = add_result(node);
+  } else if (node.is<op::Loop>()) {
+    place.loop = begin_loop(node);
+  } else if (node.is<op::Repeat>()) {
+    place.loop = end_loop(node);
+  } else if (node.is<op::State>()) {
+    place.loop = own_loop(node, 1);
+    require(loop_of(node.operands[0]) != place.loop, "the first value of a state depends on its own loop");
+    loops_.at(place.loop).states.push_back(size());
+  } else {
+    place.loop = node.is<op::Capture>() ? own_loop(node, 1) : innermost_loop(node);
+  }
+  places_.push_back(place);
+}
+
+bool Nesting::encloses(NodeId loop, NodeId inner) const {
+  while (inner > loop) inner = loops_.at(inner).outer;
+  return inner == loop;
+}
+
+NodeId Nesting::innermost_loop(const Node& node) const {
+  // A loop comes after those that it is in.
+  NodeId innermost = kNoLoop;
+  for (const NodeId operand : node.operands) innermost = std::max(innermost, loop_of(operand));
+  for (const NodeId operand : node.operands) {
+    const NodeId loop = loop_of(operand);
+    require(loop == kNoLoop || loops_.at(loop).end < 0,
+            "it uses a value from the body of a loop that has ended; only a final or a stacked can");
+    require(encloses(loop, innermost), "it uses values from two loops, of which neither is inside the other");
+  }
+  return innermost;
+}
+
+/// The loop that the operand names, which the others must not be deeper than.
+NodeId Nesting::own_loop(const Node& node, size_t operand) const {
+  const NodeId loop = node.operands[operand];
+  require(at(loop).is<op::Loop>(), "its operand {} is no loop", operand);
+  require(innermost_loop(node) == loop, "it uses a value from the body of a loop inside its own");
+  return loop;
+}
+
+NodeId Nesting::begin_loop(const Node& node) {
+  const NodeId outer = node.operands.size() == 2 ? own_loop(node, 1) : kNoLoop;
+  require(innermost_loop(node) == outer, "a loop inside another names that one as its second operand");
+  require(depth(outer) < kMaxLoopDepth, "loops are nested more than {} deep", kMaxLoopDepth);
+  loops_.emplace(size(), Loop{outer, depth(outer) + 1});
+  return size();
+}
+
+NodeId Nesting::end_loop(const Node& node) {
+  Loop& loop = loops_.at(own_loop(node, 0));
+  std::vector<NodeId> listed;
+  for (size_t i = 2; i < node.operands.size(); i += 2) listed.push_back(node.operands[i]);
+  std::ranges::sort(listed);
+  require(listed == loop.states, "it does not list each state of its loop once");
+  loop.end = size();
+  return loop.outer;
+}
+
+NodeId Nesting::add_result(const Node& node) {
+  const Node& end = at(node.operands[0]);
+  const NodeId id = end.operands[0];
+  const NodeId value = node.operands[1];
+  Loop& loop = loops_.at(id);
+  require(loop.outer == kNoLoop || loops_.at(loop.outer).end < 0, "the loop around its own has ended");
+  if (const auto* stacked = node.as<op::Stacked>()) {
+    require(value < loop.end && encloses(loop_of(value), id), "its value is not one that its loop has at its end");
+    require(at(id).as<op::Loop>()->trips == stacked->trips && is_always(at(at(id).operands[0])) &&
+                is_always(at(end.operands[1])),
+            "its loop must have the same trips, and the constant true for both conditions");
+  } else {
+    require(at(value).is<op::State>() && loop_of(value) == id, "its value is no state of its loop");
+  }
+  loop.results.push_back(size());
+  return loop.outer;
+}
+
+std::vector<NodeId> Nesting::running_order(const Graph& graph) const {
+  std::vector<NodeId> order;
+  if (loops_.empty()) {
+    order.resize(graph.size());
+    std::iota(order.begin(), order.end(), 0);
+    return order;
+  }
+  std::unordered_map<NodeId, std::vector<NodeId>> bodies;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    std::vector<NodeId>& list = loop_of(id) == kNoLoop ? order : bodies[loop_of(id)];
+    if (graph[id].is<op::Repeat>()) {
+      const auto body = bodies.extract(graph[id].operands[0]);
+      list.insert(list.end(), body.mapped().begin(), body.mapped().end());
+    }
+    list.push_back(id);
+  }
+  return order;
+}
+
+bool has_loops(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) { return is_control(node.op); });
+}
+
+bool is_always(const Node& condition) {
+  const auto* constant = condition.as<op::Constant>();
+  return constant != nullptr && constant->value != Scalar(int64_t{0});
+}
+
+}  // namespace fusee

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "graph/value.h"
+
+// Branches and loops. A callback may use any value from outside, and may branch and loop itself; what it makes must
+// leave only as its result. Conditions are bools of rank 0.
+namespace fusee::ops {
+
+using Values = std::vector<Value>;
+
+/// Only the side that is taken runs, and can fault. Throws Unsupported unless both give the same types.
+Values branch(Value condition, const std::function<Values()>& if_true, const std::function<Values()>& if_false);
+
+/// What one trip of a loop gives.
+struct Trip {
+  Values states;  ///< For the next trip.
+  Values rows;    ///< Each is stacked with those of the other trips, along a new first axis.
+  Value again;    ///< The condition of the next trip. Empty for true.
+};
+
+/// `index` is an i64 of rank 0, which counts from 0.
+using LoopBody = std::function<Trip(Value index, const Values& states)>;
+
+struct Looped {
+  Values states;
+  Values stacks;
+};
+
+/// Runs `body` at most `trips` times, and while the conditions hold. `condition` is that of the first trip, and empty
+/// for true. Work that is the same on each trip is done once, before the first, unless it can fault.
+/// Throws Unsupported if a state changes its type, or if there are rows and their number depends on a condition.
+Looped loop(Builder& builder, const std::optional<Dim>& trips, Value condition, const Values& states,
+            const LoopBody& body);
+
+/// Builds `body` once for each trip, so states may change their types. There must be a trip, and no condition.
+Looped unroll(Builder& builder, int64_t trips, const Values& states, const LoopBody& body);
+
+/// Whether so few trips are better unrolled, which lets them fuse and saves the copies between them.
+bool is_short(const Dim& trips);
+
+/// The indices 0, 1, 2 and so on, each in memory, so that the steps of an unrolled loop share their kernels.
+class Counter {
+ public:
+  explicit Counter(Builder& builder) : next_(elementwise(ScalarOp::kCopy, {size_value(builder, 0)})) {}
+  Value next() { return std::exchange(next_, elementwise(ScalarOp::kCopy, {next_ + 1})); }
+
+ private:
+  Value next_;
+};
+
+}  // namespace fusee::ops
