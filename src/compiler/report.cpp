@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 
 #include "runtime/sized_plan.h"
 #include "schedule/config.h"
@@ -32,7 +31,7 @@ KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
   const std::vector<size_t>& steps = choices.uses()[kernel].steps;
   KernelRow row{.name = schedule.name(kernel),
                 .shapes = shapes_of(schedule.sources[steps[0]], choices.graph().symbols),
-                .calls = static_cast<int>(steps.size()),
+                .calls = static_cast<int>(std::min<int64_t>(choices.uses()[kernel].calls, INT32_MAX)),
                 .traffic = traffic(schedule, steps[0], choices.costs().hints()),
                 .raced = choices.kernel_record(kernel).timings.size() > 1};
   for (const size_t step : steps) {
@@ -54,29 +53,15 @@ KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
 }
 
 MemoryUse memory_use(const Schedule& schedule, std::span<const int64_t> sizes) {
-  struct Life {
-    Location::Space space;
-    int64_t bytes;
-    size_t first;
-    size_t last = 0;
-  };
-  std::map<int, Life> lives;
-  for (size_t step = 0; step < schedule.sources.size(); ++step) {
-    const std::vector<Schedule::Operand>& operands = schedule.sources[step].operands;
-    for (size_t slot = 0; slot < operands.size(); ++slot) {
-      const Life life{schedule.plan.steps[step].buffers[slot].space, operands[slot].type.bytes().evaluate(sizes), step};
-      lives.try_emplace(operands[slot].buffer, life).first->second.last = step;
-    }
-  }
-
   MemoryUse use{.arena_bytes = SizedPlan(schedule.plan, sizes).arena_bytes};
   std::vector<int64_t> changes(schedule.sources.size() + 1);
-  for (const auto& [buffer, life] : lives) {
+  for (const Schedule::Life& life : schedule.lives) {
+    const int64_t bytes = life.bytes.evaluate(sizes);
     if (life.space == Location::Space::kArena) {
-      changes[life.first] += life.bytes;
-      changes[life.last + 1] -= life.bytes;
+      changes[life.first_step] += bytes;
+      changes[life.last_step + 1] -= bytes;
     } else {
-      (life.space == Location::Space::kInput ? use.input_bytes : use.output_bytes) += life.bytes;
+      (life.space == Location::Space::kInput ? use.input_bytes : use.output_bytes) += bytes;
     }
   }
   int64_t live = 0;

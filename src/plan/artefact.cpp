@@ -1,5 +1,6 @@
 #include "plan/artefact.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -37,19 +38,45 @@ struct StoredFeed {
 
 int64_t checksum_of(std::string_view bytes) { return static_cast<int64_t>(hash_text(bytes)); }
 
+bool exists(const Location& location, const Plan& plan) {
+  const std::array counts{plan.inputs.size(), plan.outputs.size(), plan.slot_bytes.size()};
+  return static_cast<size_t>(location.index) < counts.at(static_cast<size_t>(location.space));
+}
+
+/// Whether each loop lies inside or after those before it, and names only what there is.
+bool has_sound_loops(const Plan& plan) {
+  std::vector<int> ends{static_cast<int>(plan.steps.size())};
+  int begin = 0;
+  for (const Loop& loop : plan.loops) {
+    while (ends.size() > 1 && ends.back() <= loop.begin) ends.pop_back();
+    if (loop.begin < begin || loop.end <= loop.begin || loop.end > ends.back() || ends.size() > Loop::kMaxDepth) {
+      return false;
+    }
+    begin = loop.begin;
+    ends.push_back(loop.end);
+    const auto is_buffer = [&](const Loop::Cursor& cursor) {
+      return cursor.step >= loop.begin && cursor.step < loop.end &&
+             static_cast<size_t>(cursor.buffer) < plan.steps[cursor.step].buffers.size();
+    };
+    if (loop.index.space != Location::Space::kArena || !exists(loop.index, plan) ||
+        !exists(loop.first_condition.value_or(loop.index), plan) ||
+        !exists(loop.next_condition.value_or(loop.index), plan) || !std::ranges::all_of(loop.cursors, is_buffer)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 /// A checksum shows damage. This also keeps a file from another writer from steering the runtime out of its tables.
 void check_program(const Program& program, const Artefact& artefact) {
   const Plan& plan = program.run;
   bool sound = plan.inputs.size() == artefact.feeds.size() &&
                program.symbols.size() == artefact.programs[0].symbols.size() &&
-               plan.outputs.size() == artefact.programs[0].outputs().size();
+               plan.outputs.size() == artefact.programs[0].outputs().size() && has_sound_loops(plan);
   for (const KernelImage& image : program.kernels) sound = sound && image.entry < image.bytes.size();
   for (const Step& step : plan.steps) {
     sound = sound && static_cast<size_t>(step.kernel) < program.kernels.size();
-    for (const Location& location : step.buffers) {
-      const std::array counts{plan.inputs.size(), plan.outputs.size(), plan.slot_bytes.size()};
-      sound = sound && static_cast<size_t>(location.index) < counts.at(static_cast<size_t>(location.space));
-    }
+    for (const Location& location : step.buffers) sound = sound && exists(location, plan);
   }
   require(sound, "it is corrupt: its plan does not fit its kernels and ports");
 }

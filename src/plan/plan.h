@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,26 @@ struct Step {
   std::string origin;  ///< The source ops that can fault here, for error messages.
 };
 
+/// Steps that run once for each trip. A condition is a bool, and is read before the trip that it is for.
+struct Loop {
+  static constexpr int kMaxDepth = 64;
+
+  /// A buffer of one of its steps, which lies `stride` bytes further on each trip.
+  struct Cursor {
+    int step = 0;
+    int buffer = 0;
+    Dim stride;
+  };
+
+  int begin = 0;
+  int end = 0;     ///< The step after its last.
+  Dim trips;       ///< At most.
+  Location index;  ///< Gets the number of each trip, as an i64.
+  std::optional<Location> first_condition;
+  std::optional<Location> next_condition;
+  std::vector<Cursor> cursors;
+};
+
 struct Port {
   std::string name;
   Type type;
@@ -50,6 +71,7 @@ struct Plan {
   std::vector<Port> outputs;
   std::vector<Dim> slot_bytes;  ///< The arena is these slots, end to end.
   std::vector<Step> steps;
+  std::vector<Loop> loops;  ///< In the order in which they begin, an outer one first. Each has a step.
 };
 
 /// A compiled graph.

@@ -20,8 +20,13 @@ void fields(auto& archive, Requirement& x) { archive(x.slack, x.elements, x.fail
 void fields(auto& archive, KernelImage& x) { archive(x.name, x.bytes, x.entry); }
 void fields(auto& archive, Location& x) { archive(x.space, x.index, x.offset); }
 void fields(auto& archive, Step& x) { archive(x.kernel, x.buffers, x.tasks, x.scratch_bytes, x.work, x.origin); }
+void fields(auto& archive, Loop::Cursor& x) { archive(x.step, x.buffer, x.stride); }
+void fields(auto& archive, Loop& x) {
+  archive(x.begin, x.end, x.trips, x.index, x.first_condition, x.next_condition, x.cursors);
+}
 void fields(auto& archive, Program& x) {
-  archive(x.isa, x.symbols, x.requirements, x.kernels, x.run.inputs, x.run.outputs, x.run.slot_bytes, x.run.steps);
+  archive(x.isa, x.symbols, x.requirements, x.kernels, x.run.inputs, x.run.outputs, x.run.slot_bytes, x.run.steps,
+          x.run.loops);
 }
 
 /// Takes each value apart, down to what `Archive::transfer` has an overload for.
@@ -48,6 +53,10 @@ class Walker {
       int64_t length = std::ssize(value);
       self.transfer(length);
       for (int64_t i = 0; i < length; ++i) walk(i < std::ssize(value) ? value[i] : value.emplace_back());
+    } else if constexpr (requires { value.has_value(); }) {
+      int64_t present = value ? 1 : 0;
+      self.transfer(present);
+      if (present != 0) walk(value ? *value : value.emplace());
     } else if constexpr (requires { value.fields(self); }) {
       value.fields(self);
     } else {

@@ -1,9 +1,11 @@
 #include "runtime/run_plan.h"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cfenv>
 #include <optional>
+#include <utility>
 
 #include "runtime/spin.h"
 #include "shape/integer.h"
@@ -37,8 +39,8 @@ class BorrowedFloatMode {
 /// One that has finished its own takes what the others have not reached.
 class Region {
  public:
-  Region(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<void* const> buffers,
-         std::byte* scratch, int threads)
+  Region(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<void*> buffers, std::byte* scratch,
+         int threads)
       : plan_(plan), code_(code), buffers_(buffers), scratch_(scratch), workers_(threads) {}
 
   /// The caller's thread turns `span` into that of each step, from the barrier before it to the one after.
@@ -48,38 +50,12 @@ class Region {
   }
 
   void work(int thread, int granted) {
-    Worker& self = workers_[thread];
-    KernelFrame frame{
-        .sizes = plan_.sizes.data(), .scratch = scratch_ + thread * plan_.scratch_bytes, .math = math_table()};
-    int64_t barriers = 0;
-    size_t parity = 0;
-    bool after_serial = true;
-    for (const SizedPlan::Launch& launch : plan_.launches) {
-      const bool serial = granted == 1 || launch.serial();
-      const bool first = &launch == plan_.launches.data();
-      if (!first && !(serial && after_serial)) wait_for_all(++barriers * granted);
-      after_serial = serial;
-      if (span_ && thread == 0) {
-        span_->next(images_[launch.step->kernel].name, trace::Kind::kKernel);
-        span_->describe("{} tasks", launch.tasks);
-      }
-
-      frame.buffers = buffers_.data() + launch.first_address;
-      const KernelFunction kernel = code_[launch.step->kernel];
-      if (!serial) {
-        // Nobody uses the other counter between this barrier and the next.
-        self.claimed[parity ^ 1].value.store(0, std::memory_order_relaxed);
-        for (int turn = 0; turn < granted; ++turn)
-          drain(launch, (thread + turn) % granted, granted, parity, kernel, frame);
-        parity ^= 1;
-      } else if (thread == 0) {
-        kernel(&frame, 0, launch.tasks);
-      }
-      if (frame.fault != 0 && !self.failed) {
-        self.failed = &launch;
-        self.report = frame;
-      }
-    }
+    Progress self{
+        thread,
+        granted,
+        {.sizes = plan_.sizes.data(), .scratch = scratch_ + thread * plan_.scratch_bytes, .math = math_table()},
+        thread == 0 ? span_ : nullptr};
+    run_steps(self, 0, plan_.launches.size(), 0);
   }
 
   void throw_any_fault() const {
@@ -104,6 +80,102 @@ class Region {
     KernelFrame report;
   };
 
+  /// Where one thread is. All take the same way through the plan, but for the loops that the caller's runs alone.
+  struct Progress {
+    int thread;
+    int granted;
+    KernelFrame frame;
+    trace::Span* span;
+    int64_t barriers = 0;
+    size_t parity = 0;
+    bool in_step = false;  ///< Whether a step has begun since the last barrier.
+    bool after_serial = true;
+  };
+
+  /// `loop` is the first that may begin among them.
+  void run_steps(Progress& self, size_t begin, size_t end, size_t loop) {
+    while (begin < end) {
+      if (loop < plan_.loops.size() && plan_.loops[loop].begin == begin) {
+        run_loop(self, loop);
+        begin = plan_.loops[loop].end;
+        loop = plan_.loops[loop].successor;
+      } else {
+        run_launch(self, plan_.launches[begin++]);
+      }
+    }
+  }
+
+  void begin_step(Progress& self, bool serial) {
+    if (self.in_step && !(serial && self.after_serial)) wait_for_all(self);
+    self.in_step = true;
+    self.after_serial = serial;
+  }
+
+  void run_launch(Progress& self, const SizedPlan::Launch& launch) {
+    const bool serial = self.granted == 1 || launch.serial();
+    begin_step(self, serial);
+    if (self.span) {
+      self.span->next(images_[launch.step->kernel].name, trace::Kind::kKernel);
+      self.span->describe("{} tasks", launch.tasks);
+    }
+
+    Worker& worker = workers_[self.thread];
+    self.frame.buffers = buffers_.data() + launch.first_address;
+    const KernelFunction kernel = code_[launch.step->kernel];
+    if (!serial) {
+      // Nobody uses the other counter between this barrier and the next.
+      worker.claimed[self.parity ^ 1].value.store(0, std::memory_order_relaxed);
+      for (int turn = 0; turn < self.granted; ++turn)
+        drain(launch, (self.thread + turn) % self.granted, self.granted, self.parity, kernel, self.frame);
+      self.parity ^= 1;
+    } else if (self.thread == 0) {
+      kernel(&self.frame, 0, launch.tasks);
+    }
+    if (self.frame.fault != 0 && !worker.failed) {
+      worker.failed = &launch;
+      worker.report = self.frame;
+      failed_.store(true, std::memory_order_relaxed);
+    }
+  }
+
+  void run_loop(Progress& self, size_t index) {
+    const SizedPlan::Loop& loop = plan_.loops[index];
+    trace::Span* const span = self.span;
+    int64_t trip = 0;
+    for (; joins_trip(self, loop, trip); ++trip) {
+      // A span for each step of each trip would have no bound.
+      if (trip == 1 && span) std::exchange(self.span, nullptr)->next("further trips", trace::Kind::kKernel);
+      run_steps(self, loop.begin, loop.end, index + 1);
+    }
+    if (trip > 1 && span) span->describe("{} trips", trip - 1);
+    self.span = span;
+  }
+
+  /// The caller's thread decides, as a serial step, and tells the others if they have a part in the loop.
+  bool joins_trip(Progress& self, const SizedPlan::Loop& loop, int64_t trip) {
+    begin_step(self, true);
+    if (self.granted == 1 || loop.serial) return self.thread == 0 && begin_trip(loop, trip);
+    // The next verdict may be written before the others have read this one, so the two have their own places.
+    bool& verdict = verdicts_[self.barriers % 2];
+    if (self.thread == 0) verdict = begin_trip(loop, trip);
+    wait_for_all(self);
+    return verdict;
+  }
+
+  /// Sets the trip's index and moves the cursors on, or returns false and moves them back.
+  /// No trip follows a fault, which could have spoilt the condition that ends the loop.
+  bool begin_trip(const SizedPlan::Loop& loop, int64_t trip) {
+    const std::optional<size_t>& condition = trip == 0 ? loop.first_condition : loop.next_condition;
+    const bool runs = trip < loop.trips && !failed_.load(std::memory_order_relaxed) &&
+                      (!condition || *static_cast<const uint8_t*>(buffers_[*condition]) != 0);
+    if (runs) *static_cast<int64_t*>(buffers_[loop.index]) = trip;
+    if (trip == 0) return runs;
+    for (const auto& [buffer, stride] : loop.cursors) {
+      buffers_[buffer] = static_cast<std::byte*>(buffers_[buffer]) + stride * (runs ? 1 : 1 - trip);
+    }
+    return runs;
+  }
+
   /// Runs whatever is left of `owner`'s part. Claims shrink toward its end, where they even out the threads.
   void drain(const SizedPlan::Launch& launch, int owner, int granted, size_t parity, KernelFunction kernel,
              KernelFrame& frame) {
@@ -118,19 +190,23 @@ class Region {
     }
   }
 
-  void wait_for_all(int64_t arrivals) {
+  void wait_for_all(Progress& self) {
+    const int64_t arrivals = ++self.barriers * self.granted;
+    self.in_step = false;
     arrived_.value.fetch_add(1, std::memory_order_acq_rel);
     spin_until([&] { return arrived_.value.load(std::memory_order_acquire) >= arrivals; });
   }
 
   const SizedPlan& plan_;
   std::span<const KernelFunction> code_;
-  std::span<void* const> buffers_;
+  std::span<void*> buffers_;
   std::byte* scratch_;
   std::vector<Worker> workers_;
   trace::Span* span_ = nullptr;
   std::span<const KernelImage> images_;
+  std::atomic<bool> failed_ = false;
   PaddedCounter arrived_;
+  std::array<bool, 2> verdicts_{};
 };
 
 }  // namespace

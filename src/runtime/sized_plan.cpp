@@ -13,6 +13,47 @@ constexpr int64_t kMostShares = 256;
 /// A core's prefetcher reads past the end of its scratch, and would take the lines that the next core is writing.
 constexpr int64_t kScratchGap = 4096;
 
+SizedPlan::Address address_of(const Location& location, std::span<const int64_t> slot_starts,
+                              std::span<const int64_t> sizes) {
+  const int64_t start = location.space == Location::Space::kArena ? slot_starts[location.index] : 0;
+  return {location.space, location.index, start + location.offset.evaluate(sizes)};
+}
+
+/// For a plan that has its launches. Returns the parallel work that further trips add, as far as that matters.
+int64_t add_loops(SizedPlan& sized, const Plan& plan, std::span<const int64_t> slot_starts) {
+  const auto launch_from = [&](int step) -> size_t {
+    return std::ranges::lower_bound(sized.launches, plan.steps.data() + step, {}, &SizedPlan::Launch::step) -
+           sized.launches.begin();
+  };
+  const auto bind = [&](const Location& location) {
+    sized.addresses.push_back(address_of(location, slot_starts, sized.sizes));
+    return sized.addresses.size() - 1;
+  };
+  int64_t work = 0;
+  for (const Loop& given : plan.loops) {
+    SizedPlan::Loop loop{launch_from(given.begin), launch_from(given.end)};
+    if (loop.begin == loop.end) continue;
+    loop.trips = given.trips.evaluate(sized.sizes);
+    loop.index = bind(given.index);
+    if (given.first_condition) loop.first_condition = bind(*given.first_condition);
+    if (given.next_condition) loop.next_condition = bind(*given.next_condition);
+    for (const auto& [step, buffer, stride] : given.cursors) {
+      if (launch_from(step) == launch_from(step + 1)) continue;
+      loop.cursors.emplace_back(sized.launches[launch_from(step)].first_address + buffer, stride.evaluate(sized.sizes));
+    }
+    for (size_t i = loop.begin; i < loop.end; ++i) {
+      if (sized.launches[i].serial()) continue;
+      loop.serial = false;
+      work += 2 * Step::kLeastShare * (std::clamp<int64_t>(loop.trips, 1, kMostShares) - 1);
+    }
+    sized.loops.push_back(std::move(loop));
+  }
+  for (SizedPlan::Loop& loop : sized.loops) {
+    loop.successor = std::ranges::lower_bound(sized.loops, loop.end, {}, &SizedPlan::Loop::begin) - sized.loops.begin();
+  }
+  return work;
+}
+
 }  // namespace
 
 int64_t aligned_bytes(int64_t bytes) {
@@ -36,11 +77,9 @@ SizedPlan::SizedPlan(const Plan& plan, std::span<const int64_t> sizes) : sizes(s
     if (shares > 1) parallel_work = checked_add(parallel_work, work);
     useful_threads = std::max(useful_threads, shares);
     scratch_bytes = std::max(scratch_bytes, aligned_bytes(step.scratch_bytes.evaluate(sizes)));
-    for (const Location& location : step.buffers) {
-      const int64_t start = location.space == Location::Space::kArena ? slot_starts[location.index] : 0;
-      addresses.push_back({location.space, location.index, start + location.offset.evaluate(sizes)});
-    }
+    for (const Location& location : step.buffers) addresses.push_back(address_of(location, slot_starts, sizes));
   }
+  parallel_work = checked_add(parallel_work, add_loops(*this, plan, slot_starts));
   if (parallel_work < kLeastParallelPlan) useful_threads = 1;
   if (useful_threads > 1) scratch_bytes = checked_add(scratch_bytes, kScratchGap);
 }

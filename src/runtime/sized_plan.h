@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,7 +13,7 @@ inline constexpr int64_t kBufferAlignment = 64;
 
 int64_t aligned_bytes(int64_t bytes);
 
-/// A Plan with every Dim evaluated, and without the steps that have no tasks.
+/// A Plan with every Dim evaluated, and without the steps that have no tasks and the loops that have no others.
 struct SizedPlan {
   SizedPlan(const Plan& plan, std::span<const int64_t> sizes);
 
@@ -31,9 +32,23 @@ struct SizedPlan {
     bool serial() const { return grain >= tasks; }
   };
 
+  /// As in fusee::Loop. It counts launches, and its buffers are places in `addresses`.
+  struct Loop {
+    size_t begin = 0;
+    size_t end = 0;
+    size_t successor = 0;  ///< The first loop after it that is not inside it.
+    int64_t trips = 0;
+    size_t index = 0;
+    std::optional<size_t> first_condition;
+    std::optional<size_t> next_condition;
+    std::vector<std::pair<size_t, int64_t>> cursors;
+    bool serial = true;  ///< Whether all its launches are.
+  };
+
   std::vector<int64_t> sizes;
   std::vector<Address> addresses;
   std::vector<Launch> launches;
+  std::vector<Loop> loops;
   int64_t arena_bytes = 0;
   int64_t scratch_bytes = 0;  ///< For each thread.
   int64_t useful_threads = 1;

@@ -21,7 +21,8 @@ constexpr int kMaxRepeatedCost = 2;
 constexpr int kFewColumns = 8;
 
 constexpr std::string_view kInMemory =
-    "an output, or an operand of a matrix product, scatter or sort, must be in memory";
+    "an output, or an operand of a matrix product, scatter, sort or loop, must be in memory";
+constexpr std::string_view kOutsideLoop = "the consumer is in a loop or a branch, and the producer is not";
 
 /// How the kernels decided so far use a node.
 struct Demand {
@@ -34,16 +35,18 @@ struct Demand {
   NodeId user = -1;        ///< The first node that reads it and is no inlined view.
   bool moved = false;      ///< Whether the indices change on the way from there.
   bool overruled = false;  ///< Whether a node on the way from the root is recomputed against the cost model.
+  bool crosses = false;    ///< Whether it is used in a loop that it is not in.
 
   bool used() const { return nest >= 0 || buffer; }
 
   Demand through(uint64_t change) const {
-    return {nest, hash_combine(path, change), changes + 1, repeated, partial, false, user, true, overruled};
+    return {nest, hash_combine(path, change), changes + 1, repeated, partial, false, user, true, overruled, crosses};
   }
 };
 
 struct Nest {
   NodeId root;
+  NodeId loop;
   bool takes_epilogue;
   int size = 0;
 };
@@ -75,8 +78,9 @@ std::vector<int> costs_from_parameters(const Graph& graph) {
 
 class Chooser {
  public:
-  Chooser(const Graph& graph, const FusionPolicy& policy)
+  Chooser(const Graph& graph, const Nesting& nesting, const FusionPolicy& policy)
       : graph_(graph),
+        nesting_(nesting),
         policy_(policy),
         costs_(costs_from_parameters(graph)),
         demands_(graph.size()),
@@ -89,6 +93,8 @@ class Chooser {
       const Node& node = graph_[id];
       if (node.is<op::Parameter>()) {
         fusion_.stored[id] = true;
+      } else if (is_control(node.op)) {
+        place_control(id);
       } else if (!demands_[id].used()) {
         continue;
       } else if (is_contraction(node)) {
@@ -131,10 +137,11 @@ class Chooser {
 
   std::string_view obstacle_to_inlining(const Node& node, const Demand& demand) const {
     if (demand.buffer) return kInMemory;
+    if (demand.crosses) return kOutsideLoop;
     if (node.is<op::Scan>()) return "a scan runs in order, in a kernel of its own";
     // Eager raises for an element that nobody reads, too.
     // What repeats some elements, as a gather or a broadcast does, may skip others.
-    if ((demand.partial || demand.repeated) && may_fault(node)) {
+    if ((demand.partial || demand.repeated) && may_fault(node.op, node.type.dtype)) {
       return "the producer can raise, and the consumer may read only a part of it";
     }
     const bool too_large = nests_[demand.nest].size + size_in_kernel(node) > kMaxKernelSize ||
@@ -145,6 +152,7 @@ class Chooser {
 
   std::string_view obstacle_to_epilogue(const Node& node, const Demand& demand) const {
     if (demand.buffer) return kInMemory;
+    if (demand.crosses) return kOutsideLoop;
     if (node.is<op::Attention>()) return "attention takes no epilogue";
     if (demand.repeated) return "the product is read more than once";
     const Nest& nest = nests_[demand.nest];
@@ -183,15 +191,32 @@ class Chooser {
 
   void place_reordering(NodeId id) {
     fusion_.stored[id] = true;
-    for (const NodeId operand : graph_[id].operands) {
-      Demand& demand = demands_[without_reshapes(graph_, operand)];
-      demand.buffer = true;
-      demand.user = id;
+    for (const NodeId operand : graph_[id].operands) demand_buffer(operand, id);
+  }
+
+  void place_control(NodeId id) {
+    const Node& node = graph_[id];
+    fusion_.stored[id] = true;
+    if (node.is<op::State>()) {
+      // Its first value is computed into it, before the loop.
+      const Demand demand = new_nest(id, false);
+      nests_.back().loop = nesting_[node.operands[1]].outer;
+      return add_demand(node.operands[0], demand);
+    }
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const bool condition = (node.is<op::Loop>() && i == 0) || (node.is<op::Repeat>() && i == 1);
+      if (!condition || !is_always(graph_[node.operands[i]])) demand_buffer(node.operands[i], id);
     }
   }
 
+  void demand_buffer(NodeId id, NodeId user) {
+    Demand& demand = demands_[without_reshapes(graph_, id)];
+    demand.buffer = true;
+    demand.user = user;
+  }
+
   Demand new_nest(NodeId root, bool takes_epilogue) {
-    nests_.push_back({root, takes_epilogue, size_in_kernel(graph_[root])});
+    nests_.push_back({root, nesting_.loop_of(root), takes_epilogue, size_in_kernel(graph_[root])});
     return {.nest = static_cast<int>(nests_.size()) - 1, .user = root};
   }
 
@@ -234,10 +259,12 @@ class Chooser {
              known.buffer,
              demand.user,
              demand.moved,
-             known.overruled || demand.overruled};
+             known.overruled || demand.overruled,
+             known.crosses || demand.crosses || nests_[demand.nest].loop != nesting_.loop_of(id)};
   }
 
   const Graph& graph_;
+  const Nesting& nesting_;
   const FusionPolicy& policy_;
   std::vector<int64_t> hints_ = hints_of(graph_.symbols);
   std::vector<int> costs_;
@@ -248,14 +275,9 @@ class Chooser {
 
 }  // namespace
 
-Fusion choose_fusion(const Graph& graph, std::span<const NodeId> results, const FusionPolicy& policy) {
-  return Chooser(graph, policy).choose(results);
-}
-
-bool may_fault(const Node& node) {
-  const auto* elementwise = node.as<op::Elementwise>();
-  return node.is<op::Gather>() || node.is<op::Scatter>() ||
-         (elementwise && can_fault(elementwise->op, node.type.dtype));
+Fusion choose_fusion(const Graph& graph, const Nesting& nesting, std::span<const NodeId> results,
+                     const FusionPolicy& policy) {
+  return Chooser(graph, nesting, policy).choose(results);
 }
 
 bool reduces_along_lanes(const Graph& graph, const Node& node) {

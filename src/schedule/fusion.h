@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/nesting.h"
 #include "schedule/pair.h"
 
 namespace fusee {
@@ -17,11 +17,10 @@ struct Fusion {
   std::vector<Pair> pairs;
 };
 
-/// Decides by legality, then by the policy's verdicts, then by the cost model. `results` are stored in any case.
-Fusion choose_fusion(const Graph& graph, std::span<const NodeId> results, const FusionPolicy& policy);
-
-/// Whether computing the node can meet a bad index or divisor.
-bool may_fault(const Node& node);
+/// Decides by legality, then by the policy's verdicts, then by the cost model. `results` are stored in any case, and
+/// so is all that passes into or out of a loop.
+Fusion choose_fusion(const Graph& graph, const Nesting& nesting, std::span<const NodeId> results,
+                     const FusionPolicy& policy);
 
 /// Whether a reduction of order_sums' form runs along the vector's lanes. The others give one result to each lane.
 /// This is the order of its sum, so it depends on the node alone.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "schedule/carrying.h"
 #include "schedule/contractions.h"
 #include "schedule/fusion.h"
 #include "schedule/loop_nest.h"
@@ -35,16 +36,25 @@ bool loads(const LoopKernel& kernel, const std::function<bool(const Expr&)>& tes
 
 class Grouper {
  public:
-  Grouper(const Graph& graph, const CostModel& costs, const FusionPolicy& policy)
-      : graph_(graph), costs_(costs), policy_(policy), writer_(graph.size() + graph.outputs.size(), -1) {}
+  Grouper(const Graph& graph, const Nesting& nesting, Carrying carrying, const CostModel& costs,
+          const FusionPolicy& policy)
+      : graph_(graph),
+        nesting_(nesting),
+        carrying_(std::move(carrying)),
+        costs_(costs),
+        policy_(policy),
+        writer_(graph.size() + graph.outputs.size() + carrying_.target_types.size(), -1) {}
 
   Grouping group() {
     std::vector<int> outputs;
     for (const Output& output : graph_.outputs) outputs.push_back(without_reshapes(graph_, output.node));
-    Fusion fusion = choose_fusion(graph_, outputs, policy_);
+    Fusion fusion = choose_fusion(graph_, nesting_, outputs, policy_);
     pairs_ = std::move(fusion.pairs);
-    for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (!fusion.stored[id] || graph_[id].is<op::Parameter>() || graph_[id].type.numel() == 0) continue;
+    for (const NodeId id : nesting_.running_order(graph_)) {
+      if (!fusion.stored[id] || graph_[id].is<op::Parameter>()) continue;
+      if (graph_[id].is<op::Loop>()) begin_loop(fusion, id);
+      if (graph_[id].is<op::Repeat>()) end_loop();
+      if (is_control(graph_[id].op) || graph_[id].type.numel() == 0) continue;
       if (fusion.contraction[id] >= 0) {
         place_contraction(fusion, id);
       } else if (is_reordering(graph_[id])) {
@@ -60,11 +70,17 @@ class Grouper {
       const NodeId id = outputs[i];
       if (taken[id] || graph_[id].is<op::Parameter>()) {
         outputs[i] = graph_.size() + static_cast<int>(i);
-        place(copy_nest(graph_, id, outputs[i]));
+        place(copy_nest(graph_[id].type, id, outputs[i]));
       }
       taken[id] = true;
     }
-    return {std::move(launches_), std::move(outputs), std::move(pairs_)};
+    std::erase_if(loops_, [](const LaunchLoop& loop) { return loop.begin == loop.end; });
+    return {std::move(launches_),
+            std::move(outputs),
+            std::move(pairs_),
+            std::move(loops_),
+            std::move(carrying_.target_types),
+            std::move(carrying_.homes)};
   }
 
  private:
@@ -90,11 +106,35 @@ class Grouper {
     open_.push_back(std::move(open));
   }
 
+  void begin_loop(const Fusion& fusion, NodeId id) {
+    const Carrying::Loop& carried = carrying_.loops.at(id);
+    for (const NodeId state : carried.started) {
+      if (graph_[state].type.numel() != 0) place(std::move(loop_nests(graph_, fusion, state)[0]));
+    }
+    for (const Carrying::Copy& copy : carried.before) place(copy_nest(*copy.type, copy.source, copy.target));
+    first_joinable_ = count();
+    open_loops_.push_back(loops_.size());
+    loops_.push_back({count(), count(), graph_[id].as<op::Loop>()->trips.value_or(INT64_MAX), id,
+                      carried.first_condition, carried.next_condition});
+  }
+
+  void end_loop() {
+    LaunchLoop& loop = loops_[open_loops_.back()];
+    open_loops_.pop_back();
+    for (const Carrying::Copy& copy : carrying_.loops.at(loop.index).after_trip) {
+      if (copy.type->numel() == 0) continue;
+      // A copy's buffers are its source and its target.
+      if (copy.stacks) loop.cursors.push_back({count(), 1, copy.type->bytes()});
+      place(copy_nest(*copy.type, copy.source, copy.target));
+    }
+    first_joinable_ = loop.end = count();
+  }
+
   void place_contraction(const Fusion& fusion, NodeId id) {
     Launch launch{.writes = {id}};
     launch.kernel = contraction_kernel(graph_, fusion, id, launch.nodes);
     const auto* matmul = std::get_if<MatMulKernel>(&launch.kernel.body);
-    for (int index = count() - 1; matmul && index >= std::max(count() - kSiblingReach, 0); --index) {
+    for (int index = count() - 1; matmul && index >= std::max(count() - kSiblingReach, first_joinable_); --index) {
       const auto* other = std::get_if<MatMulKernel>(&launches_[index].kernel.body);
       if (!other || other->left.buffer != matmul->left.buffer) continue;
       pairs_.push_back({Pair::Kind::kSibling, fusion.contraction[launches_[index].writes[0]], fusion.contraction[id],
@@ -126,7 +166,7 @@ class Grouper {
   /// Adds the nest to the last launch that it reads from. All else that it reads is ready by then.
   bool join_producer(NodeId producer, const LoopNest& nest, const LoopKernel& alone) {
     const int index = writer_[producer];
-    if (index < 0 || !open_[index] || (open_[index]->movable && !nest.rows)) return false;
+    if (index < first_joinable_ || !open_[index] || (open_[index]->movable && !nest.rows)) return false;
     Joined joined = with_stage(index, nest, alone, nest.rows.value_or(1));
     const Pair pair{Pair::Kind::kRows, producer, nest.target(), joined.obstacle};
     return conclude(policy_.decide(pair, joined.worthwhile), index, nest, std::move(joined.kernel));
@@ -134,7 +174,8 @@ class Grouper {
 
   /// Adds the nest to the last launch after `ready` that reads one of its large inputs.
   bool join_sibling(int ready, const LoopNest& nest, const LoopKernel& alone) {
-    for (int index = count() - 1; index > ready && index >= count() - kSiblingReach; --index) {
+    for (int index = count() - 1; index > ready && index >= std::max(count() - kSiblingReach, first_joinable_);
+         --index) {
       const NodeId shared = open_[index] ? shared_input(nest, loops(index)) : -1;
       if (shared < 0) continue;
       Joined joined = with_stage(index, nest, alone, sibling_rows(nest, alone, loops(index)));
@@ -209,18 +250,26 @@ class Grouper {
   }
 
   const Graph& graph_;
+  const Nesting& nesting_;
+  Carrying carrying_;
   const CostModel& costs_;
   const FusionPolicy& policy_;
   std::vector<int> writer_;  ///< For each buffer, the last launch that writes it.
   std::vector<Launch> launches_;
   std::vector<std::optional<Open>> open_;
   std::vector<Pair> pairs_;
+  std::vector<LaunchLoop> loops_;
+  std::vector<size_t> open_loops_;
+  int first_joinable_ = 0;  ///< The first launch since a loop began or ended.
 };
 
 }  // namespace
 
 Grouping group_into_kernels(const Graph& graph, const CostModel& costs, const FusionPolicy& policy) {
-  return Grouper(graph, costs, policy).group();
+  const Nesting nesting(graph);
+  if (nesting.size() == 0) return Grouper(graph, nesting, {}, costs, policy).group();
+  const Graph plain = with_captures_as_views(graph);
+  return Grouper(plain, nesting, plan_carrying(plain, nesting), costs, policy).group();
 }
 
 std::optional<Dim> within_row(const Dim& position, const Dim& rows, const Dim& row_length) {

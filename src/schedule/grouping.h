@@ -1,8 +1,10 @@
 #pragma once
 
+#include <unordered_map>
 #include <vector>
 
 #include "graph/graph.h"
+#include "plan/plan.h"
 #include "schedule/cost_model.h"
 #include "schedule/kernel.h"
 #include "schedule/pair.h"
@@ -10,7 +12,7 @@
 namespace fusee {
 
 /// A kernel and what it runs on. Its buffers are still global ids: a stored node's own, or from the graph's size on,
-/// an output that needed a copy.
+/// an output that needed a copy, and after those the targets of the loops' copies.
 struct Launch {
   Kernel kernel;
   std::vector<int> writes;
@@ -18,10 +20,25 @@ struct Launch {
   std::vector<NodeId> nodes;  ///< As in Lowered.
 };
 
+/// A plan's Loop, whose locations are still global ids, or negative for none.
+struct LaunchLoop {
+  int begin = 0;
+  int end = 0;
+  Dim trips;
+  int index = 0;
+  int first_condition = -1;
+  int next_condition = -1;
+  std::vector<Loop::Cursor> cursors;
+};
+
 struct Grouping {
   std::vector<Launch> launches;  ///< In an order in which they can run.
   std::vector<int> outputs;      ///< The buffer of each of the graph's outputs.
   std::vector<Pair> pairs;
+  std::vector<LaunchLoop> loops;  ///< In a plan's order.
+  // As in Carrying.
+  std::vector<Type> target_types;
+  std::unordered_map<int, int> homes;
 };
 
 /// Divides a graph into kernels. A reduction can share one with the neighbours that need only the same row, as in a

@@ -84,13 +84,13 @@ std::vector<LoopNest> loop_nests(const Graph& graph, const Fusion& fusion, NodeI
   if (const auto* scan = node.as<op::Scan>()) return {scan_nest(graph, fusion, id, *scan)};
   if (reduces_along_lanes(graph, node)) return {lane_reduction_nest(graph, fusion, id)};
   const Dim flat = Dim::index(kFlat, node.type.numel());
-  return {make_nest(lower(graph, fusion, id, id, flat), {id, flat}, node.type.numel())};
+  const NodeId value = node.is<op::State>() ? node.operands[0] : id;
+  return {make_nest(lower(graph, fusion, id, value, flat), {id, flat}, node.type.numel())};
 }
 
-LoopNest copy_nest(const Graph& graph, NodeId id, int target) {
-  const Type& type = graph[id].type;
+LoopNest copy_nest(const Type& type, int source, int target) {
   const Dim flat = Dim::index(kFlat, type.numel());
-  const Expr load{.kind = Expr::Kind::kLoad, .dtype = type.dtype, .position = flat, .buffer = id};
+  const Expr load{.kind = Expr::Kind::kLoad, .dtype = type.dtype, .position = flat, .buffer = source};
   LoopNest nest = make_nest({{{load}, 0}}, {target, flat}, type.numel());
   nest.nodes.clear();
   return nest;

@@ -22,11 +22,11 @@ struct LoopNest {
   NodeId target() const { return stage.store.target.buffer; }
 };
 
-/// The nests that compute the stored node `id`, which has no contraction.
+/// The nests that compute the stored node `id`, which has no contraction. For a state, its first value.
 std::vector<LoopNest> loop_nests(const Graph& graph, const Fusion& fusion, NodeId id);
 
-/// The nest that copies the stored node `id` into the buffer `target`.
-LoopNest copy_nest(const Graph& graph, NodeId id, int target);
+/// The nest that copies one buffer of `type` into another.
+LoopNest copy_nest(const Type& type, int source, int target);
 
 /// The nest as a stage of a kernel with so many rows, if its elements divide evenly.
 std::optional<Stage> split_into_rows(const LoopNest& nest, const Dim& rows);

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "schedule/fusion.h"
 #include "schedule/grouping.h"
@@ -22,7 +23,7 @@ std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes
   std::vector<std::string> names;
   std::string text;
   for (const NodeId id : nodes) {
-    const std::string name = may_fault(graph[id]) ? to_string(graph[id].origin) : "";
+    const std::string name = may_fault(graph[id].op, graph[id].type.dtype) ? to_string(graph[id].origin) : "";
     if (name.empty() || std::ranges::find(names, name) != names.end()) continue;
     text += (names.empty() ? "" : " or ") + name;
     names.push_back(name);
@@ -37,10 +38,14 @@ class Planner {
       : graph_(graph),
         costs_(costs),
         launches_(std::move(grouping.launches)),
+        loops_(std::move(grouping.loops)),
+        target_types_(std::move(grouping.target_types)),
         buffers_(graph.size() + graph.outputs.size()),
         slots_(costs.hints()) {
     result_.pairs = std::move(grouping.pairs);
     for (NodeId id = 0; id < graph.size(); ++id) buffers_[id].type = &graph[id].type;
+    for (const Type& type : target_types_) buffers_.push_back({&type});
+    for (const auto& [id, home] : grouping.homes) buffers_[id].home = home;
     for (const NodeId id : graph.parameters) {
       buffers_[id].location = {Space::kInput, static_cast<int>(plan_.inputs.size())};
       plan_.inputs.push_back({graph[id].as<op::Parameter>()->name, graph[id].type});
@@ -50,38 +55,118 @@ class Planner {
       buffers_[grouping.outputs[index]] = {&graph[output.node].type, Location{Space::kOutput, index}};
       plan_.outputs.push_back({output.name, graph[output.node].type});
     }
-    for (size_t step = 0; step < launches_.size(); ++step) {
-      launches_[step].kernel.for_each_buffer([&](int& id, Dim*) { buffers_[id].last_step = step; });
-    }
   }
 
   Schedule finish() {
-    for (size_t step = 0; step < launches_.size(); ++step) add_step(step);
+    find_lifetimes();
+    auto loop = loops_.begin();
+    for (int step = 0; step < std::ssize(launches_); ++step) {
+      for (; loop != loops_.end() && loop->begin == step; ++loop) add_loop(*loop);
+      for (; !after_loops_.empty() && after_loops_.begin()->first <= before(step);
+           after_loops_.erase(after_loops_.begin())) {
+        slots_.release(after_loops_.begin()->second);
+      }
+      add_step(step);
+    }
+    for (const LaunchLoop& launched : loops_) count_runs(launched);
     plan_.slot_bytes = slots_.slot_bytes();
     result_.fit_steps(costs_);
     return std::move(result_);
   }
 
  private:
+  /// Moments in the plan. Loops begin and end between steps.
+  static int before(int step) { return 2 * step; }
+  static int during(int step) { return 2 * step + 1; }
+
   struct Buffer {
     const Type* type = nullptr;
     std::optional<Location> location;
-    size_t last_step = 0;
+    int home = -1;  ///< The buffer that stands for this one in all below, if that is another.
+    int first_use = -1;
+    int last_use = -1;
+    bool placed = false;
   };
 
+  Buffer& home_of(int id) { return buffers_[buffers_[id].home < 0 ? id : buffers_[id].home]; }
+
+  /// What a loop keeps from its first trip to its last, beside its states.
+  std::vector<int> kept_by(const LaunchLoop& loop) const {
+    std::vector<int> ids{loop.index};
+    for (const Loop::Cursor& cursor : loop.cursors) ids.push_back(launches_[cursor.step].writes[0]);
+    return ids;
+  }
+
+  /// A buffer that a loop uses, and that is older than the loop, lives until the loop ends.
+  void find_lifetimes() {
+    std::vector<const LaunchLoop*> open;
+    const auto use = [&](int id, int moment) {
+      if (id < 0) return;
+      Buffer& buffer = home_of(id);
+      if (buffer.first_use < 0) buffer.first_use = moment;
+      const auto younger =
+          std::ranges::find_if(open, [&](const LaunchLoop* loop) { return buffer.first_use <= before(loop->begin); });
+      buffer.last_use = std::max(buffer.last_use, younger == open.end() ? moment : before((*younger)->end));
+    };
+    auto next = loops_.begin();
+    for (int step = 0; step < std::ssize(launches_); ++step) {
+      for (; next != loops_.end() && next->begin == step; ++next) {
+        use(next->first_condition, before(step));
+        open.push_back(&*next);
+        for (const int id : kept_by(*next)) use(id, before(step));
+      }
+      launches_[step].kernel.for_each_buffer([&](int& id, Dim*) { use(id, during(step)); });
+      for (; !open.empty() && open.back()->end == step + 1; open.pop_back()) {
+        use(open.back()->next_condition, before(step + 1));
+      }
+    }
+  }
+
+  /// Its first call for a buffer takes the memory.
+  Location place(int id) {
+    Buffer& buffer = home_of(id);
+    if (std::exchange(buffer.placed, true)) return *buffer.location;
+    Dim bytes = buffer.type->bytes();
+    if (!buffer.location) {
+      buffer.location = {Space::kArena, slots_.acquire(bytes)};
+      if (buffer.last_use % 2 == 0) after_loops_.emplace(buffer.last_use, buffer.location->index);
+    }
+    result_.lives.push_back({buffer.location->space, std::move(bytes), static_cast<size_t>(buffer.first_use / 2),
+                             static_cast<size_t>(std::max(buffer.last_use - 1, buffer.first_use) / 2)});
+    return *buffer.location;
+  }
+
+  void add_loop(const LaunchLoop& launched) {
+    for (const int id : kept_by(launched)) place(id);
+    Loop loop{launched.begin, launched.end, launched.trips, place(launched.index)};
+    if (launched.first_condition >= 0) loop.first_condition = place(launched.first_condition);
+    if (launched.next_condition >= 0) loop.next_condition = place(launched.next_condition);
+    loop.cursors = launched.cursors;
+    plan_.loops.push_back(std::move(loop));
+  }
+
+  void count_runs(const LaunchLoop& loop) {
+    constexpr int64_t kMostRuns = 1'000'000;
+    if (loop.next_condition >= 0) return;
+    const int64_t trips = std::clamp<int64_t>(costs_.hinted(loop.trips), 1, kMostRuns);
+    for (int step = loop.begin; step < loop.end; ++step) {
+      result_.sources[step].runs = std::min(result_.sources[step].runs * trips, kMostRuns);
+    }
+  }
+
   /// The row lengths of the buffers that only this launch sees.
-  std::map<int, Dim> private_rows(size_t step) const {
+  std::map<int, Dim> private_rows(int step) {
     std::map<int, Dim> lengths;
     const auto* loops = std::get_if<LoopKernel>(&launches_[step].kernel.body);
     if (!loops || loops->stages.size() == 1) return lengths;
     for (const Stage& stage : loops->stages) {
-      const Buffer& buffer = buffers_[stage.store.target.buffer];
-      if (!buffer.location && buffer.last_step == step) lengths[stage.store.target.buffer] = row_length(stage);
+      const Buffer& buffer = home_of(stage.store.target.buffer);
+      if (!buffer.location && buffer.last_use == during(step)) lengths[stage.store.target.buffer] = row_length(stage);
     }
     return lengths;
   }
 
-  void add_step(size_t index) {
+  void add_step(int index) {
     Launch& launch = launches_[index];
     Kernel& kernel = launch.kernel;
     const std::map<int, Dim> in_scratch = private_rows(index);
@@ -103,7 +188,7 @@ class Planner {
       if (std::ranges::find(source.nodes, id) == source.nodes.end()) source.nodes.push_back(id);
     }
     for (const int id : ids) {
-      Buffer& buffer = buffers_[id];
+      const Buffer& buffer = buffers_[id];
       const DType dtype = buffer.type->dtype;
       if (const auto row = in_scratch.find(id); row != in_scratch.end()) {
         kernel.buffers.push_back({dtype, kernel.row_bytes});
@@ -111,14 +196,13 @@ class Planner {
         continue;
       }
       kernel.buffers.push_back({dtype});
-      if (!buffer.location) buffer.location = {Space::kArena, slots_.acquire(buffer.type->bytes())};
-      step.buffers.push_back(*buffer.location);
+      step.buffers.push_back(place(id));
       source.operands.push_back({id, *buffer.type, std::ranges::find(launch.writes, id) != launch.writes.end()});
       if (id == launch.writes[0]) step.buffers.back().offset = launch.target_offset * size_of(dtype);
     }
     for (const int id : ids) {
-      const Buffer& buffer = buffers_[id];
-      if (buffer.location && buffer.location->space == Space::kArena && buffer.last_step == index) {
+      const Buffer& buffer = home_of(id);
+      if (buffer.location && buffer.location->space == Space::kArena && buffer.last_use == during(index)) {
         slots_.release(buffer.location->index);
       }
     }
@@ -136,12 +220,29 @@ class Planner {
   const Graph& graph_;
   const CostModel& costs_;
   std::vector<Launch> launches_;
+  std::vector<LaunchLoop> loops_;
+  std::vector<Type> target_types_;
   std::vector<Buffer> buffers_;
   SlotAllocator slots_;
+  std::multimap<int, int> after_loops_;  ///< The slots that are free once a loop has begun or ended, by that moment.
   Schedule result_;
   Plan& plan_ = result_.plan;
   std::unordered_map<std::string, int> kernel_indices_;
 };
+
+std::string describe(const Location& location) {
+  static constexpr std::array kSpaces = {"input", "output", "slot"};
+  const std::string text = fmt::format("{}{}", kSpaces[static_cast<int>(location.space)], location.index);
+  return location.offset == 0 ? text : text + " + " + to_string(location.offset);
+}
+
+std::string describe(const Loop& loop) {
+  std::string text = "for " + describe(loop.index);
+  if (loop.trips != INT64_MAX) text += " < " + to_string(loop.trips);
+  if (loop.first_condition) text += ", if " + describe(*loop.first_condition);
+  if (loop.next_condition) text += ", again if " + describe(*loop.next_condition);
+  return text + ":\n";
+}
 
 }  // namespace
 
@@ -176,19 +277,23 @@ void fit_step(Step& step, const Kernel& kernel, const CostModel& costs) {
 
 std::string to_string(const Schedule& schedule, std::string_view prefix) {
   const Plan& plan = schedule.plan;
-  static constexpr std::array kSpaces = {"input", "output", "slot"};
   std::string text;
   for (size_t slot = 0; slot < plan.slot_bytes.size(); ++slot) {
     text += fmt::format("slot{}: {} bytes\n", slot, to_string(plan.slot_bytes[slot]));
   }
-  for (const Step& step : plan.steps) {
-    std::string buffers;
-    for (const Location& location : step.buffers) {
-      buffers +=
-          fmt::format("{}{}{}", buffers.empty() ? "" : ", ", kSpaces[static_cast<int>(location.space)], location.index);
-      if (location.offset != 0) buffers += " + " + to_string(location.offset);
+  std::vector<int> ends;
+  auto loop = plan.loops.begin();
+  for (int index = 0; index < std::ssize(plan.steps); ++index) {
+    std::erase(ends, index);
+    for (; loop != plan.loops.end() && loop->begin == index; ++loop) {
+      text += std::string(2 * ends.size(), ' ') + describe(*loop);
+      ends.push_back(loop->end);
     }
-    text += fmt::format("{}{}({}), {} tasks\n", prefix, schedule.name(step.kernel), buffers, to_string(step.tasks));
+    const Step& step = plan.steps[index];
+    std::string buffers;
+    for (const Location& location : step.buffers) buffers += (buffers.empty() ? "" : ", ") + describe(location);
+    text += fmt::format("{}{}{}({}), {} tasks\n", std::string(2 * ends.size(), ' '), prefix, schedule.name(step.kernel),
+                        buffers, to_string(step.tasks));
   }
   return text;
 }

@@ -22,6 +22,16 @@ struct Schedule {
   struct Source {
     std::vector<Operand> operands;  ///< One for each of the step's buffers.
     std::vector<NodeId> nodes;      ///< Those that it computes, operands first.
+    /// In one call, at the hints. A loop that has a condition counts as one trip.
+    int64_t runs = 1;
+  };
+
+  /// The memory of a buffer, and of those that lie in it.
+  struct Life {
+    Location::Space space;
+    Dim bytes;
+    size_t first_step = 0;
+    size_t last_step = 0;
   };
 
   Plan plan;
@@ -29,6 +39,7 @@ struct Schedule {
   std::vector<Kernel> kernels;       ///< No two are equal. The steps name them.
   std::vector<uint64_t> identities;  ///< For each kernel, a hash of all but its config.
   std::vector<Pair> pairs;
+  std::vector<Life> lives;
 
   /// "matmul_3"
   std::string name(int kernel) const;

@@ -38,7 +38,9 @@ void add_verdicts(FusionPolicy& policy, const PairGroup& group, bool fused) {
 std::vector<KernelUse> kernel_uses(const Schedule& schedule, const CostModel& costs) {
   std::vector<KernelUse> uses(schedule.kernels.size());
   for (size_t step = 0; step < schedule.plan.steps.size(); ++step) {
-    uses[schedule.plan.steps[step].kernel].steps.push_back(step);
+    KernelUse& use = uses[schedule.plan.steps[step].kernel];
+    use.steps.push_back(step);
+    use.calls += schedule.sources[step].runs;
   }
   for (size_t i = 0; i < uses.size(); ++i) {
     const int64_t work = costs.hinted(costs.work(schedule.kernels[i]));
@@ -60,10 +62,8 @@ Choices::Choices(Graph graph, CostModel costs, bool fuse, Store store)
       schedule_(fusee::schedule(graph_, costs_, policy_)) {
   trace::Span span("estimate");
   uses_ = kernel_uses(schedule_, costs_);
-  for (const Step& step : schedule_.plan.steps) {
-    graph_key_ = hash_combine(graph_key_, uses_[step.kernel].key);
-    estimated_seconds_ += uses_[step.kernel].estimated_seconds;
-  }
+  for (const Step& step : schedule_.plan.steps) graph_key_ = hash_combine(graph_key_, uses_[step.kernel].key);
+  for (const KernelUse& use : uses_) estimated_seconds_ += use.estimated_seconds * static_cast<double>(use.calls);
   span.next("group pairs");
   span.describe("{} pairs", schedule_.pairs.size());
   if (fuse) group_pairs();
@@ -111,7 +111,8 @@ void Choices::group_pairs() {
     for (const int step : std::set{producer.step, consumer.step}) {
       const int kernel = schedule_.plan.steps[step].kernel;
       group.estimated_seconds += uses_[kernel].estimated_seconds;
-      group.promised_seconds += uses_[kernel].estimated_seconds * promise(pair, schedule_.kernels[kernel]);
+      const auto runs = static_cast<double>(schedule_.sources[step].runs);
+      group.promised_seconds += runs * uses_[kernel].estimated_seconds * promise(pair, schedule_.kernels[kernel]);
     }
   }
   // Pairs can affect each other, as along a chain, so a verdict does not carry over to a group of another size.

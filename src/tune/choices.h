@@ -16,7 +16,7 @@ struct PairGroup {
   std::vector<Pair> pairs;
   /// By the cost model, for the kernels that hold all of them.
   double estimated_seconds = 0;
-  /// The part of that which measuring it is expected to save.
+  /// What measuring it is expected to save, over all the runs of those kernels.
   double promised_seconds = 0;
   /// Why it cannot be measured, once that is known.
   std::string hindrance;
@@ -26,6 +26,7 @@ struct PairGroup {
 struct KernelUse {
   Key key = 0;
   std::vector<size_t> steps;
+  int64_t calls = 0;  ///< The runs of all those.
   /// By the cost model, for one call.
   double estimated_seconds = 0;
 };

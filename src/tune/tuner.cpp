@@ -74,7 +74,7 @@ void Tuner::tune_kernels() {
       const KernelUse& use = choices_.uses()[kernel];
       const auto tried = static_cast<double>(choices_.kernel_record(kernel).timings.size());
       // What it costs the model, for each second of a race. Later races find less.
-      const double cost = use.estimated_seconds * static_cast<double>(use.steps.size());
+      const double cost = use.estimated_seconds * static_cast<double>(use.calls);
       const double value = cost / race_seconds(kernel, 2) / (1 + tried);
       if (finished_.contains(use.key) || (next >= 0 && value <= highest)) continue;
       next = kernel;

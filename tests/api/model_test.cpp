@@ -71,6 +71,47 @@ TEST_F(Shipped, APlanThatIsChangedBehindItsChecksumIsReadWithinBounds) {
   EXPECT_THAT([&] { api::load(path_, {}); }, throws("its plan does not fit its kernels"));
 }
 
+class ShippedLoop : public ::testing::Test {
+ protected:
+  Module module_ = module_of(R"(symbol n = 3; x = parameter f32[n, 4]; go = parameter bool[] frozen
+    yes = constant bool true; i = loop yes trips=n; row = gather x, i
+    j = loop go, i trips=2; s = state row, j; t = tanh s; inner = repeat j, go, s, t; r = final inner, s
+    outer = repeat i, yes; y = stacked outer, r trips=n; output y)");
+  Tensor yes_ = tensor(DType::kBool, {}, {1});
+  Artefact artefact_ = api::make_artefact({module_,
+                                           {std::nullopt, Bytes{{yes_.data<char>(), 1}}},
+                                           {{"x", module_.main()[0].type}, {}},
+                                           {},
+                                           {best_host_isa()}},
+                                          {});
+  ScratchFolder folder_;
+  std::string path_ = folder_ / "m.fusee";
+};
+
+TEST_F(ShippedLoop, RunsAtAnyLength) {
+  write_artefact(path_, artefact_);
+  const std::unique_ptr<api::Model> model = api::load(path_, {});
+  for (const int64_t length : {0, 1, 30}) {
+    const std::vector inputs{random_inputs(module_.main(), 0, std::array{length})[0], yes_};
+    expect_close(call(*model, inputs[0]), interpret(module_, inputs, std::array{length}));
+  }
+}
+
+TEST_F(ShippedLoop, IsRefusedIfItLeavesItsPlan) {
+  const auto expect_refused = [&](void (*change)(Loop& outer, Loop& inner)) {
+    Artefact changed = artefact_;
+    change(changed.programs[0].run.loops.at(0), changed.programs[0].run.loops.at(1));
+    write_artefact(path_, changed);
+    EXPECT_THAT([&] { api::load(path_, {}); }, throws("its plan does not fit"));
+  };
+  expect_refused([](Loop& outer, Loop&) { outer.end += 1; });
+  expect_refused([](Loop& outer, Loop&) { outer.begin = -1; });
+  expect_refused([](Loop& outer, Loop& inner) { std::swap(outer, inner); });
+  expect_refused([](Loop& outer, Loop&) { outer.index = {Location::Space::kInput, 0}; });
+  expect_refused([](Loop& outer, Loop&) { outer.cursors.at(0).buffer = 2; });
+  expect_refused([](Loop&, Loop& inner) { inner.next_condition.value().index = 99; });
+}
+
 /// x[n, 4] to Softmax(Reshape(x, Concat(Shape(x)[:1], [2, -1]))).
 std::string onnx_model() {
   std::string bytes;
