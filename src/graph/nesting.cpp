@@ -18,7 +18,7 @@ void Nesting::add(const Node& node) {
   for (size_t i = 0; i < node.operands.size(); ++i) {
     require(at(node.operands[i]).is<op::Repeat>() == (result && i == 0),
             "a repeat is the first operand of each final and stacked, and of nothing else");
-    place.varies |= varies(node.operands[i]);
+    place.varies |= varies(node.operands[i]) && !(node.is<op::Capture>() && i == 1);
   }
   if (result) {
     place.loop = add_result(node);

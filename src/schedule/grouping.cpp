@@ -11,6 +11,8 @@
 namespace fusee {
 namespace {
 
+static_assert(kMaxLoopDepth <= Loop::kMaxDepth);
+
 constexpr size_t kMaxStages = 16;
 /// How many launches back a sibling may be. Joining one makes a result live longer.
 constexpr int kSiblingReach = 6;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "import/onnx/translation.h"
+#include "ops/control.h"
 #include "ops/views.h"
 
 namespace fusee::onnx {
@@ -24,6 +25,7 @@ class Call {
   Translation& translation() const { return translation_; }
   Builder& builder() const { return translation_.builder(); }
   int64_t opset() const { return scope_.opset; }
+  const NodeProto& node() const { return node_; }
   std::string_view op() const { return node_.op; }
 
   // Inputs and outputs.
@@ -91,16 +93,6 @@ int axis_of(int64_t axis, int rank);
 ops::Axes axes_of(const std::vector<Dim>& axes, int rank);
 /// x, which has one element, with rank 0.
 Value scalar(Value x);
-
-/// The indices 0, 1, 2 and so on, each in memory, so that the steps of an unrolled loop share their kernels.
-class Counter {
- public:
-  explicit Counter(Builder& builder) : next_(elementwise(ScalarOp::kCopy, {size_value(builder, 0)})) {}
-  Value next() { return std::exchange(next_, elementwise(ScalarOp::kCopy, {next_ + 1})); }
-
- private:
-  Value next_;
-};
 
 /// The values along a new axis. There must be one.
 Value stack(std::vector<Value> values, int axis);

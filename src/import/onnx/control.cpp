@@ -1,6 +1,8 @@
-// Branches, loops, and the sequences and optionals that they pass around. All are resolved while importing.
+// Branches, loops, and the sequences and optionals that they pass around. A branch or a loop becomes one of the graph
+// if it can. Else the branch is chosen here, and the loop unrolled.
 #include <algorithm>
 
+#include "graph/verify.h"
 #include "import/onnx/table.h"
 
 namespace fusee::onnx {
@@ -8,14 +10,50 @@ namespace {
 
 using namespace ops;
 
-bool is_true(const Call& c, const Item& condition) {
-  require<Unsupported>(static_cast<bool>(condition.value), "its condition is no tensor");
-  return c.translation().folder().dims(scalar(condition.value))[0] != 0;
+Value tensor_of(const Item& item) {
+  require<Unsupported>(static_cast<bool>(item.value), "its condition, or an output of its body, is no tensor");
+  return item.value;
 }
 
-Value tensor_of(const Item& item) {
-  require<Unsupported>(static_cast<bool>(item.value), "an output of its body is no tensor");
-  return item.value;
+Values tensors_of(std::span<const Item> items) {
+  Values values;
+  for (const Item& item : items) values.push_back(tensor_of(item));
+  return values;
+}
+
+Value condition_of(const Item& item) { return cast(scalar(tensor_of(item)), DType::kBool); }
+
+bool is_true(const Call& c, const Item& condition) {
+  return c.translation().folder().dims(scalar(tensor_of(condition)))[0] != 0;
+}
+
+bool depends_on_data(const Item& item) { return item.value && item.value.builder().nesting().varies(item.value.id()); }
+
+/// What `build` gives, unless it fails. A mistake in the model then comes up again in the other way, if that meets it.
+template <class Build>
+auto attempt(const Call& c, Build build) -> std::optional<decltype(build())> {
+  if (c.translation().declined().contains(&c.node())) return std::nullopt;
+  const auto decline = [&] {
+    c.translation().declined().insert(&c.node());
+    return std::nullopt;
+  };
+  try {
+    return build();
+  } catch (const VariesInBody&) {
+    return decline();
+  } catch (const Error&) {
+    return decline();
+  }
+}
+
+/// The states that a body gives, with their sizes written as in those that it took.
+Values next_states(const Call& c, std::span<const Item> given, const Values& taken) {
+  Values states = tensors_of(given.first(taken.size()));
+  for (size_t i = 0; i < states.size(); ++i) {
+    require(states[i].rank() == taken[i].rank(), "a state changes its rank");
+    for (int axis = 0; axis < taken[i].rank(); ++axis) states[i] = c.with_size(states[i], axis, taken[i].size(axis));
+  }
+  return states;
 }
 
 /// What a loop gives for an output of its body, when it ran no time.
@@ -26,16 +64,73 @@ Value nothing_of(const Call& c, const ValueInfo& declared) {
   return broadcast_to(c.number(dtype_of(declared.type), 0), shape);
 }
 
-Results loop(Call& c) {
-  const GraphProto& body = c.graph("body");
-  require<Unsupported>(c.count() >= 2 && body.outputs.size() + 1 >= c.count(), "its body has too few outputs");
-  require<Unsupported>(c.has(0) || c.has(1), "it never ends");
+Results native_if(const Call& c) {
+  const auto side = [&](std::string_view name) { return [&c, name] { return tensors_of(c.run(c.graph(name), {})); }; };
+  const NodeId first = c.builder().size();
+  const Values results = branch(condition_of(c[0]), side("then_branch"), side("else_branch"));
+  // A call whose sizes do not fit one side is no mistake if it takes the other.
+  for (const Requirement& needed : size_requirements(c.builder(), first))
+    require(c.at_most(0, max(needed.slack, -needed.elements)), "{}", needed.failure);
+  return results;
+}
+
+Results if_else(Call& c) {
+  if (depends_on_data(c[0])) {
+    if (std::optional<Results> results = attempt(c, [&] { return native_if(c); })) return *results;
+  }
+  return c.run(c.graph(is_true(c, c[0]) ? "then_branch" : "else_branch"), {});
+}
+
+/// A Loop's number of trips, if it has one that is a size.
+std::optional<Dim> counted_trips(const Call& c) {
+  if (!c.has(0) || !c.translation().folder().peek(c[0])) return std::nullopt;
+  return c.dims(0).at(0);
+}
+
+Results native_loop(Call& c, const GraphProto& body) {
+  const size_t carried = c.count() - 2;
+  const bool stacks = body.outputs.size() > carried + 1;
+  require(!stacks || (c.has(0) && (!c.has(1) || is_true(c, c[1]))), "its trips are not known");
+  // A count that is no size joins the conditions, unless the shape of a stack depends on it.
+  std::optional<Dim> trips = stacks ? c.dims(0).at(0) : counted_trips(c);
+  if (trips) trips = trips->is_constant() ? std::max<int64_t>(trips->constant(), 0) : max(*trips, 0);
+  const Value count = c.has(0) && !trips ? cast(scalar(c[0]), DType::kI64) : Value();
+  const auto and_count = [&](Value condition, Value index) {
+    if (!count) return condition;
+    return condition ? condition & (index < count) : index < count;
+  };
+
+  Values initial = tensors_of(std::span(c.items()).subspan(2));
+  // Without a first condition, the body's is passed on, and ends nothing.
+  const Value yes = c.number(DType::kBool, 1);
+  if (!c.has(1)) initial.push_back(yes);
+  const Value first = and_count(c.has(1) && !stacks ? condition_of(c[1]) : Value(), c.size(0));
+  const Looped looped = loop(c.builder(), trips, first, initial, [&](Value index, const Values& states) {
+    std::vector<Item> arguments{index, c.has(1) ? yes : states.back()};
+    arguments.insert(arguments.end(), states.begin(), states.begin() + carried);
+    const std::vector<Item> results = c.run(body, std::move(arguments));
+    const Value again = condition_of(results[0]);
+    require(c.has(0) || !is_always(again.node()), "it never ends");
+    Trip trip{next_states(c, std::span(results).subspan(1), {states.begin(), states.begin() + carried}),
+              tensors_of(std::span(results).subspan(1 + carried)), and_count(c.has(1) ? again : Value(), index + 1)};
+    if (!c.has(1)) trip.states.push_back(again);
+    return trip;
+  });
+  Results results(looped.states.begin(), looped.states.begin() + carried);
+  results.insert(results.end(), looped.stacks.begin(), looped.stacks.end());
+  return results;
+}
+
+/// Without `insist`, it gives up at a condition that depends on data.
+std::optional<Results> unrolled_loop(Call& c, const GraphProto& body, bool insist) {
   const int64_t trips = c.has(0) ? c.integers(0).at(0) : std::numeric_limits<int64_t>::max();
   // The condition, and then the carried values.
   std::vector<Item> state(c.items().begin() + 1, c.items().end());
   if (!c.has(1)) state[0] = c.number(DType::kBool, 1);
   std::vector<std::vector<Value>> gathered(body.outputs.size() - state.size());
-  for (int64_t trip = 0; trip < trips && (!c.has(1) || is_true(c, state[0])); ++trip) {
+  for (int64_t trip = 0; trip < trips; ++trip) {
+    if (c.has(1) && !insist && depends_on_data(state[0])) return std::nullopt;
+    if (c.has(1) && !is_true(c, state[0])) break;
     std::vector<Item> arguments = state;
     arguments.insert(arguments.begin(), c.size(trip));
     const std::vector<Item> results = c.run(body, std::move(arguments));
@@ -48,38 +143,60 @@ Results loop(Call& c) {
   return results;
 }
 
+Results any_loop(Call& c) {
+  const GraphProto& body = c.graph("body");
+  require<Unsupported>(c.count() >= 2 && body.outputs.size() + 1 >= c.count(), "its body has too few outputs");
+  require<Unsupported>(c.has(0) || c.has(1), "it never ends");
+  std::optional<Results> results;
+  if (is_short(counted_trips(c).value_or(0))) results = unrolled_loop(c, body, false);
+  if (!results) results = attempt(c, [&] { return native_loop(c, body); });
+  return results ? *results : *unrolled_loop(c, body, true);
+}
+
+/// Along the first axis of each source.
+Looped scan_sources(const Call& c, const Values& initial, const Values& sources) {
+  const GraphProto& body = c.graph("body");
+  require<Unsupported>(body.outputs.size() >= initial.size(), "its body has too few outputs");
+  const auto body_for = [&](bool native) {
+    return [&, native](Value index, const Values& states) {
+      std::vector<Item> arguments(states.begin(), states.end());
+      for (const Value& source : sources) arguments.emplace_back(take(source, 0, index));
+      const std::vector<Item> results = c.run(body, std::move(arguments));
+      return Trip{native ? next_states(c, results, states) : tensors_of(std::span(results).first(states.size())),
+                  tensors_of(std::span(results).subspan(states.size()))};
+    };
+  };
+  const Dim& length = sources[0].size(0);
+  if (!is_short(length)) {
+    if (auto looped = attempt(c, [&] { return loop(c.builder(), length, {}, initial, body_for(true)); }))
+      return *looped;
+  }
+  if (fix(length) > 0) return unroll(c.builder(), fix(length), initial, body_for(false));
+  Looped looped{initial};
+  for (size_t i = initial.size(); i < body.outputs.size(); ++i) looped.stacks.push_back(nothing_of(c, body.outputs[i]));
+  return looped;
+}
+
 /// `inputs` are the states, and then what is scanned.
 std::vector<Value> scan_once(const Call& c, const std::vector<Value>& inputs) {
-  const GraphProto& body = c.graph("body");
   const int64_t scanned = c.integer("num_scan_inputs");
   require<Unsupported>(scanned >= 1 && scanned <= std::ssize(inputs), "it has {} inputs, of which {} cannot be scanned",
                        inputs.size(), scanned);
   const size_t states = inputs.size() - scanned;
-  require<Unsupported>(body.outputs.size() >= states, "its body has too few outputs");
   std::vector<Value> sources;
   for (int64_t i = 0; i < scanned; ++i) {
     const Value x = inputs[states + i];
-    const Value moved = move_axes(x, axis_of(c.list("scan_input_axes", scanned, 0)[i], x.rank()), 0);
+    Value moved = move_axes(x, axis_of(c.list("scan_input_axes", scanned, 0)[i], x.rank()), 0);
+    require(i == 0 || c.same(moved.size(0), sources[0].size(0)), "its inputs differ in length");
+    if (i > 0) moved = c.with_size(moved, 0, sources[0].size(0));
     const bool backward = c.list(c.opset() < 9 ? "directions" : "scan_input_directions", scanned, 0)[i] != 0;
     sources.push_back(backward ? flip(moved, {0}) : moved);
-    require(fix(moved.size(0)) == fix(sources[0].size(0)), "its inputs differ in length");
   }
 
-  std::vector<Value> results(inputs.begin(), inputs.end() - scanned);
-  std::vector<std::vector<Value>> gathered(body.outputs.size() - states);
-  Counter counter(c.builder());
-  for (int64_t trip = 0; trip < fix(sources[0].size(0)); ++trip) {
-    std::vector<Item> arguments(results.begin(), results.end());
-    const Value time = counter.next();
-    for (const Value& source : sources) arguments.emplace_back(take(source, 0, time));
-    const std::vector<Item> outputs = c.run(body, std::move(arguments));
-    for (size_t i = 0; i < states; ++i) results[i] = tensor_of(outputs[i]);
-    for (size_t i = 0; i < gathered.size(); ++i) gathered[i].push_back(tensor_of(outputs[states + i]));
-  }
-  for (size_t i = 0; i < gathered.size(); ++i) {
-    if (c.list("scan_output_directions", gathered.size(), 0)[i] != 0) std::ranges::reverse(gathered[i]);
-    const Value all = gathered[i].empty() ? nothing_of(c, body.outputs[states + i]) : stack(gathered[i], 0);
-    results.push_back(move_axes(all, 0, axis_of(c.list("scan_output_axes", gathered.size(), 0)[i], all.rank())));
+  auto [results, stacks] = scan_sources(c, {inputs.begin(), inputs.end() - scanned}, sources);
+  for (size_t i = 0; i < stacks.size(); ++i) {
+    const Value all = c.list("scan_output_directions", stacks.size(), 0)[i] != 0 ? flip(stacks[i], {0}) : stacks[i];
+    results.push_back(move_axes(all, 0, axis_of(c.list("scan_output_axes", stacks.size(), 0)[i], all.rank())));
   }
   return results;
 }
@@ -113,8 +230,8 @@ int64_t place_in(const Call& c, size_t i, int64_t otherwise, int64_t beyond) {
 Entries control_entries() {
   const auto same = [](Call& c) { return Results{c.count() > 0 ? c.items()[0] : Item()}; };
   return {
-      {"If", kPlain, [](Call& c) { return c.run(c.graph(is_true(c, c[0]) ? "then_branch" : "else_branch"), {}); }},
-      {"Loop", kPlain, loop},
+      {"If", kPlain, if_else},
+      {"Loop", kPlain, any_loop},
       {"Scan", kPlain, scan_all},
       {"Optional", kPlain, same},
       {"OptionalGetElement", kPlain, same},

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "graph/interpreter.h"
 #include "graph/interpreter_ops.h"
 #include "graph/scalar.h"
 #include "graph/verify.h"
@@ -61,6 +62,11 @@ std::optional<std::vector<Dim>> move_dims(Node node, const std::vector<const Kno
   return result;
 }
 
+void require_affordable(const Node& node) {
+  require(node.type.bytes().constant() <= kMostBytes, "a shape or a branch depends on a tensor of more than {} bytes",
+          kMostBytes);
+}
+
 std::nullopt_t give_up(const std::set<int>& symbols, bool insist) {
   if (insist) throw Restart{symbols};
   return std::nullopt;
@@ -81,21 +87,30 @@ const Tensor& Folder::tensor(Value x) {
 }
 
 const Known* Folder::find(Value x, bool insist) {
+  // A state has no one value, and an input's would bind even the calls that do not run the body.
+  if (insist && x.builder().body() != kNoLoop && !known_.contains(x.id()) && x.builder().nesting().varies(x.id())) {
+    throw VariesInBody();
+  }
   std::vector<NodeId> waiting{x.id()};
   while (!waiting.empty()) {
     const NodeId id = waiting.back();
     const Node& node = x.builder().node(id);
     const Dim count = node.type.numel();
     const bool hopeless = !insist && (opaque_.contains(id) || !count.is_constant() || count.constant() > kMostPeeked);
-    const auto missing = std::ranges::find_if(node.operands, [&](NodeId operand) { return !known_.contains(operand); });
-    if (!hopeless && !known_.contains(id) && missing != node.operands.end()) {
+    const std::span<const NodeId> needed = needs({&x.builder(), id}, insist);
+    const auto missing = std::ranges::find_if(needed, [&](NodeId operand) { return !known_.contains(operand); });
+    if (!hopeless && !known_.contains(id) && missing != needed.end()) {
       waiting.push_back(*missing);
       continue;
     }
     if (!hopeless && !known_.contains(id)) {
       Operands operands;
-      for (const NodeId operand : node.operands) operands.push_back(&known_.at(operand));
-      if (std::optional<Known> known = compute(node, operands, insist)) known_.emplace(id, std::move(*known));
+      for (const NodeId operand : needed) operands.push_back(&known_.at(operand));
+      if (!is_control(node.op)) {
+        if (std::optional<Known> known = compute(node, operands, insist)) known_.emplace(id, std::move(*known));
+      } else if (!operands.empty() || insist) {
+        known_.emplace(id, follow(id, operands));
+      }
     }
     if (!known_.contains(id)) {
       opaque_.insert(waiting.begin(), waiting.end());
@@ -106,13 +121,89 @@ const Known* Folder::find(Value x, bool insist) {
   return &known_.at(x.id());
 }
 
+/// The nodes that x is computed from, as far as those that are known tell. Only insist() goes into a branch or a loop.
+std::span<const NodeId> Folder::needs(Value x, bool insist) {
+  const std::span<const NodeId> operands = x.node().operands;
+  if (!is_control(x.node().op)) return operands;
+  if (x.node().is<op::Capture>()) return operands.first(1);
+  if (!insist) return {};
+  // Only a loop of one trip is entered.
+  if (x.node().is<op::Loop>()) return {};
+  if (x.node().is<op::State>()) return operands.first(1);
+  const Value end = x.operand(0);
+  const Node& loop = end.operand(0).node();
+  if (x.node().is<op::Final>() && loop.as<op::Loop>()->trips == Dim(1)) {
+    const auto condition = known_.find(loop.operands[0]);
+    if (condition == known_.end()) return std::span(loop.operands).first(1);
+    if (condition->second.tensor.bytes.at(0) == std::byte{0}) return std::span(x.operand(1).node().operands).first(1);
+    size_t place = 2;
+    while (end.node().operands[place] != operands[1]) place += 2;
+    return std::span(end.node().operands).subspan(place + 1, 1);
+  }
+  if (!detached_.contains(x.id())) detached_.emplace(x.id(), detach(x));
+  return detached_.at(x.id()).inputs;
+}
+
+/// For a part of a loop, with the values that it needs().
+Known Folder::follow(NodeId id, const Operands& needed) const {
+  const auto loop = detached_.find(id);
+  // The index of a single trip needs nothing.
+  if (loop == detached_.end()) return needed.empty() ? Known{Tensor::zeros(DType::kI64, {})} : *needed[0];
+  std::vector<Tensor> inputs;
+  for (const Known* input : needed) {
+    for (const Dim& dim : input->dims) Assumptions::fix(dim);
+    inputs.push_back(input->tensor);
+  }
+  return {std::move(interpret(loop->second.graph, inputs)[0])};
+}
+
+Folder::Detached Folder::detach(Value result) {
+  Builder& whole = result.builder();
+  const Value end = result.operand(0);
+  const NodeId loop = end.node().operands[0];
+  const auto is_part = [&](NodeId id) {
+    return id == result.id() || id == end.id() || whole.nesting().encloses(loop, whole.nesting().loop_of(id)) ||
+           whole.node(id).is<op::Constant>();
+  };
+  // The loop leaves any that it is in.
+  const auto operands_of = [&](NodeId id) {
+    const std::span<const NodeId> all = whole.node(id).operands;
+    return id == loop ? all.first(1) : all;
+  };
+  std::set<NodeId> reached{result.id()};
+  // Operands come before their users, so this meets what it adds.
+  for (auto id = reached.end(); id != reached.begin();) {
+    if (is_part(*--id)) reached.insert(operands_of(*id).begin(), operands_of(*id).end());
+  }
+
+  Builder builder;
+  std::vector<NodeId> inputs;
+  std::unordered_map<NodeId, Value> values;
+  for (const NodeId id : reached) {
+    const Node& node = whole.node(id);
+    std::set<int> symbols;
+    for (const Dim& dim : dims_of(node)) add_symbols(dim, symbols);
+    if (!symbols.empty()) throw Restart{symbols};
+    require_affordable(node);
+    if (!is_part(id)) {
+      inputs.push_back(id);
+      values[id] = builder.parameter("", node.type);
+      continue;
+    }
+    std::vector<Value> operands;
+    for (const NodeId operand : operands_of(id)) operands.push_back(values.at(operand));
+    values[id] = builder.add(node.op, operands);
+  }
+  builder.output("", values.at(result.id()));
+  return {builder.finish(), std::move(inputs)};
+}
+
 std::optional<Known> Folder::compute(const Node& node, const Operands& operands, bool insist) {
   std::set<int> symbols;
   const auto* iota = node.as<op::Iota>();
   for (const Dim& dim : iota ? node.type.shape : dims_of(node)) add_symbols(dim, symbols);
   if (!symbols.empty()) return give_up(symbols, insist);
-  require(node.type.bytes().constant() <= kMostBytes, "a shape or a branch depends on a tensor of more than {} bytes",
-          kMostBytes);
+  require_affordable(node);
 
   if (const auto* parameter = node.as<op::Parameter>()) {
     Known known{Tensor::zeros(node.type.dtype, evaluate(node.type.shape, {}))};

@@ -17,6 +17,9 @@ struct Known {
   std::vector<Dim> dims;  ///< If there are any, the tensor's own elements mean nothing.
 };
 
+/// Thrown where the body of a branch or a loop needs values that only its run has. It must be imported in another way.
+struct VariesInBody {};
+
 /// Finds the values of nodes while a graph is built. ONNX computes shapes as tensors, and this turns them into Dims.
 class Folder {
  public:
@@ -25,7 +28,7 @@ class Folder {
 
   Folder(Assumptions& assumptions, Reader read) : assumptions_(assumptions), read_(std::move(read)) {}
 
-  /// Whatever it takes: guards, the values of inputs, or a Restart.
+  /// Whatever it takes: guards, the values of inputs, a Restart or a VariesInBody.
   const Known& insist(Value x) { return *find(x, true); }
   /// Null unless it is small, and follows from the file alone.
   const Known* peek(Value x) { return find(x, false); }
@@ -36,7 +39,16 @@ class Folder {
  private:
   using Operands = std::vector<const Known*>;
 
+  /// A loop's result as a graph of its own, whose parameters stand for the nodes that it reads from outside.
+  struct Detached {
+    Graph graph;
+    std::vector<NodeId> inputs;
+  };
+
   const Known* find(Value x, bool insist);
+  std::span<const NodeId> needs(Value x, bool insist);
+  Known follow(NodeId id, const Operands& needed) const;
+  static Detached detach(Value result);
   std::optional<Known> compute(const Node& node, const Operands& operands, bool insist);
   std::optional<Dim> combine(ScalarOp op, DType dtype, std::span<const Dim> operands, bool insist);
   std::optional<std::vector<Dim>> compute_dims(const Node& node, const Operands& operands, bool insist);
@@ -44,6 +56,7 @@ class Folder {
   Assumptions& assumptions_;
   Reader read_;
   std::unordered_map<NodeId, Known> known_;
+  std::unordered_map<NodeId, Detached> detached_;
   std::unordered_set<NodeId> opaque_;  ///< To peek().
 };
 

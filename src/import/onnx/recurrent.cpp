@@ -1,15 +1,15 @@
-// RNN, GRU and LSTM, unrolled over time.
-#include <algorithm>
+// RNN, GRU and LSTM.
+#include "ops/recurrent.h"
 
 #include "import/onnx/table.h"
 #include "ops/activations.h"
-#include "ops/contractions.h"
 
 namespace fusee::onnx {
 namespace {
 
 using namespace ops;
 using Activation = std::function<Value(Value)>;
+using Kind = RecurrentCell::Kind;
 
 /// Those of all directions. The lists of alphas and betas have entries only for the functions that take one.
 std::vector<Activation> activations_of(const Call& c, std::vector<std::string_view> names, int64_t directions) {
@@ -43,98 +43,55 @@ std::vector<Activation> activations_of(const Call& c, std::vector<std::string_vi
   return functions;
 }
 
-/// One direction of a layer. Its states are h, and for an LSTM also c, each [batch, hidden].
-class Cell {
- public:
-  Cell(const Call& c, int64_t direction, int64_t gates, std::vector<Activation> activations)
-      : c_(c),
-        direction_(direction),
-        gates_(gates),
-        hidden_(c.ranked(2, 3, 3).size(2)),
-        activations_(std::move(activations)) {}
+Value of_direction(Value x, int64_t direction) { return squeeze(slice(x, 0, direction, 1), {0}); }
 
-  /// The input's part of every gate, for x[time, batch, input].
-  Value project(Value x) const {
-    const Value sums = multiply_matrices(c_, x, transpose(own(c_.ranked(1, 3, 3)), 0, 1));
-    return c_.has(3) ? sums + slice(own(c_.ranked(3, 2, 2)), 0, 0, gates_ * hidden_) : sums;
+/// `names` are the usual activations of one direction.
+RecurrentCell cell_of(const Call& c, Kind kind, const std::vector<std::string_view>& names, int64_t direction,
+                      int64_t directions) {
+  const Dim& hidden = c.ranked(2, 3, 3).size(2);
+  const Dim rows = hidden * (kind == Kind::kLstm ? 4 : kind == Kind::kGru ? 3 : 1);
+  RecurrentCell cell{.kind = kind,
+                     .input_weights = of_direction(c.with_size(c.ranked(1, 3, 3), 1, rows), direction),
+                     .hidden_weights = of_direction(c.with_size(c[2], 1, rows), direction),
+                     .resets_product = c.flag("linear_before_reset"),
+                     .couples_gates = c.flag("input_forget")};
+  if (c.has(3)) {
+    cell.input_bias = slice(of_direction(c.ranked(3, 2, 2), direction), 0, 0, rows);
+    cell.hidden_bias = slice(of_direction(c[3], direction), 0, rows, rows);
   }
-
-  std::vector<Value> step(Value x, const std::vector<Value>& state) const {
-    const Value h = state[0];
-    if (c_.op() == "RNN") return {activate(0, x + recur(h, 0, 1))};
-    if (c_.op() == "GRU") {
-      const Value both = activate(0, part(x, 0, 2) + recur(h, 0, 2));
-      const Value update = part(both, 0);
-      const Value reset = part(both, 1);
-      const Value fresh =
-          activate(1, part(x, 2) + (c_.flag("linear_before_reset") ? reset * recur(h, 2, 1) : recur(reset * h, 2, 1)));
-      return {(1 - update) * fresh + update * h};
-    }
-    const Value sums = x + recur(h, 0, 4);
-    const auto gate = [&](int i, Value cell) {
-      return activate(0, c_.has(7) ? part(sums, i) + part(own(c_.ranked(7, 2, 2)), i) * cell : part(sums, i));
+  if (c.has(7)) cell.peepholes = of_direction(c.ranked(7, 2, 2), direction);
+  const std::vector<Activation> all = activations_of(c, names, directions);
+  for (size_t i = 0; i < names.size(); ++i) {
+    Activation& activation = cell.activations.emplace_back(all.at(names.size() * direction + i));
+    // An LSTM's cell is not clipped.
+    if (i == 2 || !c.attribute("clip")) continue;
+    activation = [plain = activation, limit = c.real("clip")](Value x) {
+      return plain(minimum(maximum(x, -limit), limit));
     };
-    const Value input = gate(0, state[1]);
-    const Value forget = c_.flag("input_forget") ? 1 - input : gate(2, state[1]);
-    const Value cell = forget * state[1] + input * activate(1, part(sums, 3));
-    return {gate(1, cell) * activations_.at(3 * direction_ + 2)(cell), cell};
   }
+  return cell;
+}
 
-  Value own(Value x) const { return squeeze(slice(x, 0, direction_, 1), {0}); }
-
- private:
-  Value part(Value x, int64_t first, int64_t count = 1) const {
-    return slice(x, x.rank() - 1, first * hidden_, count * hidden_);
-  }
-
-  Value recur(Value h, int64_t first, int64_t count) const {
-    const Value sums = multiply_matrices(c_, h, part(transpose(own(c_[2]), 0, 1), first, count));
-    return c_.has(3) ? sums + part(own(c_[3]), gates_ + first, count) : sums;
-  }
-
-  Value activate(int function, Value x) const {
-    if (c_.attribute("clip")) x = minimum(maximum(x, -c_.real("clip")), c_.real("clip"));
-    return activations_.at(std::max<int64_t>(gates_ - 1, 1) * direction_ + function)(x);
-  }
-
-  const Call& c_;
-  int64_t direction_;
-  int64_t gates_;
-  Dim hidden_;
-  std::vector<Activation> activations_;
-};
-
-Results recurrent(const Call& c, int64_t gates, const std::vector<std::string_view>& activations) {
+Results recurrent(const Call& c, Kind kind, const std::vector<std::string_view>& activations) {
   const std::string_view way = c.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = way == "bidirectional" ? 2 : 1;
   const auto time_first = [&](Value x) { return c.flag("layout") ? transpose(x, 0, 1) : x; };
-  const Value x = time_first(c.ranked(0, 3, 3));
-  const int64_t length = fix(x.size(0));
-  require<Unsupported>(length > 0, "the sequence is empty");
-  const Value lengths = c.has(4) ? along(cast(c[4], DType::kI64), 0, 2) : Value();
+  const Value x = c.with_size(time_first(c.ranked(0, 3, 3)), 2, c.ranked(1, 3, 3).size(2));
+  const Value lengths = c.has(4) ? c.with_size(cast(c.ranked(4, 1, 1), DType::kI64), 0, x.size(1)) : Value();
 
-  std::vector<std::vector<Value>> results(gates == 4 ? 3 : 2);
+  std::vector<std::vector<Value>> results(kind == Kind::kLstm ? 3 : 2);
   for (int64_t direction = 0; direction < directions; ++direction) {
-    const Cell cell(c, direction, gates, activations_of(c, activations, directions));
-    const bool backward = way == "reverse" || direction == 1;
-    std::vector<Value> state;
+    const RecurrentCell cell = cell_of(c, kind, activations, direction, directions);
+    const Dim& hidden = c[2].size(2);
+    Values states;
     for (size_t i = 5; i < 4 + results.size(); ++i) {
-      state.push_back(c.has(i) ? c.with_size(cell.own(time_first(c.ranked(i, 3, 3))), 0, x.size(1))
-                               : broadcast_to(c.number(x.dtype(), 0), {x.size(1), c[2].size(2)}));
+      const Value given = c.has(i) ? of_direction(time_first(c.ranked(i, 3, 3)), direction) : Value();
+      states.push_back(given ? c.with_size(c.with_size(given, 0, x.size(1)), 1, hidden)
+                             : broadcast_to(c.number(x.dtype(), 0), {x.size(1), hidden}));
     }
-    const Value projected = cell.project(x);
-    std::vector<Value> outputs;
-    for (Counter counter(c.builder()); std::ssize(outputs) < length;) {
-      c.translation().count_step();
-      const Value time = backward ? length - 1 - counter.next() : counter.next();
-      const std::vector<Value> next = cell.step(take(projected, 0, time), state);
-      outputs.push_back(lengths ? select(time < lengths, next[0], 0) : next[0]);
-      for (size_t i = 0; i < state.size(); ++i)
-        state[i] = lengths ? select(time < lengths, next[i], state[i]) : next[i];
-    }
-    if (backward) std::ranges::reverse(outputs);
-    results[0].push_back(stack(outputs, 0));
-    for (size_t i = 0; i < state.size(); ++i) results[i + 1].push_back(state[i]);
+    const Looped looped = run_recurrent(cell, x, states, lengths, way == "reverse" || direction == 1);
+    results[0].push_back(looped.stacks[0]);
+    for (size_t i = 0; i < states.size(); ++i) results[i + 1].push_back(looped.states[i]);
   }
   Results joined{c.flag("layout") ? move_axes(stack(results[0], 1), 2, 0) : stack(results[0], 1)};
   for (size_t i = 1; i < results.size(); ++i) joined.emplace_back(time_first(stack(results[i], 0)));
@@ -145,9 +102,9 @@ Results recurrent(const Call& c, int64_t gates, const std::vector<std::string_vi
 
 Entries recurrent_entries() {
   return {
-      {"RNN", kWide, [](Call& c) { return recurrent(c, 1, {"Tanh"}); }},
-      {"GRU", kWide, [](Call& c) { return recurrent(c, 3, {"Sigmoid", "Tanh"}); }},
-      {"LSTM", kWide, [](Call& c) { return recurrent(c, 4, {"Sigmoid", "Tanh", "Tanh"}); }},
+      {"RNN", kWide, [](Call& c) { return recurrent(c, Kind::kPlain, {"Tanh"}); }},
+      {"GRU", kWide, [](Call& c) { return recurrent(c, Kind::kGru, {"Sigmoid", "Tanh"}); }},
+      {"LSTM", kWide, [](Call& c) { return recurrent(c, Kind::kLstm, {"Sigmoid", "Tanh", "Tanh"}); }},
   };
 }
 

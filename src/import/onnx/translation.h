@@ -32,7 +32,7 @@ struct Scope {
   std::unordered_map<std::string_view, Item> items;
 };
 
-/// One attempt to turn a model into a graph. Functions are expanded, branches chosen and loops unrolled.
+/// One attempt to turn a model into a graph. Functions are expanded.
 class Translation {
  public:
   /// `inputs` has the example's sizes as its hints. The symbols in `fixed` are taken as constants.
@@ -51,6 +51,9 @@ class Translation {
   std::vector<Item> run_nested(const GraphProto& graph, Scope& outer, std::vector<Item> arguments);
   /// Throws an Error past kMaxNodes.
   void count_step();
+
+  /// The nodes that could not become branches or loops of the graph. Each is tried once, however often it is unrolled.
+  std::set<const NodeProto*>& declined() { return declined_; }
 
   /// The operand of each softmax over a last axis, by its result.
   std::unordered_map<NodeId, Value>& softmaxes() { return softmaxes_; }
@@ -73,6 +76,7 @@ class Translation {
   std::vector<Bytes> weights_;
   std::unordered_map<const TensorProto*, Value> tensors_;
   std::set<size_t> inspected_;
+  std::set<const NodeProto*> declined_;
   std::unordered_map<NodeId, Value> softmaxes_;
   int64_t steps_ = 0;
 };
