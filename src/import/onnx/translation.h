@@ -29,7 +29,7 @@ struct Scope {
   std::unordered_map<std::string_view, Item> items;
 };
 
-/// One attempt to turn a model into a graph. Functions are expanded, branches chosen and loops unrolled.
+/// One attempt to turn a model into a graph. Functions are expanded.
 class Translation {
  public:
   Translation(const ModelProto& model, Draft& draft) : model_(model), draft_(draft) {}
@@ -48,6 +48,9 @@ class Translation {
   std::vector<Item> run_nested(const GraphProto& graph, Scope& outer, std::vector<Item> arguments);
   void count_step() { draft_.count_step(); }
 
+  /// The nodes that could not become branches or loops of the graph. Each is tried once, however often it is unrolled.
+  std::set<const NodeProto*>& declined() { return declined_; }
+
   /// The operand of each softmax over a last axis, by its result.
   std::unordered_map<NodeId, Value>& softmaxes() { return softmaxes_; }
 
@@ -61,6 +64,7 @@ class Translation {
   const ModelProto& model_;
   Draft& draft_;
   std::unordered_map<const TensorProto*, Value> tensors_;
+  std::set<const NodeProto*> declined_;
   std::unordered_map<NodeId, Value> softmaxes_;
 };
 
