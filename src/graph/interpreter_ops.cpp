@@ -1,5 +1,6 @@
 #include "graph/interpreter_ops.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <numeric>
