@@ -5,6 +5,8 @@ import onnx
 import onnx.parser
 import onnxruntime
 
+import fusee
+
 
 def save(path, text, opset=18, external=False, **weights):
     """`text` is a graph in ONNX's own text syntax, with any functions after it."""
@@ -27,6 +29,13 @@ def reference(path, *inputs):
 def check(model, path, *inputs, tolerance=2e-5):
     for actual, expected in zip(model(*inputs), reference(path, *inputs), strict=True):
         numpy.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance, strict=True)
+
+
+def compiles(action):
+    """The reports that it adds."""
+    before = fusee.reports()
+    action()
+    return [report for report in fusee.reports() if report not in before]
 
 
 def normal(*shape):

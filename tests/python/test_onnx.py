@@ -6,19 +6,12 @@ import torch
 from torch import nn
 
 import fusee
-from onnx_models import check, normal, save
+from onnx_models import check, compiles, normal, save
 
 
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.onnx"
-
-
-def compiles(action):
-    """The reports that it adds."""
-    before = fusee.reports()
-    action()
-    return [report for report in fusee.reports() if report not in before]
 
 
 def export(model, inputs, path, axes, opset=17):
@@ -160,6 +153,31 @@ def test_onnx_runtimes_fused_ops(path, name):
     model = fusee.load(file, effort="none")
     inputs = normal(2, 5, 16), numpy.int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
     check(model, file, *inputs[: len(model.inputs)], tolerance=1e-4)
+
+
+SPELLED_OUT_LOG_SOFTMAX = """g (float[2, 2] x) => (float[2, 2] y) {{
+    m = ReduceMax(x, {axis})  s = Sub(x, m)  e = Exp(s)  t = ReduceSum(e, one)  l = Log(t)  y = Sub(s, l) }}"""
+
+
+def test_a_spelled_out_log_softmax_keeps_small_results_and_a_lookalike_its_own(path):
+    axes = {"zero": numpy.int64([0]), "one": numpy.int64([1])}
+    x = numpy.float32([[3, -27], [-40, -60]])
+    (y,) = fusee.load(save(path, SPELLED_OUT_LOG_SOFTMAX.format(axis="one"), **axes))(x)
+    numpy.testing.assert_allclose(y[:, 0], -numpy.exp([-30, -20]), rtol=1e-5)
+    file = save(path.with_name("other.onnx"), SPELLED_OUT_LOG_SOFTMAX.format(axis="zero"), **axes)
+    check(fusee.load(file), file, x)
+
+
+def test_attention_stays_whole_past_a_guard_that_drops_rows(path):
+    file = save(
+        path,
+        """g (float[2, 5, 8] q, float[2, 8, 6] k, float[2, 6, 8] v, bool[5, 1] drop) => (float[2, 5, 8] y) {
+            s = MatMul(q, k)  p = Softmax(s)  kept = Where(drop, zero, p)  y = MatMul(kept, v) }""",
+        zero=numpy.float32(0),
+    )
+    inputs = normal(2, 5, 8), normal(2, 8, 6), normal(2, 6, 8), normal(5, 1) > 0
+    (report,) = compiles(lambda: check(fusee.load(file, effort="none"), file, *inputs))
+    assert len(report.kernels(filter="^attention").rows) == 1
 
 
 def test_a_long_integer_product_is_exact(path):

@@ -7,12 +7,6 @@ namespace {
 
 using enum ScalarOp;
 
-/// x, without the casts between floats above it.
-Value bare(Value x) {
-  while (x.node().is(kCast) && is_float(x.dtype()) && is_float(x.operand(0).dtype())) x = x.operand(0);
-  return x;
-}
-
 std::optional<double> factor_of(Value x) {
   const std::optional<Scalar> known = constant_value(x);
   const double* real = known ? std::get_if<double>(&*known) : nullptr;
@@ -40,6 +34,16 @@ Value without_nan_guard(Value p) {
   const Value guarded = bare(p.operand(2));
   const Value test = p.operand(0);
   return bare(test.operand(0)).id() == guarded.id() && test.operand(0).id() == test.operand(1).id() ? guarded : p;
+}
+
+/// Of select(dropped, 0, p), where `dropped` is the same along each row. For any other p it is empty.
+Value dropped_rows(Value p) {
+  if (!p.node().is(kSelect) || constant_value(p.operand(1)) != Scalar(0.0) || p.rank() == 0) return {};
+  const auto* flags = p.operand(0).node().as<op::View>();
+  if (!flags || flags->strides.back() != 0) return {};
+  op::View rows = *flags;
+  rows.shape.back() = 1;
+  return view(p.operand(0).operand(0), rows);
 }
 
 /// The scores are scale * product + mask.
@@ -73,10 +77,16 @@ std::optional<Scores> parse_scores(Value x, int steps_left) {
 
 }  // namespace
 
+Value bare(Value x) {
+  while (x.node().is(kCast) && is_float(x.dtype()) && is_float(x.operand(0).dtype())) x = x.operand(0);
+  return x;
+}
+
 Value recognise_attention(const Call& c, Value probabilities, Value v) {
   constexpr int kMostSteps = 4;
   const auto& softmaxes = c.translation().softmaxes();
-  const Value p = without_nan_guard(probabilities);
+  const Value dropped = probabilities.type().numel() == 0 ? Value() : dropped_rows(bare(probabilities));
+  const Value p = without_nan_guard(dropped ? bare(probabilities).operand(2) : probabilities);
   auto found = softmaxes.find(p.id());
   if (found == softmaxes.end()) found = softmaxes.find(cast(p, probabilities.dtype()).id());
   if (found == softmaxes.end() || v.rank() != p.rank() || (p.rank() != 3 && p.rank() != 4)) return {};
@@ -90,7 +100,8 @@ Value recognise_attention(const Call& c, Value probabilities, Value v) {
   const Value k = transpose(unscaled(scores->product.operand(1), scores->scale), last - 1, last);
   const Value result =
       ops::attention(with_heads(q), with_heads(k), with_heads(ops::widen(v)), scores->mask, {.scale = scores->scale});
-  return p.rank() == 3 ? ops::squeeze(result, {0}) : result;
+  const Value shaped = p.rank() == 3 ? ops::squeeze(result, {0}) : result;
+  return dropped ? select(dropped, 0, shaped) : shaped;
 }
 
 }  // namespace fusee::onnx

@@ -149,11 +149,13 @@ Entries microsoft_entries() {
       {"com.microsoft.EmbedLayerNormalization", kWide, embed_norm},
       {"com.microsoft.Attention", kWide, packed_attention},
       {"com.microsoft.MultiHeadAttention", kWide, multi_head_attention},
+      {"com.microsoft.GroupQueryAttention", kWide, grouped_query_attention},
       {"com.microsoft.RotaryEmbedding", kWide, rotary_embedding},
       {"com.microsoft.FusedMatMul", kWide, fused_matmul},
       {"com.microsoft.FusedGemm", kWide, [](Call& c) { return activated(c, gemm(c)); }},
       {"com.microsoft.FusedConv", kWide,
        [](Call& c) { return activated(c, plus(convolve(c, c[0], c[1], c.optional(2)), c.optional(3))); }},
+      {"com.microsoft.MatMulNBits", kWide, block_quantized_matmul},
       {"com.microsoft.DynamicQuantizeMatMul", kWide, dynamic_quantize_matmul},
       {"com.microsoft.MatMulIntegerToFloat", kWide,
        [](Call& c) {

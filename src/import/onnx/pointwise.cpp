@@ -39,6 +39,11 @@ Value pow(const Call& c) {
   return cast(power(cast(base, dtype), cast(c[1], dtype)), base.dtype());
 }
 
+Value logarithm(Value x) {
+  const Value precise = recognise_softmax_log(x);
+  return precise ? precise : log(x);
+}
+
 Value modulo(const Call& c) {
   if (c.flag("fmod")) return elementwise(kRem, c[0], c[1]);
   const Value rest = remainder(c[0], c[1]);
@@ -88,7 +93,6 @@ Entries pointwise_entries() {
       plain("Sqrt", kSqrt),
       plain("Exp", kExp),
       plain("Expm1", kExpm1),
-      plain("Log", kLog),
       plain("Log1p", kLog1p),
       plain("Erf", kErf),
       plain("Sin", kSin),
@@ -118,6 +122,7 @@ Entries pointwise_entries() {
       plain("Equal", kEq),
       plain("Less", kLt),
       plain("LessOrEqual", kLe),
+      unary("Log", logarithm),
       unary("Sign", sign),
       unary("Reciprocal", reciprocal),
       unary("IsNaN", is_nan),

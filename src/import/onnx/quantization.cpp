@@ -121,7 +121,42 @@ Value unpack(const Call& c) {
   return move_axes(cast(slice(codes, last, 0, count), DType::kU8), last, axis);
 }
 
+/// The first `count` codes in each of the `rows` of some bytes, low bits first.
+Value unpacked_codes(const Call& c, Value bytes, int64_t rows, int64_t count, int64_t bits) {
+  const int64_t width = ceil_quotient(count * bits, 8);
+  require(bytes.dtype() == DType::kU8 && c.same(bytes.type().numel(), checked_mul(rows, width)),
+          "{} does not hold {} rows of {} codes of {} bits", to_string(bytes.type()), rows, count, bits);
+  const Value shifts = cast(iota(c.builder(), 8 / bits, 0, bits), DType::kU8);
+  const Value codes = elementwise(ScalarOp::kShr, reshape(bytes, {rows, width, 1}), shifts) & ((1 << bits) - 1);
+  return slice(reshape(codes, {rows, width * (8 / bits)}), 1, 0, count);
+}
+
 }  // namespace
+
+/// The weights depend on no input, so they are dequantised and packed once.
+Value block_quantized_matmul(const Call& c) {
+  const int64_t bits = c.integer("bits", 4);
+  const int64_t depth = c.list("K", 1, 0)[0];
+  const int64_t columns = c.list("N", 1, 0)[0];
+  const int64_t block = c.list("block_size", 1, 0)[0];
+  require<Unsupported>(bits == 2 || bits == 4 || bits == 8, "Fusee does not support bits={}", bits);
+  require<Unsupported>(depth >= 1 && columns >= 1 && block >= 1, "K, N and block_size must be positive");
+  require<Unsupported>(!c.has(4), "Fusee does not support its input 4");
+  c.attribute("accuracy_level");  // It is the least that is allowed.
+
+  const Value a = c.ranked(0, 1, kMaxRank);
+  const int64_t blocks = ceil_quotient(depth, block);
+  const auto by_block = [&](Value x) {
+    require(c.same(x.type().numel(), columns * blocks), "{} does not hold a value for each block", to_string(x.type()));
+    return cast(reshape(x, {columns, blocks, 1}), a.dtype());
+  };
+  Value zeros = c.number(a.dtype(), 1 << (bits - 1));
+  if (c.has(3)) zeros = by_block(is_float(c[3].dtype()) ? c[3] : unpacked_codes(c, c[3], columns, blocks, bits));
+  const Value codes = reshape(unpacked_codes(c, c[1], columns, blocks * block, bits), {columns, blocks, block});
+  const Value weights = reshape((cast(codes, a.dtype()) - zeros) * by_block(c[2]), {columns, blocks * block});
+  const Value product = multiply_matrices(c, a, transpose(slice(weights, 1, 0, depth), 0, 1));
+  return c.has(5) ? product + c.ranked(5, 1, 1) : product;
+}
 
 /// A float sums such products exactly while the sum stays below 2^24, so a long sum is taken in pieces.
 Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero) {

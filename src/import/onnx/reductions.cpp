@@ -89,13 +89,38 @@ Value determinant(const Call& c) {
   return squeeze(result, {rows, rows + 1});
 }
 
+/// log(sum(exp(shifted))), where the greatest of `shifted` is 0. That one's 1 stays out of the sum.
+Value log_sum_of_shifted(Value shifted, const Axes& axes) {
+  const Value greatest = equal(shifted, 0);
+  return log1p(sum(select(greatest, 0, exp(shifted)), axes) + (sum(cast(greatest, shifted.dtype()), axes) - 1));
+}
+
 }  // namespace
 
 Value precise_log_softmax(Value x, int axis) {
   const Value shifted = x - amax(x, {axis});
-  const Value greatest = equal(shifted, 0);
-  const Value others = sum(select(greatest, 0, exp(shifted)), {axis}) + (sum(cast(greatest, x.dtype()), {axis}) - 1);
-  return shifted - log1p(others);
+  return shifted - log_sum_of_shifted(shifted, {axis});
+}
+
+Value recognise_softmax_log(Value sums) {
+  const Value total = bare(sums);
+  const auto* reduction = total.node().as<op::Reduce>();
+  if (!reduction || reduction->kind != ReduceKind::kSum) return {};
+  const Value powers = bare(total.operand(0));
+  if (!powers.node().is(ScalarOp::kExp)) return {};
+  const Value difference = bare(powers.operand(0));
+  if (!difference.node().is(ScalarOp::kSub)) return {};
+  // Nodes are interned, so building the greatest again finds it.
+  const Value x = difference.operand(0);
+  const Value shift = difference.operand(1);
+  const Value greatest = shift.node().is<op::View>() ? shift.operand(0) : shift;
+  if (bare(greatest).id() != amax(x, reduction->axes).id() || broadcast_to(greatest, x.shape()).id() != shift.id())
+    return {};
+  // A maximum that was rounded further than x is no longer one of its elements.
+  for (Value at = greatest; at.node().is(ScalarOp::kCast); at = at.operand(0)) {
+    if (at.dtype() != x.dtype() && !(x.node().is(ScalarOp::kCast) && at.dtype() == x.operand(0).dtype())) return {};
+  }
+  return cast(log_sum_of_shifted(powers.operand(0), reduction->axes), sums.dtype());
 }
 
 Entries reduction_entries() {

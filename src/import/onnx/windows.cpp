@@ -145,8 +145,14 @@ Value pool_averages(const Call& c) {
     return average_pool(c[0], pooling, count_padding);
   const Value sums = sum_pool(c[0], pooling);
   Shape counted(c[0].shape().begin() + 2, c[0].shape().end());
-  for (size_t i = 0; count_padding && i < counted.size(); ++i)
+  for (size_t i = 0; count_padding && i < counted.size(); ++i) {
+    // The specification defers to PyTorch, which has no dilation here. Its reference counts what hangs over the
+    // padding, and ONNX Runtime does not.
+    require<Unsupported>(c.same(pooling.positions[i], window_positions(counted[i], pooling.window[i])),
+                         "Fusee does not support count_include_pad where ceil_mode lets a dilated window hang over "
+                         "the padding, since implementations differ on its divisor");
     counted[i] += std::exchange(pooling.window[i].before, 0) + std::exchange(pooling.window[i].after, 0);
+  }
   return sums / sum_pool(broadcast_to(c.number(sums.dtype(), 1), counted), pooling);
 }
 
