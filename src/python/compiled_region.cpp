@@ -126,9 +126,12 @@ std::shared_ptr<const Executable> CompiledRegion::executable() {
 }
 
 void CompiledRegion::tune(const Call& call, const Prepared* prepared) {
-  measure_interruptibly([&](const tune::Observer& observer) {
-    compilation_->tune(run_inputs(call.inputs, prepared), shared_executor(), observer);
-  });
+  {
+    const WithoutGil release;
+    measure_interruptibly([&](const tune::Observer& observer) {
+      compilation_->tune(run_inputs(call.inputs, prepared), shared_executor(), observer);
+    });
+  }
   log_store_problem(*compilation_);
 }
 

@@ -46,7 +46,7 @@ class LoadedModel {
       on_compile_(compilation, nb::cast(new ScopedTimeline{timeline}, nb::rv_policy::take_ownership));
     };
     const WithoutGil release;
-    model_ = api::load(name, options, {&executor_, report});
+    model_ = api::load(name, options, {&executor_, report, measure_interruptibly});
   }
 
   const api::Interface& interface() const { return model_->interface(); }

@@ -11,7 +11,6 @@ namespace fusee::python {
 namespace nb = nanobind;
 
 void measure_interruptibly(const std::function<void(const tune::Observer&)>& measure) {
-  const WithoutGil release;
   report::ProgressBar bar;
   measure([&](double done, std::string_view subject) {
     bar.show(done, subject);

@@ -5,7 +5,7 @@
 
 namespace fusee::python {
 
-/// Runs `measure` without the GIL. Its observer shows the progress, and throws Python's KeyboardInterrupt on Ctrl-C.
+/// Is called without the GIL. The observer shows the progress, and throws Python's KeyboardInterrupt on Ctrl-C.
 void measure_interruptibly(const std::function<void(const tune::Observer&)>& measure);
 
 /// Logs what is wrong with the store, once for each message. A warning could be an error, and this must not be.

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "python/gil.h"
 #include "python/observer.h"
 #include "python/timeline.h"
 #include "runtime/perf_map.h"
@@ -28,8 +29,11 @@ Result survey(const Graphs& graphs, const std::string& filter, Work work) {
     throw nb::value_error(error.what());
   }
   Result result;
-  measure_interruptibly(
-      [&](const tune::Observer& observer) { result = work({graphs, filter, &shared_executor(), observer}); });
+  {
+    const WithoutGil release;
+    measure_interruptibly(
+        [&](const tune::Observer& observer) { result = work({graphs, filter, &shared_executor(), observer}); });
+  }
   for (const std::shared_ptr<Compilation>& graph : graphs) log_store_problem(*graph);
   return result;
 }

@@ -5,7 +5,7 @@ import signal
 import sqlite3
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,6 +15,7 @@ from torch import nn
 import fusee
 from backend_checks import fused, fusee_warnings, twice
 from fusee import _native
+from onnx_models import check, normal, save
 
 
 @pytest.fixture(autouse=True)
@@ -104,6 +105,23 @@ def test_threads_may_call_and_report_while_one_tunes():
     assert torch.equal(compiled(x), expected)
 
 
+@contextmanager
+def interrupted_after_the_first_commit():
+    def interrupt(*_):
+        if store().exists():
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, previous)
+
+
 def test_ctrl_c_keeps_what_was_measured_and_stops_every_region():
     first, x = block()
     last = nn.Linear(256, 300)
@@ -112,24 +130,26 @@ def test_ctrl_c_keeps_what_was_measured_and_stops_every_region():
         return last(twice(first(x)))
 
     compiled = fused(model, tune_seconds=600, fallback="allow")
-
-    def interrupt_after_the_first_commit(*_):
-        if store().exists():
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            raise KeyboardInterrupt
-
-    previous = signal.signal(signal.SIGALRM, interrupt_after_the_first_commit)
-    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
-    try:
-        with fusee_warnings(), pytest.raises(KeyboardInterrupt):
-            compiled(x)
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, previous)
+    with fusee_warnings(), interrupted_after_the_first_commit():
+        compiled(x)
     kept = stored("timings") + stored("fusions")
     assert kept > 0
     torch.testing.assert_close(compiled(x), model(x), atol=1e-4, rtol=1e-4)
     assert stored("timings") + stored("fusions") == kept
+
+
+def test_ctrl_c_stops_the_tuning_of_a_file_and_the_next_load_goes_on(tmp_path):
+    weights = {f"w{i}": normal(64 + 16 * i, 80 + 16 * i) / 8 for i in range(4)}
+    layers = " ".join(f"p{i} = MatMul(x{i}, w{i})  x{i + 1} = Tanh(p{i})" for i in range(4))
+    file = save(tmp_path / "m.onnx", f"g (float[200, 64] x0) => (float[200, 128] x4) {{ {layers} }}", **weights)
+    model, x = fusee.load(file, tune_seconds=600), normal(200, 64)
+    with interrupted_after_the_first_commit():
+        model(x)
+    kept = stored("timings")
+    check(model, file, x)
+    assert stored("timings") == kept
+    fusee.load(file, tune_seconds=600)(x)
+    assert stored("timings") > kept > 0
 
 
 @pytest.mark.filterwarnings("error:Fusee")

@@ -49,14 +49,15 @@ class SourceModel final : public Model {
       if (variants_.size() > kMostVariants) variants_.pop_back();
     }
     Variant& variant = variants_.front();
-    if (variant.compilation->wants_tuning(sizes)) tune(variant, inputs);
     if (variant.revision != variant.compilation->revision()) adopt_program(variant);
-    if (known || !host_.on_compile) return variant.runnable;
-    // The host's code may call this model.
-    const Variant fresh = variant;
+    const bool tunes = variant.compilation->wants_tuning(sizes);
+    if (known && !tunes) return variant.runnable;
+    // Other threads do not wait for tuning, and the host's code may call this model.
+    const Variant copy = variant;
     lock.unlock();
-    host_.on_compile(fresh.compilation, fresh.timeline);
-    return fresh.runnable;
+    if (tunes) tune(copy, inputs);
+    if (!known && host_.on_compile) host_.on_compile(copy.compilation, copy.timeline);
+    return copy.runnable;
   }
 
  private:
@@ -120,10 +121,12 @@ class SourceModel final : public Model {
     return variant;
   }
 
-  void tune(Variant& variant, std::span<const void* const> inputs) const {
+  void tune(const Variant& variant, std::span<const void* const> inputs) const {
     traced(variant.timeline, [&] {
-      variant.compilation->tune(run_inputs(variant.runnable->bind(inputs), variant.runnable->prepared.get()),
-                                *host_.executor);
+      host_.measure([&](const tune::Observer& observer) {
+        variant.compilation->tune(run_inputs(variant.runnable->bind(inputs), variant.runnable->prepared.get()),
+                                  *host_.executor, observer);
+      });
     });
   }
 

@@ -17,6 +17,8 @@ struct Host {
   Executor* executor = &own_executor();
   /// Is given each compile, on the thread that waited for it.
   std::function<void(const std::shared_ptr<Compilation>&, const std::shared_ptr<trace::Timeline>&)> on_compile;
+  /// Runs each tuning, and gives it an observer, which may stop it by throwing.
+  std::function<void(const std::function<void(const tune::Observer&)>&)> measure = [](const auto& tune) { tune({}); };
 };
 
 /// Any format. A model that is not compiled yet is compiled here if its graph is fixed, and else by its calls.
