@@ -1,3 +1,4 @@
+#include <latch>
 #include <protozero/pbf_writer.hpp>
 #include <thread>
 
@@ -38,14 +39,28 @@ class Shipped : public ::testing::Test {
   std::string path_ = folder_ / "m.fusee";
 };
 
+/// Eight threads start together, and each makes a few calls.
+void call_from_threads(const std::function<void(int caller, int round)>& make_call) {
+  constexpr int kCallers = 8;
+  std::latch start(kCallers);
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < kCallers; ++caller) {
+    callers.emplace_back([&, caller] {
+      start.arrive_and_wait();
+      for (int round = 0; round < 3; ++round) make_call(caller, round);
+    });
+  }
+}
+
 TEST_F(Shipped, RunsOnEachIsaOfTheHostFromManyThreads) {
-  const std::vector<Tensor> expected = interpret(module_, inputs_, sizes_);
   for (const Isa isa : api::host_family()) {
     if (!host_runs(isa)) continue;
     const std::unique_ptr<api::Model> model = api::load(path_, {.threads = 2, .isa = isa, .check_weights = true});
-    std::vector<std::jthread> callers(8);
-    for (std::jthread& caller : callers)
-      caller = std::jthread([&] { expect_close(call(*model, inputs_[0]), expected, 1e-5); });
+    call_from_threads([&](int caller, int round) {
+      const std::vector<int64_t> sizes{150 - 20 * caller + round};
+      const std::vector<Tensor> inputs{random_inputs(module_.main(), caller, sizes)[0], inputs_[1]};
+      expect_close(call(*model, inputs[0]), interpret(module_, inputs, sizes), 1e-5);
+    });
   }
 }
 
@@ -123,6 +138,22 @@ TEST(Onnx, ShapeArithmeticBecomesDimsWithNoGuardOrWeight) {
   EXPECT_EQ(to_string(graph[graph.outputs[0].node].type, names_of(graph.symbols)), "f32[n, 2, 2]");
   EXPECT_TRUE(result.guards.empty());
   EXPECT_TRUE(result.weights.empty());
+}
+
+TEST(Onnx, ManyThreadsMayMakeTheFirstCallWhichCompilesAndTunes) {
+  const ScratchFolder folder;
+  write_file(folder / "m.onnx", onnx_model());
+  const Module module = imported(onnx_model()).module;
+  std::atomic<int> compiles = 0;
+  const std::unique_ptr<api::Model> model =
+      api::load(folder / "m.onnx", {.threads = 2, .tune_seconds = 0.5, .cache_dir = folder.path()},
+                {.on_compile = [&](const auto&, const auto&) { ++compiles; }});
+  call_from_threads([&](int caller, int round) {
+    const std::vector<int64_t> sizes{round == 1 ? 1 + caller : 4000 + caller / 2};
+    const std::vector<Tensor> inputs = random_inputs(module.main(), caller, sizes);
+    expect_close(call(*model, inputs[0]), interpret(module, inputs, sizes), 1e-5);
+  });
+  EXPECT_EQ(compiles, 1);
 }
 
 TEST(Onnx, AnyCutOrChangedByteIsImportedOrRefused) {

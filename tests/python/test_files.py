@@ -80,6 +80,35 @@ def test_threads_and_forked_workers_share_a_model(file):
     assert worker.exitcode == 0
 
 
+@pytest.mark.parametrize("beside", ["numpy", "torch"])
+@pytest.mark.parametrize("file", ["big.onnx", "big.fusee"])
+def test_workers_forked_after_a_threaded_call_run_threaded_and_share_the_weights(file, beside):
+    weights = normal(2048, 4096) / 64
+    save("big.onnx", "g (float[64, 2048] x) => (float[64, 4096] y) { y = MatMul(x, w) }", w=weights)
+    fusee("compile", "big.onnx", "-o", "big.fusee")
+    program = f"""
+        import os, re, numpy, fusee, {beside}
+        from pathlib import Path
+
+        def own_bytes():
+            text = Path("/proc/self/smaps_rollup").read_text()
+            return 1024 * sum(map(int, re.findall(r"^Private_\\w+: +(\\d+)", text, re.MULTILINE)))
+
+        model, x = fusee.load("{file}", threads=3), numpy.ones((64, 2048), "float32")
+        (expected,) = model(x)
+        for worker in range(2):
+            if os.fork() == 0:
+                before = own_bytes()
+                same = all((model(x)[0] == expected).all() for call in range(3))
+                print(same, len(os.listdir("/proc/self/task")), own_bytes() - before, flush=True)
+                os._exit(0)
+            os.wait()
+    """
+    workers = [line.split() for line in run_python(program).splitlines()]
+    assert [(same, threads) for same, threads, _ in workers] == [("True", "3")] * 2
+    assert all(int(gained) < weights.nbytes / 2 for _, _, gained in workers)
+
+
 def test_every_command_takes_every_format():
     x, shift = normal(3, 64), normal(64)
     numpy.save("x.npy", x)
