@@ -142,7 +142,7 @@ uint64_t apply_to_integers(ScalarOp op, DType dtype, int64_t a, int64_t b) {
 template <class T>
 T load(const void* elements, int64_t position) {
   T value;
-  std::memcpy(&value, static_cast<const T*>(elements) + position, sizeof(T));
+  std::memcpy(&value, static_cast<const char*>(elements) + position * sizeof(T), sizeof(T));
   return value;
 }
 

@@ -76,6 +76,11 @@ TEST(Scalar, StoresEveryHalfAsItWasLoaded) {
   EXPECT_EQ(load_scalar(bits.data(), kBF16, 1), Scalar(-3.140625));
 }
 
+TEST(Scalar, LoadsFromAnyAddress) {
+  alignas(4) const std::array<uint8_t, 5> bytes{0, 0, 0, 0x80, 0x3f};
+  EXPECT_EQ(load_scalar(&bytes[1], kF32, 0), Scalar(1.0));
+}
+
 TEST(Scalar, IntegersWrap) {
   EXPECT_EQ(integer(kAdd, kI8, {127, 1}), -128);
   EXPECT_EQ(integer(kSub, kU8, {0, 1}), 255);
