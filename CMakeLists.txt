@@ -10,7 +10,7 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
 # One library for each folder of src/. docs/architecture.md says which may use which.
-fusee_library(support fmt::fmt-header-only Threads::Threads)
+fusee_library(support ${fusee_fmt} Threads::Threads)
 target_include_directories(fusee_support SYSTEM PRIVATE ${FUSEE_XXHASH})
 target_link_libraries(fusee_support PRIVATE nlohmann_json::nlohmann_json)
 fusee_library(shape fusee_support)

@@ -11,16 +11,20 @@ SEEDS ?= 0-9999
 PYTEST_ARGS ?=
 # More for `fusee gate check`, such as "--update" or "--base parent.csv".
 GATE_ARGS ?=
+# The parsers that `make fuzz` runs, and the time for each.
+FUZZ_TARGETS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
+FUZZ_SECONDS ?= 60
 
 bin := .venv/bin
 cpp_files = $(shell find src include tests benchmarks -name '*.h' -o -name '*.cpp' | sort)
 configure = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM_DIR),-DLLVM_DIR="$(LLVM_DIR)")
 configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
+configure_sanitized = $(configure) -DCMAKE_CXX_COMPILER=clang++-19 -DFUSEE_TESTS=ON
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-torch test-install sanitize sweep conformance-onnx gate examples lint format wheel clean help
-.PHONY: setup setup-test setup-lint configure-tests build-tests
+.PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
+.PHONY: clean help setup setup-test setup-lint configure-tests build-tests
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
 	@$(configure_dev)
@@ -45,12 +49,24 @@ test-install: setup-test build wheel ## Check that pip, from a wheel and from gi
 
 # LLVM's headers poison memory that its libraries, built without ASan, never unpoison.
 sanitize: export ASAN_OPTIONS ?= allow_user_poisoning=0
-sanitize: export UBSAN_OPTIONS ?= print_stacktrace=1
+sanitize fuzz: export UBSAN_OPTIONS ?= print_stacktrace=1
 sanitize: ## Run the C++ tests under ASan and UBSan
-	@scripts/packages.sh test
-	@$(configure) -B build/sanitize -DFUSEE_TESTS=ON -DFUSEE_SANITIZE=address,undefined
-	@cmake --build build/sanitize
-	$(ctest) --test-dir build/sanitize
+	@scripts/packages.sh test sanitize
+	@$(configure_sanitized) -B build/asan -DFUSEE_SANITIZE=address,undefined
+	@cmake --build build/asan
+	$(ctest) --test-dir build/asan
+
+tsan: ## Run the tests of the runtime and of loaded models under TSan
+	@scripts/packages.sh test sanitize
+	@$(configure_sanitized) -B build/tsan -DFUSEE_SANITIZE=thread
+	@cmake --build build/tsan --target test_runtime test_api
+	$(ctest) --test-dir build/tsan --tests-regex '^test_(runtime|api)$$'
+
+fuzz: setup-test ## Run libFuzzer on the parsers: make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS="onnx fir"
+	@scripts/packages.sh sanitize
+	@$(configure_sanitized) -B build/fuzz -DFUSEE_SANITIZE=address,undefined,fuzzer-no-link
+	@cmake --build build/fuzz --target write_seeds $(FUZZ_TARGETS:%=fuzz_%)
+	scripts/fuzz.sh build/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 sweep: build-tests ## Run many random graphs, and the ULP tests on every float32
 	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler$$'

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: scripts/packages.sh [test] [lint]
+# usage: scripts/packages.sh [test] [sanitize] [lint]
 # Installs the Debian or Ubuntu packages that the build and the named groups need, if any is missing.
 set -euo pipefail
 
@@ -54,6 +54,16 @@ need_llvm() {
   missing+=("llvm-${version:-$oldest_llvm}-dev")
 }
 
+# scripts/tidy.py takes the first of the same two.
+need_clang_tidy() {
+  command -v clang-tidy-22 >/dev/null && return
+  if [[ -n $(apt-cache pkgnames clang-tidy-22) ]]; then
+    missing+=(clang-tidy-22)
+  else
+    need_command clang-tidy-19
+  fi
+}
+
 find_missing() {
   missing=()
   need_command "${CXX:-g++}" g++
@@ -77,13 +87,17 @@ find_missing() {
           need_command aarch64-linux-gnu-g++ g++-aarch64-linux-gnu
         fi
         ;;
+      sanitize)
+        need_command clang++-19 clang-19
+        need_packages libclang-rt-19-dev
+        ;;
       lint)
         need_command clang-format-19
-        need_command clang-tidy-19
+        need_clang_tidy
         need_command shellcheck
         ;;
       *)
-        echo "unknown group '$group': the groups are test and lint" >&2
+        echo "unknown group '$group': the groups are test, sanitize and lint" >&2
         exit 2
         ;;
     esac

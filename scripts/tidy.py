@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fusee/tidy"
-CLANG_TIDY = "clang-tidy-19"
+# The newer one skips system headers, and so takes less than half the time.
+CLANG_TIDY = shutil.which("clang-tidy-22") or "clang-tidy-19"
 
 # For sources that CMake hands to a cross compiler, which the compilation database leaves out.
 DEFAULT_FLAGS = ["-std=c++20", "-DFMT_HEADER_ONLY=1", f"-I{ROOT / 'src'}", f"-I{ROOT / 'tests'}"]

@@ -36,3 +36,7 @@ fusee_tests(tools/gate fusee_tools_gate)
 fusee_tests(cli fusee_commands)
 fusee_tests(neon fusee_compiler)
 include(neon/runner/runner.cmake)
+
+if(FUSEE_SANITIZE MATCHES "fuzzer-no-link")
+  add_subdirectory(fuzz)
+endif()

@@ -7,8 +7,9 @@ import fusee
 from onnx_models import check, compiles, normal, reference, save
 
 # Four heads of 16 in two groups. As in exports, the lengths come from the mask.
-LAYER = """g (float[B, S, 128] x, float[B, 2, P, 16] pk, float[B, 2, P, 16] pv, int64[B, T] mask, float[B, 1, S, T] bias,
-              int64[B, S] places) => (float[B, S, 64] y, float[B, 2, ?, 16] keys, float[B, 2, ?, 16] values) {{
+LAYER = """g (float[B, S, 128] x, float[B, 2, P, 16] pk, float[B, 2, P, 16] pv, int64[B, T] mask,
+              float[B, 1, S, T] bias, int64[B, S] places)
+    => (float[B, S, 64] y, float[B, 2, ?, 16] keys, float[B, 2, ?, 16] values) {{
     count = ReduceSum <keepdims = 0> (mask, one)  end = Sub(count, one)  last = Cast <to = 6> (end)
     shape = Shape(mask)  columns = Gather(shape, second)  total = Cast <to = 6> (columns)
     q, k, v = Split <axis = 2> (x, widths)
