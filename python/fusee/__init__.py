@@ -12,7 +12,7 @@ __all__ = ["load", "reports"]
 
 
 def load(path: str | _os.PathLike[str], **options: object) -> "Model":
-    """Reads an .onnx, .fir or .fusee file, as a function of NumPy arrays. It needs no torch."""
+    """Reads an .onnx, .pt2, .fir or .fusee file, as a function of NumPy arrays. It needs no torch."""
     from fusee._load import Model  # The back end works without NumPy.
 
     return Model(path, options)

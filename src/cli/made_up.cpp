@@ -52,6 +52,7 @@ class UseFinder {
  private:
   Use operand_use(const Graph& graph, const Node& node, size_t i, const Use& result) const {
     if (node.is<op::View>() || node.is<op::Concat>() || node.is<op::Pad>()) return result;
+    if (node.is<op::Capture>() || node.is<op::State>()) return i == 0 ? result : Use();
     if (const auto* elementwise = node.as<op::Elementwise>()) return elementwise_use(elementwise->op, i, result);
     if (const auto* call = node.as<op::Call>()) return functions_[call->callee][i];
     const Shape& first = graph[node.operands[0]].type.shape;

@@ -89,7 +89,13 @@ def pb_seeds():
         yield onnx.helper.make_tensor("x", raw.data_type, array.shape, array.flatten()).SerializeToString()
 
 
-SEEDS = {"onnx": onnx_seeds, "npy": npy_seeds, "pb": pb_seeds}
+def pt2_seeds():
+    import pt2_seeds  # It needs torch and a built Fusee.
+
+    return pt2_seeds.pt2_seeds()
+
+
+SEEDS = {"onnx": onnx_seeds, "npy": npy_seeds, "pb": pb_seeds, "pt2": pt2_seeds}
 
 
 def main():
@@ -97,7 +103,7 @@ def main():
     for target in SEEDS.keys() & targets:
         Path(folder, target).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(SEEDS[target]()):
-            if len(seed) <= LARGEST:
+            if len(seed) <= LARGEST * (3 if target == "pt2" else 1):  # Its JSON is wordy.
                 Path(folder, target, str(number)).write_bytes(seed)
 
 

@@ -133,6 +133,30 @@ def test_a_compiled_file_stands_alone_and_picks_its_code():
     assert "which this CPU lacks; compile it with --isa" in fusee("run", "far.fusee", code=2).stderr
 
 
+def test_a_file_of_each_released_version_runs():
+    """It is version_1.fir, compiled for avx2, baseline and neon with w = arange(12) / 12."""
+    x, w = normal(5, 4), numpy.arange(12, dtype="float32").reshape(4, 3) / 12
+    y, z = package.load(Path(__file__).parents[1] / "api/released/version_1.fusee", check_weights=True)(x, [4, 0])
+    numpy.testing.assert_allclose(y, numpy.tanh(x @ w), atol=1e-6)
+    numpy.testing.assert_array_equal(z, y[[4, 0]])
+
+
+def test_weights_of_over_two_gigabytes_are_mapped_and_not_read():
+    rows, last = 2**27 + 8, normal(4)
+    with open("m/large.bin", "wb") as file:  # All but its end is a hole.
+        file.seek(16 * (rows - 1))
+        file.write(last.tobytes())
+    model = onnx.load(save("m/large.onnx", "g (int64[n] i) => (float[n, 4] y) { y = Gather(table, i) }"))
+    table = model.graph.initializer.add(name="table", data_type=1, dims=[rows, 4], data_location="EXTERNAL")
+    table.external_data.add(key="location", value="large.bin")
+    Path("m/large.onnx").write_bytes(model.SerializeToString())
+    run_python(f"""
+        import fusee
+        assert fusee.load("m/large.onnx")([-1, 5])[0].tolist() == {[last.tolist(), [0.0] * 4]}
+        assert int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) < 500_000
+    """)
+
+
 def test_a_damaged_compiled_file_is_refused():
     fusee("compile", "m/mlp.onnx", "-o", "mlp.fusee")
     whole = Path("mlp.fusee").read_bytes()

@@ -20,6 +20,17 @@ def image_and_filters(dtype, n):
     return whole_numbers(dtype, 2, 4, n, 10), whole_numbers(dtype, 4, 2, 3, 2), whole_numbers(dtype, 4)
 
 
+def sequence_and_weights(dtype, n):
+    return noise(dtype, 20, n, 3), noise(dtype, 12, 6) / 2
+
+
+def layer_weights(w, gates, layers, directions):
+    """For 3 inputs and 3 hidden units."""
+    w = w[: 3 * gates]
+    widths = [3 * directions if layer else 3 for layer in range(layers) for _ in range(directions)]
+    return [part for i, width in enumerate(widths) for part in (w[:, :width] + i / 8, w[:, 3:], w[:, i], -w[:, 1])]
+
+
 def resized(x, mode, **options):
     return F.interpolate(x, scale_factor=1.5, mode=mode, **options), F.interpolate(x, 7, mode=mode, **options)
 
@@ -163,6 +174,26 @@ TABLES = [
             lambda x, *_: (x.softmax(2), x.log_softmax(0), torch.linalg.norm(x), torch.linalg.norm(x, 1, -1)),
             lambda x, *_: (aten.var.default(x), aten.std.default(x, False), aten.var.dim(x, [1]), aten.std.dim(x, [2])),
             lambda x, *_: by_name("dropout feature_dropout alpha_dropout feature_alpha_dropout", x, 0.5, False),
+        ],
+        WIDE,
+        symbolic=True,
+        exported=True,
+    ),
+    Table(
+        "recurrent",
+        sequence_and_weights,
+        [
+            lambda x, w: aten.lstm(x, [x[:4], -x[:4]], layer_weights(w, 4, 2, 2), True, 2, 0.0, False, True, False),
+            lambda x, w: aten.gru(x, x[None, :, 0], layer_weights(w, 3, 1, 1)[:2], False, 1, 0.0, False, False, True),
+            lambda x, w: [
+                op(x, x[:2], layer_weights(w, 1, 2, 1), True, 2, 0.5, False, False, False)
+                for op in (aten.rnn_tanh, aten.rnn_relu)
+            ],
+            lambda x, w: (
+                aten.lstm_cell(x[0], [x[1], x[2]], *layer_weights(w, 4, 1, 1)),
+                aten.gru_cell(x[0], x[1], w[:9, :3], w[3:, 3:]),
+            ),
+            lambda x, w: by_name("rnn_tanh_cell rnn_relu_cell", x[0], x[1], *layer_weights(w, 1, 1, 1)),
         ],
         WIDE,
         symbolic=True,

@@ -10,6 +10,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan, while_loop
 from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
@@ -229,6 +231,24 @@ def test_a_shape_that_depends_on_values_compiles_for_them():
     x = torch.randn(3, 4)
     check(function, x, -x, x, compiles=2)
     assert "depends on the values of the input 'inputs_0'" in fusee("compile", "m.pt2", "-o", "m.fusee", code=2).stderr
+
+
+def branches(x):
+    return torch.cond(x.sum() > 0, lambda y: (y.sin(), y.sum(0)), lambda y: (y.cos(), y.amax(0)), (x,))
+
+
+def loops(x):
+    return while_loop(lambda _, y: y.abs().sum() < 500, lambda i, y: (i + 1, y * 2 + x), (torch.tensor(0), x.clone()))
+
+
+def walks(x):
+    carried = scan(lambda total, row: (total / 2 + row, total * row), torch.zeros(3), x)
+    return carried, map_rows(lambda row, other: row * other, x, x[0].clone())
+
+
+@pytest.mark.parametrize("function", [branches, loops, walks])
+def test_control_flow_compiles_once(function):
+    check(function, torch.rand(5, 3), -torch.rand(7, 3), torch.rand(1, 3) / 9)
 
 
 def test_all_that_is_missing_is_listed_at_once():

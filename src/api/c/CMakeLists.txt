@@ -18,7 +18,9 @@ function(fusee_shared_library file export source uses)
   install(TARGETS ${target} EXPORT FuseeTargets)
 endfunction()
 
-fusee_shared_library(fusee Fusee load_any.cpp fusee_api_compiler)
+if(NOT FUSEE_RUNTIME_ONLY)
+  fusee_shared_library(fusee Fusee load_any.cpp fusee_api_compiler)
+endif()
 fusee_shared_library(fusee_runtime Runtime load_compiled.cpp fusee_api_runtime)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Fusee)

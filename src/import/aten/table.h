@@ -41,6 +41,7 @@ std::span<const Entry> indexing_entries();
 std::span<const Entry> layer_entries();
 std::span<const Entry> norm_entries();
 std::span<const Entry> pooling_entries();
+std::span<const Entry> recurrent_entries();
 std::span<const Entry> reduction_entries();
 std::span<const Entry> reshaping_entries();
 std::span<const Entry> scatter_entries();

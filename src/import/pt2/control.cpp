@@ -1,5 +1,9 @@
 // The higher-order ops, which call graphs.
+#include "ops/control.h"
+
+#include "import/aten/sizes.h"
 #include "import/pt2/operations.h"
+#include "ops/indexing.h"
 
 namespace fusee::pt2 {
 namespace {
@@ -17,6 +21,10 @@ Items operands(Translation& t, const Operation& operation, const Scope& scope, s
     part.arguments.push_back(operation.arguments[i]);
   Items items;
   for_each_argument(part, [&](const Argument& argument) { items.push_back(t.item(argument, scope)); });
+  // A view that a write has left stale is read here, and not inside a body.
+  for (const Item& item : items) {
+    if (item.is_tensor()) t.tensor(item);
+  }
   return items;
 }
 
@@ -33,6 +41,88 @@ Items with_autocast(Translation& t, const Operation& operation, const Scope& sco
   return t.run_block(block_at(operation, 4), operands(t, operation, scope, 5), scope.autocast || !enabled || *enabled);
 }
 
+Items joined(Items first, const Items& more) {
+  first.insert(first.end(), more.begin(), more.end());
+  return first;
+}
+
+ops::Values values_of(Translation& t, const Items& items) {
+  ops::Values values;
+  for (const Item& item : items) values.push_back(t.value(item));
+  return values;
+}
+
+/// Each is a tensor or a number, as the block has its name.
+Items items_of(Translation& t, const ops::Values& values, const Block& block, const Argument::List& names) {
+  Items items;
+  for (const Value& value : values)
+    items.push_back(block.info(names.at(items.size())) ? t.add(value) : Item{Number(value)});
+  return items;
+}
+
+Value truth_of(Value x) { return cast(reshape(x, {}), DType::kBool); }
+
+Items branch(Translation& t, const Operation& operation, const Scope& scope) {
+  const Value condition = truth_of(t.value(t.item(operation.arguments.at(0), scope)));
+  const Items given = operands(t, operation, scope, 3);
+  const auto side = [&](bool taken) {
+    return values_of(t, t.run_block(block_at(operation, taken ? 1 : 2), given, scope.autocast));
+  };
+  try {
+    if (!t.draft().folder().peek(condition)) {
+      const ops::Values results = ops::branch(condition, [&] { return side(true); }, [&] { return side(false); });
+      return items_of(t, results, scope.block, operation.results);
+    }
+  } catch (const Unsupported&) {   // NOLINT(bugprone-empty-catch): the sides differ in shape.
+  } catch (const VariesInBody&) {  // NOLINT(bugprone-empty-catch): a shape in one depends on values.
+  }
+  return items_of(t, side(std::get<bool>(t.resolve(condition).value)), scope.block, operation.results);
+}
+
+/// Gives states the form of their sizes that they began with.
+ops::Values like(ops::Values values, const ops::Values& states) {
+  for (size_t i = 0; i < states.size(); ++i) values.at(i) = aten::conform(values.at(i), states[i].shape());
+  return values;
+}
+
+Items while_loop(Translation& t, const Operation& operation, const Scope& scope) {
+  const Items others = operands(t, operation, scope, 3);
+  const auto run = [&](size_t i, const ops::Values& states) {
+    const Block& block = block_at(operation, i);
+    const Items arguments = joined(items_of(t, states, block, block.inputs), others);
+    return values_of(t, t.run_block(block, arguments, scope.autocast));
+  };
+  const ops::Values first = values_of(t, operands(t, operation, scope, 2, 3));
+  const ops::Looped looped =
+      ops::loop(t.builder(), std::nullopt, truth_of(run(0, first).at(0)), first, [&](Value, const ops::Values& states) {
+        const ops::Values next = like(run(1, states), states);
+        return ops::Trip{.states = next, .again = truth_of(run(0, next).at(0))};
+      });
+  return items_of(t, looped.states, scope.block, operation.results);
+}
+
+/// The arguments are the body, the first states if it has any, what it walks along, and what else it reads.
+template <bool kHasStates>
+Items walk(Translation& t, const Operation& operation, const Scope& scope) {
+  constexpr size_t kWalked = kHasStates ? 2 : 1;
+  const Block& block = block_at(operation, 0);
+  const ops::Values walked = values_of(t, operands(t, operation, scope, kWalked, kWalked + 1));
+  const Items others = operands(t, operation, scope, kWalked + 1);
+  const auto body = [&](Value index, const ops::Values& states) {
+    ops::Values given = states;
+    for (const Value& x : walked) given.push_back(ops::take(x, 0, index));
+    const Items arguments = joined(items_of(t, given, block, block.inputs), others);
+    const ops::Values results = like(values_of(t, t.run_block(block, arguments, scope.autocast)), states);
+    const auto rows = results.begin() + std::ssize(states);
+    return ops::Trip{{results.begin(), rows}, {rows, results.end()}};
+  };
+  for (const Value& x : walked) require(x.rank() > 0, "it cannot walk along a tensor of rank 0");
+  ops::Looped looped =
+      ops::loop(t.builder(), walked.at(0).size(0), {}, values_of(t, operands(t, operation, scope, 1, kWalked)), body);
+  looped.states.insert(looped.states.end(), looped.stacks.begin(), looped.stacks.end());
+  return items_of(t, looped.states, scope.block, operation.results);
+}
+
 }  // namespace
 
 Importer find_control(std::string_view target) {
@@ -40,6 +130,10 @@ Importer find_control(std::string_view target) {
       {"higher_order.wrap_with_set_grad_enabled", with_grad_mode},
       {"higher_order.wrap_with_autocast", with_autocast},
       {"higher_order.invoke_subgraph", subgraph},
+      {"higher_order.cond", branch},
+      {"higher_order.while_loop", while_loop},
+      {"higher_order.scan", walk<true>},
+      {"higher_order.map_impl", walk<false>},
   };
   const auto found = kImporters.find(target);
   return found == kImporters.end() ? nullptr : found->second;

@@ -130,6 +130,9 @@ void Translation::run_operation(const Operation& operation, Scope& scope) {
       }
       scope.items[name->text] = std::move(results[i]);
     }
+  } catch (const VariesInBody&) {
+    if (builder().body() != kNoLoop) throw;
+    throw OperationError(named("a shape inside it depends on values that change from trip to trip"));
   } catch (const OperationError&) {
     throw;
   } catch (const NeedsValues& error) {
