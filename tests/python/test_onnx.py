@@ -188,6 +188,19 @@ def test_a_long_integer_product_is_exact(path):
     assert (model(x)[0] == x.astype("int32") @ weights.astype("int32")).all()
 
 
+@pytest.mark.parametrize(
+    ("node", "size", "cause"),
+    [
+        ('Resize <mode = "linear", antialias = 1> (x, "", "", k)', [-3], "a size is negative"),
+        ('Resize <mode = "cubic"> (x, "", "", k)', [2**25 + 1], "taps along an axis"),
+        ("HannWindow(k)", 2**25, "windows of up to"),
+    ],
+)
+def test_a_size_that_no_table_serves_is_refused(path, node, size, cause):
+    with pytest.raises(RuntimeError, match=cause):
+        fusee.load(save(path, f"g (float[4] x) => (float[?] y) {{ y = {node} }}", k=numpy.int64(size)))
+
+
 NEAREST = 'Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">'
 CORNERS = {
     "resize_to_a_size": (18, f'y = {NEAREST} (x, "", "", k)', numpy.int64([18])),

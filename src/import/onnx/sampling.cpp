@@ -40,7 +40,9 @@ class Resizer {
                                       {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                                        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
         rounding_(legacy_ ? "floor"
-                          : c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
+                          : c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {
+    if (mode_ == "cubic") cubic_ = c.real("cubic_coeff_a", -0.75);
+  }
 
   Value run() const {
     Value x = mode_ == "nearest" || is_float(c_[0].dtype()) ? c_[0] : cast(c_[0], DType::kF32);
@@ -87,6 +89,7 @@ class Resizer {
     std::vector<ResizedAxis> result;
     for (const int axis : list) {
       const Dim size = c_.dims(3).at(result.size());
+      require(c_.at_most(0, size), "a size is negative");
       const Dim& old = c_[0].size(axis);
       const std::optional<Dim> ratio = old == 0 ? Dim(1) : exact_div(size, old);
       result.push_back({axis, size,
@@ -127,10 +130,26 @@ class Resizer {
   }
 
   double weight(double distance) const {
-    if (mode_ != "cubic") return std::max(1 - distance, 0.0);
-    const double a = c_.real("cubic_coeff_a", -0.75);
+    if (!cubic_) return std::max(1 - distance, 0.0);
     if (distance >= 2) return 0;
-    return distance <= 1 ? near_cubic(distance, a) : far_cubic(distance, a);
+    return distance <= 1 ? near_cubic(distance, *cubic_) : far_cubic(distance, *cubic_);
+  }
+
+  double stretch_of(const ResizedAxis& r) const {
+    return mode_ != "nearest" && c_.flag("antialias") ? std::min(r.scale, 1.0) : 1;
+  }
+
+  /// How many elements the filter takes on each side of a position.
+  int reach_of(const ResizedAxis& r, int64_t size) const {
+    constexpr double kWidestReach = 512;
+    constexpr int64_t kMostTaps = int64_t{1} << 24;
+    const double radius = std::ceil((cubic_ ? 2 : 1) / stretch_of(r));
+    require<Unsupported>(radius >= 1 && radius <= kWidestReach, "its filter is wider than {} elements",
+                         2 * kWidestReach);
+    const int reach = static_cast<int>(radius);
+    require<Unsupported>(size >= 0 && size <= kMostTaps / (2 * reach),
+                         "Fusee takes up to {} taps along an axis, and {} results need more", kMostTaps, size);
+    return reach;
   }
 
   Value resize(Value x, const ResizedAxis& r, Value& outside) const {
@@ -138,12 +157,14 @@ class Resizer {
     if (r.scale == 1 && !crops && transform_ != "tf_half_pixel_for_nn") return x;
     const bool repeats = transform_ == "asymmetric" ? rounding_ == "floor"
                                                     : transform_ == "half_pixel" && rounding_.starts_with("round");
-    if (mode_ == "nearest" && repeats && r.scale == std::trunc(r.scale))
+    if (mode_ == "nearest" && repeats && r.scale == std::trunc(r.scale) && r.scale < 0x1p53)
       return repeat_each(x, r.axis, static_cast<int64_t>(r.scale));
 
     const auto length = static_cast<double>(fix(x.size(r.axis)));
     const int64_t size = fix(r.size);
-    const auto at = [&](int64_t i) { return source(r, length, static_cast<double>(i)); };
+    const int reach = reach_of(r, size);
+    std::vector<double> at(size);
+    for (int64_t i = 0; i < size; ++i) at[i] = source(r, length, static_cast<double>(i));
     const auto pick = [&](const std::function<double(int64_t)>& position) {
       return take(x, r.axis, c_.table(DType::kI64, {size}, [&](int64_t i) {
         return std::max(std::min(position(i), length - 1), 0.0);
@@ -151,32 +172,28 @@ class Resizer {
     };
     if (crops) {
       const Value out =
-          along(c_.table(DType::kBool, {size}, [&](int64_t i) { return int64_t{at(i) < 0 || at(i) > length - 1}; }),
+          along(c_.table(DType::kBool, {size}, [&](int64_t i) { return int64_t{at[i] < 0 || at[i] > length - 1}; }),
                 r.axis, x.rank());
       outside = outside ? outside | out : out;
     }
-    if (mode_ == "nearest") return pick([&](int64_t i) { return nearest(at(i), r.scale); });
+    if (mode_ == "nearest") return pick([&](int64_t i) { return nearest(at[i], r.scale); });
 
-    constexpr double kWidestReach = 512;
-    const double stretch = c_.flag("antialias") ? std::min(r.scale, 1.0) : 1;
-    const double radius = std::ceil((mode_ == "cubic" ? 2 : 1) / stretch);
-    require<Unsupported>(radius <= kWidestReach, "its filter is wider than {} elements", 2 * kWidestReach);
-    const int reach = static_cast<int>(radius);
+    const double stretch = stretch_of(r);
     const bool exclude = c_.flag("exclude_outside");
     const auto tap_weight = [&](int64_t i, int tap) {
-      const double place = std::floor(at(i)) + tap;
-      return exclude && (place < 0 || place >= length) ? 0 : weight(std::abs(place - at(i)) * stretch);
+      const double place = std::floor(at[i]) + tap;
+      return exclude && (place < 0 || place >= length) ? 0 : weight(std::abs(place - at[i]) * stretch);
     };
-    const auto share = [&](int64_t i, int tap) {
-      double total = 0;
-      for (int other = 1 - reach; other <= reach; ++other) total += tap_weight(i, other);
-      return total == 0 ? 0 : tap_weight(i, tap) / total;
-    };
+    std::vector<double> totals(size);
+    for (int64_t i = 0; i < size; ++i) {
+      for (int tap = 1 - reach; tap <= reach; ++tap) totals[i] += tap_weight(i, tap);
+    }
+    const auto share = [&](int64_t i, int tap) { return totals[i] == 0 ? 0 : tap_weight(i, tap) / totals[i]; };
     Value result;
     for (int tap = 1 - reach; tap <= reach; ++tap) {
       const Value shares =
           along(c_.table(x.dtype(), {size}, [&](int64_t i) { return share(i, tap); }), r.axis, x.rank());
-      const Value term = pick([&](int64_t i) { return std::floor(at(i)) + tap; }) * shares;
+      const Value term = pick([&](int64_t i) { return std::floor(at[i]) + tap; }) * shares;
       result = result ? result + term : term;
     }
     return result;
@@ -187,6 +204,7 @@ class Resizer {
   std::string_view mode_;
   std::string_view transform_;
   std::string_view rounding_;
+  std::optional<double> cubic_;  ///< The filter's coefficient.
 };
 
 /// An element to read along one axis, and its weight.

@@ -63,7 +63,9 @@ Value stft(const Call& c) {
 
 /// a - b cos(t) + d cos(2 t)
 Value window(const Call& c, double a, double b, double d = 0) {
+  constexpr int64_t kLongest = 1 << 22;
   const int64_t size = c.integers(0).at(0);
+  require<Unsupported>(size <= kLongest, "Fusee takes windows of up to {} points, not {}", kLongest, size);
   const auto period = static_cast<double>(size) - (c.flag("periodic", true) ? 0 : 1);
   return c.table(dtype_of(c.integer("output_datatype", 1)), {size}, [&](int64_t i) {
     const double angle = kTurn * static_cast<double>(i) / period;
