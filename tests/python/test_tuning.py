@@ -106,9 +106,11 @@ def test_threads_may_call_and_report_while_one_tunes():
 
 
 @contextmanager
-def interrupted_after_the_first_commit():
-    def interrupt(*_):
-        if store().exists():
+def interrupted(when):
+    """Ctrl-C comes the first time that Python handles a signal and `when(frame)` holds."""
+
+    def interrupt(_, frame):
+        if when(frame):
             signal.setitimer(signal.ITIMER_REAL, 0)
             raise KeyboardInterrupt
 
@@ -130,7 +132,7 @@ def test_ctrl_c_keeps_what_was_measured_and_stops_every_region():
         return last(twice(first(x)))
 
     compiled = fused(model, tune_seconds=600, fallback="allow")
-    with fusee_warnings(), interrupted_after_the_first_commit():
+    with fusee_warnings(), interrupted(lambda _: store().exists()):
         compiled(x)
     kept = stored("timings") + stored("fusions")
     assert kept > 0
@@ -143,13 +145,14 @@ def test_ctrl_c_stops_the_tuning_of_a_file_and_the_next_load_goes_on(tmp_path):
     layers = " ".join(f"p{i} = MatMul(x{i}, w{i})  x{i + 1} = Tanh(p{i})" for i in range(4))
     file = save(tmp_path / "m.onnx", f"g (float[200, 64] x0) => (float[200, 128] x4) {{ {layers} }}", **weights)
     model, x = fusee.load(file, tune_seconds=600), normal(200, 64)
-    with interrupted_after_the_first_commit():
+    # With its arrays ready, the model's __call__ is in native code, which handles signals only while it tunes.
+    with interrupted(lambda frame: frame.f_code is type(model).__call__.__code__ and "arrays" in frame.f_locals):
         model(x)
     kept = stored("timings")
     check(model, file, x)
     assert stored("timings") == kept
     fusee.load(file, tune_seconds=600)(x)
-    assert stored("timings") > kept > 0
+    assert stored("timings") > kept
 
 
 @pytest.mark.filterwarnings("error:Fusee")
