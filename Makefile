@@ -56,6 +56,8 @@ sanitize: ## Run the C++ tests under ASan and UBSan
 	@cmake --build build/asan
 	$(ctest) --test-dir build/asan
 
+# TSan cannot start threads in a forked child.
+tsan: export GTEST_FILTER = -*ForkedChild
 tsan: ## Run the tests of the runtime and of loaded models under TSan
 	@scripts/packages.sh test sanitize
 	@$(configure_sanitized) -B build/tsan -DFUSEE_SANITIZE=thread

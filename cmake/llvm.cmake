@@ -35,7 +35,10 @@ else()
   target_include_directories(fusee_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
   target_link_libraries(fusee_llvm INTERFACE ${llvm_libraries})
   # Triton and Numba load their own LLVM into the same process, so ours exports nothing.
-  target_link_options(fusee_llvm INTERFACE LINKER:--exclude-libs,ALL)
+  # Clang's sanitizers are static libraries too, and must export their malloc.
+  if(NOT FUSEE_SANITIZE)
+    target_link_options(fusee_llvm INTERFACE LINKER:--exclude-libs,ALL)
+  endif()
 endif()
 
 # Debian's LLVM links this, yet its package does not depend on it.
