@@ -92,7 +92,6 @@ TABLES = [
             ),
         ],
         exact=True,
-        symbolic=True,
         exported=True,
     ),
     Table(
@@ -196,7 +195,6 @@ TABLES = [
             lambda x, w: by_name("rnn_tanh_cell rnn_relu_cell", x[0], x[1], *layer_weights(w, 1, 1, 1)),
         ],
         WIDE,
-        symbolic=True,
         exported=True,
     ),
     Table(

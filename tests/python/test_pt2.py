@@ -1,7 +1,6 @@
 """Archives from torch.export.save: their weights, sizes, writes and refusals."""
 
 import json
-import math
 import zipfile
 from pathlib import Path
 
@@ -197,7 +196,7 @@ def test_arithmetic_on_sizes_needs_one_compile():
         return (
             halves,
             torch.arange(n) * (1 / n),
-            x[: math.ceil(n / 4) + 2] + 0,
+            x[n % 2 :] + 0,
             x.new_full((2,), n / 4),
             x * x.max().item(),
         )
