@@ -48,13 +48,13 @@ void define_model(CLI::App& command, const std::string& forms, ModelRequest& req
 void define_run(CLI::App& app, RunRequest& request) {
   CLI::App& command = *app.add_subcommand("run", "Compile a graph, run it and time it");
   command.add_option("--output", request.output, "Write each output to DIR/NAME.npy")->type_name("DIR");
-  define_model(command, "An .onnx, .fir or .fusee file", request);
+  define_model(command, "An .onnx, .pt2, .fir or .fusee file", request);
 }
 
 void define_compile(CLI::App& app, ShipRequest& request) {
   CLI::App& command = *app.add_subcommand("compile", "Write a model's code and weights to one file, for the runtime");
   command.add_option("-o,--output", request.output, "The file to write")->required()->type_name("OUT.fusee");
-  define_model(command, "An .onnx or .fir file", request);
+  define_model(command, "An .onnx, .pt2 or .fir file", request);
   command.get_option("--isa")->trigger_on_parse();  // So that it may repeat.
 }
 
@@ -74,7 +74,7 @@ void define_inspections(CLI::App& app, InspectRequest& request) {
   }
   for (CLI::App* command : {kernels, fusions, report}) {
     define_model(*command,
-                 "An .onnx, .fir or .fusee file, or file.py:function for a function that returns (model, inputs)",
+                 "An .onnx, .pt2, .fir or .fusee file, or file.py:function for a function that returns (model, inputs)",
                  request);
   }
 }

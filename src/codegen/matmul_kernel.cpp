@@ -187,8 +187,8 @@ class MatMulTask {
       const Val offset = transposed ? (line & (width - 1)) * column_stride + (line & -width) : line * depth_stride;
       for (int p = 0; p < panels; ++p) prefetch(next + offset + column_stride * (p * width));
     };
-    const int64_t usual_rows =
-        k_.rows.is_constant() ? std::min(k_.rows.constant(), config_.row_block) : config_.row_block;
+    // Rows that vary may be so few that one tile must fetch it all.
+    const int64_t usual_rows = k_.rows.is_constant() ? std::min(k_.rows.constant(), config_.row_block) : 1;
     const Val tiles = count_tiles(config_.tile, rows_);
     return {(tiles + (Lookahead::kOne - 1)) / tiles,
             static_cast<int>(ceil_quotient(config_.tile.unroll, ceil_quotient(usual_rows, config_.tile.rows))), fetch};

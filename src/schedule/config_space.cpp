@@ -79,6 +79,12 @@ class Variants {
     }
   }
 
+  /// None where the rows vary and the hint is small: a race at so few says little about the calls that follow.
+  std::vector<Tile> other_tiles(const MatMulKernel& k) const {
+    if (costs_.hinted(k.rows) < costs_.planned(k.rows)) return {};
+    return costs_.rank_tiles(k.dtype, k.rows, k.columns);
+  }
+
   void add_shortlist(const MatMulKernel& k) {
     const auto reblocked = [&](const std::function<void(MatMulKernel::Config&)>& change, double cache_scale = 1) {
       add(k, [&](MatMulKernel& v) {
@@ -86,7 +92,7 @@ class Variants {
         costs_.choose_blocks(v, cache_scale);
       });
     };
-    const std::vector<Tile> tiles = costs_.rank_tiles(k.dtype, k.rows, k.columns);
+    const std::vector<Tile> tiles = other_tiles(k);
     const auto with_tile = [&](size_t rank) {
       if (rank < tiles.size()) reblocked([&](MatMulKernel::Config& c) { c.tile = tiles[rank]; });
     };
@@ -122,7 +128,7 @@ class Variants {
     }
     for (const int64_t size : depth_blocks(k)) add(k, [&](MatMulKernel& v) { v.config.depth_block = size; });
     add_tile_loops(k, k.rows);
-    for (const Tile& tile : costs_.rank_tiles(k.dtype, k.rows, k.columns)) {
+    for (const Tile& tile : other_tiles(k)) {
       add(k, [&](MatMulKernel& v) {
         v.config.tile = tile;
         v.config.row_block = nearest_multiple(config.row_block, tile.rows, k.rows);
@@ -141,7 +147,8 @@ class Variants {
   void add_tile_loops(const Body& k, const Dim& rows) {
     const Tile& tile = k.config.tile;
     for (const int unroll : {tile.unroll / 2, tile.unroll * 2}) add(k, [&](Body& v) { v.config.tile.unroll = unroll; });
-    if (mod(rows, tile.rows) != 0) add(k, [](Body& v) { v.config.tile.ragged = !v.config.tile.ragged; });
+    if (rows.is_constant() && mod(rows, tile.rows) != 0)
+      add(k, [](Body& v) { v.config.tile.ragged = !v.config.tile.ragged; });
   }
 
   void add_shortlist(const DepthwiseKernel& k) {

@@ -40,9 +40,10 @@ class CostModel {
   /// For Step::work.
   Dim work(const Kernel& kernel) const;
 
- private:
-  /// The rows to size blocks for. A small hint must not make blocks too small for the calls that follow.
+  /// The rows to size blocks and tiles for. A small hint must not make them too small for the calls that follow.
   int64_t planned(const Dim& rows) const;
+
+ private:
   double cycles_per_row(const Stage& stage) const;
   std::vector<Tile> usual_tiles(DType dtype, const Dim& rows, const Dim& columns) const;
   void configure(LoopKernel& kernel) const;

@@ -27,12 +27,17 @@ int64_t even_part(int64_t count, int64_t limit, int64_t unit = 1) {
 }
 
 /// What a tile's loads add to the time of its products.
-double slowdown(const Tile& tile) { return 1 + 0.25 * (tile.rows + tile.panels) / (tile.rows * tile.panels); }
+double slowdown(const Tile& tile, const Target& target) {
+  const int vectors = tile.panels * 64 / target.vector_bytes;
+  return 1 + 0.25 * (tile.rows + vectors) / (tile.rows * vectors);
+}
 
-/// Whether tiles that all have this height would pad too many rows.
-bool wastes_rows(int height, int64_t rows) {
+/// Whether tiles that all have this height would pad too many rows. A number that varies will, in some calls.
+bool wastes_rows(int height, const Dim& rows) {
   constexpr int64_t kTolerablePadding = 64;  // One row in so many.
-  return (round_up_to(rows, height) - rows) * kTolerablePadding > rows;
+  if (!rows.is_constant()) return height > 1 && mod(rows, height) != 0;
+  const int64_t count = std::max<int64_t>(rows.constant(), 1);
+  return (round_up_to(count, height) - count) * kTolerablePadding > count;
 }
 
 }  // namespace
@@ -93,11 +98,11 @@ std::vector<Tile> CostModel::rank_tiles(DType dtype, const Dim& rows, const Dim&
     for (const int64_t limit : {tallest, tallest * 2 / 3}) {
       const int height = static_cast<int>(rows.is_constant() ? even_part(hinted(rows), limit) : limit);
       if (height == 0 || (!tiles.empty() && tiles.back().rows == height && tiles.back().panels == width)) continue;
-      tiles.push_back({height, width, 4, wastes_rows(height, hinted(rows))});
+      tiles.push_back({height, width, 4, wastes_rows(height, rows)});
     }
   }
   std::ranges::stable_sort(tiles, {}, [&](const Tile& tile) {
-    return slowdown(tile) * static_cast<double>(round_up_to(panels, tile.panels));
+    return slowdown(tile, target_) * static_cast<double>(round_up_to(panels, tile.panels));
   });
   tiles.resize(std::min(tiles.size(), kKept));
   return tiles;
@@ -143,7 +148,8 @@ double CostModel::choose_blocks(MatMulKernel& kernel, double cache_scale) const 
   const auto cycles = [&](int64_t row_block, int64_t column_block) {
     const auto m = static_cast<double>(std::min(row_block, rows));
     const auto n = static_cast<double>(column_block);
-    const double products = slowdown(config.tile) * m * n * static_cast<double>(element) / (2 * target_.vector_bytes);
+    const double products =
+        slowdown(config.tile, target_) * m * n * static_cast<double>(element) / (2 * target_.vector_bytes);
     const double traffic = m * kLeftCycles + n * (kRightCycles + (kernel.packed ? 0 : kPackCycles));
     const int64_t tasks =
         hinted(kernel.batches) * ceil_quotient(rows, row_block) * ceil_quotient(columns, column_block);

@@ -188,7 +188,7 @@ void Translation::refuse_state(const Items& inputs, const Items& results) const 
     if (!program_.inputs[i].weight || !written_.contains(inputs[i].origin) || !needed[inputs[i].origin]) continue;
     fail<Unsupported>(
         "it updates its buffer '{}', on which its results depend, and a loaded model keeps no state; "
-        "export it with that tensor as an input and an output",
+        "call eval() on it, or export it with that tensor as an input and an output",
         program_.inputs[i].name);
   }
 }
