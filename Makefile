@@ -64,7 +64,7 @@ tsan: ## Run the tests of the runtime and of loaded models under TSan
 	@cmake --build build/tsan --target test_runtime test_api
 	$(ctest) --test-dir build/tsan --tests-regex '^test_(runtime|api)$$'
 
-fuzz: setup-test ## Run libFuzzer on the parsers: make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS="onnx fir"
+fuzz: setup-test build ## Run libFuzzer on the parsers: make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS="onnx fir"
 	@scripts/packages.sh sanitize
 	@$(configure_sanitized) -B build/fuzz -DFUSEE_SANITIZE=address,undefined,fuzzer-no-link
 	@cmake --build build/fuzz --target write_seeds $(FUZZ_TARGETS:%=fuzz_%)
