@@ -46,6 +46,8 @@ fusee_library(tools/report fusee_compiler)
 target_link_libraries(fusee_tools_report PRIVATE nlohmann_json::nlohmann_json)
 fusee_library(tools/trace fusee_tools_report)
 target_link_libraries(fusee_tools_trace PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+fusee_library(tools/bench fusee_tools_report)
+target_link_libraries(fusee_tools_bench PRIVATE nlohmann_json::nlohmann_json)
 fusee_library(tools/gate fusee_tools_report)
 set_property(SOURCE src/tools/gate/meter.cpp PROPERTY COMPILE_DEFINITIONS FUSEE_BUILD_TYPE="${CMAKE_BUILD_TYPE}")
 

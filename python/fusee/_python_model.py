@@ -28,11 +28,16 @@ class PythonModel:
         self._sources = dict.fromkeys(self._inputs, f"from {name}")
         self._replaced: set[str] = set()
 
-    def call(self, function: Callable[..., Any]) -> None:
-        if self._by_keyword:
-            function(**self._inputs)
-        else:
-            function(*self._inputs.values())
+    def call(self, function: Callable[..., Any]) -> Any:
+        return function(**self._inputs) if self._by_keyword else function(*self._inputs.values())
+
+    def set_batch_size(self, size: int) -> None:
+        """For the first tensor, and each other whose first axis is as long."""
+        batched = {name: x for name, x in self._inputs.items() if isinstance(x, torch.Tensor) and x.dim()}
+        if not batched:
+            raise ValueError("the model has no input with a batch axis")
+        usual = len(next(iter(batched.values())))
+        self._inputs |= {name: _repeated(x, [size, *x.shape[1:]]) for name, x in batched.items() if len(x) == usual}
 
     def replace_inputs(self, files: Sequence[str], shapes: Sequence[str]) -> None:
         """Takes the values of --input and of --shape."""

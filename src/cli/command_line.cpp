@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/bench_flags.h"
 #include "cli/cache.h"
 #include "cli/checks.h"
 #include "cli/gate_run.h"
@@ -162,6 +163,9 @@ bool dispatch(std::span<const char* const> arguments, std::ostream& out, std::os
   SuiteRequest suite_request;
   CountRequest count_request;
   ShipRequest ship_request;
+  BenchRequest bench_request{{arguments.begin(), arguments.end()}};
+  BenchReportRequest bench_report_request;
+  std::string bench_job;
   define_run(app, run_request);
   define_compile(app, ship_request);
   define_inspections(app, inspect_request);
@@ -172,6 +176,7 @@ bool dispatch(std::span<const char* const> arguments, std::ostream& out, std::os
   define_gate_check(gate, gate_request);
   define_gate_suite(gate, suite_request);
   define_gate_count(gate, count_request);
+  const CLI::App& bench = define_bench(app, bench_request, bench_report_request, bench_job);
   const auto command = [&] { return app.get_subcommands().empty() ? "" : app.get_subcommands()[0]->get_name(); };
   try {
     app.parse(static_cast<int>(arguments.size()), arguments.data());
@@ -185,7 +190,11 @@ bool dispatch(std::span<const char* const> arguments, std::ostream& out, std::os
   require(!command().empty(), "a command is needed, as in 'fusee run graph.fir'; see 'fusee --help'");
   if (command() == "trace") return check_gaps(gaps_request, out, err);
   if (gate.got_subcommand("check")) return check_gate(gate_request, out);
-  if (gate.got_subcommand("run")) {
+  if (bench.got_subcommand("run")) return run_bench(bench_request, out);
+  if (bench.got_subcommand("report")) return report_bench(bench_report_request, out, err);
+  if (bench.got_subcommand("worker")) {
+    serve_bench(bench_job);
+  } else if (gate.got_subcommand("run")) {
     gate_run_request.program = arguments[0];
     run_gate(gate_run_request, out, err);
   } else if (gate.got_subcommand("suite")) {

@@ -30,7 +30,8 @@ MAY_USE = {
     "tools/report": ["compiler"],
     "tools/trace": ["tools/report"],
     "tools/gate": ["tools/report"],
-    "cli": ["api/compiler", "tools/trace", "tools/gate"],
+    "tools/bench": ["tools/report"],
+    "cli": ["api/compiler", "tools/bench", "tools/trace", "tools/gate"],
     "python": ["api/compiler", "tools/trace", "tools/gate"],
 }
 

@@ -8,20 +8,12 @@
 #include <utility>
 
 #include "support/error.h"
+#include "tools/report/table.h"
 
 namespace fusee::gate {
 namespace {
 
 using Fields = std::vector<std::string>;
-
-/// A spreadsheet takes a cell that starts with one of these for a formula, or we for a comment. An apostrophe before it
-/// keeps it text.
-constexpr std::string_view kFormulaMarks = "=+-@#";
-
-bool looks_like_formula(std::string_view text) {
-  const size_t first = text.find_first_not_of('\'');
-  return first != std::string_view::npos && kFormulaMarks.find(text[first]) != std::string_view::npos;
-}
 
 std::string trimmed(std::string_view text) {
   const size_t first = text.find_first_not_of(" \t");
@@ -138,7 +130,7 @@ class Reader {
   }
 
   static std::string as_text(const std::string& field) {
-    return field.starts_with('\'') && looks_like_formula(field) ? field.substr(1) : field;
+    return field.starts_with('\'') && report::looks_like_formula(field) ? field.substr(1) : field;
   }
 
   double number(const std::string& field, std::string_view what) const {
@@ -164,16 +156,8 @@ class Reader {
   std::map<std::pair<std::string, std::string>, int> lines_;
 };
 
-std::string field_text(std::string text) {
-  if (looks_like_formula(text)) text.insert(text.begin(), '\'');
-  if (text.find_first_of(",;\t\"") == std::string::npos) return text;
-  std::string quoted = "\"";
-  for (const char c : text) quoted += c == '"' ? std::string("\"\"") : std::string(1, c);
-  return quoted + "\"";
-}
-
 std::string result_text(const Count& row) {
-  return fmt::format("{},{},{}", field_text(row.name), field_text(row.metric), number_text(row.value));
+  return fmt::format("{},{},{}", report::csv_text(row.name), report::csv_text(row.metric), number_text(row.value));
 }
 
 std::string heading_of(const Counts& counts) {

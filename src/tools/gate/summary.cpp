@@ -1,7 +1,6 @@
 // A check, for people.
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "support/error.h"
 #include "tools/gate/check.h"
@@ -73,23 +72,6 @@ std::vector<std::string> notes_on(const Check& check) {
   return notes;
 }
 
-/// Markdown gives no meaning to a character reference.
-std::string escaped(const std::string& text) {
-  std::string result;
-  for (const char c : report::printable(text)) {
-    const bool active = std::string_view("\\`*[]<>|&~$@#!:").find(c) != std::string_view::npos;
-    result += active ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
-  }
-  // An underscore between two letters or digits is plain, and names are full of those.
-  for (size_t at = result.find('_'); at != std::string::npos; at = result.find('_', at + 1)) {
-    const auto plain = [&](size_t i) {
-      return i < result.size() && std::isalnum(static_cast<unsigned char>(result[i])) != 0;
-    };
-    if (!plain(at - 1) || !plain(at + 1)) result.replace(at, 1, "&#95;");
-  }
-  return result;
-}
-
 }  // namespace
 
 std::string to_text(const Check& check) {
@@ -99,19 +81,8 @@ std::string to_text(const Check& check) {
 }
 
 std::string to_markdown(const Check& check) {
-  const report::Table table = table_of(check);
-  std::string titles = "|";
-  std::string rules = "|";
-  for (const report::Table::Column& column : table.columns) {
-    titles += " " + column.title + " |";
-    rules += column.numeric ? "--:|" : "---|";
-  }
-  std::string text = fmt::format("### Compile-time gate\n\n{}\n{}\n", titles, rules);
-  for (const std::vector<std::string>& row : table.rows) {
-    for (const std::string& cell : row) text += "| " + escaped(cell) + " ";
-    text += "|\n";
-  }
-  for (const std::string& note : notes_on(check)) text += "\n" + escaped(note) + "\n";
+  std::string text = "### Compile-time gate\n\n" + report::to_markdown(table_of(check));
+  for (const std::string& note : notes_on(check)) text += "\n" + report::markdown_text(note) + "\n";
   return text;
 }
 

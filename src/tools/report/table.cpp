@@ -1,6 +1,7 @@
 #include "tools/report/table.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 
 #include "support/error.h"
@@ -69,6 +70,59 @@ std::string to_html(const std::vector<Table>& tables) {
     html += "</tbody>\n</table>\n";
   }
   return html + "</div>\n";
+}
+
+std::string to_csv(const Table& table) {
+  std::string text;
+  const auto add = [&](const Row& row) {
+    for (size_t i = 0; i < row.size(); ++i) text += csv_text(printable(row[i])) + (i + 1 < row.size() ? "," : "\n");
+  };
+  add(titles_of(table));
+  std::ranges::for_each(table.rows, add);
+  return text;
+}
+
+std::string to_markdown(const Table& table) {
+  std::string text;
+  const auto add = [&](const Row& row) {
+    for (const std::string& cell : row) text += "| " + markdown_text(cell) + " ";
+    text += "|\n";
+  };
+  add(titles_of(table));
+  for (const Table::Column& column : table.columns) text += column.numeric ? "|--:" : "|---";
+  text += "|\n";
+  std::ranges::for_each(table.rows, add);
+  return text;
+}
+
+bool looks_like_formula(std::string_view text) {
+  const size_t first = text.find_first_not_of('\'');
+  return first != std::string_view::npos && std::string_view("=+-@#").find(text[first]) != std::string_view::npos;
+}
+
+std::string csv_text(std::string text) {
+  if (looks_like_formula(text)) text.insert(text.begin(), '\'');
+  if (text.find_first_of(",;\t\"") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char c : text) quoted += c == '"' ? std::string("\"\"") : std::string(1, c);
+  return quoted + "\"";
+}
+
+// Markdown gives no meaning to a character reference.
+std::string markdown_text(const std::string& text) {
+  std::string result;
+  for (const char c : printable(text)) {
+    const bool active = std::string_view("\\`*[]<>|&~$@#!:").find(c) != std::string_view::npos;
+    result += active ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
+  }
+  // An underscore between two letters or digits is plain, and names are full of those.
+  for (size_t at = result.find('_'); at != std::string::npos; at = result.find('_', at + 1)) {
+    const auto plain = [&](size_t i) {
+      return i < result.size() && std::isalnum(static_cast<unsigned char>(result[i])) != 0;
+    };
+    if (!plain(at - 1) || !plain(at + 1)) result.replace(at, 1, "&#95;");
+  }
+  return result;
 }
 
 std::string html_text(const std::string& text) { return html_lines(printable(text)); }

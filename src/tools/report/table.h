@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace fusee::report {
@@ -21,7 +22,14 @@ struct Table {
 std::string to_text(const std::vector<Table>& tables);
 /// A fragment of a page.
 std::string to_html(const std::vector<Table>& tables);
+/// Without the caption.
+std::string to_csv(const Table& table);
+std::string to_markdown(const Table& table);
 
+/// A spreadsheet takes such a cell for a formula, or a reader for a comment. An apostrophe before it keeps it text.
+bool looks_like_formula(std::string_view text);
+std::string csv_text(std::string text);
+std::string markdown_text(const std::string& text);
 /// For an element's content or an attribute's value. html_lines also keeps line ends and tabs.
 std::string html_text(const std::string& text);
 std::string html_lines(const std::string& text);

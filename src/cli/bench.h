@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ostream>
+
+#include "tools/bench/report.h"
+#include "tools/bench/runner.h"
+
+namespace fusee::cli {
+
+/// The arguments of `fusee bench run`.
+struct BenchRequest {
+  std::vector<std::string> arguments;  ///< The whole command, from the program on.
+  std::vector<std::string> models;
+  bench::Axes axes;
+  bench::Method method;
+  std::string folder = "output";
+  std::string basename = "results.jsonl";
+  std::optional<double> timestamp;
+  std::optional<int> total_partitions;
+  std::optional<int> partition_id;
+  std::optional<std::string> launcher;
+  std::optional<int> jobs;
+  bool dry_run = false;
+  bool no_resume = false;
+};
+
+/// Returns whether every experiment has a good record.
+bool run_bench(BenchRequest request, std::ostream& out);
+
+/// The arguments of `fusee bench report`.
+struct BenchReportRequest {
+  std::vector<std::string> files;
+  bench::Selection selection;
+  bench::ReportStyle style;
+  std::optional<double> regression_percent;
+};
+
+/// Returns false for a regression.
+bool report_bench(const BenchReportRequest& request, std::ostream& out, std::ostream& err);
+
+/// The worker for a model file, which `bench run` starts with a job.
+void serve_bench(const std::string& job);
+
+}  // namespace fusee::cli

@@ -1,0 +1,158 @@
+#include "tools/bench/child.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+#include "support/error.h"
+#include "support/stopwatch.h"
+
+namespace fusee::bench {
+namespace {
+
+void check(bool done) { require(done, "cannot start a process: {}", std::generic_category().message(errno)); }
+
+/// Each end is closed by exec.
+std::array<int, 2> connection() {
+  std::array<int, 2> ends{};
+  check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
+  return ends;
+}
+
+/// In both processes, so that neither goes on before the child has its group.
+pid_t fork_a_group() {
+  const pid_t pid = fork();
+  check(pid >= 0);
+  setpgid(pid, pid);
+  return pid;
+}
+
+void reap(pid_t pid) {
+  while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+  }
+}
+
+/// The process stays until it is reaped, so that no other can take its number. si_pid is 0 while it runs.
+siginfo_t status_of(pid_t pid, int flags) {
+  siginfo_t status{};
+  while (waitid(P_PID, pid, &status, WEXITED | WNOWAIT | flags) < 0 && errno == EINTR) {
+  }
+  return status;
+}
+
+[[noreturn]] void become(const Child::Setup& setup, int channel, pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+  dup2(fcntl(channel, F_DUPFD_CLOEXEC, Child::kChannel + 1), Child::kChannel);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (!setup.log.empty()) {
+    dup2(open(setup.log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600), STDOUT_FILENO);
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+  }
+  // It is not in the terminal's foreground group, and must not be stopped for printing.
+  signal(SIGTTOU, SIG_IGN);
+  for (const auto& [name, value] : setup.variables)
+    setenv(name.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
+  std::vector<char*> words;
+  for (const std::string& word : setup.command) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  execvp(words[0], words.data());
+  std::fprintf(stderr, "fusee: %s cannot be started: %s\n", words[0],
+               std::strerror(errno));  // NOLINT(concurrency-mt-unsafe)
+  _exit(127);
+}
+
+}  // namespace
+
+Guardian::Guardian(pid_t group, const std::filesystem::path& folder) {
+  const auto [ours, theirs] = connection();
+  pid_ = fork_a_group();
+  if (pid_ != 0) {
+    close(theirs);
+    lifeline_ = ours;
+    return;
+  }
+  // It must not hold the lifelines of the others, or a pipe that someone waits on.
+  dup2(theirs, STDIN_FILENO);
+  closefrom(STDIN_FILENO + 1);
+  for (char byte = 0; read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR;) {
+  }
+  if (group != 0) kill(-group, SIGKILL);
+  // What is dying may still add a file.
+  std::error_code error;
+  for (int attempt = 0; !folder.empty() && attempt < 20 && (attempt == 0 || error); ++attempt) {
+    usleep(50'000);
+    std::filesystem::remove_all(folder, error);
+  }
+  _exit(0);
+}
+
+Guardian::~Guardian() {
+  kill(pid_, SIGKILL);
+  reap(pid_);
+  close(lifeline_);
+}
+
+Child::Child(const Setup& setup) {
+  const auto [ours, theirs] = connection();
+  const pid_t parent = getpid();
+  pid_ = fork_a_group();
+  if (pid_ == 0) become(setup, theirs, parent);
+  close(theirs);
+  channel_ = ours;
+  guardian_.emplace(pid_, "");
+}
+
+Child::~Child() {
+  kill(-pid_, SIGKILL);
+  guardian_.reset();
+  reap(pid_);
+  close(channel_);
+}
+
+void Child::pause() const { kill(-pid_, SIGSTOP); }
+void Child::resume() const { kill(-pid_, SIGCONT); }
+
+// If it has ended, receive() will say so.
+void Child::send(const std::string& line) const {
+  ::send(channel_, (line + "\n").data(), line.size() + 1, MSG_NOSIGNAL);
+}
+
+Child::Reply Child::receive(double seconds) {
+  constexpr int kPollMilliseconds = 100;
+  for (const Stopwatch waiting; waiting.seconds() < seconds;) {
+    // What it has started may hold the channel open after its own end.
+    const siginfo_t status = status_of(pid_, WNOHANG);
+    pollfd wanted{.fd = channel_, .events = POLLIN};
+    std::array<char, 4096> bytes{};
+    const ssize_t count = poll(&wanted, 1, kPollMilliseconds) > 0 ? read(channel_, bytes.data(), bytes.size()) : -1;
+    if (count > 0) received_.append(bytes.data(), count);
+    if (const size_t end = received_.find('\n'); end != std::string::npos) {
+      Reply reply{received_.substr(0, end)};
+      received_.erase(0, end + 1);
+      return reply;
+    }
+    if (count > 0) continue;
+    if (status.si_pid != 0 && status.si_code == CLD_EXITED)
+      return {.ending = fmt::format("exited with {}", status.si_status)};
+    if (status.si_pid != 0)  // NOLINTNEXTLINE(concurrency-mt-unsafe)
+      return {.ending = fmt::format("was killed by signal {} ({})", status.si_status, strsignal(status.si_status))};
+    usleep(1000);
+  }
+  return {};
+}
+
+int Child::wait() const {
+  const siginfo_t status = status_of(pid_, 0);
+  return status.si_code == CLD_EXITED ? status.si_status : 128 + status.si_status;
+}
+
+}  // namespace fusee::bench

@@ -1,0 +1,181 @@
+#include "tools/bench/comparison.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <numeric>
+#include <set>
+#include <unordered_map>
+
+#include "support/error.h"
+
+namespace fusee::bench {
+namespace {
+
+Estimate mean_of(std::span<const double> samples) {
+  const auto count = static_cast<double>(samples.size());
+  const double mean = std::accumulate(samples.begin(), samples.end(), 0.0) / count;
+  double squares = 0;
+  for (const double sample : samples) squares += (sample - mean) * (sample - mean);
+  return {mean, count > 1 ? std::sqrt(squares / (count - 1)) : 0};
+}
+
+std::optional<Estimate> time_of(const Record& record, bool compile_time) {
+  constexpr size_t kWarmUps = 3;
+  const size_t count = record.total_time.size();
+  if (!record.good()) return std::nullopt;
+  if (!compile_time) return mean_of(std::span(record.per_iter_time).subspan(std::min(kWarmUps, count - 1)));
+  if (count < 2) return std::nullopt;
+  const double extra = record.total_time[0] - mean_of(std::span(record.total_time).subspan(1)).value;
+  return extra > 0 ? std::optional(Estimate{extra}) : std::nullopt;
+}
+
+Estimate ratio(const Estimate& a, const Estimate& b) {
+  return {a.value / b.value, a.value / b.value * std::hypot(a.error / a.value, b.error / b.value)};
+}
+
+bool is_selected(const Record& record, const Selection& selection) {
+  const auto same_letter = [](unsigned char a, unsigned char b) { return std::tolower(a) == std::tolower(b); };
+  return record.key.test == selection.test &&
+         (selection.accelerator.empty() || record.key.accelerator == selection.accelerator ||
+          !std::ranges::search(record.accelerator_model, selection.accelerator, same_letter).empty());
+}
+
+std::vector<std::string> backends_of(const std::vector<const Record*>& records) {
+  std::vector<std::string> backends;
+  for (const Record* record : records) {
+    if (std::ranges::count(backends, record->key.backend) == 0) backends.push_back(record->key.backend);
+  }
+  std::ranges::stable_partition(backends, [](const std::string& backend) { return backend == "eager"; });
+  return backends;
+}
+
+/// For each timestamp, that of its run. Partitions that started apart join the earliest run that lacks them.
+std::map<double, double> runs_of(std::span<const Record> records) {
+  std::map<double, std::map<std::string_view, std::set<int>>> partitions;
+  for (const Record& record : records) partitions[record.timestamp][record.matrix].insert(record.partition);
+  std::map<double, double> runs;
+  std::map<std::string_view, std::pair<double, std::set<int>>> open;
+  for (const auto& [timestamp, matrices] : partitions) {
+    runs[timestamp] = timestamp;
+    for (const auto& [matrix, ids] : matrices) {
+      if (matrix.empty()) continue;
+      std::pair<double, std::set<int>>& run = open[matrix];
+      if (run.second.empty() || std::ranges::any_of(ids, [&](int id) { return run.second.contains(id); }))
+        run = {timestamp, {}};
+      run.second.insert(ids.begin(), ids.end());
+      runs[timestamp] = std::min(runs[timestamp], run.first);
+    }
+  }
+  return runs;
+}
+
+/// The selected records, by what they measured.
+struct Series {
+  struct Result {
+    const Record* record = nullptr;
+    std::optional<Estimate> time;
+  };
+  /// By the timestamp of the run. A success outranks the failures before and after it, as a retry does.
+  using History = std::map<double, Result>;
+
+  Series(std::span<const Record> records, const Selection& selection) : backends(selection.backends) {
+    std::vector<const Record*> selected;
+    for (const Record& record : records) {
+      if (is_selected(record, selection)) selected.push_back(&record);
+    }
+    const bool from_xla = std::ranges::any_of(records, &Record::from_xla);
+    if (backends.empty())
+      backends = from_xla ? std::vector<std::string>{"inductor", "openxla+dynamo"} : backends_of(selected);
+    const std::map<double, double> runs = runs_of(records);
+    std::unordered_map<std::string, size_t> places;
+    for (const Record* record : selected) {
+      const Key& key = record->key;
+      const size_t backend = std::ranges::find(backends, key.backend) - backends.begin();
+      if (backend == backends.size()) continue;
+      const std::string workload =
+          fmt::format("{}\n{}\n{}\n{}\n{}", key.model, key.accelerator, key.batch_size, key.shape, key.threads);
+      const auto [place, is_new] = places.emplace(workload, workloads.size());
+      if (is_new) workloads.emplace_back(backends.size());
+      Result& result = workloads[place->second][backend][runs.at(record->timestamp)];
+      if (record->good() || !result.time) result = {record, time_of(*record, selection.compile_time)};
+    }
+  }
+
+  std::vector<std::string> backends;
+  std::vector<std::vector<History>> workloads;  ///< For each, a history for each back end.
+};
+
+const Series::Result* first_with_a_time(auto begin, auto end) {
+  const auto found = std::find_if(begin, end, [](const auto& entry) { return entry.second.time.has_value(); });
+  return found == end ? nullptr : &found->second;
+}
+
+}  // namespace
+
+Estimate geometric_mean(std::span<const Estimate> values) {
+  if (values.size() == 1) return values[0];
+  double logarithms = 0;
+  double squares = 0;
+  for (const Estimate& each : values) {
+    logarithms += std::log(each.value);
+    squares += std::pow(each.error / each.value, 2);
+  }
+  const auto count = static_cast<double>(values.size());
+  const double mean = std::exp(logarithms / count);
+  return {mean, mean / count * std::sqrt(squares)};
+}
+
+Comparison compare(std::span<const Record> records, const Selection& selection) {
+  const Series series(records, selection);
+  Comparison comparison{series.backends};
+  using ByModel = std::map<std::string_view, std::vector<Estimate>>;
+  std::map<double, std::map<size_t, ByModel>> ratios;
+  for (const std::vector<Series::History>& histories : series.workloads) {
+    const Series::History& first = histories[0];
+    const Series::Result* baseline = selection.latest_baseline ? first_with_a_time(first.rbegin(), first.rend())
+                                                               : first_with_a_time(first.begin(), first.end());
+    for (size_t backend = 0; backend < histories.size(); ++backend) {
+      for (const auto& [run, result] : histories[backend]) {
+        comparison.failed += result.record->good() ? 0 : 1;
+        if (result.record->wrong) ratios[run][backend];
+        if (baseline && result.time)
+          ratios[run][backend][result.record->key.model].push_back(ratio(*baseline->time, *result.time));
+      }
+    }
+  }
+  for (const auto& [timestamp, by_backend] : ratios) {
+    Run& run =
+        comparison.runs.emplace_back(Run{timestamp, std::vector<std::optional<Speedups>>(series.backends.size())});
+    for (const auto& [backend, by_model] : by_backend) {
+      Speedups& speedups = run.speedups[backend].emplace();
+      for (const auto& [model, each] : by_model) speedups.emplace_hint(speedups.end(), model, geometric_mean(each));
+    }
+  }
+  return comparison;
+}
+
+Regressions find_regressions(std::span<const Record> records, const Selection& selection, double percent) {
+  Regressions regressions;
+  for (const std::vector<Series::History>& histories : Series(records, selection).workloads) {
+    for (const Series::History& history : histories) {
+      if (history.size() < 2) continue;
+      const Series::Result& now = history.rbegin()->second;
+      const Series::Result* before = selection.latest_baseline
+                                         ? first_with_a_time(std::next(history.rbegin()), history.rend())
+                                         : first_with_a_time(history.begin(), std::prev(history.end()));
+      if (!before) continue;
+      ++regressions.compared;
+      const std::string name = describe(now.record->key);
+      if (!now.record->good())
+        regressions.found.push_back(name + (now.record->wrong ? " now gives a wrong result" : " now fails"));
+      const Estimate slowdown = now.time ? ratio(*now.time, *before->time) : Estimate();
+      if (slowdown.value - slowdown.error <= 1 + percent / 100) continue;
+      regressions.found.push_back(
+          fmt::format("{} takes {:.1f}% ± {:.1f}% longer", name, 100 * (slowdown.value - 1), 100 * slowdown.error));
+    }
+  }
+  return regressions;
+}
+
+}  // namespace fusee::bench

@@ -1,0 +1,191 @@
+#include "tools/bench/matrix.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <regex>
+#include <set>
+#include <sstream>
+#include <utility>
+
+#include "support/error.h"
+#include "support/hash.h"
+#include "support/options.h"
+
+namespace fusee::bench {
+namespace {
+
+/// python/fusee/_suite.py builds them.
+std::vector<std::string> models_of(const std::string& suite) {
+  if (suite == "dummy") return {"dummy"};
+  require(suite == "standard", "there is no suite '{}'; the suites are dummy and standard", suite);
+  return {"bert_base", "minilm", "gpt2", "llama_135m", "vit_base", "resnet50", "mobilenet_v2", "convnext_tiny"};
+}
+
+std::vector<std::regex> compiled(const std::vector<std::string>& patterns) {
+  std::vector<std::regex> all;
+  for (const std::string& pattern : patterns) {
+    try {
+      all.emplace_back(pattern, std::regex::icase);
+    } catch (const std::regex_error& error) {
+      fail("'{}' is no regular expression: {}", pattern, error.what());
+    }
+  }
+  return all;
+}
+
+std::vector<ModelName> selected_models(const Axes& axes) {
+  std::vector<ModelName> models;
+  for (const std::string& suite : axes.suites) {
+    for (const std::string& name : models_of(suite)) models.push_back({suite, name});
+  }
+  models.insert(models.end(), axes.models.begin(), axes.models.end());
+  require(!models.empty(), "name a model file, a file.py:function, or a suite with --suite-name dummy or standard");
+  const std::vector<std::regex> filters = compiled(axes.filters);
+  const std::vector<std::regex> excludes = compiled(axes.excludes);
+  std::set<std::pair<std::string, std::string>> seen;
+  std::erase_if(models, [&](const ModelName& model) {
+    const auto matches = [&](const std::regex& pattern) { return std::regex_search(model.name, pattern); };
+    return (!filters.empty() && std::ranges::none_of(filters, matches)) || std::ranges::any_of(excludes, matches) ||
+           !seen.emplace(model.suite, model.name).second;
+  });
+  require(!models.empty(), "--filter and --exclude leave no model");
+  return models;
+}
+
+/// As text, each once.
+template <class T>
+std::vector<std::string> values_of(const std::vector<T>& given, std::vector<std::string> otherwise) {
+  std::vector<std::string> values;
+  for (const T& value : given) {
+    if (std::ranges::count(values, fmt::format("{}", value)) == 0) values.push_back(fmt::format("{}", value));
+  }
+  return values.empty() ? otherwise : values;
+}
+
+/// Why no model can run in this way. Empty if one can.
+std::string unfit_config(const Key& key) {
+  const Engine engine(key.backend);
+  if (engine.reads_onnx() && key.test == "train") return engine.name + " does not train";
+  if (key.accelerator == "cuda" && (engine.is_fusee() || engine.name == "openvino"))
+    return engine.name + " runs only on the CPU";
+  return "";
+}
+
+std::string unfit_model(const Key& key) {
+  if (key.suite != kFiles) return "";
+  const Engine engine(key.backend);
+  if (key.test == "train") return "a model file cannot be trained";
+  const bool fits =
+      engine.name == "fusee" || (engine.reads_onnx() ? key.model.ends_with(".onnx") : key.model.ends_with(".pt2"));
+  return fits ? "" : engine.name + " does not read this kind of file";
+}
+
+std::optional<int> variable(const char* name) {
+  const char* given = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  const std::string_view text = given ? given : "";
+  if (text.empty()) return std::nullopt;
+  int value = 0;
+  const auto [end, error] = std::from_chars(given, given + text.size(), value);
+  require(error == std::errc() && *end == '\0' && value >= 0, "{} is '{}', which is no count", name, text);
+  return value;
+}
+
+std::optional<Partition> slurm_array() {
+  const std::optional<int> task = variable("SLURM_ARRAY_TASK_ID");
+  if (!task) return std::nullopt;
+  const int first = variable("SLURM_ARRAY_TASK_MIN").value_or(0);
+  const int step = std::max(variable("SLURM_ARRAY_TASK_STEP").value_or(1), 1);
+  const std::optional<int> last = variable("SLURM_ARRAY_TASK_MAX");
+  const int spanned = last ? (*last - first) / step + 1 : 0;
+  const int count = variable("SLURM_ARRAY_TASK_COUNT").value_or(spanned);
+  // With gaps, as in --array=1,5,6, a task cannot tell how many come before it.
+  return Partition{last && spanned != count ? 0 : count, (*task - first) / step};
+}
+
+}  // namespace
+
+Engine::Engine(std::string given) : text(std::move(given)), name(text.substr(0, text.find(':'))) {
+  require(!name.empty(), "the engine '{}' has no name", text);
+  std::istringstream list(text.substr(std::min(name.size() + 1, text.size())));
+  for (std::string option; std::getline(list, option, ',');) {
+    const size_t equals = option.find('=');
+    options.emplace_back(option.substr(0, equals), equals == std::string::npos ? "on" : option.substr(equals + 1));
+  }
+  if (is_fusee()) {
+    parse_options(options);
+  } else {
+    require(options.empty() || (name != "eager" && !reads_onnx()), "the engine {} takes no options", name);
+  }
+}
+
+std::string Matrix::fingerprint() const {
+  std::string all;
+  for (const Group& group : groups) {
+    for (const Key& key : group) all += describe(key) + "\n";
+  }
+  return fmt::format("{:016x}", hash_text(all));
+}
+
+Matrix expand(const Axes& axes) {
+  std::vector<Key> configs{{}};
+  const auto multiply = [&](std::string Key::* axis, const std::vector<std::string>& values) {
+    for (const Key& config : std::exchange(configs, {})) {
+      for (const std::string& value : values) configs.emplace_back(config).*axis = value;
+    }
+  };
+  multiply(&Key::accelerator, values_of(axes.accelerators, {"cpu"}));
+  multiply(&Key::test, values_of(axes.tests, {"eval"}));
+  multiply(&Key::batch_size, values_of(axes.batch_sizes, {""}));
+  multiply(&Key::shape, values_of(axes.shapes, {""}));
+  multiply(&Key::threads, values_of(axes.threads, {""}));
+
+  const std::vector<std::string> engines = values_of(axes.engines, {"eager", "fusee"});
+  const std::vector<ModelName> models = selected_models(axes);
+  Matrix matrix{.model_configs = models.size()};
+  for (const ModelName& model : models) {
+    for (Key key : configs) {
+      key.suite = model.suite;
+      key.model = model.name;
+      Group group;
+      for (const std::string& engine : engines) {
+        key.backend = engine;
+        std::string reason = unfit_config(key);
+        if (reason.empty() && &model == models.data()) ++matrix.experiment_configs;
+        if (reason.empty()) reason = unfit_model(key);
+        if (reason.empty()) {
+          group.push_back(key);
+        } else {
+          matrix.left_out.emplace_back(key, reason);
+        }
+      }
+      if (!group.empty()) matrix.groups.push_back(std::move(group));
+    }
+  }
+  return matrix;
+}
+
+Partition Partition::find(std::optional<int> total, std::optional<int> id) {
+  if (total == 1 && !id) return {};
+  if (const std::optional<Partition> array = total && id ? std::nullopt : slurm_array()) {
+    require(total || array->total > 0,
+            "the tasks of this Slurm array are not evenly spaced; give --total-partitions and --partition-id");
+    total = total.value_or(array->total);
+    id = id.value_or(array->id);
+  }
+  if (!id) id = variable("JOB_COMPLETION_INDEX");
+  require(total || !id, "this is partition {}, but of how many? Give --total-partitions", id.value_or(0));
+  require(id || !total, "--total-partitions needs --partition-id, a Slurm array or a Kubernetes indexed job");
+  const Partition partition{total.value_or(1), id.value_or(0)};
+  require(partition.id >= 0 && partition.id < partition.total, "there is no partition {} of {}; they count from 0",
+          partition.id, partition.total);
+  return partition;
+}
+
+std::vector<Group> Partition::share_of(const Matrix& matrix) const {
+  std::vector<Group> groups;
+  for (size_t i = id; i < matrix.groups.size(); i += total) groups.push_back(matrix.groups[i]);
+  return groups;
+}
+
+}  // namespace fusee::bench
