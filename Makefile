@@ -31,8 +31,8 @@ build: setup ## Install what is missing, and build .venv/bin/fusee and the Pytho
 	@cmake --build build/dev --target fusee_native fusee_cli fusee_shared fusee_runtime_shared
 	@ln -sfr build/dev/src/cli/fusee $(bin)/fusee
 
-demo: build ## Compile a small transformer, and compare it with eager PyTorch
-	@$(bin)/python -m fusee._demo
+demo: build ## Compile a small transformer, compare it with eager PyTorch, and tour its timings
+	@$(bin)/python -m fusee._demo build/demo
 
 test: build-tests ## Run the C++ and Python tests
 	$(ctest) --test-dir build/dev

@@ -1,13 +1,18 @@
-"""Compiles a small transformer, and prints the compile time, the latency beside eager, and the error."""
+"""Compiles a small transformer, compares it with eager, and tours its timings. An argument is the folder for files."""
 
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import nn
 from torch.nn import functional
+
+import fusee
 
 _VOCABULARY, _WIDTH, _HEADS, _LAYERS = 8192, 384, 6, 6
 _BATCH, _LENGTH = 4, 64
@@ -39,8 +44,31 @@ def _seconds(call: Callable[[torch.Tensor], object], tokens: torch.Tensor) -> fl
     return time.perf_counter() - start
 
 
+def _tour(trace: Path, page: Path) -> None:
+    """Shows a little of each thing that Fusee can say about its latest compile."""
+    report = fusee.reports()[-1]
+    kernel = max(report.kernels().rows, key=lambda row: row["calls"] * row["configs"][0]["ms"])
+    configs = report.kernels(all_configs=True, filter=f"^{kernel['name']}$").rows[0]["configs"]
+    print(f"\nThe costliest kernel, {kernel['name']}: its best and worst of {len(configs)} configs")
+    for config in (*configs[:3], configs[-1]):
+        print(f"  {'*' if config['chosen'] else ' '} {config['ms']:.3f} ms  {config['gflops']:3.0f} GFLOP/s  {config['config']}")
+
+    pairs = [row for row in report.fusions(filter="gelu").rows if row["fused_ms"]]
+    pair = max(pairs, key=lambda row: row["separate_ms"] - row["fused_ms"])
+    print(f"\nA measured fusion, of {pair['producer']} and {pair['consumer']}")
+    print(f"    {pair['fused_ms']:.3f} ms fused, {pair['separate_ms']:.3f} ms apart")
+
+    command = [Path(sys.executable).with_name("fusee"), "trace", "gaps", trace]
+    gaps = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1]
+    print(f"\nThe first call's trace, {trace}\n    {gaps}", flush=True)
+    report.save(page)
+    print(f"\nThe report page, with all kernels and fusions\n    {page}")
+
+
 @torch.no_grad()
 def _main() -> int:
+    folder = Path(sys.argv[1] if len(sys.argv) > 1 else tempfile.mkdtemp(prefix="fusee-demo-"))
+    folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
     blocks = [_Block() for _ in range(_LAYERS)]
     model = nn.Sequential(nn.Embedding(_VOCABULARY, _WIDTH), *blocks, nn.LayerNorm(_WIDTH)).eval()
@@ -50,16 +78,18 @@ def _main() -> int:
 
     # Here, so that the first call's time leaves out the import of PyTorch's compiler.
     torch.compile(lambda x: x + 1, backend="aot_eager")(tokens)
-    compiled = torch.compile(model, backend="fusee", options={"freeze": True, "fallback": "error"})
+    trace = folder / "trace.json"
+    compiled = torch.compile(model, backend="fusee", options={"freeze": True, "fallback": "error", "trace": str(trace)})
     first_call = _seconds(compiled, tokens)
     # In turns, so that a busy machine slows both alike.
     rounds = [(_seconds(model, tokens), _seconds(compiled, tokens)) for _ in range(_ROUNDS)]
-    eager, fusee = (statistics.median(times) for times in zip(*rounds, strict=True))
+    eager, ours = (statistics.median(times) for times in zip(*rounds, strict=True))
     error = float((compiled(tokens) - expected).abs().max() / expected.abs().max())
 
     print(f"compile time  {first_call:.2f} s (the first call, with PyTorch's tracing)")
-    print(f"latency       {1e3 * fusee:.1f} ms; eager takes {1e3 * eager:.1f} ms, {eager / fusee:.2f} times as long")
-    print(f"error         {error:.1e} of the largest output")
+    print(f"latency       {1e3 * ours:.1f} ms; eager takes {1e3 * eager:.1f} ms, {eager / ours:.2f} times as long")
+    print(f"error         {error:.1e} of the largest output", flush=True)
+    _tour(trace, folder / "report.html")
     return 0 if error <= _TOLERANCE else 1
 
 
