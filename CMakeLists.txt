@@ -11,7 +11,12 @@ include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
 # One library for each folder of src/. docs/architecture.md says which may use which.
-fusee_library(support ${fusee_fmt} Threads::Threads)
+fusee_library(support Threads::Threads)
+if(fmt_VERSION MATCHES "^9[.]") # src/support/fmt_instances.cpp is written for this version.
+  target_include_directories(fusee_support SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+else()
+  target_link_libraries(fusee_support PUBLIC fmt::fmt-header-only)
+endif()
 target_include_directories(fusee_support SYSTEM PRIVATE ${FUSEE_XXHASH})
 target_link_libraries(fusee_support PRIVATE nlohmann_json::nlohmann_json)
 fusee_library(shape fusee_support)

@@ -31,7 +31,6 @@ add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
 # The interpreter is the reference for rounding, so the host compiler must not fuse a multiply with an add.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off)
-set(fusee_fmt fmt::fmt-header-only)
 if(FUSEE_SANITIZE)
   add_compile_options(-fsanitize=${FUSEE_SANITIZE} -fno-sanitize-recover=all -g1 -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${FUSEE_SANITIZE})
@@ -42,8 +41,6 @@ if(FUSEE_SANITIZE)
   endif()
   # This check reads the bytes before a function, and a kernel may start its mapping.
   add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
-  # Nothing is shipped from such a build, and instrumenting fmt again in each file is slow.
-  set(fusee_fmt fmt::fmt)
 endif()
 
 # fusee_library(import/aten USES...) makes the target fusee_import_aten from the sources in src/import/aten.
