@@ -30,16 +30,18 @@ Val cast(Val x, DType to) {
   return is_float(x.dtype) && is_integer(to) ? float_to_integer(x, to) : convert(x, to);
 }
 
+void fault_where(Val bad, Val active, Fault fault) {
+  Emitter& emitter = *bad.emitter;
+  emitter.when(any(active ? bad & active : bad), [&] { emitter.record_fault(fault); }, Emitter::Odds::kRarely);
+}
+
 /// kDiv or kRem.
 Val divide_integers(Instruction instruction, Val a, Val b, Val active) {
-  Emitter& emitter = *a.emitter;
   const std::optional<Scalar> constant = known_in_every_lane(b);
   if (constant && *constant != Scalar{0} && *constant != Scalar{-1}) return binary(instruction, a, b);
 
   const Val by_zero = equal(b, 0);
-  emitter.when(
-      any(active ? by_zero & active : by_zero), [&] { emitter.record_fault(Fault::kZeroDivisor); },
-      Emitter::Odds::kRarely);
+  fault_where(by_zero, active, Fault::kZeroDivisor);
   if (is_unsigned(b.dtype)) return binary(instruction, a, select(by_zero, 1, b));
 
   // The instruction traps on the least value over -1.
@@ -117,6 +119,8 @@ Val emit_scalar_op(ScalarOp op, DType result, std::span<const Val> operands, Val
     case kNe: return not_equal(a, b);
     case kLt: return a < b;
     case kLe: return a <= b;
+    case kLgamma: return emit_math_function(MathFunction::kLgamma, operands);
+    case kCheck: fault_where(~b, active, Fault::kBadValue); return a;
     default: return emit_math_function(math_function(op), operands);
   }
 }

@@ -205,7 +205,7 @@ inline bool is_unique(const Op& op) {
   return std::holds_alternative<op::Loop>(op) || std::holds_alternative<op::State>(op);
 }
 
-/// Whether it can meet a bad index or divisor, which is its operand 1, when its result has `dtype`.
+/// Whether it can meet a bad index, divisor or condition, which is its operand 1, when its result has `dtype`.
 bool may_fault(const Op& op, DType dtype);
 
 /// The op's word in the text form: "view", "matmul", or a scalar op's name.

@@ -102,6 +102,10 @@ double apply_to_floats(ScalarOp op, double a, double b) {
     case kPow: return std::pow(a, b);
     case kAtan2: return std::atan2(a, b);
     case kHypot: return std::hypot(a, b);
+    case kLgamma: {
+      int sign = 0;  // The plain function writes this to a global.
+      return lgamma_r(a, &sign);
+    }
     default: internal_error("the op is not defined for floats");
   }
 }
@@ -181,6 +185,7 @@ Scalar apply(ScalarOp op, DType source, DType result, std::span<const Scalar> op
     case ScalarOp::kCopy: return a;
     case ScalarOp::kCast: return convert(a, result);
     case ScalarOp::kSelect: return std::get<int64_t>(a) != 0 ? operands[1] : b;
+    case ScalarOp::kCheck: require(std::get<int64_t>(b) != 0, "a value is outside the allowed range"); return a;
     case ScalarOp::kEq: return int64_t{a == b};
     case ScalarOp::kNe: return int64_t{a != b};
     case ScalarOp::kLt: return int64_t{a < b};

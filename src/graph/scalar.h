@@ -11,7 +11,7 @@ namespace fusee {
 Scalar convert(Scalar value, DType to);
 
 /// `op` on `operands`, of which the last has the dtype `source`, rounded or wrapped to `result`.
-/// Throws ZeroDivisionError.
+/// Throws where can_fault says.
 Scalar apply(ScalarOp op, DType source, DType result, std::span<const Scalar> operands);
 
 /// The order of op::Sort, in which NaN is the greatest.

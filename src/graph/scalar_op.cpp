@@ -40,6 +40,7 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
     {kXor, "xor", 2, kBits, 1},
     {kShl, "shl", 2, kIntegers, 2},
     {kShr, "shr", 2, kIntegers, 2},
+    {kCheck, "check", 2, ScalarOpInfo::kBools, 2},
     {kEq, "eq", 2, kOrdered, 1},
     {kNe, "ne", 2, kOrdered, 1},
     {kLt, "lt", 2, kOrdered, 1},
@@ -68,6 +69,7 @@ constexpr auto kTable = std::to_array<ScalarOpInfo>({
     {kPow, "pow", 2, kFloats, kLibm},
     {kAtan2, "atan2", 2, kFloats, kLibm},
     {kHypot, "hypot", 2, kFloats, kLibm},
+    {kLgamma, "lgamma", 1, kFloats, kLibm},
 });
 
 static_assert([] {

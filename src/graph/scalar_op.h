@@ -37,6 +37,7 @@ enum class ScalarOp : uint8_t {
   kXor,
   kShl,  ///< A negative or too large count shifts every bit out.
   kShr,  ///< Arithmetic for signed types; counts as for kShl.
+  kCheck,  ///< Of two bools, the first. It is an Error if the second is false.
   kEq,
   kNe,
   kLt,
@@ -67,6 +68,7 @@ enum class ScalarOp : uint8_t {
   kPow,
   kAtan2,
   kHypot,
+  kLgamma,
 };
 
 struct ScalarOpInfo {
@@ -86,9 +88,9 @@ struct ScalarOpInfo {
 std::span<const ScalarOpInfo> scalar_ops();
 const ScalarOpInfo& info(ScalarOp op);
 
-/// Whether `op` can raise a ZeroDivisionError.
+/// Whether `op` raises an error where its second operand is zero.
 constexpr bool can_fault(ScalarOp op, DType dtype) {
-  return (op == ScalarOp::kDiv || op == ScalarOp::kRem) && !is_float(dtype);
+  return op == ScalarOp::kCheck || ((op == ScalarOp::kDiv || op == ScalarOp::kRem) && !is_float(dtype));
 }
 
 /// One element: a double for the float dtypes, which holds each of their values exactly; else an int64_t,

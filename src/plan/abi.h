@@ -32,9 +32,10 @@ enum class MathFunction : uint8_t {
   kAtan2,
   kHypot,
   kFmod,
+  kLgamma,
 };
 
-enum class Fault : uint8_t { kNone, kBadIndex, kZeroDivisor };
+enum class Fault : uint8_t { kNone, kBadIndex, kZeroDivisor, kBadValue };
 
 /// Everything that a kernel can reach. Each thread has its own, and each field is 8 bytes.
 struct KernelFrame {

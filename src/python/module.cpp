@@ -37,6 +37,7 @@ void bind_errors(nb::module_& module) {
 
 void bind_options(nb::module_& module) {
   nb::class_<Options>(module, "Options")
+      .def_prop_ro("verify", [](const Options& options) { return options.verify.value_or(false); })
       .def_prop_ro("freeze", [](const Options& options) { return options.freeze.value_or(false); })
       .def_prop_ro("allow_fallback", [](const Options& options) { return options.fallback == Fallback::kAllow; })
       .def_ro("dump", &Options::dump)

@@ -31,6 +31,13 @@ const void* binary(T (*function)(T, T)) {
   return reinterpret_cast<const void*>(function);
 }
 
+/// std::lgamma writes its sign to a global, for which threads would race.
+template <class T, T (*kFunction)(T, int*)>
+T log_gamma(T x) {
+  int sign = 0;
+  return kFunction(x, &sign);
+}
+
 }  // namespace
 
 MappedCode::MappedCode(std::span<const KernelImage> images) : pages_(std::make_shared<Pages>(footprint(images))) {
@@ -53,9 +60,10 @@ const void* const* math_table() {
       BOTH(unary, sinh), BOTH(unary, cosh),  BOTH(unary, asinh),  BOTH(unary, acosh),  BOTH(unary, atanh),
       BOTH(unary, exp2), BOTH(unary, expm1), BOTH(unary, log2),   BOTH(unary, log10),  BOTH(unary, log1p),
       BOTH(unary, erfc), BOTH(binary, pow),  BOTH(binary, atan2), BOTH(binary, hypot), BOTH(binary, fmod),
+ unary(log_gamma<float, lgammaf_r>), unary(log_gamma<double, lgamma_r>),
   };
 #undef BOTH
-  static_assert(std::tuple_size_v<decltype(kTable)> == 2 * (static_cast<size_t>(MathFunction::kFmod) + 1));
+  static_assert(std::tuple_size_v<decltype(kTable)> == 2 * (static_cast<size_t>(MathFunction::kLgamma) + 1));
   return kTable.data();
 }
 

@@ -69,6 +69,7 @@ class Region {
     const KernelFrame& report = earliest->report;
     if (static_cast<Fault>(report.fault) == Fault::kZeroDivisor)
       fail<ZeroDivisionError>("{}integer division by zero", where);
+    require(static_cast<Fault>(report.fault) != Fault::kBadValue, "{}a value is outside the allowed range", where);
     fail<IndexError>("{}index {} is out of bounds for an axis of size {}", where, report.bad_index,
                      report.bad_index_extent);
   }

@@ -94,6 +94,8 @@ constexpr auto kDefinitions = std::to_array<Definition>({
      }},
     {{"check_weights", "on, off", "Compare the weights of a .fusee file with their checksum, which reads them all"},
      [](Options& options, std::string_view value) { return set_switch(options.check_weights, value); }},
+    {{"verify", "on, off", "Compare each call with eager PyTorch, or for a file with the interpreter"},
+     [](Options& options, std::string_view value) { return set_switch(options.verify, value); }},
 });
 
 void set(Options& options, const Definition& definition, std::string_view source, std::string_view value) {

@@ -32,6 +32,7 @@ struct Options {
   std::string cache_dir;
   std::string trace;
   std::optional<bool> check_weights;
+  std::optional<bool> verify;
 };
 
 /// One option: a Python keyword, the flag --NAME and the variable FUSEE_<NAME>.

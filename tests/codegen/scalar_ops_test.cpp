@@ -65,7 +65,7 @@ std::vector<Column> make_operands(const OpCase& c) {
   return columns;
 }
 
-bool divides_integers(const OpCase& c) { return (c.op == kDiv || c.op == kRem) && is_integer(c.dtype); }
+Fault fault_of(const OpCase& c) { return c.op == kCheck ? Fault::kBadValue : Fault::kZeroDivisor; }
 
 /// Every op on every dtype that it accepts.
 std::vector<OpCase> all_cases(int lanes) {
@@ -127,8 +127,8 @@ std::vector<Column> check_cases(Isa isa, const std::vector<OpCase>& cases) {
     for (int64_t i = 0; i < outcome.values.size(); ++i) {
       const std::vector<Scalar> operands = operands_at(c, columns, i);
       const Scalar value = outcome.values[i];
-      if (divides_integers(c) && operands[1] == Scalar{0}) {
-        fault = Fault::kZeroDivisor;
+      if (can_fault(c.op, c.dtype) && operands[1] == Scalar{0}) {
+        fault = fault_of(c);
       } else if (!agrees(c, operands, value)) {
         ADD_FAILURE() << c.describe() << ":" << show(operands) << " gives" << show({&value, 1}) << "; seed " << seed();
         break;
@@ -197,7 +197,7 @@ TEST_P(ScalarOps, FaultOnlyInActiveLanes) {
   for (const int lanes : {1, 8}) {
     for (OpCase c : all_cases(lanes)) {
       c.masked = true;
-      if (divides_integers(c)) cases.push_back(c);
+      if (can_fault(c.op, c.dtype)) cases.push_back(c);
     }
   }
   const OpKernel kernel(GetParam(), cases);
@@ -209,7 +209,7 @@ TEST_P(ScalarOps, FaultOnlyInActiveLanes) {
       for (int i = 0; i < 8; ++i) columns[2].set(i, i == zero_lane ? 0 : 1);
       EXPECT_EQ(kernel.run(index, columns).fault, Fault::kNone) << c.describe();
       columns[2].set(zero_lane, 1);
-      EXPECT_EQ(kernel.run(index, columns).fault, Fault::kZeroDivisor) << c.describe();
+      EXPECT_EQ(kernel.run(index, columns).fault, fault_of(c)) << c.describe();
     }
   }
 }

@@ -88,6 +88,7 @@ std::vector<Tensor> emulate(const Program& program, std::span<const Tensor> inpu
   const ReplayResult result = run_under_qemu(replay);
   require<IndexError>(result.fault != static_cast<int64_t>(Fault::kBadIndex), "bad index {}", result.bad_index);
   require<ZeroDivisionError>(result.fault != static_cast<int64_t>(Fault::kZeroDivisor), "integer division by zero");
+  require(result.fault != static_cast<int64_t>(Fault::kBadValue), "a value is outside the allowed range");
   std::vector<Tensor> outputs;
   for (const Port& port : program.outputs()) {
     outputs.push_back({port.type.dtype, evaluate(port.type.shape, sizes), result.blocks[blocks[outputs.size()]]});

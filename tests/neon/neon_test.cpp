@@ -78,8 +78,7 @@ Graph every_op(const Type& type) {
   for (const ScalarOpInfo& scalar : scalar_ops()) {
     const ScalarOp op = scalar.op;
     if (!scalar.accepts(type.dtype) || op == ScalarOp::kCast || op == ScalarOp::kSelect) continue;
-    const bool divides = is_integer(type.dtype) && (op == ScalarOp::kDiv || op == ScalarOp::kRem);
-    std::vector operands{a, divides ? select(equal(b, 0), 1, b) : b};
+    std::vector operands{a, can_fault(op, type.dtype) ? select(equal(b, 0), 1, b) : b};
     operands.resize(scalar.arity);
     builder.output(std::string(scalar.name), elementwise(op, operands));
   }

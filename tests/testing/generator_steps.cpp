@@ -44,9 +44,9 @@ Bounded Generator::exact_elementwise(ScalarOp op, const Bounded& x) {
   if (info(op).arity == 1) return {elementwise(op, {x.value})};
   Bounded y = random_.chance(0.7) ? exact_operand(x.value.type())
                                   : Bounded{constant(builder_, x.dtype(), random_.pick(awkward_values(x.dtype())))};
-  if ((op == kDiv || op == kRem) && is_integer(x.dtype())) y.value = select(equal(y.value, 0), 3, y.value);
+  if (can_fault(op, x.dtype())) y.value = select(equal(y.value, 0), 3, y.value);
   if (op == kCopySign) y = tame(y, 4);  // The sign of a NaN is not specified.
-  const bool swap = op != kDiv && op != kRem && op != kCopySign && random_.chance(0.3);
+  const bool swap = op != kDiv && op != kRem && op != kCheck && op != kCopySign && random_.chance(0.3);
   return {swap ? elementwise(op, y.value, x.value) : elementwise(op, x.value, y.value)};
 }
 

@@ -69,6 +69,8 @@ class Call {
   /// The same for a limit to clamp to, which must not wrap into an unsigned type either.
   Value bound(Key key, DType dtype) const;
 
+  Value seed() const;
+
   /// What PyTorch inferred for result `index`, or null.
   const Type* result(size_t index = 0) const;
   size_t result_count() const { return invocation_.result_types.size(); }

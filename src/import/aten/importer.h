@@ -29,6 +29,8 @@ struct Invocation {
   /// PyTorch knows facts about symbols that we do not, so results take their sizes from here.
   std::vector<std::optional<Type>> result_types;
   std::string module;  ///< The path of the module that ran the op.
+  /// For a random op: an i64 of rank 0, from which all its numbers follow. Without one, the op is refused.
+  Value seed;
 };
 
 /// The names, with overloads, of all ops that have an entry.

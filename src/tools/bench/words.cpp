@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <optional>
 
 #include "support/error.h"
 
@@ -26,7 +25,7 @@ std::string shell_line(std::span<const std::string> words) {
 std::vector<std::string> split_words(std::string_view line) {
   std::vector<std::string> words;
   bool inside = false;
-  std::optional<char> quote;
+  char quote = 0;
   for (size_t i = 0; i < line.size(); ++i) {
     const char c = line[i];
     const bool gap = !quote && std::isspace(static_cast<unsigned char>(c)) != 0;
@@ -37,7 +36,7 @@ std::vector<std::string> split_words(std::string_view line) {
     if (escapes) {
       words.back() += line[++i];
     } else if (quote ? c == quote : c == '\'' || c == '"') {
-      quote = quote ? std::nullopt : std::optional(c);
+      quote = quote ? '\0' : c;
     } else if (!gap) {
       words.back() += c;
     }
