@@ -5,13 +5,17 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import torch
+import torch._inductor.config
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from fusee import _native, _options, _reports, _torch_timers, _tracing
 from fusee._assemble import BoxedFunction, assemble
+from fusee._counting import count_first
 from fusee._freeze import Freezable
 from fusee._partition import partition
+from fusee._training import split_joint
+from fusee._verify import verified
 
 _MODES: dict[str, dict[str, str]] = {
     "default": {},
@@ -48,6 +52,7 @@ def backend(
             inference_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=False), settings),
             fw_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=True), settings),
             bw_compiler=lambda graph, _: _compile(graph, frozenset(), settings),
+            partition_fn=split_joint,
             keep_inference_input_mutations=True,
         )(module, example_inputs)
 
@@ -71,7 +76,9 @@ def _other_devices(module: fx.GraphModule) -> list[str]:
 
 def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Options) -> BoxedFunction:
     with _tracing.first_call(options.trace) as call, _native.Span("fusee"):
-        parts = partition(module.graph, frozen)
+        reference = _copy_of(module) if options.verify else None
+        count_first(module.graph)
+        parts = partition(module.graph, frozen, options.verify or torch._inductor.config.fallback_random)
         _check_allowed(parts.fallbacks, options)
         try:
             function, compilations = assemble(module, parts, options)
@@ -84,11 +91,24 @@ def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Opti
                 return fx.Interpreter(module).boxed_run(arguments)
 
     _reports.record(compilations, fallbacks, call.timeline)
+    if reference is not None:
+        function = verified(function, reference, lambda graph: _compile_to_explain(graph, options), options.dump)
     function = call.ended_by(function)
     if fallbacks:
         warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
     vars(function)["_boxed_call"] = True
     return function
+
+
+def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return fx.GraphModule(module, graph)
+
+
+def _compile_to_explain(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
+    count_first(module.graph)
+    return assemble(module, partition(module.graph, frozenset(), True), options)[0]
 
 
 def _check_allowed(fallbacks: Mapping[str, str], options: _native.Options) -> None:

@@ -16,31 +16,14 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fusee import _native
+from fusee._expansions import expansion_of
 from fusee._native import Unsupported, Value
 
 _KEPT_WHOLE = frozenset(
     {
-        # Matrix products and norms, whose pieces are slower and less exact than PyTorch's kernel.
-        "_euclidean_dist",
+        # The pieces of this norm are slower and less exact than PyTorch's kernel.
         "_fused_rms_norm",
         "_fused_rms_norm_backward",
-        "native_batch_norm_backward",
-        "native_group_norm_backward",
-        "native_layer_norm_backward",
-        # These decompositions accept values or indices for which eager raises.
-        "_embedding_bag",
-        "binary_cross_entropy",
-        "max_unpool2d",
-        "max_unpool3d",
-        "multi_margin_loss",
-        "multilabel_margin_loss_forward",
-        # These differ from eager at NaN, infinity or zero.
-        "elu_backward",
-        "hardswish_backward",
-        "hardtanh_backward",
-        "logit_backward",
-        "smooth_l1_loss_backward",
-        "soft_margin_loss_backward",
         # This rounds to other integers.
         "logspace",
         # This one's metadata has other strides than eager's result.
@@ -70,6 +53,11 @@ def _decompositions() -> Mapping[OpOverload, Callable[..., Any]]:
     }
 
 
+def _decomposition_of(op: OpOverload) -> Callable[..., Any] | None:
+    composite = op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    return expansion_of(op) or _decompositions().get(op, op.decompose if composite else None)
+
+
 def import_decomposed(
     node: fx.Node, value_of: Callable[[fx.Node], Value], apply: Callable[..., list[Value | None]]
 ) -> list[Value | None]:
@@ -77,8 +65,7 @@ def import_decomposed(
     op = node.target
     assert isinstance(op, OpOverload)
     expected = _as_sequence(node.meta.get("val"))
-    decomposes = op in _decompositions() or op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
-    if not decomposes or not expected or not isinstance(expected[0], torch._subclasses.FakeTensor):
+    if not _decomposition_of(op) or not expected or not isinstance(expected[0], torch._subclasses.FakeTensor):
         raise Unsupported
     fake_mode = expected[0].fake_mode
     shape_env = fake_mode.shape_env
@@ -128,9 +115,9 @@ class _Pieces(TorchDispatchMode):
 
     def expand(self, op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         result = NotImplemented
-        if not op._schema.is_mutable:
+        if not op._schema.is_mutable and (decomposition := _decomposition_of(op)):
             with self:
-                result = _decompositions().get(op, op.decompose)(*args, **kwargs)
+                result = decomposition(*args, **kwargs)
         if result is NotImplemented:
             raise Unsupported(f"{op} has no entry")
         return result

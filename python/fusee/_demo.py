@@ -51,7 +51,9 @@ def _tour(trace: Path, page: Path) -> None:
     configs = report.kernels(all_configs=True, filter=f"^{kernel['name']}$").rows[0]["configs"]
     print(f"\nThe costliest kernel, {kernel['name']}: its best and worst of {len(configs)} configs")
     for config in (*configs[:3], configs[-1]):
-        print(f"  {'*' if config['chosen'] else ' '} {config['ms']:.3f} ms  {config['gflops']:3.0f} GFLOP/s  {config['config']}")
+        print(
+            f"  {'*' if config['chosen'] else ' '} {config['ms']:.3f} ms  {config['gflops']:3.0f} GFLOP/s  {config['config']}"
+        )
 
     pairs = [row for row in report.fusions(filter="gelu").rows if row["fused_ms"]]
     pair = max(pairs, key=lambda row: row["separate_ms"] - row["fused_ms"])

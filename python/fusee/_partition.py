@@ -1,7 +1,7 @@
 """Splits an ATen graph between PyTorch and native regions.
 
-A call runs PyTorch stage 0, region 0, stage 1, region 1, and so on. Ops in PyTorch keep their order, so random ones
-draw as in eager. Views, and arithmetic on sizes, are done on whichever side needs them: a view that leaves a region
+A call runs PyTorch stage 0, region 0, stage 1, region 1, and so on. Ops in PyTorch keep their order.
+Views, and arithmetic on sizes, are done on whichever side needs them: a view that leaves a region
 does so as its base, and PyTorch applies the view, which gives it eager's strides and sharing.
 """
 
@@ -15,7 +15,7 @@ from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
 from fusee._native import Kind, Span, Unsupported
-from fusee._region import Region
+from fusee._region import CONTROL, Region, is_random
 from fusee._sizes import Computed, Sources
 
 aten = torch.ops.aten
@@ -23,7 +23,9 @@ aten = torch.ops.aten
 # Their results share memory with the operand, though their schemas do not say so.
 _UNDECLARED_VIEWS = {aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default}
 _SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default, aten.sym_storage_offset.default}
-_ASSERTIONS = {
+# These only read a value, or check one.
+_READS = {
+    aten._local_scalar_dense.default,
     aten._assert_async.default,
     aten._assert_async.msg,
     aten._assert_scalar.default,
@@ -41,8 +43,8 @@ class _Ready(NamedTuple):
 
 
 class Partition:
-    def __init__(self, graph: fx.Graph, frozen: Set[fx.Node], span: Span) -> None:
-        """`span` goes on as that of each op."""
+    def __init__(self, graph: fx.Graph, frozen: Set[fx.Node], eager_random: bool, span: Span) -> None:
+        """With `eager_random`, PyTorch is asked to run the random ops. `span` goes on as that of each op."""
         self.sources = Sources()
         self.regions: dict[int, Region] = {}
         self.home: dict[fx.Node, int] = {}  # The region that computes a node.
@@ -51,10 +53,11 @@ class Partition:
         self.replaced: dict[fx.Node, fx.Node | Computed] = {}  # Sizes that are known without their tensor.
         self.fallbacks: dict[str, str] = {}  # For each op that Fusee could not take, the reason.
 
+        self._graph = graph
         self._frozen = frozen
+        self._eager_random = eager_random
         self._ready: dict[fx.Node, _Ready] = {}
         self._views: set[fx.Node] = set()
-        self._refused_views: dict[fx.Node, tuple[fx.Node, Unsupported]] = {}  # Also the views of those.
         self._last_region = -1
         self._last_stage = 0
         self._first_open_region = 0
@@ -78,6 +81,8 @@ class Partition:
         op = node.target
         if op is operator.getitem:
             self._place_item(node, _Ready(region, stage))
+        elif op in CONTROL:
+            self._place_computation(node, _Ready(region, stage))
         elif not isinstance(op, OpOverload):
             if node.op == "get_attr" or _is_arithmetic(node):
                 self._on_demand(node, stage)
@@ -87,7 +92,7 @@ class Partition:
             self._place_size(node, stage)
         elif op is aten.scalar_tensor.default and _is_float_or_bool_symbol(node.args[0]):
             self._on_demand(node, stage)  # This is how such a number gets into a region.
-        elif op in _ASSERTIONS:
+        elif op in _READS or (self._eager_random and is_random(node)):
             self._in_order(node, stage)
         elif op._schema.is_mutable:
             self._place_write(node, stage)
@@ -105,20 +110,11 @@ class Partition:
             return
         self.home[node] = self._last_region = index
         self._ready[node] = _Ready(index, index + 1)
-        if self._refused_views:
-            for operand in node.all_input_nodes:
-                if operand in self._refused_views:
-                    self._report(*self._refused_views[operand])
 
     def _place_view(self, node: fx.Node, ready: _Ready) -> None:
-        base = node.all_input_nodes[0]
-        if base in self._refused_views:
-            self._refused_views[node] = self._refused_views[base]
         try:
             self.regions[self._open_region(ready)].add(node)
-        except Unsupported as refusal:
-            # It costs nothing in PyTorch, so it is reported only if a region reads it.
-            self._refused_views.setdefault(node, (node, refusal))
+        except Unsupported:  # It costs nothing in PyTorch.
             self._on_demand(node, ready.stage)
             return
         self._views.add(node)
@@ -134,8 +130,6 @@ class Partition:
             self._ready[node] = ready
             self.regions[ready.region].add(node)
         else:
-            if results in self._refused_views:
-                self._refused_views[node] = self._refused_views[results]
             self._on_demand(node, ready.stage)
 
     def _place_size(self, node: fx.Node, stage: int) -> None:
@@ -157,7 +151,7 @@ class Partition:
     def _open_region(self, ready: _Ready) -> int:
         index = max(ready.region, self._last_region, self._first_open_region)
         if index not in self.regions:
-            self.regions[index] = Region(index, self.sources, self._views, self._frozen)
+            self.regions[index] = Region(self._graph, index, self.sources, self._views, self._frozen)
         return index
 
     def _on_demand(self, node: fx.Node, stage: int) -> None:
@@ -190,11 +184,11 @@ def _is_float_or_bool_symbol(argument: object) -> bool:
     return isinstance(argument, fx.Node) and isinstance(argument.meta.get("val"), (torch.SymFloat, torch.SymBool))
 
 
-def partition(graph: fx.Graph, frozen: Set[fx.Node]) -> Partition:
+def partition(graph: fx.Graph, frozen: Set[fx.Node], eager_random: bool) -> Partition:
     with Span("import") as whole, Span("inputs") as span:
         whole.describe(f"{len(graph.nodes)} nodes")
-        parts = Partition(graph, frozen, span)
+        parts = Partition(graph, frozen, eager_random, span)
         while parts.sources.is_stale():  # An op has specialised a size that earlier nodes took as a symbol.
             span.next("inputs")
-            parts = Partition(graph, frozen, span)
+            parts = Partition(graph, frozen, eager_random, span)
         return parts

@@ -2,12 +2,13 @@
 
 import functools
 import operator
-from collections.abc import Set
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_leaves
 
 from fusee import _native
 from fusee._decompose import has_entry, import_decomposed
@@ -32,6 +33,10 @@ _DTYPES = {
 _ARITHMETIC = frozenset({aten.add, aten.sub, aten.rsub, aten.mul, aten.div})
 # These raise on an empty axis. Tracing checks that, unless the size depends on data.
 _EXTREMES = frozenset({aten.max, aten.min, aten.amax, aten.amin, aten.aminmax, aten.argmax, aten.argmin})
+# These take a number or a tensor of rank 0 alike, as the pointwise ops do.
+_FILLS = frozenset({aten.full, aten.full_like, aten.new_full, aten.fill, aten.masked_fill})
+CONTROL = frozenset({torch.ops.higher_order.cond, torch.ops.higher_order.while_loop})
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _PLAIN = frozenset({type(None), bool, int, float, str, Value})
 _name_of = functools.cache(str)  # PyTorch formats an op's name anew each time.
 
@@ -43,13 +48,16 @@ class Region:
     to no region: each one that reads a view imports it again, from its base.
     """
 
-    def __init__(self, index: int, sources: Sources, views: Set[fx.Node], frozen: Set[fx.Node]) -> None:
+    def __init__(
+        self, graph: fx.Graph, index: int, sources: Sources, views: Set[fx.Node], frozen: Set[fx.Node]
+    ) -> None:
         self.builder = _native.RegionBuilder()
         self._dims = Dims(self.builder, sources, index)
+        self._graph = graph
         self._views = views
         self._frozen = frozen
         self._values: dict[fx.Node, Any] = {}  # A Value, or a list of them.
-        self._floats: dict[str, Value] = {}
+        self._scalars: dict[str, Value] = {}
         self._inputs: dict[str, fx.Node | Computed] = {}
 
     def add(self, node: fx.Node) -> None:
@@ -59,10 +67,14 @@ class Region:
             self._values[node] = self._value_of(results)[index]
             return
 
+        if node.target in CONTROL:
+            self._values[node] = self._control(node)
+            return
+
         op = node.target
         assert isinstance(op, torch._ops.OpOverload)
         example = node.meta.get("val")
-        module = _module_path(node)
+        module = module_path(node)
         if op.overloadpacket in _EXTREMES and _may_be_unexpectedly_empty(node.all_input_nodes[0].meta["val"]):
             raise Unsupported("whether its operand is empty depends on data")
         if op is aten.convolution.default:  # Its kernels need a constant window.
@@ -70,10 +82,8 @@ class Region:
             for size in node.args[1].meta["val"].shape[2:]:
                 specialise(size)
         if has_entry(op):
-            args: list[Any] = list(node.args)
-            if op.overloadpacket in _ARITHMETIC and isinstance(args[1], fx.Node) and _is_varying_float(args[1]):
-                args[1] = self._float_operand(args[1], node.meta["val"].dtype)
-            values = self._apply(op, args, node.kwargs, example, module)
+            seed = self._scalar(f"{node.name}_seed", torch.int64, Computed(_draw_seed, ())) if is_random(node) else None
+            values = self._apply(op, *self._with_float_inputs(node), example, module, seed)
         else:
             values = import_decomposed(node, self._value_of, functools.partial(self._apply, module=module))
 
@@ -102,7 +112,47 @@ class Region:
         """Ends the graph, and returns what each call must pass."""
         return [*self._dims.integers, *(self._inputs[name] for name in self.builder.finish())]
 
-    def _apply(self, op: torch._ops.OpOverload, args: Any, kwargs: Any, example: Any, module: str) -> list[Any]:
+    def _control(self, node: fx.Node) -> list[Value]:
+        def step(graph: Any, fixed: Sequence[Any]) -> Callable[[list[Value]], list[Value]]:
+            inner = operator.attrgetter(graph.target)(node.graph.owning_module).graph
+            operands = [self._value_of(each) if _is_tensor(each) else None for each in fixed]
+            return lambda states: self._inline(inner, [*states, *operands])
+
+        args: Any = node.args
+        if node.target is torch.ops.higher_order.cond:
+            condition = self._value_of(args[0]) if _is_tensor(args[0]) else self._number(args[0], torch.bool)
+            results = self.builder.branch(condition, step(args[1], args[3]), step(args[2], args[3]))
+        elif all(map(_is_tensor, args[2])):
+            states = [self._value_of(state) for state in args[2]]
+            results = self.builder.loop(step(args[0], args[3]), step(args[1], args[3]), states)
+        else:
+            raise Unsupported("it carries a number")
+        # An alias has the type that PyTorch inferred, or is refused.
+        pairs = zip(results, node.meta["val"], strict=True)
+        return [self._apply(aten.alias.default, [value], {}, example, module_path(node))[0] for value, example in pairs]
+
+    def _inline(self, graph: fx.Graph, operands: Sequence[Value | None]) -> list[Value]:
+        self._values.update(zip(graph.find_nodes(op="placeholder"), operands, strict=True))
+        for node in graph.nodes:
+            if node.op == "get_attr" and _is_tensor(node):
+                raise Unsupported("it holds a constant tensor")
+            # Sizes are read from their examples.
+            if node.op == "call_function" and not isinstance(node.meta.get("val"), _NUMBERS):
+                is_plain = isinstance(node.target, torch._ops.OpOverload) and not is_random(node)
+                if not (is_plain or node.target is operator.getitem or node.target in CONTROL):
+                    raise Unsupported(f"it holds {node.target}")
+                try:
+                    self.add(node)
+                except Unsupported as refusal:
+                    raise Unsupported(f"it holds {node.target}") from refusal
+        results = tree_leaves(graph.output_node().args)
+        if not all(map(_is_tensor, results)):
+            raise Unsupported("it gives a number")
+        return [self._values[result] for result in results]
+
+    def _apply(
+        self, op: torch._ops.OpOverload, args: Any, kwargs: Any, example: Any, module: str, seed: Value | None = None
+    ) -> list[Any]:
         results = example if isinstance(example, (list, tuple)) else (example,)
         if not any(isinstance(result, torch.Tensor) for result in results):
             raise Unsupported("it returns no tensor")
@@ -112,6 +162,7 @@ class Region:
             {name: self._argument(argument) for name, argument in kwargs.items()},
             [None if result is None else self._type_of(result) for result in results],
             module,
+            seed,
         )
 
     def _argument(self, argument: Any) -> Any:
@@ -152,14 +203,34 @@ class Region:
             self.add(view)
         return self._values[node]
 
-    def _float_operand(self, node: fx.Node, result: torch.dtype) -> Value:
-        """A Python float as an input of rank 0, in the precision that an op with this result reads it in."""
-        dtype = torch.promote_types(result, torch.float32)
-        name = f"{node.name}_{_dtype_of(dtype).name}"
-        if name not in self._floats:
-            self._floats[name] = self.builder.input(name, (_dtype_of(dtype), []), [], False)
-            self._inputs[name] = Computed(functools.partial(torch.tensor, dtype=dtype, device="cpu"), (node,))
-        return self._floats[name]
+    def _with_float_inputs(self, node: fx.Node) -> Any:
+        """Its arguments and keywords. Python floats that vary become inputs, in the precision that it reads them in."""
+        op: Any = node.target
+        if not any(map(_is_varying_float, node.all_input_nodes)):
+            return node.args, node.kwargs
+        dtypes = {each.meta["val"].dtype for each in (node, *node.all_input_nodes) if _is_tensor(each)} - {torch.bool}
+        if op.overloadpacket in _ARITHMETIC and _is_varying_float(node.args[1]):
+            dtypes = {torch.promote_types(node.meta["val"].dtype, torch.float32)}
+        elif torch.Tag.pointwise not in op.tags and op.overloadpacket not in _FILLS:
+            return node.args, node.kwargs
+        if dtypes not in ({torch.float32}, {torch.float64}):  # PyTorch checks that it fits any other.
+            return node.args, node.kwargs
+        (dtype,) = dtypes
+        return fx.node.map_arg(
+            (node.args, node.kwargs), lambda x: self._number(x, dtype) if _is_varying_float(x) else x
+        )
+
+    def _number(self, node: fx.Node, dtype: torch.dtype) -> Value:
+        if not isinstance(node, fx.Node) or node.graph is not self._graph:
+            raise Unsupported("a number is computed inside a branch or a loop")
+        value = Computed(functools.partial(torch.tensor, dtype=dtype, device="cpu"), (node,))
+        return self._scalar(f"{node.name}_{_dtype_of(dtype).name}", dtype, value)
+
+    def _scalar(self, name: str, dtype: torch.dtype, value: Computed) -> Value:
+        if name not in self._scalars:
+            self._scalars[name] = self.builder.input(name, (_dtype_of(dtype), []), [], False)
+            self._inputs[name] = value
+        return self._scalars[name]
 
     def _type_of(self, tensor: Any) -> tuple[DType, list[Size]]:
         if not isinstance(tensor, torch.Tensor):
@@ -178,8 +249,23 @@ def _dtype_of(dtype: torch.dtype) -> DType:
     return _DTYPES[dtype]
 
 
-def _is_varying_float(node: fx.Node) -> bool:
-    example = node.meta.get("val")
+def is_random(node: fx.Node) -> bool:
+    """Attention has the tag too, for a dropout that it does not do on a CPU."""
+    op = node.target
+    is_tagged = isinstance(op, torch._ops.OpOverload) and torch.Tag.nondeterministic_seeded in op.tags
+    return is_tagged and "attention" not in _name_of(op)
+
+
+def _draw_seed() -> torch.Tensor:
+    return torch.empty((), dtype=torch.int64, device="cpu").random_()
+
+
+def _is_tensor(node: Any) -> bool:
+    return isinstance(node, fx.Node) and isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _is_varying_float(node: Any) -> bool:
+    example = node.meta.get("val") if isinstance(node, fx.Node) else None
     return isinstance(example, torch.SymFloat) and not example.node.expr.is_number
 
 
@@ -187,7 +273,7 @@ def _may_be_unexpectedly_empty(tensor: torch.Tensor) -> bool:
     return any(isinstance(size, torch.SymInt) and not statically_known_true(size > 0) for size in tensor.shape)
 
 
-def _module_path(node: fx.Node) -> str:
+def module_path(node: fx.Node) -> str:
     """Dynamo's "L['self'].encoder.layer.0" as "encoder.layer.0"."""
     stack = node.meta.get("nn_module_stack")
     if not stack:

@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "cli/made_up.h"
-#include "cli/npy.h"
 #include "import/onnx/proto.h"
+#include "import/source/npy.h"
 #include "support/error.h"
 #include "support/trace.h"
 

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "api/compiler/cross_check.h"
 #include "api/runtime/model.h"
 #include "cli/file_names.h"
 #include "cli/first_call.h"
-#include "cli/npy.h"
 #include "cli/watch.h"
 #include "graph/scalar.h"
+#include "import/source/npy.h"
 #include "runtime/executable.h"
 #include "support/files.h"
 #include "support/stopwatch.h"
@@ -183,6 +184,12 @@ void run(const RunRequest& request, std::ostream& out, std::ostream& err) {
     call = is_artefact(model->file.view) ? load_and_run(*model, request, outputs, out)
                                          : compile_and_run(*model, outputs, out, err);
   });
+  if (parse_options(request.options).verify.value_or(false)) {
+    Example example{model->inputs.sizes.values};
+    for (const Tensor& input : model->inputs.tensors) example.inputs.push_back(input.bytes.data());
+    api::cross_check(model->imported, example, outputs, api::engine_of(model->settings), model->settings.dump);
+    print(out, "verify", "it agrees with the interpreter");
+  }
   print(out, "latency", measure_latency(call));
   report_outputs(out, model->imported.module.main(), outputs, request.output);
 }

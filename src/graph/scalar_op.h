@@ -35,8 +35,8 @@ enum class ScalarOp : uint8_t {
   kAnd,
   kOr,
   kXor,
-  kShl,  ///< A negative or too large count shifts every bit out.
-  kShr,  ///< Arithmetic for signed types; counts as for kShl.
+  kShl,    ///< A negative or too large count shifts every bit out.
+  kShr,    ///< Arithmetic for signed types; counts as for kShl.
   kCheck,  ///< Of two bools, the first. It is an Error if the second is false.
   kEq,
   kNe,

@@ -1,13 +1,111 @@
 #include "ops/contractions.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "ops/indexing.h"
+#include "ops/norms.h"
+#include "ops/pooling.h"
 #include "ops/reductions.h"
 #include "ops/views.h"
 #include "support/error.h"
 
 namespace fusee::ops {
+namespace {
+
+constexpr double kMasked = -std::numeric_limits<double>::infinity();
+
+Value split_axis(Value x, int axis, const Dim& outer, const Dim& inner) {
+  Shape shape = x.shape();
+  shape[axis] = inner;
+  shape.insert(shape.begin() + axis, outer);
+  return reshape(x, shape);
+}
+
+Value split_groups(Value x, int axis, const Dim& groups) {
+  return split_axis(x, axis, groups, floor_div(x.size(axis), groups));
+}
+
+/// Joins `axis` and the next.
+Value merge_axes(Value x, int axis) {
+  Shape shape = x.shape();
+  shape[axis + 1] *= shape[axis];
+  shape.erase(shape.begin() + axis);
+  return reshape(x, shape);
+}
+
+Value pad_axis(Value x, int axis, const Dim& before, const Dim& after) {
+  std::vector<Dim> befores(x.rank());
+  std::vector<Dim> afters(x.rank());
+  befores[axis] = before;
+  afters[axis] = after;
+  return pad_constant(x, befores, afters, constant(x.builder(), x.dtype(), 0));
+}
+
+/// Puts `count` zeros after each run of `run` elements.
+Value with_gaps(Value x, int axis, const Dim& runs, const Dim& run, const Dim& count) {
+  return count == 0 ? x : merge_axes(pad_axis(split_axis(x, axis, runs, run), axis + 1, 0, count), axis);
+}
+
+/// An ordinary convolution, by the mirrored filter, of the input with zeros between its elements.
+Value transposed_by_spreading(Value x, Value weight, std::vector<op::WindowAxis> window, int64_t groups) {
+  std::vector<Dim> before(x.rank());
+  std::vector<Dim> after(x.rank());
+  for (int at = 2; at < x.rank(); ++at) {
+    op::WindowAxis& axis = window[at - 2];
+    const Dim reach = Dim(axis.size - 1) * axis.dilation + 1;
+    x = with_gaps(x, at, x.size(at), 1, axis.stride - 1);
+    before[at] = reach - 1 - axis.before;
+    after[at] = reach - axis.after - axis.stride;
+    axis = {.size = axis.size, .dilation = axis.dilation};
+  }
+  const Value swapped = transpose(split_groups(flip(weight, axis_range(2, x.rank())), 0, groups), 1, 2);
+  return convolution(pad_constant(x, before, after, constant(x.builder(), x.dtype(), 0)), merge_axes(swapped, 0), {},
+                     window, groups);
+}
+
+/// Element q * stride + p of the result meets only every stride-th weight from p on. So each such phase is a
+/// convolution with a short window and no stride, and all of them run as the channels of one.
+Value transposed_by_phases(Value x, Value weight, const std::vector<op::WindowAxis>& window, int64_t groups) {
+  const int count = x.rank() - 2;
+  const Dim outputs = weight.size(1) * groups;
+  std::vector<op::WindowAxis> short_window;
+  Shape phases;
+  for (int i = 0; i < count; ++i) {
+    const op::WindowAxis& axis = window[i];
+    const int64_t taps = (axis.size - 1) / axis.stride + 1;
+    phases.emplace_back(std::min(axis.size, axis.stride));
+    short_window.push_back({.size = taps});
+    weight = split_axis(pad_axis(weight, 2 + i, 0, phases[i] * taps - axis.size), 2 + i, taps, phases[i]);
+    // Within each group, the channels run through the phases of the last axis, of the one before, and so on.
+    weight = merge_axes(move_axes(weight, 3 + i, 1), 1);
+  }
+  Value y = transposed_by_spreading(x, weight, short_window, groups);
+  y = split_groups(y, 1, groups);
+  for (int i = count; i-- > 0;) {
+    const op::WindowAxis& axis = window[i];
+    const Dim runs = y.size(3 + i);
+    y = merge_axes(move_axes(split_groups(y, 2, phases[i]), 2, 4 + i), 3 + i);
+    y = with_gaps(y, 3 + i, runs, phases[i], axis.stride - phases[i]);
+    y = pad_axis(y, 3 + i, -axis.before, axis.size - axis.after - Dim(short_window[i].size) * axis.stride);
+  }
+  Shape shape(y.shape().begin() + 1, y.shape().end());
+  shape[0] = x.size(0);
+  shape[1] = outputs;
+  return reshape(y, shape);
+}
+
+Value for_each_head(Value x, Value query) {
+  return x.size(1) == query.size(1) ? x : repeat_each(x, 1, floor_div(query.size(1), x.size(1)));
+}
+
+Value attention_scores(Value query, Value key, Value mask, const op::Attention& options) {
+  Value scores = matmul(query, transpose(for_each_head(key, query), 2, 3)) * options.scale;
+  if (options.causal) scores = select(positions(scores, 3) <= positions(scores, 2), scores, kMasked);
+  return mask ? scores + mask : scores;
+}
+
+}  // namespace
 
 Value matmul(Value a, Value b) {
   if (is_float(a.dtype())) return a.builder().add(op::MatMul{}, {a, b});
@@ -26,32 +124,47 @@ Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis>
   return move_axes(bias ? y + bias : y, last, 1);
 }
 
-// An ordinary convolution, by the mirrored filter, of the input with zeros between its elements.
 Value transposed_convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups) {
   require(x.rank() == std::ssize(window) + 2 && weight.rank() == x.rank() && groups > 0,
           "ranks {} and {} do not fit a {}-d window in {} groups", x.rank(), weight.rank(), window.size(), groups);
-  const Value zero = constant(x.builder(), x.dtype(), 0);
-  std::vector<Dim> before(x.rank());
-  std::vector<Dim> after(x.rank());
-  for (int at = 2; at < x.rank(); ++at) {
-    op::WindowAxis& axis = window[at - 2];
-    const Dim reach = Dim(axis.size - 1) * axis.dilation + 1;
-    Shape spread = x.shape();
-    spread[at] *= axis.stride;
-    std::vector<Dim> gaps(x.rank() + 1);
-    gaps[at + 1] = Dim(axis.stride) - 1;
-    x = reshape(pad(unsqueeze(x, at + 1), std::vector<Dim>(gaps.size()), gaps, zero), spread);
-    before[at] = reach - 1 - axis.before;
-    after[at] = reach - axis.after - axis.stride;
-    axis = {.size = axis.size, .dilation = axis.dilation};
+  bool strided = false;
+  bool dilated = false;
+  for (const op::WindowAxis& axis : window) {
+    require(axis.size >= 1 && axis.stride >= 1 && axis.dilation >= 1, "sizes, strides and dilations must be positive");
+    strided |= axis.stride > 1;
+    dilated |= axis.dilation > 1;
   }
-  Shape shape = weight.shape();
-  shape[0] = floor_div(shape[0], groups);
-  shape.insert(shape.begin(), groups);
-  const Value swapped = transpose(reshape(flip(weight, axis_range(2, x.rank())), shape), 1, 2);
-  shape = Shape(swapped.shape().begin() + 1, swapped.shape().end());
-  shape[0] *= groups;
-  return convolution(pad_constant(x, before, after, zero), reshape(swapped, shape), bias, window, groups);
+  // Phases would cost a depthwise convolution its kernel.
+  const bool by_phases = strided && !dilated && (groups == 1 || weight.size(1) != 1);
+  const Value y = by_phases ? transposed_by_phases(x, weight, window, groups)
+                            : transposed_by_spreading(x, weight, std::move(window), groups);
+  return bias ? y + along(bias, 1, y.rank()) : y;
+}
+
+Value convolution_weight_gradient(Value x, Value gradient, const std::vector<op::WindowAxis>& window, int64_t groups) {
+  const int count = x.rank() - 2;
+  const Value patches = windows(x, {window, {gradient.shape().begin() + 2, gradient.shape().end()}}, 0);
+  const Shape taps(patches.shape().end() - count, patches.shape().end());
+  const Dim inputs = floor_div(x.size(1), groups);
+  const Dim outputs = floor_div(gradient.size(1), groups);
+  Shape shape{gradient.size(1)};
+  shape.insert(shape.end(), taps.begin(), taps.end());
+  shape.push_back(inputs);
+  if (inputs == 1 && outputs == 1) {
+    while (gradient.rank() < patches.rank()) gradient = unsqueeze(gradient, gradient.rank());
+    Axes summed = axis_range(1, 2 + count);
+    summed[0] = 0;
+    return move_axes(reshape(sum(patches * gradient, summed), shape), count + 1, 1);
+  }
+  // Each has its channels last, and then its groups in front.
+  const auto as_rows = [&](Value y, const Dim& channels, const Dim& columns) {
+    const Dim rows = x.size(0) * numel(std::span(gradient.shape()).subspan(2));
+    y = split_axis(move_axes(y, 1, y.rank() - 1), y.rank() - 1, groups, channels);
+    return reshape(move_axes(y, y.rank() - 2, 0), {groups, rows, columns});
+  };
+  const Value product =
+      matmul(transpose(as_rows(gradient, outputs, outputs), 1, 2), as_rows(patches, inputs, numel(taps) * inputs));
+  return move_axes(reshape(product, shape), count + 1, 1);
 }
 
 Value attention(Value query, Value key, Value value, Value mask, const op::Attention& options) {
@@ -61,12 +174,21 @@ Value attention(Value query, Value key, Value value, Value mask, const op::Atten
 }
 
 Value attention_log_sum_exp(Value query, Value key, Value mask, const op::Attention& options) {
-  constexpr double kMasked = -std::numeric_limits<double>::infinity();
-  if (key.size(1) != query.size(1)) key = repeat_each(key, 1, floor_div(query.size(1), key.size(1)));
-  Value scores = matmul(query, transpose(key, 2, 3)) * options.scale;
-  if (options.causal) scores = select(positions(scores, 3) <= positions(scores, 2), scores, kMasked);
-  const Value total = squeeze(log_sum_exp(mask ? scores + mask : scores, {3}), {3});
+  const Value total = squeeze(log_sum_exp(attention_scores(query, key, mask, options), {3}), {3});
   return select(equal(total, kMasked), 0, total);
+}
+
+std::array<Value, 3> attention_gradients(Value query, Value key, Value value, Value mask, const op::Attention& options,
+                                         Value result, Value gradient) {
+  const Value weights = safe_softmax(attention_scores(query, key, mask, options), 3);
+  const Value of_weights = matmul(gradient, transpose(for_each_head(value, query), 2, 3));
+  const Value of_scores = weights * (of_weights - sum(gradient * result, {3})) * options.scale;
+  // The heads of a group are so many more queries.
+  const auto by_group = [&](Value left, Value right) {
+    const auto rows = [&](Value x) { return merge_axes(split_groups(x, 1, key.size(1)), 2); };
+    return matmul(transpose(rows(left), 2, 3), rows(right));
+  };
+  return {matmul(of_scores, for_each_head(key, query)), by_group(of_scores, query), by_group(weights, gradient)};
 }
 
 }  // namespace fusee::ops

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "graph/value.h"
@@ -16,10 +17,16 @@ Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis>
 /// result, and a negative amount adds to it.
 Value transposed_convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups);
 
+/// The gradient of a convolution for its weight, from that of its result.
+Value convolution_weight_gradient(Value x, Value gradient, const std::vector<op::WindowAxis>& window, int64_t groups);
+
 /// Heads first: query[B, H, Q, D], key[B, G, K, D] and value[B, G, K, E] give [B, H, Q, E].
 /// The mask is added to the scores and broadcasts to [B, H, Q, K]; it may be empty.
 Value attention(Value query, Value key, Value value, Value mask, const op::Attention& options);
 /// The logarithm of attention's softmax denominators, [B, H, Q]; 0 for a row that is all masked.
 Value attention_log_sum_exp(Value query, Value key, Value mask, const op::Attention& options);
+/// For the query, the key and the value, from attention's result and its gradient.
+std::array<Value, 3> attention_gradients(Value query, Value key, Value value, Value mask, const op::Attention& options,
+                                         Value result, Value gradient);
 
 }  // namespace fusee::ops

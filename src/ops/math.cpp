@@ -38,6 +38,8 @@ Value is_inf(Value x) {
 
 Value sign_bit(Value x) { return (is_float(x.dtype()) ? copy_sign(1, x) : x) < 0; }
 Value sign(Value x) { return x.dtype() == DType::kBool ? x : cast(x > 0, x.dtype()) - cast(x < 0, x.dtype()); }
+Value checked(Value x, Value valid) { return select(elementwise(ScalarOp::kCheck, valid, valid), x, 0); }
+
 Value floor(Value x) { return elementwise(ScalarOp::kFloor, {x}); }
 Value trunc(Value x) { return elementwise(ScalarOp::kTrunc, {x}); }
 Value reciprocal(Value x) { return 1 / x; }

@@ -13,6 +13,9 @@ Value size_as(Builder& builder, const Dim& size, DType dtype);
 /// Of a float dtype.
 double largest_finite(DType dtype);
 
+/// x, but where `valid` is false it is an Error. They broadcast together.
+Value checked(Value x, Value valid);
+
 Value is_nan(Value x);
 Value is_inf(Value x);
 Value sign_bit(Value x);

@@ -49,6 +49,10 @@ Normalized layer_norm(Value x, int first_axis, const Affine& affine, double epsi
   return standardize(x, axis_range(first_axis, x.rank()), affine, epsilon);
 }
 
+Value standardize_gradient(Value gradient, Value standard, Value inverse_deviation, const Axes& axes) {
+  return (gradient - mean(gradient, axes) - standard * mean(gradient * standard, axes)) * inverse_deviation;
+}
+
 Normalized group_norm(Value x, const Dim& groups, const Affine& affine, double epsilon) {
   require_channels(x);
   Shape grouped = x.shape();

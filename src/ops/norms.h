@@ -26,6 +26,9 @@ struct Normalized {
 /// Over the axes from `first_axis` on, whose shape the affine has.
 Normalized layer_norm(Value x, int first_axis, const Affine& affine, double epsilon);
 
+/// The gradient for x of `standard`, which is (x - mean) * inverse_deviation with x's own statistics over `axes`.
+Value standardize_gradient(Value gradient, Value standard, Value inverse_deviation, const Axes& axes);
+
 // These take x[N, C, ...] and vectors of C elements.
 
 /// The statistics are [N, groups, 1, ...].

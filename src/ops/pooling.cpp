@@ -19,31 +19,6 @@ int first_pooled_axis(Value x, size_t pooled) {
   return x.rank() - static_cast<int>(pooled);
 }
 
-/// [leading..., positions..., window...], with `fill` wherever a window leaves x.
-Value windows(Value x, const Pooling& pooling, Scalar fill) {
-  const int first = first_pooled_axis(x, pooling.window.size());
-  std::vector<Dim> before(x.rank());
-  std::vector<Dim> after(x.rank());
-  for (int i = 0; i < std::ssize(pooling.window); ++i) {
-    const op::WindowAxis& axis = pooling.window[i];
-    const Dim& size = x.size(first + i);
-    before[first + i] = axis.before;
-    const bool within_padding = pooling.positions[i] == window_positions(size, axis);
-    after[first + i] = within_padding ? axis.after : axis.after + axis.stride - 1;
-  }
-  const Value padded = pad(x, before, after, constant(x.builder(), x.dtype(), fill));
-
-  op::View result{padded.shape(), dense_strides(padded.shape())};
-  for (int i = 0; i < std::ssize(pooling.window); ++i) {
-    const op::WindowAxis& axis = pooling.window[i];
-    result.shape[first + i] = pooling.positions[i];
-    result.shape.emplace_back(axis.size);
-    result.strides.push_back(result.strides[first + i] * axis.dilation);
-    result.strides[first + i] *= axis.stride;
-  }
-  return view(padded, result);
-}
-
 Value reduce_windows(ReduceKind kind, Value windows, size_t pooled) {
   const Axes axes = axis_range(first_pooled_axis(windows, pooled), windows.rank());
   return squeeze(reduce(kind, windows, axes), axes);
@@ -124,6 +99,30 @@ Dim pool_positions(const Dim& size, const op::WindowAxis& axis, bool ceil) {
   require(axis.size >= 1 && axis.stride >= 1 && axis.dilation >= 1, "sizes, strides and dilations must be positive");
   if (!ceil) return window_positions(size, axis);
   return min(window_positions(size + axis.stride - 1, axis), ceil_div(size + axis.before, axis.stride));
+}
+
+Value windows(Value x, const Pooling& pooling, Scalar fill) {
+  const int first = first_pooled_axis(x, pooling.window.size());
+  std::vector<Dim> before(x.rank());
+  std::vector<Dim> after(x.rank());
+  for (int i = 0; i < std::ssize(pooling.window); ++i) {
+    const op::WindowAxis& axis = pooling.window[i];
+    const Dim& size = x.size(first + i);
+    before[first + i] = axis.before;
+    const bool within_padding = pooling.positions[i] == window_positions(size, axis);
+    after[first + i] = within_padding ? axis.after : axis.after + axis.stride - 1;
+  }
+  const Value padded = pad(x, before, after, constant(x.builder(), x.dtype(), fill));
+
+  op::View result{padded.shape(), dense_strides(padded.shape())};
+  for (int i = 0; i < std::ssize(pooling.window); ++i) {
+    const op::WindowAxis& axis = pooling.window[i];
+    result.shape[first + i] = pooling.positions[i];
+    result.shape.emplace_back(axis.size);
+    result.strides.push_back(result.strides[first + i] * axis.dilation);
+    result.strides[first + i] *= axis.stride;
+  }
+  return view(padded, result);
 }
 
 Maxima max_pool(Value x, const Pooling& pooling) {

@@ -15,6 +15,9 @@ struct Pooling {
 /// How many windows fit along an axis of `size`. With `ceil`, one more may hang over, if it starts within the input.
 Dim pool_positions(const Dim& size, const op::WindowAxis& axis, bool ceil);
 
+/// [leading..., positions..., window...], with `fill` wherever a window leaves x.
+Value windows(Value x, const Pooling& pooling, Scalar fill);
+
 struct Maxima {
   Value values;
   Value indices;  ///< Row-major, within the pooled axes: of a window's last NaN, or else of its first maximum.

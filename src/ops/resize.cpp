@@ -4,6 +4,7 @@
 
 #include "ops/indexing.h"
 #include "ops/math.h"
+#include "ops/sampling.h"
 
 namespace fusee::ops {
 namespace {
@@ -56,13 +57,12 @@ Value resize_cubic(Value x, const Resize& resize) {
   if (resize.sampling == Sampling::kCentres) position = position - 0.5;
   const Value left = at_most_last(cast(floor(position), DType::kI64), x, resize.axis);
   const Value t = minimum(position - cast(left, position.dtype()), 1);
-  const auto near = [](Value d) { return ((kA + 2) * d - (kA + 3)) * d * d + 1; };
-  const auto far = [](Value d) { return ((kA * d - 5 * kA) * d + 8 * kA) * d - 4 * kA; };
   const auto term = [&](int offset, Value weight) {
     const Value index = at_most_last(maximum(left + offset, 0), x, resize.axis);
     return take(x, resize.axis, index) * along(weight, resize.axis, x.rank());
   };
-  return term(-1, far(t + 1)) + term(0, near(t)) + term(1, near(1 - t)) + term(2, far(1 - t + 1));
+  return term(-1, far_cubic(t + 1, kA)) + term(0, near_cubic(t, kA)) + term(1, near_cubic(1 - t, kA)) +
+         term(2, far_cubic(1 - t + 1, kA));
 }
 
 }  // namespace fusee::ops

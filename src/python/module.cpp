@@ -1,6 +1,8 @@
 // The bindings of fusee._native. python/fusee/_native.pyi describes them.
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -83,7 +85,9 @@ void bind_regions(nb::module_& module) {
       .def(nb::init<>())
       .def("integer", &RegionBuilder::integer)
       .def("input", &RegionBuilder::input)
-      .def("apply", &RegionBuilder::apply)
+      .def("apply", &RegionBuilder::apply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("branch", &RegionBuilder::branch)
+      .def("loop", &RegionBuilder::loop)
       .def("output", &RegionBuilder::output)
       .def("finish", &RegionBuilder::finish)
       .def("compile", &RegionBuilder::compile);

@@ -39,6 +39,11 @@ aten::Argument to_argument(nb::handle object) {
   return {to_dim(object)};
 }
 
+Value truth_of(Value condition) {
+  require<Unsupported>(condition.type().numel() == 1, "a condition does not have one element");
+  return reshape(cast(condition, DType::kBool), {});
+}
+
 }  // namespace
 
 Dim to_dim(nb::handle size) {
@@ -67,8 +72,11 @@ Value RegionBuilder::input(const std::string& name, nb::handle type, nb::handle 
 }
 
 nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
-                              std::string module) {
-  aten::Invocation invocation{.op = std::move(op), .arguments = to_arguments(arguments), .module = std::move(module)};
+                              std::string module, std::optional<Value> seed) {
+  aten::Invocation invocation{.op = std::move(op),
+                              .arguments = to_arguments(arguments),
+                              .module = std::move(module),
+                              .seed = seed.value_or(Value())};
   for (const auto [name, argument] : keywords) {
     invocation.keywords.emplace_back(nb::str(name).c_str(), to_argument(argument));
   }
@@ -80,6 +88,21 @@ nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::di
   nb::list results;
   for (const Value value : values) results.append(value ? nb::cast(value, nb::rv_policy::copy) : nb::none());
   return results;
+}
+
+ops::Values RegionBuilder::branch(Value condition, const Step& if_true, const Step& if_false) {
+  builder_.set_origin({"cond"});
+  return ops::branch(truth_of(condition), [&] { return if_true({}); }, [&] { return if_false({}); });
+}
+
+ops::Values RegionBuilder::loop(const Step& condition, const Step& body, const ops::Values& states) {
+  const Value first = truth_of(condition(states).at(0));
+  builder_.set_origin({"while_loop"});
+  const auto trip = [&](Value /*index*/, const ops::Values& current) {
+    const ops::Values next = body(current);
+    return ops::Trip{next, {}, truth_of(condition(next).at(0))};
+  };
+  return ops::loop(builder_, std::nullopt, first, states, trip).states;
 }
 
 void RegionBuilder::output(std::string name, Value value, nb::handle strides) {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "graph/builder.h"
+#include "ops/control.h"
 #include "python/compiled_region.h"
 #include "support/options.h"
 
@@ -22,13 +23,19 @@ struct Budget {
 /// it throws Unsupported.
 class RegionBuilder {
  public:
+  using Step = std::function<ops::Values(const ops::Values&)>;
+
   /// An integer that each call passes.
   Dim integer(const std::string& name, int64_t hint, bool may_be_negative);
   /// A tensor that each call passes, unless nothing reads it.
   Value input(const std::string& name, nb::handle type, nb::handle strides, bool frozen);
-  /// A Value or None for each of `result_types`.
+  /// A Value or None for each of `result_types`. Only a random op needs a seed.
   nb::list apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
-                 std::string module);
+                 std::string module, std::optional<Value> seed);
+  /// As ops::branch. The conditions here have one element.
+  ops::Values branch(Value condition, const Step& if_true, const Step& if_false);
+  /// Replaces the states by what `body` gives, while `condition` holds for them.
+  ops::Values loop(const Step& condition, const Step& body, const ops::Values& states);
   /// `strides` must be those of a dense order of the axes.
   void output(std::string name, Value value, nb::handle strides);
 

@@ -2,7 +2,7 @@
 
 #include "cli/command_line.h"
 #include "cli/file_names.h"
-#include "cli/npy.h"
+#include "import/source/npy.h"
 #include "plan/target.h"
 #include "support/files.h"
 #include "testing/graphs.h"

@@ -70,13 +70,20 @@ def counts(*paths):
     return list(collections.Counter(json.dumps(record["experiment"]) for record in good).values())
 
 
+def folder_of(process):
+    try:
+        return os.readlink(process / "cwd")
+    except OSError:  # It has ended, or is another user's.
+        return None
+
+
 def strays():
     """The other processes that work in this folder, once those that are ending have had time to."""
     for _ in range(100):
         found = [
             process
             for process in Path("/proc").glob("[0-9]*")
-            if process.name != str(os.getpid()) and os.path.realpath(process / "cwd") == os.getcwd()
+            if process.name != str(os.getpid()) and folder_of(process) == os.getcwd()
         ]
         if not found:
             break

@@ -46,12 +46,6 @@ POINTWISE = {
     "threshold_backward": lambda g, x: aten.threshold_backward(g, x, 0),
 }
 WOULD_DIFFER = {
-    "elu_backward": lambda g, x: aten.elu_backward(g, 1.5, 1, 1, False, x),
-    "hardswish_backward": lambda g, x: aten.hardswish_backward(g, x),
-    "hardtanh_backward": lambda g, x: aten.hardtanh_backward(g, x, -1, 1),
-    "logit_backward": lambda g, x: (aten.logit_backward(g, x), aten.logit_backward(g, x, 0.1)),
-    "smooth_l1_loss_backward": lambda g, x: aten.smooth_l1_loss_backward(g, x, x.flip(0), 0, 1.0),
-    "soft_margin_loss_backward": lambda g, x: aten.soft_margin_loss_backward(g, x, x.flip(0), 0),
     "linspace": lambda *_: torch.linspace(-4.3, 50, 77, dtype=torch.int64),
     "channel_shuffle": lambda x, _: functional.channel_shuffle(x[:64].view(2, 2, 2, 8).permute(0, 3, 1, 2), 2),
 }
@@ -90,11 +84,18 @@ def test_a_decomposition_may_specialise_a_size(monkeypatch):
         torch.testing.assert_close(compiled(x), 3 * x + 2)
 
 
-def test_an_op_with_a_piece_that_cannot_be_compiled_runs_whole():
-    def function(x, _):
-        return torch.special.log_ndtr(x)
+def test_an_op_with_a_piece_that_cannot_be_compiled_runs_whole(monkeypatch):
+    monkeypatch.setitem(_decompose._decompositions(), torch.ops.fusee_test.twice.default, torch.special.airy_ai)
+    assert_like_eager(lambda x, _: twice(x), every_pair, falls_back=["twice.default (aten.special_airy_ai"])
 
-    assert_like_eager(function, every_pair, falls_back=["aten.special_log_ndtr.default (aten.special_erfcx"])
+
+def test_foreach_ops():
+    def function(*xs):
+        ys = torch._foreach_addcdiv(xs, torch._foreach_sqrt(torch._foreach_abs(xs)), torch._foreach_exp(xs), value=-2)
+        torch._foreach_lerp_(xs, torch._foreach_maximum(ys, [0.5, 1]), 0.1)
+        return torch._foreach_norm(ys), torch._foreach_pow(2, xs), torch._foreach_add(xs, ys, alpha=3)
+
+    assert_like_eager(function, lambda: (torch.randn(3, 5), torch.randn(7)))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import pytest
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
-from torch.nn import functional
 from torch.testing._internal.two_tensor import TwoTensor
 
 from backend_checks import assert_like_eager, fused, fusee_warnings, twice
@@ -105,13 +104,12 @@ def writes_through_custom_op(x):
 CASES = {
     "complex": (lambda x: torch.view_as_real(torch.fft.fft(x + 1).conj() * 1j) + 1, "aten._fft_r2c"),
     "float8": (lambda x: (x + 1).to(torch.float8_e4m3fn).float() + 1, "float8_e4m3fn"),
-    "as_strided": (lambda x: x.exp()[1].as_strided((2, 2), (9, 1)) + 1, "aten.as_strided"),
-    "cond": (lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x + 1,)) * 2, "cond"),
+    "cond": (
+        lambda x: torch.cond(x.sum() > 0, lambda y: twice(y), torch.cos, (x + 1,)) * 2,
+        "cond (it holds fusee_test.twice",
+    ),
     "custom_write": (writes_through_custom_op, "fusee_test.increment"),
-    "random": (lambda x: (torch.rand_like(x + 1) - torch.rand(8), torch.randn(3), functional.dropout(x)), "aten.rand"),
-    "nonzero": (lambda x: (x > 0).nonzero() * 2 + 1, "aten.nonzero"),
-    "masked": (lambda x: (x[x > 0].exp().sum(), x[x > 9] + 1), "aten.index"),
-    "item": (lambda x: x + x.argmin().neg().item(), "aten._local_scalar_dense"),
+    "unique": (lambda x: x.round().unique() * 2 + 1, "aten._unique2"),
     "float_item": (lambda x: twice(x).softmax(0).clamp(max=x.max().item()), "twice"),
 }
 

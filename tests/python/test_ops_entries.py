@@ -11,16 +11,28 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import test_ops_exported
+import test_ops_gradients
 import test_ops_layers
+import test_ops_long_tail
 import test_ops_movement
 import test_ops_pointwise
+import test_ops_random
 import test_ops_reductions
 from fusee import _native
 from op_tables import defined_cases
 
 TABLES = [
     table
-    for module in (test_ops_exported, test_ops_layers, test_ops_movement, test_ops_pointwise, test_ops_reductions)
+    for module in (
+        test_ops_exported,
+        test_ops_gradients,
+        test_ops_layers,
+        test_ops_long_tail,
+        test_ops_movement,
+        test_ops_pointwise,
+        test_ops_random,
+        test_ops_reductions,
+    )
     for table in module.TABLES
 ]
 
@@ -83,7 +95,6 @@ def test_every_entry_has_a_case_and_every_case_runs():
     ("function", "reason"),
     [
         (lambda x: F.conv1d(x.long(), x[:, :, None].long()), "aten.convolution"),
-        (lambda x: x.as_strided((2, 2), (1, 2)) + 1, "aten.as_strided"),
         (lambda x: x.half().masked_fill(x > 0, -1e9), "overflows f16"),
         (lambda x: x.byte().clamp(min=-1), "a bound is negative"),
         (lambda x: torch.addmm(x, x, x, alpha=0), "alpha of 0"),

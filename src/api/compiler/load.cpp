@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 
+#include "api/compiler/cross_check.h"
 #include "import/onnx/source.h"
 #include "import/pt2/source.h"
 #include "runtime/perf_map.h"
@@ -22,11 +23,12 @@ Interface interface_of(const Source& source) {
 
 class SourceModel final : public Model {
  public:
-  SourceModel(std::unique_ptr<const Source> source, const CompileSettings& settings, std::string trace, Host host)
+  SourceModel(std::unique_ptr<const Source> source, const CompileSettings& settings, const Options& options, Host host)
       : Model(interface_of(*source), {host.executor, settings.threads}),
         source_(std::move(source)),
         settings_(settings),
-        trace_(std::move(trace)),
+        trace_(options.trace),
+        verifies_(options.verify.value_or(false)),
         host_(std::move(host)) {
     if (!interface().symbols.empty()) return;
     try {
@@ -59,6 +61,18 @@ class SourceModel final : public Model {
     if (tunes) tune(copy, inputs);
     if (!known && host_.on_compile) host_.on_compile(copy.compilation, copy.timeline);
     return copy.runnable;
+  }
+
+  void check(std::span<const int64_t> sizes, std::span<const void* const> inputs,
+             std::span<void* const> outputs) const override {
+    if (!verifies_) return;
+    const Example example{{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}};
+    const Imported imported = source_->import(example);
+    const Graph& graph = imported.module.main();
+    std::vector<Tensor> results;
+    for (const Output& output : graph.outputs)
+      results.push_back(tensor_at(outputs[results.size()], graph[output.node].type, sizes));
+    cross_check(imported, example, results, engine_of(settings_), settings_.dump);
   }
 
  private:
@@ -141,6 +155,7 @@ class SourceModel final : public Model {
   std::unique_ptr<const Source> source_;
   CompileSettings settings_;
   std::string trace_;
+  bool verifies_;
   Host host_;
   mutable std::mutex mutex_;
   mutable std::list<Variant> variants_;  ///< The latest to be used comes first.
@@ -166,8 +181,8 @@ std::unique_ptr<Model> load(const std::string& path, const Options& options, Hos
     enable_perf_map();
   }
   if (is_artefact(file.view)) return load_artefact(file, path, options, *host.executor);
-  return std::make_unique<SourceModel>(open_source(file, path), settings_from(options, available_cpus(), true),
-                                       options.trace, std::move(host));
+  return std::make_unique<SourceModel>(open_source(file, path), settings_from(options, available_cpus(), true), options,
+                                       std::move(host));
 }
 
 }  // namespace fusee::api

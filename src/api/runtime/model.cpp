@@ -87,6 +87,7 @@ void Model::run(std::span<const TensorView> inputs, const Allocate& allocate) co
   for (const Port& port : program.outputs())
     outputs.push_back(allocate(outputs.size(), port.type.dtype, evaluate(port.type.shape, sizes)));
   runnable->executable.run(sizes, runnable->bind(addresses), runnable->prepared.get(), outputs, threads_);
+  check(sizes, addresses, outputs);
 }
 
 Bytes map_model(const std::string& path) {
@@ -100,6 +101,7 @@ Bytes map_model(const std::string& path) {
 std::unique_ptr<Model> load_artefact(const Bytes& file, const std::string& path, const Options& options,
                                      Executor& executor) {
   return naming_file(path, [&] {
+    require(!options.verify.value_or(false), "its weights are packed, so verify needs the file that it was made from");
     Artefact artefact = read_artefact(file, options.check_weights.value_or(false));
     const Program& program = choose_program(artefact, options.isa);
     Interface interface{program.symbols, std::move(artefact.inputs)};

@@ -56,6 +56,9 @@ class Model {
   const Threads& threads() const { return threads_; }
   virtual std::shared_ptr<const Runnable> select(std::span<const int64_t> sizes,
                                                  std::span<const void* const> inputs) const = 0;
+  /// Sees each call that has ended, and may throw.
+  virtual void check(std::span<const int64_t> /*sizes*/, std::span<const void* const> /*inputs*/,
+                     std::span<void* const> /*outputs*/) const {}
 
  private:
   std::vector<int64_t> sizes_of(std::span<const TensorView> inputs) const;

@@ -168,6 +168,11 @@ Value Call::bound(Key key, DType dtype) const {
   return checked_operand(key, dtype);
 }
 
+Value Call::seed() const {
+  require(static_cast<bool>(invocation_.seed), "it is random");
+  return invocation_.seed;
+}
+
 const Type* Call::result(size_t index) const {
   if (index >= result_count()) return nullptr;
   const std::optional<Type>& type = invocation_.result_types[index];

@@ -1,4 +1,5 @@
 // Matrix products, convolution and attention.
+#include <algorithm>
 #include <cmath>
 
 #include "import/aten/promotion.h"
@@ -97,33 +98,86 @@ Value in_groups(Value query, const Dim& groups) {
   return conform(query, shape);
 }
 
+/// The operands of attention, which its gradient takes too.
+struct Heads {
+  explicit Heads(const Call& c) : options{.causal = c.flag("is_causal")} {
+    require(c.equals("dropout_p", 0), "it has dropout");
+    key = factor(c, "key", 4);
+    query = in_groups(factor(c, "query", 4), key.size(1));
+    key = conform(key, {query.size(0), key.size(1), key.size(2), query.size(3)});
+    value = conform(factor(c, "value", 4), {key.size(0), key.size(1), key.size(2), c.tensor("value").size(3)});
+
+    if (c.has("attn_mask")) {
+      mask = float_tensor(c, "attn_mask");
+      require(mask.rank() == 2 || mask.rank() == 4, "the mask has rank {}, not 2 or 4", mask.rank());
+      mask = align(cast(mask, query.dtype()), {query.size(0), query.size(1), query.size(2), key.size(2)});
+    }
+    if (c.has("scale")) {
+      options.scale = c.number("scale");
+    } else if (query.size(3).is_constant()) {
+      options.scale = 1 / std::sqrt(static_cast<double>(query.size(3).constant()));
+    } else {
+      query_scale = ops::rsqrt(ops::size_as(c.builder(), query.size(3), query.dtype()));
+      query = query * query_scale;
+    }
+  }
+
+  op::Attention options;
+  Value query;
+  Value key;
+  Value value;
+  Value mask;
+  Value query_scale;  ///< What the query has been multiplied by, if the scale is not constant.
+};
+
 /// The second result is kept for the gradient.
 Values attention(const Call& c) {
-  require(c.equals("dropout_p", 0), "it has dropout");
-  const Value given_key = factor(c, 1, 4);
-  const Value query = in_groups(factor(c, 0, 4), given_key.size(1));
-  const Shape shape{query.size(0), given_key.size(1), given_key.size(2), query.size(3)};
-  const Value key = conform(given_key, shape);
-  const Value value = conform(factor(c, 2, 4), {shape[0], shape[1], shape[2], c.tensor(2).size(3)});
+  const Heads h(c);
+  return {cast(ops::attention(h.query, h.key, h.value, h.mask, h.options), c.tensor(0).dtype()),
+          ops::attention_log_sum_exp(h.query, h.key, h.mask, h.options)};
+}
 
-  Value mask;
-  if (c.has("attn_mask")) {
-    mask = float_tensor(c, "attn_mask");
-    require(mask.rank() == 2 || mask.rank() == 4, "the mask has rank {}, not 2 or 4", mask.rank());
-    mask = align(cast(mask, query.dtype()), {query.size(0), query.size(1), query.size(2), key.size(2)});
-  }
+/// It takes the softmax afresh, and does not read `logsumexp`.
+Values attention_gradients(const Call& c) {
+  const Heads h(c);
+  const Shape shape{h.query.size(0), h.query.size(1), h.query.size(2), h.value.size(3)};
+  auto [query, key, value] = ops::attention_gradients(
+      h.query, h.key, h.value, h.mask, h.options, conform(factor(c, "out", 4), shape), conform(factor(c, 0, 4), shape));
+  const DType dtype = c.tensor(0).dtype();
+  return {cast(h.query_scale ? query * h.query_scale : query, dtype), cast(key, dtype), cast(value, dtype)};
+}
 
-  op::Attention options{.causal = c.flag("is_causal")};
-  Value scaled = query;
-  if (c.has("scale")) {
-    options.scale = c.number("scale");
-  } else if (query.size(3).is_constant()) {
-    options.scale = 1 / std::sqrt(static_cast<double>(query.size(3).constant()));
-  } else {
-    scaled = query * ops::rsqrt(ops::size_as(c.builder(), query.size(3), query.dtype()));
-  }
-  return {cast(ops::attention(scaled, key, value, mask, options), c.tensor(0).dtype()),
-          ops::attention_log_sum_exp(scaled, key, mask, options)};
+/// The products of a batch are one, with a longer inner axis.
+Value sum_of_products(const Call& c) {
+  const Value a = c.tensor("batch1");
+  const Value b = c.tensor("batch2");
+  require(a.rank() == 3 && b.rank() == 3, "it takes batches of matrices");
+  const Dim inner = a.size(0) * a.size(2);
+  const Value right = reshape(conform(b, {a.size(0), a.size(2), b.size(2)}), {inner, b.size(2)});
+  return forward(c, "addmm",
+                 {c.argument(0),
+                  {reshape(transpose(a, 0, 1), {a.size(1), inner})},
+                  {right},
+                  c.argument("beta"),
+                  c.argument("alpha")})[0];
+}
+
+/// The product of three tensors, each with axes of size 1 put in, summed over some axes.
+Value trilinear(const Call& c) {
+  const int rank = c.tensor(0).rank() + static_cast<int>(c.sizes("expand1").size());
+  const ops::Axes summed = c.axes("sumdim", rank);
+  require(rank <= 26, "the rank {} is too high", rank);
+  const auto letters_without = [&](const ops::Axes& absent) {
+    std::string letters;
+    for (int axis = 0; axis < rank; ++axis) {
+      if (std::ranges::count(absent, axis) == 0) letters += static_cast<char>('a' + axis);
+    }
+    return letters;
+  };
+  const std::string equation =
+      fmt::format("{},{},{}->{}", letters_without(c.axes(3, rank)), letters_without(c.axes(4, rank)),
+                  letters_without(c.axes(5, rank)), letters_without(summed));
+  return forward(c, "einsum", {{equation}, list_of(Values{c.tensor(0), c.tensor(1), c.tensor(2)})})[0];
 }
 
 constexpr Entry kEntries[] = {
@@ -135,6 +189,8 @@ constexpr Entry kEntries[] = {
     {"addmv", "self, mat, vec, beta=1, alpha=1", multiply_add<2, 1>},
     {"addmm", "self, mat1, mat2, beta=1, alpha=1", multiply_add<2, 2>},
     {"baddbmm", "self, batch1, batch2, beta=1, alpha=1", multiply_add<3, 3>},
+    {"addbmm", "self, batch1, batch2, beta=1, alpha=1", sum_of_products},
+    {"_trilinear", "i1, i2, i3, expand1, expand2, expand3, sumdim, unroll_dim=1", trilinear},
     {"convolution", "input, weight, bias, stride, padding, dilation, transposed, output_padding, groups", convolution},
     {"conv1d, conv2d, conv3d", "input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1", convolution},
     {"conv1d.padding, conv2d.padding, conv3d.padding",
@@ -144,6 +200,9 @@ constexpr Entry kEntries[] = {
      [](const Call& c) { return convolve(c, true); }},
     {"_scaled_dot_product_flash_attention_for_cpu",
      "query, key, value, dropout_p=0, is_causal=False, attn_mask=None, scale=None", attention},
+    {"_scaled_dot_product_flash_attention_for_cpu_backward",
+     "grad_out, query, key, value, out, logsumexp, dropout_p, is_causal, attn_mask=None, scale=None",
+     attention_gradients},
 };
 
 }  // namespace

@@ -135,7 +135,7 @@ Value by_sizes_or_factors(const Call& c, std::string_view op) {
       require(traced >= 0 && traced < 0x1p62, "a factor is {}", factor);
       require(x.size(axis).is_constant() || c.result(), "the size of the result is not known");
       sizes.push_back(x.size(axis).is_constant() ? static_cast<int64_t>(traced) : c.result()->shape.at(axis));
-      arguments.push_back({factor});
+      arguments.emplace_back().value = factor;
     }
     arguments[1] = list_of(sizes);
   }

@@ -92,6 +92,21 @@ Values layers(const Call& c) {
   return rounded(c, results);
 }
 
+/// One direction of one LSTM layer. The last result is for oneDNN's own gradient.
+Values onednn_layer(const Call& c) {
+  const Value x = widened(c, c.tensor(0), 3);
+  require(c.integer("mode") == 2 && c.sizes("batch_sizes").empty(), "it is no LSTM, or has packed sequences");
+  Values weights{c.tensor(1), c.tensor(2)};
+  if (c.flag("has_biases")) weights.insert(weights.end(), {c.tensor(3), c.tensor(4)});
+  const auto state = [&](Key key) { return reshape(ops::widen(c.tensor(key)), {x.size(1), c.size("hidden_size")}); };
+  const ops::Looped ran = ops::run_recurrent(cell_of(c, Kind::kLstm, ops::sigmoid, weights), x,
+                                             {state("hx_"), state("cx_")}, {}, c.flag("reverse"));
+  Values results = rounded(c, {ran.stacks[0], reshape(ran.states[0], c.tensor("hx_").shape()),
+                               reshape(ran.states[1], c.tensor("cx_").shape())});
+  results.emplace_back();
+  return results;
+}
+
 constexpr std::string_view kStep = "input, hx, w_ih, w_hh, b_ih=None, b_hh=None";
 constexpr std::string_view kLayers =
     "input, hx, params, has_biases, num_layers, dropout, train, bidirectional, batch_first";
@@ -102,6 +117,10 @@ constexpr Entry kEntries[] = {
     {"rnn_tanh_cell", kStep, step<Kind::kPlain, tanh>},
     {"rnn_relu_cell", kStep, step<Kind::kPlain, ops::relu>},
     {"lstm.input", kLayers, layers<Kind::kLstm, ops::sigmoid>},
+    {"mkldnn_rnn_layer",
+     "input, weight0, weight1, weight2, weight3, hx_, cx_, reverse, batch_sizes, mode, hidden_size, num_layers, "
+     "has_biases, bidirectional, batch_first, train",
+     onednn_layer},
     {"gru.input", kLayers, layers<Kind::kGru, ops::sigmoid>},
     {"rnn_tanh.input", kLayers, layers<Kind::kPlain, tanh>},
     {"rnn_relu.input", kLayers, layers<Kind::kPlain, ops::relu>},

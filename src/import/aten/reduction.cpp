@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "import/aten/promotion.h"
+#include "import/aten/sizes.h"
 #include "import/aten/table.h"
 #include "ops/math.h"
 #include "ops/norms.h"
@@ -158,7 +159,22 @@ Value softmax(const Call& c) {
 
 constexpr std::string_view kMoments = "self, dim=None, correction=None, keepdim=False";
 
+/// Each step joins runs of twice the length, so no exponential overflows.
+Value running_log_sum_exp(const Call& c) {
+  Value x = with_an_axis(float_tensor(c, 0));
+  const int axis = c.axis("dim", c.tensor(0).rank());
+  require(x.size(axis).is_constant(), "the axis has a symbolic size");
+  const Value nothing = constant(c.builder(), x.dtype(), identity(kMax, x.dtype()));
+  for (int64_t run = 1; run < x.size(axis).constant(); run *= 2) {
+    std::vector<Dim> before(x.rank());
+    before[axis] = run;
+    x = ops::log_add_exp(x, pad(slice(x, axis, 0, x.size(axis) - run), before, std::vector<Dim>(x.rank()), nothing));
+  }
+  return cast(reshape(x, c.tensor(0).shape()), c.tensor(0).dtype());
+}
+
 constexpr Entry kEntries[] = {
+    {"logcumsumexp", "self, dim", running_log_sum_exp},
     {"sum", "self, dtype=None", accumulate<kSum>},
     {"sum.dim_IntList", "self, dim, keepdim=False, dtype=None", accumulate<kSum>},
     {"prod", "self, dtype=None", accumulate<kProd>},

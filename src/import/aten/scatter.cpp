@@ -6,6 +6,8 @@
 #include "import/aten/table.h"
 #include "ops/indexing.h"
 #include "ops/math.h"
+#include "ops/reductions.h"
+#include "ops/searching.h"
 #include "support/error.h"
 
 namespace fusee::aten {
@@ -105,25 +107,71 @@ Value index_fill(const Call& c) {
                     [&](const Shape& shape) { return broadcast_to(c.checked_operand(3, c.tensor(0).dtype()), shape); });
 }
 
+Value index_reduce(const Call& c) {
+  require(c.text("reduce") != "sum" && c.tensor("index").rank() <= 1, "it takes no sum, and one vector of indices");
+  const Value source = with_an_axis(c.tensor("source"));
+  const Value index = ops::along(c.tensor("index"), c.axis("dim", c.tensor(0).rank()), source.rank());
+  return call(c, "scatter_reduce.two",
+              {c.argument(0),
+               c.argument("dim"),
+               {expand(index, source.shape())},
+               {source},
+               c.argument("reduce"),
+               c.argument("include_self")})[0];
+}
+
+Value put_flat(const Call& c) {
+  const Value x = c.tensor(0);
+  const Value source = like_self(c, "source");
+  require_same_size(c.builder(), c.tensor("index").type().numel(), source.type().numel());
+  const Reduction reduction = c.flag("accumulate") ? Reduction(kSum) : std::nullopt;
+  return reshape(ops::put_slices(reshape(x, {x.type().numel()}), 0, c.tensor("index"), source, reduction), x.shape());
+}
+
 /// Drops leading axes of size 1 that `shape` lacks, and broadcasts.
 Value values_for(Value values, const Shape& shape) {
   while (values.rank() > std::ssize(shape) && values.size(0) == 1) values = ops::squeeze(values, {0});
   return expand(values, shape);
 }
 
-/// An empty Value, unless the only index is a mask and one value goes to all that it selects.
+/// For each element that a mask selects, the next slice of `source` along `axis`. What the others get is unspecified.
+Value next_slices(Value source, int axis, Value mask) {
+  // The first slice stands for "none", so that an empty source serves an empty selection.
+  std::vector<Dim> before(source.rank());
+  before[axis] = 1;
+  const Value padded =
+      pad(source, before, std::vector<Dim>(source.rank()), constant(mask.builder(), source.dtype(), 0));
+  return ops::take(padded, axis, scan(kSum, cast(reshape(mask, {mask.type().numel()}), DType::kI64), 0));
+}
+
+/// An empty Value, unless the only index is a mask.
 Value put_where(const Call& c) {
   Values given = c.optional_tensors("indices");
   const auto first = std::ranges::find_if(given, &Value::operator bool);
   if (std::ranges::count_if(given, &Value::operator bool) != 1 || first->dtype() != DType::kBool) return {};
   const Value x = c.tensor(0);
-  const Value values = like_self(c, "values");
-  const int after = x.rank() - static_cast<int>(first - given.begin()) - first->rank();
-  if (values.type().numel() != 1 || after < 0) return {};
-  Value mask = conform(*first, {x.shape().end() - after - first->rank(), x.shape().end() - after});
+  const int axis = static_cast<int>(first - given.begin());
+  const int after = x.rank() - axis - first->rank();
+  if (after < 0) return {};
+  Value mask = conform(*first, {x.shape().begin() + axis, x.shape().end() - after});
+
+  // The values broadcast to x's shape with one axis in place of the mask's.
+  Value values = like_self(c, "values");
+  Shape shape(x.shape().begin(), x.shape().begin() + axis);
+  shape.push_back(values.rank() > after ? values.size(-after - 1) : 1);
+  shape.insert(shape.end(), x.shape().end() - after, x.shape().end());
+  values = values_for(values, shape);
+  if (shape[axis] == 1) {
+    shape[axis] = mask.type().numel();
+    values = broadcast_to(values, shape);
+  } else {
+    const Value count = ops::sum(cast(mask, DType::kI64), ops::axis_range(0, mask.rank()));
+    mask = ops::checked(mask, equal(count, size_value(c.builder(), shape[axis])));
+    values = next_slices(values, axis, mask);
+  }
+  values = reshape(values, x.shape());
   for (int i = 0; i < after; ++i) mask = ops::unsqueeze(mask, mask.rank());
-  const Value value = reshape(values, {});
-  return select(mask, c.flag("accumulate") ? ops::add(x, value) : value, x);
+  return select(mask, c.flag("accumulate") ? ops::add(x, values) : values, x);
 }
 
 Value index_put(const Call& c) {
@@ -149,13 +197,19 @@ Value masked_scatter(const Call& c) {
   require(c.tensor("mask").dtype() == DType::kBool, "the mask is not a bool");
   std::array both{c.tensor(0), c.tensor("mask")};
   const Shape shape = align_together(both);
-  const Value mask = reshape(broadcast_to(both[1], shape), {numel(shape)});
   const Value source = like_self(c, "source");
-  // The first element stands for "none", so that an empty source serves an empty selection.
-  const Value padded =
-      pad(reshape(source, {source.type().numel()}), {1}, {0}, constant(c.builder(), source.dtype(), 0));
-  const Value taken = ops::take(padded, 0, scan(kSum, cast(mask, DType::kI64), 0));
+  const Value taken = next_slices(reshape(source, {source.type().numel()}), 0, broadcast_to(both[1], shape));
   return select(both[1], reshape(taken, shape), both[0]);
+}
+
+/// The selected elements in order, and then zeros.
+Value masked_scatter_gradient(const Call& c) {
+  std::array both{c.tensor(0), c.tensor("mask")};
+  const Shape shape = align_together(both);
+  const Shape sizes = c.sizes("sizes");
+  const Value found = ops::true_positions(broadcast_to(both[1], shape), numel(sizes));
+  const Value flat = reshape(broadcast_to(both[0], shape), {numel(shape)});
+  return reshape(ops::take(pad(flat, {1}, {0}, constant(c.builder(), flat.dtype(), 0)), 0, found + 1), sizes);
 }
 
 constexpr Entry kEntries[] = {
@@ -169,6 +223,9 @@ constexpr Entry kEntries[] = {
     {"index_add", "self, dim, index, source, alpha=1", index_add},
     {"index_fill.int_Scalar, index_fill.int_Tensor", "self, dim, index, value", index_fill},
     {"index_put, _unsafe_index_put", "self, indices, values, accumulate=False", index_put},
+    {"index_reduce", "self, dim, index, source, reduce, include_self=True", index_reduce},
+    {"put", "self, index, source, accumulate=False", put_flat},
+    {"masked_scatter_backward", "grad_output, mask, sizes", masked_scatter_gradient},
     {"masked_scatter", "self, mask, source", masked_scatter},
 };
 

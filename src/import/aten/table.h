@@ -25,6 +25,10 @@ Values call(const Call& caller, std::string_view op, Argument::List arguments);
 /// The same for an op whose results are the caller's, so that it knows their types.
 Values forward(const Call& caller, std::string_view op, Argument::List arguments);
 
+/// The gradient for x of the first result of `op`, from the caller's first argument. The op takes x, and then the
+/// caller's arguments from `first` up to but without `end`.
+Value gradient_of(const Call& caller, std::string_view op, Value x, int first, int end);
+
 template <class T>
 Argument list_of(const std::vector<T>& items) {
   Argument::List list;

@@ -1,4 +1,6 @@
 // Ops that read a tensor between its elements.
+#include "ops/sampling.h"
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,16 +10,6 @@ namespace fusee::onnx {
 namespace {
 
 using namespace ops;
-
-/// The weight of an element at this distance, for numbers and for Values.
-template <class T>
-T near_cubic(T distance, double a) {
-  return (distance * (a + 2) - (a + 3)) * distance * distance + 1;
-}
-template <class T>
-T far_cubic(T distance, double a) {
-  return ((distance * a - 5 * a) * distance + 8 * a) * distance - 4 * a;
-}
 
 /// One axis of a Resize. Its positions and weights are tables, so its sizes are fixed.
 struct ResizedAxis {
@@ -207,73 +199,22 @@ class Resizer {
   std::optional<double> cubic_;  ///< The filter's coefficient.
 };
 
-/// An element to read along one axis, and its weight.
-struct Tap {
-  Value index;
-  Value weight;
-};
-
-/// The weighted elements of x[N, C, spatial...] for each choice of one tap on each axis, with the channels last.
-std::vector<Value> weighted_corners(Value x, Value batch, const std::vector<std::vector<Tap>>& axes) {
-  std::vector<std::pair<std::vector<Value>, Value>> corners{{{batch}, constant(x.builder(), x.dtype(), 1)}};
-  for (const std::vector<Tap>& taps : axes) {
-    for (const auto& [indices, weight] : std::exchange(corners, {})) {
-      for (const Tap& tap : taps) corners.emplace_back(indices, weight * tap.weight).first.push_back(tap.index);
-    }
-  }
-  std::vector<Value> terms;
-  for (const auto& [indices, weight] : corners)
-    terms.push_back(gather(move_axes(x, 1, x.rank() - 1), indices, false) * unsqueeze(weight, weight.rank()));
-  return terms;
-}
-
-Value total_of(const std::vector<Value>& terms, Value (*combine)(Value, Value)) {
-  Value total = terms[0];
-  for (size_t i = 1; i < terms.size(); ++i) total = combine(total, terms[i]);
-  return total;
-}
-
-/// Also for NaN.
-Value index_within(Value place, Value last) { return cast(select(place > 0, minimum(place, last), 0), DType::kI64); }
-
-Value reflected(Value at, Value low, Value span) {
-  const Value turned = elementwise(ScalarOp::kRem, abs(at - low), span * 2);
-  return select(span > 0, low + minimum(turned, span * 2 - turned), low);
-}
-
-std::vector<Tap> grid_taps(const Call& c, Value coordinate, const Dim& size) {
+Value grid_sample(const Call& c) {
+  using enum GridSampling::Filter;
+  using enum GridSampling::Padding;
   const std::string_view mode = c.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
   const std::string_view padding = c.choice("padding_mode", {"zeros", "border", "reflection"});
-  const bool corners = c.flag("align_corners");
-  const Value length = size_as(c.builder(), size, coordinate.dtype());
-  const Value last = length - 1;
-  const auto mirrored = [&](Value at) {
-    return padding == "reflection" ? reflected(at, constant_like(last, corners ? 0 : -0.5), corners ? last : length)
-                                   : at;
-  };
-  const auto tap = [&](Value place, Value weight) {
-    return Tap{index_within(mirrored(place), last),
-               padding == "zeros" ? select((place >= 0) & (place <= last), weight, 0) : weight};
-  };
-  const Value at = corners ? (coordinate + 1) / 2 * last : ((coordinate + 1) * length - 1) / 2;
-  if (mode == "nearest") return {tap(elementwise(ScalarOp::kRound, {mirrored(at)}), constant_like(at, 1))};
-  const Value left = floor(at);
-  const Value part = at - left;
-  if (mode.ends_with("linear")) return {tap(left, 1 - part), tap(left + 1, part)};
-  constexpr double kA = -0.75;
-  return {tap(left - 1, far_cubic(part + 1, kA)), tap(left, near_cubic(part, kA)),
-          tap(left + 1, near_cubic(1 - part, kA)), tap(left + 2, far_cubic(2 - part, kA))};
-}
-
-Value grid_sample(const Call& c) {
+  const GridSampling sampling{mode == "nearest"          ? kNearest
+                              : mode.ends_with("linear") ? kLinear
+                                                         : kCubic,
+                              padding == "zeros"    ? kZeros
+                              : padding == "border" ? kBorder
+                                                    : kReflection,
+                              c.flag("align_corners")};
   const Value x = is_float(c[0].dtype()) ? c.ranked(0, 3, 5) : cast(c.ranked(0, 3, 5), DType::kF32);
   const int last = x.rank() - 1;
   const Value grid = cast(c.with_size(c.ranked(1, x.rank(), x.rank()), last, last - 1), x.dtype());
-  std::vector<std::vector<Tap>> axes;
-  for (int axis = 2; axis <= last; ++axis)
-    axes.push_back(grid_taps(c, squeeze(slice(grid, last, last - axis, 1), {last}), x.size(axis)));
-  return cast(move_axes(total_of(weighted_corners(x, positions(axes[0][0].index, 0), axes), add), last, 1),
-              c[0].dtype());
+  return cast(ops::grid_sample(x, grid, sampling), c[0].dtype());
 }
 
 Value affine_grid(const Call& c) {
@@ -323,9 +264,9 @@ Value roi_align(const Call& c) {
     axes.push_back(
         {{index_within(floor(held), last), (1 - part) * inside}, {index_within(floor(held) + 1, last), part * inside}});
   }
-  const std::vector<Value> terms = weighted_corners(x, along(cast(c[2], DType::kI64), 0, 5), axes);
-  const Value pooled = c.choice("mode", {"avg", "max"}) == "avg" ? mean(total_of(terms, add), {3, 4})
-                                                                 : amax(total_of(terms, larger), {3, 4});
+  const bool averages = c.choice("mode", {"avg", "max"}) == "avg";
+  const Value sampled = combine_corners(x, along(cast(c[2], DType::kI64), 0, 5), axes, averages ? add : larger);
+  const Value pooled = averages ? mean(sampled, {3, 4}) : amax(sampled, {3, 4});
   return move_axes(squeeze(pooled, {3, 4}), 3, 1);
 }
 

@@ -1,4 +1,4 @@
-#include "cli/npy.h"
+#include "import/source/npy.h"
 
 #include <algorithm>
 #include <array>
@@ -11,7 +11,7 @@
 #include "shape/integer.h"
 #include "support/error.h"
 
-namespace fusee::cli {
+namespace fusee {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -194,4 +194,4 @@ Tensor converted(const Tensor& tensor, DType dtype) {
   return result;
 }
 
-}  // namespace fusee::cli
+}  // namespace fusee

@@ -6,7 +6,7 @@
 #include "shape/tensor.h"
 
 // NumPy's .npy format.
-namespace fusee::cli {
+namespace fusee {
 
 /// Takes versions 1 to 3, either axis order and either byte order. Anything else is an Error that names the cause.
 Tensor decode_npy(std::string_view bytes);
@@ -17,4 +17,4 @@ std::string encode_npy(const Tensor& tensor);
 /// `tensor`, with each element cast to `dtype`.
 Tensor converted(const Tensor& tensor, DType dtype);
 
-}  // namespace fusee::cli
+}  // namespace fusee

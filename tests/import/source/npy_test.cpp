@@ -1,4 +1,4 @@
-#include "cli/npy.h"
+#include "import/source/npy.h"
 
 #include "testing/graphs.h"
 #include "testing/tensors.h"

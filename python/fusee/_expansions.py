@@ -1,0 +1,74 @@
+"""Decompositions that PyTorch lacks. They run on fake tensors, as its own do."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+
+from fusee._native import Unsupported
+
+aten = torch.ops.aten
+
+_FOREACH = "_foreach_"
+# The ops whose form for one tensor has another name, or other arguments.
+_FOR_ONE: dict[str, Callable[..., Any]] = {
+    "addcdiv": lambda x, a, b, value=1: aten.addcdiv(x, a, b, value=value),
+    "addcmul": lambda x, a, b, value=1: aten.addcmul(x, a, b, value=value),
+    "maximum": aten.clamp_min,
+    "minimum": aten.clamp_max,
+    "norm": lambda x, order=2, dtype=None: aten.linalg_vector_norm(x, order, dtype=dtype),
+    "zero": aten.zeros_like,
+}
+
+
+def _for_each(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Any]:
+    """A list has an item for each call. Any other argument goes to all of them."""
+    count = next(len(each) for each in arguments if isinstance(each, (list, tuple)))
+    columns = [each if isinstance(each, (list, tuple)) else [each] * count for each in arguments]
+    return [function(*row, **keywords) for row in zip(*columns, strict=True)]
+
+
+def _memory_of(x: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
+    """All of x's storage as a vector, and the order of the axes there."""
+    order = list(x.dim_order())
+    stored = x.permute(order)
+    if not stored.is_contiguous() or x.storage_offset() != 0 or x.untyped_storage().nbytes() != x.numel() * x.itemsize:
+        raise Unsupported("its operand is only a part of its memory")
+    return stored.reshape(-1), order
+
+
+def _places(sizes: Sequence[int], strides: Sequence[int], offset: int | None) -> torch.Tensor:
+    places = torch.full((), offset or 0, dtype=torch.int64)
+    for size, stride in zip(sizes, strides, strict=True):
+        places = places[..., None] + torch.arange(size) * stride
+    return places
+
+
+def _as_strided_copy(x: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int | None = None) -> Any:
+    return aten.take(_memory_of(x)[0], _places(sizes, strides, offset))
+
+
+def _as_strided_scatter(
+    x: torch.Tensor, source: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> Any:
+    """AOTAutograd writes to inputs that share memory with this."""
+    memory, order = _memory_of(x)
+    written = aten.put(memory, _places(sizes, strides, offset), source.to(x.dtype))
+    return written.view([x.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(x.dim())])
+
+
+_BY_OP: dict[OpOverload, Callable[..., Any]] = {
+    aten.as_strided_copy.default: _as_strided_copy,
+    aten.as_strided_scatter.default: _as_strided_scatter,
+}
+
+
+def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
+    name: str = op.overloadpacket.__name__
+    if op.namespace == "aten" and name.startswith(_FOREACH):
+        name = name.removeprefix(_FOREACH)
+        function = _FOR_ONE.get(name) or getattr(aten, name, None)
+        return function and functools.partial(_for_each, function)
+    return _BY_OP.get(op)

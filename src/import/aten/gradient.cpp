@@ -1,0 +1,138 @@
+// The gradients of activations, and of the ops that only move and average elements.
+#include <limits>
+
+#include "import/aten/promotion.h"
+#include "import/aten/sizes.h"
+#include "import/aten/table.h"
+#include "ops/math.h"
+#include "ops/pooling.h"
+#include "ops/pull_back.h"
+#include "support/error.h"
+
+namespace fusee::aten {
+namespace {
+
+/// kFunction of the gradient, and of the argument at kInput.
+template <Value (*kFunction)(const Call&, Value, Value), int kInput = 1>
+Value pointwise(const Call& c) {
+  const DType dtype = common_dtype(c, {0, kInput});
+  require(is_float(dtype), "it takes floats");
+  return cast(kFunction(c, ops::widen(c.operand(0, dtype)), ops::widen(c.operand(kInput, dtype))), dtype);
+}
+
+Value elu(const Call& c, Value g, Value x) {
+  const double inner = c.number("input_scale");
+  const double floor = c.number("alpha") * c.number("scale");
+  const Value negative = c.flag("is_result") ? g * inner * (x + floor) : g * inner * floor * exp(x * inner);
+  return select(x > 0, g * c.number("scale"), negative);
+}
+
+Value hard_swish(const Call&, Value g, Value x) { return select(x <= -3, 0, select(x >= 3, g, g * (x / 3 + 0.5))); }
+
+Value hard_tanh(const Call& c, Value g, Value x) {
+  return select((x > c.number("min_val")) & (x < c.number("max_val")), g, 0);
+}
+
+Value shrink(const Call& c, Value g, Value x) {
+  return select(abs(x) <= ops::widen(c.operand("lambd", c.tensor(1).dtype())), 0, g);
+}
+
+Value logit(const Call& c, Value g, Value x) {
+  const bool clamps = c.has("eps") && c.number("eps") >= 0;
+  const Value low = constant_like(x, clamps ? c.number("eps") : 0);
+  return select((x >= low) & (x <= 1 - low), g / (x * (1 - x)), clamps ? 0 : std::numeric_limits<double>::quiet_NaN());
+}
+
+Value zeros(const Call& c, const Shape& shape) {
+  return broadcast_to(constant(c.builder(), c.tensor(0).dtype(), 0), shape);
+}
+
+/// For the gradient of a linear op, which takes `self` only for its shape.
+Value of_linear(const Call& c, std::string_view op, int end) {
+  return gradient_of(c, op, zeros(c, c.tensor("self").shape()), 2, end);
+}
+
+/// The op takes `output_size`, and then the arguments after `input_size`.
+Value of_resize(const Call& c, std::string_view op, int end) {
+  const Value x = ops::widen(zeros(c, c.sizes("input_size")));
+  const Value result = ops::pull_back(x, float_tensor(c, 0), [&](Value given) {
+    Argument::List arguments{{given}, c.argument("output_size")};
+    for (int i = 3; i < end; ++i) arguments.push_back(c.argument(i));
+    return call(c, op, arguments)[0];
+  });
+  return cast(result, c.tensor(0).dtype());
+}
+
+template <int kCount>
+Value of_adaptive_pool(const Call& c) {
+  const Value g = float_tensor(c, 0);
+  require(g.rank() > kCount, "rank {} does not fit {} spatial axes", g.rank(), kCount);
+  const Shape sizes(g.shape().end() - kCount, g.shape().end());
+  const Value x = ops::widen(zeros(c, c.tensor("self").shape()));
+  const auto pool = [&](Value given) { return ops::adaptive_average_pool(given, sizes); };
+  return cast(ops::pull_back(x, g, pool), c.tensor(0).dtype());
+}
+
+int spatial_rank(const Call& c) { return static_cast<int>(c.sizes("output_size").size()); }
+
+Value of_nearest(const Call& c) {
+  return of_resize(c, fmt::format("upsample_nearest{}d", spatial_rank(c)), 3 + spatial_rank(c));
+}
+
+Value of_nearest_exact(const Call& c) {
+  return of_resize(c, fmt::format("_upsample_nearest_exact{}d", spatial_rank(c)), 3 + spatial_rank(c));
+}
+
+constexpr std::string_view kAveragePool =
+    "grad_output, self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override";
+constexpr std::string_view kNearest1d = "grad_output, output_size, input_size, scales=None";
+constexpr std::string_view kNearest2d = "grad_output, output_size, input_size, scales_h=None, scales_w=None";
+constexpr std::string_view kNearest3d =
+    "grad_output, output_size, input_size, scales_d=None, scales_h=None, scales_w=None";
+constexpr std::string_view kSmooth2d =
+    "grad_output, output_size, input_size, align_corners, scales_h=None, scales_w=None";
+
+constexpr Entry kEntries[] = {
+    {"elu_backward", "grad_output, alpha, scale, input_scale, is_result, self_or_result", pointwise<elu, 5>},
+    {"hardswish_backward", "grad_output, self", pointwise<hard_swish>},
+    {"hardtanh_backward", "grad_output, self, min_val, max_val", pointwise<hard_tanh>},
+    {"hardshrink_backward", "grad_out, self, lambd", pointwise<shrink>},
+    {"softshrink_backward", "grad_output, self, lambd", pointwise<shrink>},
+    {"logit_backward", "grad_output, self, eps=None", pointwise<logit>},
+
+    {"avg_pool2d_backward", kAveragePool, [](const Call& c) { return of_linear(c, "avg_pool2d", 8); }},
+    {"avg_pool3d_backward", kAveragePool, [](const Call& c) { return of_linear(c, "avg_pool3d", 8); }},
+    {"replication_pad1d_backward, replication_pad2d_backward, replication_pad3d_backward", "grad_output, self, padding",
+     [](const Call& c) { return of_linear(c, "replication_pad1d", 3); }},
+
+    {"upsample_nearest1d_backward", kNearest1d, of_nearest},
+    {"upsample_nearest2d_backward", kNearest2d, of_nearest},
+    {"upsample_nearest3d_backward", kNearest3d, of_nearest},
+    {"_upsample_nearest_exact1d_backward", kNearest1d, of_nearest_exact},
+    {"_upsample_nearest_exact2d_backward", kNearest2d, of_nearest_exact},
+    {"_upsample_nearest_exact3d_backward", kNearest3d, of_nearest_exact},
+    {"upsample_linear1d_backward", "grad_output, output_size, input_size, align_corners, scales=None",
+     [](const Call& c) { return of_resize(c, "upsample_linear1d", 5); }},
+    {"upsample_bilinear2d_backward", kSmooth2d, [](const Call& c) { return of_resize(c, "upsample_bilinear2d", 6); }},
+    {"upsample_bicubic2d_backward", kSmooth2d, [](const Call& c) { return of_resize(c, "upsample_bicubic2d", 6); }},
+    {"upsample_trilinear3d_backward",
+     "grad_output, output_size, input_size, align_corners, scales_d=None, scales_h=None, scales_w=None",
+     [](const Call& c) { return of_resize(c, "upsample_trilinear3d", 7); }},
+    {"_adaptive_avg_pool2d_backward", "grad_output, self", of_adaptive_pool<2>},
+    {"_adaptive_avg_pool3d_backward", "grad_output, self", of_adaptive_pool<3>},
+};
+
+}  // namespace
+
+Value gradient_of(const Call& caller, std::string_view op, Value x, int first, int end) {
+  const Value result = ops::pull_back(ops::widen(x), float_tensor(caller, 0), [&](Value given) {
+    Argument::List arguments{{given}};
+    for (int i = first; i < end; ++i) arguments.push_back(caller.argument(i));
+    return call(caller, op, arguments)[0];
+  });
+  return cast(result, x.dtype());
+}
+
+std::span<const Entry> gradient_entries() { return kEntries; }
+
+}  // namespace fusee::aten

@@ -1,0 +1,259 @@
+"""Runs PyTorch's OpInfo database through torch.compile, compares each sample with eager, and counts the outcomes.
+
+An entry is run for each dtype that it supports on the CPU, and for its float32 gradients. The exit code is 1 if any
+result is wrong or any run crashes.
+"""
+
+import argparse
+import collections
+import logging
+import multiprocessing
+import os
+import random
+import re
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+from torch.testing._internal import common_methods_invocations
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal.opinfo import utils
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+MODES = ["float32", "float64", "bfloat16", "float16", "int64", "int32", "uint8", "bool", "gradients"]
+# From the best to the worst. An entry has the worst outcome of its samples.
+OUTCOMES = ["native", "fallback", "untraced", "mistraced", "wrong", "crashed"]
+BATCH = 24  # Samples in one compile.
+
+LAPACK_FFT_SPARSE = re.compile(
+    r"fft\.|i?stft|sparse|to_sparse|hspmm|linalg\.(?!cross|diagonal|multi_dot|vander|vecdot|vector_norm)|cholesky|lu($|_)"
+    r"|geqrf|ormqr|qr$|svd|pca_lowrank|pinverse|logdet|triangular_solve|matrix_exp|norm\.nuc"
+)
+# Of these, only shapes and dtypes are compared.
+EXCLUDED = {
+    "its memory is not initialised": r"(new_)?empty(_like|_strided|_permuted)?$|resize_",
+    "it is random": r"rand(n|int)?(_like)?$|normal|uniform|bernoulli|cauchy|exponential|geometric|log_normal|multinomial"
+    r"|svd_lowrank|pca_lowrank|nn\.functional\.(.*dropout|rrelu|fractional_max_pool)",
+}
+# Of these, indices and gradients are not compared where the values tie.
+FREE_ORDER = re.compile(r"(topk|kthvalue|mode|(nan)?median)$")
+
+
+def name_of(entry):
+    return f"{entry.name}.{entry.variant_test_name}" if entry.variant_test_name else entry.name
+
+
+def exclusion_of(entry):
+    return next((reason for reason, names in EXCLUDED.items() if re.match(names, entry.name)), None)
+
+
+def dtype_of(mode):
+    return torch.float32 if mode == "gradients" else getattr(torch, mode)
+
+
+def supports(entry, mode):
+    if mode == "gradients":
+        return entry.supports_autograd and torch.float32 in entry.supported_backward_dtypes("cpu")
+    return dtype_of(mode) in entry.supported_dtypes("cpu")
+
+
+def copied(x):
+    """With the same strides and offset, which some ops read."""
+    if x.layout != torch.strided:
+        return x
+    copy = x.new_empty(0).set_(x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride())
+    return copy.requires_grad_(x.requires_grad)
+
+
+def widened(x):
+    return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else copied(x)
+
+
+def run(function, samples, prepare=copied):
+    """For each sample its results, its arguments afterwards, and the gradients of those that require one."""
+    samples = tree_map_only(torch.Tensor, prepare, samples)
+    torch.manual_seed(0)
+    results = function(samples)
+    noise = torch.Generator()
+    losses = [
+        (y.to_dense() * torch.rand(y.shape, generator=noise.manual_seed(i))).sum().real
+        for result in results
+        for i, y in enumerate(tree_leaves(result))
+        if getattr(y, "requires_grad", False)
+    ]
+    if losses:
+        torch.autograd.backward(losses)
+    tensors = [[x for x in tree_leaves(sample) if isinstance(x, torch.Tensor)] for sample in samples]
+    gradients = [[torch.zeros_like(x) if x.grad is None else x.grad for x in xs if x.requires_grad] for xs in tensors]
+    return [tree_leaves(each) for each in zip(results, tensors, gradients, strict=True)]
+
+
+def compare(actual, expected, exact):
+    """At assert_close's tolerances. Failing that, a float may be as far from the result in float64 as two of eager's
+    errors and four roundings of the largest value, which is what another order of a sum can cost."""
+    try:
+        torch.testing.assert_close(actual, expected, equal_nan=True)
+    except AssertionError:
+        if not (isinstance(expected, torch.Tensor) and expected.is_floating_point()):
+            raise
+        if (truth := exact()) is None or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+            raise
+        finite = expected.isfinite() & truth.isfinite()
+        torch.testing.assert_close(actual[~finite], expected[~finite], equal_nan=True)
+        ours, eager, largest = ((x - truth)[finite].abs().max() for x in (actual, expected, 0))
+        if not ours <= 2 * eager + 4 * torch.finfo(expected.dtype).eps * largest:
+            raise
+
+
+class Case:
+    """An entry, in one mode."""
+
+    def __init__(self, entry, mode):
+        self.entry, self.mode = entry, mode
+        op = entry.op
+        self.eager = lambda samples: [op(*arguments, **keywords) for arguments, keywords in samples]
+
+    def samples(self, most, seed):
+        """Those that eager runs."""
+        torch.manual_seed(seed)
+        made = self.entry.sample_inputs("cpu", dtype_of(self.mode), requires_grad=self.mode == "gradients")
+        samples = [((sample.input, *sample.args), sample.kwargs) for sample in made]
+        samples = random.Random(seed).sample(samples, min(len(samples), most or len(samples)))
+        return [sample for sample in samples if self._quietly(sample) is not None]
+
+    def outcome(self, samples):
+        """Returns one of OUTCOMES, and the cause."""
+        outcome, cause = self._outcome(samples, "fusee")
+        if outcome in ("native", "fallback"):
+            return outcome, cause
+        if len(samples) > 1:
+            half = len(samples) // 2
+            first = self.outcome(samples[:half])
+            return first if first[0] == "untraced" else worst([first, self.outcome(samples[half:])])
+        if outcome != "untraced" and self._outcome(samples, "aot_eager")[0] == outcome:
+            outcome = "mistraced" if outcome == "wrong" else "untraced"
+        described = tree_map_only(torch.Tensor, lambda x: x.tolist() if x.numel() < 3 else f"T{list(x.shape)}", samples)
+        return outcome, f"{' '.join(cause.split())[:300]}, for {str(described[0])[:300]}"
+
+    def _outcome(self, samples, backend):
+        torch.compiler.reset()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                actual = run(torch.compile(self.eager, backend=backend, fullgraph=True, dynamic=False), samples)
+            except Exception as error:
+                return "crashed", f"{type(error).__name__}: {error}"
+        try:
+            for sample, ours, theirs in zip(samples, actual, run(self.eager, samples), strict=True):
+                self._compare(sample, ours, theirs)
+        except (AssertionError, ValueError) as error:
+            return "wrong", str(error)
+        notes = [str(warning.message) for warning in caught if str(warning.message).startswith("Fusee")]
+        return ("fallback", " ".join(note.partition(": ")[2] for note in notes)) if notes else ("native", "")
+
+    def _compare(self, sample, actual, expected):
+        keywords = sample[1]
+        if exclusion_of(self.entry) or keywords.get("dropout_p") or "multi_head_attention" in self.entry.name:
+            actual, expected = ([(x.shape, x.dtype) for x in each if x is not None] for each in (actual, expected))
+            assert actual == expected
+            return
+        x = sample[0][0]
+        if FREE_ORDER.match(self.entry.name) and (x.unique().numel() < x.numel()):
+            actual, expected = actual[:1], expected[:1]
+        for i, pair in enumerate(zip(actual, expected, strict=True)):
+            if not isinstance(pair[1], (str, torch.dtype)):
+                compare(*pair, lambda i=i: (self._quietly(sample, widened) or {i: None})[i])
+
+    def _quietly(self, sample, prepare=copied):
+        try:
+            return run(self.eager, [sample], prepare)[0]
+        except Exception:
+            return None
+
+
+def worst(outcomes):
+    return max(outcomes, key=lambda outcome: OUTCOMES.index(outcome[0]))
+
+
+def serve(entry, modes, arguments, pipe):
+    for mode in modes:
+        case = Case(entry, mode)
+        samples = case.samples(arguments.samples, arguments.seed)
+        outcomes = [case.outcome(samples[i : i + BATCH]) for i in range(0, len(samples), BATCH)]
+        pipe.send((*worst(outcomes), len(samples)) if samples else None)
+
+
+def outcomes_of(entry, arguments):
+    """By mode. Each entry has a process of its own, which may crash."""
+    modes = [mode for mode in arguments.modes if supports(entry, mode)]
+    context = multiprocessing.get_context("fork")
+    outcomes = {}
+    while len(outcomes) < len(modes):
+        ours, theirs = context.Pipe()
+        process = context.Process(target=serve, args=(entry, modes[len(outcomes) :], arguments, theirs))
+        process.start()
+        for mode in modes[len(outcomes) :]:
+            while not ours.poll(0.2) and process.is_alive():
+                pass
+            if not ours.poll():
+                outcomes[mode] = "crashed", f"the process ended with {process.exitcode}", 0
+                break
+            outcomes[mode] = ours.recv()
+        process.join()
+    return {mode: outcome for mode, outcome in outcomes.items() if outcome}
+
+
+def prepare_torch():
+    os.environ["FUSEE_EFFORT"] = "none"
+    warnings.simplefilter("ignore")
+    logging.disable()
+    torch.set_num_threads(1)
+    # Dynamo cannot trace the wrapper that seeds random ops.
+    for module in (common_methods_invocations, utils):
+        module.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)
+    for backend in ("fusee", "aot_eager"):  # So that no child pays for the imports.
+        torch.compile(lambda x: x.sinc(), backend=backend)(torch.ones((), requires_grad=True)).backward()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("filter", nargs="?", default="", help="a regular expression for the entries' names")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
+    parser.add_argument("--samples", type=int, help="at most so many of each entry's, in each mode")
+    parser.add_argument("--entries", type=int, help="only so many")
+    parser.add_argument("--seed", type=int, default=0, help="of those two choices")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    arguments = parser.parse_args()
+    entries = [entry for entry in op_db if re.search(arguments.filter, name_of(entry))]
+    entries = sorted(random.Random(arguments.seed).sample(entries, arguments.entries or len(entries)), key=name_of)
+    prepare_torch()
+
+    counts = {mode: collections.Counter() for mode in arguments.modes}
+    samples = collections.Counter()
+    compilable = collections.Counter()
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for entry, outcomes in zip(entries, pool.map(lambda e: outcomes_of(e, arguments), entries), strict=True):
+            outside = LAPACK_FFT_SPARSE.match(name_of(entry))
+            for mode, (outcome, cause, count) in outcomes.items():
+                counts[mode][outcome] += 1
+                samples[mode] += count
+                if mode == "float32" and not outside:
+                    compilable[outcome] += 1
+                if outcome != "native" and not (outside and outcome == "fallback"):
+                    print(f"{outcome:<10}{name_of(entry)} {mode}: {cause}", flush=True)
+            if outcomes and (reason := exclusion_of(entry)):
+                print(f"{'excluded':<10}{name_of(entry)}: {reason}, so only shapes and dtypes are compared")
+
+    print(f"\ntorch {torch.__version__}\n{'':<10}" + "".join(f"{x:>10}" for x in ("samples", "entries", *OUTCOMES)))
+    for mode, counted in counts.items():
+        figures = (samples[mode], counted.total(), *(counted[outcome] for outcome in OUTCOMES))
+        print(f"{mode:<10}" + "".join(f"{figure:>10}" for figure in figures))
+    if total := compilable.total():
+        native = compilable["native"]
+        print(f"Outside LAPACK, FFT and sparse, {native} of {total} float32 entries are native ({native / total:.1%})")
+    return int(any(counted["wrong"] or counted["crashed"] for counted in counts.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
