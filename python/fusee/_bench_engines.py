@@ -144,14 +144,14 @@ class _Module(Subject):
             raise ValueError("the device cuda is missing: PyTorch finds none")
         if job["engine"] in ("onnxruntime", "openvino"):
             importlib.import_module(job["engine"])
-        elif job["engine"] not in ("eager", "fusee-onnx"):
-            importlib.import_module("torch._dynamo").lookup_backend(job["engine"])
         torch.set_num_threads(job["threads"])
         for seed in (random.seed, numpy.random.seed, torch.manual_seed):
             seed(0)
         self._trains = job["test"] == "train"
         self._is_random = False
         self._model, self._arguments, self._keywords = self._build()
+        if job["engine"] not in ("eager", *_READ_ONNX):  # The model's file may have registered it.
+            importlib.import_module("torch._dynamo").lookup_backend(job["engine"])
         torch.set_grad_enabled(self._trains)
         if job["suite"] != "file":
             self._run_eager()

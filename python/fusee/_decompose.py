@@ -68,9 +68,7 @@ def import_decomposed(
     if not _decomposition_of(op) or not expected or not isinstance(expected[0], torch._subclasses.FakeTensor):
         raise Unsupported
     fake_mode = expected[0].fake_mode
-    shape_env = fake_mode.shape_env
-    if shape_env is not None and shape_env.frozen and shape_env.var_to_range:
-        raise Unsupported("it is too late for the guards that its decomposition may need")
+    ignored = _ignored_guards(fake_mode)
 
     pieces = _Pieces(apply)
     for operand in node.all_input_nodes:
@@ -84,6 +82,8 @@ def import_decomposed(
         raise
     except (RuntimeError, AssertionError) as error:  # As when it branches on a size that depends on data.
         raise Unsupported(f"its decomposition raises {type(error).__name__}") from error
+    if _ignored_guards(fake_mode) != ignored:
+        raise Unsupported("it is too late for the guards that its decomposition needs")
 
     # The pieces may spell a symbolic size another way than the op does. An alias takes on the op's spelling.
     return [
@@ -135,6 +135,11 @@ class _Pieces(TorchDispatchMode):
         for tensor, value in zip(_as_sequence(result), values, strict=True):
             self.bind(tensor, value)
         return result
+
+
+def _ignored_guards(fake_mode: Any) -> int:
+    """PyTorch counts those that come once its own are fixed, as they are when a backward graph is compiled."""
+    return int(fake_mode.shape_env.counter["ignored_backward_guard"]) if fake_mode.shape_env else 0
 
 
 def _as_sequence(result: Any) -> Sequence[Any]:

@@ -52,7 +52,8 @@ def _tour(trace: Path, page: Path) -> None:
     print(f"\nThe costliest kernel, {kernel['name']}: its best and worst of {len(configs)} configs")
     for config in (*configs[:3], configs[-1]):
         print(
-            f"  {'*' if config['chosen'] else ' '} {config['ms']:.3f} ms  {config['gflops']:3.0f} GFLOP/s  {config['config']}"
+            f"  {'*' if config['chosen'] else ' '} {config['ms']:.3f} ms  {config['gflops']:3.0f} GFLOP/s",
+            f" {config['config']}",
         )
 
     pairs = [row for row in report.fusions(filter="gelu").rows if row["fused_ms"]]

@@ -33,8 +33,8 @@ LAPACK_FFT_SPARSE = re.compile(
 # Of these, only shapes and dtypes are compared.
 EXCLUDED = {
     "its memory is not initialised": r"(new_)?empty(_like|_strided|_permuted)?$|resize_",
-    "it is random": r"rand(n|int)?(_like)?$|normal|uniform|bernoulli|cauchy|exponential|geometric|log_normal|multinomial"
-    r"|svd_lowrank|pca_lowrank|nn\.functional\.(.*dropout|rrelu|fractional_max_pool)",
+    "it is random": r"rand(n|int)?(_like)?$|normal|uniform|bernoulli|cauchy|exponential|geometric|log_normal"
+    r"|multinomial|svd_lowrank|pca_lowrank|nn\.functional\.(.*dropout|rrelu|fractional_max_pool)",
 }
 # Of these, indices and gradients are not compared where the values tie.
 FREE_ORDER = re.compile(r"(topk|kthvalue|mode|(nan)?median)$")

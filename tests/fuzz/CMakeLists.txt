@@ -8,12 +8,10 @@ endfunction()
 
 fusee_fuzzer(fir fusee_graph)
 fusee_fuzzer(fusee fusee_plan)
-fusee_fuzzer(npy fusee_graph)
+fusee_fuzzer(npy fusee_import_source)
 fusee_fuzzer(onnx fusee_import_onnx)
 fusee_fuzzer(pb fusee_import_onnx)
 fusee_fuzzer(pt2 fusee_import_pt2 nlohmann_json::nlohmann_json)
-# The library that holds this file needs LLVM.
-target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/npy.cpp)
 target_sources(fuzz_fir PRIVATE mutator.cpp text_mutator.cpp)
 target_sources(fuzz_onnx PRIVATE mutator.cpp protobuf_mutator.cpp)
 target_sources(fuzz_pt2 PRIVATE mutator.cpp json_mutator.cpp)

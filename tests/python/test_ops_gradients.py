@@ -115,7 +115,7 @@ TABLES = [
             lambda x, y: gradients(lambda x: F.cross_entropy(x, labels(x), y[0].exp(), ignore_index=1), x),
             lambda x, y: gradients(lambda x: F.nll_loss(x[0], labels(x)[2], reduction="none"), x),
             lambda x, y: gradients(
-                lambda x: F.nll_loss(x.t()[None, :, None], labels(x)[None, None], reduction="sum"), x
+                lambda x: F.nll_loss(x.t()[None, :, None].contiguous(), labels(x)[None, None], reduction="sum"), x
             ),
             lambda x, y: gradients(lambda x: F.multi_margin_loss(x, labels(x), 2, 0.5, y[0]), x),
             lambda x, y: gradients(lambda x: F.multilabel_margin_loss(x, y.argsort(1) - 1, reduction="none"), x),

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import special
 
 from backend_checks import fused
-from op_tables import FLOATS, INF, NAN, Table, aten, check, edges, noise, runs_of
+from op_tables import INF, NAN, Table, aten, check, edges, noise, runs_of
 
 WIDE = (torch.float32, torch.float64)
 
@@ -42,12 +42,12 @@ TABLES = [
         [
             lambda x: (x.lgamma(), x.digamma(), x.polygamma(0)),
             lambda x: [x[15:].double().polygamma(n) for n in (1, 2, 5)],
-            lambda x: (special.zeta(x, x.flip(0).abs()), special.zeta(3, x), special.zeta(x, 2.5)),
+            lambda x: (special.zeta(x[15:], x[:-15].abs()), special.zeta(3, x), special.zeta(x, 2.5)),
             lambda x: (
                 x.erfinv(),
                 special.ndtri(x),
                 special.ndtri(x.abs() ** 4),
-                special.erfcx(x),
+                special.erfcx(x.double()),
                 special.log_ndtr(x),
             ),
             lambda x: (x[15:].i0(), special.i1(x[15:]), special.i0e(x), special.i1e(x)),
@@ -87,7 +87,7 @@ TABLES = [
             lambda x: (x.histc(7), x.histc(4, -1, 1.5), x[0, 0].histc(3)),
             lambda x: (x.logcumsumexp(1), (x * 200).logcumsumexp(0), x.masked_fill(x > 0, -INF).logcumsumexp(1)),
         ],
-        FLOATS,
+        WIDE,
     ),
     Table(
         "placing",

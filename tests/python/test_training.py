@@ -2,10 +2,11 @@ import copy
 
 import pytest
 import torch
+import torch._inductor.config
 from torch import nn
 from torch.nn import functional
 
-from backend_checks import fused, fusee_warnings
+from backend_checks import fused
 
 
 def mlp():
@@ -22,17 +23,17 @@ def transformer():
     return nn.Sequential(nn.Flatten(2), layer, nn.Flatten(), nn.Linear(3 * 64, 5))
 
 
+@torch._inductor.config.patch(fallback_random=True)
 @pytest.mark.parametrize(("make", "freeze"), [(mlp, False), (mlp, True), (cnn, True), (transformer, False)])
 def test_steps_match_eager(make, freeze):
     model = make()
     reference = copy.deepcopy(model)
-    compiled = fused(model, freeze=freeze, fallback="allow")
+    compiled = fused(model, freeze=freeze)
     for batch in (4, 4, 7):  # The new size makes the graphs symbolic.
         x, labels = torch.randn(batch, 3, 8, 8), torch.randint(5, (batch,))
         for call in (compiled, reference):
             torch.manual_seed(batch)
-            with fusee_warnings():
-                functional.cross_entropy(call(x), labels).backward()
+            functional.cross_entropy(call(x), labels).backward()
             torch.optim.SGD(call.parameters(), lr=0.01).step()
         torch.testing.assert_close([p.grad for p in model.parameters()], [p.grad for p in reference.parameters()])
         torch.testing.assert_close(model.state_dict(), reference.state_dict())

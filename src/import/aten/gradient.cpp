@@ -34,7 +34,7 @@ Value hard_tanh(const Call& c, Value g, Value x) {
 }
 
 Value shrink(const Call& c, Value g, Value x) {
-  return select(abs(x) <= ops::widen(c.operand("lambd", c.tensor(1).dtype())), 0, g);
+  return select(abs(x) > ops::widen(c.operand("lambd", c.tensor(1).dtype())), g, 0);
 }
 
 Value logit(const Call& c, Value g, Value x) {

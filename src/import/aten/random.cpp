@@ -85,10 +85,10 @@ Value geometric(const Call& c) {
   return draw.rounded(elementwise(ScalarOp::kCeil, {time}));
 }
 
-Value whole_numbers(const Call& c, Key low_key, Key high_key) {
+Value randint(const Call& c) {
   Draw draw(c);
-  const Dim low = c.has(low_key) ? c.size(low_key) : 0;
-  const Dim high = c.size(high_key);
+  const Dim low = c.has("low") ? c.size("low") : 0;
+  const Dim high = c.size(c.has("high") ? "high" : "to");
   const DType dtype = draw.type.dtype;
   if (dtype != DType::kI64) {
     const int64_t largest = is_float(dtype) ? 256 : std::get<int64_t>(identity(ReduceKind::kMin, dtype));
@@ -103,9 +103,6 @@ Value whole_numbers(const Call& c, Key low_key, Key high_key) {
       elementwise(ScalarOp::kRem, draw.random.bits(draw.type.shape), cast(ops::checked(span, span > 0), DType::kU64));
   return draw.rounded(cast(offset, DType::kI64) + size_value(c.builder(), low));
 }
-
-Value randint(const Call& c) { return whole_numbers(c, "low", "high"); }
-Value random_range(const Call& c) { return whole_numbers(c, "from", "to"); }
 
 Value permutation(const Call& c) {
   Draw draw(c);
@@ -184,8 +181,7 @@ constexpr Entry kEntries[] = {
     {"randint.low", "low, high, size, dtype=4, layout=None, device=None, pin_memory=None", randint},
     {"randint_like", "self, high, OPTIONS, memory_format=None", randint},
     {"randint_like.low_dtype", "self, low, high, OPTIONS, memory_format=None", randint},
-    {"random.from", "self, from, to, generator=None", random_range},
-    {"random.to", "self, to, generator=None", random_range},
+    {"random.to", "self, to, generator=None", randint},
     {"randperm", "n, dtype=4, layout=None, device=None, pin_memory=None", permutation},
     {"bernoulli", "self, generator=None", bernoulli},
     {"bernoulli.p, bernoulli.Tensor", "self, p, generator=None", bernoulli},
