@@ -11,6 +11,8 @@ SEEDS ?= 0-9999
 PYTEST_ARGS ?=
 # More for `fusee gate check`, such as "--update" or "--base parent.csv".
 GATE_ARGS ?=
+# What `make conformance` is given, such as "--modes float32".
+OP_ARGS ?=
 # The parsers that `make fuzz` runs, and the time for each.
 FUZZ_TARGETS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuzzer.cpp))
 FUZZ_SECONDS ?= 60
@@ -24,7 +26,7 @@ ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
-.PHONY: clean help setup setup-test setup-lint configure-tests build-tests
+.PHONY: conformance clean help setup setup-test setup-lint configure-tests build-tests
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
 	@$(configure_dev)
@@ -73,6 +75,9 @@ fuzz: setup-test build ## Run libFuzzer on the parsers: make fuzz FUZZ_SECONDS=6
 sweep: build-tests ## Run many random graphs, and the ULP tests on every float32
 	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler$$'
 	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen$$'
+
+conformance: setup-test build ## Run PyTorch's operator tests, and count the outcomes: make conformance OP_ARGS="--samples 3"
+	$(bin)/python tests/conformance/op_info.py $(OP_ARGS)
 
 conformance-onnx: setup-test build ## Run the node tests of the onnx package, and count the outcomes
 	$(bin)/python tests/conformance/onnx_nodes.py

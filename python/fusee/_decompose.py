@@ -75,6 +75,7 @@ def import_decomposed(
         if isinstance(operand.meta.get("val"), torch.Tensor):
             pieces.bind(operand.meta["val"], value_of(operand))
     args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda operand: operand.meta.get("val"))
+    args = tuple(list(each) if isinstance(each, list) else each for each in args)  # FX's own cannot be written.
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False), fake_mode, enable_python_dispatcher():
             results = _as_sequence(pieces.expand(op, args, kwargs))

@@ -59,9 +59,15 @@ def _as_strided_scatter(
     return written.view([x.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(x.dim())])
 
 
-_BY_OP: dict[OpOverload, Callable[..., Any]] = {
-    aten.as_strided_copy.default: _as_strided_copy,
-    aten.as_strided_scatter.default: _as_strided_scatter,
+# By name, since PyTorch defines some of them late.
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    "aten::as_strided_copy": _as_strided_copy,
+    "aten::as_strided_scatter": _as_strided_scatter,
+    "aten::narrow_copy": aten.narrow,
+    "aten::permute_copy": aten.permute,
+    "aten::unbind_copy.int": aten.unbind,
+    "aten::view_copy": aten.view,
+    "prims::fma": lambda a, b, c: a * b + c,  # Dynamo's form of `add_` and `addcmul_` with a factor that varies.
 }
 
 
@@ -71,4 +77,4 @@ def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
         name = name.removeprefix(_FOREACH)
         function = _FOR_ONE.get(name) or getattr(aten, name, None)
         return function and functools.partial(_for_each, function)
-    return _BY_OP.get(op)
+    return _BY_NAME.get(op.name())

@@ -85,7 +85,8 @@ Value zeta(Value s, Value q, const Power& power) {
   const Value rest = positive_zeta(s, select(q < 0, part, q), power);
   const Value negative = positive_zeta(s, 1 - part, power) - positive_zeta(s, 1 - q, power);
   const Value both = select(is_whole(s), rest + select(is_whole(s / 2), negative, -negative), kNan);
-  return select(q <= 0, select(is_whole(q), kInfinity, both), rest);
+  const Value vanishes = equal(rest, 0) & (is_inf(s) | is_inf(q));  // PyTorch gives NaN for these limits.
+  return select(q <= 0, select(is_whole(q), kInfinity, both), select(vanishes, kNan, rest));
 }
 
 }  // namespace

@@ -30,6 +30,8 @@ POINTWISE = {
     "leaky_relu_backward": lambda g, x: aten.leaky_relu_backward(g, x, 0.1, False),
     "logaddexp2": lambda x, y: aten.logaddexp2(x, y),
     "logit": lambda x, _: (aten.logit(x), aten.logit(x, 0.1)),
+    "copies": lambda x, y: (x.narrow_copy(0, 2, 5), torch.permute_copy(y.view(13, 13), (1, 0))),
+    "more_copies": lambda x, y: (torch.view_copy(x, (13, 13)), torch.unbind_copy(y[:2])),
     "mish_backward": lambda g, x: aten.mish_backward(g, x),
     "mse_loss": lambda x, y: aten.mse_loss(x, y, 0),
     "mse_loss_backward": lambda g, x: aten.mse_loss_backward(g, x, x.flip(0), 0),
@@ -87,6 +89,13 @@ def test_a_decomposition_may_specialise_a_size(monkeypatch):
 def test_an_op_with_a_piece_that_cannot_be_compiled_runs_whole(monkeypatch):
     monkeypatch.setitem(_decompose._decompositions(), torch.ops.fusee_test.twice.default, torch.special.airy_ai)
     assert_like_eager(lambda x, _: twice(x), every_pair, falls_back=["twice.default (aten.special_airy_ai"])
+
+
+def test_a_decomposition_may_write_to_its_lists():
+    def function(x, i):
+        return aten._unsafe_masked_index(x, i < 3, [i], 7.0)
+
+    assert_like_eager(function, lambda: (torch.randn(3), torch.tensor([2, 5, 0])))
 
 
 def test_foreach_ops():

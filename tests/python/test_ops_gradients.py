@@ -28,6 +28,12 @@ def labels(x):
     return torch.arange(x.shape[0]) % 3
 
 
+def group_norm_gradients(x, weight):
+    sizes = 2, 4, x[0, 0].numel(), 2
+    _, mean, scale = aten.native_group_norm(x, weight, None, *sizes, 1e-5)
+    return aten.native_group_norm_backward(x.sin(), x, mean, scale, weight, *sizes, [True] * 3)
+
+
 def attend(q, k, v, **options):
     return F.scaled_dot_product_attention(q, k, v, **options)
 
@@ -57,10 +63,12 @@ TABLES = [
         [
             lambda x, w, b: gradients(lambda x, w, b: F.layer_norm(x, (6,), w, b), x[..., :6], b.cos(), b),
             lambda x, w, b: gradients(lambda x: F.layer_norm(x, x.shape[2:]), x),
-            lambda x, w, b: gradients(lambda x, w, b: F.group_norm(x, 2, w, b), x, b[:4], b[2:]),
+            lambda x, w, b: group_norm_gradients(x, b[:4]),
             lambda x, w, b: gradients(lambda x, w, b: F.batch_norm(x, None, None, w, b, True), x, b[:4], b[2:]),
             lambda x, w, b: gradients(lambda x, w: F.batch_norm(x, b[:4], b[2:].exp(), w), x, b[:4]),
-            lambda x, w, b: gradients(torch._weight_norm, w, b.view(6, 1, 1, 1)),
+            lambda x, w, b: aten._weight_norm_interface_backward(
+                w.sin(), w, *b.abs().expand(2, 6).reshape(2, 6, 1, 1, 1), 0
+            ),
             lambda x, w, b: gradients(attend, x, x.sin(), x.cos()),
             lambda x, w, b: gradients(lambda *a: attend(*a, is_causal=True, enable_gqa=True), x, x[:, :2], x[:, 2:]),
             lambda x, w, b: gradients(

@@ -42,7 +42,7 @@ TABLES = [
         [
             lambda x: (x.lgamma(), x.digamma(), x.polygamma(0)),
             lambda x: [x[15:].double().polygamma(n) for n in (1, 2, 5)],
-            lambda x: (special.zeta(x[15:], x[:-15].abs()), special.zeta(3, x), special.zeta(x, 2.5)),
+            lambda x: (special.zeta(x, x.flip(0).abs()), special.zeta(3, x), special.zeta(x, 2.5)),
             lambda x: (
                 x.erfinv(),
                 special.ndtri(x),

@@ -39,6 +39,30 @@ def test_steps_match_eager(make, freeze):
         torch.testing.assert_close(model.state_dict(), reference.state_dict())
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda parameters: torch.optim.AdamW(parameters, lr=0.01),
+        lambda parameters: torch.optim.Adam(parameters, lr=0.01, foreach=True, amsgrad=True),
+        lambda parameters: torch.optim.SGD(parameters, lr=0.01, momentum=0.9, foreach=True),
+    ],
+    ids=["adamw", "adam", "sgd"],
+)
+def test_an_optimiser_step_is_compiled(make, graphs):
+    ours = [torch.randn(5, 3, requires_grad=True), torch.randn(7, requires_grad=True)]
+    theirs = copy.deepcopy(ours)
+    optimiser = make(ours)
+    steps = torch.compile(optimiser.step, backend="fusee", options={"fallback": "error"}), make(theirs).step
+    for _ in range(4):
+        for a, b in zip(ours, theirs, strict=True):
+            a.grad = torch.randn_like(a)
+            b.grad = a.grad.clone()
+        for step in steps:
+            step()
+    torch.testing.assert_close(ours, theirs)
+    assert 1 <= len(graphs) <= 2
+
+
 def test_the_backward_graph_is_compiled_too(graphs):
     def function(x, w):
         return (x @ w).tanh().sum()

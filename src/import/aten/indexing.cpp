@@ -110,6 +110,7 @@ Value index_select(const Call& c) {
 Value gather_along(const Call& c) {
   const Value index = c.tensor("index");
   const int axis = c.axis("dim", c.tensor(0).rank());
+  if (index.type().numel() == 0) return broadcast_to(constant(c.builder(), c.tensor(0).dtype(), 0), index.shape());
   return reshape(ops::take_along(with_an_axis(c.tensor(0)), axis, with_an_axis(index)), index.shape());
 }
 

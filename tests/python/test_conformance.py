@@ -1,0 +1,25 @@
+"""A seeded slice of PyTorch's own operator tests."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_no_result_is_wrong_and_most_entries_are_native():
+    script = Path(__file__).parent.parent / "conformance/op_info.py"
+    command = [
+        sys.executable,
+        script,
+        "--entries=40",
+        "--samples=2",
+        "--modes",
+        "float32",
+        "bfloat16",
+        "int32",
+        "gradients",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=1200)
+    assert result.returncode == 0, result.stdout + result.stderr
+    native, total = map(int, re.search(r"(\d+) of (\d+) float32 entries are native", result.stdout).groups())
+    assert native >= 0.75 * total > 20
