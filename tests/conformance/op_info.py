@@ -212,8 +212,8 @@ def prepare_torch():
     # Dynamo cannot trace the wrapper that seeds random ops.
     for module in (common_methods_invocations, utils):
         module.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)
-    for backend in ("fusee", "aot_eager"):  # So that no child pays for the imports.
-        torch.compile(lambda x: x.sinc(), backend=backend)(torch.ones((), requires_grad=True)).backward()
+    for backend in ("fusee", "aot_eager"):  # So that no child pays for the imports. None could follow a backward pass.
+        torch.compile(lambda x: x.sinc(), backend=backend)(torch.ones((), requires_grad=True))
 
 
 def main():

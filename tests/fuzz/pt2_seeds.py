@@ -9,6 +9,8 @@ import zipfile
 from pathlib import Path
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 
@@ -16,6 +18,7 @@ import test_pt2
 from exported import save
 from op_tables import defined_cases
 from test_ops_entries import TABLES
+from test_ops_gradients import TABLES as GRADIENTS
 
 
 def export(function, inputs, others=None):
@@ -59,7 +62,12 @@ def programs():
         inputs = table.inputs(table.dtypes[0], 11)
         cases = defined_cases(table, inputs)
         others = table.inputs(table.dtypes[0], 19) if table.symbolic and table.exported else None
-        program = export(lambda *given, cases=cases: [case(*given) for case in cases], inputs, others)
+
+        def run(*given, cases=cases):
+            return tree_leaves([case(*given) for case in cases])
+
+        # The gradients of torch.func cannot be exported, but their ops can.
+        program = export(make_fx(run)(*inputs) if table in GRADIENTS else run, inputs, others)
         for node in program["graph_module"]["graph"]["nodes"]:
             if node["target"] not in seen and "as_name" not in json.dumps(node["inputs"]):
                 seen.add(node["target"])

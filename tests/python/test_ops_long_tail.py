@@ -116,6 +116,7 @@ TABLES = [
                 aten._euclidean_dist(x, x + 9),
                 F.pdist(x, 1.5),
             ),
+            lambda x: aten._batch_norm_with_update_functional(x, x[0], x[1], x[2], x[3].abs(), 0.1, 1e-5),
             lambda x: torch.addbmm(x[0, :2], x[:6].view(2, 3, 5), x[:4].view(2, 5, 2), beta=2),
             lambda x: F.bilinear(x, x[:, :2], x[:6].view(3, 5, 2), x[0, :3]),
             lambda x: F.binary_cross_entropy(x.sigmoid(), (x > 1).to(x.dtype), x[0]),

@@ -63,6 +63,13 @@ def test_an_optimiser_step_is_compiled(make, graphs):
     assert 1 <= len(graphs) <= 2
 
 
+def test_batch_norm_in_a_half_type_updates_its_statistics():
+    model, x = nn.BatchNorm1d(4).bfloat16(), torch.randn(9, 4).bfloat16()
+    reference = copy.deepcopy(model)
+    torch.testing.assert_close(fused(model)(x), reference(x))
+    torch.testing.assert_close(model.state_dict(), reference.state_dict())
+
+
 def test_the_backward_graph_is_compiled_too(graphs):
     def function(x, w):
         return (x @ w).tanh().sum()

@@ -104,23 +104,29 @@ Value weight_norm(const Call& c) {
   return cast(v * (float_tensor(c, 1) / ops::vector_norm(v, axes, 2)), c.tensor(0).dtype());
 }
 
-/// Also returns the new running statistics.
-Values functional_batch_norm(const Call& c) {
-  if (!c.flag("training")) {
-    Values results = batch_norm_inference(c);
-    results.insert(results.end(), {c.tensor("running_mean"), c.tensor("running_var")});
-    return results;
-  }
+/// The result, the saved statistics, and from result `first` on the new running ones. Those are traced in f32 for a
+/// half type.
+Values with_running_statistics(const Call& c, size_t first) {
   const ops::Normalized norm = normalize_batch(c);
   const Shape shape = channels(c);
   const double momentum = c.number("momentum");
-  const auto updated = [&](Key key, Value current) {
-    return cast(momentum * reshape(current, shape) + (1 - momentum) * parameter(c, key, shape), c.tensor(key).dtype());
-  };
   const Value samples = ops::size_as(c.builder(), floor_div(norm.result.type().numel(), shape[0]), norm.mean.dtype());
   Values results = with_statistics(c, norm, shape);
-  results.push_back(updated("running_mean", norm.mean));
-  results.push_back(updated("running_var", norm.variance * samples / (samples - 1)));
+  results.resize(first, broadcast_to(constant(c.builder(), DType::kU8, 0), {0}));  // A workspace, for GPUs.
+  const auto update = [&](Key key, Value current) {
+    const Type* traced = c.result(results.size());
+    results.push_back(cast(momentum * reshape(current, shape) + (1 - momentum) * parameter(c, key, shape),
+                           traced ? traced->dtype : c.tensor(key).dtype()));
+  };
+  update("running_mean", norm.mean);
+  update("running_var", norm.variance * samples / (samples - 1));
+  return results;
+}
+
+Values functional_batch_norm(const Call& c) {
+  if (c.flag("training")) return with_running_statistics(c, 3);
+  Values results = batch_norm_inference(c);
+  results.insert(results.end(), {c.tensor("running_mean"), c.tensor("running_var")});
   return results;
 }
 
@@ -143,6 +149,8 @@ constexpr Entry kEntries[] = {
     {"native_batch_norm", kBatchNorm, batch_norm},
     {"_native_batch_norm_legit.no_stats", "input, weight, bias, training, momentum, eps", batch_norm},
     {"_native_batch_norm_legit_functional", kBatchNorm, functional_batch_norm},
+    {"_batch_norm_with_update_functional", "input, weight, bias, running_mean, running_var, momentum, eps",
+     [](const Call& c) { return with_running_statistics(c, 4); }},
     {"_native_batch_norm_legit_no_training", "input, weight, bias, running_mean, running_var, momentum, eps",
      batch_norm_inference},
 };
