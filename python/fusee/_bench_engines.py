@@ -1,6 +1,8 @@
 """A model on an engine, for the benchmark worker. Packages are imported only by the engines that need them."""
 
 import contextlib
+import dataclasses
+import functools
 import importlib
 import itertools
 import math
@@ -14,6 +16,7 @@ Job = dict[str, Any]
 Arrays = list[Any]
 
 _READ_ONNX = ("onnxruntime", "openvino", "fusee-onnx")
+_LEAST_MASK = 1e4  # A value so large that both sides have exactly is a mask's, and says nothing of the scale.
 
 
 def _relative_error(actual: Arrays, expected: Arrays) -> float:
@@ -29,11 +32,22 @@ def _relative_error(actual: Arrays, expected: Arrays) -> float:
             continue
         if theirs.dtype.kind not in "fc" or not numpy.isfinite([ours[differs], theirs[differs]]).all():
             return math.inf
-        largest = float(abs(theirs[numpy.isfinite(theirs)]).max())
+        largest = float(abs(theirs[differs | (abs(theirs) < _LEAST_MASK)]).max())
         errors.append(
             float(abs(ours[differs] - theirs[differs].astype("complex128")).max()) / largest if largest else math.inf
         )
     return max(errors)
+
+
+def _leaves(tree: Any) -> list[Any]:
+    """Also from inside dataclasses."""
+    from torch.utils._pytree import tree_leaves
+
+    leaves = []
+    for leaf in tree_leaves(tree):
+        opens = dataclasses.is_dataclass(leaf) and not isinstance(leaf, type)
+        leaves += _leaves([getattr(leaf, field.name) for field in dataclasses.fields(leaf)]) if opens else [leaf]
+    return leaves
 
 
 def _onnx_session(job: Job, path: str, arrays: Arrays) -> Callable[[], Sequence[Any]]:
@@ -86,7 +100,7 @@ class Subject:
         return {}
 
     def verify(self) -> dict[str, Any]:
-        if not self._reference:
+        if not self._reference or not self._expected:
             return {}
         error = _relative_error(self.results(), self._expected)
         tolerance = self._tolerance if self.job["tolerance"] is None else self.job["tolerance"]
@@ -136,7 +150,7 @@ class _Module(Subject):
         super().__init__(job)
         self._options = dict(job["options"])
         if job["engine"] == "inductor":  # It reads this when it is imported.
-            os.environ["TORCHINDUCTOR_FREEZING"] = str(int(self._options.pop("freeze", "off") == "on"))
+            os.environ["TORCHINDUCTOR_FREEZING"] = str(int(_typed(self._options.pop("freeze", "off")) == 1))
         import numpy
         import torch
 
@@ -150,6 +164,8 @@ class _Module(Subject):
         self._trains = job["test"] == "train"
         self._is_random = False
         self._model, self._arguments, self._keywords = self._build()
+        inputs = (x for x in _leaves((self._arguments, self._keywords)) if isinstance(x, torch.Tensor))
+        self._first_values = [(x, x.detach().clone()) for x in inputs]
         if job["engine"] not in ("eager", *_READ_ONNX):  # The model's file may have registered it.
             importlib.import_module("torch._dynamo").lookup_backend(job["engine"])
         torch.set_grad_enabled(self._trains)
@@ -189,24 +205,27 @@ class _Module(Subject):
         if not self._trains:
             return outputs
         import torch
-        from torch.utils._pytree import tree_leaves
 
-        losses = [y.float().square().mean() for y in tree_leaves(outputs) if getattr(y, "requires_grad", False)]
-        leaves = [*getattr(self._model, "parameters", tuple)(), *tree_leaves((self._arguments, self._keywords))]
+        losses = [y.float().square().mean() for y in _leaves(outputs) if getattr(y, "requires_grad", False)]
+        leaves = [*getattr(self._model, "parameters", tuple)(), *_leaves((self._arguments, self._keywords))]
         trained = [x for x in leaves if getattr(x, "requires_grad", False)]
         if not losses or not trained:
             raise ValueError("it cannot be trained: no result depends on a tensor that requires a gradient")
         return outputs, torch.autograd.grad(losses, trained, materialize_grads=True)
 
-    def _arrays(self, results: Any) -> Arrays:
+    def _arrays(self, call: Callable[[], Any]) -> Arrays:
+        """The results of a call on the first inputs, which the model may have written since."""
         import numpy
         import torch
-        from torch.utils._pytree import tree_leaves
 
+        for x, first in self._first_values:
+            if not torch.equal(x, first):
+                x.detach().copy_(first)
+        results = call()
         if self._trains:  # As one, since some gradients are all rounding error.
             results = results[0], torch.cat([gradient.flatten() for gradient in results[1]])
         arrays = []
-        for leaf in tree_leaves(results):
+        for leaf in _leaves(results):
             if isinstance(leaf, torch.Tensor):
                 if leaf.dtype in (torch.float16, torch.bfloat16):
                     self._tolerance, leaf = 2e-2, leaf.float()
@@ -218,29 +237,39 @@ class _Module(Subject):
     def _run_eager(self) -> None:
         if self._trains or self.job["accelerator"] == "cuda":
             self._tolerance = 1e-2 if self.job["accelerator"] == "cuda" else 1e-3
-        self._reference, self._expected = "eager", self._arrays(self._step(self._model))
-        self._is_random = _relative_error(self._arrays(self._step(self._model)), self._expected) > self._tolerance
+        step = functools.partial(self._step, self._model)
+        self._reference, self._expected = "eager", self._arrays(step)
+        self._is_random = _relative_error(self._arrays(step), self._expected) > self._tolerance
 
     def _export(self) -> None:
+        import onnx
         import torch
-        from torch.utils._pytree import tree_leaves
+        from torch.utils._pytree import tree_map_only
 
-        class Function(torch.nn.Module):
+        given = (self._arguments, self._keywords)
+
+        class Flat(torch.nn.Module):
+            """Each exporter has its own order for keywords."""
+
             def __init__(self, function: Callable[..., Any]) -> None:
                 super().__init__()
                 self.function = function
 
-            def forward(self, *arguments: Any) -> Any:
-                return self.function(*arguments)
+            def forward(self, *tensors: Any) -> Any:
+                remaining = iter(tensors)
+                arguments, keywords = tree_map_only(torch.Tensor, lambda _: next(remaining), given)
+                return tuple(y for y in _leaves(self.function(*arguments, **keywords)) if y is not None)
 
         self._path = str(self._folder / f"{os.getpid()}.onnx")
-        model = self._model if isinstance(self._model, torch.nn.Module) else Function(self._model).eval()
+        inputs = {f"input_{i}": first.clone() for i, (_, first) in enumerate(self._first_values)}
+        model = Flat(self._model).eval()
+        export = functools.partial(torch.onnx.export, model, tuple(inputs.values()), self._path, input_names=[*inputs])
         try:
-            torch.onnx.export(model, self._arguments, self._path, kwargs=self._keywords)
-        except ImportError:  # Without onnxscript, there is the older exporter.
-            torch.onnx.export(model, self._arguments, self._path, kwargs=self._keywords, dynamo=False)
-        leaves = tree_leaves((self._arguments, self._keywords))
-        self._feed = [x.numpy(force=True) for x in leaves if isinstance(x, torch.Tensor)]
+            export()
+        except ImportError:  # Without onnxscript, there is the older exporter, which drops inputs that nothing reads.
+            export(dynamo=False)
+        ports = onnx.load(self._path, load_external_data=False).graph.input
+        self._feed = [self._first_values[[*inputs].index(port.name)][1].numpy(force=True) for port in ports]
         self._model = None
 
     def compile(self) -> None:
@@ -259,7 +288,7 @@ class _Module(Subject):
         self.call = lambda: self._step(function)
 
     def results(self) -> Arrays:
-        return self._arrays(self.call())
+        return self._arrays(self.call)
 
     def wait(self) -> None:
         if self.job["accelerator"] == "cuda":

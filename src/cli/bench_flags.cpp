@@ -1,6 +1,9 @@
 #include "cli/bench_flags.h"
 
+#include <fmt/core.h>
+
 #include <CLI/CLI.hpp>
+#include <charconv>
 
 namespace fusee::cli {
 namespace {
@@ -10,6 +13,16 @@ std::string test_name(const std::string& name) {
 }
 
 CLI::Validator counting() { return CLI::Range(1, 1'000'000'000).description(""); }
+
+CLI::Validator at_least(double least) {
+  const auto check = [least](const std::string& text) {
+    double value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    const bool valid = error == std::errc() && *end == '\0' && value >= least && value <= 1e11;
+    return valid ? "" : fmt::format("{} is not a number from {:g} to 1e11", text, least);
+  };
+  return {check, ""};
+}
 
 void define_axes(CLI::App& command, bench::Axes& axes) {
   const auto axis = [&](const char* flags, auto& values, const char* type, const char* help) {
@@ -52,15 +65,14 @@ void define_run(CLI::App& parent, BenchRequest& run) {
       })
       ->capture_default_str();
   command.add_option("--subprocess-timeout", method.timeout_seconds, "Seconds that an experiment may run for")
-      ->check(CLI::PositiveNumber)
+      ->check(at_least(0.001))
       ->capture_default_str();
   command.add_option("--tolerance", method.tolerance, "The largest error, as a share of the largest result")
-      ->check(CLI::NonNegativeNumber);
+      ->check(at_least(0));
   command.add_flag("--keep-cache", method.keep_cache, "Let the engines use their usual caches, and not empty ones");
   command.add_option("--output-dirname", run.folder, "The folder of the results")->capture_default_str();
   command.add_option("--output-basename", run.basename, "Their file")->capture_default_str();
-  command.add_option("--timestamp", run.timestamp, "Of the records, in seconds since 1970")
-      ->check(CLI::Range(0.0, 1e11));
+  command.add_option("--timestamp", run.timestamp, "Of the records, in seconds since 1970")->check(at_least(0));
   command.add_flag("--no-resume", run.no_resume, "Start again, and keep the old results under another name");
   command.add_flag("--dry-run", run.dry_run, "Print a command for each experiment, and run none");
   CLI::Option* total =
@@ -105,7 +117,7 @@ void define_report(CLI::App& parent, BenchReportRequest& report) {
       .add_option("--fail-on-regression", report.regression_percent,
                   "Exit 1 if a result is so many percent slower than before, beyond noise")
       ->type_name("P")
-      ->check(CLI::NonNegativeNumber);
+      ->check(at_least(0));
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/bench.h"
 #include "cli/model.h"
 #include "support/bytes.h"
@@ -17,9 +19,16 @@ bool report_bench(const BenchReportRequest& request, std::ostream& out, std::ost
   }
   const bench::Selection& selection = request.selection;
   const bench::Comparison comparison = bench::compare(records, selection);
-  if (comparison.failed > 0)
-    err << fmt::format("fusee: left out, as failed or wrong: {}\n", count_text(comparison.failed, "result"));
-  require(!comparison.runs.empty(), "of {}, none is a good {} result{} of the baseline{}",
+  constexpr size_t kMostNamed = 10;
+  size_t named = 0;
+  for (const std::string& each : comparison.left_out) {
+    if (named++ < kMostNamed) err << "fusee: left out: " << report::printable(each) << '\n';
+  }
+  if (named > kMostNamed) err << fmt::format("fusee: left out: {} more\n", named - kMostNamed);
+  const auto has_speedups = [](const bench::Run& run) {
+    return std::ranges::any_of(run.speedups, [](const auto& speedups) { return speedups && !speedups->empty(); });
+  };
+  require(std::ranges::any_of(comparison.runs, has_speedups), "of {}, none is a good {} result{} of the baseline{}",
           count_text(records.size(), "record"), selection.test,
           selection.accelerator.empty() ? "" : " on " + selection.accelerator,
           comparison.backends.empty() ? "" : ", " + report::printable(comparison.backends[0]));

@@ -104,7 +104,8 @@ size_t run_groups(const std::vector<bench::Group>& groups, const bench::Method& 
     failed += outcome.error.empty() ? 0 : 1;
     const std::string result =
         outcome.error.empty()
-            ? fmt::format("{}, first call {}", time_text(outcome.median_seconds), time_text(outcome.first_call_seconds))
+            ? fmt::format("{}, first call {}{}", time_text(outcome.median_seconds),
+                          time_text(outcome.first_call_seconds), outcome.verified ? "" : ", not verified")
             : "FAILED: " + outcome.error;
     bar.reset();
     std::string line = fmt::format("[{}/{}] {}: {}", ++done, total, bench::describe(outcome.key), result);
@@ -197,7 +198,14 @@ bool run_bench(BenchRequest request, std::ostream& out) {
   const std::vector<bench::Group> open = unfinished(groups, earlier);
   if (const size_t skipped = own.size() - keys_of(open).size(); skipped > 0)
     out << fmt::format("Skipping {}, done already; --no-resume starts again\n", count_text(skipped, "experiment"));
-  if (request.launcher) return open.empty() || run_jobs(request, out);
+  if (request.launcher) {
+    const bool passed = open.empty() || run_jobs(request, out);
+    const size_t missing = keys_of(unfinished(open, bench::resume(path))).size();
+    if (missing > 0)
+      out << fmt::format("The jobs have ended, but {} has no good record for {}\n", path.string(),
+                         count_text(missing, "experiment"));
+    return passed && missing == 0;
+  }
 
   const std::string& program = request.arguments[0];
   method.fusee_version = FUSEE_VERSION;

@@ -2,16 +2,19 @@
 #include <fmt/ranges.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 #include <sstream>
 #include <utility>
 
+#include "api/compiler/cross_check.h"
 #include "api/compiler/load.h"
 #include "cli/bench.h"
 #include "cli/model.h"
 #include "graph/interpreter.h"
+#include "import/onnx/source.h"
 #include "import/source/npy.h"
 #include "support/files.h"
 #include "support/stopwatch.h"
@@ -35,59 +38,86 @@ void write_all(const Json& job, std::string_view kind, const Tensors& tensors) {
   for (size_t i = 0; i < tensors.size(); ++i) write_file(file_of(job, kind, i), encode_npy(tensors[i]));
 }
 
-/// With made-up inputs, at the job's shapes and batch size.
-Model import(const Json& job) {
+/// The file, at the job's shapes and batch size.
+ModelRequest request_of(const Json& job, const Graph& graph) {
   ModelRequest request{job.at("model")};
   std::istringstream shapes(job.at("shape").get<std::string>());
   for (std::string shape; std::getline(shapes, shape, '+');) request.shapes.push_back(shape);
-  if (!job.at("batch_size").is_null()) {
-    const std::unique_ptr<const Source> source = api::open_source(api::map_model(request.model), request.model);
-    const Graph& graph = source->inputs();
-    const std::vector<int64_t> sizes = read_inputs(graph, {}, std::exchange(request.shapes, {})).sizes.values;
-    bool varies = false;
-    for (const NodeId id : graph.parameters) {
-      const auto& input = *graph[id].as<op::Parameter>();
-      if (input.frozen || input.type.rank() == 0) continue;
-      std::vector<int64_t> shape = evaluate(input.type.shape, sizes);
-      if (!input.type.shape[0].is_constant()) shape[0] = job.at("batch_size");
-      varies = varies || shape[0] == job.at("batch_size");
-      request.shapes.push_back(fmt::format("{}={}", input.name, fmt::join(shape, "x")));
-    }
-    require(varies, "the file fixes its batch size");
+  if (job.at("batch_size").is_null()) return request;
+
+  const std::vector<int64_t> sizes = read_inputs(graph, {}, std::exchange(request.shapes, {})).sizes.values;
+  // A size that some input has after its first axis is no batch.
+  const auto is_inner = [&](const Dim& size) {
+    return std::ranges::any_of(graph.parameters, [&](NodeId id) {
+      const Shape& shape = graph[id].type.shape;
+      return !shape.empty() && std::find(shape.begin() + 1, shape.end(), size) != shape.end();
+    });
+  };
+  bool varies = false;
+  for (const NodeId id : graph.parameters) {
+    const auto& input = *graph[id].as<op::Parameter>();
+    if (input.frozen || input.type.rank() == 0) continue;
+    std::vector<int64_t> shape = evaluate(input.type.shape, sizes);
+    if (!input.type.shape[0].is_constant() && !is_inner(input.type.shape[0])) shape[0] = job.at("batch_size");
+    varies = varies || shape[0] == job.at("batch_size");
+    request.shapes.push_back(fmt::format("{}={}", input.name, fmt::join(shape, "x")));
   }
-  Model model(request);
-  make_up_inputs(model.imported.module, 1, !is_artefact(model.file.view), model.inputs);
-  return model;
+  require(varies, "the file fixes its batch size");
+  return request;
+}
+
+/// They suit what the graph does with them, or if Fusee cannot import it, their types: other engines may still run it.
+Tensors made_up_inputs(const Json& job) {
+  const std::string path = job.at("model");
+  const Bytes file = api::map_model(path);
+  const Graph graph = bench::has_suffix(path, ".onnx")
+                          ? api::naming_file(path, [&] { return onnx::inputs_of(file, fs::path(path).parent_path()); })
+                          : api::open_source(file, path)->inputs();
+  Inputs made = read_inputs(graph, {}, request_of(job, graph).shapes);
+  Module module{{graph}};
+  try {
+    module = api::open_source(file, path)->import({made.sizes.values}).module;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): Fusee's own experiments will say why.
+  }
+  make_up_inputs(module, 1, !is_artefact(file.view), made);
+  Tensors inputs;
+  for (const NodeId id : graph.parameters) {
+    const auto& input = *graph[id].as<op::Parameter>();
+    if (!input.frozen || !is_artefact(file.view)) inputs.push_back(std::move(made.tensors[input.index]));
+  }
+  return inputs;
+}
+
+Tensors interpreted(const Json& job) {
+  const Bytes file = api::map_model(job.at("model"));
+  require(!is_artefact(file.view), "a compiled file holds its weights only as packed");
+  const std::unique_ptr<const Source> source = api::open_source(file, job.at("model"));
+  Tensors inputs = made_up_inputs(job);
+  Example example{read_inputs(source->inputs(), {}, request_of(job, source->inputs()).shapes).sizes.values};
+  for (const Tensor& input : inputs) example.inputs.push_back(input.bytes.data());
+  const Imported imported = source->import(example);
+  const Graph& whole = imported.module.main();
+  for (const Bytes& weight : imported.weights)
+    inputs.push_back(api::tensor_at(weight.view.data(), whole[whole.parameters[inputs.size()]].type, {}));
+  return interpret(imported.module, inputs, example.sizes);
 }
 
 void write_reference(const Json& job) {
   try {
-    const Model model = import(job);
-    Tensors inputs;
-    const Graph& graph = model.source->inputs();
-    for (const NodeId id : graph.parameters) {
-      const auto& input = *graph[id].as<op::Parameter>();
-      if (!input.frozen || !is_artefact(model.file.view)) inputs.push_back(model.inputs.tensors[input.index]);
-    }
-    if (job.at("engine") == "inputs") return write_all(job, "input", inputs);
-    require(!is_artefact(model.file.view), "a compiled file holds its weights only as packed");
-    const Graph& whole = model.imported.module.main();
-    for (const Bytes& weight : model.imported.weights) {
-      const Type& type = whole[whole.parameters[inputs.size()]].type;
-      const std::span bytes = std::as_bytes(std::span(weight.view));
-      inputs.push_back({type.dtype, evaluate(type.shape, {}), {bytes.begin(), bytes.end()}});
-    }
-    write_all(job, "expected", interpret(model.imported.module, inputs, model.inputs.sizes.values));
-    write_file(file_of(job, "reference"), "interpreter");
+    if (job.at("engine") == "inputs") return write_all(job, "input", made_up_inputs(job));
   } catch (const Error& error) {
-    if (job.at("engine") == "inputs") write_file(file_of(job, "no_inputs"), error.what());
+    write_file(file_of(job, "no_inputs"), error.what());
     throw;
   }
+  write_all(job, "expected", interpreted(job));
+  write_file(file_of(job, "reference"), "interpreter");
 }
 
 /// As a share of the largest expected value. Infinite if the shapes, NaNs, infinities or integers differ.
 double relative_error(const Tensor& actual, const Tensor& expected) {
   constexpr double kWrong = std::numeric_limits<double>::infinity();
+  // A value so large that both sides have exactly is a mask's, and says nothing of the scale.
+  constexpr double kLeastMask = 1e4;
   if (actual.shape != expected.shape) return kWrong;
   if (!is_float(actual.dtype)) return actual.bytes == expected.bytes ? 0 : kWrong;
   const Tensor ours = converted(actual, DType::kF64);
@@ -97,7 +127,7 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
   for (int64_t i = 0; i < ours.numel(); ++i) {
     const double a = ours.data<double>()[i];
     const double b = theirs.data<double>()[i];
-    if (std::isfinite(b)) largest = std::max(largest, std::abs(b));
+    if (std::isfinite(b) && (a != b || std::abs(b) < kLeastMask)) largest = std::max(largest, std::abs(b));
     if (a != b && !(std::isnan(a) && std::isnan(b)))
       worst = std::isfinite(a - b) ? std::max(worst, std::abs(a - b)) : kWrong;
   }

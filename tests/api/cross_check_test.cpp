@@ -29,7 +29,7 @@ class CrossCheck : public ::testing::Test {
       }
       return engine_of({})(graph, inputs, sizes);
     };
-    const Imported model{parse_module("x = parameter f32[3]; a = exp x; b = tanh a; y = add b, x; output y")};
+    const Imported model{parse_module("fir 1; x = parameter f32[3]; a = exp x; b = tanh a; y = add b, x; output y")};
     cross_check(model, {{}, {input_.bytes.data()}}, faulty(model.module.main(), {&input_, 1}, {}), faulty,
                 folder_.path());
   }

@@ -53,12 +53,12 @@ class RunCommand : public ::testing::Test {
 
   /// Saves the tensor, and returns the flag that names it.
   std::string input(const std::string& name, const Tensor& tensor) {
-    write_file(folder_ / (name + ".npy"), cli::encode_npy(tensor));
+    write_file(folder_ / (name + ".npy"), encode_npy(tensor));
     return fmt::format("--input={}={}", name, folder_ / (name + ".npy"));
   }
 
   Tensor output(const std::string& name) const {
-    return cli::decode_npy(read_file(folder_ / ("out/deep/" + name + ".npy")));
+    return decode_npy(read_file(folder_ / ("out/deep/" + name + ".npy")));
   }
 
   ScratchFolder folder_;

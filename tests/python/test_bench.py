@@ -26,7 +26,7 @@ output y
 """
 
 MODELS = """
-import os, subprocess, time, torch
+import dataclasses, os, subprocess, time, torch
 
 @torch._dynamo.register_backend
 def wrong(graph, inputs):
@@ -34,6 +34,17 @@ def wrong(graph, inputs):
 
 def linear():
     return torch.nn.Linear(4, 4), torch.ones(2, 4)
+
+@dataclasses.dataclass
+class Scores:
+    y: torch.Tensor
+
+def hides():
+    # Each of these could hide a wrong result: a write to the input, a huge mask and a dataclass.
+    return lambda x: Scores(x.mul_(2).masked_fill(x < 0, -1e38)), torch.randn(9)
+
+def keywords():
+    return lambda a, unused, b: a - b, {"b": torch.randn(3), "unused": torch.ones(1), "a": torch.randn(3)}
 
 def crashes():
     os.abort()
@@ -101,13 +112,13 @@ def test_a_dry_run_needs_nothing_and_touches_nothing():
 
 
 def test_a_dry_run_gives_reasons_and_commands_that_run():
-    name = "-it's $(touch hacked) `a`; b.fir"
+    name = "-it's $(touch hacked) `a`;\n\x1b b.fir"
     Path(name).write_text(GRAPH)
     lines = run(*QUICK, "--engine=onnxruntime", "--test=inference", "--test=training", "--dry-run", "--", name).stdout
     assert "a model file cannot be trained" in lines
     assert "onnxruntime does not read this kind of file" in lines
     (command,) = [line for line in lines.splitlines() if not line.startswith(("#", "Number"))]
-    subprocess.run(command, shell=True, check=True)
+    subprocess.run(["bash", "-c", command], check=True)
     assert [record["model"]["model_name"] for record in records()] == [name]
     assert not Path("hacked").exists()
 
@@ -128,6 +139,8 @@ def test_the_suites_are_those_that_python_builds():
         (["g.fir", "-k", "("], "no regular expression"),
         (["g.fir", "-k", "other"], "leave no model"),
         (["g.fir", "--total-partitions=2", "--partition-id=2"], "no partition 2 of 2"),
+        (["g.fir", "--tolerance=nan"], "nan is not a number from 0"),
+        (["g.fir", "--engine=fusee:threads=1"], "the axis --threads"),
         (["g.fir", "--iterations-per-run=0"], "neither a positive number nor auto"),
     ],
 )
@@ -171,6 +184,23 @@ def test_failures_become_records_and_the_rest_go_on():
     for error, cause in zip(errors, ["wrong result", "signal 6", "missing.fir", None, "timed out"], strict=True):
         assert cause in error if cause else error is None
     assert not strays()
+
+
+def test_verification_is_not_fooled():
+    run("m.py:hides", "--engine=eager", "--engine=wrong", "--repeat=2", code=1)
+    run("m.py:keywords", "--engine=onnxruntime", "--repeat=2")
+    assert [record["verification_code"] for record in records()] == ["PASS", "FAIL", "PASS"]
+
+
+def test_other_engines_run_a_file_that_fusee_cannot():
+    save(
+        "M.ONNX",
+        "g (float[n, k] x, float[k, 4] w) => (float[n, 4] y) { p = MatMul(x, w) y = RandomNormalLike<scale=0.0>(p) }",
+    )
+    run("M.ONNX", *QUICK, "--engine=onnxruntime", "--batch-size=3", code=1)
+    ours, theirs = records()
+    assert "RandomNormalLike" in ours["metrics"]["error"]
+    assert len(theirs["metrics"]["total_time"]) == 4
 
 
 def test_resuming_skips_successes_and_retries_failures():
@@ -217,6 +247,7 @@ def test_a_launcher_starts_each_job():
     run(*MATRIX, "--launcher", launcher, "--jobs", "2")
     assert Path("jobs").read_text() == "started\n" * 2
     assert counts("output/results.jsonl") == [1] * 10
+    assert "no good record for 10" in run(*MATRIX, "--launcher=true", "--no-resume", code=1).stdout
 
 
 def test_a_regression_fails_the_report():

@@ -147,4 +147,8 @@ std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::pat
   return std::make_unique<OnnxSource>(std::move(model), std::move(inputs));
 }
 
+Graph inputs_of(const Bytes& file, const std::filesystem::path& folder) {
+  return input_graph(decode_model(file, folder).graph);
+}
+
 }  // namespace fusee::onnx

@@ -10,4 +10,7 @@ inline constexpr int kNewestOpset = 29;
 /// Reads a model whose external data is in `folder`. One Error lists all the ops and types in it that Fusee lacks.
 std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::path& folder);
 
+/// Its Source::inputs(), even if it has ops that Fusee lacks.
+Graph inputs_of(const Bytes& file, const std::filesystem::path& folder);
+
 }  // namespace fusee::onnx

@@ -1,10 +1,13 @@
 #include "tools/bench/comparison.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cmath>
 #include <numeric>
 #include <set>
+#include <tuple>
 #include <unordered_map>
 
 #include "support/error.h"
@@ -84,17 +87,26 @@ struct Series {
     for (const Record& record : records) {
       if (is_selected(record, selection)) selected.push_back(&record);
     }
-    const bool from_xla = std::ranges::any_of(records, &Record::from_xla);
+    from_xla = std::ranges::any_of(records, &Record::from_xla);
+    for (const std::string& backend : backends) {
+      const auto is_of_it = [&](const Record* record) { return record->key.backend == backend; };
+      if (selected.empty() || std::ranges::any_of(selected, is_of_it)) continue;
+      fail("no {} result is of the back end '{}'; they are of {}", selection.test, backend,
+           fmt::join(backends_of(selected), ", "));
+    }
     if (backends.empty())
       backends = from_xla ? std::vector<std::string>{"inductor", "openxla+dynamo"} : backends_of(selected);
     const std::map<double, double> runs = runs_of(records);
     std::unordered_map<std::string, size_t> places;
+    std::map<std::string_view, std::string_view> devices;
     for (const Record* record : selected) {
       const Key& key = record->key;
       const size_t backend = std::ranges::find(backends, key.backend) - backends.begin();
       if (backend == backends.size()) continue;
-      const std::string workload =
-          fmt::format("{}\n{}\n{}\n{}\n{}", key.model, key.accelerator, key.batch_size, key.shape, key.threads);
+      // A process that fails may not have learned its device's name.
+      if (!record->accelerator_model.empty()) devices[key.accelerator] = record->accelerator_model;
+      const std::string workload = fmt::format("{}\n{}\n{}\n{}\n{}\n{}", key.model, key.accelerator,
+                                               devices[key.accelerator], key.batch_size, key.shape, key.threads);
       const auto [place, is_new] = places.emplace(workload, workloads.size());
       if (is_new) workloads.emplace_back(backends.size());
       Result& result = workloads[place->second][backend][runs.at(record->timestamp)];
@@ -102,6 +114,7 @@ struct Series {
     }
   }
 
+  bool from_xla = false;
   std::vector<std::string> backends;
   std::vector<std::vector<History>> workloads;  ///< For each, a history for each back end.
 };
@@ -131,19 +144,30 @@ Comparison compare(std::span<const Record> records, const Selection& selection) 
   Comparison comparison{series.backends};
   using ByModel = std::map<std::string_view, std::vector<Estimate>>;
   std::map<double, std::map<size_t, ByModel>> ratios;
+  std::vector<std::tuple<double, size_t, std::string_view>> wrong;
   for (const std::vector<Series::History>& histories : series.workloads) {
     const Series::History& first = histories[0];
     const Series::Result* baseline = selection.latest_baseline ? first_with_a_time(first.rbegin(), first.rend())
                                                                : first_with_a_time(first.begin(), first.end());
     for (size_t backend = 0; backend < histories.size(); ++backend) {
       for (const auto& [run, result] : histories[backend]) {
-        comparison.failed += result.record->good() ? 0 : 1;
-        if (result.record->wrong) ratios[run][backend];
-        if (baseline && result.time)
-          ratios[run][backend][result.record->key.model].push_back(ratio(*baseline->time, *result.time));
+        const Record& record = *result.record;
+        if (baseline && result.time) {
+          ratios[run][backend][record.key.model].push_back(ratio(*baseline->time, *result.time));
+          continue;
+        }
+        const char* reason = record.wrong     ? "wrong"
+                             : !record.good() ? "failed"
+                             : result.time    ? "no baseline"
+                                              : "no time";
+        comparison.left_out.insert(fmt::format("{} ({})", describe(record.key), reason));
+        if (record.wrong) wrong.emplace_back(run, backend, record.key.model);
+        // XLA's aggregator shows the run before a failure.
+        if (record.wrong || (!record.good() && !series.from_xla)) ratios[run][backend];
       }
     }
   }
+  for (const auto& [run, backend, model] : wrong) ratios[run][backend].erase(model);
   for (const auto& [timestamp, by_backend] : ratios) {
     Run& run =
         comparison.runs.emplace_back(Run{timestamp, std::vector<std::optional<Speedups>>(series.backends.size())});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 
 #include "tools/bench/record.h"
@@ -31,14 +32,15 @@ using Speedups = std::map<std::string, Estimate>;
 /// The records with one timestamp, or those of one matrix's partitions.
 struct Run {
   double timestamp = 0;
-  /// For each back end. Empty if the run says nothing of it: it has neither a speed-up nor a wrong result.
+  /// For each back end. Empty if the run says nothing of it.
   std::vector<std::optional<Speedups>> speedups;
 };
 
 struct Comparison {
   std::vector<std::string> backends;
   std::vector<Run> runs;  ///< The oldest first.
-  size_t failed = 0;      ///< Records that were selected, and give no time.
+  /// The experiments that give no speed-up in some run, each with the reason.
+  std::set<std::string> left_out;
 };
 
 Comparison compare(std::span<const Record> records, const Selection& selection);

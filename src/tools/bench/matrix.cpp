@@ -1,6 +1,7 @@
 #include "tools/bench/matrix.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <cstdlib>
 #include <regex>
@@ -76,8 +77,7 @@ std::string unfit_model(const Key& key) {
   if (key.suite != kFiles) return "";
   const Engine engine(key.backend);
   if (key.test == "train") return "a model file cannot be trained";
-  const bool fits =
-      engine.name == "fusee" || (engine.reads_onnx() ? key.model.ends_with(".onnx") : key.model.ends_with(".pt2"));
+  const bool fits = engine.name == "fusee" || has_suffix(key.model, engine.reads_onnx() ? ".onnx" : ".pt2");
   return fits ? "" : engine.name + " does not read this kind of file";
 }
 
@@ -105,6 +105,11 @@ std::optional<Partition> slurm_array() {
 
 }  // namespace
 
+bool has_suffix(std::string_view name, std::string_view suffix) {
+  const auto same = [](char a, unsigned char b) { return a == std::tolower(b); };
+  return name.size() >= suffix.size() && std::equal(suffix.rbegin(), suffix.rend(), name.rbegin(), same);
+}
+
 Engine::Engine(std::string given) : text(std::move(given)), name(text.substr(0, text.find(':'))) {
   require(!name.empty(), "the engine '{}' has no name", text);
   std::istringstream list(text.substr(std::min(name.size() + 1, text.size())));
@@ -114,6 +119,8 @@ Engine::Engine(std::string given) : text(std::move(given)), name(text.substr(0, 
   }
   if (is_fusee()) {
     parse_options(options);
+    require(std::ranges::none_of(options, [](const auto& option) { return option.first == "threads"; }),
+            "the engine '{}' sets threads, which is the axis --threads", text);
   } else {
     require(options.empty() || (name != "eager" && !reads_onnx()), "the engine {} takes no options", name);
   }

@@ -66,4 +66,7 @@ struct Partition {
   std::vector<Group> share_of(const Matrix& matrix) const;
 };
 
+/// Whether a file's name ends so, in either case.
+bool has_suffix(std::string_view name, std::string_view suffix);
+
 }  // namespace fusee::bench

@@ -37,6 +37,19 @@ Json hardware(const Key& key) {
           {"system", fmt::format("{} {} {}", system.sysname, system.release, system.machine)}};
 }
 
+/// The variables that change what an engine does.
+Json settings_in_environment() {
+  Json found = Json::object();
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    const std::string name = text.substr(0, text.find('='));
+    for (const char* prefix : {"FUSEE_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "ONEDNN_", "OMP_"}) {
+      if (name.starts_with(prefix) && name != text) found[name] = text.substr(name.size() + 1);
+    }
+  }
+  return found;
+}
+
 /// One experiment's process, and what it has answered.
 class Worker {
  public:
@@ -129,6 +142,7 @@ class Worker {
                 {"verification_code", answers_.value("verification_code", "VERIFIER_SKIPPED")},
                 {"verification", {{"reference", answer("reference")}, {"error", answer("relative_error")}}},
                 {"versions", versions},
+                {"environment", settings_in_environment()},
                 {"hardware", hardware(key_)},
                 {"version", kResultsVersion}};
     if (answers_.contains("peak_device_memory_bytes") && error_.empty())
@@ -138,8 +152,12 @@ class Worker {
           {"matrix", method_.matrix}, {"id", method_.partition.id}, {"total", method_.partition.total}};
     if (each.size() > 1) each.erase(each.begin());
     std::ranges::sort(each);
-    return {key_, line_of(record), error_, answers_.value("first_call_time", 0.0),
-            each.empty() ? 0 : each[each.size() / 2]};
+    return {key_,
+            line_of(record),
+            error_,
+            answers_.value("first_call_time", 0.0),
+            each.empty() ? 0 : each[each.size() / 2],
+            answer("verification_code") == "PASS"};
   }
 
  private:
@@ -178,7 +196,7 @@ void prepare_file(Key key, const Method& method, const fs::path& folder) {
     return Worker(key, method, folder, true).error().empty();
   };
   if (!attempt("inputs")) return;
-  if ((key.model.ends_with(".onnx") && attempt("onnxruntime")) || (key.model.ends_with(".pt2") && attempt("eager")))
+  if ((has_suffix(key.model, ".onnx") && attempt("onnxruntime")) || (has_suffix(key.model, ".pt2") && attempt("eager")))
     return;
   attempt("interpreter");
 }

@@ -31,6 +31,7 @@ struct Outcome {
   std::string error;  ///< Empty after a success.
   double first_call_seconds = 0;
   double median_seconds = 0;
+  bool verified = false;
 };
 
 /// Is told what is about to be done.

@@ -16,7 +16,10 @@ std::string shell_line(std::span<const std::string> words) {
     const bool plain = !word.empty() && std::ranges::all_of(word, is_plain);
     line += line.empty() ? "" : " ";
     line += plain ? "" : "'";
-    for (const char c : word) line += c == '\'' ? std::string("'\\''") : std::string(1, c);
+    for (const char c : word) {
+      const bool control = std::iscntrl(static_cast<unsigned char>(c)) != 0;
+      line += control ? fmt::format("'$'\\{:03o}''", int{c}) : c == '\'' ? "'\\''" : std::string(1, c);
+    }
     line += plain ? "" : "'";
   }
   return line;

@@ -7,8 +7,6 @@ namespace fusee::test {
 namespace {
 
 using namespace std::string_literals;
-using cli::decode_npy;
-using cli::encode_npy;
 
 std::string npy(const std::string& header, const std::string& data, char version = 1) {
   return "\x93NUMPY"s + version + '\0' + static_cast<char>(header.size()) + std::string(version == 1 ? 1 : 3, '\0') +
@@ -30,7 +28,7 @@ TEST(Npy, ReadsWhatItWrites) {
     for (const std::vector<int64_t>& shape : {std::vector<int64_t>{}, {0}, {5}, {2, 0, 3}, {2, 3, 4}}) {
       const Tensor written = random_tensor(dtype, shape, random);
       expect_same_bits(decode_npy(encode_npy(written)),
-                       dtype == DType::kBF16 ? cli::converted(written, DType::kF32) : written);
+                       dtype == DType::kBF16 ? converted(written, DType::kF32) : written);
     }
   }
 }

@@ -94,6 +94,34 @@ TEST(BenchReport, AWrongResultIsNoSpeedUp) {
             "b,0.5,0.0,,\na,2.0,0.0,,\nGEOMEAN,1.0,0.0,,\n");
 }
 
+TEST(BenchReport, AFailureHidesTheOlderSpeedUp) {
+  std::vector<Json> records = two_days();
+  records[5]["metrics"] = records[7]["metrics"] = {{"error", "no"}};
+  EXPECT_THAT(report_of(lines(records), "latest_grouped"), HasSubstr("GEOMEAN,1.0,0.0,,\n"));
+}
+
+TEST(BenchReport, AModelThatIsWrongAtOneSizeHasNoSpeedUp) {
+  const Json larger{{"experiment", {{"batch_size", 8}}}, {"verification_code", "FAIL"}};
+  const std::string text =
+      lines({record("a", "eager", 0, {4}), record("a", "fusee", 0, {1}), with(record("a", "fusee", 0, {1}), larger)});
+  EXPECT_THAT(report_of(text, "latest_grouped"), HasSubstr("\na,1.0,0.0,,\n"));
+}
+
+TEST(BenchReport, NeverComparesTwoKindsOfMachine) {
+  const auto on = [](const char* cpu, const Json& base) {
+    return with(base, {{"experiment", {{"accelerator_model", cpu}}}});
+  };
+  const auto records =
+      bench::parse_results(lines({on("x", record("a", "eager", 0, {1})), on("y", record("a", "eager", 1, {2})),
+                                  on("z", record("a", "fusee", 1, {2}))}),
+                           "r")
+          .records;
+  EXPECT_EQ(bench::find_regressions(records, {}, 5).compared, 0);
+  EXPECT_THAT(bench::compare(records, {}).left_out, ElementsAre("a, fusee, eval (no baseline)"));
+  EXPECT_THAT([&] { bench::compare(records, {.backends = {"eager", "fuse"}}); },
+              ::testing::ThrowsMessage<Error>(HasSubstr("'fuse'; they are of eager, fusee")));
+}
+
 TEST(BenchReport, PartitionsThatStartedApartAreOneRun) {
   const auto part = [](const char* model, const char* backend, double timestamp, int id, double time) {
     return with(record(model, backend, timestamp, {time}), {{"partition", {{"matrix", "m"}, {"id", id}}}});
