@@ -184,7 +184,7 @@ class _Module(Subject):
         if job["suite"] == "file":
             program = torch.export.load(job["model"])
             tensors = iter([torch.from_numpy(array) for array in self._read_file_inputs()])
-            model = program.module()
+            model: Any = program.module()
             inputs = _pytree.tree_map_only(torch.Tensor, lambda x: next(tensors).to(x.dtype), program.example_inputs)
         else:
             own = f"{Path(__file__).with_name('_suite.py')}:{job['model']}"
@@ -197,7 +197,8 @@ class _Module(Subject):
                 model.train(self._trains)
         if isinstance(model, torch.nn.Module):
             model.to(job["accelerator"])
-        return model, *_pytree.tree_map_only(torch.Tensor, lambda x: x.to(job["accelerator"]), inputs)
+        arguments, keywords = _pytree.tree_map_only(torch.Tensor, lambda x: x.to(job["accelerator"]), inputs)
+        return model, arguments, keywords
 
     def _step(self, function: Callable[..., Any]) -> Any:
         """For training it also gives the gradients. There is no optimiser, so the weights stay as they are."""
@@ -307,7 +308,7 @@ class _Module(Subject):
         return {"verification_code": "NONDETERMINISTIC_EAGER_RUN"} if self._is_random else super().verify()
 
 
-def _typed(value: str) -> object:
+def _typed(value: str) -> Any:
     with contextlib.suppress(ValueError):
         return int(value)
     return {"on": True, "true": True, "off": False, "false": False}.get(value.lower(), value)

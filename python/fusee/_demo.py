@@ -61,7 +61,7 @@ def _tour(trace: Path, page: Path) -> None:
     print(f"\nA measured fusion, of {pair['producer']} and {pair['consumer']}")
     print(f"    {pair['fused_ms']:.3f} ms fused, {pair['separate_ms']:.3f} ms apart")
 
-    command = [Path(sys.executable).with_name("fusee"), "trace", "gaps", trace]
+    command: list[str | Path] = [Path(sys.executable).with_name("fusee"), "trace", "gaps", trace]
     gaps = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1]
     print(f"\nThe first call's trace, {trace}\n    {gaps}", flush=True)
     report.save(page)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusee import _native
 from fusee._decompose import has_entry, import_decomposed
@@ -83,7 +83,8 @@ class Region:
                 specialise(size)
         if has_entry(op):
             seed = self._scalar(f"{node.name}_seed", torch.int64, Computed(_draw_seed, ())) if is_random(node) else None
-            values = self._apply(op, *self._with_float_inputs(node), example, module, seed)
+            args, kwargs = self._with_float_inputs(node)
+            values = self._apply(op, args, kwargs, example, module, seed)
         else:
             values = import_decomposed(node, self._value_of, functools.partial(self._apply, module=module))
 
@@ -216,9 +217,7 @@ class Region:
         if dtypes not in ({torch.float32}, {torch.float64}):  # PyTorch checks that it fits any other.
             return node.args, node.kwargs
         (dtype,) = dtypes
-        return fx.node.map_arg(
-            (node.args, node.kwargs), lambda x: self._number(x, dtype) if _is_varying_float(x) else x
-        )
+        return tree_map_only(_is_varying_float, lambda x: self._number(x, dtype), (node.args, node.kwargs))
 
     def _number(self, node: fx.Node, dtype: torch.dtype) -> Value:
         if not isinstance(node, fx.Node) or node.graph is not self._graph:

@@ -6,6 +6,7 @@ result is wrong or any run crashes.
 
 import argparse
 import collections
+import importlib
 import logging
 import multiprocessing
 import os
@@ -212,8 +213,10 @@ def prepare_torch():
     # Dynamo cannot trace the wrapper that seeds random ops.
     for module in (common_methods_invocations, utils):
         module.wrapper_set_seed = lambda op, *arguments, **keywords: op(*arguments, **keywords)
-    for backend in ("fusee", "aot_eager"):  # So that no child pays for the imports. None could follow a backward pass.
-        torch.compile(lambda x: x.sinc(), backend=backend)(torch.ones((), requires_grad=True))
+    # So that no child pays for the imports. It takes no gradient, since autograd would then refuse to run in a child.
+    for backend in ("fusee", "aot_eager"):
+        torch.compile(lambda x: x.sinc(), backend=backend)(torch.ones(()))
+    importlib.import_module("networkx")
 
 
 def main():

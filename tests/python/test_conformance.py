@@ -21,5 +21,6 @@ def test_no_result_is_wrong_and_most_entries_are_native():
     ]
     result = subprocess.run(command, capture_output=True, text=True, timeout=1200)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert int(re.search(r"^gradients +\d+ +(\d+)", result.stdout, re.MULTILINE)[1]) > 15
     native, total = map(int, re.search(r"(\d+) of (\d+) float32 entries are native", result.stdout).groups())
     assert native >= 0.75 * total > 20
