@@ -34,10 +34,11 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-comp
 if(FUSEE_SANITIZE)
   add_compile_options(-fsanitize=${FUSEE_SANITIZE} -fno-sanitize-recover=all -g1 -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${FUSEE_SANITIZE})
-  if(FUSEE_SANITIZE STREQUAL "thread")
-    add_compile_options(-O0) # TSan runs few tests, so its time goes into the build.
-  else()
+  # The build takes longer than the tests, so only a fuzzer is optimised throughout.
+  if(FUSEE_SANITIZE MATCHES "fuzzer")
     add_compile_options(-O1)
+  else()
+    add_compile_options(-O0)
   endif()
   # This check reads the bytes before a function, and a kernel may start its mapping.
   add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
@@ -50,4 +51,7 @@ function(fusee_library folder)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PUBLIC ${ARGN})
+  if(FUSEE_SANITIZE MATCHES "address" AND folder MATCHES "^(shape|graph)$")
+    target_compile_options(${name} PRIVATE -O1) # The tests spend most of their time here.
+  endif()
 endfunction()

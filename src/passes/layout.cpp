@@ -24,7 +24,7 @@ Order moving_axes(const op::View& x) {
 Order memory_order(const op::View& x) {
   const Order places = moving_axes(x);
   std::vector<int64_t> steps;
-  for (const Dim& stride : x.strides) steps.push_back(std::abs(nominal(stride)));
+  for (const Dim& stride : x.strides) steps.push_back(std::abs(std::max(nominal(stride), -INT64_MAX)));
   Order sorted = places;
   std::ranges::stable_sort(sorted, [&](int a, int b) { return steps[a] > steps[b]; });
   Order order(x.shape.size());

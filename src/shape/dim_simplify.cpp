@@ -62,6 +62,11 @@ bool all_terms_nonnegative(const Dim& dim) {
          });
 }
 
+/// The greatest that 64 bits hold. std::gcd would negate the least integer.
+int64_t common_divisor(int64_t a, int64_t b) {
+  return std::gcd(a == INT64_MIN ? a / 2 : a, b == INT64_MIN ? b / 2 : b);
+}
+
 /// For a Dim without loop variables. Up to `steps` atoms that are subtracted are replaced by something no smaller.
 /// A window's last position is a quotient, so this is what shows that it stays inside its input.
 bool nonnegative_size(const Dim& dim, int steps = 2) {
@@ -76,7 +81,7 @@ bool nonnegative_size(const Dim& dim, int steps = 2) {
     if (atom.kind == Kind::kMin) return holds_with(atom.a, 1) || holds_with(atom.b, 1);
     constexpr int64_t kSmall = 1 << 16;  // Keeps the products far from overflow.
     return atom.kind == Kind::kFloorDiv && atom.b.is_constant() && atom.b.constant() < kSmall &&
-           std::abs(dim.offset()) < kSmall && holds_with(atom.a, atom.b);
+           dim.offset() > -kSmall && dim.offset() < kSmall && holds_with(atom.a, atom.b);
   });
 }
 
@@ -130,10 +135,10 @@ Division divide(const Dim& a, const Dim& b) {
 
 /// The largest single term that divides both `term` and every term of `dim`.
 Dim common_factor(Term term, const Dim& dim) {
-  term.coefficient = std::gcd(term.coefficient, dim.offset());
+  term.coefficient = common_divisor(term.coefficient, dim.offset());
   if (dim.offset() != 0) term.factors.clear();
   for (Term other : dim.terms()) {
-    term.coefficient = std::gcd(term.coefficient, other.coefficient);
+    term.coefficient = common_divisor(term.coefficient, other.coefficient);
     std::erase_if(term.factors, [&](const AtomPtr& factor) { return !remove_factor(other, factor); });
   }
   return Dim(std::vector{term});

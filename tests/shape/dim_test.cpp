@@ -188,6 +188,11 @@ TEST(Dim, UnflatteningUndoesFlatteningWithNoDivision) {
   EXPECT_EQ(unflatten(flatten(index, shape), shape), index);
 }
 
+TEST(Dim, TheLeastIntegerIsNeverNegated) {
+  EXPECT_FALSE(provably_le(0, Dim(INT64_MIN) + floor_div(kN, 3) * INT64_MIN));
+  EXPECT_EQ(floor_div(kN, kN * kN * 2 + INT64_MIN).evaluate(std::vector<int64_t>{0}), 0);
+}
+
 TEST(Dim, OverflowIsAnError) {
   constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
   EXPECT_THAT([] { Dim(kLargest) + 1; }, throws("overflows 64 bits"));
