@@ -159,9 +159,9 @@ Value softmax(const Call& c) {
 
 constexpr std::string_view kMoments = "self, dim=None, correction=None, keepdim=False";
 
-/// Each step joins runs of twice the length, so no exponential overflows.
+/// Each step joins runs of twice the length, so no exponential overflows. Eager too accumulates in f64.
 Value running_log_sum_exp(const Call& c) {
-  Value x = with_an_axis(float_tensor(c, 0));
+  Value x = cast(with_an_axis(float_tensor(c, 0)), DType::kF64);
   const int axis = c.axis("dim", c.tensor(0).rank());
   require(x.size(axis).is_constant(), "the axis has a symbolic size");
   const Value nothing = constant(c.builder(), x.dtype(), identity(kMax, x.dtype()));
