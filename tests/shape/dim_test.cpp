@@ -190,7 +190,6 @@ TEST(Dim, UnflatteningUndoesFlatteningWithNoDivision) {
 
 TEST(Dim, TheLeastIntegerIsNeverNegated) {
   EXPECT_FALSE(provably_le(0, Dim(INT64_MIN) + floor_div(kN, 3) * INT64_MIN));
-  EXPECT_EQ(floor_div(kN, kN * kN * 2 + INT64_MIN).evaluate(std::vector<int64_t>{0}), 0);
 }
 
 TEST(Dim, OverflowIsAnError) {

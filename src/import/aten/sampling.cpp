@@ -52,7 +52,7 @@ Value into_planes(const Call& c, const Shape& plane, std::optional<ReduceKind> r
   require(first == 1 || first == 2, "rank {} does not fit {} spatial axes", x.rank(), plane.size());
   // Convolutions leave the channels last.
   const Dim batch = first == 2 ? x.size(0) : 1;
-  const Dim channels = x.size(first - 1);
+  const Dim& channels = x.size(first - 1);
   const auto channels_last = [&](Value y) {
     return transpose(reshape(y, {batch, channels, numel(std::span(x.shape()).subspan(first))}), 1, 2);
   };

@@ -42,7 +42,7 @@ TEST_F(ImportTest, BindsByPositionKeywordOrDefault) {
 
 TEST_F(ImportTest, RefusalsNameTheOpAndTheCause) {
   const Argument x = input(kF32, {4});
-  expect_refused({"aten.cummax.default", {x}}, "aten.cummax.default: Fusee does not compile this op");
+  expect_refused({"aten.frexp.default", {x}}, "aten.frexp.default: Fusee does not compile this op");
   expect_refused({"aten.relu.default", {x, x}}, "aten.relu.default: it takes at most 1 arguments, not 2");
   expect_refused({"aten.add.Tensor", {x}}, "'other' is missing");
   expect_refused({"aten.add.Tensor", {x, x}, {{"beta", {1.0}}}}, "it has no argument 'beta'");
