@@ -119,7 +119,7 @@ struct Series {
   std::vector<std::vector<History>> workloads;  ///< For each, a history for each back end.
 };
 
-const Series::Result* first_with_a_time(auto begin, auto end) {
+const Series::Result* first_with_a_time(const auto& begin, const auto& end) {
   const auto found = std::find_if(begin, end, [](const auto& entry) { return entry.second.time.has_value(); });
   return found == end ? nullptr : &found->second;
 }

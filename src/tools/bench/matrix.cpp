@@ -56,7 +56,7 @@ std::vector<ModelName> selected_models(const Axes& axes) {
 
 /// As text, each once.
 template <class T>
-std::vector<std::string> values_of(const std::vector<T>& given, std::vector<std::string> otherwise) {
+std::vector<std::string> values_of(const std::vector<T>& given, const std::vector<std::string>& otherwise) {
   std::vector<std::string> values;
   for (const T& value : given) {
     if (std::ranges::count(values, fmt::format("{}", value)) == 0) values.push_back(fmt::format("{}", value));

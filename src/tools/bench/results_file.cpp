@@ -83,7 +83,7 @@ std::optional<fs::path> set_aside(const fs::path& path, const std::function<bool
   for (size_t i = 0; i < results.lines.size(); ++i)
     (chosen(results.records[i].key) ? moved : kept).append(results.lines[i]).push_back('\n');
   if (moved.empty()) return std::nullopt;
-  const fs::path other = unused_name(path);
+  fs::path other = unused_name(path);
   replace_file(other, moved);
   replace_file(path, kept);
   return other;
@@ -92,7 +92,7 @@ std::optional<fs::path> set_aside(const fs::path& path, const std::function<bool
 std::optional<fs::path> set_aside(const fs::path& path) {
   const LockedFile file(path);
   if (fs::file_size(path) == 0) return std::nullopt;
-  const fs::path other = unused_name(path);
+  fs::path other = unused_name(path);
   std::error_code error;
   fs::rename(path, other, error);
   require(!error, "cannot rename {}: {}", path.string(), error.message());
