@@ -99,8 +99,7 @@ def test_a_write_shows_in_an_overlapping_input():
     inputs = overlapping()
     base = inputs[0]._base.clone()
     expected = write(base[2:12], base[7:17])
-    with pytest.warns(UserWarning, match="as_strided"):
-        torch.testing.assert_close(fused(write, fallback="allow")(*inputs), expected)
+    torch.testing.assert_close(fused(write)(*inputs), expected)
     torch.testing.assert_close(inputs[0]._base, base)
 
 

@@ -251,9 +251,9 @@ def test_control_flow_compiles_once(function):
 
 
 def test_all_that_is_missing_is_listed_at_once():
-    save("m.pt2", lambda x: (torch.fft.fft(x).real, x.cummax(0), torch.rand_like(x)), (torch.ones(4),))
+    save("m.pt2", lambda x: (torch.fft.fft(x).real, x.nextafter(x + 1), torch.rand_like(x)), (torch.ones(4),))
     message = fusee("run", "m.pt2", code=2).stderr
-    for part in ("aten.cummax.default", "aten.fft_fft.default", "aten.rand_like", "complex", "run_decompositions()"):
+    for part in ("aten.nextafter.default", "aten.fft_fft.default", "aten.rand_like", "complex", "run_decompositions()"):
         assert part in message
     save("m.pt2", nn.Dropout(), (torch.ones(4),))
     assert "call eval() on the model first" in fusee("run", "m.pt2", code=2).stderr

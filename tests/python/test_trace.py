@@ -87,7 +87,7 @@ def test_each_graph_of_a_training_step_is_added(path):
 
 def test_spans_close_when_the_back_end_refuses(path):
     with pytest.raises(Exception, match="fallback is 'error'"):
-        fused(lambda x: x.cummax(0)[0], trace=path)(torch.ones(3))
+        fused(lambda x: x.nextafter(x + 1), trace=path)(torch.ones(3))
     assert {"dynamo", "backend_compile", "fusee", "import"} <= set(names(path))
 
 

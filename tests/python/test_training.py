@@ -65,9 +65,9 @@ def test_an_optimiser_step_is_compiled(make, graphs):
 
 def test_batch_norm_in_a_half_type_updates_its_statistics():
     model, x = nn.BatchNorm1d(4).bfloat16(), torch.randn(9, 4).bfloat16()
-    reference = copy.deepcopy(model)
-    torch.testing.assert_close(fused(model)(x), reference(x))
-    torch.testing.assert_close(model.state_dict(), reference.state_dict())
+    reference = copy.deepcopy(model).float()
+    torch.testing.assert_close(fused(model)(x), reference(x.float()).bfloat16())
+    torch.testing.assert_close(model.state_dict(), reference.bfloat16().state_dict())
 
 
 def test_the_backward_graph_is_compiled_too(graphs):

@@ -135,7 +135,12 @@ const std::map<std::string_view, Importer> kImporters{
 
 Importer find_importer(std::string_view target) {
   if (const auto found = kImporters.find(target); found != kImporters.end()) return found->second;
-  if (aten::sharing_of(entry_of(target))) return import_aten;
+  if (const auto entry = entry_of(target); aten::sharing_of(entry)) {
+    // A file has no generator to seed such an op from.
+    const bool is_random =
+        entry.starts_with("aten.rand") || aten::signature_of(entry).find("generator") != std::string::npos;
+    return is_random ? nullptr : import_aten;
+  }
   const bool is_python =
       target.starts_with("_operator.") || target.starts_with("math.") || target.starts_with("torch.");
   return is_python && is_function(target) ? arithmetic : find_control(target);
