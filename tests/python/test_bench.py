@@ -193,10 +193,8 @@ def test_verification_is_not_fooled():
 
 
 def test_other_engines_run_a_file_that_fusee_cannot():
-    save(
-        "M.ONNX",
-        "g (float[n, k] x, float[k, 4] w) => (float[n, 4] y) { p = MatMul(x, w) r = RandomNormalLike<scale=1e-9>(p) y = Add(p, r) }",
-    )
+    body = "p = MatMul(x, w) r = RandomNormalLike<scale=1e-9>(p) y = Add(p, r)"
+    save("M.ONNX", f"g (float[n, k] x, float[k, 4] w) => (float[n, 4] y) {{ {body} }}")
     run("M.ONNX", *QUICK, "--engine=onnxruntime", "--batch-size=3", code=1)
     ours, theirs = records()
     assert "RandomNormalLike" in ours["metrics"]["error"]
