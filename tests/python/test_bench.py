@@ -123,6 +123,11 @@ def test_a_dry_run_gives_reasons_and_commands_that_run():
     assert not Path("hacked").exists()
 
 
+def test_a_misspelled_engine_is_explained():
+    lines = run("m.onnx", *QUICK, "--engine=onxruntime", "--dry-run").stdout
+    assert "onxruntime is taken for a back end of torch.compile" in lines
+
+
 def test_the_suites_are_those_that_python_builds():
     from fusee import _suite
 
@@ -137,6 +142,7 @@ def test_the_suites_are_those_that_python_builds():
         (["--suite-name=torchbench"], "the suites are dummy and standard"),
         (["g.fir", "--engine=fusee:efort=max"], "effort"),
         (["g.fir", "-k", "("], "no regular expression"),
+        (["caf\udce9.fir"], "caf?.fir is not UTF-8"),
         (["g.fir", "-k", "other"], "leave no model"),
         (["g.fir", "--total-partitions=2", "--partition-id=2"], "no partition 2 of 2"),
         (["g.fir", "--tolerance=nan"], "nan is not a number from 0"),

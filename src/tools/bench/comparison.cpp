@@ -27,8 +27,9 @@ std::optional<Estimate> time_of(const Record& record, bool compile_time) {
   constexpr size_t kWarmUps = 3;
   const size_t count = record.total_time.size();
   if (!record.good()) return std::nullopt;
+  // A lone sample includes the compile. XLA's aggregator counts it all the same.
+  if (count < 2 && (compile_time || !record.from_xla)) return std::nullopt;
   if (!compile_time) return mean_of(std::span(record.per_iter_time).subspan(std::min(kWarmUps, count - 1)));
-  if (count < 2) return std::nullopt;
   const double extra = record.total_time[0] - mean_of(std::span(record.total_time).subspan(1)).value;
   return extra > 0 ? std::optional(Estimate{extra}) : std::nullopt;
 }
@@ -188,7 +189,7 @@ Regressions find_regressions(std::span<const Record> records, const Selection& s
       const Series::Result* before = selection.latest_baseline
                                          ? first_with_a_time(std::next(history.rbegin()), history.rend())
                                          : first_with_a_time(history.begin(), std::prev(history.end()));
-      if (!before) continue;
+      if (!before || (now.record->good() && !now.time && !selection.compile_time)) continue;
       ++regressions.compared;
       const std::string name = describe(now.record->key);
       if (!now.record->good())

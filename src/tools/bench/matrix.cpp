@@ -12,6 +12,7 @@
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/options.h"
+#include "tools/report/table.h"
 
 namespace fusee::bench {
 namespace {
@@ -78,7 +79,9 @@ std::string unfit_model(const Key& key) {
   const Engine engine(key.backend);
   if (key.test == "train") return "a model file cannot be trained";
   const bool fits = engine.name == "fusee" || has_suffix(key.model, engine.reads_onnx() ? ".onnx" : ".pt2");
-  return fits ? "" : engine.name + " does not read this kind of file";
+  if (fits) return "";
+  if (engine.reads_onnx() || engine.name == "eager") return engine.name + " does not read this kind of file";
+  return engine.name + " is taken for a back end of torch.compile, and those read only .pt2 files";
 }
 
 std::optional<int> variable(const char* name) {
@@ -151,6 +154,8 @@ Matrix expand(const Axes& axes) {
   const std::vector<ModelName> models = selected_models(axes);
   Matrix matrix{.model_configs = models.size()};
   for (const ModelName& model : models) {
+    require(report::is_utf8(model.name), "the name {} is not UTF-8, which a results file needs",
+            report::printable(model.name));
     for (Key key : configs) {
       key.suite = model.suite;
       key.model = model.name;

@@ -16,6 +16,28 @@ size_t width_of(const std::string& text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
 }
 
+/// The bytes of the UTF-8 character that `text` starts with, or 0 if it starts with none.
+size_t character_size(std::string_view text) {
+  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
+  const int lead = byte(0);
+  if (lead < 0x80) return 1;
+  if (lead < 0xc2 || lead > 0xf4) return 0;
+  // These rule out overlong forms, surrogates, and what is beyond U+10FFFF.
+  if ((lead == 0xe0 && byte(1) < 0xa0) || (lead == 0xf0 && byte(1) < 0x90)) return 0;
+  if ((lead == 0xed && byte(1) >= 0xa0) || (lead == 0xf4 && byte(1) >= 0x90)) return 0;
+  const size_t size = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+  for (size_t i = 1; i < size; ++i) {
+    if ((byte(i) & 0xc0) != 0x80) return 0;
+  }
+  return size;
+}
+
+/// A control character, or one of the two others that XML forbids.
+bool is_hidden(std::string_view character) {
+  return character < " " || (character >= "\x7f" && character < "\u00a0") || character == "\ufffe" ||
+         character == "\uffff";
+}
+
 Row titles_of(const Table& table) {
   Row titles;
   for (const Table::Column& column : table.columns) titles.push_back(column.title);
@@ -144,9 +166,19 @@ std::string figure(double value) {
   return fmt::format("{:.{}f}", value, decimals);
 }
 
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char byte) { return byte < 0x20 || byte == 0x7f; }, '?');
-  return text;
+bool is_utf8(std::string_view text) {
+  while (!text.empty() && character_size(text) != 0) text.remove_prefix(character_size(text));
+  return text.empty();
+}
+
+std::string printable(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const size_t size = character_size(text);
+    result += size == 0 || is_hidden(text.substr(0, size)) ? "?" : text.substr(0, size);
+    text.remove_prefix(std::max<size_t>(size, 1));
+  }
+  return result;
 }
 
 }  // namespace fusee::report

@@ -116,7 +116,7 @@ TEST(BenchReport, NeverComparesTwoKindsOfMachine) {
                                   on("z", record("a", "fusee", 1, {2}))}),
                            "r")
           .records;
-  EXPECT_EQ(bench::find_regressions(records, {}, 5).compared, 0);
+  EXPECT_EQ(bench::find_regressions(records, {}, 5).compared, 0U);
   EXPECT_THAT(bench::compare(records, {}).left_out, ElementsAre("a, fusee, eval (no baseline)"));
   EXPECT_THAT([&] { bench::compare(records, {.backends = {"eager", "fuse"}}); },
               ::testing::ThrowsMessage<Error>(HasSubstr("'fuse'; they are of eager, fusee")));
@@ -183,6 +183,14 @@ TEST(ResultsFile, ATornLastLineIsMendedWhereverItEnds) {
     bench::append(folder / "r", line);
     EXPECT_EQ(read_file(folder / "r"), fmt::format("{}\n", fmt::join(std::vector(whole + 1, line), "\n")));
   }
+}
+
+TEST(BenchReport, ALoneSampleIsNoRunTime) {
+  const Json lone = with(record("a", "fusee", 1, {}), Json::parse(R"({"metrics": {"total_time": [9]}})"));
+  const std::string text = lines({record("a", "eager", 0, {1}), record("a", "fusee", 0, {1}), lone});
+  const std::vector<bench::Record> records = bench::parse_results(text, "r").records;
+  EXPECT_THAT(bench::compare(records, {}).left_out, ElementsAre("a, fusee, eval (no time)"));
+  EXPECT_EQ(bench::find_regressions(records, {}, 5).compared, 0U);
 }
 
 }  // namespace

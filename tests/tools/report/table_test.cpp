@@ -18,5 +18,17 @@ TEST(Table, NamesStayText) {
   EXPECT_THAT(to_html({table}), ::testing::HasSubstr("<p>&#60;b&#62;</p>"));
 }
 
+TEST(Table, OnlyWellFormedCharactersArePrinted) {
+  const std::string plain = " ~\u00a0\u00e9\u0800\ud7ff\ufffd\U00010000\U0010ffff";
+  EXPECT_EQ(printable(plain), plain);
+  EXPECT_TRUE(is_utf8(plain));
+  EXPECT_EQ(printable("a\x1f\x7f\u0080\u009b\ufffe\uffffz"), "a??????z");
+  for (const std::string broken : {"\x80", "\xff", "\xc3", "\xe2\x82", "\xc0\xaf", "\xe0\x9f\xbf", "\xed\xa0\x80",
+                                   "\xf0\x8f\xbf\xbf", "\xf4\x90\x80\x80"}) {
+    EXPECT_EQ(printable(broken + "z"), std::string(broken.size(), '?') + "z");
+    EXPECT_FALSE(is_utf8("a" + broken));
+  }
+}
+
 }  // namespace
 }  // namespace fusee::report
