@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from backend_checks import fused
 from fusee._backend import backend
@@ -17,6 +18,7 @@ MODELS = {
     "ViTModel": {**TEXT, "image_size": 32, "patch_size": 8},
     "ResNetModel": {"embedding_size": 8, "hidden_sizes": [16, 40], "depths": [1, 2]},
     "MobileNetV2Model": {"depth_multiplier": 0.25, "image_size": 32},
+    "DistilBertModel": {"vocab_size": 99, "dim": 48, "n_layers": 2, "n_heads": 4, "hidden_dim": 80},
     "ConvNextModel": {"num_stages": 2, "hidden_sizes": [12, 24], "depths": [1, 2], "layer_scale_init_value": 0.5},
 }
 
@@ -89,3 +91,82 @@ def test_an_encoder_compiled_once_is_right_at_every_size(freeze, graphs):
         assert actual.shape == (batch, length, 48)
         if actual.numel():
             assert_near(actual, encode(*inputs))
+
+
+class UNet(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.down = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.GroupNorm(2, 8), nn.SiLU())
+        self.middle = nn.Sequential(nn.MaxPool2d(2), nn.Conv2d(8, 12, 3, padding=1), nn.ReLU())
+        self.up = nn.ConvTranspose2d(12, 8, 2, stride=2)
+        self.head = nn.Conv2d(28, 2, 1)
+
+    def forward(self, x):
+        fine = self.down(x)
+        coarse = self.middle(fine)
+        resized = functional.interpolate(coarse, scale_factor=2, mode="bilinear")
+        return (self.head(torch.cat([fine, self.up(coarse), resized], 1)),)
+
+
+def t5():
+    config = transformers.T5Config(vocab_size=99, d_model=32, d_kv=8, d_ff=48, num_layers=1, num_heads=4)
+    inputs = {"input_ids": padded(2, 11)[0], "decoder_input_ids": padded(2, 5)[0], "use_cache": False}
+    return transformers.T5ForConditionalGeneration(config), inputs
+
+
+SEQUENCE_TO_SEQUENCE = {"d_model": 32} | {
+    f"{side}_{name}": size
+    for side in ("encoder", "decoder")
+    for name, size in {"layers": 1, "attention_heads": 4, "ffn_dim": 48}.items()
+}
+
+
+def whisper():
+    sizes = {"vocab_size": 99, "pad_token_id": 0, "num_mel_bins": 10, "max_source_positions": 12}
+    inputs = {"input_features": torch.randn(2, 10, 24), "decoder_input_ids": padded(2, 5)[0], "use_cache": False}
+    return transformers.WhisperModel(transformers.WhisperConfig(**sizes, **SEQUENCE_TO_SEQUENCE)), inputs
+
+
+def detr():
+    backbone = transformers.ResNetConfig(**MODELS["ResNetModel"], out_features=["stage2"])
+    config = transformers.DetrConfig(backbone_config=backbone, num_queries=5, **SEQUENCE_TO_SEQUENCE)
+    return transformers.DetrModel(config), {"pixel_values": torch.randn(2, 3, 32, 40)}
+
+
+def u_net():
+    return UNet(), {"x": torch.randn(2, 3, 12, 16)}
+
+
+@pytest.mark.parametrize("make", [t5, whisper, detr, u_net])
+def test_results_and_gradients(make):
+    model, inputs = make()
+    weights = [weight for weight in model.eval().parameters() if weight.requires_grad]
+
+    def run(call):
+        with torch.enable_grad():
+            y = call(**inputs)[0]
+        seed = torch.randn(y.shape, generator=torch.Generator().manual_seed(0))
+        gradients = torch.autograd.grad(y, weights, seed, materialize_grads=True)
+        return y.detach(), torch.cat([gradient.flatten() for gradient in gradients])
+
+    for actual, expected in zip(run(fused(model, effort="none")), run(model), strict=True):
+        assert_near(actual, expected)
+
+
+@torch._dynamo.config.patch(allow_rnn=True)
+def test_an_lstm():
+    model, x = nn.LSTM(6, 10, num_layers=2, bidirectional=True).eval(), torch.randn(5, 3, 6)
+    torch.testing.assert_close(fused(model)(x), model(x))
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_generating_text_takes_at_most_three_compiles(cache, graphs):
+    model, prompt = build("GPT2LMHeadModel"), padded(1, 5)[0]
+    settings = {"max_new_tokens": 12, "use_cache": True, "cache_implementation": cache, "do_sample": False}
+    settings |= {"output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    expected = model.generate(prompt, **settings)
+    model.forward = fused(model.forward, effort="none")
+    actual = model.generate(prompt, **settings)
+    assert actual.sequences.equal(expected.sequences)
+    assert_near(torch.cat(actual.logits), torch.cat(expected.logits))
+    assert 1 <= len(graphs) <= 3
