@@ -6,6 +6,7 @@ result is wrong or any run crashes.
 
 import argparse
 import collections
+import gc
 import importlib
 import logging
 import multiprocessing
@@ -217,6 +218,7 @@ def prepare_torch():
     for backend in ("fusee", "aot_eager"):
         torch.compile(lambda x: x.sinc(), backend=backend)(torch.ones(()))
     importlib.import_module("networkx")
+    gc.freeze()  # A collection in a child would copy every page.
 
 
 def main():

@@ -40,7 +40,8 @@ def test_the_side_that_is_not_taken_cannot_fail():
 
 @pytest.mark.parametrize("name", ["mask", "cond"])
 def test_gradients(name):
-    x = torch.randn(6, 8, requires_grad=True)
+    # In float32, eager's own gradient of sin(y @ y.t()) is further from the truth than the tolerance.
+    x = torch.randn(6, 8, dtype=torch.float64, requires_grad=True)
     actual, expected = (
         torch.autograd.grad(sum(y.sum() for y in function(x)), x) for function in (fused(CASES[name]), CASES[name])
     )
