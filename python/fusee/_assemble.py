@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,6 +12,7 @@ from torch import fx
 from fusee import _native
 from fusee._partition import Partition
 from fusee._sizes import Computed
+from fusee._traffic import Traffic, restride
 
 # Takes its arguments in a list, which it empties so that each can die after its last use.
 BoxedFunction: TypeAlias = Callable[[list[Any]], Any]
@@ -30,7 +30,7 @@ def _assemble(
 ) -> tuple[BoxedFunction, list[_native.Compilation]]:
     placeholders = module.graph.find_nodes(op="placeholder")
     outputs: Any = module.graph.output_node().args[0]
-    traffic = _Traffic(parts, outputs)
+    traffic = Traffic(parts, outputs)
     folder = _new_folder(Path(options.dump)) if options.dump and traffic.arguments else None
     budget = _native.Budget()
     compilations = []
@@ -63,16 +63,6 @@ def _assemble(
     return program.finish(outputs), compilations
 
 
-def restride(tensor: torch.Tensor, strides: Sequence[int], offset: int = 0) -> torch.Tensor:
-    """A copy of the tensor's values in new memory, with these strides and no negation bit."""
-    shape = tensor.shape
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if tensor.numel() else 0
-    copy = torch.empty(offset + span, dtype=tensor.dtype, device="cpu").as_strided(shape, strides, offset)
-    once = tuple(slice(None) if stride else slice(1) for stride in strides)  # copy_ refuses a broadcast target.
-    copy[once].copy_(tensor.detach()[once])
-    return copy
-
-
 def _new_folder(parent: Path) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     for number in itertools.count():
@@ -83,59 +73,6 @@ def _new_folder(parent: Path) -> Path:
             continue
         break
     return folder
-
-
-class _Traffic:
-    """Finds, from the outputs backwards, what PyTorch needs and what enters and leaves each region."""
-
-    def __init__(self, parts: Partition, outputs: Any) -> None:
-        self.needed: set[fx.Node] = set()
-        self.arguments: dict[int, list[fx.Node | Computed]] = {}  # Only of the regions that something reads.
-        self.results: dict[int, list[fx.Node]] = defaultdict(list)
-        self.restrided: dict[fx.Node, Computed] = {}  # Results with strides that no kernel writes.
-        self.stage_count = 1 + max([0, *parts.regions, *parts.stages])
-        self._parts = parts
-
-        fx.node.map_arg(outputs, self._need)
-        for index in reversed(range(self.stage_count)):
-            if index in self.results:
-                self._close_region(index)
-            for node in reversed(parts.stages[index]):
-                if node in parts.required:
-                    self._need(node)
-                if node in self.needed:
-                    for operand in [parts.replaced[node]] if node in parts.replaced else node.all_input_nodes:
-                        self._need(operand)
-
-    def needs_pytorch(self) -> bool:
-        return bool(self.restrided) or any(n.op != "placeholder" and n not in self._parts.home for n in self.needed)
-
-    def _need(self, value: Any) -> None:
-        if isinstance(value, Computed):
-            for operand in value.operands:
-                self._need(operand)
-        elif isinstance(value, fx.Node) and value not in self.needed:
-            self.needed.add(value)
-            if value in self._parts.home:
-                self.results[self._parts.home[value]].append(value)
-
-    def _close_region(self, index: int) -> None:
-        region = self._parts.regions[index]
-        for node in self.results[index]:
-            tensor = node.meta["val"]
-            offset = tensor.storage_offset()
-            if not region.export(node) or not (isinstance(offset, int) and offset == 0):
-                value_of = self._parts.sources.value_of
-                strides = Computed(_as_tuple, tuple(map(value_of, tensor.stride())))
-                self.restrided[node] = Computed(restride, (node, strides, value_of(offset)))
-                self._need(self.restrided[node])
-        self.arguments[index] = region.finish()
-        for argument in self.arguments[index]:
-            self._need(argument)
-
-
-def _as_tuple(*items: int) -> tuple[int, ...]:
-    return items
 
 
 class _Program:

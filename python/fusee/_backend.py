@@ -14,7 +14,7 @@ from fusee._assemble import BoxedFunction, assemble
 from fusee._counting import count_first
 from fusee._freeze import Freezable
 from fusee._partition import partition
-from fusee._training import split_joint
+from fusee._training import expect_saved_layouts, split_joint
 from fusee._verify import verified
 
 _MODES: dict[str, dict[str, str]] = {
@@ -51,7 +51,7 @@ def backend(
         return aot_autograd(
             inference_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=False), settings),
             fw_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=True), settings),
-            bw_compiler=lambda graph, _: _compile(graph, frozenset(), settings),
+            bw_compiler=lambda graph, _: _compile_backward(graph, settings),
             partition_fn=split_joint,
             keep_inference_input_mutations=True,
         )(module, example_inputs)
@@ -98,6 +98,11 @@ def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Opti
         warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
     vars(function)["_boxed_call"] = True
     return function
+
+
+def _compile_backward(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
+    expect_saved_layouts(module.graph)
+    return _compile(module, frozenset(), options)
 
 
 def _copy_of(module: fx.GraphModule) -> fx.GraphModule:

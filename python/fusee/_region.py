@@ -109,6 +109,10 @@ class Region:
             return False
         return True
 
+    def export_freely(self, node: fx.Node) -> None:
+        """Makes a node the next output, in the memory order that costs least."""
+        self.builder.free_output(node.name, self._values[node])
+
     def finish(self) -> list[fx.Node | Computed]:
         """Ends the graph, and returns what each call must pass."""
         return [*self._dims.integers, *(self._inputs[name] for name in self.builder.finish())]

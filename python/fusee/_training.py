@@ -1,13 +1,31 @@
 """Splits a joint graph into a forward and a backward one."""
 
 import operator
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import fx
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._prims_common import is_contiguous_or_false
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fusee._region import is_random
+
+aten = torch.ops.aten
+
+_LAYOUT = "fusee_saved_layout"
+
+
+@dataclass
+class SavedLayout:
+    """Of a tensor that only the backward graph reads. The forward graph's compile sets it, if it is free to."""
+
+    order: list[int] = field(default_factory=list)  # The axes, from outermost to innermost.
+
+
+def saved_layout(node: fx.Node) -> SavedLayout | None:
+    return node.meta.get(_LAYOUT)
 
 
 def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
@@ -16,4 +34,38 @@ def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx
     for node in filter(is_random, joint.graph.nodes):
         for saved in (node, *(user for user in node.users if user.target is operator.getitem)):
             saved.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    return min_cut_rematerialization_partition(joint, inputs, **keywords)
+    forward, backward = min_cut_rematerialization_partition(joint, inputs, **keywords)
+
+    outputs: Any = forward.graph.output_node().args[0]
+    count = keywords["num_fwd_outputs"]
+    private = {node.name: node for node in set(outputs[count:]) - set(outputs[:count]) if node.op == "call_function"}
+    for placeholder in backward.graph.find_nodes(op="placeholder"):
+        node = private.get(placeholder.name)
+        if node is not None and isinstance(value := node.meta.get("val"), torch.Tensor) and _is_contiguous(value):
+            layout = {_LAYOUT: SavedLayout()}
+            node.meta, placeholder.meta = node.meta | layout, placeholder.meta | layout  # They may be shared.
+    return forward, backward
+
+
+def _is_contiguous(x: torch.Tensor) -> bool:
+    return x.layout == torch.strided and is_contiguous_or_false(x)
+
+
+def expect_saved_layouts(backward: fx.Graph) -> None:
+    """Gives saved tensors the strides that they will come with. Their users see a contiguous clone, which
+    costs nothing unless PyTorch reads it."""
+    placeholders = backward.find_nodes(op="placeholder")
+    for node in placeholders:
+        layout = node.meta.pop(_LAYOUT, None)
+        if layout is None or layout.order == sorted(layout.order):
+            continue
+        traced = node.meta["val"]
+        with backward.inserting_after(placeholders[-1]):
+            clone = backward.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
+        node.replace_all_uses_with(clone, lambda user, clone=clone: user is not clone)  # type: ignore[misc]
+        clone.meta["val"] = traced
+        strides, step = [1] * traced.dim(), 1
+        for axis in reversed(layout.order):
+            strides[axis], step = step, step * traced.shape[axis]
+        with traced.fake_mode:
+            node.meta["val"] = torch.empty_strided(traced.shape, strides, dtype=traced.dtype, device=traced.device)

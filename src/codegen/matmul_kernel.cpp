@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "codegen/kernels.h"
 #include "codegen/loops.h"
 #include "codegen/packing.h"
@@ -9,12 +11,12 @@ namespace {
 
 /// Emits one task: a block of rows and columns of one batch.
 ///
-///   for each block of depth
+///   for each block of depth: pack the left side, if it is transposed
 ///     for each tile of columns: pack the right side, unless it is packed
 ///       for each tile of rows: add the products to the block's sums
 ///   run the epilogue on the sums
 ///
-/// The left side is read where it lies, through a table of row pointers, which is all that a convolution adds.
+/// Any other left side is read where it lies, through a table of row pointers, which is all that a convolution adds.
 class MatMulTask {
  public:
   MatMulTask(Scope& scope, const MatMulKernel& kernel, Val task)
@@ -27,7 +29,7 @@ class MatMulTask {
   }
 
   void emit() {
-    find_rows();
+    if (!packs_left_) find_rows();
     const Val depth = scope_(k_.depth);
     if (config_.depth_block == 0) {
       multiply(e_.index(0), depth);
@@ -97,23 +99,52 @@ class MatMulTask {
     });
   }
 
+  /// Each tile becomes [depth, tile.rows]. A store reaches into the next step's place, which is written after it.
+  void pack_left(Val first_depth, Val depth) {
+    constexpr int64_t kLinesAtOnce = 8;  // They may all fall in one set of the cache.
+    const int lanes = static_cast<int>(std::bit_ceil<unsigned>(config_.tile.rows));
+    Scope scope = scope_.with(kRow, here_.row);
+    const Val stride = scope(k_.left_stride);
+    const Ptr source = scope.address(k_.left) + first_depth * stride;
+    const Val rows_left = scope(k_.rows) - here_.row;
+    const Val tile_stride = scope(k_.left_tile_stride());
+    e_.loop(0, depth, kLinesAtOnce, [&](Val begin) {
+      for_each_tile(config_.tile, rows_, [&](const TileRows& tile) {
+        const auto copy = [&](Val mask) {
+          e_.loop(begin, min(begin + kLinesAtOnce, depth), 1, [&](Val d) {
+            store(left_tiles_ + (tile.ordinal * tile_stride + d * config_.tile.rows),
+                  load(source + (d * stride + tile.first), lanes, mask));
+          });
+          return Vals();
+        };
+        const Val count = rows_left - tile.first;
+        e_.branch(count >= lanes, [&] { return copy({}); }, [&] { return copy(e_.first_lanes(max(count, 0), lanes)); });
+      });
+    });
+  }
+
+  Ptr row_start(Scope& scope, const TileRows& tile, int row, Val tap, Val first_depth) const {
+    if (packs_left_) return left_tiles_ + tile.ordinal * scope(k_.left_tile_stride()) + row;
+    const Ptr start = pointer_to(load(row_pointers_ + (tap * k_.padded_rows() + tile.first) + row), k_.dtype);
+    return start + first_depth * scope(k_.left_stride);
+  }
+
   void multiply(Val first_depth, Val depth) {
+    if (packs_left_) pack_left(first_depth, depth);
     e_.loop(here_.column, end_column_, k_.tile_columns(), [&](Val column) {
       Scope scope = scope_;
       const Panels panels =
           k_.packed ? packed_panels(scope, first_depth, column) : pack(scope, first_depth, depth, column);
       std::optional<Lookahead> lookahead;
       if (config_.prefetch) lookahead = look_ahead(scope, first_depth, depth, column);
-      const Val left_stride = scope(k_.left_stride);
+      const Val left_stride = packs_left_ ? e_.index(config_.tile.rows) : scope(k_.left_stride);
       for_each_tile(config_.tile, rows_, [&](const TileRows& tile) {
         const auto run = [&](Val tap) {
           Run run{.row_stride = left_stride, .panel_stride = panels.depth_stride, .depth = depth};
           run.unrolls_evenly =
               mod(k_.depth, config_.tile.unroll) == 0 && config_.depth_block % config_.tile.unroll == 0;
-          for (int r = 0; r < tile.height; ++r) {
-            const Ptr start = pointer_to(load(row_pointers_ + (tap * k_.padded_rows() + tile.first) + r), k_.dtype);
-            run.rows.push_back(start + first_depth * left_stride);
-          }
+          Scope inner = scope;
+          for (int r = 0; r < tile.height; ++r) run.rows.push_back(row_start(inner, tile, r, tap, first_depth));
           for (const Ptr& panel : panels.starts) run.panels.push_back(panel + tap * panels.tap_stride);
           return run;
         };
@@ -202,6 +233,8 @@ class MatMulTask {
   const int width_ = op::panel_width(k_.dtype);
   const Ptr sums_ = scope_.scratch(layout_.sums, k_.dtype);
   const Ptr row_pointers_ = scope_.scratch(layout_.row_pointers, DType::kI64);
+  const bool packs_left_ = k_.packs_left();
+  const Ptr left_tiles_ = packs_left_ ? scope_.scratch(layout_.left_tiles, k_.dtype) : Ptr();
   Place here_;
   Place next_;
   Ptr right_;

@@ -38,7 +38,8 @@ void emit_task(Scope& scope, const ScatterKernel& k, Val task) {
   const Val count = scope(k.count);
   const Val inner = scope(k.inner);
   const Ptr target = scope.buffer(k.target) + task * length * inner;
-  copy(scope.buffer(k.base) + task * length * inner, target, length * inner);
+  const Ptr base = scope.buffer(k.base) + task * length * inner;
+  e.when(not_equal(address_of(base), address_of(target)), [&] { copy(base, target, length * inner); });
 
   const auto with_row = [&](Val position, const std::function<void(Ptr row)>& write) {
     const Val raw = load(scope.buffer(k.index) + position);

@@ -10,6 +10,7 @@
 #include "graph/text.h"
 #include "graph/verify.h"
 #include "passes/passes.h"
+#include "schedule/overwrites.h"
 #include "support/trace.h"
 #include "tune/machine.h"
 
@@ -34,7 +35,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"layout", choose_layout, is_any<op::View>},
     {"shape_contractions", shape_contractions, is_any<op::MatMul, op::Conv>},
     {"fold_batch_norm", fold_batch_norm, is_any<op::Conv>, true},
-    {"pack_weights", pack_weights, is_any<op::MatMul, op::Conv>, true},
+    {"pack_weights", pack_weights, is_any<op::MatMul, op::Conv>},
     {"order_sums", order_sums, is_any<op::Reduce>},
 });
 
@@ -154,6 +155,7 @@ void Compilation::publish(Executor& executor) {
   span.next("assemble the program");
   auto program = std::make_shared<Program>(outline_);
   program->run = run.plan;
+  program->overwrites = safe_overwrites(run, settings_.overwrites);
   program->prepare = prepare_.plan;
   for (Step& step : program->prepare.steps) step.kernel += static_cast<int>(run.kernels.size());
   for (size_t i = 0; i < codes.size(); ++i) program->kernels.emplace_back(codes[i]->image).name = names[i];

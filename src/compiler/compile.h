@@ -19,6 +19,8 @@ struct CompileSettings {
   bool freeze = true;
   /// Off, every node gets a kernel of its own. The results have the same bits.
   bool fuse = true;
+  /// The outputs that the caller would like to write over inputs. No port is in two.
+  std::vector<Overwrite> overwrites;
   /// A folder for the IR after each stage and each kernel's assembly. It is made if need be.
   std::string dump;
 

@@ -84,4 +84,16 @@ Value sink_permutes(const Site& site) {
 
 Graph choose_layout(const Graph& graph) { return rewrite(graph, sink_permutes); }
 
+std::vector<Order> natural_output_orders(const Graph& graph) {
+  const Graph laid_out = choose_layout(simplify(graph));
+  std::vector<Order> orders;
+  for (const Output& output : laid_out.outputs) orders.push_back(memory_order(as_view(laid_out[output.node])));
+  return orders;
+}
+
+Graph permute_outputs(const Graph& graph, const std::vector<Order>& orders) {
+  const auto copy = [](const Site&) { return Value(); };
+  return rewrite(graph, copy, [&](size_t i, Value x) { return orders[i].empty() ? x : permute(x, orders[i]); });
+}
+
 }  // namespace fusee

@@ -13,6 +13,10 @@ constexpr int64_t kLongAxis = 256;
 constexpr int64_t kLongReduction = 32768;
 constexpr int64_t kFewResults = 64;
 constexpr int64_t kPiece = 4096;
+/// A walk down the columns of a matrix this large would leave the cache, so it goes by bands of rows.
+constexpr int64_t kLargeMatrix = 131072;
+constexpr int64_t kLowestBand = 16;
+constexpr int64_t kTallestBand = 64;
 
 Value reduce_middle(ReduceKind kind, Value x, const Dim& outer, const Dim& length, const Dim& inner) {
   return reduce(kind, reshape(x, {outer, length, inner}), {1});
@@ -27,6 +31,17 @@ Value reduce_in_pieces(ReduceKind kind, Value x, const Dim& outer, const Dim& le
   if (rest == 0) return head;
   const Value tail = reduce_middle(kind, slice(x, 1, pieces * kPiece, rest), outer, rest, inner);
   return elementwise(combiner(kind, x.dtype()), head, tail);
+}
+
+/// The rows in a band, or 0 for no bands. They divide the rows evenly, so that the operand need not be stored.
+int64_t band_height(const Dim& length, const Dim& inner) {
+  if (provably_le(inner, 7) || provably_le(length, 2 * kTallestBand) || provably_le(length * inner, kLargeMatrix)) {
+    return 0;
+  }
+  for (int64_t height = kTallestBand; height >= kLowestBand; --height) {
+    if (mod(length, height) == 0) return height;
+  }
+  return 0;
 }
 
 Value ordered(const Site& site) {
@@ -45,7 +60,11 @@ Value ordered(const Site& site) {
       while (begin > 0 && (reduced(begin - 1) || shape[begin - 1] == 1)) --begin;
     }
     const Dim outer = extent(0, begin);
-    const Dim length = extent(begin, end);
+    Dim length = extent(begin, end);
+    if (const int64_t height = band_height(length, inner)) {
+      length = floor_div(length, height);
+      x = reduce_middle(reduction->kind, x, outer * length, height, inner);
+    }
     const Dim results = outer * inner;
     const bool split =
         length.is_constant() ? length.constant() > kLongReduction && provably_le(results, kFewResults) : results == 1;

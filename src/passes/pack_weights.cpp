@@ -31,6 +31,16 @@ Value packed_conv(const Site& site, op::Conv conv) {
   return site.builder.add(conv, {x, in_panels(transpose(reshape(w, {depth, conv.groups, columns}), 0, 1))});
 }
 
+/// Whether each task would have to gather the filter, as the mirrored one of a gradient: neither its outputs nor its
+/// inputs, with or without the taps, are next to each other.
+bool is_scattered(const Site& site, const op::Conv& conv) {
+  const op::View w = as_view(site.operands[1]);
+  const size_t inputs = w.shape.size() - 2;
+  const Dim taps = numel(std::span(w.shape).first(inputs));
+  return !is_depthwise(conv, site.operands[0].type(), site.node.type) && taps != 1 && w.shape[inputs] != 1 &&
+         w.shape.back() != 1 && w.strides.back() != 1 && w.strides[inputs] != 1 && w.strides[inputs] != taps;
+}
+
 }  // namespace
 
 Graph pack_weights(const Graph& graph) {
@@ -40,7 +50,8 @@ Graph pack_weights(const Graph& graph) {
     const auto* conv = site.node.as<op::Conv>();
     const bool unpacked = (matmul && !matmul->packed_columns) || (conv && !conv->packed_columns);
     // A product of frozen values runs once, and packing would not pay.
-    if (!unpacked || !frozen[site.node.operands[1]] || frozen[site.id]) return {};
+    if (!unpacked || frozen[site.id]) return {};
+    if (!frozen[site.node.operands[1]] && !(conv && is_scattered(site, *conv))) return {};
     if (conv) return packed_conv(site, *conv);
     return site.builder.add(op::MatMul{site.operands[1].size(-1)}, {site.operands[0], in_panels(site.operands[1])});
   });

@@ -22,6 +22,12 @@ Graph simplify(const Graph& graph);
 /// the memory order of their main operand. What follows a convolution thus stays channels last.
 Graph choose_layout(const Graph& graph);
 
+/// For each output, its axes from outermost to innermost in the order that it is cheapest to write in.
+std::vector<std::vector<int>> natural_output_orders(const Graph& graph);
+
+/// Not a pass: each output is permuted by its order, if that is not empty.
+Graph permute_outputs(const Graph& graph, const std::vector<std::vector<int>>& orders);
+
 /// Afterwards each matmul and convolution has the form that its kernel is best at: a shared right side is not
 /// batched, matrix-vector products are reductions, very long sums are split, and zero padding is part of the
 /// convolution, unless its input has so few channels that rows of the window should be read as one run.
@@ -31,10 +37,12 @@ Graph shape_contractions(const Graph& graph);
 Graph fold_batch_norm(const Graph& graph);
 
 /// Afterwards frozen weights reach matmuls and convolutions through a copy in the layout that their kernels read.
+/// So does any filter that a kernel would have to gather.
 Graph pack_weights(const Graph& graph);
 
-/// Afterwards each reduction is over the middle axis of [outer, length, inner], and a long one with few results is in
-/// two levels. This fixes the order of every sum, whatever fusion and threads do later.
+/// Afterwards each reduction is over the middle axis of [outer, length, inner], and a long one with few results, or
+/// down the columns of a large matrix, is in two levels. This fixes the order of every sum, whatever fusion and threads
+/// do later.
 Graph order_sums(const Graph& graph);
 
 struct FrozenSplit {

@@ -9,7 +9,8 @@ Value Site::copy() const {
   return strided ? view(operands[0], *strided) : builder.add(node.op, operands);
 }
 
-Graph rewrite(const Graph& graph, const std::function<Value(const Site&)>& rule) {
+Graph rewrite(const Graph& graph, const std::function<Value(const Site&)>& rule,
+              const std::function<Value(size_t, Value)>& output) {
   Builder builder(graph.symbols);
   std::vector<Value> values;
   values.reserve(graph.size());
@@ -21,13 +22,16 @@ Graph rewrite(const Graph& graph, const std::function<Value(const Site&)>& rule)
     values.push_back(replacement ? replacement : site.copy());
     invariant(values.back().type() == site.node.type, "a pass changed a node's type");
   }
-  for (const Output& output : graph.outputs) builder.output(output.name, values[output.node]);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const Value value = values[graph.outputs[i].node];
+    builder.output(graph.outputs[i].name, output ? output(i, value) : value);
+  }
   return builder.finish(graph.name);
 }
 
-op::View as_view(Value x) {
-  const auto* strided = x.node().as<op::View>();
-  return strided ? *strided : op::View{x.shape(), dense_strides(x.shape())};
+op::View as_view(const Node& x) {
+  const auto* strided = x.as<op::View>();
+  return strided ? *strided : op::View{x.type.shape, dense_strides(x.type.shape)};
 }
 
 }  // namespace fusee

@@ -74,6 +74,13 @@ struct Plan {
   std::vector<Loop> loops;  ///< In the order in which they begin, an outer one first. Each has a step.
 };
 
+/// An output of a plan in the memory of one of its inputs.
+struct Overwrite {
+  int output = 0;
+  int input = 0;
+  bool operator==(const Overwrite&) const = default;
+};
+
 /// A compiled graph.
 struct Program {
   Isa isa = Isa::kBaseline;
@@ -84,6 +91,8 @@ struct Program {
   Plan prepare;
   /// Takes the graph's inputs followed by prepare's outputs, and gives the graph's outputs.
   Plan run;
+  /// Those that were asked for and that `run` allows, in any combination. Files do not keep them.
+  std::vector<Overwrite> overwrites;
 
   const std::vector<Port>& inputs() const { return prepare.inputs; }
   const std::vector<Port>& outputs() const { return run.outputs; }

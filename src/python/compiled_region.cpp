@@ -7,6 +7,7 @@
 #include "python/gil.h"
 #include "python/observer.h"
 #include "python/profiler.h"
+#include "shape/integer.h"
 #include "support/error.h"
 
 namespace fusee::python {
@@ -30,6 +31,12 @@ bool has_layout(const BorrowedTensor& tensor, const StridedType& layout, std::sp
   return true;
 }
 
+int64_t numel_at(const Type& type, std::span<const int64_t> sizes) {
+  int64_t count = 1;
+  for (const Dim& size : type.shape) count = checked_mul(count, size.evaluate(sizes));
+  return count;
+}
+
 std::string describe(std::optional<DType> dtype, std::span<const int64_t> shape) {
   const Shape dims(shape.begin(), shape.end());
   return dtype ? to_string(Type{*dtype, dims}) : "another dtype";
@@ -50,6 +57,7 @@ struct CompiledRegion::Call {
   std::vector<nb::object> held;  ///< The arguments, then any copies of them.
   std::vector<int64_t> sizes;
   std::vector<const void*> inputs;
+  std::vector<nb::handle> originals;  ///< For each port, the argument, unless the kernels get a copy of it.
   std::vector<Weight> weights;
   std::vector<void*> outputs;
 };
@@ -106,9 +114,9 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
     tune(call, prepared.get());
   }
   span.next("allocate outputs");
-  nb::list results = bind_outputs(call);
-  span.close();
   const std::shared_ptr<const Executable> current = executable();
+  nb::list results = bind_outputs(call, current->program());
+  span.close();
   {
     const WithoutGil release;
     current->run(call.sizes, call.inputs, prepared.get(), call.outputs, threads);
@@ -152,6 +160,7 @@ void CompiledRegion::bind_sizes(Call& call) const {
 
 void CompiledRegion::bind_inputs(Call& call) const {
   call.inputs.resize(executable_->program().inputs().size());
+  call.originals.resize(call.inputs.size());
   for (const Signature::Input& input : signature_.inputs) {
     const nb::handle object = call.held[input.argument];
     const Type& type = input.layout.type;
@@ -166,6 +175,7 @@ void CompiledRegion::bind_inputs(Call& call) const {
 
     if (!negated && has_layout(tensor, input.layout, call.sizes)) {
       call.inputs[input.port] = tensor.data;
+      call.originals[input.port] = object;
     } else {
       call.held.push_back(restride_(object, to_tuple(evaluate(input.layout.strides, call.sizes))));
       call.inputs[input.port] = memory_of_new(torch_, call.held.back(), input.layout, call.sizes);
@@ -173,14 +183,50 @@ void CompiledRegion::bind_inputs(Call& call) const {
   }
 }
 
-nb::list CompiledRegion::bind_outputs(Call& call) const {
+std::vector<nb::handle> CompiledRegion::overwritten(const Call& call, const Program& program) const {
+  if (program.overwrites.empty()) return {};
+  struct Range {
+    uintptr_t begin;
+    uintptr_t end;
+    size_t port;
+  };
+  std::vector<Range> ranges;
+  for (const Signature::Input& input : signature_.inputs) {
+    const auto begin = reinterpret_cast<uintptr_t>(call.inputs[input.port]);
+    const int64_t bytes = numel_at(program.inputs()[input.port].type, call.sizes) * size_of(input.layout.type.dtype);
+    if (bytes > 0) ranges.push_back({begin, begin + bytes, input.port});
+  }
+  std::ranges::sort(ranges, {}, &Range::begin);
+  std::vector<bool> alone(call.inputs.size());
+  uintptr_t reach = 0;
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    alone[ranges[i].port] =
+        reach <= ranges[i].begin && (i + 1 == ranges.size() || ranges[i].end <= ranges[i + 1].begin);
+    reach = std::max(reach, ranges[i].end);
+  }
+
+  std::vector<nb::handle> tensors(signature_.outputs.size());
+  for (const auto [output, input] : program.overwrites) {
+    if (alone[input]) tensors[output] = call.originals[input];
+  }
+  return tensors;
+}
+
+nb::list CompiledRegion::bind_outputs(Call& call, const Program& program) const {
+  const std::vector<nb::handle> reused = overwritten(call, program);
   nb::list results;
   call.outputs.reserve(signature_.outputs.size());
   for (size_t i = 0; i < signature_.outputs.size(); ++i) {
     const StridedType& output = signature_.outputs[i];
+    if (!reused.empty() && reused[i]) {
+      call.outputs.push_back(torch_.borrow(reused[i]).data);
+      results.append(reused[i]);
+      continue;
+    }
     const auto [shape, strides] = call.sizes.empty() ? fixed_allocations_[i] : allocation(output, call.sizes);
     const nb::object tensor = torch_.allocate(output.type.dtype, shape, strides);
     call.outputs.push_back(memory_of_new(torch_, tensor, output, call.sizes));
+    prefer_huge_pages(call.outputs.back(), numel_at(output.type, call.sizes) * size_of(output.type.dtype));
     results.append(tensor);
   }
   return results;

@@ -17,6 +17,7 @@ namespace fusee::python {
 struct StridedType {
   Type type;
   std::vector<Dim> strides;
+  bool operator==(const StridedType&) const = default;
 };
 
 /// How a call's arguments map to a program's symbols and inputs, and what its outputs look like.
@@ -73,7 +74,9 @@ class CompiledRegion {
   void tune(const Call& call, const Prepared* prepared);
   void bind_sizes(Call& call) const;
   void bind_inputs(Call& call) const;
-  nb::list bind_outputs(Call& call) const;
+  /// For each output, the argument that it can replace in this call, or null.
+  std::vector<nb::handle> overwritten(const Call& call, const Program& program) const;
+  nb::list bind_outputs(Call& call, const Program& program) const;
 
   TorchApi torch_;
   std::shared_ptr<Compilation> compilation_;

@@ -89,7 +89,10 @@ void bind_regions(nb::module_& module) {
       .def("branch", &RegionBuilder::branch)
       .def("loop", &RegionBuilder::loop)
       .def("output", &RegionBuilder::output)
+      .def("free_output", &RegionBuilder::free_output)
       .def("finish", &RegionBuilder::finish)
+      .def("output_orders", &RegionBuilder::output_orders)
+      .def("overwrite", &RegionBuilder::overwrite)
       .def("compile", &RegionBuilder::compile);
   nb::class_<CompiledRegion>(module, "CompiledRegion", nb::dynamic_attr(), nb::is_weak_referenceable())
       .def("__call__", &CompiledRegion::operator())

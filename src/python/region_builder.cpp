@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "import/aten/importer.h"
+#include "passes/passes.h"
 #include "python/gil.h"
 #include "support/error.h"
 
@@ -111,8 +112,37 @@ void RegionBuilder::output(std::string name, Value value, nb::handle strides) {
   signature_.outputs.push_back(std::move(layout));
 }
 
+void RegionBuilder::free_output(std::string name, Value value) {
+  free_outputs_.push_back(signature_.outputs.size());
+  builder_.output(std::move(name), value);
+  signature_.outputs.push_back({value.type()});
+}
+
+void RegionBuilder::overwrite(size_t output, const std::string& input) {
+  const auto found = std::ranges::find(signature_.inputs, input, &Signature::Input::name);
+  if (found == signature_.inputs.end() || found->frozen || found->layout != signature_.outputs.at(output)) return;
+  overwrites_.push_back({static_cast<int>(output), static_cast<int>(found->port)});
+}
+
+Graph RegionBuilder::with_free_outputs_laid_out(Graph graph) {
+  output_orders_.resize(graph.outputs.size());
+  if (free_outputs_.empty()) return graph;
+  const std::vector<std::vector<int>> natural = natural_output_orders(graph);
+  for (const size_t i : free_outputs_) {
+    output_orders_[i] = natural[i];
+    StridedType& layout = signature_.outputs[i];
+    layout.strides.resize(natural[i].size());
+    Dim step = 1;
+    for (size_t place = natural[i].size(); place-- > 0;) {
+      const int axis = natural[i][place];
+      layout.strides[axis] = std::exchange(step, step * layout.type.shape[axis]);
+    }
+  }
+  return permute_outputs(graph, output_orders_);
+}
+
 std::vector<std::string> RegionBuilder::finish() {
-  const Graph& graph = module_.functions.emplace_back(builder_.finish());
+  const Graph& graph = module_.functions.emplace_back(with_free_outputs_laid_out(builder_.finish()));
   const std::vector<int> uses = count_uses(graph);
   std::unordered_map<std::string_view, size_t> read_ports;
   for (size_t port = 0; port < graph.parameters.size(); ++port) {
@@ -144,6 +174,7 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
   CompileSettings settings = settings_from(options, torch.thread_count(), false);
   settings.dump = std::move(dump);
   settings.shared_budget = budget.shared;
+  settings.overwrites = overwrites_;
   std::shared_ptr<Compilation> compilation = [&] {
     const WithoutGil release;
     span.close();

@@ -38,6 +38,12 @@ class RegionBuilder {
   ops::Values loop(const Step& condition, const Step& body, const ops::Values& states);
   /// `strides` must be those of a dense order of the axes.
   void output(std::string name, Value value, nb::handle strides);
+  /// An output whose memory order finish() chooses.
+  void free_output(std::string name, Value value);
+  /// After finish(): the axes of each free output, from outermost to innermost. For any other, none.
+  const std::vector<std::vector<int>>& output_orders() const { return output_orders_; }
+  /// After finish(): where that is safe, a call writes the output into the input's tensor, and returns that tensor.
+  void overwrite(size_t output, const std::string& input);
 
   /// Ends the graph, and returns the names of the inputs that it reads.
   std::vector<std::string> finish();
@@ -47,11 +53,16 @@ class RegionBuilder {
                                           nb::object restride);
 
  private:
+  Graph with_free_outputs_laid_out(Graph graph);
+
   Builder builder_;
   Module module_;
   /// Until compile(), a size's `argument` counts integers.
   Signature signature_;
   size_t integers_ = 0;
+  std::vector<size_t> free_outputs_;
+  std::vector<std::vector<int>> output_orders_;
+  std::vector<Overwrite> overwrites_;
 };
 
 Dim to_dim(nb::handle size);

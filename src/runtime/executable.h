@@ -30,7 +30,7 @@ std::vector<const void*> run_inputs(std::span<const void* const> inputs, const P
 /// A Program, mapped and ready. It is immutable, and may be called from many threads at once.
 ///
 /// Inputs and outputs are dense, row-major, aligned to their element size and of the ports' types at `sizes`.
-/// Outputs overlap neither each other nor the inputs.
+/// Outputs overlap neither each other nor the inputs, but for the program's overwrites.
 class Executable {
  public:
   /// Throws an Error if this CPU cannot run the program's ISA.

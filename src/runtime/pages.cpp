@@ -50,6 +50,13 @@ void Pages::populate(const std::function<bool()>& wanted) const {
   }
 }
 
+void prefer_huge_pages(void* data, size_t bytes) {
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const size_t skipped = -address % kHugePage;
+  if (bytes < skipped + kHugePage) return;
+  madvise(static_cast<std::byte*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 void Pages::make_executable() {
   if (!data_) return;
   __builtin___clear_cache(reinterpret_cast<char*>(data_), reinterpret_cast<char*>(data_ + size_));

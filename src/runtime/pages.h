@@ -35,4 +35,7 @@ class Pages {
   size_t size_ = 0;
 };
 
+/// For memory from elsewhere that is about to be written whole. Where it is new, that saves most of the page faults.
+void prefer_huge_pages(void* data, size_t bytes);
+
 }  // namespace fusee

@@ -123,13 +123,15 @@ class Region {
     Worker& worker = workers_[self.thread];
     self.frame.buffers = buffers_.data() + launch.first_address;
     const KernelFunction kernel = code_[launch.step->kernel];
+    // What follows a fault works on spoilt values, and may write over an input.
+    const bool runs = !failed_.load(std::memory_order_relaxed);
     if (!serial) {
       // Nobody uses the other counter between this barrier and the next.
       worker.claimed[self.parity ^ 1].value.store(0, std::memory_order_relaxed);
-      for (int turn = 0; turn < self.granted; ++turn)
+      for (int turn = 0; runs && turn < self.granted; ++turn)
         drain(launch, (self.thread + turn) % self.granted, self.granted, self.parity, kernel, self.frame);
       self.parity ^= 1;
-    } else if (self.thread == 0) {
+    } else if (runs && self.thread == 0) {
       kernel(&self.frame, 0, launch.tasks);
     }
     if (self.frame.fault != 0 && !worker.failed) {

@@ -145,12 +145,14 @@ double CostModel::choose_blocks(MatMulKernel& kernel, double cache_scale) const 
   // A window's taps overlap, so a pixel adds far less to the cache than it reads.
   const int64_t cached_depth = config.depth_block > 0 ? config.depth_block : std::min(depth, 2 * hinted(kernel.depth));
 
+  const double left_cycles = kLeftCycles + (kernel.packs_left() ? kPackCycles : 0);
+
   const auto cycles = [&](int64_t row_block, int64_t column_block) {
     const auto m = static_cast<double>(std::min(row_block, rows));
     const auto n = static_cast<double>(column_block);
     const double products =
         slowdown(config.tile, target_) * m * n * static_cast<double>(element) / (2 * target_.vector_bytes);
-    const double traffic = m * kLeftCycles + n * (kRightCycles + (kernel.packed ? 0 : kPackCycles));
+    const double traffic = m * left_cycles + n * (kRightCycles + (kernel.packed ? 0 : kPackCycles));
     const int64_t tasks =
         hinted(kernel.batches) * ceil_quotient(rows, row_block) * ceil_quotient(columns, column_block);
     const double rounds = static_cast<double>(ceil_quotient(tasks, threads_)) + (threads_ > 1 ? kSkew : 0);

@@ -1,6 +1,7 @@
 #include "schedule/kernel.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "shape/integer.h"
@@ -32,15 +33,28 @@ int64_t spread(int64_t columns, DType dtype) {
 int64_t MatMulKernel::padded_rows() const { return round_up_to(config.row_block, config.tile.rows); }
 int64_t MatMulKernel::sums_stride() const { return spread(config.column_block, dtype); }
 
+bool MatMulKernel::packs_left() const {
+  return taps == 1 && left_bounds.empty() && left_stride != 1 && !provably_le(left_stride, kLineBytes) &&
+         stride_along(left.position, kRow) == Dim(1);
+}
+
+Dim MatMulKernel::left_tile_stride() const {
+  // The last store of a tile is a whole vector.
+  return (config.depth_block == 0 ? depth : config.depth_block) * config.tile.rows +
+         std::bit_ceil<unsigned>(config.tile.rows);
+}
+
 MatMulKernel::Scratch MatMulKernel::scratch() const {
   const int element = size_of(dtype);
   const Dim panel_depth = config.depth_block == 0 ? depth * taps : config.depth_block;
   Regions regions;
-  return {.sums = regions.take(padded_rows() * sums_stride() * element),
-          .row_pointers = regions.take(Dim(taps) * padded_rows() * size_of(DType::kI64)),
-          .panels = regions.take(packed ? 0 : panel_depth * tile_columns() * element),
-          .zeros = regions.take(left_bounds.empty() ? 0 : depth * element),
-          .end = regions.end()};
+  return {
+      .sums = regions.take(padded_rows() * sums_stride() * element),
+      .row_pointers = regions.take(Dim(taps) * padded_rows() * size_of(DType::kI64)),
+      .left_tiles = regions.take(packs_left() ? left_tile_stride() * (padded_rows() / config.tile.rows) * element : 0),
+      .panels = regions.take(packed ? 0 : panel_depth * tile_columns() * element),
+      .zeros = regions.take(left_bounds.empty() ? 0 : depth * element),
+      .end = regions.end()};
 }
 
 int64_t AttentionKernel::padded_rows() const { return round_up_to(config.query_block, config.tile.rows); }

@@ -105,11 +105,17 @@ struct MatMulKernel {
   int64_t tile_columns() const { return int64_t{config.tile.panels} * op::panel_width(dtype); }
   Dim row_blocks() const { return ceil_div(rows, config.row_block); }
   Dim column_blocks() const { return ceil_div(columns, config.column_block); }
+  /// Whether the left side is transposed. A tile would use little of each cache line, so a task copies it, tile by
+  /// tile.
+  bool packs_left() const;
+  /// The elements from one such tile to the next.
+  Dim left_tile_stride() const;
 
   /// A task's scratch, in bytes from its start.
   struct Scratch {
     Dim sums;          ///< [padded_rows, sums_stride]
     Dim row_pointers;  ///< [taps, padded_rows]
+    Dim left_tiles;
     Dim panels;
     Dim zeros;
     Dim end;
@@ -188,6 +194,7 @@ struct AttentionKernel {
 };
 
 /// op::Scatter, on dense operands. A task is one of the `outer` planes, whose updates it makes in order.
+/// The base and the target may be the same memory.
 struct ScatterKernel {
   struct Config {};
 

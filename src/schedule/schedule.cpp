@@ -58,6 +58,7 @@ class Planner {
   }
 
   Schedule finish() {
+    if (loops_.empty()) scatter_in_place();
     find_lifetimes();
     auto loop = loops_.begin();
     for (int step = 0; step < std::ssize(launches_); ++step) {
@@ -89,6 +90,18 @@ class Planner {
   };
 
   Buffer& home_of(int id) { return buffers_[buffers_[id].home < 0 ? id : buffers_[id].home]; }
+
+  /// What a scatter starts from is computed straight into its result, unless a later step reads it.
+  void scatter_in_place() {
+    std::vector<bool> read_later(buffers_.size());
+    for (auto launch = launches_.rbegin(); launch != launches_.rend(); ++launch) {
+      const auto* k = std::get_if<ScatterKernel>(&launch->kernel.body);
+      if (k && !read_later[k->base] && !buffers_[k->base].location && k->base != k->index && k->base != k->updates) {
+        buffers_[k->base].home = static_cast<int>(&home_of(k->target) - buffers_.data());
+      }
+      launch->kernel.for_each_buffer([&](int& id, Dim*) { read_later[id] = true; });
+    }
+  }
 
   /// What a loop keeps from its first trip to its last, beside its states.
   std::vector<int> kept_by(const LaunchLoop& loop) const {
@@ -186,6 +199,7 @@ class Planner {
     Schedule::Source& source = result_.sources.emplace_back();
     for (const NodeId id : launch.nodes) {
       if (std::ranges::find(source.nodes, id) == source.nodes.end()) source.nodes.push_back(id);
+      source.may_fault |= may_fault(graph_[id].op, graph_[id].type.dtype);
     }
     for (const int id : ids) {
       const Buffer& buffer = buffers_[id];

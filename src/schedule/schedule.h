@@ -24,6 +24,7 @@ struct Schedule {
     std::vector<NodeId> nodes;      ///< Those that it computes, operands first.
     /// In one call, at the hints. A loop that has a condition counts as one trip.
     int64_t runs = 1;
+    bool may_fault = false;
   };
 
   /// The memory of a buffer, and of those that lie in it.
