@@ -14,7 +14,7 @@ from fusee._assemble import BoxedFunction, assemble
 from fusee._counting import count_first
 from fusee._freeze import Freezable
 from fusee._partition import partition
-from fusee._training import expect_saved_layouts, split_joint
+from fusee._training import expect_saved_layouts, lstms_unrolled, split_joint
 from fusee._verify import verified
 
 _MODES: dict[str, dict[str, str]] = {
@@ -45,7 +45,7 @@ def backend(
         return inductor
 
     freezable = Freezable(example_inputs if settings.freeze else ())
-    with _tracing.first_call(settings.trace) as call:
+    with _tracing.first_call(settings.trace) as call, lstms_unrolled(module.graph):
         if call.times_torch:
             _torch_timers.time_late_imports()
         return aot_autograd(

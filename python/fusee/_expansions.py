@@ -1,4 +1,4 @@
-"""Decompositions that PyTorch lacks. They run on fake tensors, as its own do."""
+"""Decompositions that PyTorch lacks, or has wrong. They run on fake tensors, as its own do."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -59,12 +59,25 @@ def _as_strided_scatter(
     return written.view([x.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(x.dim())])
 
 
+def _soft_margin_loss(x: torch.Tensor, target: torch.Tensor, reduction: int = 1) -> Any:
+    """Eager rounds after each step, and so overflows where PyTorch's decomposition does not."""
+    losses = (-x * target).exp().log1p()
+    return losses if reduction == 0 else losses.mean() if reduction == 1 else losses.sum()
+
+
+def _linspace(op: OpOverload, *arguments: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
+    if dtype is not None and not dtype.is_floating_point:
+        raise Unsupported("its decomposition rounds to other integers")
+    return torch._decomp.decomposition_table[op](*arguments, dtype=dtype, **options)
+
+
 # By name, since PyTorch defines some of them late.
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "aten::as_strided_copy": _as_strided_copy,
     "aten::as_strided_scatter": _as_strided_scatter,
     "aten::narrow_copy": aten.narrow,
     "aten::permute_copy": aten.permute,
+    "aten::soft_margin_loss": _soft_margin_loss,
     "aten::unbind_copy.int": aten.unbind,
     "aten::view_copy": aten.view,
     "prims::fma": lambda a, b, c: a * b + c,  # Dynamo's form of `add_` and `addcmul_` with a factor that varies.
@@ -77,4 +90,6 @@ def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
         name = name.removeprefix(_FOREACH)
         function = _FOR_ONE.get(name) or getattr(aten, name, None)
         return function and functools.partial(_for_each, function)
+    if op.overloadpacket is aten.linspace:
+        return functools.partial(_linspace, op)
     return _BY_NAME.get(op.name())

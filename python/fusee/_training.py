@@ -1,6 +1,8 @@
 """Splits a joint graph into a forward and a backward one."""
 
+import contextlib
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +28,18 @@ class SavedLayout:
 
 def saved_layout(node: fx.Node) -> SavedLayout | None:
     return node.meta.get(_LAYOUT)
+
+
+@contextlib.contextmanager
+def lstms_unrolled(graph: fx.Graph) -> Iterator[None]:
+    """With oneDNN on, an LSTM is traced as one op, whose gradient reads a workspace that only oneDNN can write."""
+    enabled = torch._C._get_mkldnn_enabled()
+    if enabled and torch.is_grad_enabled() and any(node.target is torch.lstm for node in graph.nodes):
+        torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(enabled)
 
 
 def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx.GraphModule, fx.GraphModule]:

@@ -40,6 +40,29 @@ TEST(Large, MatMul) {
   expect_right("x = parameter f32[1500, 300] frozen; w = parameter f32[300, n]; y = matmul x, w", {9, 1, 70}, 5e-5);
 }
 
+TEST(Large, TransposedLeftSide) {
+  expect_right(
+      "x = parameter f32[n, 203]; t = view x shape=[203, n] strides=[1, 203]; w = parameter f32[n, 45]; y = matmul t, "
+      "w",
+      {801, 0, 1, 9}, 2e-4);
+  expect_right(
+      "x = parameter f64[2, 70, n]; t = view x shape=[2, n, 70] strides=[70 * n, 1, n]; w = parameter f64[2, 70, 19]\n"
+      "y = matmul t, w",
+      {133, 1, 2, 7, 400}, 1e-12);
+}
+
+TEST(Large, ColumnSums) {
+  expect_right("x = parameter f32[n, 1568, 100]; y = reduce x kind=sum axes=[1]", {2, 1}, 1e-4);
+  expect_right("x = parameter f32[n, 49, 72]; y = reduce x kind=max axes=[0, 1]", {40, 1}, 0);
+}
+
+TEST(Large, MirroredFilter) {
+  expect_right(
+      "x = parameter f32[1, n, 9, 20]; w = parameter f32[20, 35, 3, 3]\n"
+      "v = view w shape=[3, 3, 20, 35] strides=[-3, -1, 315, 9] offset=8; y = conv x, v window=[3, 3]",
+      {8, 3}, 5e-5);
+}
+
 TEST(Large, Conv) {
   expect_right(
       "x = parameter f32[1, n, 29, 130]; w = parameter f32[3, 3, 130, 150] frozen\n"

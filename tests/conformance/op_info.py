@@ -161,6 +161,11 @@ class Case:
             assert actual == expected
             return
         x = sample[0][0]
+        if self.entry.name in ("sort", "argsort") and not keywords.get("stable"):
+            # Ties may come in any order, so positions are compared by the values that they pick.
+            at, axis = int(self.entry.name == "sort"), keywords.get("dim", (*sample[0][1:], -1)[0])
+            assert actual[at].sort(axis)[0].equal(expected[at].sort(axis)[0])
+            actual, expected = ([*y[:at], x.detach().gather(axis, y[at]), *y[at + 1 :]] for y in (actual, expected))
         if FREE_ORDER.match(self.entry.name) and (x.unique().numel() < x.numel()):
             actual, expected = actual[:1], expected[:1]
         for i, pair in enumerate(zip(actual, expected, strict=True)):

@@ -42,6 +42,11 @@ std::vector<Shape> reduced_shapes(const std::string& shape, const std::string& a
   return shapes;
 }
 
+TEST(OrderSums, GoesDownALargeMatrixByBands) {
+  EXPECT_EQ(reduced_shapes("[392, 400]", "[0]"), (std::vector<Shape>{{7, 56, 400}, {1, 7, 400}}));
+  EXPECT_EQ(reduced_shapes("[392, 40]", "[0]"), (std::vector<Shape>{{1, 392, 40}}));
+}
+
 TEST(OrderSums, MergesNeighbouringAxes) {
   EXPECT_EQ(reduced_shapes("[2, 3, 4, 5]", "[1, 2]"), (std::vector<Shape>{{2, 12, 5}}));
 }

@@ -121,3 +121,30 @@ def test_a_fresh_process_with_no_path_and_then_a_fork():
         print(os.wait()[1])
     """
     assert run_python(program, env={**os.environ, "PATH": ""}) == "0\n"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
+def test_loader_workers_call_what_was_compiled_before_the_fork():
+    compiled, data = fused(lambda x: (x @ x).tanh(), threads=2), torch.randn(4, 200, 200)
+    expected = [compiled(x) for x in data]
+    loader = torch.utils.data.DataLoader(
+        data, batch_size=None, collate_fn=compiled, num_workers=2, multiprocessing_context="fork", timeout=200
+    )
+    torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)
+
+
+def test_memory_is_flat_over_many_calls_and_shapes():
+    program = """
+        import resource, torch
+        from torch import nn
+
+        model = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.LayerNorm(64), nn.Linear(64, 8)).requires_grad_(False)
+        compiled = torch.compile(model, backend="fusee", dynamic=True, options={"fallback": "error", "effort": "none"})
+        resident = []
+        for _ in range(10):
+            for rows in range(2, 1002):
+                compiled(torch.ones(rows, 32))
+            resident.append(int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize())
+        print(resident[-1] - resident[0])
+    """
+    assert int(run_python(program)) < 2**21

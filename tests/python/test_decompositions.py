@@ -115,3 +115,20 @@ def test_foreach_ops():
 def test_a_negative_index_raises_where_it_does_in_eager(function):
     with fusee_warnings(), pytest.raises((IndexError, RuntimeError), match=r"out of (bounds|range)|-1"):
         fused(function, fallback="allow")(torch.randn(3, 4), torch.tensor([0, -1, 1]))
+
+
+def test_soft_margin_loss_overflows_as_in_eager():
+    def function(x, y):
+        return [
+            functional.soft_margin_loss(x[:n], y[:n], reduction=r) for n, r in ((3, "none"), (2, "mean"), (2, "sum"))
+        ]
+
+    assert_like_eager(function, lambda: torch.tensor([[0.5, -1, 5], [1, 1, -5]]).half().unbind())
+
+
+def test_linspace_between_tensors():
+    def ends():
+        return torch.tensor(4.3), torch.tensor(-3)
+
+    assert_like_eager(lambda a, b: torch.linspace(a, b, 50), ends)
+    assert_like_eager(lambda a, b: torch.linspace(a, b, 50, dtype=torch.int32), ends, falls_back=["linspace"])

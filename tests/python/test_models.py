@@ -157,6 +157,10 @@ def test_results_and_gradients(make):
 def test_an_lstm():
     model, x = nn.LSTM(6, 10, num_layers=2, bidirectional=True).eval(), torch.randn(5, 3, 6)
     torch.testing.assert_close(fused(model)(x), model(x))
+    with torch.enable_grad():
+        actual, expected = (torch.autograd.grad(f(x)[0].sum(), [*model.parameters()]) for f in (fused(model), model))
+    torch.testing.assert_close(actual, expected)
+    assert torch.backends.mkldnn.enabled
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])

@@ -5,8 +5,9 @@ import torch
 import torch._inductor.config
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
-from backend_checks import fused
+from backend_checks import fused, run_python, twice
 
 
 def mlp():
@@ -98,3 +99,99 @@ def test_autocast(freeze):
         actual = fused(model, freeze=freeze)(x)
         assert actual.dtype == torch.bfloat16
         torch.testing.assert_close(actual, model(x))
+
+
+def test_batch_norm_in_a_half_type_keeps_its_statistics_in_inference():
+    def function(x, mean, variance):
+        return torch._native_batch_norm_legit(x, None, None, mean, variance, False, 0.1, 1e-5)[0]
+
+    inputs = torch.randn(3, 2, 5).half(), torch.randn(2).half(), torch.rand(2).half()
+    torch.testing.assert_close(fused(function)(*inputs), function(*inputs))
+
+
+def saved_by(call, x):
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor) or tensor, lambda tensor: tensor):
+        return call(x), saved
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_what_lies_between_convolutions_is_saved_with_its_channels_last(dynamic):
+    model = nn.Sequential(nn.Conv2d(3, 10, 3), nn.BatchNorm2d(10), nn.Tanh(), nn.Conv2d(10, 4, 3, 2)).double()
+    x = torch.randn(2, 3, 9, 11).double()
+    result, saved = saved_by(fused(model, dynamic=dynamic), x)
+    assert {tensor.stride(1) for tensor in saved if tensor.shape == (2, 10, 7, 9)} == {1}
+    assert result.is_contiguous()
+    actual, expected = (torch.autograd.grad(y.sin().sum(), [*model.parameters()]) for y in (result, model(x)))
+    torch.testing.assert_close(actual, expected)
+
+
+@pytest.mark.filterwarnings("ignore:Fusee runs")
+def test_pytorch_sees_a_saved_tensor_with_its_usual_strides():
+    def function(x, w):
+        y = functional.conv2d(x, w)
+        return twice(y.sin()).flatten(1).cumprod(1).sum() + y.cos().sum()
+
+    x, w = torch.randn(2, 3, 4, 4).double(), torch.randn(5, 3, 3, 3).double().requires_grad_()
+    compiled = fused(function, fallback="allow", verify=True)
+    torch.testing.assert_close(*(torch.autograd.grad(f(x, w), w) for f in (compiled, function)))
+
+
+def test_checkpointing_saves_less():
+    block, x = nn.Sequential(nn.Linear(8, 99), nn.GELU(), nn.Linear(99, 8)), torch.randn(40, 8)
+    result, saved = saved_by(fused(lambda x: checkpoint(block, x, use_reentrant=False)), x)
+    assert (40, 99) not in [tensor.shape for tensor in saved]
+    assert (40, 99) in [tensor.shape for tensor in saved_by(fused(block), x)[1]]
+    torch.testing.assert_close(*(torch.autograd.grad(y.mean(), [*block.parameters()]) for y in (result, block(x))))
+
+
+def test_a_loss_curve_follows_eagers():
+    model = transformer()
+    reference = copy.deepcopy(model)
+    x, labels = torch.randn(200, 16, 3, 8, 8), torch.randn(3 * 8 * 8, 5)
+    curves = []
+    for call in (fused(model), reference):
+        optimiser = torch.optim.SGD(call.parameters(), lr=0.02)
+        curves.append([])
+        for batch in x:
+            loss = functional.cross_entropy(call(batch), (batch.flatten(1) @ labels).argmax(1))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            curves[-1].append(loss.item())
+    torch.testing.assert_close(*curves, rtol=1e-3, atol=0)
+    assert sum(curves[0][-20:]) < 0.7 * sum(curves[0][:20])
+
+
+def test_two_ranks_match_one_process(tmp_path):
+    program = f"""
+        import copy, os
+        import torch
+        from torch import distributed, nn
+
+        rank = int(os.fork() == 0)
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+        torch.set_num_threads(1)
+        distributed.init_process_group("gloo", "file://" + {str(tmp_path / "store")!r}, rank=rank, world_size=2)
+        torch.manual_seed(0)
+
+        class Model(nn.Sequential):
+            def forward(self, x):  # Dynamo begins no frame in PyTorch's own code.
+                return super().forward(x)
+
+        model, x = Model(nn.Linear(9, 600), nn.GELU(), nn.Linear(600, 600), nn.Linear(600, 3)), torch.randn(8, 9)
+        whole = copy.deepcopy(model)
+        shared = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
+        compiled = torch.compile(shared, backend="fusee", options={{"fallback": "error", "effort": "none"}})
+        for _ in range(3):
+            for call, batch in ((compiled, x[rank::2]), (whole, x)):
+                call.zero_grad()
+                call(batch).square().mean().backward()
+                torch.optim.SGD(call.parameters(), lr=0.1).step()
+        torch.testing.assert_close(model.state_dict(), whole.state_dict())
+        distributed.destroy_process_group()
+        if rank == 0:
+            import fusee
+            print(os.wait()[1], len(fusee.reports()) > 0)
+    """
+    assert run_python(program) == "0 True\n"

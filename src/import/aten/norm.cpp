@@ -126,7 +126,10 @@ Values with_running_statistics(const Call& c, size_t first) {
 Values functional_batch_norm(const Call& c) {
   if (c.flag("training")) return with_running_statistics(c, 3);
   Values results = batch_norm_inference(c);
-  results.insert(results.end(), {c.tensor("running_mean"), c.tensor("running_var")});
+  for (const Value kept : {c.tensor("running_mean"), c.tensor("running_var")}) {
+    const Type* traced = c.result(results.size());
+    results.push_back(traced ? cast(kept, traced->dtype) : kept);
+  }
   return results;
 }
 
