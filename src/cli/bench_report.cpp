@@ -37,7 +37,8 @@ bool report_bench(const BenchReportRequest& request, std::ostream& out, std::ost
   if (!request.regression_percent) return true;
   const bench::Regressions regressions = bench::find_regressions(records, selection, *request.regression_percent);
   for (const std::string& found : regressions.found) err << "REGRESSION: " << report::printable(found) << '\n';
-  if (regressions.compared == 0) err << "fusee: warning: no experiment has an earlier result to be compared with\n";
+  if (regressions.compared == 0)
+    err << "fusee: warning: no experiment has an earlier result to be compared with, and two or more samples in both\n";
   return regressions.found.empty();
 }
 

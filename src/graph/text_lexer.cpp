@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
+
+#include "support/utf8.h"
 
 namespace fusee::text {
 namespace {
@@ -21,10 +22,8 @@ bool continues_character(char c) { return (c & 0xc0) == 0x80; }
 std::string describe_stray(std::string_view rest) {
   if (is_printable(rest[0])) return fmt::format("unexpected character '{}'", rest[0]);
   const auto lead = static_cast<uint8_t>(rest[0]);
-  const int length = std::countl_one(lead);
-  const bool utf8 = length >= 2 && length <= 4 && std::ssize(rest) >= length &&
-                    std::ranges::all_of(rest.substr(1, length - 1), continues_character);
-  if (!utf8) return fmt::format("unexpected byte 0x{:02x}; a .fir file is UTF-8 text", lead);
+  const size_t length = character_size(rest);
+  if (length < 2) return fmt::format("unexpected byte 0x{:02x}; a .fir file is UTF-8 text", lead);
   uint32_t code = lead & 0x7f >> length;
   for (const char c : rest.substr(1, length - 1)) code = code << 6 | (c & 0x3f);
   return fmt::format("unexpected character U+{:04X}; only comments and strings may hold more than ASCII", code);

@@ -13,6 +13,8 @@ namespace {
 /// A matmul adds its products one after another, which loses accuracy beyond about this many.
 constexpr int64_t kLongestSum = 16384;
 constexpr int64_t kSumPiece = 4096;
+/// From so many elements on, order_sums goes through a matrix by bands of 16 rows, if they divide it.
+constexpr int64_t kLargeWeights = 262144;
 
 Value matmul(Value a, Value b) { return a.builder().add(op::MatMul{}, {a, b}); }
 
@@ -29,6 +31,12 @@ Value as_reduction(Value a, Value b) {
   const Value left = split_axis(a, rows, a.size(-2), 1);
   const Value right = split_axis(transpose(b, rows, rows + 1), rows, 1, b.size(-1));
   return reduce(ReduceKind::kSum, left * right, {rows + 2});
+}
+
+/// For one row: a sum of b's rows, each scaled by its element of a.
+Value as_sum_of_rows(Value a, Value b) {
+  const int rows = a.rank() - 2;
+  return reduce(ReduceKind::kSum, transpose(a, rows, rows + 1) * b, {rows});
 }
 
 Value in_pieces(Value a, Value b) {
@@ -66,6 +74,10 @@ Value shaped_matmul(Value a, Value b, bool frozen) {
   // Weights that are not packed are read fastest along their own rows.
   const bool rows_of_weights = a.size(-2) == 1 && !frozen && right.strides[right.strides.size() - 2] == 1;
   if (b.size(-1) == 1 || rows_of_weights) return as_reduction(a, b);
+  if (a.size(-2) == 1 && !frozen && right.strides.back() == 1 && provably_le(kLargeWeights, b.size(-2) * b.size(-1)) &&
+      mod(b.size(-2), 16) == 0) {
+    return as_sum_of_rows(a, b);
+  }
   if (a.size(-1).is_constant() && a.size(-1).constant() > kLongestSum) return in_pieces(a, b);
   return matmul(a, b);
 }

@@ -13,10 +13,11 @@ constexpr int64_t kLongAxis = 256;
 constexpr int64_t kLongReduction = 32768;
 constexpr int64_t kFewResults = 64;
 constexpr int64_t kPiece = 4096;
-/// A walk down the columns of a matrix this large would leave the cache, so it goes by bands of rows.
+/// A walk down the columns of a matrix this large would leave the cache, so it goes by bands of rows, as many
+/// as the CPU can prefetch side by side.
 constexpr int64_t kLargeMatrix = 131072;
-constexpr int64_t kLowestBand = 16;
-constexpr int64_t kTallestBand = 64;
+constexpr int64_t kLowestBand = 7;
+constexpr int64_t kTallestBand = 16;
 
 Value reduce_middle(ReduceKind kind, Value x, const Dim& outer, const Dim& length, const Dim& inner) {
   return reduce(kind, reshape(x, {outer, length, inner}), {1});
@@ -35,7 +36,7 @@ Value reduce_in_pieces(ReduceKind kind, Value x, const Dim& outer, const Dim& le
 
 /// The rows in a band, or 0 for no bands. They divide the rows evenly, so that the operand need not be stored.
 int64_t band_height(const Dim& length, const Dim& inner) {
-  if (provably_le(inner, 7) || provably_le(length, 2 * kTallestBand) || provably_le(length * inner, kLargeMatrix)) {
+  if (provably_le(inner, 7) || provably_le(length, 4 * kTallestBand) || provably_le(length * inner, kLargeMatrix)) {
     return 0;
   }
   for (int64_t height = kTallestBand; height >= kLowestBand; --height) {
@@ -61,9 +62,9 @@ Value ordered(const Site& site) {
     }
     const Dim outer = extent(0, begin);
     Dim length = extent(begin, end);
-    if (const int64_t height = band_height(length, inner)) {
+    while (const int64_t height = band_height(length, inner)) {
       length = floor_div(length, height);
-      x = reduce_middle(reduction->kind, x, outer * length, height, inner);
+      x = elementwise(ScalarOp::kCopy, {reduce_middle(reduction->kind, x, outer * length, height, inner)});
     }
     const Dim results = outer * inner;
     const bool split =

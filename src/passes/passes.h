@@ -41,7 +41,7 @@ Graph fold_batch_norm(const Graph& graph);
 Graph pack_weights(const Graph& graph);
 
 /// Afterwards each reduction is over the middle axis of [outer, length, inner], and a long one with few results, or
-/// down the columns of a large matrix, is in two levels. This fixes the order of every sum, whatever fusion and threads
+/// down the columns of a large matrix, is in levels. This fixes the order of every sum, whatever fusion and threads
 /// do later.
 Graph order_sums(const Graph& graph);
 

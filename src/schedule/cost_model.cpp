@@ -83,6 +83,9 @@ double CostModel::cycles(const Stage& stage, const Dim& rows) const {
 bool CostModel::worth_sharing_rows(const Stage& stage, const Dim& rows, const LoopKernel& alone) const {
   if (hinted(stage.columns) > kLongestSharedRow) return false;
   if (stage.columns == 1) return true;
+  // A row is one task, so too few would leave threads idle that the stage alone would use.
+  constexpr double kWorthSharingOut = 50'000;
+  if (hinted(rows) < threads_ && alone.has_free_columns() && cycles(stage, rows) > kWorthSharingOut) return false;
   const double vectors = static_cast<double>(hinted(rows * stage.columns)) / natural_lanes(stage.store.value, target_);
   const double saved = vectors * kStoredVector + static_cast<double>(hinted(rows)) * (kRowOverhead + kTailOverhead);
   return cycles(stage, rows) <= cycles(alone.stages[0], alone.rows) + saved;

@@ -52,6 +52,7 @@ TEST(Large, TransposedLeftSide) {
 }
 
 TEST(Large, ColumnSums) {
+  expect_right("x = parameter f32[n, 1, 784]; w = parameter f32[n, 784, 401]; y = matmul x, w", {1, 2}, 1e-4);
   expect_right("x = parameter f32[n, 1568, 100]; y = reduce x kind=sum axes=[1]", {2, 1}, 1e-4);
   expect_right("x = parameter f32[n, 49, 72]; y = reduce x kind=max axes=[0, 1]", {40, 1}, 0);
 }

@@ -43,7 +43,7 @@ std::vector<Shape> reduced_shapes(const std::string& shape, const std::string& a
 }
 
 TEST(OrderSums, GoesDownALargeMatrixByBands) {
-  EXPECT_EQ(reduced_shapes("[392, 400]", "[0]"), (std::vector<Shape>{{7, 56, 400}, {1, 7, 400}}));
+  EXPECT_EQ(reduced_shapes("[392, 400]", "[0]"), (std::vector<Shape>{{28, 14, 400}, {1, 28, 400}}));
   EXPECT_EQ(reduced_shapes("[392, 40]", "[0]"), (std::vector<Shape>{{1, 392, 40}}));
 }
 

@@ -12,6 +12,7 @@
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/options.h"
+#include "support/utf8.h"
 #include "tools/report/table.h"
 
 namespace fusee::bench {
@@ -154,8 +155,7 @@ Matrix expand(const Axes& axes) {
   const std::vector<ModelName> models = selected_models(axes);
   Matrix matrix{.model_configs = models.size()};
   for (const ModelName& model : models) {
-    require(report::is_utf8(model.name), "the name {} is not UTF-8, which a results file needs",
-            report::printable(model.name));
+    require(is_utf8(model.name), "the name {} is not UTF-8, which a results file needs", report::printable(model.name));
     for (Key key : configs) {
       key.suite = model.suite;
       key.model = model.name;

@@ -37,8 +37,6 @@ std::string html_lines(const std::string& text);
 /// With three significant digits or more, and no exponent.
 std::string figure(double value);
 
-bool is_utf8(std::string_view text);
-
 /// With "?" for each control character, which could steer a terminal, and for all else that XML refuses.
 std::string printable(std::string_view text);
 

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "support/utf8.h"
+
 namespace fusee::report {
 namespace {
 
