@@ -76,7 +76,7 @@ def expect_saved_layouts(backward: fx.Graph) -> None:
         traced = node.meta["val"]
         with backward.inserting_after(placeholders[-1]):
             clone = backward.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
-        node.replace_all_uses_with(clone, lambda user, clone=clone: user is not clone)  # type: ignore[misc]
+        node.replace_all_uses_with(clone, lambda user, clone=clone: user is not clone)
         clone.meta["val"] = traced
         strides, step = [1] * traced.dim(), 1
         for axis in reversed(layout.order):
