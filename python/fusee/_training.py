@@ -48,7 +48,11 @@ def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx
     for node in filter(is_random, joint.graph.nodes):
         for saved in (node, *(user for user in node.users if user.target is operator.getitem)):
             saved.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    forward, backward = min_cut_rematerialization_partition(joint, inputs, **keywords)
+    for node in joint.graph.find_nodes(op="call_function", target=aten._native_batch_norm_legit_functional.default):
+        _spell_out_result(node)
+    # An activation that a matmul needs is cheap to compute again, although it must then be written once more.
+    with torch._functorch.config.patch(ban_recompute_materialized_backward=False):
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **keywords)
 
     outputs: Any = forward.graph.output_node().args[0]
     count = keywords["num_fwd_outputs"]
@@ -59,6 +63,36 @@ def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx
             layout = {_LAYOUT: SavedLayout()}
             node.meta, placeholder.meta = node.meta | layout, placeholder.meta | layout  # They may be shared.
     return forward, backward
+
+
+def _spell_out_result(norm: fx.Node) -> None:
+    """Makes a batch norm's result from its input and statistics, by ops that the partitioner may repeat."""
+    x, weight, bias, _, _, training = norm.args[:6]
+    items = {user.args[1]: user for user in norm.users}
+    if not training or not {0, 1, 2} <= items.keys() or not isinstance(x, fx.Node):
+        return
+    result, example = items[0], items[0].meta["val"]
+    if example.dtype not in (torch.float32, torch.float64):
+        return
+
+    def call(op: Any, *arguments: Any) -> fx.Node:
+        node = norm.graph.call_function(op, arguments)
+        with example.fake_mode:
+            node.meta = result.meta | {"val": op(*fx.node.map_arg(arguments, lambda each: each.meta["val"]))}
+        return node
+
+    steps = [
+        (aten.sub.Tensor, items[1]),
+        (aten.mul.Tensor, items[2]),
+        (aten.mul.Tensor, weight),
+        (aten.add.Tensor, bias),
+    ]
+    with norm.graph.inserting_before(max(items.values()).next):
+        for op, vector in steps:
+            if vector is not None:
+                x = call(op, x, call(aten.view.default, vector, [-1] + [1] * (example.dim() - 2)))
+    x.meta["val"] = example
+    result.replace_all_uses_with(x)
 
 
 def _is_contiguous(x: torch.Tensor) -> bool:

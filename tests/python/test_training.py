@@ -116,11 +116,11 @@ def saved_by(call, x):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_what_lies_between_convolutions_is_saved_with_its_channels_last(dynamic):
+def test_one_tensor_is_saved_between_convolutions_with_its_channels_last(dynamic):
     model = nn.Sequential(nn.Conv2d(3, 10, 3), nn.BatchNorm2d(10), nn.Tanh(), nn.Conv2d(10, 4, 3, 2)).double()
     x = torch.randn(2, 3, 9, 11).double()
     result, saved = saved_by(fused(model, dynamic=dynamic), x)
-    assert {tensor.stride(1) for tensor in saved if tensor.shape == (2, 10, 7, 9)} == {1}
+    assert [tensor.stride(1) for tensor in saved if tensor.shape == (2, 10, 7, 9)] == [1]
     assert result.is_contiguous()
     actual, expected = (torch.autograd.grad(y.sin().sum(), [*model.parameters()]) for y in (result, model(x)))
     torch.testing.assert_close(actual, expected)
