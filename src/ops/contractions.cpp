@@ -15,13 +15,6 @@ namespace {
 
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
 
-Value split_axis(Value x, int axis, const Dim& outer, const Dim& inner) {
-  Shape shape = x.shape();
-  shape[axis] = inner;
-  shape.insert(shape.begin() + axis, outer);
-  return reshape(x, shape);
-}
-
 Value split_groups(Value x, int axis, const Dim& groups) {
   return split_axis(x, axis, groups, floor_div(x.size(axis), groups));
 }
@@ -34,17 +27,9 @@ Value merge_axes(Value x, int axis) {
   return reshape(x, shape);
 }
 
-Value pad_axis(Value x, int axis, const Dim& before, const Dim& after) {
-  std::vector<Dim> befores(x.rank());
-  std::vector<Dim> afters(x.rank());
-  befores[axis] = before;
-  afters[axis] = after;
-  return pad_constant(x, befores, afters, constant(x.builder(), x.dtype(), 0));
-}
-
 /// Puts `count` zeros after each run of `run` elements.
 Value with_gaps(Value x, int axis, const Dim& runs, const Dim& run, const Dim& count) {
-  return count == 0 ? x : merge_axes(pad_axis(split_axis(x, axis, runs, run), axis + 1, 0, count), axis);
+  return count == 0 ? x : merge_axes(pad_with_zeros(split_axis(x, axis, runs, run), axis + 1, 0, count), axis);
 }
 
 /// An ordinary convolution, by the mirrored filter, of the input with zeros between its elements.
@@ -76,7 +61,7 @@ Value transposed_by_phases(Value x, Value weight, const std::vector<op::WindowAx
     const int64_t taps = (axis.size - 1) / axis.stride + 1;
     phases.emplace_back(std::min(axis.size, axis.stride));
     short_window.push_back({.size = taps});
-    weight = split_axis(pad_axis(weight, 2 + i, 0, phases[i] * taps - axis.size), 2 + i, taps, phases[i]);
+    weight = split_axis(pad_with_zeros(weight, 2 + i, 0, phases[i] * taps - axis.size), 2 + i, taps, phases[i]);
     // Within each group, the channels run through the phases of the last axis, of the one before, and so on.
     weight = merge_axes(move_axes(weight, 3 + i, 1), 1);
   }
@@ -87,7 +72,7 @@ Value transposed_by_phases(Value x, Value weight, const std::vector<op::WindowAx
     const Dim runs = y.size(3 + i);
     y = merge_axes(move_axes(split_groups(y, 2, phases[i]), 2, 4 + i), 3 + i);
     y = with_gaps(y, 3 + i, runs, phases[i], axis.stride - phases[i]);
-    y = pad_axis(y, 3 + i, -axis.before, axis.size - axis.after - Dim(short_window[i].size) * axis.stride);
+    y = pad_with_zeros(y, 3 + i, -axis.before, axis.size - axis.after - Dim(short_window[i].size) * axis.stride);
   }
   Shape shape(y.shape().begin() + 1, y.shape().end());
   shape[0] = x.size(0);

@@ -10,14 +10,6 @@
 namespace fusee::ops {
 namespace {
 
-Value pad_with_zeros(Value x, int axis, const Dim& before, const Dim& after) {
-  std::vector<Dim> befores(x.rank());
-  std::vector<Dim> afters(x.rank());
-  befores[axis] = before;
-  afters[axis] = after;
-  return pad_constant(x, befores, afters, constant(x.builder(), x.dtype(), 0));
-}
-
 /// An axis of `size` zeros, but for x's elements at start, start + step and so on.
 Value spread(Value x, int axis, const Dim& start, const Dim& step, const Dim& size) {
   Shape shape = x.shape();
@@ -201,6 +193,14 @@ Value pad_edge(Value x, int axis, const Dim& before, const Dim& after) {
   if (before == 0 && after == 0) return x;
   const Value last = size_value(x.builder(), x.size(axis) - 1);
   return take(x, axis, minimum(maximum(padded_positions(x, axis, before, after), 0), last));
+}
+
+Value pad_with_zeros(Value x, int axis, const Dim& before, const Dim& after) {
+  std::vector<Dim> befores(x.rank());
+  std::vector<Dim> afters(x.rank());
+  befores[axis] = before;
+  afters[axis] = after;
+  return pad_constant(x, befores, afters, constant(x.builder(), x.dtype(), 0));
 }
 
 }  // namespace fusee::ops

@@ -44,6 +44,7 @@ Value upper_triangle(Value x, const Dim& diagonal);
 
 // A negative amount of padding crops.
 Value pad_constant(Value x, std::vector<Dim> before, std::vector<Dim> after, Value fill);
+Value pad_with_zeros(Value x, int axis, const Dim& before, const Dim& after);
 /// Mirrors about the edge, which is not repeated. The amounts are below the axis's size.
 Value pad_reflect(Value x, int axis, const Dim& before, const Dim& after);
 Value pad_edge(Value x, int axis, const Dim& before, const Dim& after);

@@ -98,4 +98,11 @@ Value tile(Value x, const std::vector<Dim>& repeats) {
 
 Value repeat_each(Value x, int axis, const Dim& repeats) { return repeat_axis(x, axis, axis + 1, repeats); }
 
+Value split_axis(Value x, int axis, const Dim& outer, const Dim& inner) {
+  Shape shape = x.shape();
+  shape[axis] = inner;
+  shape.insert(shape.begin() + axis, outer);
+  return reshape(x, shape);
+}
+
 }  // namespace fusee::ops

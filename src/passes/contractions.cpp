@@ -3,6 +3,7 @@
 
 #include "graph/convolution.h"
 #include "graph/scalar.h"
+#include "ops/views.h"
 #include "passes/frozen.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -18,18 +19,10 @@ constexpr int64_t kLargeWeights = 262144;
 
 Value matmul(Value a, Value b) { return a.builder().add(op::MatMul{}, {a, b}); }
 
-/// x with `axis` split into `outer` and `inner`.
-Value split_axis(Value x, int axis, const Dim& outer, const Dim& inner) {
-  Shape shape = x.shape();
-  shape[axis] = inner;
-  shape.insert(shape.begin() + axis, outer);
-  return reshape(x, shape);
-}
-
 Value as_reduction(Value a, Value b) {
   const int rows = a.rank() - 2;
-  const Value left = split_axis(a, rows, a.size(-2), 1);
-  const Value right = split_axis(transpose(b, rows, rows + 1), rows, 1, b.size(-1));
+  const Value left = ops::split_axis(a, rows, a.size(-2), 1);
+  const Value right = ops::split_axis(transpose(b, rows, rows + 1), rows, 1, b.size(-1));
   return reduce(ReduceKind::kSum, left * right, {rows + 2});
 }
 
@@ -44,8 +37,9 @@ Value in_pieces(Value a, Value b) {
   const int64_t pieces = a.size(-1).constant() / kSumPiece;
   const int64_t head = pieces * kSumPiece;
   const Dim tail = a.size(-1) - head;
-  const Value left = transpose(split_axis(slice(a, rows + 1, 0, head), rows + 1, pieces, kSumPiece), rows, rows + 1);
-  const Value right = split_axis(slice(b, rows, 0, head), rows, pieces, kSumPiece);
+  const Value left =
+      transpose(ops::split_axis(slice(a, rows + 1, 0, head), rows + 1, pieces, kSumPiece), rows, rows + 1);
+  const Value right = ops::split_axis(slice(b, rows, 0, head), rows, pieces, kSumPiece);
   const Value sum = reduce(ReduceKind::kSum, matmul(left, right), {rows});
   if (tail == 0) return sum;
   const Value rest = matmul(slice(a, rows + 1, head, tail), slice(b, rows, head, tail));

@@ -35,6 +35,26 @@ TEST(Fusion, ASoftmaxWithItsNeighboursIsOneKernelThatNeedsNoArena) {
   EXPECT_TRUE(softmax.plan.slot_bytes.empty());
 }
 
+TEST(Fusion, AHeavyStageDoesNotJoinAKernelOfOneRow) {
+  const auto steps = [](int depth) {
+    return Scheduled(fmt::format(R"(x = parameter f32[1, 64]; w = parameter f32[1, {0}, 2000]
+      s = reduce x kind=sum axes=[1]; v = view s shape=[1, {0}, 2000] strides=[0, 0, 0]
+      p = mul v, w; e = exp p; y = reduce e kind=sum axes=[1]; output y)",
+                                 depth))
+        .steps();
+  };
+  EXPECT_EQ(steps(2), "reduce");
+  EXPECT_EQ(steps(60), "reduce map");
+}
+
+TEST(Memory, AScatterStartsFromItsResultsMemoryUnlessItsBaseIsReadLater) {
+  const std::string scatter = R"(x = parameter f32[1, 9, 4]; i = parameter i64[1, 2, 1]; u = parameter f32[1, 2, 4]
+                                 base = exp x; y = scatter base, i, u;)";
+  EXPECT_TRUE(Scheduled(scatter + "output y").plan.slot_bytes.empty());
+  const Plan plan = Scheduled(scatter + "z = add y, base; output z").plan;
+  EXPECT_EQ(plan.slot_bytes.size(), 2);
+}
+
 TEST(Fusion, CanBeTurnedOff) {
   EXPECT_EQ(Scheduled(kSoftmax, {.fuse = false}).steps(), "map reduce map map reduce map map");
 }

@@ -58,11 +58,6 @@ Value einsum(const Call& c) {
     require(operand.dtype() == dtype, "the dtypes {} and {} differ", to_string(dtype), to_string(operand.dtype()));
     operand = ops::widen(operand);
   }
-  const auto with_size = [](Value x, int axis, const Dim& size) {
-    Shape shape = x.shape();
-    shape[axis] = size;
-    return conform(x, shape);
-  };
   return cast(ops::einsum(std::string(c.text("equation")), operands, with_size), dtype);
 }
 

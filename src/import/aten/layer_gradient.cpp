@@ -28,12 +28,6 @@ ops::Axes all_but_channels(Value x) {
   return axes;
 }
 
-Value with_size(Value x, int axis, const Dim& size) {
-  Shape shape = x.shape();
-  shape[axis] = size;
-  return conform(x, shape);
-}
-
 Values convolution(const Call& c) {
   const int rank = c.tensor("weight").rank();
   require(rank >= 3, "the weight has rank {}", rank);

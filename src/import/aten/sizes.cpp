@@ -20,6 +20,12 @@ Value conform(Value x, const Shape& shape) {
   return reshape(x, shape);
 }
 
+Value with_size(Value x, int axis, const Dim& size) {
+  Shape shape = x.shape();
+  shape[axis] = size;
+  return conform(x, shape);
+}
+
 Value align(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
   require(x.rank() <= std::ssize(shape), "cannot broadcast {} to {}", to_string(x.shape()), to_string(shape));

@@ -10,6 +10,8 @@ void require_same_size(const Builder& builder, const Dim& a, const Dim& b);
 
 /// x with `shape`, which is its own in another form.
 Value conform(Value x, const Shape& shape);
+/// The same for the size of one axis.
+Value with_size(Value x, int axis, const Dim& size);
 /// The same for an x that broadcasts to `shape`: it keeps its rank and its sizes of 1.
 Value align(Value x, const Shape& shape);
 Value expand(Value x, const Shape& shape);
