@@ -1,4 +1,4 @@
-"""The torch.compile back end: Dynamo's graph goes through AOTAutograd, and each ATen graph to the compiler."""
+"""The torch.compile back end: Dynamo's graph is recorded or goes through AOTAutograd, and then to the compiler."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -9,13 +9,11 @@ import torch._inductor.config
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
-from fusee import _native, _options, _reports, _torch_timers, _tracing
-from fusee._assemble import BoxedFunction, assemble
-from fusee._counting import count_first
+from fusee import _graph, _native, _options, _torch_timers, _tracing
+from fusee._assemble import BoxedFunction
 from fusee._freeze import Freezable
-from fusee._partition import partition
+from fusee._shortcut import compile_by_recording
 from fusee._training import expect_saved_layouts, lstms_unrolled, split_joint
-from fusee._verify import verified
 
 _MODES: dict[str, dict[str, str]] = {
     "default": {},
@@ -46,6 +44,8 @@ def backend(
 
     freezable = Freezable(example_inputs if settings.freeze else ())
     with _tracing.first_call(settings.trace) as call, lstms_unrolled(module.graph):
+        if recorded := compile_by_recording(module, example_inputs, freezable.static_places(module), settings):
+            return recorded
         if call.times_torch:
             _torch_timers.time_late_imports()
         return aot_autograd(
@@ -75,54 +75,12 @@ def _other_devices(module: fx.GraphModule) -> list[str]:
 
 
 def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Options) -> BoxedFunction:
-    with _tracing.first_call(options.trace) as call, _native.Span("fusee"):
-        reference = _copy_of(module) if options.verify else None
-        count_first(module.graph)
-        parts = partition(module.graph, frozen, options.verify or torch._inductor.config.fallback_random)
-        _check_allowed(parts.fallbacks, options)
-        try:
-            function, compilations = assemble(module, parts, options)
-            fallbacks = parts.fallbacks
-        except _native.Unsupported as refusal:
-            compilations, fallbacks = [], {"the whole graph": str(refusal)}
-            _check_allowed(fallbacks, options)
-
-            def function(arguments: list[Any], /) -> Any:
-                return fx.Interpreter(module).boxed_run(arguments)
-
-    _reports.record(compilations, fallbacks, call.timeline)
-    if reference is not None:
-        function = verified(function, reference, lambda graph: _compile_to_explain(graph, options), options.dump)
-    function = call.ended_by(function)
-    if fallbacks:
-        warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
-    vars(function)["_boxed_call"] = True
-    return function
+    return _graph.compile_graph(module, frozen, options, eager_random=torch._inductor.config.fallback_random)
 
 
 def _compile_backward(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
     expect_saved_layouts(module.graph)
     return _compile(module, frozenset(), options)
-
-
-def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
-    graph = fx.Graph()
-    graph.output(graph.graph_copy(module.graph, {}))
-    return fx.GraphModule(module, graph)
-
-
-def _compile_to_explain(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
-    count_first(module.graph)
-    return assemble(module, partition(module.graph, frozenset(), True), options)[0]
-
-
-def _check_allowed(fallbacks: Mapping[str, str], options: _native.Options) -> None:
-    if fallbacks and not options.allow_fallback:
-        raise _native.Unsupported(f"fallback is 'error', and Fusee cannot compile: {_listed(fallbacks)}")
-
-
-def _listed(fallbacks: Mapping[str, str]) -> str:
-    return ", ".join(f"{op} ({reason})" if reason else op for op, reason in fallbacks.items())
 
 
 _tracing.follow_torch(_trace_of)

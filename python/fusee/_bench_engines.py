@@ -166,7 +166,9 @@ class _Module(Subject):
         self._model, self._arguments, self._keywords = self._build()
         inputs = (x for x in _leaves((self._arguments, self._keywords)) if isinstance(x, torch.Tensor))
         self._first_values = [(x, x.detach().clone()) for x in inputs]
-        if job["engine"] not in ("eager", *_READ_ONNX):  # The model's file may have registered it.
+        if job["engine"] == "fusee-jit":
+            importlib.import_module("fusee._wrappers")
+        elif job["engine"] not in ("eager", *_READ_ONNX):  # The model's file may have registered it.
             importlib.import_module("torch._dynamo").lookup_backend(job["engine"])
         torch.set_grad_enabled(self._trains)
         if job["suite"] != "file":
@@ -282,6 +284,8 @@ class _Module(Subject):
             return
         if engine == "fusee":
             function = torch.compile(function, backend=engine, options=self._options)
+        elif engine == "fusee-jit":
+            function = importlib.import_module("fusee").jit(function, **self._options)
         elif engine != "eager":
             mode = self._options.pop("mode", None)
             options = {name: _typed(value) for name, value in self._options.items()}

@@ -18,20 +18,29 @@ def _parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def _compiled(function: Any, backend: str, options: dict[str, Any]) -> Any:
+    import torch
+
+    import fusee
+
+    if backend == "fusee-jit":
+        return fusee.jit(function, **options)
+    from fusee import _backend  # This makes PyTorch's spans the phases, under any back end.
+
+    ours = torch._dynamo.lookup_backend(backend) is _backend.backend
+    return torch.compile(function, backend=backend, options=options if ours else None)
+
+
 def _first_call(arguments: argparse.Namespace, out: TextIO) -> None:
     # A hardware counter sees only the threads that start after it, so it comes before torch.
     meter = _native.Meter(arguments.counter, arguments.folder) if arguments.counter else None
     import torch
 
-    from fusee import _backend
-
     torch.manual_seed(0)
     model = _command.load_model(arguments, None if arguments.quiet else out)
     torch.set_num_threads(1)
     options: dict[str, Any] = {**_command.options_of(arguments), "isa": "avx2" if _native.runs_avx2() else None}
-    # To import our back end makes PyTorch's spans the phases, under any back end.
-    ours = torch._dynamo.lookup_backend(arguments.backend) is _backend.backend
-    compiled = torch.compile(model.function, backend=arguments.backend, options=options if ours else None)
+    compiled = _compiled(model.function, arguments.backend, options)
     versions = f"{platform.python_version()} torch {torch.__version__}"
     gc.collect()
     gc.disable()

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 aten = torch.ops.aten
 
@@ -47,7 +46,7 @@ class _Rewriter:
         size = self.shape[axis]
         if isinstance(size, int):
             return bool(_example(counted).numel() == 0)
-        return bool(size.node.expr.is_Symbol and free_unbacked_symbols(size))
+        return bool(size.node.expr.is_Symbol and size.node.shape_env.is_unbacked_symint(size.node.expr))
 
     def become(self, op: Any, *args: Any, **kwargs: Any) -> None:
         self.node.target, self.node.args, self.node.kwargs = op, args, kwargs

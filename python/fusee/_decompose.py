@@ -65,16 +65,17 @@ def import_decomposed(
     op = node.target
     assert isinstance(op, OpOverload)
     expected = _as_sequence(node.meta.get("val"))
-    if not _decomposition_of(op) or not expected or not isinstance(expected[0], torch._subclasses.FakeTensor):
+    if not _decomposition_of(op) or not expected or not isinstance(expected[0], torch.Tensor):
         raise Unsupported
-    fake_mode = expected[0].fake_mode
+    fake_mode = getattr(expected[0], "fake_mode", None) or torch._subclasses.FakeTensorMode()
     ignored = _ignored_guards(fake_mode)
 
     pieces = _Pieces(apply)
-    for operand in node.all_input_nodes:
-        if isinstance(operand.meta.get("val"), torch.Tensor):
-            pieces.bind(operand.meta["val"], value_of(operand))
-    args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda operand: operand.meta.get("val"))
+    examples = {operand: _as_fake(operand.meta.get("val"), fake_mode) for operand in node.all_input_nodes}
+    for operand, example in examples.items():
+        if isinstance(example, torch.Tensor):
+            pieces.bind(example, value_of(operand))
+    args, kwargs = fx.node.map_arg((node.args, node.kwargs), examples.get)
     args = tuple(list(each) if isinstance(each, list) else each for each in args)  # FX's own cannot be written.
     try:
         with torch.no_grad(), torch.autocast("cpu", enabled=False), fake_mode, enable_python_dispatcher():
@@ -136,6 +137,14 @@ class _Pieces(TorchDispatchMode):
         for tensor, value in zip(_as_sequence(result), values, strict=True):
             self.bind(tensor, value)
         return result
+
+
+def _as_fake(example: Any, fake_mode: Any) -> Any:
+    """A recorded graph's examples only hold a layout, and nodes with the same one share them."""
+    if type(example) is not torch.Tensor:
+        return example
+    with fake_mode:
+        return torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device="cpu")
 
 
 def _ignored_guards(fake_mode: Any) -> int:

@@ -20,6 +20,12 @@ class Freezable:
             if type(value) in (torch.Tensor, torch.nn.Parameter) and not value.is_inference()
         }
 
+    def static_places(self, module: fx.GraphModule) -> Set[int]:
+        """The static inputs of Dynamo's own graph, if that neither writes nor differentiates any."""
+        placeholders = module.graph.find_nodes(op="placeholder")
+        marks = {place: placeholders[place].meta.get("tensor_dict", {}) for place in self._needs_gradient}
+        return {place for place, mark in marks.items() if mark.get("_dynamo_static_input_type")}
+
     def inputs(self, module: fx.GraphModule, *, training: bool) -> Set[fx.Node]:
         """The static inputs that an inference or forward graph neither writes nor differentiates."""
         if not self._needs_gradient:

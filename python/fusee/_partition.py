@@ -14,8 +14,10 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload
 
+from fusee import _guards
 from fusee._native import Kind, Span, Unsupported
-from fusee._region import CONTROL, Region, is_random
+from fusee._op_facts import is_random
+from fusee._region import CONTROL, Region
 from fusee._sizes import Computed, Sources
 
 aten = torch.ops.aten
@@ -81,6 +83,8 @@ class Partition:
         op = node.target
         if op is operator.getitem:
             self._place_item(node, _Ready(region, stage))
+        elif op is _guards.check:
+            self._place_between_regions(node, stage)
         elif op in CONTROL:
             self._place_computation(node, _Ready(region, stage))
         elif not isinstance(op, OpOverload):
@@ -92,7 +96,7 @@ class Partition:
             self._place_size(node, stage)
         elif op is aten.scalar_tensor.default and _is_float_or_bool_symbol(node.args[0]):
             self._on_demand(node, stage)  # This is how such a number gets into a region.
-        elif op in _READS or (self._eager_random and is_random(node)):
+        elif op in _READS or (self._eager_random and is_random(op)):
             self._in_order(node, stage)
         elif op._schema.is_mutable:
             self._place_write(node, stage)
@@ -140,10 +144,13 @@ class Partition:
             stage = source.stage
         self._on_demand(node, stage)
 
-    def _place_write(self, node: fx.Node, stage: int) -> None:
-        """Regions so far see the old contents, and later ones the new."""
+    def _place_between_regions(self, node: fx.Node, stage: int) -> None:
+        """It runs after all the ops before it, and before all those after it."""
         self._in_order(node, max(stage, self._last_region + 1))
         self._first_open_region = self._last_stage
+
+    def _place_write(self, node: fx.Node, stage: int) -> None:
+        self._place_between_regions(node, stage)
         # AOTAutograd ends a graph by writing its inputs back.
         if not node.all_input_nodes or node.all_input_nodes[0].op != "placeholder":
             self._report(node, Unsupported("it writes in place"))

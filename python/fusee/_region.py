@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusee import _native
 from fusee._decompose import has_entry, import_decomposed
 from fusee._native import DType, Unsupported, Value
+from fusee._op_facts import is_random
 from fusee._sizes import Computed, Dims, Size, Sources, specialise
 
 aten = torch.ops.aten
@@ -82,7 +82,11 @@ class Region:
             for size in node.args[1].meta["val"].shape[2:]:
                 specialise(size)
         if has_entry(op):
-            seed = self._scalar(f"{node.name}_seed", torch.int64, Computed(_draw_seed, ())) if is_random(node) else None
+            seed = (
+                self._scalar(f"{node.name}_seed", torch.int64, Computed(_draw_seed, ()))
+                if is_random(node.target)
+                else None
+            )
             args, kwargs = self._with_float_inputs(node)
             values = self._apply(op, args, kwargs, example, module, seed)
         else:
@@ -143,7 +147,7 @@ class Region:
                 raise Unsupported("it holds a constant tensor")
             # Sizes are read from their examples.
             if node.op == "call_function" and not isinstance(node.meta.get("val"), _NUMBERS):
-                is_plain = isinstance(node.target, torch._ops.OpOverload) and not is_random(node)
+                is_plain = isinstance(node.target, torch._ops.OpOverload) and not is_random(node.target)
                 if not (is_plain or node.target is operator.getitem or node.target in CONTROL):
                     raise Unsupported(f"it holds {node.target}")
                 try:
@@ -252,13 +256,6 @@ def _dtype_of(dtype: torch.dtype) -> DType:
     return _DTYPES[dtype]
 
 
-def is_random(node: fx.Node) -> bool:
-    """Attention has the tag too, for a dropout that it does not do on a CPU."""
-    op = node.target
-    is_tagged = isinstance(op, torch._ops.OpOverload) and torch.Tag.nondeterministic_seeded in op.tags
-    return is_tagged and "attention" not in _name_of(op)
-
-
 def _draw_seed() -> torch.Tensor:
     return torch.empty((), dtype=torch.int64, device="cpu").random_()
 
@@ -273,7 +270,10 @@ def _is_varying_float(node: Any) -> bool:
 
 
 def _may_be_unexpectedly_empty(tensor: torch.Tensor) -> bool:
-    return any(isinstance(size, torch.SymInt) and not statically_known_true(size > 0) for size in tensor.shape)
+    return any(
+        isinstance(size, torch.SymInt) and not size.node.shape_env.bound_sympy(size.node.expr).lower > 0
+        for size in tensor.shape
+    )
 
 
 def module_path(node: fx.Node) -> str:

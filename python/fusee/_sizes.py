@@ -1,15 +1,19 @@
 """PyTorch's symbolic integers: where a call finds their values, and their form as Fusee's Dims."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-import sympy  # type: ignore[import-untyped]
 import torch
 from torch import fx
 
 from fusee import _native
+
+if TYPE_CHECKING:  # A graph with fixed sizes does not wait for the import.
+    import sympy  # type: ignore[import-untyped]
 
 Size: TypeAlias = int | _native.Dim
 
@@ -61,6 +65,8 @@ class Sources:
 
         @functools.lru_cache(maxsize=256)
         def evaluate(*values: int) -> int:
+            import sympy
+
             return int(expression.xreplace(dict(zip(symbols, map(sympy.Integer, values), strict=True))))
 
         value = Computed(evaluate, tuple(operand.value for operand in operands))
@@ -150,6 +156,8 @@ def _may_be_negative(expression: sympy.Expr, shape_env: Any) -> bool:
 
 def _may_overflow(expression: sympy.Expr, shape_env: Any) -> bool:
     """Whether it multiplies more than sizes, as a hash does. Python's integers then outgrow a Dim's 64 bits."""
+    import sympy
+
     for product in sympy.preorder_traversal(expression):
         if type(product).__name__ in ("Mul", "Pow", "PowByNatural") and not (-product).is_Symbol:
             large = any(abs(factor) >= _LARGE_FACTOR for factor in product.atoms(sympy.Integer))

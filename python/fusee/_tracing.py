@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from torch._dynamo import utils as dynamo_utils
-
 from fusee import _native, _torch_timers
 
 _started_files: set[str] = set()
@@ -116,6 +114,8 @@ def _end_compile() -> None:
 
 def follow_torch(trace_of: Callable[[Any], str]) -> None:
     """From now on PyTorch's spans are ours too. `trace_of` gives the trace file that a back end is set to write."""
+    from torch._dynamo import utils as dynamo_utils  # fusee.jit does without Dynamo.
+
     logger = getattr(dynamo_utils, "ChromiumEventLogger", None)
     original = getattr(logger, "_log_timed_event", None)
     if logger is None or original is None:

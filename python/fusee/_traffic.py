@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -9,9 +10,16 @@ from torch import fx
 
 from fusee._partition import Partition
 from fusee._sizes import Computed
-from fusee._training import saved_layout
 
 _COPY = torch.ops.aten.copy_.default
+SAVED_LAYOUT = "fusee_saved_layout"  # A key of a node's meta.
+
+
+@dataclass
+class SavedLayout:
+    """Of a tensor that only the backward graph reads. The forward graph's compile sets it, if it is free to."""
+
+    order: list[int] = field(default_factory=list)  # The axes, from outermost to innermost.
 
 
 def restride(tensor: torch.Tensor, strides: Sequence[int], offset: int = 0) -> torch.Tensor:
@@ -61,7 +69,7 @@ class Traffic:
 
     def _close_region(self, index: int) -> None:
         region = self._parts.regions[index]
-        saved = {node: saved_layout(node) for node in self.results[index] if self.needed[node] == 1}
+        saved = {node: node.meta.get(SAVED_LAYOUT) for node in self.results[index] if self.needed[node] == 1}
         for node in self.results[index]:
             tensor = node.meta["val"]
             offset = tensor.storage_offset()

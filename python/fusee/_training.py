@@ -3,7 +3,6 @@
 import contextlib
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -12,22 +11,10 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._prims_common import is_contiguous_or_false
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fusee._region import is_random
+from fusee._op_facts import is_random
+from fusee._traffic import SAVED_LAYOUT, SavedLayout
 
 aten = torch.ops.aten
-
-_LAYOUT = "fusee_saved_layout"
-
-
-@dataclass
-class SavedLayout:
-    """Of a tensor that only the backward graph reads. The forward graph's compile sets it, if it is free to."""
-
-    order: list[int] = field(default_factory=list)  # The axes, from outermost to innermost.
-
-
-def saved_layout(node: fx.Node) -> SavedLayout | None:
-    return node.meta.get(_LAYOUT)
 
 
 @contextlib.contextmanager
@@ -45,7 +32,7 @@ def lstms_unrolled(graph: fx.Graph) -> Iterator[None]:
 def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
     """The forward graph saves the least that it can, given that cheap ops may run again in the backward one."""
     # Even under checkpointing. To draw them again, PyTorch would have to run these ops itself.
-    for node in filter(is_random, joint.graph.nodes):
+    for node in (node for node in joint.graph.nodes if is_random(node.target)):
         for saved in (node, *(user for user in node.users if user.target is operator.getitem)):
             saved.meta["recompute"] = CheckpointPolicy.MUST_SAVE
     for node in joint.graph.find_nodes(op="call_function", target=aten._native_batch_norm_legit_functional.default):
@@ -60,7 +47,7 @@ def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx
     for placeholder in backward.graph.find_nodes(op="placeholder"):
         node = private.get(placeholder.name)
         if node is not None and isinstance(value := node.meta.get("val"), torch.Tensor) and _is_contiguous(value):
-            layout = {_LAYOUT: SavedLayout()}
+            layout = {SAVED_LAYOUT: SavedLayout()}
             node.meta, placeholder.meta = node.meta | layout, placeholder.meta | layout  # They may be shared.
     return forward, backward
 
@@ -104,7 +91,7 @@ def expect_saved_layouts(backward: fx.Graph) -> None:
     costs nothing unless PyTorch reads it."""
     placeholders = backward.find_nodes(op="placeholder")
     for node in placeholders:
-        layout = node.meta.pop(_LAYOUT, None)
+        layout = node.meta.pop(SAVED_LAYOUT, None)
         if layout is None or layout.order == sorted(layout.order):
             continue
         traced = node.meta["val"]
@@ -112,8 +99,7 @@ def expect_saved_layouts(backward: fx.Graph) -> None:
             clone = backward.call_function(aten.clone.default, (node,), {"memory_format": torch.contiguous_format})
         node.replace_all_uses_with(clone, lambda user, clone=clone: user is not clone)
         clone.meta["val"] = traced
-        strides, step = [1] * traced.dim(), 1
-        for axis in reversed(layout.order):
-            strides[axis], step = step, step * traced.shape[axis]
         with traced.fake_mode:
-            node.meta["val"] = torch.empty_strided(traced.shape, strides, dtype=traced.dtype, device=traced.device)
+            node.meta["val"] = torch.empty_permuted(
+                traced.shape, layout.order, dtype=traced.dtype, device=traced.device
+            )

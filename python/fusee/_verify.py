@@ -11,7 +11,8 @@ from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusee._assemble import BoxedFunction
-from fusee._region import is_random, module_path
+from fusee._op_facts import is_random
+from fusee._region import module_path
 
 # As shares of a tensor's largest finite value.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.complex64: 1e-4, torch.complex128: 1e-9}
@@ -179,7 +180,7 @@ def _is_computed(node: fx.Node) -> bool:
     op = _source_of(node).target
     if not isinstance(op, torch._ops.OpOverload) or not isinstance(node.meta["val"], torch.Tensor):
         return False
-    return not (op._schema.is_mutable or is_random(_source_of(node)) or "empty" in op.name())
+    return not (op._schema.is_mutable or is_random(op) or "empty" in op.name())
 
 
 def verified(

@@ -37,7 +37,8 @@ void define_axes(CLI::App& command, bench::Axes& axes) {
   axis("-x,--exclude", axes.excludes, "REGEX", "Not the models in whose name this is found");
   axis("--accelerator", axes.accelerators, "", "The default is cpu")->check(CLI::IsMember({"cpu", "cuda"}));
   axis("--engine,--dynamo", axes.engines, "NAME[:OPTIONS]",
-       "eager (or None), a torch.compile back end, onnxruntime, openvino or fusee-onnx; the default is eager and fusee")
+       "eager (or None), a torch.compile back end, fusee-jit, onnxruntime, openvino or fusee-onnx; the default is "
+       "eager and fusee")
       ->transform([](const std::string& name) { return name == "None" ? "eager" : name; });
   axis("--test", axes.tests, "", "Also inference and training; the default is eval")
       ->transform(test_name)

@@ -3,6 +3,7 @@
 #include "cli/model.h"
 #include "codegen/generate.h"
 #include "tools/report/table.h"
+#include "tune/disk_cache.h"
 #include "tune/machine.h"
 #include "tune/store.h"
 #include "tune/store_admin.h"
@@ -42,9 +43,12 @@ void manage_cache(const CacheRequest& request, std::ostream& out) {
   const std::filesystem::path folder = tune::cache_folder(parse_options(request.options).cache_dir);
   require(!folder.empty(), "there is no cache folder; set HOME, XDG_CACHE_HOME or FUSEE_CACHE_DIR");
   const std::filesystem::path store = tune::store_file(folder);
+  const std::string code = tune::DiskCache::folder_in(folder);
   if (request.action == "clear") {
     tune::clear_store(folder);
     print(out, "cleared", store.string());
+    tune::DiskCache::clear(folder);
+    print(out, "cleared", code);
   } else if (request.action == "export") {
     const std::vector<tune::Holding> exported = tune::export_store(folder, request.file);
     print(out, "wrote", request.file);
@@ -57,6 +61,9 @@ void manage_cache(const CacheRequest& request, std::ostream& out) {
     std::error_code missing;
     const uintmax_t bytes = std::filesystem::file_size(store, missing);
     print(out, "store", fmt::format("{} ({})", store.string(), missing ? "not made yet" : count_text(bytes, "byte")));
+    const tune::DiskCache::Contents held = tune::DiskCache::contents(folder);
+    print(out, "code",
+          fmt::format("{} ({}, {})", code, count_text(held.entries, "file"), count_text(held.bytes, "byte")));
     print(out, "here", fmt::format("{}, generator {}", tune::Machine::host().cpu, codegen::version()));
     print_holdings(out, tune::list_store(folder));
   }

@@ -112,7 +112,7 @@ void define_gate_run(CLI::App& parent, GateRunRequest& run) {
       ->type_name("RESULTS");
   command.add_option("--counter", run.counter, "Without it, perf where there are hardware counters")
       ->check(CLI::IsMember({"perf", "callgrind"}));
-  command.add_option("--backend", run.backend, "The torch.compile back end for each file.py:function")
+  command.add_option("--backend", run.backend, "The torch.compile back end, or fusee-jit, for each file.py:function")
       ->type_name("NAME");
   define_inputs(command, run);
   define_option(command, option_named("freeze"), run.options);

@@ -64,7 +64,8 @@ std::vector<Job> read_jobs(const GateRunRequest& request) {
           "--input, --shape and --freeze need a NAME=MODEL");
   require(request.backend == "fusee" || std::ranges::any_of(jobs, is_python_model, &Job::model),
           "--backend needs a NAME=file.py:function");
-  require(request.backend == "fusee" || request.options.empty(), "--freeze is an option of the back end fusee");
+  require(request.backend == "fusee" || request.backend == "fusee-jit" || request.options.empty(),
+          "--freeze is an option of the back end fusee");
   return jobs;
 }
 
@@ -85,6 +86,7 @@ Environment counting_environment(const fs::path& folder) {
     environment[name] = "1";
   }
   environment["FUSEE_EFFORT"] = "none";
+  environment["FUSEE_CACHE_MEGABYTES"] = "0";
   environment["PYTHONHASHSEED"] = "0";
   environment["TORCHINDUCTOR_CACHE_DIR"] = folder / "inductor";
   return environment;

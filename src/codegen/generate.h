@@ -13,6 +13,8 @@ KernelImage generate(const Kernel& kernel, const Target& target, const std::stri
 
 /// Changes whenever the code for a kernel may.
 std::string_view version();
+/// The same for all that decides a program, from the passes to the runtime.
+std::string_view compiler_version();
 std::string_view llvm_version();
 
 }  // namespace fusee::codegen

@@ -218,11 +218,14 @@ class MatMulTask {
       const Val offset = transposed ? (line & (width - 1)) * column_stride + (line & -width) : line * depth_stride;
       for (int p = 0; p < panels; ++p) prefetch(next + offset + column_stride * (p * width));
     };
-    // Rows that vary may be so few that one tile must fetch it all.
-    const int64_t usual_rows = k_.rows.is_constant() ? std::min(k_.rows.constant(), config_.row_block) : 1;
+    const int64_t usual_rows = std::min(k_.rows.is_constant() ? k_.rows.constant() : INT64_MAX, config_.row_block);
+    const int lines =
+        static_cast<int>(ceil_quotient(config_.tile.unroll, ceil_quotient(usual_rows, config_.tile.rows)));
     const Val tiles = count_tiles(config_.tile, rows_);
-    return {(tiles + (Lookahead::kOne - 1)) / tiles,
-            static_cast<int>(ceil_quotient(config_.tile.unroll, ceil_quotient(usual_rows, config_.tile.rows))), fetch};
+    // Rows that vary may be so few that one tile must fetch it all.
+    const bool may_need_more = !k_.rows.is_constant() && lines < config_.tile.unroll;
+    return {(tiles + (Lookahead::kOne - 1)) / tiles, lines, may_need_more ? tiles * lines < config_.tile.unroll : Val(),
+            fetch};
   }
 
   Emitter& e_;

@@ -61,6 +61,12 @@ void Accumulators::add_products(int64_t count, const std::function<Run(Val)>& ru
       if (lookahead) {
         const Val line = sums.back() >> std::countr_zero<unsigned>(Lookahead::kOne);
         for (int ahead = 0; ahead < lookahead->lines_per_iteration; ++ahead) lookahead->fetch(line + ahead);
+        if (lookahead->needs_more) {
+          const auto fetch_the_rest = [&] {
+            for (int ahead = lookahead->lines_per_iteration; ahead < unroll; ++ahead) lookahead->fetch(line + ahead);
+          };
+          e.when(lookahead->needs_more, fetch_the_rest);
+        }
         sums.back() = sums.back() + lookahead->pace * unroll;
       }
       multiply_add(run, first, unroll, sums);

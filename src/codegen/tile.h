@@ -26,6 +26,7 @@ struct Lookahead {
 
   Val pace;  ///< Cache lines for each step of depth, times kOne.
   int lines_per_iteration = 1;
+  Val needs_more;  ///< If set, whether this call needs a line for each step instead.
   std::function<void(Val line)> fetch;
 };
 

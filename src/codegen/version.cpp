@@ -5,6 +5,7 @@
 namespace fusee::codegen {
 
 std::string_view version() { return FUSEE_GENERATOR_HASH "-llvm" LLVM_VERSION_STRING; }
+std::string_view compiler_version() { return FUSEE_COMPILER_HASH "-llvm" LLVM_VERSION_STRING; }
 std::string_view llvm_version() { return LLVM_VERSION_STRING; }
 
 }  // namespace fusee::codegen

@@ -56,10 +56,8 @@ tune::Generator generator_for(const Target& target) {
   };
 }
 
-bool uses_store(const CompileSettings& settings) { return settings.effort != Effort::kNone || settings.tune_seconds; }
-
 tune::Store open_store(const CompileSettings& settings, int threads) {
-  if (!uses_store(settings)) return {};
+  if (!settings.uses_store()) return {};
   return {tune::cache_folder(settings.cache_dir),
           {tune::Machine::host().cpu, std::string(to_string(settings.target.isa)), threads,
            std::string(codegen::version())}};
@@ -77,13 +75,58 @@ bool allows_hints(const Program& program) {
 }  // namespace
 
 Compilation::Compilation(const Module& module, CompileSettings settings)
-    : settings_(std::move(settings)), dump_(settings_.dump), code_(generator_for(settings_.target)) {
+    : settings_(std::move(settings)),
+      dump_(settings_.dump),
+      code_(generator_for(settings_.target), open_disk_cache(settings_)) {
   const trace::Span span("compile");
+  trace::Span step("look up the plan");
+  cache_ = PlanCache(module, settings_);
+  if (!dump_.enabled() && load_cached()) {
+    skipped_ = module;
+  } else {
+    step.close();
+    run_stages(module, own_executor());
+    key_ = choices_->key();
+    record_ = choices_->graph_record();
+    estimated_seconds_ = choices_->estimated_seconds();
+  }
+  step.next("join the budget");
+  if (!settings_.shared_budget) settings_.shared_budget = std::make_shared<tune::SharedBudget>();
+  settings_.shared_budget->add(key_, estimated_seconds_);
+  pending_ = allows_hints(outline_);
+}
+
+bool Compilation::load_cached() {
+  std::optional<CachedPlan> plan = cache_.load();
+  if (!plan) return false;
+  // Another run may have measured more since, or the results may have been imported or cleared.
+  tune::Store store = open_store(settings_, std::max(settings_.threads, 1));
+  const tune::GraphRecord stored = store.load({&plan->key, 1}).graphs[plan->key];
+  if (!store.problem().empty() || stored.seconds_spent != plan->record.seconds_spent ||
+      stored.complete != plan->record.complete)
+    return false;
+  outline_ = {plan->program.isa, plan->program.symbols, plan->program.requirements};
+  program_ = std::make_shared<const Program>(std::move(plan->program));
+  key_ = plan->key;
+  record_ = plan->record;
+  estimated_seconds_ = plan->estimated_seconds;
+  return true;
+}
+
+void Compilation::catch_up(Executor& executor) {
+  if (!skipped_) return;
+  run_stages(*skipped_, executor);
+  skipped_.reset();
+}
+
+void Compilation::run_stages(const Module& module, Executor& executor) {
   dump_.stage("input.fir", [&] { return to_text(module); });
   Graph graph;
   run_stage("inline", module.main(),
             [&] { graph = settings_.freeze ? inline_calls(module) : thaw(inline_calls(module)); });
-  run_stage("requirements", graph, [&] { outline_ = {settings_.target.isa, graph.symbols, size_requirements(graph)}; });
+  if (!skipped_)
+    run_stage("requirements", graph,
+              [&] { outline_ = {settings_.target.isa, graph.symbols, size_requirements(graph)}; });
 
   for (const Pass& pass : kPasses) {
     if (pass.for_frozen && !settings_.freeze) continue;
@@ -99,17 +142,11 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
 
   const CostModel costs(settings_.target, std::max(settings_.threads, 1), hints_of(outline_.symbols));
   prepare_ = schedule(split.prepare, costs, {.fuse = settings_.fuse});
-  choose(split.run, costs, own_executor());
+  choose(split.run, costs, executor);
   dump_program("");
 
-  trace::Span last("free graphs");
+  const trace::Span last("free graphs");
   split = {};
-  last.next("join the budget");
-  if (!settings_.shared_budget) settings_.shared_budget = std::make_shared<tune::SharedBudget>();
-  key_ = choices_->key();
-  record_ = choices_->graph_record();
-  settings_.shared_budget->add(key_, choices_->estimated_seconds());
-  pending_ = allows_hints(outline_);
 }
 
 void Compilation::choose(const Graph& run, const CostModel& costs, Executor& executor) {
@@ -123,7 +160,7 @@ void Compilation::choose(const Graph& run, const CostModel& costs, Executor& exe
     publish(executor);
   } catch (const std::exception&) {
     // Nothing that is stored may fail a compile.
-    if (!uses_store(settings_)) throw;
+    if (!settings_.uses_store()) throw;
     choices_.emplace(run, costs, settings_.fuse, tune::Store());
     publish(executor);
   }
@@ -159,7 +196,12 @@ void Compilation::publish(Executor& executor) {
   program->prepare = prepare_.plan;
   for (Step& step : program->prepare.steps) step.kernel += static_cast<int>(run.kernels.size());
   for (size_t i = 0; i < codes.size(); ++i) program->kernels.emplace_back(codes[i]->image).name = names[i];
+  span.next("save the program");
   code_.keep_only(kernels);
+  // Without a store, later compiles must get the cost model's own choices.
+  if (cache_.enabled() && (settings_.uses_store() || choices_->revision() == 0)) {
+    cache_.save({*program, choices_->key(), choices_->graph_record(), choices_->estimated_seconds()});
+  }
 
   const std::lock_guard lock(publishing_);
   program_ = std::move(program);
@@ -175,6 +217,7 @@ KernelText Compilation::text_of(const Kernel& kernel, const std::string& name) c
 
 std::vector<KernelText> Compilation::kernel_texts() {
   const std::unique_lock lock = wait_for_measuring();
+  catch_up(own_executor());
   const std::vector<Kernel> kernels = all_kernels();
   std::vector<KernelText> texts;
   for (const std::string& name : all_names()) texts.push_back(text_of(kernels[texts.size()], name));
@@ -224,7 +267,8 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   const Stopwatch stopwatch;
   tune::SharedBudget& budget = *settings_.shared_budget;
   // The regions before this one may have measured its kernels since it was compiled.
-  if (budget.has_several()) choose(Graph(choices_->graph()), CostModel(choices_->costs()), executor);
+  if (budget.has_several() && !skipped_) choose(Graph(choices_->graph()), CostModel(choices_->costs()), executor);
+  catch_up(executor);
   if (tune::is_settled(choices_->graph_record(), budget_seconds())) return;
 
   const trace::Span span("tune");
@@ -251,6 +295,7 @@ void Compilation::survey(Executor& executor, const tune::Observer& observer,
                          const std::function<void(tune::Tuner&, const tune::Choices&)>& work) {
   check_sizes(outline_.requirements, outline_.symbols, hints_of(outline_.symbols));
   const std::unique_lock lock = wait_for_measuring();
+  catch_up(executor);
   measure(executor, [&] {
     tune::Tuner tuner(*choices_, code_, {}, threads(executor), observer);
     work(tuner, *choices_);

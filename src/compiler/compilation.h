@@ -7,6 +7,7 @@
 
 #include "compiler/compile.h"
 #include "compiler/dump.h"
+#include "compiler/plan_cache.h"
 #include "tune/tuner.h"
 
 namespace fusee {
@@ -24,7 +25,8 @@ struct KernelText {
 /// All its programs have the same ports and the same prepare plan, and give the same bits.
 class Compilation {
  public:
-  /// Uses the stored results, if the settings have an effort or a budget. It runs nothing.
+  /// Uses the stored results, if the settings have an effort or a budget. It runs nothing. If the disk has the
+  /// program, the stages run only once something is to be measured or shown.
   Compilation(const Module& module, CompileSettings settings);
 
   const CompileSettings& settings() const { return settings_; }
@@ -52,6 +54,9 @@ class Compilation {
 
  private:
   Threads threads(Executor& executor) const { return {&executor, std::max(settings_.threads, 1)}; }
+  bool load_cached();
+  void run_stages(const Module& module, Executor& executor);
+  void catch_up(Executor& executor);
   void choose(const Graph& run, const CostModel& costs, Executor& executor);
   double budget_seconds() const;
   void publish(Executor& executor);
@@ -65,13 +70,16 @@ class Compilation {
 
   CompileSettings settings_;
   Dump dump_;
+  PlanCache cache_;
   Program outline_;  ///< Without plans and kernels.
   Schedule prepare_;
   tune::Key key_ = 0;
+  double estimated_seconds_ = 0;
   tune::GraphRecord record_;  ///< As it was at the compile.
   std::atomic<bool> pending_ = false;
 
-  std::mutex measuring_;  ///< Guards these two.
+  std::mutex measuring_;           ///< Guards these three.
+  std::optional<Module> skipped_;  ///< If its program came from the disk, and there are no choices yet.
   std::optional<tune::Choices> choices_;
   tune::CodeCache code_;
   std::atomic<int> measuring_process_ = 0;

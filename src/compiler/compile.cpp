@@ -13,7 +13,8 @@ CompileSettings settings_from(const Options& options, int usual_threads, bool us
           .dump = options.dump,
           .effort = options.effort,
           .tune_seconds = options.tune_seconds,
-          .cache_dir = options.cache_dir};
+          .cache_dir = options.cache_dir,
+          .cache_bytes = int64_t{options.cache_megabytes} << 20};
 }
 
 Program compile(const Module& module, const CompileSettings& settings) {

@@ -31,6 +31,10 @@ struct CompileSettings {
   std::shared_ptr<tune::SharedBudget> shared_budget;
   /// Empty for the XDG cache.
   std::string cache_dir;
+  /// The most that compiled code may take there. With 0, none is read or kept.
+  int64_t cache_bytes = 0;
+
+  bool uses_store() const { return effort != Effort::kNone || tune_seconds; }
 };
 
 /// For code that will run here. Throws an Error for an ISA that this CPU lacks.

@@ -14,7 +14,7 @@ namespace {
 /// A matmul adds its products one after another, which loses accuracy beyond about this many.
 constexpr int64_t kLongestSum = 16384;
 constexpr int64_t kSumPiece = 4096;
-/// From so many elements on, order_sums goes through a matrix by bands of 16 rows, if they divide it.
+/// Smaller weights stay in the cache, where the order of reading them does not matter.
 constexpr int64_t kLargeWeights = 262144;
 
 Value matmul(Value a, Value b) { return a.builder().add(op::MatMul{}, {a, b}); }
@@ -69,7 +69,7 @@ Value shaped_matmul(Value a, Value b, bool frozen) {
   const bool rows_of_weights = a.size(-2) == 1 && !frozen && right.strides[right.strides.size() - 2] == 1;
   if (b.size(-1) == 1 || rows_of_weights) return as_reduction(a, b);
   if (a.size(-2) == 1 && !frozen && right.strides.back() == 1 && provably_le(kLargeWeights, b.size(-2) * b.size(-1)) &&
-      mod(b.size(-2), 16) == 0) {
+      band_height(b.size(-2), b.size(-1)) > 0) {
     return as_sum_of_rows(a, b);
   }
   if (a.size(-1).is_constant() && a.size(-1).constant() > kLongestSum) return in_pieces(a, b);

@@ -34,17 +34,6 @@ Value reduce_in_pieces(ReduceKind kind, Value x, const Dim& outer, const Dim& le
   return elementwise(combiner(kind, x.dtype()), head, tail);
 }
 
-/// The rows in a band, or 0 for no bands. They divide the rows evenly, so that the operand need not be stored.
-int64_t band_height(const Dim& length, const Dim& inner) {
-  if (provably_le(inner, 7) || provably_le(length, 4 * kTallestBand) || provably_le(length * inner, kLargeMatrix)) {
-    return 0;
-  }
-  for (int64_t height = kTallestBand; height >= kLowestBand; --height) {
-    if (mod(length, height) == 0) return height;
-  }
-  return 0;
-}
-
 Value ordered(const Site& site) {
   const auto* reduction = site.node.as<op::Reduce>();
   if (!reduction) return {};
@@ -78,6 +67,16 @@ Value ordered(const Site& site) {
 }
 
 }  // namespace
+
+int64_t band_height(const Dim& length, const Dim& inner) {
+  if (provably_le(inner, 7) || provably_le(length, 4 * kTallestBand) || provably_le(length * inner, kLargeMatrix)) {
+    return 0;
+  }
+  for (int64_t height = kTallestBand; height >= kLowestBand; --height) {
+    if (mod(length, height) == 0) return height;
+  }
+  return 0;
+}
 
 Graph order_sums(const Graph& graph) { return rewrite(graph, ordered); }
 

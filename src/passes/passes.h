@@ -45,6 +45,10 @@ Graph pack_weights(const Graph& graph);
 /// do later.
 Graph order_sums(const Graph& graph);
 
+/// The rows in each of the bands by which order_sums goes down a matrix, or 0 for no bands. They divide the rows
+/// evenly, so that the operand need not be stored.
+int64_t band_height(const Dim& length, const Dim& inner);
+
 struct FrozenSplit {
   Graph prepare;  ///< From the graph's inputs to all that depends on frozen ones alone.
   Graph run;      ///< From the graph's inputs and prepare's outputs to the graph's outputs.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -24,10 +25,9 @@ void fields(auto& archive, Loop::Cursor& x) { archive(x.step, x.buffer, x.stride
 void fields(auto& archive, Loop& x) {
   archive(x.begin, x.end, x.trips, x.index, x.first_condition, x.next_condition, x.cursors);
 }
-void fields(auto& archive, Program& x) {
-  archive(x.isa, x.symbols, x.requirements, x.kernels, x.run.inputs, x.run.outputs, x.run.slot_bytes, x.run.steps,
-          x.run.loops);
-}
+void fields(auto& archive, Plan& x) { archive(x.inputs, x.outputs, x.slot_bytes, x.steps, x.loops); }
+void fields(auto& archive, Overwrite& x) { archive(x.output, x.input); }
+void fields(auto& archive, Program& x) { archive(x.isa, x.symbols, x.requirements, x.kernels, x.run); }
 
 /// Takes each value apart, down to what `Archive::transfer` has an overload for.
 template <class Archive>
@@ -48,6 +48,10 @@ class Walker {
       auto wide = static_cast<int64_t>(value);
       self.transfer(wide);
       value = static_cast<T>(wide);
+    } else if constexpr (std::is_same_v<T, double>) {
+      auto bits = std::bit_cast<int64_t>(value);
+      self.transfer(bits);
+      value = std::bit_cast<double>(bits);
     } else if constexpr (requires { value.emplace_back(); }) {
       // A list grows as it is read, so a false length runs out of bytes before it takes memory.
       int64_t length = std::ssize(value);

@@ -6,6 +6,7 @@
 
 #include "python/gil.h"
 #include "python/observer.h"
+#include "python/overlap.h"
 #include "python/profiler.h"
 #include "shape/integer.h"
 #include "support/error.h"
@@ -31,10 +32,10 @@ bool has_layout(const BorrowedTensor& tensor, const StridedType& layout, std::sp
   return true;
 }
 
-int64_t numel_at(const Type& type, std::span<const int64_t> sizes) {
-  int64_t count = 1;
-  for (const Dim& size : type.shape) count = checked_mul(count, size.evaluate(sizes));
-  return count;
+int64_t bytes_at(const Type& type, std::span<const int64_t> sizes) {
+  int64_t bytes = size_of(type.dtype);
+  for (const Dim& size : type.shape) bytes = checked_mul(bytes, size.evaluate(sizes));
+  return bytes;
 }
 
 std::string describe(std::optional<DType> dtype, std::span<const int64_t> shape) {
@@ -54,12 +55,14 @@ void* memory_of_new(const TorchApi& torch, nb::handle object, const StridedType&
 }  // namespace
 
 struct CompiledRegion::Call {
-  std::vector<nb::object> held;  ///< The arguments, then any copies of them.
+  std::vector<nb::object> arguments;
   std::vector<int64_t> sizes;
   std::vector<const void*> inputs;
-  std::vector<nb::handle> originals;  ///< For each port, the argument, unless the kernels get a copy of it.
+  std::vector<nb::object> owners;  ///< For each port, its argument or a copy of that.
+  std::vector<bool> copied;
   std::vector<Weight> weights;
   std::vector<void*> outputs;
+  nb::list results;
 };
 
 CompiledRegion::CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> compilation, Signature signature,
@@ -93,8 +96,8 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   require(arguments.size() == signature_.arguments, "the compiled graph takes {} arguments, not {}",
           signature_.arguments, arguments.size());
   Call call;
-  call.held.reserve(signature_.arguments);
-  for (const nb::handle argument : arguments) call.held.push_back(nb::borrow(argument));
+  call.arguments.reserve(signature_.arguments);
+  for (const nb::handle argument : arguments) call.arguments.push_back(nb::borrow(argument));
   if (PyList_SetSlice(arguments.ptr(), 0, PY_SSIZE_T_MAX, nullptr) != 0) throw nb::python_error();
 
   bind_sizes(call);
@@ -115,14 +118,15 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   }
   span.next("allocate outputs");
   const std::shared_ptr<const Executable> current = executable();
-  nb::list results = bind_outputs(call, current->program());
+  call.arguments.clear();
+  const Relay relay = bind_outputs(call, current->program());
   span.close();
   {
     const WithoutGil release;
-    current->run(call.sizes, call.inputs, prepared.get(), call.outputs, threads);
+    current->run(call.sizes, call.inputs, prepared.get(), call.outputs, threads, relay);
     span.next("release inputs");
   }
-  return results;
+  return std::move(call.results);
 }
 
 std::shared_ptr<const Executable> CompiledRegion::executable() {
@@ -144,14 +148,15 @@ void CompiledRegion::tune(const Call& call, const Prepared* prepared) {
 }
 
 CompiledRegion::Allocation CompiledRegion::allocation(const StridedType& layout, std::span<const int64_t> sizes) {
-  return {to_tuple(evaluate(layout.type.shape, sizes)), to_tuple(evaluate(layout.strides, sizes))};
+  return {to_tuple(evaluate(layout.type.shape, sizes)), to_tuple(evaluate(layout.strides, sizes)),
+          bytes_at(layout.type, sizes)};
 }
 
 void CompiledRegion::bind_sizes(Call& call) const {
   call.sizes.reserve(signature_.sizes.size());
   for (const auto [argument, part] : signature_.sizes) {
     int64_t value = 0;
-    require(nb::try_cast(call.held[argument], value) && value != INT64_MIN,
+    require(nb::try_cast(call.arguments[argument], value) && value != INT64_MIN,
             "argument {} of the compiled graph must be an integer of magnitude below 2^63", argument);
     if (part == Signature::Part::kNegative) value = -value;
     call.sizes.push_back(part == Signature::Part::kWhole ? value : std::max<int64_t>(value, 0));
@@ -160,9 +165,10 @@ void CompiledRegion::bind_sizes(Call& call) const {
 
 void CompiledRegion::bind_inputs(Call& call) const {
   call.inputs.resize(executable_->program().inputs().size());
-  call.originals.resize(call.inputs.size());
+  call.owners.resize(call.inputs.size());
+  call.copied.resize(call.inputs.size());
   for (const Signature::Input& input : signature_.inputs) {
-    const nb::handle object = call.held[input.argument];
+    const nb::handle object = call.arguments[input.argument];
     const Type& type = input.layout.type;
     if (!torch_.is_tensor(object)) fail("{} must be a tensor, not {}", input.name, nb::inst_name(object).c_str());
     const bool negated = torch_.is_negated(object);
@@ -175,61 +181,65 @@ void CompiledRegion::bind_inputs(Call& call) const {
 
     if (!negated && has_layout(tensor, input.layout, call.sizes)) {
       call.inputs[input.port] = tensor.data;
-      call.originals[input.port] = object;
+      call.owners[input.port] = nb::borrow(object);
     } else {
-      call.held.push_back(restride_(object, to_tuple(evaluate(input.layout.strides, call.sizes))));
-      call.inputs[input.port] = memory_of_new(torch_, call.held.back(), input.layout, call.sizes);
+      call.owners[input.port] = restride_(object, to_tuple(evaluate(input.layout.strides, call.sizes)));
+      call.inputs[input.port] = memory_of_new(torch_, call.owners[input.port], input.layout, call.sizes);
+      call.copied[input.port] = true;
     }
   }
 }
 
-std::vector<nb::handle> CompiledRegion::overwritten(const Call& call, const Program& program) const {
-  if (program.overwrites.empty()) return {};
-  struct Range {
-    uintptr_t begin;
-    uintptr_t end;
-    size_t port;
-  };
-  std::vector<Range> ranges;
+void CompiledRegion::reuse_inputs(Call& call, const Program& program) const {
+  std::vector<std::span<const std::byte>> ranges(call.inputs.size());
   for (const Signature::Input& input : signature_.inputs) {
-    const auto begin = reinterpret_cast<uintptr_t>(call.inputs[input.port]);
-    const int64_t bytes = numel_at(program.inputs()[input.port].type, call.sizes) * size_of(input.layout.type.dtype);
-    if (bytes > 0) ranges.push_back({begin, begin + bytes, input.port});
+    ranges[input.port] = std::span(static_cast<const std::byte*>(call.inputs[input.port]),
+                                   bytes_at(program.inputs()[input.port].type, call.sizes));
   }
-  std::ranges::sort(ranges, {}, &Range::begin);
-  std::vector<bool> alone(call.inputs.size());
-  uintptr_t reach = 0;
-  for (size_t i = 0; i < ranges.size(); ++i) {
-    alone[ranges[i].port] =
-        reach <= ranges[i].begin && (i + 1 == ranges.size() || ranges[i].end <= ranges[i + 1].begin);
-    reach = std::max(reach, ranges[i].end);
-  }
-
-  std::vector<nb::handle> tensors(signature_.outputs.size());
+  const std::vector<bool> alone = lie_alone(ranges);
   for (const auto [output, input] : program.overwrites) {
-    if (alone[input]) tensors[output] = call.originals[input];
+    if (!alone[input] || call.copied[input]) continue;
+    call.outputs[output] = torch_.borrow(call.owners[input]).data;
+    call.results[output] = call.owners[input];
   }
-  return tensors;
 }
 
-nb::list CompiledRegion::bind_outputs(Call& call, const Program& program) const {
-  const std::vector<nb::handle> reused = overwritten(call, program);
-  nb::list results;
-  call.outputs.reserve(signature_.outputs.size());
-  for (size_t i = 0; i < signature_.outputs.size(); ++i) {
-    const StridedType& output = signature_.outputs[i];
-    if (!reused.empty() && reused[i]) {
-      call.outputs.push_back(torch_.borrow(reused[i]).data);
-      results.append(reused[i]);
-      continue;
-    }
-    const auto [shape, strides] = call.sizes.empty() ? fixed_allocations_[i] : allocation(output, call.sizes);
-    const nb::object tensor = torch_.allocate(output.type.dtype, shape, strides);
-    call.outputs.push_back(memory_of_new(torch_, tensor, output, call.sizes));
-    prefer_huge_pages(call.outputs.back(), numel_at(output.type, call.sizes) * size_of(output.type.dtype));
-    results.append(tensor);
+void CompiledRegion::allocate_output(Call& call, size_t index) const {
+  const StridedType& output = signature_.outputs[index];
+  const auto [shape, strides, bytes] = call.sizes.empty() ? fixed_allocations_[index] : allocation(output, call.sizes);
+  const nb::object tensor = torch_.allocate(output.type.dtype, shape, strides);
+  call.outputs[index] = memory_of_new(torch_, tensor, output, call.sizes);
+  prefer_huge_pages(call.outputs[index], bytes);
+  call.results[index] = tensor;
+}
+
+bool CompiledRegion::can_trade(const Call& call, const Program& program) const {
+  constexpr int64_t kLeastBytes = int64_t{8} << 20;
+  if (!program.overwrites.empty()) return false;  // A failure to allocate must not come after a write.
+  int64_t bytes = 0;
+  for (const Signature::Input& input : signature_.inputs) {
+    if (Py_REFCNT(call.owners[input.port].ptr()) == 1) bytes += bytes_at(input.layout.type, call.sizes);
   }
-  return results;
+  return bytes >= kLeastBytes;
+}
+
+Relay CompiledRegion::bind_outputs(Call& call, const Program& program) const {
+  call.outputs.resize(signature_.outputs.size());
+  for (size_t i = 0; i < call.outputs.size(); ++i) call.results.append(nb::none());
+  if (can_trade(call, program)) {
+    return [this, &call](const Leg& leg) {
+      const WithGil gil;
+      for (const size_t input : leg.spent_inputs) {
+        if (input < call.owners.size()) call.owners[input].reset();
+      }
+      for (const size_t output : leg.new_outputs) allocate_output(call, output);
+    };
+  }
+  if (!program.overwrites.empty()) reuse_inputs(call, program);
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    if (call.outputs[i] == nullptr) allocate_output(call, i);
+  }
+  return {};
 }
 
 }  // namespace fusee::python

@@ -61,10 +61,11 @@ class CompiledRegion {
  private:
   struct Call;
 
-  /// The arguments of torch.empty_strided.
+  /// The arguments of torch.empty_strided, and the size of its result.
   struct Allocation {
     nb::object shape;
     nb::object strides;
+    int64_t bytes = 0;
   };
 
   static Allocation allocation(const StridedType& layout, std::span<const int64_t> sizes);
@@ -74,9 +75,13 @@ class CompiledRegion {
   void tune(const Call& call, const Prepared* prepared);
   void bind_sizes(Call& call) const;
   void bind_inputs(Call& call) const;
-  /// For each output, the argument that it can replace in this call, or null.
-  std::vector<nb::handle> overwritten(const Call& call, const Program& program) const;
-  nb::list bind_outputs(Call& call, const Program& program) const;
+  /// Binds the outputs that can replace an argument in this call.
+  void reuse_inputs(Call& call, const Program& program) const;
+  void allocate_output(Call& call, size_t index) const;
+  /// Whether much memory dies with this call, as the tensors saved for a backward pass do.
+  bool can_trade(const Call& call, const Program& program) const;
+  /// Now, or else by the relay that it returns, which also lets go of each input after its last use.
+  Relay bind_outputs(Call& call, const Program& program) const;
 
   TorchApi torch_;
   std::shared_ptr<Compilation> compilation_;

@@ -13,6 +13,7 @@
 #include <string>
 
 #include "import/aten/importer.h"
+#include "python/call_reader.h"
 #include "python/compiled_region.h"
 #include "python/loaded_model.h"
 #include "python/region_builder.h"
@@ -42,6 +43,7 @@ void bind_options(nb::module_& module) {
       .def_prop_ro("verify", [](const Options& options) { return options.verify.value_or(false); })
       .def_prop_ro("freeze", [](const Options& options) { return options.freeze.value_or(false); })
       .def_prop_ro("allow_fallback", [](const Options& options) { return options.fallback == Fallback::kAllow; })
+      .def_ro("max_variants", &Options::max_variants)
       .def_ro("dump", &Options::dump)
       .def_ro("trace", &Options::trace);
   module.def("runs_avx2", [] { return host_runs(Isa::kAvx2); });
@@ -100,6 +102,14 @@ void bind_regions(nb::module_& module) {
       .def_prop_ro("compilation", &CompiledRegion::compilation);
 }
 
+void bind_jit(nb::module_& module) {
+  nb::class_<CallReader>(module, "CallReader")
+      .def(nb::init<nb::object, nb::object, std::vector<nb::object>>())
+      .def("read", &CallReader::read)
+      .def("layout", &CallReader::layout)
+      .def("first_change", &CallReader::first_change);
+}
+
 }  // namespace
 }  // namespace fusee::python
 
@@ -110,6 +120,7 @@ NB_MODULE(_native, module) {
   fusee::python::bind_options(module);
   fusee::python::bind_shapes(module);
   fusee::python::bind_regions(module);
+  fusee::python::bind_jit(module);
   fusee::python::bind_reports(module);
   fusee::python::bind_trace(module);
   fusee::python::bind_gate(module);

@@ -131,12 +131,10 @@ Graph RegionBuilder::with_free_outputs_laid_out(Graph graph) {
   for (const size_t i : free_outputs_) {
     output_orders_[i] = natural[i];
     StridedType& layout = signature_.outputs[i];
-    layout.strides.resize(natural[i].size());
-    Dim step = 1;
-    for (size_t place = natural[i].size(); place-- > 0;) {
-      const int axis = natural[i][place];
-      layout.strides[axis] = std::exchange(step, step * layout.type.shape[axis]);
-    }
+    Shape stored;
+    for (const int axis : natural[i]) stored.push_back(layout.type.shape[axis]);
+    const std::vector<Dim> strides = dense_strides(stored);
+    for (const int place : inverse(natural[i])) layout.strides.push_back(strides[place]);
   }
   return permute_outputs(graph, output_orders_);
 }

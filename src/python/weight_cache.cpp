@@ -3,7 +3,29 @@
 #include <optional>
 #include <utility>
 
+#include "python/gil.h"
+
 namespace fusee::python {
+namespace {
+
+/// Among all the caches of the process.
+std::shared_ptr<const Prepared> shared_with_others(std::shared_ptr<const Prepared> fresh) {
+  static std::vector<std::weak_ptr<const Prepared>> all;  // The GIL guards it.
+  if (!fresh) return fresh;
+  std::erase_if(all, [](const auto& each) { return each.expired(); });
+  std::vector<std::shared_ptr<const Prepared>> others;
+  for (const auto& each : all) {
+    if (auto other = each.lock()) others.push_back(std::move(other));
+  }
+  if (!others.empty()) {
+    const WithoutGil release;
+    fresh = Prepared::sharing(std::move(fresh), others);
+  }
+  all.push_back(fresh);
+  return fresh;
+}
+
+}  // namespace
 
 std::shared_ptr<const Prepared> WeightCache::get(const TorchApi& torch, std::span<const Weight> weights,
                                                  const Prepare& prepare) {
@@ -22,7 +44,7 @@ std::shared_ptr<const Prepared> WeightCache::get(const TorchApi& torch, std::spa
     if (found->second.stamps == stamps) return found->second.prepared;
     entries_->erase(found);  // First, so that two packed copies never exist at once.
   }
-  std::shared_ptr<const Prepared> prepared = prepare();
+  std::shared_ptr<const Prepared> prepared = shared_with_others(prepare());
   Entry entry{.stamps = std::move(stamps), .prepared = prepared, .storages = watch(weights, key)};
   entries_->insert_or_assign(std::move(key), std::move(entry));
   return prepared;

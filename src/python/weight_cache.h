@@ -18,7 +18,7 @@ struct Weight {
 };
 
 /// One Prepared for each set of weights. An entry goes when the storage of any of its weights does, so an address
-/// is never mistaken for an earlier tensor's. The GIL guards it.
+/// is never mistaken for an earlier tensor's. Entries with equal bytes share them. The GIL guards it.
 ///
 /// The weak references are to storages: a tensor outlives an assignment to its `.data`, and
 /// torch.utils.swap_tensors refuses one that has a weak reference.

@@ -6,27 +6,10 @@
 
 #include "plan/target.h"
 #include "runtime/run_plan.h"
-#include "shape/integer.h"
+#include "support/error.h"
 #include "support/trace.h"
 
 namespace fusee {
-
-Prepared::Prepared(const std::vector<Port>& ports) {
-  std::vector<int64_t> offsets;
-  int64_t total = 0;
-  for (const Port& port : ports) {
-    offsets.push_back(total);
-    total = checked_add(total, aligned_bytes(port.type.bytes().constant()));
-  }
-  pages_ = Pages(total);
-  for (const int64_t offset : offsets) buffers_.push_back(pages_.data() + offset);
-}
-
-std::vector<const void*> run_inputs(std::span<const void* const> inputs, const Prepared* prepared) {
-  std::vector<const void*> all(inputs.begin(), inputs.end());
-  if (prepared) all.insert(all.end(), prepared->buffers().begin(), prepared->buffers().end());
-  return all;
-}
 
 struct Executable::State {
   explicit State(Program compiled) : program(std::move(compiled)), code(program.kernels) {}
@@ -105,7 +88,7 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
 }
 
 void Executable::run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
-                     std::span<void* const> outputs, Threads threads) const {
+                     std::span<void* const> outputs, Threads threads, const Relay& relay) const {
   const trace::Span span("run");
   trace::Span step("size the plan");
   require_count("symbols", sizes.size(), program().symbols.size());
@@ -114,9 +97,10 @@ void Executable::run(std::span<const int64_t> sizes, std::span<const void* const
   require_count("prepared weights", prepared ? prepared->buffers().size() : 0, program().prepare.outputs.size());
   const std::shared_ptr<const SizedPlan> sized = state_->sized(sizes);
   const std::vector<const void*> all_inputs = run_inputs(inputs, prepared);
+  const std::vector<Leg> legs = relay ? legs_of(program().run, *sized) : std::vector<Leg>();
   step.close();
   run_plan(*sized, state_->code.entries(), all_inputs, outputs, *state_->arenas, *threads.executor, threads.count,
-           state_->traced());
+           state_->traced(), legs, relay);
 }
 
 std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes,

@@ -6,26 +6,11 @@
 
 #include "plan/plan.h"
 #include "runtime/executor.h"
-#include "runtime/pages.h"
+#include "runtime/legs.h"
+#include "runtime/prepared.h"
 #include "shape/tensor.h"
 
 namespace fusee {
-
-/// The outputs of a program's prepare plan: folded and packed weights.
-class Prepared {
- public:
-  explicit Prepared(const std::vector<Port>& ports);
-
-  const std::vector<void*>& buffers() const { return buffers_; }
-  const Pages& pages() const { return pages_; }
-
- private:
-  Pages pages_;
-  std::vector<void*> buffers_;
-};
-
-/// The inputs of a program's run plan.
-std::vector<const void*> run_inputs(std::span<const void* const> inputs, const Prepared* prepared);
 
 /// A Program, mapped and ready. It is immutable, and may be called from many threads at once.
 ///
@@ -50,9 +35,9 @@ class Executable {
                                           std::shared_ptr<const Prepared> reserved = nullptr) const;
 
   /// Throws Error for sizes that break the program's requirements, and IndexError or ZeroDivisionError for a fault.
-  /// The executable stays usable after any of them.
+  /// The executable stays usable after any of them. With a `relay`, an output needs no address until its leg.
   void run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
-           std::span<void* const> outputs, Threads threads) const;
+           std::span<void* const> outputs, Threads threads, const Relay& relay = {}) const;
 
   /// Checks the inputs against the ports, then prepares, allocates the outputs and runs.
   std::vector<Tensor> operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes = {},

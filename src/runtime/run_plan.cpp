@@ -49,13 +49,13 @@ class Region {
     images_ = images;
   }
 
-  void work(int thread, int granted) {
+  void work(const Leg& leg, int thread, int granted) {
     Progress self{
         thread,
         granted,
         {.sizes = plan_.sizes.data(), .scratch = scratch_ + thread * plan_.scratch_bytes, .math = math_table()},
         thread == 0 ? span_ : nullptr};
-    run_steps(self, 0, plan_.launches.size(), 0);
+    run_steps(self, leg.begin, leg.end, 0);
   }
 
   void throw_any_fault() const {
@@ -212,33 +212,23 @@ class Region {
   std::array<bool, 2> verdicts_{};
 };
 
-}  // namespace
-
-void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
-              std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
-              std::span<const KernelImage> traced) {
-  trace::Span span;
-  if (!traced.empty()) {
-    span.next("bind buffers");
-    span.describe("an arena of {} bytes", plan.arena_bytes);
-  }
-  const int useful = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
-  const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, useful)));
-
+std::vector<void*> bind_buffers(const SizedPlan& plan, std::span<const void* const> inputs,
+                                std::span<void* const> outputs, const void* arena) {
   std::vector<void*> buffers;
   buffers.reserve(plan.addresses.size());
   for (const SizedPlan::Address& address : plan.addresses) {
-    const void* base = arena.data();
+    const void* base = arena;
     if (address.space == Location::Space::kInput) base = inputs[address.index];
     if (address.space == Location::Space::kOutput) base = outputs[address.index];
     // An empty tensor's address may be null, which takes no pointer arithmetic.
     buffers.push_back(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(base) + address.offset));  // NOLINT
   }
+  return buffers;
+}
 
-  Region region(plan, code, buffers, arena.data() + plan.arena_bytes, useful);
-  if (!traced.empty()) region.trace_steps(span, traced);
+void run_leg(Region& region, const Leg& leg, Executor& executor, int threads, int useful) {
   if (useful == 1) {
-    region.work(0, 1);
+    region.work(leg, 0, 1);
   } else {
     std::fenv_t mode;
     std::fegetenv(&mode);
@@ -247,10 +237,36 @@ void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::
       if (thread >= useful) return;
       std::optional<BorrowedFloatMode> borrowed;
       if (thread != 0) borrowed.emplace(mode);
-      region.work(thread, std::min(granted, useful));
+      region.work(leg, thread, std::min(granted, useful));
     });
   }
   region.throw_any_fault();
+}
+
+}  // namespace
+
+void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
+              std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
+              std::span<const KernelImage> traced, std::span<const Leg> legs, const Relay& relay) {
+  trace::Span span;
+  if (!traced.empty()) {
+    span.next("bind buffers");
+    span.describe("an arena of {} bytes", plan.arena_bytes);
+  }
+  const int useful = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
+  const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, useful)));
+
+  const Leg whole{.end = plan.launches.size()};
+  for (const Leg& leg : legs.empty() ? std::span(&whole, 1) : legs) {
+    if (relay) {
+      if (!traced.empty()) span.next("trade tensors");
+      relay(leg);
+    }
+    std::vector<void*> buffers = bind_buffers(plan, inputs, outputs, arena.data());
+    Region region(plan, code, buffers, arena.data() + plan.arena_bytes, useful);
+    if (!traced.empty()) region.trace_steps(span, traced);
+    run_leg(region, leg, executor, threads, useful);
+  }
 }
 
 }  // namespace fusee

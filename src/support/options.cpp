@@ -15,6 +15,7 @@ constexpr auto kIsaNames = std::to_array<std::string_view>({"avx512", "avx2", "n
 constexpr auto kFallbackNames = std::to_array<std::string_view>({"allow", "error"});
 constexpr auto kEffortNames = std::to_array<std::string_view>({"none", "default", "max"});
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxCount = 1'000'000;
 constexpr double kMaxTuneSeconds = 86400;
 
 std::string upper_case(std::string_view text) {
@@ -43,11 +44,11 @@ bool set_switch(std::optional<bool>& field, std::string_view word) {
   return position.has_value();
 }
 
-bool set_threads(Options& options, std::string_view text) {
+bool set_count(auto& field, std::string_view text, int least, int most) {
   int count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  options.threads = count;
-  return error == std::errc() && end == text.data() + text.size() && count >= 1 && count <= kMaxThreads;
+  field = count;
+  return error == std::errc() && end == text.data() + text.size() && count >= least && count <= most;
 }
 
 bool set_tune_seconds(Options& options, std::string_view text) {
@@ -70,7 +71,8 @@ constexpr auto kDefinitions = std::to_array<Definition>({
      [](Options& options, std::string_view value) {
        return set_word<Fallback>(options.fallback, kFallbackNames, value);
      }},
-    {{"threads", "1 to 1024", "The number of threads to compile and run on"}, set_threads},
+    {{"threads", "1 to 1024", "The number of threads to compile and run on"},
+     [](Options& options, std::string_view value) { return set_count(options.threads, value, 1, kMaxThreads); }},
     {{"isa", "avx512, avx2, neon, baseline", "The instruction set to generate code for"},
      [](Options& options, std::string_view value) { return set_word<Isa>(options.isa, kIsaNames, value); }},
     {{"dump", "a folder", "Write the IR after each stage, and each kernel's assembly, to this folder"},
@@ -82,11 +84,15 @@ constexpr auto kDefinitions = std::to_array<Definition>({
       "How long to measure kernels and fusions: not at all, up to 0.5 s, or up to 60 s"},
      [](Options& options, std::string_view value) { return set_word<Effort>(options.effort, kEffortNames, value); }},
     {{"tune_seconds", "0 to 86400", "The time to measure for, in place of the effort's"}, set_tune_seconds},
-    {{"cache_dir", "a folder", "Where tuning results are kept"},
+    {{"cache_dir", "a folder", "Where tuning results and compiled code are kept"},
      [](Options& options, std::string_view value) {
        options.cache_dir = value;
        return true;
      }},
+    {{"cache_megabytes", "0 to 1000000", "The most that compiled code may take in the cache; 0 turns that part off"},
+     [](Options& options, std::string_view value) { return set_count(options.cache_megabytes, value, 0, kMaxCount); }},
+    {{"max_variants", "1 to 1000000", "How many programs fusee.jit compiles for one function"},
+     [](Options& options, std::string_view value) { return set_count(options.max_variants, value, 1, kMaxCount); }},
     {{"trace", "a file", "Write a Chrome trace of the compile and the first run to this file"},
      [](Options& options, std::string_view value) {
        options.trace = value;

@@ -30,6 +30,8 @@ struct Options {
   Effort effort = Effort::kDefault;
   std::optional<double> tune_seconds;
   std::string cache_dir;
+  int cache_megabytes = 256;
+  int max_variants = 32;
   std::string trace;
   std::optional<bool> check_weights;
   std::optional<bool> verify;

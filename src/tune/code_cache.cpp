@@ -3,13 +3,29 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <unordered_set>
 
+#include "plan/serial.h"
 #include "shape/integer.h"
 #include "support/stopwatch.h"
 #include "support/trace.h"
 
 namespace fusee::tune {
+
+bool CodeCache::load(const std::string& text) {
+  const std::optional<std::string> bytes = disk_.enabled() ? disk_.load(disk_.key_of(text)) : std::nullopt;
+  if (!bytes) return false;
+  Code code;
+  serial::Reader reader(*bytes);
+  reader(code.image, code.registers, code.spills, code.compile_seconds);
+  add(text, std::move(code));
+  return true;
+}
+
+void CodeCache::add(const std::string& text, Code code) {
+  ++generated_;
+  seconds_ += code.compile_seconds;
+  codes_.emplace(text, std::move(code));
+}
 
 std::vector<const Code*> CodeCache::get(std::span<const Kernel> kernels, Threads threads,
                                         std::span<const std::string> names) {
@@ -25,7 +41,7 @@ std::vector<const Code*> CodeCache::get(std::span<const Kernel> kernels, Threads
   std::unordered_set<std::string> queued;
   for (const Kernel& kernel : kernels) {
     const std::string& text = texts.emplace_back(to_string(kernel));
-    if (!codes_.contains(text) && queued.insert(text).second) jobs.push_back({texts.size() - 1});
+    if (!codes_.contains(text) && queued.insert(text).second && !load(text)) jobs.push_back({texts.size() - 1});
   }
 
   step.describe("{} kernels: {} cache hits, {} to generate", kernels.size(), kernels.size() - jobs.size(), jobs.size());
@@ -55,9 +71,8 @@ std::vector<const Code*> CodeCache::get(std::span<const Kernel> kernels, Threads
   step.next("keep code");
   for (Job& job : jobs) {
     if (job.failure) std::rethrow_exception(job.failure);
-    ++generated_;
-    seconds_ += job.code.compile_seconds;
-    codes_.emplace(texts[job.kernel], std::move(job.code));
+    add(texts[job.kernel], std::move(job.code));
+    if (disk_.enabled()) unsaved_.insert(texts[job.kernel]);
   }
 
   std::vector<const Code*> codes;
@@ -82,6 +97,13 @@ void CodeCache::keep_only(std::span<const Kernel> kernels) {
   std::unordered_set<std::string> kept;
   for (const Kernel& kernel : kernels) kept.insert(to_string(kernel));
   std::erase_if(codes_, [&](const auto& entry) { return !kept.contains(entry.first); });
+  for (const std::string& text : std::exchange(unsaved_, {})) {
+    if (!kept.contains(text)) continue;
+    Code& code = codes_.at(text);
+    serial::Writer writer;
+    writer(code.image, code.registers, code.spills, code.compile_seconds);
+    disk_.save(disk_.key_of(text), std::move(writer).finish());
+  }
 }
 
 }  // namespace fusee::tune

@@ -4,11 +4,13 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "plan/plan.h"
 #include "runtime/executor.h"
 #include "schedule/kernel.h"
+#include "tune/disk_cache.h"
 
 namespace fusee::tune {
 
@@ -25,12 +27,14 @@ using Generator = std::function<Code(const Kernel&)>;
 /// Generates each kernel's code once.
 class CodeCache {
  public:
-  explicit CodeCache(Generator generator) : generator_(std::move(generator)) {}
+  explicit CodeCache(Generator generator, DiskCache disk = {})
+      : generator_(std::move(generator)), disk_(std::move(disk)) {}
 
   /// Generates what is missing in parallel, and throws what the generator does. The results last until keep_only().
   /// A kernel's span has its name, or else its family.
   std::vector<const Code*> get(std::span<const Kernel> kernels, Threads threads,
                                std::span<const std::string> names = {});
+  /// Writes to the disk what it keeps, so that the losers of a race never get there.
   void keep_only(std::span<const Kernel> kernels);
 
   /// How long get() is expected to take, going by the kernels so far.
@@ -38,7 +42,12 @@ class CodeCache {
   double seconds_for(size_t new_kernels, int threads) const;
 
  private:
+  bool load(const std::string& text);
+  void add(const std::string& text, Code code);
+
   Generator generator_;
+  DiskCache disk_;
+  std::unordered_set<std::string> unsaved_;
   std::unordered_map<std::string, Code> codes_;
   int generated_ = 0;
   double seconds_ = 0;

@@ -1,4 +1,4 @@
-"""Runs PyTorch's OpInfo database through torch.compile, compares each sample with eager, and counts the outcomes.
+"""Runs PyTorch's OpInfo database through torch.compile or fusee.jit, compares each sample with eager, and counts the outcomes.
 
 An entry is run for each dtype that it supports on the CPU, and for its float32 gradients. The exit code is 1 if any
 result is wrong or any run crashes.
@@ -6,6 +6,7 @@ result is wrong or any run crashes.
 
 import argparse
 import collections
+import contextlib
 import gc
 import importlib
 import logging
@@ -22,6 +23,8 @@ from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo import utils
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+import fusee
 
 MODES = ["float32", "float64", "bfloat16", "float16", "int64", "int32", "uint8", "bool", "gradients"]
 # From the best to the worst. An entry has the worst outcome of its samples.
@@ -72,6 +75,14 @@ def widened(x):
     return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else copied(x)
 
 
+def other_values(x):
+    """Valid wherever x is, for most ops."""
+    x = copied(x)
+    if x.layout == torch.strided and x.is_floating_point() and x.untyped_storage().nbytes():
+        x.new_empty(0).set_(x.untyped_storage()).mul_(0.5)
+    return x
+
+
 def run(function, samples, prepare=copied):
     """For each sample its results, its arguments afterwards, and the gradients of those that require one."""
     samples = tree_map_only(torch.Tensor, prepare, samples)
@@ -111,8 +122,8 @@ def compare(actual, expected, exact):
 class Case:
     """An entry, in one mode."""
 
-    def __init__(self, entry, mode):
-        self.entry, self.mode = entry, mode
+    def __init__(self, entry, mode, jit=False):
+        self.entry, self.mode, self.jit = entry, mode, jit
         op = entry.op
         self.eager = lambda samples: [op(*arguments, **keywords) for arguments, keywords in samples]
 
@@ -126,24 +137,33 @@ class Case:
 
     def outcome(self, samples):
         """Returns one of OUTCOMES, and the cause."""
-        outcome, cause = self._outcome(samples, "fusee")
+        outcome, cause = self._outcome(samples, "jit" if self.jit else "fusee")
         if outcome in ("native", "fallback"):
             return outcome, cause
         if len(samples) > 1:
             half = len(samples) // 2
             first = self.outcome(samples[:half])
             return first if first[0] == "untraced" else worst([first, self.outcome(samples[half:])])
-        if outcome != "untraced" and self._outcome(samples, "aot_eager")[0] == outcome:
+        if outcome != "untraced" and not self.jit and self._outcome(samples, "aot_eager")[0] == outcome:
             outcome = "mistraced" if outcome == "wrong" else "untraced"
         described = tree_map_only(torch.Tensor, lambda x: x.tolist() if x.numel() < 3 else f"T{list(x.shape)}", samples)
         return outcome, f"{' '.join(cause.split())[:300]}, for {str(described[0])[:300]}"
+
+    def _compiled(self, samples, backend):
+        if backend != "jit":
+            return torch.compile(self.eager, backend=backend, fullgraph=True, dynamic=False)
+        jitted = fusee.jit(self.eager)
+        with contextlib.suppress(RuntimeError, ValueError):
+            run(jitted, samples, other_values)
+        run(jitted, samples)  # If a guard misses, this records again, so that the next call is a replay.
+        return jitted
 
     def _outcome(self, samples, backend):
         torch.compiler.reset()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             try:
-                actual = run(torch.compile(self.eager, backend=backend, fullgraph=True, dynamic=False), samples)
+                actual = run(self._compiled(samples, backend), samples)
             except Exception as error:
                 return "crashed", f"{type(error).__name__}: {error}"
         try:
@@ -185,7 +205,7 @@ def worst(outcomes):
 
 def serve(entry, modes, arguments, pipe):
     for mode in modes:
-        case = Case(entry, mode)
+        case = Case(entry, mode, arguments.jit)
         samples = case.samples(arguments.samples, arguments.seed)
         outcomes = [case.outcome(samples[i : i + BATCH]) for i in range(0, len(samples), BATCH)]
         pipe.send((*worst(outcomes), len(samples)) if samples else None)
@@ -212,7 +232,7 @@ def outcomes_of(entry, arguments):
 
 
 def prepare_torch():
-    os.environ["FUSEE_EFFORT"] = "none"
+    os.environ.update(FUSEE_EFFORT="none", FUSEE_CACHE_MEGABYTES="0")
     warnings.simplefilter("ignore")
     logging.disable()
     torch.set_num_threads(1)
@@ -222,6 +242,8 @@ def prepare_torch():
     # So that no child pays for the imports. It takes no gradient, since autograd would then refuse to run in a child.
     for backend in ("fusee", "aot_eager"):
         torch.compile(lambda x: x.sinc(), backend=backend)(torch.ones(()))
+    torch.compile(lambda x: x.add_(1), backend="fusee")(torch.ones(()))
+    fusee.jit(lambda x: x.add_(1))(torch.ones(()))
     importlib.import_module("networkx")
     gc.freeze()  # A collection in a child would copy every page.
 
@@ -234,7 +256,9 @@ def main():
     parser.add_argument("--entries", type=int, help="only so many")
     parser.add_argument("--seed", type=int, default=0, help="of those two choices")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--jit", action="store_true", help="through fusee.jit, replaying on new values; no gradients")
     arguments = parser.parse_args()
+    arguments.modes = [mode for mode in arguments.modes if not (arguments.jit and mode == "gradients")]
     entries = [entry for entry in op_db if re.search(arguments.filter, name_of(entry))]
     entries = sorted(random.Random(arguments.seed).sample(entries, arguments.entries or len(entries)), key=name_of)
     prepare_torch()

@@ -17,15 +17,15 @@ def fresh_compiler(monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def graphs(monkeypatch):
-    """The boxed functions that the back end hands to AOTAutograd, each with its FX graph."""
-    from fusee import _backend
+    """The boxed functions that have been compiled, each with its FX graph."""
+    from fusee import _graph
 
     compiled = []
-    original = _backend._compile
+    original = _graph.compile_graph
 
-    def record(module, *rest):
-        compiled.append((original(module, *rest), module.graph))
+    def record(module, *rest, **keywords):
+        compiled.append((original(module, *rest, **keywords), module.graph))
         return compiled[-1][0]
 
-    monkeypatch.setattr(_backend, "_compile", record)
+    monkeypatch.setattr(_graph, "compile_graph", record)
     return compiled

@@ -69,7 +69,8 @@ std::vector<std::string> values_of(const std::vector<T>& given, const std::vecto
 /// Why no model can run in this way. Empty if one can.
 std::string unfit_config(const Key& key) {
   const Engine engine(key.backend);
-  if (engine.reads_onnx() && key.test == "train") return engine.name + " does not train";
+  if ((engine.reads_onnx() || engine.name == "fusee-jit") && key.test == "train")
+    return engine.name + " does not train";
   if (key.accelerator == "cuda" && (engine.is_fusee() || engine.name == "openvino"))
     return engine.name + " runs only on the CPU";
   return "";
@@ -81,7 +82,8 @@ std::string unfit_model(const Key& key) {
   if (key.test == "train") return "a model file cannot be trained";
   const bool fits = engine.name == "fusee" || has_suffix(key.model, engine.reads_onnx() ? ".onnx" : ".pt2");
   if (fits) return "";
-  if (engine.reads_onnx() || engine.name == "eager") return engine.name + " does not read this kind of file";
+  if (engine.reads_onnx() || engine.name == "eager" || engine.is_fusee())
+    return engine.name + " does not read this kind of file";
   return engine.name + " is taken for a back end of torch.compile, and those read only .pt2 files";
 }
 

@@ -9,7 +9,7 @@ struct Engine {
   /// Throws an Error for an option that the engine does not take.
   explicit Engine(std::string text);
 
-  bool is_fusee() const { return name == "fusee" || name == "fusee-onnx"; }
+  bool is_fusee() const { return name == "fusee" || name == "fusee-jit" || name == "fusee-onnx"; }
   /// Whether it runs a module's ONNX export.
   bool reads_onnx() const { return name == "onnxruntime" || name == "openvino" || name == "fusee-onnx"; }
 

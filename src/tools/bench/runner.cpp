@@ -77,7 +77,7 @@ class Worker {
                    {"folder", folder.string()},
                    {"reference", reference}};
     const bool native = key_.suite == kFiles && (engine.is_fusee() || reference) && engine.name != "onnxruntime" &&
-                        engine.name != "eager";
+                        engine.name != "eager" && engine.name != "fusee-jit";
     Child::Setup setup{.command = native ? method.native_worker : method.python_worker, .log = log_};
     setup.command.push_back(line_of(job));
     setup.variables = {{"TMPDIR", own}, {"OMP_NUM_THREADS", std::to_string(threads_of(key_))}};

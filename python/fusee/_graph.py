@@ -1,0 +1,68 @@
+"""Compiles one ATen graph, whichever way it was captured."""
+
+import warnings
+from collections.abc import Mapping, Set
+from typing import Any
+
+from torch import fx
+
+from fusee import _native, _reports, _tracing
+from fusee._assemble import BoxedFunction, assemble
+from fusee._counting import count_first
+from fusee._partition import partition
+from fusee._verify import verified
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    frozen: Set[fx.Node],
+    options: _native.Options,
+    *,
+    eager_random: bool = False,
+    only_native: bool = False,
+) -> BoxedFunction:
+    """With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported."""
+    allowed = options.allow_fallback and not only_native
+    with _tracing.first_call(options.trace) as call, _native.Span("fusee"):
+        reference = _copy_of(module) if options.verify else None
+        count_first(module.graph)
+        parts = partition(module.graph, frozen, options.verify or eager_random)
+        _check_allowed(parts.fallbacks, allowed)
+        try:
+            function, compilations = assemble(module, parts, options)
+            fallbacks = parts.fallbacks
+        except _native.Unsupported as refusal:
+            compilations, fallbacks = [], {"the whole graph": str(refusal)}
+            _check_allowed(fallbacks, allowed)
+
+            def function(arguments: list[Any], /) -> Any:
+                return fx.Interpreter(module).boxed_run(arguments)
+
+    _reports.record(compilations, fallbacks, call.timeline)
+    if reference is not None:
+        function = verified(function, reference, lambda graph: _compile_to_explain(graph, options), options.dump)
+    function = call.ended_by(function)
+    if fallbacks:
+        warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
+    vars(function)["_boxed_call"] = True
+    return function
+
+
+def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return fx.GraphModule(module, graph)
+
+
+def _compile_to_explain(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
+    count_first(module.graph)
+    return assemble(module, partition(module.graph, frozenset(), True), options)[0]
+
+
+def _check_allowed(fallbacks: Mapping[str, str], allowed: bool) -> None:
+    if fallbacks and not allowed:
+        raise _native.Unsupported(f"fallback is 'error', and Fusee cannot compile: {_listed(fallbacks)}")
+
+
+def _listed(fallbacks: Mapping[str, str]) -> str:
+    return ", ".join(f"{op} ({reason})" if reason else op for op, reason in fallbacks.items())

@@ -1,0 +1,336 @@
+"""Writes the ops of a real run to a tape."""
+
+import contextlib
+import gc
+import sys
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from fusee import _guards
+from fusee._op_facts import BATCH_NORMS, Facts, facts_of
+from fusee._refusal import CannotFollow, Line, users_line
+from fusee._tape import Layout, Memory, Slot, Step, Tape, Variation
+
+aten = torch.ops.aten
+
+_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_CONSTANTS = frozenset(
+    {type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.layout, torch.memory_format}
+)
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+# The same answers, by ops and one read.
+_AS_READS: dict[Any, Callable[..., Any]] = {
+    aten.equal.default: lambda a, b: a.shape == b.shape and bool((a == b).all()),
+    aten.allclose.default: lambda *arguments, **keywords: bool(torch.isclose(*arguments, **keywords).all()),
+}
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) in _TENSORS
+        and tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.is_nested or tensor.is_quantized)
+    )
+
+
+def _layout_of(tensor: torch.Tensor) -> Layout:
+    return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+
+
+class Recorder(TorchDispatchMode):
+    """It holds tensors weakly, so the run needs no more memory than in eager, and what outlives it was kept by the user.
+
+    After the first thing that it cannot follow, it sets `refusal` and lets the run go on. A `strict` one raises instead,
+    before the op, and also for every side effect and read: what it has run then has left no trace.
+    """
+
+    supports_higher_order_operators = True
+
+    def __init__(self, arguments: Sequence[torch.Tensor], modules: Mapping[int, str], *, strict: bool = False) -> None:
+        """`modules` has their paths, by id."""
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.tape = Tape()
+        self.refusal: CannotFollow | None = None
+        self.module = ""  # For ops outside all of `modules`.
+        self._modules = modules
+        self._strict = strict
+        self._count = 0
+        self._slots: dict[int, tuple[weakref.ref[torch.Tensor], Slot]] = {}
+        self._input_memories: dict[int, Memory] = {}
+        self._held: list[torch.Tensor | weakref.ref[torch.Tensor]] = []
+        self._generator = torch.get_rng_state()
+        for argument in arguments:
+            self._add_input(argument, Variation.EVERY_CALL)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # To skip it, PyTorch would import it.
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        # A cast from autocast's cache would look like a weight of its own, and never be made again.
+        enabled = torch.is_autocast_cache_enabled()
+        torch.set_autocast_cache_enabled(False)
+        try:
+            with self._listening():
+                yield
+        finally:
+            torch.set_autocast_cache_enabled(enabled)
+
+    @contextlib.contextmanager
+    def _listening(self) -> Iterator[None]:
+        """On this thread alone. A mode's own `with` sets flags that turn torch.compile off for every thread."""
+        torch._C._push_on_torch_dispatch_stack(self)
+        try:
+            yield
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+
+    def refuse(self, reason: str, line: Line | None = None) -> None:
+        self.refusal = self.refusal or CannotFollow(reason, line)
+        if self._strict:
+            raise self.refusal
+
+    def slot_of(self, tensor: torch.Tensor) -> Slot:
+        """A tensor that it has not met is one that the function reaches by itself, such as a weight."""
+        if slot := self.find(tensor):
+            return slot
+        if not is_plain(tensor):
+            raise CannotFollow(f"uses {described(tensor)}")
+        self._held.append(weakref.ref(tensor))
+        return self._add_input(tensor, Variation.STATE, users_line())
+
+    def find(self, tensor: torch.Tensor) -> Slot | None:
+        known = self._slots.get(id(tensor))
+        return known[1] if known and known[0]() is tensor else None
+
+    def read(self, tensor: torch.Tensor) -> None:
+        """Python is about to get its values."""
+        if self.refusal:
+            return
+        with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), self._following():
+            slot, steps = self.slot_of(tensor), self.tape.steps
+            is_repeat = bool(steps) and steps[-1].op is _guards.MARKER and steps[-1].operands == [slot]
+            if slot.memory.variation == Variation.NOTHING or is_repeat:
+                return
+            if self._strict:
+                raise CannotFollow("reads a value")
+            steps.append(Step(_guards.MARKER, [slot, _guards.label(len(self.tape.reads))], {}, [slot], [], None, ""))
+            self.tape.reads.append(_guards.text_of(tensor))
+            self.tape.last_read = users_line()
+
+    def finish(self, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns the inputs after the arguments, or raises the refusal."""
+        if self.refusal:
+            raise self.refusal
+        self.tape.outputs = [self.slot_of(output) for output in outputs]
+        self._require_written(self.tape.outputs)
+        if self.tape.is_random:
+            self._require_same_generator()
+        held = []
+        for each, slot in zip(self._held, self.tape.inputs[len(self.tape.inputs) - len(self._held) :], strict=True):
+            if (tensor := each() if isinstance(each, weakref.ref) else each) is None:
+                raise CannotFollow("uses a tensor that no op of this thread has made", slot.line)
+            held.append(tensor)
+        return held
+
+    def survivors(self, outputs: Sequence[torch.Tensor]) -> list[Slot]:
+        """The tensors of the run that something other than its result has kept."""
+        excused = {*self.tape.inputs, *self.tape.outputs}
+        excused |= {slot for output in outputs if output._base is not None and (slot := self.find(output._base))}
+
+        def alive() -> list[Slot]:
+            return [slot for tensor, slot in self._slots.values() if slot not in excused and tensor() is not None]
+
+        for generation in (1, 2):
+            if alive():
+                gc.collect(generation)
+        return alive()
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(op, OpOverload):
+            self.refuse(f"calls {op}")
+        if self.refusal or (facts := facts_of(op)).is_ignored:
+            return op(*args, **kwargs)
+        with torch._C.DisableTorchFunction():
+            if op in _AS_READS:
+                op(*args, **kwargs)  # For its errors.
+                with self._listening():
+                    return _AS_READS[op](*args, **kwargs)
+            if facts.is_composite:
+                with self._listening():
+                    return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            if op is aten._local_scalar_dense.default:
+                self.read(args[0])
+            elif op is aten.lift_fresh.default:
+                with self._following():
+                    self._add_constant(args[0])
+            else:
+                return self._run(op, facts, args, kwargs)
+            return op(*args, **kwargs)
+
+    @contextlib.contextmanager
+    def _following(self) -> Iterator[None]:
+        try:
+            yield
+        except CannotFollow as refusal:
+            self._note(refusal)
+
+    def _note(self, refusal: CannotFollow) -> None:
+        if self._strict:
+            raise refusal
+        self.refusal = self.refusal or refusal.with_traceback(None)
+
+    def _run(self, op: OpOverload, facts: Facts, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            step = self._begin(op, facts, args, kwargs)
+        except CannotFollow as refusal:
+            self._note(refusal)
+            return op(*args, **kwargs)
+        try:
+            result = op(*args, **kwargs)
+        except Exception:
+            # If the function catches it, its path may depend on values that no guard has seen.
+            self.refusal = CannotFollow(f"catches an error from {op}")
+            raise
+        try:
+            self._end(step, facts, result)
+        except CannotFollow as refusal:
+            self._note(refusal)
+        return result
+
+    def _begin(self, op: OpOverload, facts: Facts, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Step:
+        operands: list[Slot] = []
+
+        def convert(argument: Any) -> Any:
+            if type(argument) in _CONSTANTS:
+                return argument
+            if isinstance(argument, torch.Tensor):
+                operands.append(self.slot_of(argument))
+                return operands[-1]
+            if isinstance(argument, (list, tuple)):
+                return [convert(item) for item in argument]
+            raise CannotFollow(f"passes a {type(argument).__name__} to {op}")
+
+        given = [convert(argument) for argument in args]
+        named = {name: convert(argument) for name, argument in kwargs.items()}
+        targets = [given[at] if at < len(given) else named.get(name) for at, name in facts.written]
+        if op in BATCH_NORMS and given[5]:
+            targets = given[3:5]
+        written = [slot for each in targets for slot in (each if type(each) is list else [each]) if slot is not None]
+        if op is aten._reshape_alias.default:
+            op, given = aten.view.default, given[:2]
+
+        if op.overloadpacket is aten.set_ or any(slot.memory.is_foreign for slot in written):
+            raise CannotFollow(f"changes memory that is not its own, in {op}")
+        if facts.counts and _counts(op, operands, named):
+            raise CannotFollow(f"calls {op}, whose size depends on data")
+        if self._strict and (facts.is_random or op.namespace != "aten" or any(s.memory.is_input for s in written)):
+            raise CannotFollow(f"calls {op}, which may have an effect")
+        if not facts.reads_only_layouts:
+            self._require_written([slot for slot in operands if slot not in written])
+        if facts.is_random:
+            self._require_same_generator()
+        return Step(op, given, named, operands, written, None, self._module_path() if self._modules else self.module)
+
+    def _end(self, step: Step, facts: Facts, result: Any) -> None:
+        tape = self.tape
+        variation = max([slot.memory.variation for slot in step.operands], default=Variation.NOTHING)
+        if facts.is_random or step.op.namespace != "aten":
+            variation = Variation.EVERY_CALL
+        if facts.is_random:
+            tape.is_random, self._generator = True, torch.get_rng_state()
+        if facts.uses_strides:
+            tape.uses_strides = True
+            tape.uses_offsets |= step.operands[0].memory.is_input
+        for slot in step.written:
+            slot.memory.variation, slot.memory.is_written, slot.memory.is_blank = variation, True, False
+        line = users_line()
+
+        def slot_for(tensor: Any) -> Slot | None:
+            if tensor is None:
+                return None
+            if not isinstance(tensor, torch.Tensor) or not is_plain(tensor):
+                raise CannotFollow(f"gets {described(tensor)} from {step.op}")
+            if (slot := self.find(tensor)) and slot in step.written:
+                return slot
+            address = torch._C._storage_address(tensor)
+            memory = next((each.memory for each in step.operands if each.memory.address == address), None)
+            return self._add(tensor, memory or Memory(address, variation, is_blank=facts.gives_blanks), line)
+
+        results = [slot_for(each) for each in result] if isinstance(result, (list, tuple)) else slot_for(result)
+        tape.steps.append(step._replace(results=results))
+
+    def _add(self, tensor: torch.Tensor, memory: Memory, line: Line | None) -> Slot:
+        slot = Slot(self._count, memory, _layout_of(tensor), line)
+        self._count += 1
+        self._slots[id(tensor)] = weakref.ref(tensor), slot
+        return slot
+
+    def _add_input(self, tensor: torch.Tensor, variation: Variation, line: Line | None = None) -> Slot:
+        address = torch._C._storage_address(tensor)
+        memory = self._input_memories.setdefault(address, Memory(address, variation, is_input=True))
+        self.tape.inputs.append(self._add(tensor, memory, line))
+        return self.tape.inputs[-1]
+
+    def _add_constant(self, tensor: torch.Tensor) -> None:
+        """Each replay starts from a copy of what torch.tensor made, or of the array that from_numpy wraps."""
+        if not is_plain(tensor):
+            raise CannotFollow(f"makes {described(tensor)}")
+        is_foreign = not tensor.untyped_storage().resizable()
+        variation = Variation.STATE if is_foreign else Variation.NOTHING
+        kept = tensor.detach() if is_foreign else tensor.clone()
+        self._held.append(kept)
+        source = self._add_input(kept, variation)
+        copy = self._add(
+            tensor, Memory(torch._C._storage_address(tensor), variation, is_foreign=is_foreign), users_line()
+        )
+        self.tape.steps.append(Step(aten.clone.default, [source], {}, [source], [], copy, self.module))
+
+    @staticmethod
+    def _require_written(slots: Sequence[Slot]) -> None:
+        for slot in slots:
+            if slot.memory.is_blank and all(slot.layout.shape):
+                raise CannotFollow("uses a tensor that no op has written", slot.line)
+
+    def _require_same_generator(self) -> None:
+        if not torch.equal(self._generator, torch.get_rng_state()):
+            raise CannotFollow("sets the state of the random generator")
+
+    def _module_path(self) -> str:
+        frame = sys._getframe(4).f_back
+        while frame is not None and frame.f_code is not _MODULE_CALL:
+            frame = frame.f_back
+        return self._modules.get(id(frame.f_locals["self"]), "") if frame else ""
+
+
+def _counts(op: OpOverload, operands: Sequence[Slot], keywords: Mapping[str, Any]) -> bool:
+    if op is aten.index.Tensor:
+        return any(index.layout.dtype in (torch.bool, torch.uint8) for index in operands[1:])
+    return keywords.get("output_size") is None
+
+
+def described(value: object) -> str:
+    if not isinstance(value, torch.Tensor) or type(value) not in _TENSORS:
+        return f"a {type(value).__name__}"
+    kind = "nested" if value.is_nested else str(value.layout).removeprefix("torch.")
+    return f"a {kind} tensor of {value.dtype} on {value.device}"
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> None:
+    """With all that it calls. A part of the recorded function may be under torch.compile."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+
+
+hide_from_dynamo(Recorder.__torch_dispatch__)

@@ -1,0 +1,98 @@
+"""One recording of a jitted function, and its replay."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from fusee import _guards
+from fusee._assemble import BoxedFunction
+from fusee._results import Builder
+from fusee._tape import Tape
+
+MISSED = object()
+
+
+def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable] | None:
+    """For a tape that cares, a function of its inputs that tells where in memory they lie. That is None for inputs
+    that lie anywhere, and apart."""
+    written = [place for place, slot in enumerate(tape.inputs) if slot.memory.is_written]
+    count, uses_offsets = len(tape.inputs), tape.uses_offsets
+    if not written and not uses_offsets:
+        return None
+
+    def find(inputs: Sequence[torch.Tensor]) -> Hashable:
+        tensors = inputs[:count]
+        addresses = list(map(torch._C._storage_address, tensors))
+        sharers = Counter(addresses)
+        shared = {addresses[place] for place in written if sharers[addresses[place]] > 1}
+        if not shared and not uses_offsets:
+            return None
+        return tuple(
+            (addresses.index(address), x.storage_offset(), x.untyped_storage().nbytes(), _layout_of_base(x))
+            for x, address in zip(tensors, addresses, strict=True)
+            if uses_offsets or address in shared
+        ) + tuple(address in shared for address in addresses)
+
+    return find
+
+
+def _layout_of_base(x: torch.Tensor) -> Hashable:
+    """AOTAutograd passes the base for inputs that share it."""
+    return None if x._base is None else (x._base.shape, x._base.stride(), x._base.dtype)
+
+
+class Variant:
+    def __init__(
+        self, tape: Tape, program: BoxedFunction, held: list[Any], build: Builder, placement: Hashable
+    ) -> None:
+        """`held` is what the program takes after the arguments. It is made under the modes of its signature."""
+        self.program = program
+        self.held = held
+        self.build = build
+        self.reads = tuple(tape.reads)
+        self._placement = placement
+        self._find_placement = placement_finder(tape)
+        self._is_random = tape.is_random
+        self._has_modes = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+        # With gradients on, none was needed through these.
+        self._untrained = [
+            x for x in held if isinstance(x, torch.Tensor) and not x.requires_grad and torch.is_grad_enabled()
+        ]
+        self.is_unconditional = not (self.reads or self._find_placement or self._has_modes)
+
+    def applies(self, inputs: list[torch.Tensor]) -> bool:
+        if self._find_placement and self._find_placement(inputs) != self._placement:
+            return False
+        return not any(x.requires_grad for x in self._untrained)
+
+    def replay(self, inputs: list[torch.Tensor]) -> object:
+        """Raises a Miss, with nothing changed, if Python would now read another value."""
+        generator = torch.get_rng_state() if self._is_random and self.reads else None
+        outer, _guards.replay.reads = _guards.replay.reads, self.reads
+        try:
+            with contextlib.ExitStack() as modes:
+                if self._has_modes:
+                    modes.enter_context(torch.no_grad())
+                    modes.enter_context(torch._C._DisableAutocast())
+                return self.build(self.program(inputs))
+        except _guards.Miss:
+            if generator is not None:
+                torch.set_rng_state(generator)
+            raise
+        finally:
+            _guards.replay.reads = outer
+
+
+def replay_any(variants: Iterable[Variant], arguments: list[torch.Tensor]) -> object:
+    """The result, or MISSED. A miss rules out each variant that has not read the same values so far."""
+    known: tuple[str, ...] = ()
+    for variant in variants:
+        if variant.reads[: len(known)] == known and variant.applies(inputs := arguments + variant.held):
+            try:
+                return variant.replay(inputs)
+            except _guards.Miss as miss:
+                known = (*variant.reads[: miss.number], miss.value)
+    return MISSED

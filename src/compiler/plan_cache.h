@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/compile.h"
+#include "tune/disk_cache.h"
+#include "tune/records.h"
+
+namespace fusee {
+
+/// What a compile of the same graph, with the same settings, needs in order to skip every stage.
+struct CachedPlan {
+  Program program;
+  tune::Key key = 0;  ///< Of its tuning results.
+  tune::GraphRecord record;
+  double estimated_seconds = 0;
+};
+
+/// For this build of Fusee and the settings' ISA.
+tune::DiskCache open_disk_cache(const CompileSettings& settings);
+
+/// One graph's place in the disk cache.
+class PlanCache {
+ public:
+  PlanCache() = default;
+  PlanCache(const Module& module, const CompileSettings& settings);
+
+  bool enabled() const { return disk_.enabled(); }
+  std::optional<CachedPlan> load() const;
+  void save(CachedPlan plan) const;
+
+ private:
+  tune::DiskCache disk_;
+  tune::Key key_ = 0;
+};
+
+}  // namespace fusee

@@ -1,0 +1,177 @@
+"""What fusee.jit cannot follow still gets eager's answer, with one warning that names the line."""
+
+import inspect
+import threading
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch._inductor.config
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import fusee
+from backend_checks import fusee_warnings
+
+
+def through_numpy(x):
+    return torch.from_numpy(x.numpy() * 2)  # here
+
+
+def counts_its_result(x):
+    return x[x > 0] * 2  # here
+
+
+def reseeds(x):
+    torch.manual_seed(3)
+    return x + torch.rand(4)  # here
+
+
+def catches(x):
+    try:
+        return x[(x[:1] > 0) * 9]  # here
+    except IndexError:
+        return -x
+
+
+def reads_ever_new_values(x):
+    return x * 2 if x.sum().item() > 0 else x  # here
+
+
+def uses_a_thread(x):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(x * 2))
+    thread.start()
+    thread.join()
+    return results[0] + 1  # here
+
+
+def branches_as_an_op(x):
+    return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))  # here
+
+
+class Rebinding(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = torch.zeros(4)
+
+    def forward(self, x):
+        total = self.total + x
+        self.total = total  # here
+        return total * 2
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("steps", torch.zeros(()))
+
+    def forward(self, x):
+        self.steps = self.steps + 1  # here
+        return x * self.steps
+
+
+class Keeping:
+    __slots__ = ("last",)
+
+    def __call__(self, x):
+        before = getattr(self, "last", 0)
+        self.last = x + 1  # here
+        return x - before
+
+
+def marked_line(code):
+    lines, first = inspect.getsourcelines(code)
+    return f"{__file__}:{first + next(i for i, line in enumerate(lines) if '# here' in line)}: "
+
+
+@pytest.mark.parametrize(
+    ("code", "reason"),
+    [
+        (through_numpy, "calls .numpy()"),
+        (counts_its_result, "whose size depends on data"),
+        (reseeds, "sets the state of the random generator"),
+        (reads_ever_new_values, "more variants than max_variants, which is 3"),
+        (uses_a_thread, "no op of this thread has made"),
+        (branches_as_an_op, "calls cond"),
+        (Rebinding, "rebinds total"),
+        (Counting, "rebinds steps"),
+        (Keeping, "keeps the tensor"),
+    ],
+)
+@torch._inductor.config.patch(fallback_random=True)
+def test_it_warns_once_and_goes_on(code, reason):
+    function, twin = (code(), code()) if isinstance(code, type) else (code, code)
+    jitted = fusee.jit(function, max_variants=3, effort="none")
+    inputs = torch.randn(6, 4)
+    with fusee_warnings() as messages:
+        actual = [jitted(x) for x in inputs]
+    torch.testing.assert_close(actual, [twin(x) for x in inputs])
+    assert len(messages) == 1, messages
+    assert marked_line(code) in messages[0]
+    assert reason in messages[0]
+
+
+def test_an_error_that_the_function_catches():
+    jitted = fusee.jit(catches)
+    with pytest.warns(UserWarning, match="catches an error from aten.index"):
+        assert jitted(torch.ones(2)).tolist() == [-1, -1]
+    assert jitted(-torch.ones(2)).tolist() == [-1]
+
+
+def test_a_gradient_is_needed():
+    model, x = nn.Linear(4, 2).requires_grad_(False), torch.randn(3, 4)
+    jitted = fusee.jit(model)
+    with fusee_warnings() as messages:
+        assert not jitted(x).requires_grad
+    assert not messages
+    model.requires_grad_(True)
+    with fusee_warnings() as messages:
+        for _ in range(3):
+            jitted(x).sum().backward()
+    assert model.bias.grad.tolist() == [9, 9]
+    assert len(messages) == 1
+    assert f"{__file__}:" in messages[0]
+    assert "needs a gradient" in messages[0]
+
+
+@pytest.mark.parametrize(
+    ("make", "update", "reason"),
+    [
+        (lambda: SimpleNamespace(items=[]), lambda state, x: state.items.append(x), "is given a SimpleNamespace"),
+        (list, list.append, "changes a list"),
+    ],
+)
+def test_an_argument_that_may_change(make, update, reason):
+    jitted = fusee.jit(lambda state, x: update(state, x + 1))
+    states = [make() for _ in range(3)]
+    with fusee_warnings() as messages:
+        for i, state in enumerate(states):
+            jitted(state, torch.tensor(i))
+    assert [getattr(state, "items", state) for state in states] == [[1], [2], [3]]
+    assert len(messages) == 1
+    assert reason in messages[0]
+
+
+def test_state_that_changes_before_every_call():
+    settings = SimpleNamespace(step=0)
+    jitted = fusee.jit(lambda x: x + settings.step, max_variants=3)
+    with fusee_warnings() as messages:
+        for settings.step in range(7):
+            assert jitted(torch.zeros(2)).tolist() == [settings.step] * 2
+    assert len(messages) == 1
+    assert "changed on every call (step)" in messages[0]
+
+
+def test_whoever_watches_the_ops_sees_them():
+    jitted = fusee.jit(lambda x: x @ x)
+    x = torch.randn(4, 4)
+    jitted(x)
+    with pytest.warns(UserWarning, match="runs it in eager"), FlopCounterMode(display=False) as counter:
+        jitted(x)
+    assert counter.get_total_flops() == 128
+    with pytest.warns(UserWarning, match="under torch.jit.trace or torch.func"):
+        torch.testing.assert_close(torch.vmap(jitted)(x[None]), (x @ x)[None])
+    with pytest.warns(UserWarning, match="forward-mode"), torch.autograd.forward_ad.dual_level():
+        result = jitted(torch.autograd.forward_ad.make_dual(x, torch.eye(4)))
+        torch.testing.assert_close(torch.autograd.forward_ad.unpack_dual(result).tangent, 2 * x)
