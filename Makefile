@@ -32,6 +32,7 @@ build: setup ## Install what is missing, and build .venv/bin/fusee and the Pytho
 	@$(configure_dev)
 	@cmake --build build/dev --target fusee_native fusee_cli fusee_shared fusee_runtime_shared
 	@ln -sfr build/dev/src/cli/fusee $(bin)/fusee
+	@$(bin)/python -m compileall -q python/fusee
 
 demo: build ## Compile a small transformer, compare it with eager PyTorch, and tour its timings
 	@$(bin)/python -m fusee._demo build/demo
@@ -85,6 +86,9 @@ conformance-onnx: setup-test build ## Run the node tests of the onnx package, an
 gate: build ## Count the instructions of the compile-time benchmarks, and judge them: make gate GATE_ARGS=--update
 	$(bin)/fusee gate run --counter callgrind --output build/gate.csv
 	$(bin)/fusee gate check benchmarks/gate.csv build/gate.csv --markdown build/gate.md $(GATE_ARGS)
+	$(bin)/fusee gate run --counter callgrind --backend fusee-jit --output build/gate_jit.csv \
+	  jit_inlining=benchmarks/inlining.py:build
+	$(bin)/fusee gate check benchmarks/gate_jit.csv build/gate_jit.csv --markdown build/gate_jit.md $(GATE_ARGS)
 
 examples: setup-test build ## Run pretrained MiniLM and ResNet-50, which are downloaded from Hugging Face
 	$(bin)/python examples/minilm.py

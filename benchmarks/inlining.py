@@ -1,10 +1,11 @@
 """The inlining stress test, from Python: ten functions that call each other, called 1,000 times on ten floats.
 
 Prints the first call's time under each back end, as the median over fresh processes. The back end "eager" is Dynamo
-alone. `build` also serves `fusee gate run inlining=benchmarks/inlining.py:build`.
+alone, and "fusee-jit" includes importing Fusee. `build` also serves `fusee gate run inlining=benchmarks/inlining.py:build`.
 """
 
 import argparse
+import importlib
 import multiprocessing
 import os
 import statistics
@@ -47,9 +48,9 @@ def first_call(backend: str) -> float:
     model, x = build()
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, FUSEE_CACHE_DIR=cache)
-        compiled = torch.compile(model, backend=backend, fullgraph=True)
+        compiled = None if backend == "fusee-jit" else torch.compile(model, backend=backend, fullgraph=True)
         start = time.perf_counter()
-        result = compiled(x)
+        result = (compiled or importlib.import_module("fusee").jit(model))(x)
         seconds = time.perf_counter() - start
     assert torch.equal(result, model(x))
     return seconds
@@ -57,13 +58,13 @@ def first_call(backend: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("backends", nargs="*", default=["eager", "aot_eager", "fusee", "inductor"])
+    parser.add_argument("backends", nargs="*", default=["eager", "aot_eager", "fusee", "fusee-jit", "inductor"])
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         seconds = list(pool.map(first_call, arguments.backends * arguments.runs))
     for position, backend in enumerate(arguments.backends):
-        print(f"{backend:<12}{statistics.median(seconds[position :: len(arguments.backends)]):7.2f} s")
+        print(f"{backend:<12}{statistics.median(seconds[position :: len(arguments.backends)]):8.3f} s")
 
 
 if __name__ == "__main__":

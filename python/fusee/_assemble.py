@@ -100,7 +100,8 @@ class _Program:
             self._values[node] = self._graph.create_node(node.op, target, args, kwargs)
 
     def call(self, region: _native.CompiledRegion, arguments: Sequence[Any], results: Sequence[fx.Node]) -> None:
-        values = [self._value(argument) for argument in arguments]
+        # A step of its own, after which the variables let go: the region may then free what it has done with.
+        values = self._graph.call_function(list, ([self._value(argument) for argument in arguments],))
         tensors = self._graph.call_method("__call__", (self._attribute(region), values))
         for i, node in enumerate(results):
             self._values[node] = self._graph.call_function(operator.getitem, (tensors, i))

@@ -1,19 +1,15 @@
 """The torch.compile back end: Dynamo's graph is recorded or goes through AOTAutograd, and then to the compiler."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-import torch._inductor.config
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
 
-from fusee import _graph, _native, _options, _torch_timers, _tracing
-from fusee._assemble import BoxedFunction
+from fusee import _options, _tracing
 from fusee._freeze import Freezable
 from fusee._shortcut import compile_by_recording
-from fusee._training import expect_saved_layouts, lstms_unrolled, split_joint
 
 _MODES: dict[str, dict[str, str]] = {
     "default": {},
@@ -43,18 +39,13 @@ def backend(
         return inductor
 
     freezable = Freezable(example_inputs if settings.freeze else ())
-    with _tracing.first_call(settings.trace) as call, lstms_unrolled(module.graph):
+    with _tracing.first_call(settings.trace) as call:
         if recorded := compile_by_recording(module, example_inputs, freezable.static_places(module), settings):
             return recorded
-        if call.times_torch:
-            _torch_timers.time_late_imports()
-        return aot_autograd(
-            inference_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=False), settings),
-            fw_compiler=lambda graph, _: _compile(graph, freezable.inputs(graph, training=True), settings),
-            bw_compiler=lambda graph, _: _compile_backward(graph, settings),
-            partition_fn=split_joint,
-            keep_inference_input_mutations=True,
-        )(module, example_inputs)
+        call.time_aot_autograd()
+        from fusee._autograd import compile_by_tracing  # Its imports take longer than many a recording.
+
+        return compile_by_tracing(module, example_inputs, freezable, settings)
 
 
 def _trace_of(compiler: Any) -> str:
@@ -72,15 +63,6 @@ def _other_devices(module: fx.GraphModule) -> list[str]:
             if isinstance(item, torch.Tensor):
                 devices.add(item.device.type)
     return sorted(devices - {"cpu"})
-
-
-def _compile(module: fx.GraphModule, frozen: Set[fx.Node], options: _native.Options) -> BoxedFunction:
-    return _graph.compile_graph(module, frozen, options, eager_random=torch._inductor.config.fallback_random)
-
-
-def _compile_backward(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
-    expect_saved_layouts(module.graph)
-    return _compile(module, frozenset(), options)
 
 
 _tracing.follow_torch(_trace_of)

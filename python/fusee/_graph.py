@@ -44,8 +44,13 @@ def compile_graph(
     function = call.ended_by(function)
     if fallbacks:
         warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
-    vars(function)["_boxed_call"] = True
+    vars(function).update(_boxed_call=True, _compilations=compilations)
     return function
+
+
+def wants_tuning(function: BoxedFunction) -> bool:
+    """Whether the next call of what `compile_graph` gave will measure, if it has the sizes of the examples."""
+    return any(compilation.wants_tuning() for compilation in vars(function)["_compilations"])
 
 
 def _copy_of(module: fx.GraphModule) -> fx.GraphModule:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from fusee import _guards, _native, _options, _tracing
+from fusee import _graph, _guards, _native, _options, _tracing
 from fusee._effects import SetUp, harmless_changes
 from fusee._programs import Programs, TooMany
 from fusee._reads import ReadCatcher
@@ -160,7 +160,7 @@ class Jitted(Transparent):
             with _native.Span("record"), recorder.recording(), ReadCatcher(recorder):
                 result = self._function(*call.args, **call.kwargs)
             try:
-                variant, is_new = self._keep(call, recorder, result)
+                variant, tunes = self._keep(call, recorder, result)
             except TooMany:
                 self._is_full = True
                 most = self._options.max_variants
@@ -177,13 +177,13 @@ class Jitted(Transparent):
                 self._warn(refusal)
                 return result
         self._setting_up.discard(bare_key)
-        if is_new:  # So that this call, and not the next, packs the weights and tunes.
+        if tunes:  # Only a run of the native code can.
             with contextlib.suppress(_guards.Miss):
-                return variant.replay(call.tensors + variant.held)
+                variant.replay(call.tensors + variant.held)
         return result
 
     def _keep(self, call: _Call, recorder: Recorder, result: object) -> tuple[Variant, bool]:
-        """Also returns whether its program is new, and can run again without a trace."""
+        """Also returns whether its program is to be tuned, and can run again without a trace."""
         state, tape = call.table.state, recorder.tape
         if recorder.refusal:
             raise recorder.refusal
@@ -226,4 +226,4 @@ class Jitted(Transparent):
         variants[key] = (*earlier, variant)
         if len(variants) > _MOST_SIGNATURES:
             del variants[next(iter(variants))]
-        return variant, is_new and program.is_pure
+        return variant, is_new and program.is_pure and _graph.wants_tuning(program.function)

@@ -107,7 +107,7 @@ class State:
 
     def _differences(self, subject: Any, *old: Any) -> Iterator[Change]:
         if isinstance(subject, dict):
-            before = dict(zip(old[::2], old[1::2], strict=True))
+            before = dict(zip(old[1::2], old[2::2], strict=True))
             for key in dict.fromkeys([*before, *subject]):
                 if reader.first_change(((None, subject, key, *([before[key]] if key in before else [])),)) >= 0:
                     yield Change(subject, key, before.get(key, ABSENT), subject.get(key, ABSENT))
@@ -176,10 +176,10 @@ class State:
             self._add(container, depth)
 
     def _watch_dict(self, container: dict[Any, Any]) -> list[tuple[Any, Any]]:
-        entries = list(dict.items(container))
+        stamp, entries = reader.stamp(container), list(dict.items(container))
         if self._ignored:
             entries = [(key, ... if (id(container), key) in self._ignored else value) for key, value in entries]
-        self._items.append((container, *itertools.chain.from_iterable(entries)))
+        self._items.append((container, stamp, *itertools.chain.from_iterable(entries)))
         return entries
 
     def _watch_key(self, container: dict[str, Any], key: str, depth: int) -> None:

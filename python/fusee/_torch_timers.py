@@ -39,8 +39,8 @@ TIMED = {
 # A timer inside any other span would turn the rest of that span into a gap.
 SPANS_WITH_GAPS = ("dynamo", "entire_frame_compile", "compile_attempt_", "backend_compile", "create_aot_dispatcher")
 
-# The first graph of a process waits for AOTAutograd to import these.
-LATE_IMPORTS = ("functorch.compile", "torch._inductor.debug")
+# The first graph of a process that needs AOTAutograd waits for these.
+LATE_IMPORTS = ("fusee._autograd", "functorch.compile", "torch._inductor.debug")
 
 Timer: TypeAlias = Callable[[str], contextlib.AbstractContextManager[object]]
 

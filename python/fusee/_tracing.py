@@ -26,6 +26,7 @@ class FirstCall:
         self._has_run = False
         self._until_compiled = contextlib.ExitStack()
         self._until_compiled.enter_context(self.timeline)
+        self._timers = self._until_compiled.enter_context(contextlib.ExitStack())
 
     def trace_to(self, path: str) -> None:
         """A process empties the file once, and then adds each first call to it."""
@@ -46,8 +47,16 @@ class FirstCall:
             return
         self.times_torch = True
         with _native.Span("install timers"):
-            self._until_compiled.enter_context(_torch_timers.installed(_timer))
+            self._timers.enter_context(_torch_timers.installed(_timer))
             self._until_compiled.enter_context(_torch_timers.collections_timed())
+
+    def time_aot_autograd(self) -> None:
+        """Just before it runs. Its functions get their timers once they have been imported."""
+        if self.times_torch:
+            _torch_timers.time_late_imports()
+            with _native.Span("install timers"):
+                self._timers.close()
+                self._timers.enter_context(_torch_timers.installed(_timer))
 
     def end_compile(self) -> None:
         while self.torch_spans:

@@ -31,14 +31,14 @@ def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
         return self(*args, **kwargs)
 
     def reduced(self: Any, _protocol: int) -> Any:
-        jitted = self.__call__
+        jitted = self.__call__.__self__
         return wrap, (jitted.__wrapped__, jitted._given)
 
     members = {"__slots__": ("__call__",), "__module__": kind.__module__, "__qualname__": kind.__qualname__}
     subclass = type(kind)(kind.__name__, (kind,), members | {"forward": forward, "__reduce_ex__": reduced})  # type: ignore[misc]
     wrapper: nn.Module = object.__new__(subclass)
     object.__setattr__(wrapper, "__dict__", vars(module))
-    object.__setattr__(wrapper, "__call__", Jitted(module, options))
+    object.__setattr__(wrapper, "__call__", Jitted(module, options).__call__)
     return wrapper
 
 

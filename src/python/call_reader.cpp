@@ -30,6 +30,14 @@ bool matches(PyObject* actual, PyObject* expected) {
          PyObject_RichCompareBool(actual, expected, Py_EQ) == 1;
 }
 
+uint64_t stamp_of([[maybe_unused]] PyObject* dict) {
+#if PY_VERSION_HEX < 0x030C0000
+  return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
+#else
+  return 0;
+#endif
+}
+
 bool has_entries(PyObject* dict, std::span<PyObject*> entries) {
   if (2 * PyDict_GET_SIZE(dict) != std::ssize(entries)) return false;
   Py_ssize_t place = 0;
@@ -127,7 +135,7 @@ bool CallReader::add_tensor(Reading& reading, nb::handle tensor) const {
   append(reading.bytes, place);
   if (place == std::ssize(seen)) reading.tensors.append(tensor);
   if (reading.with_gradients) reading.bytes += nb::getattr(tensor, requires_grad_).ptr() == Py_True ? 'g' : 'n';
-  if (reading.known.contains(nb::int_(reinterpret_cast<uintptr_t>(tensor.ptr())))) {
+  if (PyDict_GetItem(reading.known.ptr(), nb::int_(reinterpret_cast<uintptr_t>(tensor.ptr())).ptr()) != nullptr) {
     append(reading.bytes, 'k', tensor.ptr());
   }
   return true;
@@ -157,10 +165,15 @@ nb::object CallReader::layout(nb::handle tensor) const {
   return nb::bytes(bytes.data(), bytes.size());
 }
 
+uint64_t CallReader::stamp(const nb::dict& dict) { return stamp_of(dict.ptr()); }
+
 bool CallReader::holds(std::span<PyObject*> item, std::string& scratch) const {
   PyObject* const subject = item[0];
   const std::span<PyObject*> rest = item.subspan(1);
-  if (PyDict_Check(subject)) return has_entries(subject, rest);
+  if (PyDict_Check(subject)) {
+    const uint64_t now = stamp_of(subject);
+    return (now != 0 && now == PyLong_AsSize_t(rest[0])) || has_entries(subject, rest.subspan(1));
+  }
   if (PyList_Check(subject)) return std::ranges::equal(items_of(subject), rest, matches);
   if (PyCell_Check(subject)) return matches(PyCell_GET(subject), rest.empty() ? nullptr : rest[0]);
   if (subject == Py_None) return matches(PyDict_GetItem(rest[0], rest[1]), rest.size() > 2 ? rest[2] : nullptr);

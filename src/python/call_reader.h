@@ -22,8 +22,11 @@ class CallReader {
   /// A tensor's dtype, shape and strides, or None if it has no plain memory on the CPU.
   nb::object layout(nb::handle tensor) const;
 
+  /// A number that changes with the dict, where Python keeps one. Else 0.
+  static uint64_t stamp(const nb::dict& dict);
+
   /// The place of the first item that no longer holds, or -1. An item is a tuple, and `...` matches any value:
-  ///   (dict, key, value, key, value, ...)   the whole dict
+  ///   (dict, stamp, key, value, ...)        the whole dict
   ///   (None, dict, key, value)              one key, which is absent if there is no value
   ///   (list, value, value, ...)
   ///   (cell, value)                         or no value, for an empty cell

@@ -43,7 +43,7 @@ std::string describe(std::optional<DType> dtype, std::span<const int64_t> shape)
   return dtype ? to_string(Type{*dtype, dims}) : "another dtype";
 }
 
-/// The memory of a tensor that PyTorch has just made for us. A dispatch mode may have put anything in its place.
+/// The memory of a copy that PyTorch has just made for us. A dispatch mode may have put anything in its place.
 void* memory_of_new(const TorchApi& torch, nb::handle object, const StridedType& layout,
                     std::span<const int64_t> sizes) {
   const BorrowedTensor tensor = torch.is_tensor(object) ? torch.borrow(object) : BorrowedTensor{};
@@ -208,7 +208,7 @@ void CompiledRegion::allocate_output(Call& call, size_t index) const {
   const StridedType& output = signature_.outputs[index];
   const auto [shape, strides, bytes] = call.sizes.empty() ? fixed_allocations_[index] : allocation(output, call.sizes);
   const nb::object tensor = torch_.allocate(output.type.dtype, shape, strides);
-  call.outputs[index] = memory_of_new(torch_, tensor, output, call.sizes);
+  call.outputs[index] = torch_.borrow(tensor).data;
   prefer_huge_pages(call.outputs[index], bytes);
   call.results[index] = tensor;
 }

@@ -107,6 +107,7 @@ void bind_jit(nb::module_& module) {
       .def(nb::init<nb::object, nb::object, std::vector<nb::object>>())
       .def("read", &CallReader::read)
       .def("layout", &CallReader::layout)
+      .def_static("stamp", &CallReader::stamp)
       .def("first_change", &CallReader::first_change);
 }
 

@@ -41,7 +41,9 @@ Result survey(const Graphs& graphs, const std::string& filter, Work work) {
 }  // namespace
 
 void bind_reports(nb::module_& module) {
-  const nb::class_<Compilation> compilation(module, "Compilation");
+  nb::class_<Compilation>(module, "Compilation").def("wants_tuning", [](Compilation& compilation) {
+    return compilation.wants_tuning(hints_of(compilation.program()->symbols));
+  });
   nb::class_<report::Listing>(module, "Listing")
       .def_prop_ro("text", [](const report::Listing& listing) { return report::to_text(listing.tables); })
       .def_prop_ro("html", [](const report::Listing& listing) { return report::to_html(listing.tables); })

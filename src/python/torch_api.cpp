@@ -71,9 +71,8 @@ TorchApi::TorchApi() {
   exchange_ = find_exchange_api(tensor_type_);
   is_neg_ = tensor_type_.attr("is_neg");
   version_name_ = interned("_version");
-  empty_strided_ = torch.attr("empty_strided");
-  allocation_keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
-  cpu_ = torch.attr("device")("cpu");
+  // Inductor's allocator, which skips the argument parser and the dispatcher, and so takes a third of the time.
+  empty_strided_ = torch.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu");
   get_num_threads_ = torch.attr("get_num_threads");
   profiler_ = torch.attr("autograd").attr("profiler");
   profiling_name_ = interned("_is_profiler_enabled");
@@ -109,8 +108,8 @@ std::optional<int64_t> TorchApi::version(nb::handle tensor) const {
 }
 
 nb::object TorchApi::allocate(DType dtype, nb::handle shape, nb::handle strides) const {
-  const std::array arguments = {shape.ptr(), strides.ptr(), dtypes_[static_cast<size_t>(dtype)].ptr(), cpu_.ptr()};
-  return checked(PyObject_Vectorcall(empty_strided_.ptr(), arguments.data(), 2, allocation_keywords_.ptr()));
+  const std::array arguments = {shape.ptr(), strides.ptr(), dtypes_[static_cast<size_t>(dtype)].ptr()};
+  return checked(PyObject_Vectorcall(empty_strided_.ptr(), arguments.data(), arguments.size(), nullptr));
 }
 
 int TorchApi::thread_count() const { return nb::cast<int>(get_num_threads_()); }

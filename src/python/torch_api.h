@@ -48,8 +48,6 @@ class TorchApi {
   nb::object is_neg_;
   nb::object version_name_;
   nb::object empty_strided_;
-  nb::object allocation_keywords_;
-  nb::object cpu_;
   nb::object get_num_threads_;
   nb::object profiler_;
   nb::object profiling_name_;

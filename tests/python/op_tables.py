@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_leaves, tree_structure
 
 import exported
 import fusee
-from fusee import _backend, _native
+from fusee import _graph, _native
 
 INF = float("inf")
 NAN = float("nan")
@@ -91,7 +91,7 @@ def defined_cases(table, inputs):
 def compile_recorded(function, inputs):
     structure = tree_structure(function(*inputs))
     graph = make_fx(lambda *arguments: tree_leaves(function(*arguments)))(*inputs)
-    compiled = _backend._compile(graph, frozenset(), _native.parse_options([("fallback", "error")]))
+    compiled = _graph.compile_graph(graph, frozenset(), _native.parse_options([("fallback", "error")]))
     return lambda *arguments: structure.unflatten(compiled(list(arguments)))
 
 

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from backend_checks import fused
+import fusee
+from backend_checks import fused, fusee_warnings
 from fusee._backend import backend
 
 transformers = pytest.importorskip("transformers")
@@ -59,6 +60,36 @@ def test_model(name, freeze):
     inputs = (torch.randn(2, 3, 32, 32),) if model.main_input_name == "pixel_values" else padded(2, 11)
     keywords = dict(zip((model.main_input_name, "attention_mask"), inputs, strict=False))
     assert_near(fused(model, freeze=freeze)(**keywords)[0], model(**keywords)[0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_model_through_jit(name, graphs):
+    model = build(name)
+    jitted = fusee.jit(model, freeze=True, fallback="error", effort="none")
+    with fusee_warnings() as messages:
+        for batch, length in [(2, 11), (2, 11), (3, 13), (5, 17), (5, 17)]:
+            inputs = (
+                (torch.randn(batch, 3, 32, 32),) if model.main_input_name == "pixel_values" else padded(batch, length)
+            )
+            keywords = dict(zip((model.main_input_name, "attention_mask"), inputs, strict=False))
+            actual, expected = jitted(**keywords), model(**keywords)
+            assert (type(actual), actual.keys()) == (type(expected), expected.keys())
+            assert_near(actual[0], expected[0])
+    assert not messages
+    assert len(graphs) == 2
+
+
+def test_jit_returns_a_cache_and_hands_on_a_call_that_takes_one():
+    model, prompt = build("GPT2LMHeadModel"), padded(1, 5)[0]
+    jitted = fusee.jit(model, effort="none")
+    with fusee_warnings() as messages:
+        jitted(prompt.flip(1), use_cache=True)
+        caches = [call(prompt, use_cache=True).past_key_values for call in (jitted, model)]
+    assert not messages
+    assert_near(*(cache.layers[1].keys for cache in caches))
+    with pytest.warns(UserWarning, match="is given a DynamicCache"):
+        actual = jitted.generate(prompt, max_new_tokens=2, use_cache=True)
+    assert actual.equal(model.generate(prompt, max_new_tokens=2, use_cache=True))
 
 
 @pytest.mark.parametrize("freeze", [False, True])

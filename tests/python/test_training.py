@@ -1,12 +1,11 @@
 import copy
-import weakref
+import itertools
 
 import pytest
 import torch
 import torch._inductor.config
 from torch import nn
 from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 from backend_checks import fused, run_python, twice
@@ -199,23 +198,14 @@ def test_two_ranks_match_one_process(tmp_path):
     assert run_python(program) == "0 True\n"
 
 
-def test_saved_tensors_are_freed_while_the_gradients_are_made(graphs):
-    model = nn.Sequential(*(layer for _ in range(4) for layer in (nn.Linear(1024, 1024), nn.Tanh())))
-    x = torch.randn(1024, 1024)
-    actual, expected = (torch.autograd.grad(f(x).sum(), [*model.parameters()]) for f in (fused(model), model))
+def test_saved_tensors_are_freed_while_the_gradients_are_made():
+    model = nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(1024, 1024), nn.Tanh())))
+    x, compiled = torch.randn(1024, 1024), fused(model, effort="none")
+    actual, expected = (torch.autograd.grad(f(x).sum(), [*model.parameters()]) for f in (compiled, model))
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-2)
 
-    backward, graph = graphs[1]
-    examples = [node.meta["val"] for node in graph.find_nodes(op="placeholder")]
-    arguments = [torch.empty_strided(each.shape, each.stride()).zero_() for each in examples]
-    references, alive = [weakref.ref(each) for each in arguments], []
-
-    class Allocations(TorchDispatchMode):
-        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-            if op is torch.ops.aten.empty_strided.default:
-                alive.append(sum(reference() is not None for reference in references))
-            return op(*args, **(kwargs or {}))
-
-    with Allocations():
-        backward(arguments)
-    assert alive[-1] <= alive[0] - 4
+    with torch.profiler.profile(profile_memory=True) as profile:
+        torch.autograd.grad(compiled(x).sum(), [*model.parameters()])
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    peak = max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    assert 6 * x.nbytes < peak < 10 * x.nbytes  # Six are saved, and six are gradients.
