@@ -6,18 +6,15 @@ from typing import NamedTuple
 import torch
 from torch._ops import OpOverload
 
-aten = torch.ops.aten
-
 # These give a fact that the signature decides.
 _QUERIES = {"_fused_sdp_choice", "is_same_size", "is_pinned", "_has_compatible_shallow_copy_type", "_nnpack_available"}
 _BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-# These write their running statistics, though their schemas do not say so.
-BATCH_NORMS = frozenset({aten.native_batch_norm.default})
 # Their sizes depend on data, though their tags do not say so.
 _COUNTING = {"_pack_padded_sequence"}
 
 
 class Facts(NamedTuple):
+    name: str  # Of an ATen op, without its overload. Else empty.
     is_composite: bool  # Only inference mode lets such an op reach a dispatch mode whole.
     is_ignored: bool
     is_random: bool
@@ -28,6 +25,7 @@ class Facts(NamedTuple):
     written: tuple[tuple[int, str], ...]  # The position and name of each parameter.
 
 
+@functools.lru_cache(maxsize=4096)
 def is_random(op: object) -> bool:
     """Attention has the tag too, for a dropout that it does not do on a CPU."""
     return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name()
@@ -44,6 +42,7 @@ def facts_of(op: OpOverload) -> Facts:
     is_ignored = op.namespace in ("profiler", "prim") or name in _QUERIES or name.startswith("sym_")
     own_kernels = (keys.CPU, keys.CompositeExplicitAutograd, keys.CompositeExplicitAutogradNonFunctional)
     return Facts(
+        name=name if op.namespace == "aten" else "",
         is_composite=not is_ignored and has(keys.CompositeImplicitAutograd) and not any(map(has, own_kernels)),
         is_ignored=is_ignored,
         is_random=is_random(op),

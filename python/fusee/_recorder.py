@@ -12,7 +12,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fusee import _guards
-from fusee._op_facts import BATCH_NORMS, Facts, facts_of
+from fusee._op_facts import Facts, facts_of
 from fusee._refusal import CannotFollow, Line, users_line
 from fusee._tape import Layout, Memory, Slot, Step, Tape, Variation
 
@@ -24,9 +24,9 @@ _CONSTANTS = frozenset(
 )
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 # The same answers, by ops and one read.
-_AS_READS: dict[Any, Callable[..., Any]] = {
-    aten.equal.default: lambda a, b: a.shape == b.shape and bool((a == b).all()),
-    aten.allclose.default: lambda *arguments, **keywords: bool(torch.isclose(*arguments, **keywords).all()),
+_AS_READS: dict[str, Callable[..., Any]] = {
+    "equal": lambda a, b: a.shape == b.shape and bool((a == b).all()),
+    "allclose": lambda *arguments, **keywords: bool(torch.isclose(*arguments, **keywords).all()),
 }
 
 
@@ -162,16 +162,16 @@ class Recorder(TorchDispatchMode):
         if self.refusal or (facts := facts_of(op)).is_ignored:
             return op(*args, **kwargs)
         with torch._C.DisableTorchFunction():
-            if op in _AS_READS:
+            if facts.name in _AS_READS:
                 op(*args, **kwargs)  # For its errors.
                 with self._listening():
-                    return _AS_READS[op](*args, **kwargs)
+                    return _AS_READS[facts.name](*args, **kwargs)
             if facts.is_composite:
                 with self._listening():
                     return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
-            if op is aten._local_scalar_dense.default:
+            if facts.name == "_local_scalar_dense":
                 self.read(args[0])
-            elif op is aten.lift_fresh.default:
+            elif facts.name == "lift_fresh":
                 with self._following():
                     self._add_constant(args[0])
             else:
@@ -197,7 +197,7 @@ class Recorder(TorchDispatchMode):
             self._note(refusal)
             return op(*args, **kwargs)
         try:
-            result = op(*args, **kwargs)
+            result = op._op(*args, **kwargs)
         except Exception:
             # If the function catches it, its path may depend on values that no guard has seen.
             self.refusal = CannotFollow(f"catches an error from {op}")
@@ -223,21 +223,18 @@ class Recorder(TorchDispatchMode):
 
         given = [convert(argument) for argument in args]
         named = {name: convert(argument) for name, argument in kwargs.items()}
-        targets = [given[at] if at < len(given) else named.get(name) for at, name in facts.written]
-        if op in BATCH_NORMS and given[5]:
-            targets = given[3:5]
-        written = [slot for each in targets for slot in (each if type(each) is list else [each]) if slot is not None]
-        if op is aten._reshape_alias.default:
+        written = _written(facts, given, named) if facts.written or facts.name == "native_batch_norm" else []
+        if facts.name == "_reshape_alias":
             op, given = aten.view.default, given[:2]
 
-        if op.overloadpacket is aten.set_ or any(slot.memory.is_foreign for slot in written):
+        if written and (facts.name == "set_" or any(slot.memory.is_foreign for slot in written)):
             raise CannotFollow(f"changes memory that is not its own, in {op}")
         if facts.counts and _counts(op, operands, named):
             raise CannotFollow(f"calls {op}, whose size depends on data")
-        if self._strict and (facts.is_random or op.namespace != "aten" or any(s.memory.is_input for s in written)):
+        if self._strict and (facts.is_random or not facts.name or any(s.memory.is_input for s in written)):
             raise CannotFollow(f"calls {op}, which may have an effect")
         if not facts.reads_only_layouts:
-            self._require_written([slot for slot in operands if slot not in written])
+            self._require_written([slot for slot in operands if slot not in written] if written else operands)
         if facts.is_random:
             self._require_same_generator()
         return Step(op, given, named, operands, written, None, self._module_path() if self._modules else self.module)
@@ -245,7 +242,7 @@ class Recorder(TorchDispatchMode):
     def _end(self, step: Step, facts: Facts, result: Any) -> None:
         tape = self.tape
         variation = max([slot.memory.variation for slot in step.operands], default=Variation.NOTHING)
-        if facts.is_random or step.op.namespace != "aten":
+        if facts.is_random or not facts.name:
             variation = Variation.EVERY_CALL
         if facts.is_random:
             tape.is_random, self._generator = True, torch.get_rng_state()
@@ -267,8 +264,8 @@ class Recorder(TorchDispatchMode):
             memory = next((each.memory for each in step.operands if each.memory.address == address), None)
             return self._add(tensor, memory or Memory(address, variation, is_blank=facts.gives_blanks), line)
 
-        results = [slot_for(each) for each in result] if isinstance(result, (list, tuple)) else slot_for(result)
-        tape.steps.append(step._replace(results=results))
+        step.results = [slot_for(each) for each in result] if isinstance(result, (list, tuple)) else slot_for(result)
+        tape.steps.append(step)
 
     def _add(self, tensor: torch.Tensor, memory: Memory, line: Line | None) -> Slot:
         slot = Slot(self._count, memory, _layout_of(tensor), line)
@@ -311,6 +308,13 @@ class Recorder(TorchDispatchMode):
         while frame is not None and frame.f_code is not _MODULE_CALL:
             frame = frame.f_back
         return self._modules.get(id(frame.f_locals["self"]), "") if frame else ""
+
+
+def _written(facts: Facts, given: Sequence[Any], named: Mapping[str, Any]) -> list[Slot]:
+    targets = [given[at] if at < len(given) else named.get(name) for at, name in facts.written]
+    if facts.name == "native_batch_norm" and given[5]:  # Its schema does not say that training writes the statistics.
+        targets += given[3:5]
+    return [slot for each in targets for slot in (each if type(each) is list else [each]) if slot is not None]
 
 
 def _counts(op: OpOverload, operands: Sequence[Slot], keywords: Mapping[str, Any]) -> bool:

@@ -47,7 +47,8 @@ class Slot:
     line: Line | None = None  # That made it, or first used a weight. Arguments and constants have none.
 
 
-class Step(NamedTuple):
+@dataclass(slots=True)
+class Step:
     op: OpOverload
     args: list[Any]  # With a Slot for each tensor.
     kwargs: dict[str, Any]

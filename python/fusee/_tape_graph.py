@@ -77,7 +77,10 @@ class GraphWriter:
             is_rebound = self._simple and bool(step.written)
             op = _twin_of(step.op) if is_rebound else step.op
             assert op is not None
-            node = graph.create_node("call_function", op, args, kwargs, f"{op._opname}_{position}")
+            node = graph.create_node("call_function", op, name=f"{op._opname}_{position}")
+            node.args = args  # Given to create_node, they would be searched for symbols, at several times the cost.
+            if kwargs:
+                node.kwargs = kwargs
             node.meta["val"] = example = args[0].meta["val"] if is_rebound else self._result_example(step, node)
             if step.module:
                 node.meta["nn_module_stack"] = {"": (f".{step.module}", None)}
