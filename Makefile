@@ -23,6 +23,7 @@ configure = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM_DIR),-DLLVM_DIR=
 configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
 configure_sanitized = $(configure) -DCMAKE_CXX_COMPILER=clang++-19 -DFUSEE_TESTS=ON
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
+pytest = pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
@@ -39,12 +40,12 @@ demo: build ## Compile a small transformer, compare it with eager PyTorch, and t
 
 test: build-tests ## Run the C++ and Python tests
 	$(ctest) --test-dir build/dev
-	$(bin)/python -m pytest $(PYTEST_ARGS)
+	$(bin)/python -m $(pytest)
 
 test-torch: build ## Run the Python tests on another release of torch: make test-torch TORCH=2.14
 	@$(bin)/python scripts/environment.py build/torch-$(TORCH) --torch $(TORCH) --group test
 	@ln -sfr build/dev/src/cli/fusee build/torch-$(TORCH)/bin/fusee
-	build/torch-$(TORCH)/bin/python -m pytest $(PYTEST_ARGS)
+	build/torch-$(TORCH)/bin/python -m $(pytest)
 
 test-install: setup-test build wheel ## Check that pip, from a wheel and from git, and CMake install a working Fusee
 	scripts/test_embedding.sh build/dev

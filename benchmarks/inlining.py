@@ -1,7 +1,8 @@
 """The inlining stress test, from Python: ten functions that call each other, called 1,000 times on ten floats.
 
 Prints the first call's time under each back end, as the median over fresh processes. The back end "eager" is Dynamo
-alone, and "fusee-jit" includes importing Fusee. `build` also serves `fusee gate run inlining=benchmarks/inlining.py:build`.
+alone, and "fusee-jit" includes importing Fusee.
+`build` also serves `fusee gate run inlining=benchmarks/inlining.py:build`.
 """
 
 import argparse

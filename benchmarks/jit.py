@@ -75,7 +75,7 @@ def shapes() -> None:
             errors.append(float((results[0] - results[1]).abs().max() / results[0].abs().max()))
             memory.append(resident_megabytes())
         print(
-            f"{label:<12}eager {seconds[0]:.1f} s, fusee.jit {seconds[1]:.1f} s, {len(fusee.reports())} programs so far, "
+            f"{label:<12}eager {seconds[0]:.1f} s, fusee.jit {seconds[1]:.1f} s, {len(fusee.reports())} programs, "
             f"error {max(errors):.0e}, MB after every 50 calls: {memory[49::50]}"
         )
 

@@ -98,7 +98,7 @@ class SymbolicWriter(GraphWriter):
     def _guesses(self, column: _Column, shapes: Sequence[Sequence[Any]]) -> Iterator[torch.SymInt]:
         """The products of some sizes of a shape, and then those with a constant factor, divisor or term."""
         factors = [[size for size in shape if isinstance(size, torch.SymInt)] for shape in shapes]
-        products = [
+        products: list[Any] = [
             math.prod(chosen)
             for sizes in factors
             for count in range(1, len(sizes) + 1)

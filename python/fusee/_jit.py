@@ -194,7 +194,7 @@ class Jitted(Transparent):
         held = recorder.finish(outputs)
         inputs = call.tensors + held
         written = [x for x, slot in zip(inputs, tape.inputs, strict=True) if slot.memory.is_written]
-        if any(x.requires_grad for x in outputs) and torch.is_grad_enabled() or any(x.grad_fn for x in written):
+        if (torch.is_grad_enabled() and any(x.requires_grad for x in outputs)) or any(x.grad_fn for x in written):
             raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
         key, tensors = _read(call.args, call.kwargs, state.tensors)
         if key != call.key or not all(map(operator.is_, tensors, call.tensors)):

@@ -74,7 +74,7 @@ class ReadCatcher(TorchFunctionMode):
             self._note(function, args, kwargs)
         elif type(function) is FunctionType and not self._recorder.refusal:
             with self:  # It may read values itself.
-                return redispatch_function(function, types, args, kwargs)  # type: ignore[no-untyped-call]
+                return redispatch_function(function, types, args, kwargs)
         return function(*args, **kwargs)
 
     def _note(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

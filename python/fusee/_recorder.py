@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from fusee import _guards
 from fusee._op_facts import Facts, facts_of
 from fusee._refusal import CannotFollow, Line, users_line
-from fusee._tape import Layout, Memory, Slot, Step, Tape, Variation
+from fusee._tape import Layout, Memory, Slot, Step, Tape, Variation, storage_address
 
 aten = torch.ops.aten
 
@@ -44,10 +44,10 @@ def _layout_of(tensor: torch.Tensor) -> Layout:
 
 
 class Recorder(TorchDispatchMode):
-    """It holds tensors weakly, so the run needs no more memory than in eager, and what outlives it was kept by the user.
+    """It holds tensors weakly, so the run needs no more memory than in eager, and any that outlives it has been kept.
 
-    After the first thing that it cannot follow, it sets `refusal` and lets the run go on. A `strict` one raises instead,
-    before the op, and also for every side effect and read: what it has run then has left no trace.
+    After the first thing that it cannot follow, it sets `refusal` and lets the run go on. A `strict` one raises
+    instead, before the op, and also for every side effect and read: what it has run has then left no trace.
     """
 
     supports_higher_order_operators = True
@@ -260,7 +260,7 @@ class Recorder(TorchDispatchMode):
                 raise CannotFollow(f"gets {described(tensor)} from {step.op}")
             if (slot := self.find(tensor)) and slot in step.written:
                 return slot
-            address = torch._C._storage_address(tensor)
+            address = storage_address(tensor)
             memory = next((each.memory for each in step.operands if each.memory.address == address), None)
             return self._add(tensor, memory or Memory(address, variation, is_blank=facts.gives_blanks), line)
 
@@ -274,7 +274,7 @@ class Recorder(TorchDispatchMode):
         return slot
 
     def _add_input(self, tensor: torch.Tensor, variation: Variation, line: Line | None = None) -> Slot:
-        address = torch._C._storage_address(tensor)
+        address = storage_address(tensor)
         memory = self._input_memories.setdefault(address, Memory(address, variation, is_input=True))
         self.tape.inputs.append(self._add(tensor, memory, line))
         return self.tape.inputs[-1]
@@ -288,9 +288,7 @@ class Recorder(TorchDispatchMode):
         kept = tensor.detach() if is_foreign else tensor.clone()
         self._held.append(kept)
         source = self._add_input(kept, variation)
-        copy = self._add(
-            tensor, Memory(torch._C._storage_address(tensor), variation, is_foreign=is_foreign), users_line()
-        )
+        copy = self._add(tensor, Memory(storage_address(tensor), variation, is_foreign=is_foreign), users_line())
         self.tape.steps.append(Step(aten.clone.default, [source], {}, [source], [], copy, self.module))
 
     @staticmethod

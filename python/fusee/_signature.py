@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import functools
 import numbers
 from collections.abc import Mapping
 from types import BuiltinFunctionType, FunctionType
@@ -28,14 +27,17 @@ class Nested(Exception):
     """Another jitted function is being recorded, and this one is part of it."""
 
 
-@functools.cache
-def _identity(number: int, _kept: object) -> int:
-    """The cache keeps the object, so that no other gets its id."""
-    return number
+_kept: dict[int, object] = {}
+
+
+def _identity(value: object) -> int:
+    """Of a class or of code, which is kept so that no other gets its id."""
+    _kept[id(value)] = value
+    return id(value)
 
 
 def _stand_in(value: Any) -> tuple[Any, ...]:
-    kind = _identity(id(type(value)), type(value))
+    kind = _identity(type(value))
     if isinstance(value, enum.Enum):
         return kind, value.name, repr(value.value)
     if isinstance(value, _BY_TEXT):
@@ -47,12 +49,12 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
     if isinstance(value, Mapping):
         return kind, *value.items()
     if isinstance(value, type) or (isinstance(value, BuiltinFunctionType) and _is_free(value)):
-        return kind, _identity(id(value), value)
+        return kind, _identity(value)
     if dataclasses.is_dataclass(value):
         return kind, *(getattr(value, field.name) for field in dataclasses.fields(value))
     if isinstance(value, FunctionType):
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return _identity(id(value.__code__), value.__code__), value.__defaults__, value.__kwdefaults__, cells
+        return _identity(value.__code__), id(value.__globals__), value.__defaults__, value.__kwdefaults__, cells
     if isinstance(value, torch.Tensor):
         raise CannotFollow(f"is given {described(value)}")
     raise CannotFollow(f"is given {described(value)}, which may change unseen")
@@ -67,7 +69,7 @@ def _surroundings() -> str:
     modes = _get_current_dispatch_mode_stack()
     if any(isinstance(mode, Recorder) for mode in modes):
         raise Nested
-    function_modes = _get_current_function_mode_stack()  # type: ignore[no-untyped-call]
+    function_modes = _get_current_function_mode_stack()
     others = [mode for mode in function_modes if not (isinstance(mode, DeviceContext) and mode.device.type == "cpu")]
     if modes or others:
         raise Observed(f"is called under {type([*modes, *others][0]).__name__}")

@@ -11,6 +11,8 @@ from torch._ops import OpOverload
 
 from fusee._refusal import Line
 
+storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_storage_address"]
+
 
 class Variation(enum.IntEnum):
     """What may change a tensor's values between calls of one signature."""

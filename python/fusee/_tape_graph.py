@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -13,22 +14,22 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from fusee._tape import Layout, Memory, Slot, Step, Tape, map_arguments
 
 # With operands of one dtype, each of these writes just what the op without the underscore returns.
-_IN_PLACE = frozenset(
-    "add sub mul div neg exp sqrt clamp clamp_min clamp_max masked_fill fill copy "
-    "relu hardtanh leaky_relu elu gelu silu sigmoid tanh hardswish hardsigmoid threshold".split()
+_IN_PLACE = re.compile(
+    "(add|sub|mul|div|neg|exp|sqrt|clamp|clamp_min|clamp_max|masked_fill|fill|copy"
+    "|relu|hardtanh|leaky_relu|elu|gelu|silu|sigmoid|tanh|hardswish|hardsigmoid|threshold)_"
 )
 
 
 @functools.cache
 def _twin_of(op: OpOverload) -> OpOverload | None:
     name = op.overloadpacket.__name__
-    if op.namespace != "aten" or not name.endswith("_") or name[:-1] not in _IN_PLACE:
+    if op.namespace != "aten" or not _IN_PLACE.fullmatch(name):
         return None
     return getattr(getattr(torch.ops.aten, name[:-1]), op._overloadname, None)
 
 
 def is_simple(tape: Tape) -> bool:
-    """Whether each write can become a new value: it is to a tensor of the run, and no other view of that is used again."""
+    """Whether each write can become a new value: it is to a tensor of the run, whose other views are all done with."""
     if tape.uses_strides:
         return False
     if not any(step.written for step in tape.steps):

@@ -10,7 +10,7 @@ import torch
 from fusee import _guards
 from fusee._assemble import BoxedFunction
 from fusee._results import Builder
-from fusee._tape import Tape
+from fusee._tape import Tape, storage_address
 
 MISSED = object()
 
@@ -25,7 +25,7 @@ def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable]
 
     def find(inputs: Sequence[torch.Tensor]) -> Hashable:
         tensors = inputs[:count]
-        addresses = list(map(torch._C._storage_address, tensors))
+        addresses = list(map(storage_address, tensors))
         sharers = Counter(addresses)
         shared = {addresses[place] for place in written if sharers[addresses[place]] > 1}
         if not shared and not uses_offsets:

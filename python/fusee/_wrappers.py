@@ -20,8 +20,8 @@ def wrap(target: Callable[..., Any], options: Mapping[str, object]) -> Any:
 
 
 def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
-    """An instance of a subclass, with the module's own `__dict__`. So it has the same attributes and the same keys in its
-    state dict, and methods such as `generate` call the jitted forward."""
+    """An instance of a subclass, with the module's own `__dict__`. So it has the same attributes and the same keys in
+    its state dict, and methods such as `generate` call the jitted forward."""
     kind = type(module)
 
     @functools.wraps(kind.forward)

@@ -1,4 +1,4 @@
-"""Runs PyTorch's OpInfo database through torch.compile or fusee.jit, compares each sample with eager, and counts the outcomes.
+"""Runs PyTorch's OpInfo database through torch.compile or fusee.jit, and counts how it compares with eager.
 
 An entry is run for each dtype that it supports on the CPU, and for its float32 gradients. The exit code is 1 if any
 result is wrong or any run crashes.
