@@ -20,34 +20,34 @@ BoxedFunction: TypeAlias = Callable[[list[Any]], Any]
 
 def assemble(
     module: fx.GraphModule, parts: Partition, options: _native.Options
-) -> tuple[BoxedFunction, list[_native.Compilation]]:
+) -> tuple[BoxedFunction, list[_native.CompiledRegion]]:
     with _native.Span("close regions") as span:
         return _assemble(module, parts, options, span)
 
 
 def _assemble(
     module: fx.GraphModule, parts: Partition, options: _native.Options, span: _native.Span
-) -> tuple[BoxedFunction, list[_native.Compilation]]:
+) -> tuple[BoxedFunction, list[_native.CompiledRegion]]:
     placeholders = module.graph.find_nodes(op="placeholder")
     outputs: Any = module.graph.output_node().args[0]
     traffic = Traffic(parts, outputs)
     folder = _new_folder(Path(options.dump)) if options.dump and traffic.arguments else None
     budget = _native.Budget()
-    compilations = []
+    regions = []
 
     def compile_region(index: int, positions: Sequence[int], count: int) -> _native.CompiledRegion:
         dump = folder / f"region_{index}" if folder and len(traffic.arguments) > 1 else folder
         span.close()
         region = parts.regions[index].builder.compile(positions, count, options, str(dump or ""), budget, restride)
         span.next("join regions")
-        compilations.append(region.compilation)
+        regions.append(region)
         return region
 
     if list(traffic.arguments) == [0] and not traffic.needs_pytorch() and traffic.results[0] == list(outputs):
         position: dict[Any, int] = {node: i for i, node in enumerate(placeholders)}
         if all(argument in position for argument in traffic.arguments[0]):
             positions = [position[argument] for argument in traffic.arguments[0]]
-            return compile_region(0, positions, len(placeholders)), compilations
+            return compile_region(0, positions, len(placeholders)), regions
 
     program = _Program(module, placeholders)
     for index in range(traffic.stage_count):
@@ -60,7 +60,7 @@ def _assemble(
             for node in traffic.results[index]:
                 if node in traffic.restrided:
                     program.define(node, traffic.restrided[node])
-    return program.finish(outputs), compilations
+    return program.finish(outputs), regions
 
 
 def _new_folder(parent: Path) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from fusee._recorder import Recorder
-from fusee._refusal import CannotFollow, line_that_stores
+from fusee._refusal import CannotFollow, line_that_stores, line_that_uses
 from fusee._state import ABSENT, Change, State
 from fusee._tape import Variation
 
@@ -23,7 +23,7 @@ def _tensors_in(value: object, depth: int = 3) -> Iterator[torch.Tensor]:
 
 
 def harmless_changes(state: State, recorder: Recorder, outputs: Sequence[torch.Tensor]) -> list[Change]:
-    """Those to counters, logs and the like. For any other it raises."""
+    """Those to logs, and to counters that no code of the user's reads. For any other it raises."""
     changes = list(state.changes())
     set_up = None
     for change in changes:
@@ -35,6 +35,8 @@ def harmless_changes(state: State, recorder: Recorder, outputs: Sequence[torch.T
             raise CannotFollow(f"rebinds {name}, which holds a tensor", line)
         if new or change.old is ABSENT or isinstance(change.old, (bool, type(None))):
             set_up = SetUp(f"sets {name} on every call", line)
+        elif not isinstance(change.container, list) and (use := line_that_uses(name, state.codes)):
+            set_up = SetUp(f"changes {name} on every call, and uses it", use)
     for slot in recorder.survivors(outputs):
         reason = "keeps the tensor that this line makes, beyond the call"
         if slot.memory.variation == Variation.EVERY_CALL:

@@ -20,8 +20,10 @@ def compile_graph(
     *,
     eager_random: bool = False,
     only_native: bool = False,
+    reserves: bool = True,
 ) -> BoxedFunction:
-    """With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported."""
+    """With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported.
+    With `reserves`, it takes the memory for packed weights at once."""
     allowed = options.allow_fallback and not only_native
     with _tracing.first_call(options.trace) as call, _native.Span("fusee"):
         reference = _copy_of(module) if options.verify else None
@@ -29,15 +31,19 @@ def compile_graph(
         parts = partition(module.graph, frozen, options.verify or eager_random)
         _check_allowed(parts.fallbacks, allowed)
         try:
-            function, compilations = assemble(module, parts, options)
+            function, regions = assemble(module, parts, options)
             fallbacks = parts.fallbacks
         except _native.Unsupported as refusal:
-            compilations, fallbacks = [], {"the whole graph": str(refusal)}
+            regions, fallbacks = [], {"the whole graph": str(refusal)}
             _check_allowed(fallbacks, allowed)
 
             def function(arguments: list[Any], /) -> Any:
                 return fx.Interpreter(module).boxed_run(arguments)
 
+        for region in regions if reserves else ():
+            region.reserve()
+
+    compilations = [region.compilation for region in regions]
     _reports.record(compilations, fallbacks, call.timeline)
     if reference is not None:
         function = verified(function, reference, lambda graph: _compile_to_explain(graph, options), options.dump)

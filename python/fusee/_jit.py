@@ -6,6 +6,7 @@ import operator
 import os
 import threading
 import warnings
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -30,12 +31,18 @@ _read, _first_change = reader.read, reader.first_change
 
 
 class _Locks:
-    """PyTorch's tracing is not safe on two threads at once, so all functions share one."""
+    compiling = threading.RLock()  # PyTorch's tracing is not safe on two threads at once.
+    owners: "weakref.WeakSet[Jitted]" = weakref.WeakSet()
 
-    compiling = threading.RLock()
+    @classmethod
+    def renew(cls) -> None:
+        """In a forked child, where the threads that held them are gone."""
+        cls.compiling = threading.RLock()
+        for owner in cls.owners:
+            owner._recording = threading.RLock()
 
 
-os.register_at_fork(after_in_child=lambda: setattr(_Locks, "compiling", threading.RLock()))
+os.register_at_fork(after_in_child=_Locks.renew)
 
 
 class _Table(NamedTuple):
@@ -67,6 +74,7 @@ class Jitted(Transparent):
         self._is_full = False
         self._warned: set[str] = set()
         self._recording = threading.RLock()
+        _Locks.owners.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
@@ -150,7 +158,11 @@ class Jitted(Transparent):
         with _native.Span("find the state"):
             table = _Table(State(self._function, self._ignored), variants)
         # An earlier state may come back, as eval() does. One with other tensors would only keep those alive.
-        kept = [t for t in self._tables if t.state.found == table.state.found and t.variants is not variants]
+        kept = [
+            t
+            for t in self._tables
+            if t.state.tensors.keys() == table.state.tensors.keys() and t.variants is not variants
+        ]
         self._tables = [table, *kept][:_MOST_STATES]
         return table
 
@@ -173,7 +185,7 @@ class Jitted(Transparent):
                     self._setting_up.add(bare_key)
                     return result
                 self._refused.add(bare_key)
-                self._is_full = len(self._refused) > self._options.max_variants
+                self._is_full |= len(self._refused) > self._options.max_variants
                 self._warn(refusal)
                 return result
         self._setting_up.discard(bare_key)
@@ -200,6 +212,9 @@ class Jitted(Transparent):
         if key != call.key or not all(map(operator.is_, tensors, call.tensors)):
             raise CannotFollow("changes a list, a dict or the shape of a tensor that it is given, or a mode of PyTorch")
         changes = harmless_changes(state, recorder, outputs)
+        for x, slot in zip(inputs, tape.inputs, strict=True):
+            if slot.line and id(x) not in state.tensors:
+                raise CannotFollow("uses a tensor from a place that cannot be watched for a new one", slot.line)
         earlier = call.table.variants.get(key, ())
         if len(earlier) == self._options.max_variants:
             raise TooMany
@@ -221,8 +236,7 @@ class Jitted(Transparent):
         variants = call.table.variants
         if changes:
             self._ignored.update({(id(change.container), change.key): change.container for change in changes})
-            state = self._add_table(variants).state
-        state.add_tensors(weights.values())
+            self._add_table(variants)
         variants[key] = (*earlier, variant)
         if len(variants) > _MOST_SIGNATURES:
             del variants[next(iter(variants))]

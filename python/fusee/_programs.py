@@ -108,6 +108,12 @@ class Programs:
                 return function, not tape.is_random
         return self._through_aot(new_writer(False).write(), frozen, inputs), False
 
+    def _compile_graph(self, module: fx.GraphModule, frozen: Set[fx.Node], only_native: bool) -> BoxedFunction:
+        # A later program may never be replayed, and would hold that memory for nothing.
+        return _graph.compile_graph(
+            module, frozen, self._options, eager_random=True, only_native=only_native, reserves=self._count == 0
+        )
+
     def _through_aot(self, graph: fx.Graph, frozen: Set[int], inputs: Sequence[Any] | None) -> BoxedFunction:
         """AOTAutograd takes any writes apart, and spells some ops in others that have entries."""
         from torch._functorch._aot_autograd.descriptors import PlainAOTInput
@@ -117,7 +123,7 @@ class Programs:
             _guards.replace_markers(module.graph)
             origins = ((node, node.meta.get("desc")) for node in module.graph.find_nodes(op="placeholder"))
             fixed = {node for node, origin in origins if isinstance(origin, PlainAOTInput) and origin.idx in frozen}
-            return _graph.compile_graph(module, fixed, self._options, eager_random=True)
+            return self._compile_graph(module, fixed, only_native=False)
 
         if inputs is None:
             inputs = [node.meta["val"] for node in graph.find_nodes(op="placeholder")]

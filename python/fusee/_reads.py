@@ -61,6 +61,7 @@ class ReadCatcher(TorchFunctionMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
+        self._inside: object = None
 
     def __torch_function__(
         self,
@@ -72,9 +73,14 @@ class ReadCatcher(TorchFunctionMode):
         kwargs = kwargs or {}
         if function in _NOTABLE:
             self._note(function, args, kwargs)
-        elif type(function) is FunctionType and not self._recorder.refusal:
-            with self:  # It may read values itself.
-                return redispatch_function(function, types, args, kwargs)
+        # A method in Python comes here again, under the same name, when it calls the native one.
+        elif type(function) is FunctionType and function is not self._inside and not self._recorder.refusal:
+            outer, self._inside = self._inside, function
+            try:
+                with self:  # It may read values itself.
+                    return redispatch_function(function, types, args, kwargs)
+            finally:
+                self._inside = outer
         return function(*args, **kwargs)
 
     def _note(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -42,3 +42,16 @@ def line_that_stores(name: object, codes: Iterable[CodeType]) -> Line | None:
             if instruction.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF") and instruction.argval == name:
                 return code, (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
     return None
+
+
+def line_that_uses(name: object, codes: Iterable[CodeType]) -> Line | None:
+    """One that reads the name without assigning to it, as `count += 1` does."""
+    for code in codes:
+        lines: dict[str, set[int]] = {"LOAD": set(), "STORE": set()}
+        for instruction in dis.get_instructions(code):
+            action, _, place = instruction.opname.partition("_")
+            if action in lines and place in ("ATTR", "GLOBAL", "DEREF") and instruction.argval == name:
+                lines[action].add((instruction.positions and instruction.positions.lineno) or code.co_firstlineno)
+        if uses := lines["LOAD"] - lines["STORE"]:
+            return code, min(uses)
+    return None

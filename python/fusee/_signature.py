@@ -51,10 +51,14 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
     if isinstance(value, type) or (isinstance(value, BuiltinFunctionType) and _is_free(value)):
         return kind, _identity(value)
     if dataclasses.is_dataclass(value):
-        return kind, *(getattr(value, field.name) for field in dataclasses.fields(value))
+        return kind, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)} | getattr(
+            value, "__dict__", {}
+        )
     if isinstance(value, FunctionType):
+        named = [value.__globals__.get(name) for name in value.__code__.co_names]
+        data = [each for each in named if isinstance(each, (torch.Tensor, *_BY_TEXT))]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return _identity(value.__code__), id(value.__globals__), value.__defaults__, value.__kwdefaults__, cells
+        return _identity(value.__code__), id(value.__globals__), value.__defaults__, value.__kwdefaults__, cells, data
     if isinstance(value, torch.Tensor):
         raise CannotFollow(f"is given {described(value)}")
     raise CannotFollow(f"is given {described(value)}, which may change unseen")

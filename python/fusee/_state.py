@@ -3,6 +3,7 @@
 import argparse
 import dis
 import functools
+import gc
 import itertools
 import os
 import sys
@@ -16,7 +17,7 @@ from torch import nn
 
 from fusee._signature import reader
 
-_LONGEST = 1024  # A longer list or dict is data, and is watched only as a whole.
+_LONGEST = 1024  # A longer list or dict is data, and its items are not watched.
 _DEEPEST = 3  # Objects other than modules, one inside another.
 _PLAIN = frozenset({type(None), bool, int, float, str})
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
@@ -87,13 +88,6 @@ class State:
             if not self._waiting:
                 self._follow_names()
         self.watch = tuple(self._items)
-        self.found = frozenset(self.tensors)
-
-    def add_tensors(self, tensors: Iterable[torch.Tensor]) -> None:
-        """Those that a recording has used, wherever they came from."""
-        for tensor in tensors:
-            self._visit(tensor, "", 0)
-        self.watch = tuple(self._items)
 
     def changes(self) -> Iterator[Change]:
         for item in self.watch if reader.first_change(self.watch) >= 0 else ():
@@ -136,6 +130,8 @@ class State:
             self._visit_function(value, depth)
         elif isinstance(value, MethodType):
             self._add((value.__self__, value.__func__), depth)
+        elif isinstance(value, (property, classmethod, staticmethod)):
+            self._add((value.fget if isinstance(value, property) else value.__func__,), depth)
         elif isinstance(value, functools.partial):
             self._add((value.func, value.args, value.keywords), depth)
         elif isinstance(value, Transparent):
@@ -213,8 +209,7 @@ class State:
                 if isinstance(namespace, ModuleType):
                     self._watch_key(attributes, name, 0)
                 else:
-                    value = attributes[name]
-                    self._add((value.fget if isinstance(value, property) else getattr(value, "__func__", value),), 0)
+                    self._watch_key(gc.get_referents(attributes)[0], name, 0)  # The dict behind the proxy.
 
 
 def _contents(cell: CellType) -> list[object]:

@@ -1,5 +1,6 @@
 """What fusee.jit returns: something that can stand wherever the module or function stood."""
 
+import copy
 import functools
 import sys
 from collections.abc import Callable, Mapping
@@ -28,17 +29,30 @@ def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             return kind.forward(self, *args, **kwargs)
-        return self(*args, **kwargs)
+        return self._jitted_forward(*args, **kwargs)
 
     def reduced(self: Any, _protocol: int) -> Any:
         jitted = self.__call__.__self__
         return wrap, (jitted.__wrapped__, jitted._given)
 
-    members = {"__slots__": ("__call__",), "__module__": kind.__module__, "__qualname__": kind.__qualname__}
-    subclass = type(kind)(kind.__name__, (kind,), members | {"forward": forward, "__reduce_ex__": reduced})  # type: ignore[misc]
+    def copied(self: Any) -> Any:
+        jitted = self.__call__.__self__
+        return wrap(copy.copy(jitted.__wrapped__), jitted._given)
+
+    members = {
+        "__slots__": ("__call__", "_jitted_forward"),
+        "__module__": kind.__module__,
+        "__qualname__": kind.__qualname__,
+        "__new__": lambda _, *args, **kwargs: kind(*args, **kwargs),  # As for a slice, or from_pretrained.
+        "__reduce_ex__": reduced,
+        "__copy__": copied,
+        "forward": forward,
+    }
+    subclass = type(kind)(kind.__name__, (kind,), members)  # type: ignore[misc]
     wrapper: nn.Module = object.__new__(subclass)
     object.__setattr__(wrapper, "__dict__", vars(module))
     object.__setattr__(wrapper, "__call__", Jitted(module, options).__call__)
+    object.__setattr__(wrapper, "_jitted_forward", Jitted(MethodType(kind.forward, module), options))
     return wrapper
 
 

@@ -71,7 +71,6 @@ CompiledRegion::CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> comp
       compilation_(std::move(compilation)),
       revision_(compilation_->revision()),
       executable_(std::make_shared<const Executable>(*compilation_->program())),
-      reserved_(executable_->reserve()),
       signature_(std::move(signature)),
       threads_(threads),
       restride_(std::move(restride)) {

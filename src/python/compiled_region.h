@@ -55,6 +55,9 @@ class CompiledRegion {
   /// Empties `arguments`, as AOTAutograd's boxed convention asks, so that they die with the call.
   nb::list operator()(const nb::list& arguments);
 
+  /// For a region that will be called soon: gets the memory for its packed weights meanwhile.
+  void reserve() { reserved_ = executable_->reserve(); }
+
   size_t prepared_count() const { return weights_.size(); }
   const std::shared_ptr<Compilation>& compilation() const { return compilation_; }
 

@@ -98,6 +98,7 @@ void bind_regions(nb::module_& module) {
       .def("compile", &RegionBuilder::compile);
   nb::class_<CompiledRegion>(module, "CompiledRegion", nb::dynamic_attr(), nb::is_weak_referenceable())
       .def("__call__", &CompiledRegion::operator())
+      .def("reserve", &CompiledRegion::reserve)
       .def_prop_ro("prepared_count", &CompiledRegion::prepared_count)
       .def_prop_ro("compilation", &CompiledRegion::compilation);
 }

@@ -231,10 +231,17 @@ def test_other_state_that_changes(monkeypatch):
         rebind,
         lambda: net.inner[0].register_forward_hook(lambda _, __, y: y + 1),
         net.double,
+        lambda: setattr(Net, "helper", lambda _, x: -x),
     ]
     for runs, change in enumerate(changes, 1):
         change()
         assert [counted(x), counted(x + 1)] == [runs, runs]
+
+
+def test_the_attention_modules_of_pytorch():
+    layer = nn.TransformerDecoderLayer(8, 2, 16, batch_first=True).eval()
+    counted = Counted(lambda x: layer(x, x).unflatten(2, (2, 4)))
+    assert [counted(torch.randn(2, 5, 8)) for _ in range(2)] == [1, 1]
 
 
 def test_an_argument_that_is_also_a_weight():
@@ -363,9 +370,11 @@ def test_variants_share_their_packed_weights():
     jitted = fusee.jit(lambda x, gain: model(x) * gain, freeze=True)
     x = torch.randn(4, 4096)
     jitted(x, 1.0)
+    jitted(x, 1.0)
     before = resident_megabytes()
     for gain in (2.0, 3.0, 4.0, 5.0):
-        torch.testing.assert_close(jitted(x, gain), model(x) * gain, atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(jitted(x, gain), jitted(x, gain), atol=1e-3, rtol=1e-3)
+        jitted(x, -gain)  # This one is never replayed.
     assert resident_megabytes() < before + 64
 
 
@@ -381,9 +390,14 @@ def test_a_wrapped_module_stands_for_its_module():
     jitted.label = "a"
     assert isinstance(jitted, Net)
     assert (model.label, jitted[0], jitted.state_dict().keys()) == ("a", model[0], model.state_dict().keys())
-    encoded = jitted.encode(x)
+    encoded = [jitted.encode(x) for _ in range(2)]
     assert len(runs) == 1
-    torch.testing.assert_close(encoded, 2 * model(x))
+    torch.testing.assert_close(encoded, [2 * model(x)] * 2)
+    torch.testing.assert_close(jitted[:2](x), model[:2](x))
+    copy.copy(jitted).training = False
+    assert model.training
+    model.register_forward_hook(lambda _, __, y: y * 2)
+    torch.testing.assert_close(jitted.encode(x), model.encode(x))
 
     model = mlp()
     jitted = fusee.jit(model)

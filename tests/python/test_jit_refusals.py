@@ -2,6 +2,7 @@
 
 import inspect
 import threading
+from collections import deque
 from types import SimpleNamespace
 
 import pytest
@@ -71,6 +72,24 @@ class Counting(nn.Module):
         return x * self.steps
 
 
+class Stepping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.position = 0
+
+    def forward(self, x):
+        self.position += 1
+        return x * self.position  # here
+
+
+class Hiding:
+    def __init__(self):
+        self.weights = deque([torch.ones(4)])
+
+    def __call__(self, x):
+        return x + self.weights[0]  # here
+
+
 class Keeping:
     __slots__ = ("last",)
 
@@ -96,6 +115,8 @@ def marked_line(code):
         (branches_as_an_op, "calls cond"),
         (Rebinding, "rebinds total"),
         (Counting, "rebinds steps"),
+        (Stepping, "changes position on every call"),
+        (Hiding, "cannot be watched"),
         (Keeping, "keeps the tensor"),
     ],
 )
