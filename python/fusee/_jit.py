@@ -8,7 +8,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -32,7 +32,7 @@ _read, _first_change = reader.read, reader.first_change
 
 class _Locks:
     compiling = threading.RLock()  # PyTorch's tracing is not safe on two threads at once.
-    owners: "weakref.WeakSet[Jitted]" = weakref.WeakSet()
+    owners: ClassVar["weakref.WeakSet[Jitted]"] = weakref.WeakSet()
 
     @classmethod
     def renew(cls) -> None:

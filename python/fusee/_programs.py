@@ -102,9 +102,7 @@ class Programs:
                 _guards.replace_markers(graph)
             fixed = {node for i, node in enumerate(graph.find_nodes(op="placeholder")) if i in frozen}
             with contextlib.suppress(_native.Unsupported):
-                function = _graph.compile_graph(
-                    module_of(graph), fixed, self._options, eager_random=True, only_native=True
-                )
+                function = self._compile_graph(module_of(graph), fixed, only_native=True)
                 return function, not tape.is_random
         return self._through_aot(new_writer(False).write(), frozen, inputs), False
 
