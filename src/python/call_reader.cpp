@@ -9,7 +9,10 @@ namespace {
 
 constexpr int kDeepest = 64;
 
-void append(std::string& bytes, auto value) { bytes.append(reinterpret_cast<const char*>(&value), sizeof value); }
+template <class T>
+void append(std::string& bytes, T value) {
+  bytes.append(reinterpret_cast<const char*>(&value), sizeof(T));  // NOLINT(bugprone-sizeof-expression)
+}
 
 void append(std::string& bytes, char kind, auto value) {
   bytes += kind;

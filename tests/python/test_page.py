@@ -49,7 +49,7 @@ def test_the_page_of_a_python_model_is_whole_and_offline():
     assert "img" not in page.tags
     assert all(link.startswith("#") for link in page.links)
     assert {"circle", "rect"} <= set(page.tags)
-    for part in (HOSTILE, "aot_stage1_graph_capture", "aten.cummax", "define void", "float32[4, 16]", "epilogue"):
+    for part in (HOSTILE, "bytecode_tracing", "aten.cummax", "define void", "float32[4, 16]", "epilogue"):
         assert part in page.text
 
 

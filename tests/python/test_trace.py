@@ -49,7 +49,7 @@ def test_the_whole_first_call_is_one_tree(path, monkeypatch, by_variable):
 
     by_name = {span["name"]: span for span in spans(path)}
     assert all(inside(span, by_name["first call"]) for span in spans(path))
-    torch_spans = {"dynamo", "bytecode_tracing", "InstructionTranslator.__init__", "aot_stage1_graph_capture"}
+    torch_spans = {"dynamo", "bytecode_tracing", "InstructionTranslator.__init__", "record"}
     own = {"import", "addmm.default", "simplify", "llvm", "load tuning results", "prepare weights", "tune", "matmul_0"}
     assert torch_spans | own <= set(by_name)
     assert inside(by_name["fusee"], by_name["backend_compile"])
@@ -118,7 +118,7 @@ def test_another_back_end_is_not_traced(path, monkeypatch):
 def test_a_function_that_this_release_lacks_is_skipped(path, monkeypatch):
     monkeypatch.setitem(_torch_timers.TIMED, "torch._dynamo.utils", ("gone", "Gone.method"))
     monkeypatch.setitem(_torch_timers.TIMED, "torch.gone", ("function",))
-    fused(lambda x: x + 1, trace=path)(torch.ones(3))
+    fused(lambda x: x + 1, trace=path)(torch.ones(3, requires_grad=True))
     assert "aot_stage1_graph_capture" in names(path)
 
 
