@@ -219,18 +219,15 @@ class Jitted(Transparent):
         if len(earlier) == self._options.max_variants:
             raise TooMany
 
-        weights = {
-            place: x
+        frozen = {
+            place
             for place, (x, slot) in enumerate(zip(inputs, tape.inputs, strict=True))
-            if place >= len(tensors) and slot.line is not None
+            if self._options.freeze and slot.line and not (slot.memory.is_written or x.is_inference())
         }
-        frozen = {p for p, x in weights.items() if not (tape.inputs[p].memory.is_written or x.is_inference())}
         find_placement = placement_finder(tape)
         placement = find_placement(inputs) if find_placement else None
         with _Locks.compiling:
-            program, integers, is_new = self._programs.fit(
-                tape, inputs, frozen if self._options.freeze else set(), placement
-            )
+            program, integers, is_new = self._programs.fit(tape, inputs, frozen, placement)
         variant = Variant(tape, program.function, [*held, *integers], build, placement)
 
         variants = call.table.variants

@@ -92,10 +92,8 @@ class Recorder(TorchDispatchMode):
         finally:
             torch._C._pop_torch_dispatch_stack(None)
 
-    def refuse(self, reason: str, line: Line | None = None) -> None:
-        self.refusal = self.refusal or CannotFollow(reason, line)
-        if self._strict:
-            raise self.refusal
+    def refuse(self, reason: str) -> None:
+        self._note(CannotFollow(reason))
 
     def slot_of(self, tensor: torch.Tensor) -> Slot:
         """A tensor that it has not met is one that the function reaches by itself, such as a weight."""

@@ -36,22 +36,22 @@ def users_line() -> Line:
     return frame.f_code, frame.f_lineno
 
 
+def _lines_that(action: str, name: object, code: CodeType) -> list[int]:
+    """`action` is LOAD or STORE."""
+    return [
+        (each.positions and each.positions.lineno) or code.co_firstlineno
+        for each in dis.get_instructions(code)
+        if each.opname in (f"{action}_ATTR", f"{action}_GLOBAL", f"{action}_DEREF") and each.argval == name
+    ]
+
+
 def line_that_stores(name: object, codes: Iterable[CodeType]) -> Line | None:
-    for code in codes:
-        for instruction in dis.get_instructions(code):
-            if instruction.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF") and instruction.argval == name:
-                return code, (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
-    return None
+    return next(((code, line) for code in codes for line in _lines_that("STORE", name, code)), None)
 
 
 def line_that_uses(name: object, codes: Iterable[CodeType]) -> Line | None:
-    """One that reads the name without assigning to it, as `count += 1` does."""
+    """One that reads the name, and does not also assign to it as `count += 1` does."""
     for code in codes:
-        lines: dict[str, set[int]] = {"LOAD": set(), "STORE": set()}
-        for instruction in dis.get_instructions(code):
-            action, _, place = instruction.opname.partition("_")
-            if action in lines and place in ("ATTR", "GLOBAL", "DEREF") and instruction.argval == name:
-                lines[action].add((instruction.positions and instruction.positions.lineno) or code.co_firstlineno)
-        if uses := lines["LOAD"] - lines["STORE"]:
+        if uses := set(_lines_that("LOAD", name, code)) - set(_lines_that("STORE", name, code)):
             return code, min(uses)
     return None
