@@ -156,11 +156,22 @@ def test_bad_flags_are_named(flags, cause):
 
 
 def test_modules_are_timed_trained_and_verified():
-    run("--suite-name=dummy", "--dynamo=None", "--engine=fusee-jit:freeze", "--batch-size=3", "--iterations-per-run=2")
+    run(
+        "--suite-name=dummy",
+        "--dynamo=None",
+        "--engine=fusee:freeze",
+        "--engine=fusee-jit:freeze",
+        "--batch-size=3",
+        "--iterations-per-run=2",
+    )
     run("--suite-name=dummy", "--engine=fusee", "--test=train", "--repeat=2", "--threads=1")
-    eager, frozen, trained = records()
-    assert [record["experiment"]["dynamo"] for record in (eager, frozen)] == [None, "fusee-jit:freeze"]
-    for record in (eager, frozen, trained):
+    eager, frozen, jitted, trained = records()
+    assert [record["experiment"]["dynamo"] for record in (eager, frozen, jitted)] == [
+        None,
+        "fusee:freeze",
+        "fusee-jit:freeze",
+    ]
+    for record in (eager, frozen, jitted, trained):
         metrics = record["metrics"]
         assert record["verification_code"] == "PASS"
         assert len(metrics["total_time"]) == record["repeat"]
