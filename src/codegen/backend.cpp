@@ -20,9 +20,10 @@
 namespace fusee::codegen {
 namespace {
 
-void turn_on(llvm::StringRef flag) {
+void set_flag(llvm::StringRef flag, bool on) {
   auto& options = llvm::cl::getRegisteredOptions();
-  if (const auto found = options.find(flag); found != options.end()) found->second->addOccurrence(0, flag, "true");
+  if (const auto found = options.find(flag); found != options.end())
+    found->second->addOccurrence(0, flag, on ? "true" : "false");
 }
 
 /// Our LLVM is static and hidden, so these settings reach no other copy in the process.
@@ -36,9 +37,11 @@ void initialise_llvm() {
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
   // The emitters choose their own induction variables, and loop strength reduction is slow.
-  turn_on("disable-lsr");
+  set_flag("disable-lsr", true);
   // This pass splits copies, and can abort on one that is masked.
-  turn_on("x86-disable-avoid-SFB");
+  set_flag("x86-disable-avoid-SFB", true);
+  // This one regroups the integer sums of a tile, which then no longer fit in registers.
+  set_flag("x86-machine-combiner", false);
   // By default LLVM would end the host's process. What it had allocated leaks.
   llvm::install_fatal_error_handler([](void*, const char* reason, bool) { internal_error(reason); });
 }

@@ -124,6 +124,8 @@ Val round_even(Val x);
 Val is_nan(Val x);
 /// a * b + c: rounded once where the target has the instruction, else twice.
 Val fma(const Arg& a, const Arg& b, const Arg& c);
+/// For vectors of i32 in which a and b each hold two i16: the product of the low halves, that of the high ones, and c.
+Val add_pair_products(Val a, Val b, Val c);
 Val select(Val condition, const Arg& if_true, const Arg& if_false);
 
 /// C's conversion, as one instruction. A float that the integer type cannot hold gives an unspecified value.

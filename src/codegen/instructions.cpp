@@ -1,4 +1,6 @@
 // The free functions of emitter.h: arithmetic, lanes and memory.
+#include <llvm/IR/IntrinsicsX86.h>
+
 #include <numeric>
 
 #include "codegen/emitter_ir.h"
@@ -139,6 +141,28 @@ Val fma(const Arg& a, const Arg& b, const Arg& c) {
   const auto [x, y, z] = unify<3>({&a, &b, &c});
   if (!x.emitter->target().has_fma) return x * y + z;
   return like(x, builder_of(x.emitter).CreateIntrinsic(llvm::Intrinsic::fma, {x.ir->getType()}, {x.ir, y.ir, z.ir}));
+}
+
+Val add_pair_products(Val a, Val b, Val c) {
+  const Isa isa = a.emitter->target().isa;
+  if (isa == Isa::kNeon) return ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16) + c;
+  const int native = Target::of(isa).vector_bytes / size_of(a.dtype);
+  if (a.lanes > native) {
+    const auto half = [&](int first) {
+      const auto of = [&](Val x) { return lane_range(x, first, a.lanes / 2); };
+      return add_pair_products(of(a), of(b), of(c));
+    };
+    const Val low = half(0);
+    return join(low, half(a.lanes / 2));
+  }
+  ID id = llvm::Intrinsic::x86_sse2_pmadd_wd;
+  if (isa == Isa::kAvx2) id = llvm::Intrinsic::x86_avx2_pmadd_wd;
+  if (isa == Isa::kAvx512) id = llvm::Intrinsic::x86_avx512_pmaddw_d_512;
+  llvm::IRBuilder<>& builder = builder_of(a.emitter);
+  llvm::Type* halves = a.emitter->ir().type(DType::kI16, 2 * a.lanes);
+  return like(a, builder.CreateIntrinsic(a.ir->getType(), id,
+                                         {builder.CreateBitCast(a.ir, halves), builder.CreateBitCast(b.ir, halves)})) +
+         c;
 }
 
 Val select(Val condition, const Arg& if_true, const Arg& if_false) {

@@ -7,6 +7,7 @@ namespace fusee::codegen {
 
 void emit_task(Scope& scope, const LoopKernel& kernel, Val task);
 void emit_task(Scope& scope, const MatMulKernel& kernel, Val task);
+void emit_task(Scope& scope, const WinogradKernel& kernel, Val task);
 void emit_task(Scope& scope, const DepthwiseKernel& kernel, Val task);
 void emit_task(Scope& scope, const AttentionKernel& kernel, Val task);
 void emit_task(Scope& scope, const ScatterKernel& kernel, Val task);

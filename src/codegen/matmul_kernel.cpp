@@ -4,7 +4,6 @@
 #include "codegen/loops.h"
 #include "codegen/packing.h"
 #include "codegen/tile.h"
-#include "shape/integer.h"
 
 namespace fusee::codegen {
 namespace {
@@ -218,14 +217,7 @@ class MatMulTask {
       const Val offset = transposed ? (line & (width - 1)) * column_stride + (line & -width) : line * depth_stride;
       for (int p = 0; p < panels; ++p) prefetch(next + offset + column_stride * (p * width));
     };
-    const int64_t usual_rows = std::min(k_.rows.is_constant() ? k_.rows.constant() : INT64_MAX, config_.row_block);
-    const int lines =
-        static_cast<int>(ceil_quotient(config_.tile.unroll, ceil_quotient(usual_rows, config_.tile.rows)));
-    const Val tiles = count_tiles(config_.tile, rows_);
-    // Rows that vary may be so few that one tile must fetch it all.
-    const bool may_need_more = !k_.rows.is_constant() && lines < config_.tile.unroll;
-    return {(tiles + (Lookahead::kOne - 1)) / tiles, lines, may_need_more ? tiles * lines < config_.tile.unroll : Val(),
-            fetch};
+    return {config_.tile, rows_, k_.rows, config_.row_block, fetch};
   }
 
   Emitter& e_;

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "shape/integer.h"
+
 namespace fusee::codegen {
 namespace {
 
@@ -17,7 +19,7 @@ void multiply_add(const Run& run, Val first, int steps, Vals& sums) {
     for (const Ptr& row : run.rows) {
       const Val left = splat(load(row + first * run.row_stride + run.row_stride * step), width);
       for (const Val& line : right) {
-        *sum = fma(left, line, *sum);
+        *sum = is_float(line.dtype) ? fma(left, line, *sum) : add_pair_products(left, line, *sum);
         ++sum;
       }
     }
@@ -34,6 +36,17 @@ void for_each_tile(const Tile& tile, Val rows, const std::function<void(const Ti
   const Val tall = tile.ragged ? max(rows - tiles * (tile.rows - 1), 0) : tiles;
   e.loop(0, tall, 1, [&](Val i) { body({i, i * tile.rows, tile.rows}); });
   if (tile.ragged) e.loop(tall, tiles, 1, [&](Val i) { body({i, i * (tile.rows - 1) + tall, tile.rows - 1}); });
+}
+
+Lookahead::Lookahead(const Tile& tile, Val rows, const Dim& all_rows, int64_t row_block, std::function<void(Val)> fetch)
+    : fetch(std::move(fetch)) {
+  const int64_t usual_rows = std::min(all_rows.is_constant() ? all_rows.constant() : INT64_MAX, row_block);
+  lines_per_iteration = static_cast<int>(ceil_quotient(tile.unroll, ceil_quotient(usual_rows, tile.rows)));
+  const Val tiles = count_tiles(tile, rows);
+  pace = (tiles + (kOne - 1)) / tiles;
+  // Rows that vary may be so few that one tile must fetch it all.
+  if (!all_rows.is_constant() && lines_per_iteration < tile.unroll)
+    needs_more = tiles * lines_per_iteration < tile.unroll;
 }
 
 Accumulators::Accumulators(Ptr block, Val stride, int height, int panels, Val resume)

@@ -24,6 +24,9 @@ void for_each_tile(const Tile& tile, Val rows, const std::function<void(const Ti
 struct Lookahead {
   static constexpr int kOne = 1 << 16;
 
+  /// Spreads a line for each step of depth over the tiles of `rows`, a block of `all_rows`.
+  Lookahead(const Tile& tile, Val rows, const Dim& all_rows, int64_t row_block, std::function<void(Val line)> fetch);
+
   Val pace;  ///< Cache lines for each step of depth, times kOne.
   int lines_per_iteration = 1;
   Val needs_more;  ///< If set, whether this call needs a line for each step instead.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "graph/scalar.h"
+#include "graph/winograd.h"
 #include "support/error.h"
 
 namespace fusee {
@@ -144,7 +145,7 @@ class Inference {
 
   Type operator()(const op::MatMul& matmul) const {
     arity(2, 2);
-    check_contraction();
+    check_contraction(matmul.pairs);
     const Shape& a = in(0).shape;
     const Shape& b = in(1).shape;
     check(a.size() >= 2 && b.size() == a.size() + (matmul.packed_columns ? 1 : 0), "the ranks do not fit");
@@ -158,7 +159,7 @@ class Inference {
 
   Type operator()(const op::Conv& conv) const {
     arity(2, 2);
-    check_contraction();
+    check_contraction(conv.pairs);
     const size_t spatial = conv.window.size();
     const Shape& w = in(1).shape;
     check(in(0).shape.size() == spatial + 2 && w.size() == (conv.packed_columns ? 4 : spatial + 2),
@@ -175,9 +176,16 @@ class Inference {
       taps *= axis.size;
     }
     const Dim& channels = in(0).shape.back();
-    if (conv.packed_columns) {
+    if (conv.winograd != 0) {
+      check(conv.packed_columns && Winograd::applies(conv, conv.winograd),
+            "winograd is 2 or 4, for packed weights in one group and a 3 x 3 window with no stride or dilation");
+      const int64_t points = Winograd(conv.winograd).points();
+      check(w[0] == points * points && w[2] == channels, "the transformed weights do not fit the input");
+    } else if (conv.packed_columns) {
       check(w[0] == conv.groups && exact_div(channels, conv.groups) && w[2] * conv.groups == taps * channels,
             "the packed weights do not fit the input");
+    }
+    if (conv.packed_columns) {
       check_panels(*conv.packed_columns);
       type.shape.back() = *conv.packed_columns * conv.groups;
     } else {
@@ -266,10 +274,14 @@ class Inference {
     return in(0);
   }
 
-  void check_contraction() const {
+  void check_contraction(bool pairs = false) const {
     for (const Type* operand : operands_) {
-      check(operand->dtype == in(0).dtype && is_float(in(0).dtype) && !is_half(in(0).dtype),
-            "the operands must all be f32 or all be f64");
+      if (pairs) {
+        check(operand->dtype == DType::kI32, "pairs must be i32");
+      } else {
+        check(operand->dtype == in(0).dtype && is_float(in(0).dtype) && !is_half(in(0).dtype),
+              "the operands must all be f32 or all be f64");
+      }
     }
   }
 

@@ -1,9 +1,12 @@
 // Matmul, convolution and attention in the interpreter. All compute in f64 and round once.
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <functional>
 #include <limits>
 
 #include "graph/interpreter_ops.h"
+#include "graph/winograd.h"
 
 namespace fusee::reference {
 namespace {
@@ -57,6 +60,52 @@ Reals split_groups(const Tensor& weights, int64_t groups, int64_t columns) {
   return result;
 }
 
+/// From the [points * points, size] of transformed filters to [taps * taps, size]. Each tap is read off as the first
+/// pixel of a patch whose input is 1 under that tap alone.
+Reals untransformed(const Winograd& winograd, const Reals& filters) {
+  const int points = winograd.points();
+  const int64_t size = std::ssize(filters) / (points * points);
+  const Winograd::Matrix input = winograd.of_input();
+  const std::vector<double> first_pixel = winograd.to_output()[0];
+  const auto share = [&](int point, int tap) { return first_pixel[point] * input[point][tap]; };
+  constexpr int kTaps = Winograd::kTaps;
+  Reals result(size * kTaps * kTaps);
+  for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+    for (int point = 0; point < points * points; ++point) {
+      add_scaled(result.data() + tap * size, share(point / points, tap / kTaps) * share(point % points, tap % kTaps),
+                 filters.data() + point * size, size);
+    }
+  }
+  return result;
+}
+
+/// [groups, rows, columns]
+Reals filters_of(const op::Conv& conv, const Tensor& weights, int64_t columns) {
+  if (!conv.packed_columns) return split_groups(weights, conv.groups, columns);
+  const Reals matrices = unpack(weights, weights.shape[0], columns);
+  return conv.winograd == 0 ? matrices : untransformed(Winograd(conv.winograd), matrices);
+}
+
+/// A product of pairs, from `multiply` on the f64 values of each half. Those sums are exact.
+void by_halves(Operands operands, Tensor& result, const std::function<void(Operands, Tensor&)>& multiply) {
+  std::ranges::fill(result.bytes, std::byte{0});
+  for (const int shift : {0, 16}) {
+    const auto half = [&](const Tensor& pairs) {
+      Tensor values = Tensor::zeros(DType::kF64, pairs.shape);
+      std::transform(pairs.data<uint32_t>(), pairs.data<uint32_t>() + pairs.numel(), values.data<double>(),
+                     [&](uint32_t pair) { return static_cast<int16_t>(pair >> shift); });
+      return values;
+    };
+    const Tensor left = half(*operands[0]);
+    const Tensor right = half(*operands[1]);
+    Tensor sums = Tensor::zeros(DType::kF64, result.shape);
+    multiply(std::array{&left, &right}, sums);
+    for (int64_t i = 0; i < result.numel(); ++i) {
+      result.data<uint32_t>()[i] += static_cast<uint32_t>(static_cast<int64_t>(sums.data<double>()[i]));
+    }
+  }
+}
+
 /// Turns scores into weights that sum to 1. Returns false if there are none above -infinity.
 bool softmax(Reals& scores) {
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
@@ -71,6 +120,9 @@ bool softmax(Reals& scores) {
 }  // namespace
 
 void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
+  if (result.dtype == DType::kI32) {
+    return by_halves(operands, result, [&](Operands halves, Tensor& sums) { reference::matmul(matmul, halves, sums); });
+  }
   const int64_t columns = result.shape.back();
   const int64_t rows = result.shape.rbegin()[1];
   const int64_t depth = operands[0]->shape.back();
@@ -87,11 +139,15 @@ void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
 }
 
 void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> sizes, Tensor& result) {
+  if (result.dtype == DType::kI32) {
+    return by_halves(operands, result,
+                     [&](Operands halves, Tensor& sums) { reference::conv(conv, halves, sizes, sums); });
+  }
   const std::vector<int64_t>& input_shape = operands[0]->shape;
   const int64_t channels = input_shape.back() / conv.groups;
   const int64_t columns = result.shape.back() / conv.groups;
   const Reals x = widen(*operands[0]);
-  const Reals w = (conv.packed_columns ? unpack : split_groups)(*operands[1], conv.groups, columns);
+  const Reals w = filters_of(conv, *operands[1], columns);
   std::vector<int64_t> window;
   std::vector<int64_t> before;
   for (const op::WindowAxis& axis : conv.window) {

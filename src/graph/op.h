@@ -106,8 +106,11 @@ constexpr int panel_width(DType dtype) { return 64 / size_of(dtype); }
 
 /// [batch..., M, K] times [batch..., K, N], in f32 or f64.
 /// With `packed_columns` (N), the second operand is [batch..., panels, K, width].
+/// With `pairs`, all are i32, and an operand's element holds two i16. A product is that of the low halves plus that of
+/// the high ones, and sums wrap.
 struct MatMul {
   std::optional<Dim> packed_columns;
+  bool pairs = false;
   bool operator==(const MatMul&) const = default;
 };
 
@@ -123,10 +126,14 @@ struct WindowAxis {
 
 /// Channels last, in f32 or f64: x[N, spatial..., C] and w[window..., C / groups, O] give [N, spatial..., O].
 /// With `packed_columns` (O / groups), w is [groups, panels, window elements * C / groups, width].
+/// With `winograd`, the side of a patch (graph/winograd.h), w is transformed too: [points * points, panels, C, width].
+/// `pairs` is as for a matmul.
 struct Conv {
   std::vector<WindowAxis> window;
   int64_t groups = 1;
   std::optional<Dim> packed_columns;
+  int winograd = 0;
+  bool pairs = false;
   bool operator==(const Conv&) const = default;
 };
 

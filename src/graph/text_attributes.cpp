@@ -18,7 +18,9 @@ List conv_attributes(op::Conv& conv) {
           {"before", WindowColumn<Dim>{&conv.window, &op::WindowAxis::before}},
           {"after", WindowColumn<Dim>{&conv.window, &op::WindowAxis::after}},
           {"groups", &conv.groups},
-          {"packed_columns", &conv.packed_columns}};
+          {"packed_columns", &conv.packed_columns},
+          {"winograd", &conv.winograd},
+          {"pairs", &conv.pairs}};
 }
 
 template <size_t... Kinds>
@@ -47,7 +49,7 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       [](op::Gather& g) -> List { return {{"wrap", &g.wrap}}; },
       [](op::Scatter& s) -> List { return {{"combine", &s.combine}, {"kind", &s.kind}}; },
       [](op::Sort& s) -> List { return {{"descending", &s.descending}}; },
-      [](op::MatMul& m) -> List { return {{"packed_columns", &m.packed_columns}}; },
+      [](op::MatMul& m) -> List { return {{"packed_columns", &m.packed_columns}, {"pairs", &m.pairs}}; },
       [](op::Conv& c) { return conv_attributes(c); },
       [](op::Attention& a) -> List { return {{"scale", &a.scale}, {"causal", &a.causal}}; },
       [](op::Call& c) -> List { return {{"result", &c.result}}; },

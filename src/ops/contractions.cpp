@@ -80,6 +80,22 @@ Value transposed_by_phases(Value x, Value weight, const std::vector<op::WindowAx
   return reshape(y, shape);
 }
 
+/// Each element of the first half of the axis with its fellow in the second. Neighbours would take strided loads.
+Value in_pairs(Value x, int axis) {
+  const Dim half = ceil_div(x.size(axis), 2);
+  const Value high = pad_with_zeros(slice(x, axis, half, x.size(axis) - half), axis, 0, 2 * half - x.size(axis));
+  return (slice(x, axis, 0, half) & 0xffff) | elementwise(ScalarOp::kShl, high, 16);
+}
+
+/// With the channels last.
+Value convolved(Value x, Value weight, op::Conv conv) {
+  require(x.rank() == std::ssize(conv.window) + 2 && weight.rank() == x.rank(),
+          "ranks {} and {} do not fit a {}-d window", x.rank(), weight.rank(), conv.window.size());
+  Axes weight_order = axis_range(2, x.rank());
+  weight_order.insert(weight_order.end(), {1, 0});
+  return x.builder().add(std::move(conv), {move_axes(x, 1, x.rank() - 1), permute(weight, weight_order)});
+}
+
 Value for_each_head(Value x, Value query) {
   return x.size(1) == query.size(1) ? x : repeat_each(x, 1, floor_div(query.size(1), x.size(1)));
 }
@@ -98,15 +114,19 @@ Value matmul(Value a, Value b) {
   return squeeze(sum(unsqueeze(a, inner + 1) * unsqueeze(b, inner - 1), {inner}), {inner});
 }
 
+Value short_matmul(Value a, Value b) {
+  return a.builder().add(op::MatMul{.pairs = true}, {in_pairs(a, a.rank() - 1), in_pairs(b, b.rank() - 2)});
+}
+
+Value short_convolution(Value x, Value weight, std::vector<op::WindowAxis> window, int64_t groups) {
+  const Value y = convolved(merge_axes(in_pairs(split_groups(x, 1, groups), 2), 1), in_pairs(weight, 1),
+                            {.window = std::move(window), .groups = groups, .pairs = true});
+  return move_axes(y, y.rank() - 1, 1);
+}
+
 Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups) {
-  require(x.rank() == std::ssize(window) + 2 && weight.rank() == x.rank(), "ranks {} and {} do not fit a {}-d window",
-          x.rank(), weight.rank(), window.size());
-  const int last = x.rank() - 1;
-  Axes weight_order = axis_range(2, x.rank());
-  weight_order.insert(weight_order.end(), {1, 0});
-  const Value y =
-      x.builder().add(op::Conv{std::move(window), groups}, {move_axes(x, 1, last), permute(weight, weight_order)});
-  return move_axes(bias ? y + bias : y, last, 1);
+  const Value y = convolved(x, weight, {std::move(window), groups});
+  return move_axes(bias ? y + bias : y, y.rank() - 1, 1);
 }
 
 Value transposed_convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups) {

@@ -10,6 +10,10 @@ namespace fusee::ops {
 /// [batch..., M, K] times [batch..., K, N], for integers too.
 Value matmul(Value a, Value b);
 
+/// The same, and a convolution with no bias, in i32, for i32 values that fit in 16 bits.
+Value short_matmul(Value a, Value b);
+Value short_convolution(Value x, Value weight, std::vector<op::WindowAxis> window, int64_t groups);
+
 /// Channels first: x[N, C, spatial...], weight[O, C / groups, window...] and bias[O], which may be empty.
 Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups);
 

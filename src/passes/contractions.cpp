@@ -3,6 +3,7 @@
 
 #include "graph/convolution.h"
 #include "graph/scalar.h"
+#include "graph/view.h"
 #include "ops/views.h"
 #include "passes/frozen.h"
 #include "passes/passes.h"
@@ -47,7 +48,7 @@ Value in_pieces(Value a, Value b) {
 }
 
 /// The result has a * b's elements in order, in any shape.
-Value shaped_matmul(Value a, Value b, bool frozen) {
+Value shaped_matmul(const op::MatMul& product, Value a, Value b, bool frozen) {
   op::View right = as_view(b);
   const int batch_axes = a.rank() - 2;
   const auto shared = [&](int axis) { return right.shape[axis] == 1 || right.strides[axis] == 0; };
@@ -65,6 +66,7 @@ Value shaped_matmul(Value a, Value b, bool frozen) {
     b = view(source, right);
   }
 
+  if (product.pairs) return a.builder().add(product, {a, b});
   // Weights that are not packed are read fastest along their own rows.
   const bool rows_of_weights = a.size(-2) == 1 && !frozen && right.strides[right.strides.size() - 2] == 1;
   if (b.size(-1) == 1 || rows_of_weights) return as_reduction(a, b);
@@ -74,6 +76,26 @@ Value shaped_matmul(Value a, Value b, bool frozen) {
   }
   if (a.size(-1).is_constant() && a.size(-1).constant() > kLongestSum) return in_pieces(a, b);
   return matmul(a, b);
+}
+
+/// Takes the padding from `conv`. A row of pixels is padded as one run, since a pixel is much shorter than a vector.
+Value padded_in_memory(op::Conv& conv, Value x) {
+  Shape shape = x.shape();
+  std::vector<Dim> before(1);
+  std::vector<Dim> after(1);
+  for (op::WindowAxis& axis : conv.window) {
+    shape[before.size()] += axis.before + axis.after;
+    before.push_back(std::exchange(axis.before, 0));
+    after.push_back(std::exchange(axis.after, 0));
+  }
+  if (shape == x.shape()) return x;
+  before.back() *= shape.back();
+  after.back() *= shape.back();
+  const Value dense = is_reshape(as_view(x), x.type().numel()) ? x : elementwise(ScalarOp::kCopy, {x});
+  Shape merged(x.shape().begin(), x.shape().end() - 1);
+  merged.back() *= shape.back();
+  const Value rows = reshape(dense, merged);
+  return reshape(pad(rows, before, after, constant(x.builder(), x.dtype(), 0.0)), shape);
 }
 
 Value shaped_conv(op::Conv conv, Value x, Value w) {
@@ -89,15 +111,7 @@ Value shaped_conv(op::Conv conv, Value x, Value w) {
       x = x.operand(0);
     }
   }
-  if (has_few_channels(conv, x.type())) {
-    std::vector<Dim> before(x.rank());
-    std::vector<Dim> after(x.rank());
-    for (int i = 0; i < spatial; ++i) {
-      before[i + 1] = std::exchange(conv.window[i].before, 0);
-      after[i + 1] = std::exchange(conv.window[i].after, 0);
-    }
-    x = pad(x, before, after, constant(x.builder(), x.dtype(), 0.0));
-  }
+  if (has_few_channels(conv, x.type())) x = padded_in_memory(conv, x);
   return x.builder().add(std::move(conv), {x, w});
 }
 
@@ -107,7 +121,7 @@ Graph shape_contractions(const Graph& graph) {
   const std::vector<bool> frozen = frozen_nodes(graph);
   return rewrite(graph, [&](const Site& site) -> Value {
     if (const auto* product = site.node.as<op::MatMul>(); product && !product->packed_columns) {
-      const Value result = shaped_matmul(site.operands[0], site.operands[1], frozen[site.node.operands[1]]);
+      const Value result = shaped_matmul(*product, site.operands[0], site.operands[1], frozen[site.node.operands[1]]);
       return reshape(result, site.node.type.shape);
     }
     const auto* conv = site.node.as<op::Conv>();

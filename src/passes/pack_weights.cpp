@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include "graph/convolution.h"
+#include "graph/winograd.h"
 #include "passes/frozen.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -31,6 +34,55 @@ Value packed_conv(const Site& site, op::Conv conv) {
   return site.builder.add(conv, {x, in_panels(transpose(reshape(w, {depth, conv.groups, columns}), 0, 1))});
 }
 
+/// The side of the patches that are cheapest by Winograd's method, or 0 for none. This is the order of its sums, so it
+/// depends on the node alone.
+int winograd_side(const Site& site, const op::Conv& conv) {
+  constexpr int64_t kLeastChannels = 32;  // With fewer, the transforms take much of the gain.
+  constexpr int64_t kRowsPerRead = 10;  // To read a matrix from memory takes as long as to multiply so many rows by it.
+  const Shape& y = site.node.type.shape;
+  if (!Winograd::applies(conv, 4) || site.node.type.dtype != DType::kF32 ||
+      !provably_le(kLeastChannels, site.operands[0].size(-1)) || !provably_le(kLeastChannels, y.back())) {
+    return 0;
+  }
+  if (!y[1].is_constant() || !y[2].is_constant()) return 4;
+  const auto cost = [&](int side) {
+    const int64_t points = side + Winograd::kTaps - 1;
+    const Dim patches = (y[0].is_constant() ? y[0] : 1) * ceil_div(y[1], side) * ceil_div(y[2], side);
+    return static_cast<double>(points * points) * static_cast<double>(std::max(patches.constant(), kRowsPerRead));
+  };
+  const int side = std::ranges::min({1, 2, 4}, {}, cost);
+  return side == 1 ? 0 : side;
+}
+
+/// The matrix that transforms both axes of a filter: [points * points, taps * taps].
+Value filter_transform(Builder& builder, const Winograd& winograd, DType dtype) {
+  constexpr int64_t kTaps = Winograd::kTaps;
+  const int64_t points = winograd.points();
+  const Value index = iota(builder, points * kTaps);
+  Value one_axis = cast(constant_like(index, int64_t{0}), DType::kF64);
+  int64_t place = 0;
+  for (const std::vector<double>& row : winograd.of_filter()) {
+    for (const double element : row) one_axis = select(equal(index, place++), element, one_axis);
+  }
+  one_axis = stored(one_axis);
+  const Value both = reshape(one_axis, {points, 1, kTaps, 1}) * reshape(one_axis, {1, points, 1, kTaps});
+  return reshape(cast(both, dtype), {points * points, kTaps * kTaps});
+}
+
+Value winograd_conv(const Site& site, op::Conv conv, int side) {
+  constexpr int64_t kTaps = int64_t{Winograd::kTaps} * Winograd::kTaps;
+  const Value w = site.operands[1];
+  const Value panels = in_panels(reshape(w, {kTaps, w.size(2), w.size(3)}));
+  const Value transform = filter_transform(site.builder, Winograd(side), w.dtype());
+  Shape shape = panels.shape();
+  shape[0] = transform.size(0);
+  const Value transformed =
+      site.builder.add(op::MatMul{}, {transform, reshape(panels, {kTaps, numel(std::span(shape).last(3))})});
+  conv.packed_columns = w.size(-1);
+  conv.winograd = side;
+  return site.builder.add(conv, {site.operands[0], reshape(transformed, shape)});
+}
+
 /// Whether each task would have to gather the filter, as the mirrored one of a gradient: neither its outputs nor its
 /// inputs, with or without the taps, are next to each other.
 bool is_scattered(const Site& site, const op::Conv& conv) {
@@ -52,8 +104,12 @@ Graph pack_weights(const Graph& graph) {
     // A product of frozen values runs once, and packing would not pay.
     if (!unpacked || frozen[site.id]) return {};
     if (!frozen[site.node.operands[1]] && !(conv && is_scattered(site, *conv))) return {};
-    if (conv) return packed_conv(site, *conv);
-    return site.builder.add(op::MatMul{site.operands[1].size(-1)}, {site.operands[0], in_panels(site.operands[1])});
+    if (conv) {
+      const int side = frozen[site.node.operands[1]] ? winograd_side(site, *conv) : 0;
+      return side == 0 ? packed_conv(site, *conv) : winograd_conv(site, *conv, side);
+    }
+    return site.builder.add(op::MatMul{site.operands[1].size(-1), matmul->pairs},
+                            {site.operands[0], in_panels(site.operands[1])});
   });
 }
 

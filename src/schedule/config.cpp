@@ -35,6 +35,9 @@ void for_each_field(Body& body, [[maybe_unused]] Visit visit) {
     visit("x", config.depth_block);
     visit(" rows_first=", config.rows_first);
     visit(" prefetch=", config.prefetch);
+  } else if constexpr (std::is_same_v<Plain, WinogradKernel>) {
+    visit(" block=", config.row_block);
+    visit("x", config.column_block);
   } else if constexpr (std::is_same_v<Plain, DepthwiseKernel>) {
     visit("pixels=", config.pixels);
     visit(" block=", config.channel_block);
@@ -96,6 +99,11 @@ bool has_valid_config(const Kernel& kernel) {
         return is_valid(c.tile) && is_block(c.row_block, 1) && is_block(c.column_block, k.tile_columns()) &&
                c.row_block * c.column_block <= kLargestBlock &&
                (c.depth_block == 0 || (k.taps == 1 && is_block(c.depth_block, 16)));
+      },
+      [](const WinogradKernel& k) {
+        const WinogradKernel::Config& c = k.config;
+        return is_valid(c.tile) && is_block(c.row_block, 1) && is_block(c.column_block, k.tile_columns()) &&
+               c.row_block * c.column_block * k.planes() <= 4 * kLargestBlock;
       },
       [](const DepthwiseKernel& k) {
         return within(k.config.pixels, 1, 16) && is_block(k.config.channel_block, op::panel_width(k.dtype));

@@ -80,9 +80,9 @@ class Variants {
   }
 
   /// None where the rows vary and the hint is small: a race at so few says little about the calls that follow.
-  std::vector<Tile> other_tiles(const MatMulKernel& k) const {
-    if (costs_.hinted(k.rows) < costs_.planned(k.rows)) return {};
-    return costs_.rank_tiles(k.dtype, k.rows, k.columns);
+  std::vector<Tile> other_tiles(const auto& k, const Dim& rows) const {
+    if (costs_.hinted(rows) < costs_.planned(rows)) return {};
+    return costs_.rank_tiles(k.dtype, rows, k.columns);
   }
 
   void add_shortlist(const MatMulKernel& k) {
@@ -92,7 +92,7 @@ class Variants {
         costs_.choose_blocks(v, cache_scale);
       });
     };
-    const std::vector<Tile> tiles = other_tiles(k);
+    const std::vector<Tile> tiles = other_tiles(k, k.rows);
     const auto with_tile = [&](size_t rank) {
       if (rank < tiles.size()) reblocked([&](MatMulKernel::Config& c) { c.tile = tiles[rank]; });
     };
@@ -115,24 +115,44 @@ class Variants {
   }
 
   void add_neighbours(const MatMulKernel& k) {
-    const MatMulKernel::Config& config = k.config;
     add(k, [](MatMulKernel& v) { v.config.prefetch = !v.config.prefetch; });
     if (k.row_blocks() != 1 && k.column_blocks() != 1) {
       add(k, [](MatMulKernel& v) { v.config.rows_first = !v.config.rows_first; });
     }
-    for (const int64_t size : resized(config.row_block, k.rows, config.tile.rows)) {
-      add(k, [&](MatMulKernel& v) { v.config.row_block = size; });
-    }
-    for (const int64_t size : resized(config.column_block, k.columns, k.tile_columns())) {
-      add(k, [&](MatMulKernel& v) { v.config.column_block = size; });
-    }
+    add_blocks(k, k.rows);
     for (const int64_t size : depth_blocks(k)) add(k, [&](MatMulKernel& v) { v.config.depth_block = size; });
     add_tile_loops(k, k.rows);
-    for (const Tile& tile : other_tiles(k)) {
-      add(k, [&](MatMulKernel& v) {
+    add_tiles(k, k.rows);
+  }
+
+  void add_shortlist(const WinogradKernel& k) {
+    for (const double scale : {2.5, 0.4}) add(k, [&](WinogradKernel& v) { costs_.choose_blocks(v, scale); });
+    add_tiles(k, k.rows());
+  }
+
+  void add_neighbours(const WinogradKernel& k) {
+    add_blocks(k, k.rows());
+    add_tile_loops(k, k.rows());
+    add_tiles(k, k.rows());
+  }
+
+  template <class Product>
+  void add_blocks(const Product& k, const Dim& rows) {
+    for (const int64_t size : resized(k.config.row_block, rows, k.config.tile.rows)) {
+      add(k, [&](Product& v) { v.config.row_block = size; });
+    }
+    for (const int64_t size : resized(k.config.column_block, k.columns, k.tile_columns())) {
+      add(k, [&](Product& v) { v.config.column_block = size; });
+    }
+  }
+
+  template <class Product>
+  void add_tiles(const Product& k, const Dim& rows) {
+    for (const Tile& tile : other_tiles(k, rows)) {
+      add(k, [&](Product& v) {
         v.config.tile = tile;
-        v.config.row_block = nearest_multiple(config.row_block, tile.rows, k.rows);
-        v.config.column_block = nearest_multiple(config.column_block, v.tile_columns(), k.columns);
+        v.config.row_block = nearest_multiple(k.config.row_block, tile.rows, rows);
+        v.config.column_block = nearest_multiple(k.config.column_block, v.tile_columns(), k.columns);
       });
     }
   }

@@ -114,12 +114,28 @@ MatMulKernel describe(const Graph& graph, const Node& node, const op::Conv& conv
   return k;
 }
 
+WinogradKernel describe_winograd(const Graph& graph, const Node& node, const op::Conv& conv) {
+  const Shape& x = graph[node.operands[0]].type.shape;
+  const Shape& y = node.type.shape;
+  WinogradKernel k{.dtype = node.type.dtype,
+                   .side = conv.winograd,
+                   .images = x[0],
+                   .vertical = {conv.window[0], x[1], y[1]},
+                   .horizontal = {conv.window[1], x[2], y[2]},
+                   .depth = x[3],
+                   .columns = y[3],
+                   .input = without_reshapes(graph, node.operands[0]),
+                   .weights = without_reshapes(graph, node.operands[1])};
+  k.epilogue.target.position = Dim::index(kRow, y[0] * y[1] * y[2]) * k.columns + Dim::index(kColumn, k.columns);
+  return k;
+}
+
 DepthwiseKernel describe_depthwise(const Graph& graph, const Node& node, const op::Conv& conv) {
   const Shape& x = graph[node.operands[0]].type.shape;
-  const auto axis = [&](size_t i) { return DepthwiseKernel::Axis{conv.window[i], x[i + 1], node.type.shape[i + 1]}; };
+  const auto axis = [&](size_t i) { return ConvAxis{conv.window[i], x[i + 1], node.type.shape[i + 1]}; };
   DepthwiseKernel k{.dtype = node.type.dtype,
                     .images = x[0],
-                    .vertical = conv.window.size() == 2 ? axis(0) : DepthwiseKernel::Axis{{}, 1, 1},
+                    .vertical = conv.window.size() == 2 ? axis(0) : ConvAxis{{}, 1, 1},
                     .horizontal = axis(conv.window.size() - 1),
                     .channels = conv.groups,
                     .input = without_reshapes(graph, node.operands[0]),
@@ -160,6 +176,7 @@ Kernel describe(const Graph& graph, const Node& node) {
   if (const auto* matmul = node.as<op::MatMul>()) return {describe(graph, node, *matmul)};
   if (const auto* attention = node.as<op::Attention>()) return {describe(graph, node, *attention)};
   const op::Conv& conv = *node.as<op::Conv>();
+  if (conv.winograd != 0) return {describe_winograd(graph, node, conv)};
   if (is_depthwise(conv, graph[node.operands[0]].type, node.type)) return {describe_depthwise(graph, node, conv)};
   return {describe(graph, node, conv)};
 }
@@ -193,6 +210,7 @@ Kernel contraction_kernel(const Graph& graph, const Fusion& fusion, NodeId root,
 
   Kernel kernel = describe(graph, node);
   if (auto* matmul = std::get_if<MatMulKernel>(&kernel.body)) complete(matmul->epilogue);
+  if (auto* winograd = std::get_if<WinogradKernel>(&kernel.body)) complete(winograd->epilogue);
   if (auto* depthwise = std::get_if<DepthwiseKernel>(&kernel.body)) complete(depthwise->epilogue);
   if (auto* k = std::get_if<AttentionKernel>(&kernel.body)) {
     complete(k->result);

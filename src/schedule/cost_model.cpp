@@ -116,6 +116,7 @@ Dim CostModel::work(const Kernel& kernel) const {
         return multiply_adds(k.batches * (k.rows + kRowsPerRead) * k.columns * (k.depth * k.taps + kRowsPerRead),
                              k.dtype);
       },
+      [&](const WinogradKernel& k) { return multiply_adds(k.planes() * k.rows() * k.columns * k.depth, k.dtype); },
       [&](const DepthwiseKernel& k) {
         const Dim outputs = k.images * k.vertical.output * k.horizontal.output * k.channels;
         return multiply_adds(outputs * 4 * k.vertical.window.size * k.horizontal.window.size, k.dtype);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -36,6 +37,7 @@ class CostModel {
   /// Sets the row and column blocks, for the kernel's tile and depth block and for so many times the usual cache.
   /// Returns the cycles that the kernel then takes.
   double choose_blocks(MatMulKernel& kernel, double cache_scale = 1) const;
+  double choose_blocks(WinogradKernel& kernel, double cache_scale = 1) const;
 
   /// For Step::work.
   Dim work(const Kernel& kernel) const;
@@ -46,8 +48,15 @@ class CostModel {
  private:
   double cycles_per_row(const Stage& stage) const;
   std::vector<Tile> usual_tiles(DType dtype, const Dim& rows, const Dim& columns) const;
+  template <class Product>
+  void choose_tile(Product& kernel, const Dim& rows) const;
+  /// Sets the blocks for which `task_cycles` gives the least time in all, and returns that time.
+  template <class Product>
+  double cheapest_blocks(Product& kernel, const Dim& batches, const Dim& rows,
+                         const std::function<double(int64_t rows, int64_t columns)>& task_cycles) const;
   void configure(LoopKernel& kernel) const;
   void configure(MatMulKernel& kernel) const;
+  void configure(WinogradKernel& kernel) const;
   void configure(DepthwiseKernel& kernel) const;
   void configure(AttentionKernel& kernel) const;
   void configure(ScatterKernel& /*kernel*/) const {}

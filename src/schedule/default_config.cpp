@@ -19,6 +19,7 @@ constexpr double kRightCycles = 0.2;
 constexpr double kPackCycles = 0.5;
 /// Threads never run quite in step, so one waits for about this much of another's last task.
 constexpr double kSkew = 0.5;
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 /// The size of the parts when `count` is cut as evenly as whole `unit`s allow into parts of at most `limit`.
 int64_t even_part(int64_t count, int64_t limit, int64_t unit = 1) {
@@ -30,6 +31,10 @@ int64_t even_part(int64_t count, int64_t limit, int64_t unit = 1) {
 double slowdown(const Tile& tile, const Target& target) {
   const int vectors = tile.panels * 64 / target.vector_bytes;
   return 1 + 0.25 * (tile.rows + vectors) / (tile.rows * vectors);
+}
+
+double cycles_per_product(const Tile& tile, DType dtype, const Target& target) {
+  return slowdown(tile, target) * size_of(dtype) / (2 * target.vector_bytes);
 }
 
 /// Whether tiles that all have this height would pad too many rows. A number that varies will, in some calls.
@@ -90,7 +95,8 @@ std::vector<Tile> CostModel::usual_tiles(DType dtype, const Dim& rows, const Dim
 std::vector<Tile> CostModel::rank_tiles(DType dtype, const Dim& rows, const Dim& columns, int64_t most_rows) const {
   constexpr int kMostPanels = 6;
   constexpr size_t kKept = 4;
-  const int lines = (target_.vector_registers - (target_.has_fma ? 1 : 2)) / (64 / target_.vector_bytes);
+  const int lines =
+      (target_.vector_registers - (target_.has_fma && is_float(dtype) ? 1 : 2)) / (64 / target_.vector_bytes);
   const int64_t panels = ceil_quotient(hinted(columns), op::panel_width(dtype));
   std::vector<Tile> tiles;
   for (int width = 1; width <= std::min<int64_t>({panels, kMostPanels, lines / 2}); ++width) {
@@ -108,6 +114,51 @@ std::vector<Tile> CostModel::rank_tiles(DType dtype, const Dim& rows, const Dim&
   return tiles;
 }
 
+// A tile also decides how evenly the work can be cut.
+template <class Product>
+void CostModel::choose_tile(Product& kernel, const Dim& rows) const {
+  typename Product::Config best;
+  double least = kNever;
+  for (const Tile& tile : usual_tiles(kernel.dtype, rows, kernel.columns)) {
+    kernel.config.tile = tile;
+    if (const double cycles = choose_blocks(kernel); cycles < least) {
+      least = cycles;
+      best = kernel.config;
+    }
+  }
+  kernel.config = best;
+}
+
+template <class Product>
+double CostModel::cheapest_blocks(Product& kernel, const Dim& batches, const Dim& rows,
+                                  const std::function<double(int64_t, int64_t)>& task_cycles) const {
+  auto& config = kernel.config;
+  const int64_t all_batches = hinted(batches);
+  const int64_t all_rows = hinted(rows);
+  const int64_t planned_rows = planned(rows);
+  const int64_t columns = hinted(kernel.columns);
+  const auto cycles = [&](int64_t row_block, int64_t column_block) {
+    const int64_t tasks = all_batches * ceil_quotient(all_rows, row_block) * ceil_quotient(columns, column_block);
+    const double rounds = static_cast<double>(ceil_quotient(tasks, threads_)) + (threads_ > 1 ? kSkew : 0);
+    return rounds * (kTaskCycles + task_cycles(row_block, column_block));
+  };
+  config.row_block = config.tile.rows;
+  config.column_block = kernel.tile_columns();
+  double least = kNever;
+  for (int64_t row_limit = 1536; row_limit >= config.tile.rows; row_limit = row_limit * 3 / 4) {
+    const int64_t row_block = even_part(planned_rows, row_limit, config.tile.rows);
+    for (int64_t tiles = 64; tiles >= 1; tiles = tiles * 3 / 4) {
+      const int64_t column_block = even_part(columns, tiles * kernel.tile_columns(), kernel.tile_columns());
+      if (const double time = cycles(row_block, column_block); time < least) {
+        least = time;
+        config.row_block = row_block;
+        config.column_block = column_block;
+      }
+    }
+  }
+  return cycles(config.row_block, config.column_block);
+}
+
 void CostModel::configure(MatMulKernel& kernel) const {
   MatMulKernel::Config& config = kernel.config;
   const int64_t element = size_of(kernel.dtype);
@@ -121,58 +172,49 @@ void CostModel::configure(MatMulKernel& kernel) const {
   if (kernel.taps == 1 && !provably_le(kernel.depth, kDeepest)) {
     config.depth_block = kernel.depth.is_constant() ? even_part(depth, kDeepest, 16) : kDeepest;
   }
-
-  // A tile also decides how evenly the work can be cut.
-  MatMulKernel::Config best;
-  double least = std::numeric_limits<double>::infinity();
-  for (const Tile& tile : usual_tiles(kernel.dtype, kernel.rows, kernel.columns)) {
-    config.tile = tile;
-    if (const double cycles = choose_blocks(kernel); cycles < least) {
-      least = cycles;
-      best = config;
-    }
-  }
-  config = best;
+  choose_tile(kernel, kernel.rows);
 }
 
 double CostModel::choose_blocks(MatMulKernel& kernel, double cache_scale) const {
-  MatMulKernel::Config& config = kernel.config;
+  const MatMulKernel::Config& config = kernel.config;
   const int64_t element = size_of(kernel.dtype);
   const int64_t rows = hinted(kernel.rows);
-  const int64_t columns = hinted(kernel.columns);
   const int64_t depth = hinted(kernel.depth) * kernel.taps;
   const auto cache_bytes = static_cast<int64_t>(cache_scale * kSecondCacheBytes);
   // A window's taps overlap, so a pixel adds far less to the cache than it reads.
   const int64_t cached_depth = config.depth_block > 0 ? config.depth_block : std::min(depth, 2 * hinted(kernel.depth));
-
   const double left_cycles = kLeftCycles + (kernel.packs_left() ? kPackCycles : 0);
-
-  const auto cycles = [&](int64_t row_block, int64_t column_block) {
+  const double product_cycles = cycles_per_product(config.tile, kernel.dtype, target_);
+  return cheapest_blocks(kernel, kernel.batches, kernel.rows, [&](int64_t row_block, int64_t column_block) {
+    const bool least = row_block == config.tile.rows && column_block == kernel.tile_columns();
+    if (!least && row_block * (cached_depth + column_block) * element > cache_bytes) return kNever;
     const auto m = static_cast<double>(std::min(row_block, rows));
     const auto n = static_cast<double>(column_block);
-    const double products =
-        slowdown(config.tile, target_) * m * n * static_cast<double>(element) / (2 * target_.vector_bytes);
     const double traffic = m * left_cycles + n * (kRightCycles + (kernel.packed ? 0 : kPackCycles));
-    const int64_t tasks =
-        hinted(kernel.batches) * ceil_quotient(rows, row_block) * ceil_quotient(columns, column_block);
-    const double rounds = static_cast<double>(ceil_quotient(tasks, threads_)) + (threads_ > 1 ? kSkew : 0);
-    return rounds * (kTaskCycles + static_cast<double>(depth) * (products + traffic));
-  };
-  config.row_block = config.tile.rows;
-  config.column_block = kernel.tile_columns();
-  double least = std::numeric_limits<double>::infinity();
-  for (int64_t row_limit = 1536; row_limit >= config.tile.rows; row_limit = row_limit * 3 / 4) {
-    const int64_t row_block = even_part(planned(kernel.rows), row_limit, config.tile.rows);
-    for (int64_t tiles = 64; tiles >= 1; tiles = tiles * 3 / 4) {
-      const int64_t column_block = even_part(columns, tiles * kernel.tile_columns(), kernel.tile_columns());
-      const bool fits = row_block * (cached_depth + column_block) * element <= cache_bytes;
-      if (!fits || cycles(row_block, column_block) >= least) continue;
-      least = cycles(row_block, column_block);
-      config.row_block = row_block;
-      config.column_block = column_block;
-    }
-  }
-  return cycles(config.row_block, config.column_block);
+    return static_cast<double>(depth) * (product_cycles * m * n + traffic);
+  });
+}
+
+void CostModel::configure(WinogradKernel& kernel) const { choose_tile(kernel, kernel.rows()); }
+
+double CostModel::choose_blocks(WinogradKernel& kernel, double cache_scale) const {
+  constexpr double kTransformCycles = 4;  // For each vector, on its way into the planes or out of them.
+  constexpr double kSpillCycles = 0.3;    // For each element of the planes that does not stay in the cache.
+  const int64_t rows = hinted(kernel.rows());
+  const auto depth = static_cast<double>(hinted(kernel.depth));
+  const auto planes = static_cast<double>(kernel.planes());
+  const double element = size_of(kernel.dtype);
+  const double cached = cache_scale * kSecondCacheBytes / element;
+  const double product_cycles = cycles_per_product(kernel.config.tile, kernel.dtype, target_);
+  return cheapest_blocks(kernel, 1, kernel.rows(), [&](int64_t row_block, int64_t column_block) {
+    const auto m = static_cast<double>(std::min(row_block, rows));
+    const auto n = static_cast<double>(column_block);
+    const double elements = planes * m * (depth + n);
+    if (row_block > kernel.config.tile.rows && planes * static_cast<double>(row_block) * n > 4 * cached) return kNever;
+    return planes * depth * n * (product_cycles * m + kRightCycles) +
+           elements * element / target_.vector_bytes * kTransformCycles +
+           std::max(elements - cached, 0.0) * kSpillCycles;
+  });
 }
 
 void CostModel::configure(DepthwiseKernel& kernel) const {

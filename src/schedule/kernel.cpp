@@ -4,6 +4,7 @@
 #include <bit>
 #include <utility>
 
+#include "graph/winograd.h"
 #include "shape/integer.h"
 #include "support/overloaded.h"
 
@@ -23,15 +24,15 @@ class Regions {
 };
 
 /// An odd number of cache lines, so that the rows of a column do not fight over one cache set.
-int64_t spread(int64_t columns, DType dtype) {
+Dim spread(const Dim& columns, DType dtype) {
   const int64_t line = op::panel_width(dtype);
-  return (ceil_quotient(columns, line) | 1) * line;
+  return (floor_div(ceil_div(columns, line), 2) * 2 + 1) * line;
 }
 
 }  // namespace
 
 int64_t MatMulKernel::padded_rows() const { return round_up_to(config.row_block, config.tile.rows); }
-int64_t MatMulKernel::sums_stride() const { return spread(config.column_block, dtype); }
+int64_t MatMulKernel::sums_stride() const { return spread(config.column_block, dtype).constant(); }
 
 bool MatMulKernel::packs_left() const {
   return taps == 1 && left_bounds.empty() && left_stride != 1 && !provably_le(left_stride, kLineBytes) &&
@@ -57,11 +58,30 @@ MatMulKernel::Scratch MatMulKernel::scratch() const {
       .end = regions.end()};
 }
 
+int64_t WinogradKernel::planes() const {
+  const int64_t points = Winograd(side).points();
+  return points * points;
+}
+
+WinogradKernel::Scratch WinogradKernel::scratch() const {
+  Regions regions;
+  const auto take = [&](const Dim& elements) {
+    const Dim row_stride = spread(elements, dtype);
+    const Dim plane_stride = spread(row_stride * round_up_to(config.row_block, config.tile.rows), dtype);
+    return Planes{regions.take(plane_stride * planes() * size_of(dtype)), row_stride, plane_stride};
+  };
+  return {.inputs = take(depth),
+          .sums = take(config.column_block),
+          .zeros = regions.take(depth * size_of(dtype)),
+          .end = regions.end()};
+}
+
 int64_t AttentionKernel::padded_rows() const { return round_up_to(config.query_block, config.tile.rows); }
 
 int64_t AttentionKernel::scores_stride() const {
   return spread(round_up_to(keys.is_constant() ? std::min(keys.constant(), kKeyBlock) : kKeyBlock, tile_columns()),
-                dtype);
+                dtype)
+      .constant();
 }
 
 AttentionKernel::Scratch AttentionKernel::scratch() const {
@@ -79,6 +99,7 @@ Dim Kernel::tasks() const {
   const auto cases = Overloaded{
       [](const LoopKernel& k) { return k.rows * k.column_blocks(); },
       [](const MatMulKernel& k) { return k.batches * k.row_blocks() * k.column_blocks(); },
+      [](const WinogradKernel& k) { return k.row_blocks() * k.column_blocks(); },
       [](const DepthwiseKernel& k) { return k.images * k.vertical.output * k.channel_blocks(); },
       [](const AttentionKernel& k) { return k.batches * k.query_blocks(); },
       [](const ScatterKernel& k) { return k.outer; },
@@ -105,6 +126,7 @@ std::string_view Kernel::family() const {
         return std::ranges::count(k.stages, Stage::Kind::kReduce, &Stage::kind) > 0 ? "reduce" : "map";
       },
       [](const MatMulKernel& k) { return k.taps > 1 ? "conv" : "matmul"; },
+      [](const WinogradKernel&) { return "winograd"; },
       [](const DepthwiseKernel&) { return "depthwise"; },
       [](const AttentionKernel&) { return "attention"; },
       [](const ScatterKernel&) { return "scatter"; },
@@ -133,7 +155,9 @@ void Kernel::for_each_buffer(const std::function<void(int&, Dim*)>& visit) {
         access(k.right.start);
         store(k.epilogue);
       },
-      [&](DepthwiseKernel& k) {
+      [&]<class Convolution>(Convolution& k)
+        requires requires { k.weights; }
+      {
         visit(k.input, nullptr);
         visit(k.weights, nullptr);
         store(k.epilogue);
@@ -149,7 +173,7 @@ void Kernel::for_each_buffer(const std::function<void(int&, Dim*)>& visit) {
       [&](SortKernel& k) {
         for (int* buffer : {&k.source, &k.target}) visit(*buffer, nullptr);
       },
-  };
+      };
   std::visit(cases, body);
 }
 

@@ -88,7 +88,7 @@ struct MatMulKernel {
     Dim extent;
   };
 
-  DType dtype = DType::kF32;
+  DType dtype = DType::kF32;  ///< i32 is for pairs (op::MatMul).
   Dim batches;
   Dim rows;
   Dim columns;
@@ -125,22 +125,67 @@ struct MatMulKernel {
   int64_t sums_stride() const;
 };
 
+/// One spatial axis of a convolution.
+struct ConvAxis {
+  op::WindowAxis window;
+  Dim input;
+  Dim output;
+};
+
+/// A convolution by Winograd's method, over a dense, channels-last input. For each point of the transform it is a
+/// matmul, in which a row is a patch. An epilogue's row is a pixel.
+struct WinogradKernel {
+  struct Config {
+    Tile tile;
+    int64_t row_block = 1;     ///< Patches in a task.
+    int64_t column_block = 1;  ///< Columns in a task, in whole tiles.
+  };
+
+  DType dtype = DType::kF32;
+  int side = 2;  ///< Of a patch.
+  Dim images;
+  ConvAxis vertical;
+  ConvAxis horizontal;
+  Dim depth;    ///< The input's channels.
+  Dim columns;  ///< The output's.
+  int input = -1;
+  int weights = -1;
+  Store epilogue;
+  Config config;
+
+  /// The points of both axes together.
+  int64_t planes() const;
+  Dim rows() const { return images * ceil_div(vertical.output, side) * ceil_div(horizontal.output, side); }
+  int64_t tile_columns() const { return int64_t{config.tile.panels} * op::panel_width(dtype); }
+  Dim row_blocks() const { return ceil_div(rows(), config.row_block); }
+  Dim column_blocks() const { return ceil_div(columns, config.column_block); }
+
+  /// [planes, rows, elements] in a task's scratch, from byte `start`. The strides are in elements.
+  struct Planes {
+    Dim start;
+    Dim row_stride;
+    Dim plane_stride;
+  };
+  struct Scratch {
+    Planes inputs;
+    Planes sums;
+    Dim zeros;
+    Dim end;
+  };
+  Scratch scratch() const;
+};
+
 /// A convolution with one filter for each channel, over dense, channels-last operands. An epilogue's row is a pixel.
 struct DepthwiseKernel {
   struct Config {
     int pixels = 1;             ///< Neighbours in a row whose sums stay in registers.
     int64_t channel_block = 1;  ///< Channels in a task, in whole vectors.
   };
-  struct Axis {
-    op::WindowAxis window;
-    Dim input;
-    Dim output;
-  };
 
   DType dtype = DType::kF32;
   Dim images;
-  Axis vertical;
-  Axis horizontal;
+  ConvAxis vertical;
+  ConvAxis horizontal;
   int64_t channels = 1;
   int input = -1;
   int weights = -1;
@@ -237,14 +282,15 @@ struct Kernel {
     std::optional<Dim> scratch_offset;
   };
 
-  std::variant<LoopKernel, MatMulKernel, DepthwiseKernel, AttentionKernel, ScatterKernel, SortKernel> body;
+  std::variant<LoopKernel, MatMulKernel, WinogradKernel, DepthwiseKernel, AttentionKernel, ScatterKernel, SortKernel>
+      body;
   std::vector<Buffer> buffers;
   Dim row_bytes;  ///< The total of the buffers in scratch.
   Split split = Split::kAuto;
 
   Dim tasks() const;
   Dim scratch_bytes() const;
-  /// "map", "reduce", "scan", "matmul", "conv", "depthwise", "attention", "scatter" or "sort".
+  /// "map", "reduce", "scan", "matmul", "conv", "winograd", "depthwise", "attention", "scatter" or "sort".
   std::string_view family() const;
 
   /// Calls `visit` on every mention of a buffer, with its position where it has one.

@@ -44,15 +44,24 @@ std::string text(const MatMulKernel& k) {
          text(k.epilogue);
 }
 
+std::string text(const ConvAxis& axis) {
+  return fmt::format("  {} to {}: window {}, stride {}, dilation {}, padding {}\n", text(axis.input), text(axis.output),
+                     axis.window.size, axis.window.stride, axis.window.dilation, text(axis.window.before));
+}
+
+std::string text(const WinogradKernel& k) {
+  return fmt::format("  images {}, channels {} to {}, patches of {}, input b{}, weights b{}\n", text(k.images),
+                     text(k.depth), text(k.columns), k.side, k.input, k.weights) +
+         text(k.vertical) + text(k.horizontal) +
+         fmt::format("  config: {}, blocks {}x{}\n", text(k.config.tile), k.config.row_block, k.config.column_block) +
+         text(k.epilogue);
+}
+
 std::string text(const DepthwiseKernel& k) {
-  std::string result =
-      fmt::format("  images {}, channels {}, input b{}, weights b{}\n", text(k.images), k.channels, k.input, k.weights);
-  for (const DepthwiseKernel::Axis& axis : {k.vertical, k.horizontal}) {
-    result +=
-        fmt::format("  {} to {}: window {}, stride {}, dilation {}, padding {}\n", text(axis.input), text(axis.output),
-                    axis.window.size, axis.window.stride, axis.window.dilation, text(axis.window.before));
-  }
-  return result + fmt::format("  config: pixels {}, channel block {}\n", k.config.pixels, k.config.channel_block) +
+  return fmt::format("  images {}, channels {}, input b{}, weights b{}\n", text(k.images), k.channels, k.input,
+                     k.weights) +
+         text(k.vertical) + text(k.horizontal) +
+         fmt::format("  config: pixels {}, channel block {}\n", k.config.pixels, k.config.channel_block) +
          text(k.epilogue);
 }
 

@@ -60,6 +60,15 @@ class Counter {
     count(k.epilogue, size(k.batches) * size(k.rows) * size(k.columns));
   }
 
+  /// The products that it makes, which are fewer than those that it stands for.
+  void count(const WinogradKernel& k) {
+    const double weights = size(k.planes()) * size(k.depth) * size(k.columns);
+    flops += 2 * size(k.rows()) * weights;
+    elements[k.input] += size(k.rows()) * size(k.planes()) * size(k.depth);
+    elements[k.weights] += weights;
+    count(k.epilogue, size(k.images) * size(k.vertical.output) * size(k.horizontal.output) * size(k.columns));
+  }
+
   void count(const DepthwiseKernel& k) {
     const double outputs = size(k.images) * size(k.vertical.output) * size(k.horizontal.output) * size(k.channels);
     const double taps = size(k.vertical.window.size * k.horizontal.window.size);

@@ -69,6 +69,9 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
          y = conv x, w window=[3, 3] before=[1, 1] after=[1, 1])",
       R"(x = parameter f32[1, 5, n, 70]; w = parameter f32[3, 3, 1, 70]
          y = conv x, w window=[3, 3] before=[1, 1] after=[1, 1] groups=70)",
+      R"(x = parameter f32[2, 13, n, 35]; w = parameter f32[3, 3, 35, 70] frozen
+         c = conv x, w window=[3, 3] before=[1, 1] after=[1, 1]; y = abs c)",
+      "x = parameter i32[n, 530]; w = parameter i32[530, 150]; y = matmul x, w pairs",
       std::string(kAttention),
       std::string(kAttention) + " causal",
       "x = parameter f32[n, 301]; y = exp x",
@@ -76,7 +79,7 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
          t = view s shape=[n, 301] strides=[1, 0]; y = div e, t)",
       "x = parameter f32[n, 900]; y = scan x kind=sum axis=0",
   };
-  for (const uint64_t seed : seeds(72)) {
+  for (const uint64_t seed : seeds(88)) {
     // Every other round through the bodies has fixed sizes.
     std::string text = bodies[seed % bodies.size()] + "; output y";
     const bool symbolic = seed / bodies.size() % 2 == 0;

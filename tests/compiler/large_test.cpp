@@ -79,6 +79,28 @@ TEST(Large, Conv) {
       {45, 1, 2}, 1e-5);
 }
 
+TEST(Large, Winograd) {
+  const auto conv = [](const std::string& input, int channels, int outputs, const std::string& padding) {
+    return fmt::format(
+        "x = parameter f32[{0}, {1}]; w = parameter f32[3, 3, {1}, {2}] frozen\n"
+        "y = conv x, w window=[3, 3] {3}",
+        input, channels, outputs, padding);
+  };
+  expect_right(conv("2, n, n + 3", 37, 70, "before=[1, 1] after=[1, 1]"), {30, 1, 4, 9}, 3e-4);
+  expect_right(conv("n, 7, 7", 64, 33, "before=[1, 1] after=[1, 1]"), {3, 1, 0}, 3e-4);
+  expect_right(conv("n, 15, 18", 32, 48, "before=[0, 3] after=[2, 0]"), {1, 2}, 3e-4);
+}
+
+TEST(Large, Pairs) {
+  for (const std::string frozen : {"", " frozen"}) {
+    expect_right("x = parameter i32[n, 1027]; w = parameter i32[1027, 77]" + frozen + "; y = matmul x, w pairs",
+                 {67, 1, 4}, 0);
+    expect_right("x = parameter i32[1, n, 9, 10]; w = parameter i32[3, 2, 5, 36]" + frozen +
+                     "\ny = conv x, w window=[3, 2] before=[1, 1] groups=2 pairs",
+                 {8, 2}, 0);
+  }
+}
+
 TEST(Large, Attention) {
   const std::string keys = "k = parameter f32[1, n, 1, 20]; v = parameter f32[1, n, 1, 70]\n";
   expect_right(keys + "q = parameter f32[1, n, 2, 20]; y = attention q, k, v causal", {577, 64, 513}, 1e-5);

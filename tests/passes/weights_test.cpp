@@ -41,7 +41,7 @@ TEST(ShapeContractions, AbsorbsOnlyPaddingThatIsZero) {
 TEST(ShapeContractions, PadsAnInputWithFewChannelsInMemory) {
   EXPECT_EQ(ops_of(after(shape_contractions, R"(x = parameter f32[1, 5, 3]; w = parameter f32[3, 3, 2]
                                                 y = conv x, w window=[3] before=[1] after=[1]; output y)")),
-            "constant pad conv");
+            "view constant pad view conv");
 }
 
 std::string scaled_conv(std::string_view weights, std::string_view strides, std::string_view outputs) {
@@ -71,6 +71,21 @@ TEST(PackWeights, PutsFrozenWeightsInPanels) {
   const Graph grouped = after(pack_weights, R"(x = parameter f64[1, 4, 6]; w = parameter f64[2, 3, 18] frozen
                                                y = conv x, w window=[2] groups=2; output y)");
   EXPECT_EQ(first(grouped, "copy").type.shape, (Shape{2, 2, 6, 8}));
+}
+
+TEST(PackWeights, ChoosesWinogradsPatchesFromTheShapeAlone) {
+  const auto side = [](int pixels, int channels, std::string_view attributes = "") {
+    const std::string text = fmt::format(R"(x = parameter f32[1, {0}, {0}, {1}]; w = parameter f32[3, 3, {1}, 32] frozen
+        y = conv x, w window=[3, 3] before=[1, 1] after=[1, 1] {2}; output y)",
+                                         pixels, channels, attributes);
+    return first(after(pack_weights, text, 1e-4), "conv").as<op::Conv>()->winograd;
+  };
+  EXPECT_EQ(side(14, 32), 4);
+  EXPECT_EQ(side(7, 32), 2);
+  EXPECT_EQ(side(3, 32), 0);
+  EXPECT_EQ(side(14, 31), 0);
+  EXPECT_EQ(side(14, 32, "strides=[2, 2]"), 0);
+  EXPECT_EQ(side(14, 32, "dilations=[1, 2]"), 0);
 }
 
 TEST(PackWeights, LeavesWeightsThatMayChange) {

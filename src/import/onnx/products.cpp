@@ -25,13 +25,13 @@ Value grouped_matmul(const Call& c) {
 
 }  // namespace
 
-Value multiply_matrices(const Call& c, Value a, Value b) {
+Value multiply_matrices(const Call& c, Value a, Value b, Value (*multiply)(Value, Value)) {
   require(a.rank() > 0 && b.rank() > 0, "it takes no scalars");
   if (a.rank() == 1) {
-    const Value product = multiply_matrices(c, unsqueeze(a, 0), b);
+    const Value product = multiply_matrices(c, unsqueeze(a, 0), b, multiply);
     return squeeze(product, {std::max(product.rank() - 2, 0)});
   }
-  if (b.rank() == 1) return squeeze(multiply_matrices(c, a, unsqueeze(b, 1)), {a.rank() - 1});
+  if (b.rank() == 1) return squeeze(multiply_matrices(c, a, unsqueeze(b, 1), multiply), {a.rank() - 1});
   std::array sides{c.with_size(a, a.rank() - 1, b.size(-2)), b};
   c.align(sides, 2);
   const auto batch_of = [](Value x) { return Shape(x.shape().begin(), x.shape().end() - 2); };
@@ -41,7 +41,7 @@ Value multiply_matrices(const Call& c, Value a, Value b) {
     shape.insert(shape.end(), {side.size(-2), side.size(-1)});
     side = broadcast_to(side, shape);
   }
-  return matmul(sides[0], sides[1]);
+  return multiply(sides[0], sides[1]);
 }
 
 Value gemm(const Call& c) {

@@ -39,6 +39,14 @@ Value centred(Value x, Value zero) {
   return zero ? cast(x, DType::kI32) - cast(zero, DType::kI32) : cast(x, DType::kI32);
 }
 
+Value centred_bytes(Value x, Value zero) {
+  for (const Value& each : {x, zero}) {
+    if (each && (!is_integer(each.dtype()) || size_of(each.dtype()) != 1))
+      fail("it takes 8-bit integers, not {}", to_string(each.dtype()));
+  }
+  return centred(x, zero);
+}
+
 Value dequantize(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
   const Value scale = widen(spread(c, c[1], c[0]));
@@ -52,7 +60,9 @@ Value per_row(Value parameter) {
 }
 
 Value integer_convolution(const Call& c, Value x, Value x_zero, Value w, Value w_zero, Value bias) {
-  return convolve(c, centred(x, scalar(x_zero)), centred(w, along(w_zero, 0, w.rank())), bias);
+  const Value sums =
+      convolve_centred(c, centred_bytes(x, scalar(x_zero)), centred_bytes(w, along(w_zero, 0, w.rank())));
+  return bias ? sums + along(cast(bias, DType::kI32), 1, sums.rank()) : sums;
 }
 
 /// How Pack and Unpack lay out codes: each `count` of them are the digits of one number, which takes `width` bits.
@@ -158,25 +168,8 @@ Value block_quantized_matmul(const Call& c) {
   return c.has(5) ? product + c.ranked(5, 1, 1) : product;
 }
 
-/// A float sums such products exactly while the sum stays below 2^24, so a long sum is taken in pieces.
 Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero) {
-  constexpr int64_t kPiece = 256;
-  require(size_of(a.dtype()) == 1 && size_of(b.dtype()) == 1 && a.rank() > 0 && b.rank() > 0,
-          "it takes matrices of 8-bit integers");
-  a = cast(centred(a, per_row(a_zero)), DType::kF32);
-  b = cast(centred(b, b_zero), DType::kF32);
-  const int rows = std::max(b.rank() - 2, 0);
-  const int64_t depth = fix(b.size(rows));
-  a = c.with_size(a, a.rank() - 1, depth);
-  Value total;
-  for (int64_t start = 0; start < depth || !total; start += kPiece) {
-    c.translation().count_step();
-    const int64_t length = std::min(kPiece, depth - start);
-    const Value part =
-        cast(multiply_matrices(c, slice(a, a.rank() - 1, start, length), slice(b, rows, start, length)), DType::kI32);
-    total = total ? total + part : part;
-  }
-  return total;
+  return multiply_matrices(c, centred_bytes(a, per_row(a_zero)), centred_bytes(b, b_zero), short_matmul);
 }
 
 Results dynamic_quantize(Value x) {

@@ -4,6 +4,7 @@
 
 #include "graph/infer.h"
 #include "import/onnx/call.h"
+#include "ops/contractions.h"
 #include "ops/indexing.h"
 #include "ops/math.h"
 #include "ops/reductions.h"
@@ -59,10 +60,12 @@ Results run_entry(const Entry& entry, Call& call);
 // What several families use.
 
 /// NumPy's matmul.
-Value multiply_matrices(const Call& c, Value a, Value b);
+Value multiply_matrices(const Call& c, Value a, Value b, Value (*multiply)(Value, Value) = ops::matmul);
 Value gemm(const Call& c);
-/// With the attributes of Conv. Integers are summed exactly, and give i32.
+/// With the attributes of Conv.
 Value convolve(const Call& c, Value x, Value weight, Value bias);
+/// The same, exactly, for differences of 8-bit integers in i32.
+Value convolve_centred(const Call& c, Value x, Value weight);
 /// softmax(scores) v as one attention node, if `probabilities` is that softmax of a product. Else it is empty.
 Value recognise_attention(const Call& c, Value probabilities, Value v);
 /// log(sums), to more digits, if they are the sums of a softmax's exponentials. Else it is empty.

@@ -197,9 +197,19 @@ Value convolve(const Call& c, Value x, Value weight, Value bias) {
   const Window window = window_over(c, x, filter_sizes(c, x, weight));
   const int64_t groups = groups_of(c);
   x = c.with_size(x, 1, weight.size(1) * groups);
-  if (is_float(x.dtype())) return convolution(x, weight, bias, window, groups);
-  const auto real = [](Value y) { return y ? cast(y, DType::kF64) : y; };
-  return cast(convolution(real(x), real(weight), real(bias), window, groups), DType::kI32);
+  return convolution(x, weight, bias, window, groups);
+}
+
+Value convolve_centred(const Call& c, Value x, Value weight) {
+  // Pairs would cost a depthwise convolution its kernel. A float holds these sums exactly.
+  constexpr int64_t kLongestExactSum = 256;
+  const Window window = window_over(c, x, filter_sizes(c, x, weight));
+  const int64_t groups = groups_of(c);
+  x = c.with_size(x, 1, weight.size(1) * groups);
+  if (weight.size(1) != 1 || !provably_le(numel(std::span(weight.shape()).subspan(2)), kLongestExactSum)) {
+    return short_convolution(x, weight, window, groups);
+  }
+  return cast(convolution(cast(x, DType::kF32), cast(weight, DType::kF32), {}, window, groups), DType::kI32);
 }
 
 Entries window_entries() {

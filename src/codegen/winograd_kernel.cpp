@@ -1,0 +1,227 @@
+#include "codegen/kernels.h"
+#include "codegen/loops.h"
+#include "codegen/tile.h"
+#include "graph/winograd.h"
+
+namespace fusee::codegen {
+namespace {
+
+/// x[i + 2] - root^2 x[i]. As a polynomial in the shift, that vanishes at the root and at its negative.
+Vals without_root(const Vals& x, double root) {
+  Vals result;
+  for (size_t i = 0; i + 2 < x.size(); ++i) result.push_back(fma(x[i], -root * root, x[i + 2]));
+  return result;
+}
+
+/// Winograd::of_input times x, with what the rows have in common done once.
+Vals transformed_input(const Winograd& winograd, const Vals& x) {
+  Vals result(1);
+  Vals rest;
+  for (const double root : winograd.roots()) {
+    rest = x;
+    for (const double other : winograd.roots()) {
+      if (other != root) rest = without_root(rest, other);
+    }
+    result.insert(result.end(), {fma(rest[1], root, rest[2]), fma(rest[1], -root, rest[2])});
+  }
+  const Vals ends = without_root(rest, winograd.roots().back());
+  result[0] = ends[0];
+  result.push_back(ends[1]);
+  return result;
+}
+
+/// Winograd::to_output times x.
+Vals transformed_sums(const Winograd& winograd, const Vals& x) {
+  Vals result(winograd.side());
+  result.front() = x.front();
+  result.back() = x.back();
+  auto point = x.begin() + 1;
+  for (const double root : winograd.roots()) {
+    const Vals by_parity{point[0] + point[1], point[0] - point[1]};
+    double power = 1;
+    for (int pixel = 0; pixel < winograd.side(); ++pixel, power *= root) {
+      const Val term = by_parity[pixel % 2];
+      result[pixel] = result[pixel] ? fma(term, power, result[pixel]) : term * power;
+    }
+    point += 2;
+  }
+  return result;
+}
+
+/// Emits one task: a block of patches and columns.
+///
+///   for each patch: transform its input, along one axis and then in place along the other
+///   for each plane: multiply the patches by the plane's weights
+///   for each patch: transform its sums in place, and run the epilogue on each of its rows
+class WinogradTask {
+ public:
+  WinogradTask(Scope& scope, const WinogradKernel& kernel, Val task) : e_(scope.emitter()), scope_(scope), k_(kernel) {
+    const Val blocks = scope_(k_.column_blocks());
+    first_patch_ = task / blocks * config_.row_block;
+    first_column_ = task % blocks * config_.column_block;
+    next_task_column_ = (task + 1) % blocks * config_.column_block;
+    rows_ = min(scope_(k_.rows()) - first_patch_, config_.row_block);
+    end_column_ = min(first_column_ + config_.column_block, scope_(k_.columns));
+  }
+
+  void emit() {
+    e_.loop(0, depth_, width_, [&](Val d) { store(zeros_ + d, e_.constant(k_.dtype, 0.0, width_)); });
+    e_.loop(0, rows_, 1, [&](Val row) { read_patch(row); });
+    e_.loop(0, k_.planes(), 1, [&](Val plane) {
+      e_.loop(first_column_, end_column_, k_.tile_columns(), [&](Val column) { multiply(plane, column); });
+    });
+    e_.loop(0, rows_, 1, [&](Val row) { write_patch(row); });
+  }
+
+ private:
+  struct Planes {
+    Ptr start;
+    Val row_stride;
+    Val plane_stride;
+
+    Ptr at(Val plane, Val row) const { return start + (plane * plane_stride + row * row_stride); }
+  };
+
+  /// A patch's first pixel in the output.
+  struct Corner {
+    Val image;
+    Val y;
+    Val x;
+  };
+
+  using Transform = Vals (*)(const Winograd&, const Vals&);
+
+  Planes bind(const WinogradKernel::Planes& planes) {
+    return {scope_.scratch(planes.start, k_.dtype), scope_(planes.row_stride), scope_(planes.plane_stride)};
+  }
+
+  Corner corner_of(Scope& scope, Val row) const {
+    const Val across = scope(ceil_div(k_.horizontal.output, k_.side));
+    const Val down = scope(ceil_div(k_.vertical.output, k_.side));
+    const Val patch = first_patch_ + row;
+    const Val band = patch / across;
+    return {band / down, band % down * k_.side, patch % across * k_.side};
+  }
+
+  /// Along one axis, whose points are `stride` apart, for each of `count` elements.
+  void transform_in_place(Transform transform, Ptr start, Val stride, Val count) {
+    e_.loop(0, count, lanes_, [&](Val i) {
+      Vals x;
+      for (int point = 0; point < points_; ++point) x.push_back(load(start + i + stride * point, lanes_));
+      x = transform(winograd_, x);
+      for (size_t point = 0; point < x.size(); ++point) store(start + i + stride * point, x[point]);
+    });
+  }
+
+  void read_patch(Val row) {
+    Scope scope = scope_;
+    const Corner corner = corner_of(scope, row);
+    const Val height = scope(k_.vertical.input);
+    const Val width = scope(k_.horizontal.input);
+    const Val top = corner.y - scope(k_.vertical.window.before);
+    const Val left = corner.x - scope(k_.horizontal.window.before);
+    e_.loop(0, points_, 1, [&](Val i) {
+      Scope inner = scope;
+      const Val y = top + i;
+      const Val row_inside = (y >= 0) & (y < height);
+      const Ptr start = inner.buffer(k_.input) + ((corner.image * height + y) * width + left) * depth_;
+      std::vector<Ptr> pixels;
+      for (int j = 0; j < points_; ++j) {
+        pixels.push_back(select(row_inside & (left + j >= 0) & (left + j < width), start + depth_ * j, zeros_));
+      }
+      const Ptr target = inputs_.at(i * points_, row);
+      // Whole vectors are stored even in the tail, for the other axis to read.
+      const auto transform = [&](Val first, Val mask) {
+        Vals x;
+        for (const Ptr& pixel : pixels) x.push_back(load(pixel + first, lanes_, mask));
+        x = transformed_input(winograd_, x);
+        for (int j = 0; j < points_; ++j) store(target + first + inputs_.plane_stride * j, x[j]);
+      };
+      const Val whole = inner(floor_div(k_.depth, lanes_) * lanes_);
+      e_.loop(0, whole, lanes_, [&](Val first) { transform(first, {}); });
+      e_.when(whole < depth_, [&] { transform(whole, e_.first_lanes(depth_ - whole, lanes_)); });
+    });
+    e_.loop(0, points_, 1, [&](Val j) {
+      transform_in_place(transformed_input, inputs_.at(j, row), inputs_.plane_stride * points_, depth_);
+    });
+  }
+
+  Ptr panel(Scope& scope, Val plane, Val column) const {
+    return scope.buffer(k_.weights) + (plane * scope(round_up(k_.columns, width_)) + column) * depth_;
+  }
+
+  void multiply(Val plane, Val column) {
+    Scope scope = scope_;
+    const Val last = scope(floor_div(k_.columns - 1, width_) * width_);
+    std::vector<Ptr> panels;
+    for (int p = 0; p < config_.tile.panels; ++p) panels.push_back(panel(scope, plane, min(column + p * width_, last)));
+
+    const Val next_column = column + k_.tile_columns();
+    const Ptr next = select(next_column < end_column_, panel(scope, plane, next_column),
+                            select(plane + 1 < k_.planes(), panel(scope, plane + 1, first_column_),
+                                   panel(scope, e_.index(0), next_task_column_)));
+    const Lookahead lookahead(config_.tile, rows_, k_.rows(), config_.row_block, [&](Val line) {
+      for (int p = 0; p < config_.tile.panels; ++p) prefetch(next + line * width_ + depth_ * (p * width_));
+    });
+
+    for_each_tile(config_.tile, rows_, [&](const TileRows& tile) {
+      Run run{.row_stride = e_.index(1),
+              .panels = panels,
+              .panel_stride = e_.index(width_),
+              .depth = depth_,
+              .unrolls_evenly = mod(k_.depth, config_.tile.unroll) == 0};
+      for (int r = 0; r < tile.height; ++r) run.rows.push_back(inputs_.at(plane, min(tile.first + r, rows_ - 1)));
+      Accumulators sums(sums_.at(plane, tile.first) + (column - first_column_), sums_.row_stride, tile.height,
+                        config_.tile.panels, e_.constant(DType::kBool, int64_t{0}));
+      sums.add_products(1, [&](Val) { return run; }, config_.tile.unroll, &lookahead, tile.ordinal * depth_);
+      sums.store();
+    });
+  }
+
+  void write_patch(Val row) {
+    Scope scope = scope_;
+    const Corner corner = corner_of(scope, row);
+    const Val height = scope(k_.vertical.output);
+    const Val width = scope(k_.horizontal.output);
+    const Val count = end_column_ - first_column_;
+    e_.loop(0, points_, 1, [&](Val j) {
+      transform_in_place(transformed_sums, sums_.at(j, row), sums_.plane_stride * points_, count);
+    });
+    e_.loop(0, min(height - corner.y, k_.side), 1, [&](Val i) {
+      const Ptr sums = sums_.at(i * points_, row);
+      transform_in_place(transformed_sums, sums, sums_.plane_stride, count);
+      const Val first_pixel = (corner.image * height + corner.y + i) * width + corner.x;
+      emit_epilogue(scope, k_.epilogue,
+                    {sums,
+                     sums_.plane_stride,
+                     first_pixel,
+                     min(width - corner.x, k_.side),
+                     {first_column_, end_column_, k_.columns}});
+    });
+  }
+
+  Emitter& e_;
+  Scope& scope_;
+  const WinogradKernel& k_;
+  const WinogradKernel::Config& config_ = k_.config;
+  const WinogradKernel::Scratch layout_ = k_.scratch();
+  const Winograd winograd_{k_.side};
+  const int points_ = winograd_.points();
+  const int width_ = op::panel_width(k_.dtype);
+  const int lanes_ = e_.lanes(k_.dtype);
+  const Val depth_ = scope_(k_.depth);
+  const Planes inputs_ = bind(layout_.inputs);
+  const Planes sums_ = bind(layout_.sums);
+  const Ptr zeros_ = scope_.scratch(layout_.zeros, k_.dtype);
+  Val first_patch_;
+  Val rows_;
+  Val first_column_;
+  Val end_column_;
+  Val next_task_column_;
+};
+
+}  // namespace
+
+void emit_task(Scope& scope, const WinogradKernel& kernel, Val task) { WinogradTask(scope, kernel, task).emit(); }
+
+}  // namespace fusee::codegen
