@@ -36,7 +36,8 @@ class BorrowedFloatMode {
 /// One call's shared state.
 ///
 /// Each thread owns a contiguous part of a step's tasks, so that it meets the data that it wrote a step earlier.
-/// One that has finished its own takes what the others have not reached.
+/// One that has finished its own takes what the others have not reached. A barrier waits for tasks and not for threads,
+/// so one that has lost its core between two tasks holds nobody up. For that, tasks are numbered through all steps.
 class Region {
  public:
   Region(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<void*> buffers, std::byte* scratch,
@@ -76,7 +77,7 @@ class Region {
 
  private:
   struct Worker {
-    PaddedCounter claimed[2];  // NOLINT(modernize-avoid-c-arrays)
+    PaddedCounter claimed;  ///< The number of a step's first task, plus how many of this thread's part are taken.
     const SizedPlan::Launch* failed = nullptr;
     KernelFrame report;
   };
@@ -87,8 +88,9 @@ class Region {
     int granted;
     KernelFrame frame;
     trace::Span* span;
-    int64_t barriers = 0;
-    size_t parity = 0;
+    int64_t begun = 0;     ///< The tasks of all the steps that it has come to. A run of serial steps is one task.
+    int64_t finished = 0;  ///< By this thread, since the last barrier.
+    size_t verdicts = 0;
     bool in_step = false;  ///< Whether a step has begun since the last barrier.
     bool after_serial = true;
   };
@@ -107,9 +109,13 @@ class Region {
   }
 
   void begin_step(Progress& self, bool serial) {
-    if (self.in_step && !(serial && self.after_serial)) wait_for_all(self);
+    if (self.granted == 1 || (self.in_step && serial && self.after_serial)) return;
+    if (self.in_step) wait_for_tasks(self);
     self.in_step = true;
     self.after_serial = serial;
+    if (!serial) return;
+    ++self.begun;
+    if (self.thread == 0) ++self.finished;
   }
 
   void run_launch(Progress& self, const SizedPlan::Launch& launch) {
@@ -122,16 +128,12 @@ class Region {
 
     Worker& worker = workers_[self.thread];
     self.frame.buffers = buffers_.data() + launch.first_address;
-    const KernelFunction kernel = code_[launch.step->kernel];
     // What follows a fault works on spoilt values, and may write over an input.
-    const bool runs = !failed_.load(std::memory_order_relaxed);
+    const KernelFunction kernel = failed_.load(std::memory_order_relaxed) ? nullptr : code_[launch.step->kernel];
     if (!serial) {
-      // Nobody uses the other counter between this barrier and the next.
-      worker.claimed[self.parity ^ 1].value.store(0, std::memory_order_relaxed);
-      for (int turn = 0; runs && turn < self.granted; ++turn)
-        drain(launch, (self.thread + turn) % self.granted, self.granted, self.parity, kernel, self.frame);
-      self.parity ^= 1;
-    } else if (runs && self.thread == 0) {
+      for (int turn = 0; turn < self.granted; ++turn) drain(self, launch, (self.thread + turn) % self.granted, kernel);
+      self.begun += launch.tasks;
+    } else if (kernel && self.thread == 0) {
       kernel(&self.frame, 0, launch.tasks);
     }
     if (self.frame.fault != 0 && !worker.failed) {
@@ -159,9 +161,12 @@ class Region {
     begin_step(self, true);
     if (self.granted == 1 || loop.serial) return self.thread == 0 && begin_trip(loop, trip);
     // The next verdict may be written before the others have read this one, so the two have their own places.
-    bool& verdict = verdicts_[self.barriers % 2];
+    bool& verdict = verdicts_[self.verdicts++ % 2];
     if (self.thread == 0) verdict = begin_trip(loop, trip);
-    wait_for_all(self);
+    // No thread may miss one, so here each has a task.
+    self.begun += self.granted;
+    ++self.finished;
+    wait_for_tasks(self);
     return verdict;
   }
 
@@ -180,24 +185,25 @@ class Region {
   }
 
   /// Runs whatever is left of `owner`'s part. Claims shrink toward its end, where they even out the threads.
-  void drain(const SizedPlan::Launch& launch, int owner, int granted, size_t parity, KernelFunction kernel,
-             KernelFrame& frame) {
-    const int64_t begin = launch.tasks * owner / granted;
-    const int64_t count = launch.tasks * (owner + 1) / granted - begin;
-    std::atomic<int64_t>& claimed = workers_[owner].claimed[parity].value;
-    for (int64_t taken = claimed.load(std::memory_order_relaxed); taken < count;) {
+  void drain(Progress& self, const SizedPlan::Launch& launch, int owner, KernelFunction kernel) {
+    const int64_t begin = launch.tasks * owner / self.granted;
+    const int64_t count = launch.tasks * (owner + 1) / self.granted - begin;
+    std::atomic<int64_t>& claimed = workers_[owner].claimed.value;
+    for (int64_t seen = claimed.load(std::memory_order_relaxed);;) {
+      const int64_t taken = std::max<int64_t>(seen - self.begun, 0);
+      if (taken >= count) return;
       const int64_t next = std::min(count, taken + std::max(launch.grain, (count - taken) / 4));
-      if (!claimed.compare_exchange_weak(taken, next, std::memory_order_relaxed)) continue;
-      kernel(&frame, begin + taken, begin + next);
-      taken = next;
+      if (!claimed.compare_exchange_weak(seen, self.begun + next, std::memory_order_relaxed)) continue;
+      if (kernel) kernel(&self.frame, begin + taken, begin + next);
+      self.finished += next - taken;
+      seen = self.begun + next;
     }
   }
 
-  void wait_for_all(Progress& self) {
-    const int64_t arrivals = ++self.barriers * self.granted;
+  void wait_for_tasks(Progress& self) {
     self.in_step = false;
-    arrived_.value.fetch_add(1, std::memory_order_acq_rel);
-    spin_until([&] { return arrived_.value.load(std::memory_order_acquire) >= arrivals; });
+    if (self.finished > 0) finished_.value.fetch_add(std::exchange(self.finished, 0), std::memory_order_release);
+    spin_until([&] { return finished_.value.load(std::memory_order_acquire) >= self.begun; });
   }
 
   const SizedPlan& plan_;
@@ -208,7 +214,7 @@ class Region {
   trace::Span* span_ = nullptr;
   std::span<const KernelImage> images_;
   std::atomic<bool> failed_ = false;
-  PaddedCounter arrived_;
+  PaddedCounter finished_;
   std::array<bool, 2> verdicts_{};
 };
 
