@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy
 import torch
-from paired import Compiled, compile_and_call, time_in_turns
+from paired import called, compile_and_call, relative_error, time_in_turns
 
 import fusee
 
@@ -55,26 +55,18 @@ def exported(build: Callable[[], Any], folder: str) -> tuple[torch.nn.Module, An
     return model, inputs, f"{folder}/model.pt2"
 
 
-def way(model: Callable[..., Any], arrays: list[Any]) -> Compiled:
-    return Compiled(lambda: model(*arrays), model(*arrays)[0], None, 0)
-
-
-def relative_error(actual: Any, expected: Any) -> float:
-    return float(abs(actual - expected).max() / abs(expected).max())
-
-
 def archives(workloads: dict[str, Callable[[], Any]], folder: str) -> None:
     print("| workload | load and first call, s | latency, ms | speed against the frozen module | error |")
     for name, build in workloads.items():
         model, inputs, path = exported(build, folder)
         start = time.perf_counter()
-        file = way(fusee.load(path), [x.numpy() for x in inputs])
+        file = called(fusee.load(path), [x.numpy() for x in inputs])
         first = time.perf_counter() - start
         torch.compiler.reset()
         live = compile_and_call(model, inputs, {"freeze": True})
         time_in_turns([file, live], 2)
         ratio, spread = file.speedup_over(live)
-        error = relative_error(file.result, model(*inputs).numpy())
+        error = relative_error(file.result[0], model(*inputs).numpy())
         print(
             f"| {name} | {first:.2f} | {file.milliseconds:.3g} | {ratio:.2f} ± {spread:.2f} | {error:.0e} |", flush=True
         )
@@ -135,7 +127,7 @@ def lengths(folder: str) -> None:
                     axis.dim_value = size
             with tempfile.NamedTemporaryFile(dir=folder, suffix=".onnx") as file:
                 onnx.save(fixed, file.name)
-                varying, static = way(model, feed), way(fusee.load(file.name), feed)
+                varying, static = called(model, feed), called(fusee.load(file.name), feed)
             time_in_turns([varying, static], 0)
             ratios.append(varying.speedup_over(static)[0])
         speeds = f"{statistics.geometric_mean(ratios):.2f}, {min(ratios):.2f}"

@@ -42,6 +42,16 @@ def compile_and_call(model: Callable[..., Any], inputs: Sequence[Any], options: 
     return Compiled(lambda: compiled(*inputs), result, fusee.reports()[-1], seconds)
 
 
+def called(model: Callable[..., Any], inputs: Sequence[Any]) -> Compiled:
+    """For what `torch.compile` has no part in."""
+    model(*inputs)
+    return Compiled(lambda: model(*inputs), model(*inputs), None, 0)
+
+
+def relative_error(actual: Any, expected: Any) -> float:
+    return float(abs(actual - expected).max() / abs(expected).max())
+
+
 def time_in_turns(ways: Sequence[Compiled], seconds: float) -> None:
     """A turn is one call to bring the weights back into the cache, and then at least 5 ms of calls."""
     end = time.perf_counter() + seconds
