@@ -22,6 +22,7 @@ _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _CONSTANTS = frozenset(
     {type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.layout, torch.memory_format}
 )
+_PRODUCTS = frozenset({aten.mm.default, aten.addmm.default, aten.bmm.default})
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 # The same answers, by ops and one read.
 _AS_READS: dict[str, Callable[..., Any]] = {
@@ -43,11 +44,25 @@ def _layout_of(tensor: torch.Tensor) -> Layout:
     return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
 
 
+def _is_unread_product(step: Step) -> bool:
+    """For a strict recorder, which lets Python read only what is the same in every call."""
+    return (
+        step.op in _PRODUCTS
+        and len({slot.layout.dtype for slot in step.operands}) == 1
+        and any(slot.memory.variation != Variation.NOTHING for slot in step.operands)
+    )
+
+
+def _zeros_for(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    return left.new_zeros((*left.shape[:-1], right.shape[-1]))
+
+
 class Recorder(TorchDispatchMode):
     """It holds tensors weakly, so the run needs no more memory than in eager, and any that outlives it has been kept.
 
     After the first thing that it cannot follow, it sets `refusal` and lets the run go on. A `strict` one raises
-    instead, before the op, and also for every side effect and read: what it has run has then left no trace.
+    instead, before the op, and also for every side effect and read: what it has run has then left no trace. Its
+    caller has checked the shapes and wants no values, so it leaves out the matrix products, which are most of the time.
     """
 
     supports_higher_order_operators = True
@@ -195,7 +210,7 @@ class Recorder(TorchDispatchMode):
             self._note(refusal)
             return op(*args, **kwargs)
         try:
-            result = op._op(*args, **kwargs)
+            result = _zeros_for(*args[-2:]) if self._strict and _is_unread_product(step) else op._op(*args, **kwargs)
         except Exception:
             # If the function catches it, its path may depend on values that no guard has seen.
             self.refusal = CannotFollow(f"catches an error from {op}")

@@ -41,6 +41,20 @@ def test_any_other_is_traced(function, gradient, options):
     assert is_traced(lambda x: function(x), torch.randn(3, 4, requires_grad=gradient), **options)
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x: (x @ x.mT).t(), lambda x: x.addmm(x, x)[1:], lambda x: x[None] @ x[None]]
+)
+def test_a_recording_leaves_out_products(function):
+    with torch.profiler.profile() as profile:
+        fused(function)(torch.ones(3, 3))
+    assert "aten::new_zeros" in {event.name for event in profile.events()}
+    assert not is_traced(function, torch.randn(3, 3))
+
+
+def test_an_error_from_a_product_that_was_left_out_is_not_the_callers():
+    assert_like_eager(lambda x: 100 // (x @ x), lambda: (torch.ones(3, 3, dtype=torch.long),))
+
+
 def test_a_recording_has_no_effect():
     calls = []
 
