@@ -1,6 +1,7 @@
 // The free functions of emitter.h: arithmetic, lanes and memory.
 #include <llvm/IR/IntrinsicsX86.h>
 
+#include <bit>
 #include <numeric>
 
 #include "codegen/emitter_ir.h"
@@ -56,6 +57,17 @@ std::optional<Val> fold_identity(Instruction instruction, Val a, Val b) {
 
 bool always(Val mask) {
   return !mask || (llvm::isa<llvm::Constant>(mask.ir) && llvm::cast<llvm::Constant>(mask.ir)->isAllOnesValue());
+}
+
+/// How many lanes are set, if that is known and they are the first.
+std::optional<int> known_prefix(Val mask) {
+  const auto* lanes = llvm::dyn_cast<llvm::Constant>(mask.ir);
+  int count = 0;
+  for (int i = 0; i < mask.lanes; ++i) {
+    const auto* bit = lanes ? llvm::dyn_cast_or_null<llvm::ConstantInt>(lanes->getAggregateElement(i)) : nullptr;
+    if (!bit || (bit->isOne() && count++ != i)) return std::nullopt;
+  }
+  return count;
 }
 
 /// Where part of a load's mask folds to a constant late, LLVM 19's AVX2 back end may take false lanes for true and
@@ -284,6 +296,15 @@ void store(Ptr pointer, Val value, Val mask) {
     builder.CreateAlignedStore(to_memory(pointer, value), pointer.ir, alignment(pointer));
   } else if (mask.lanes == 1) {
     pointer.emitter->when(mask, [&] { store(pointer, value); });
+  } else if (const std::optional<int> count = known_prefix(mask);
+             count && pointer.emitter->target().isa == Isa::kAvx2) {
+    // AVX2's masked store is slow on AMD's cores.
+    const Val whole = splat(value, mask.lanes);
+    for (int done = 0; done < *count;) {
+      const int piece = static_cast<int>(std::bit_floor<unsigned>(*count - done));
+      store(pointer + done, lane_range(whole, done, piece));
+      done += piece;
+    }
   } else {
     builder.CreateMaskedStore(to_memory(pointer, splat(value, mask.lanes)), pointer.ir, alignment(pointer), mask.ir);
   }

@@ -50,6 +50,7 @@ double CostModel::cycles_per_row(const Stage& stage) const {
   const Formula& formula = stage.store.value;
   const int64_t columns = hinted(stage.columns);
   const int lanes = natural_lanes(formula, target_);
+  const int used_lanes = static_cast<int>(std::min<int64_t>(lanes, columns));
   const std::vector<uint64_t> dependencies = formula.dependencies();
   std::vector<double> trips(Dim::kMaxIndices, 1);
   trips[kDepth] = static_cast<double>(hinted(stage.depth));
@@ -60,13 +61,13 @@ double CostModel::cycles_per_row(const Stage& stage) const {
   double per_row = kRowOverhead;
   double per_vector = stage.kind == Stage::Kind::kReduce || columns == 1
                           ? kInstruction
-                          : trips[kDepth] * access_cycles(stage.store.target.position, lanes);
+                          : trips[kDepth] * access_cycles(stage.store.target.position, used_lanes);
   for (size_t id = 0; id < formula.exprs.size(); ++id) {
     const Expr& expr = formula.exprs[id];
     const bool varies = (dependencies[id] >> kColumn & 1) != 0;
     double cycles = kInstruction * (expr.kind == Expr::Kind::kApply ? info(expr.op).cost : 1);
     if (expr.kind == Expr::Kind::kFold) cycles *= trips[expr.variable];
-    if (varies && expr.position.indices() != 0) cycles = access_cycles(expr.position, lanes);
+    if (varies && expr.position.indices() != 0) cycles = access_cycles(expr.position, used_lanes);
     if (varies && expr.guard != kNoExpr && (dependencies[expr.guard] >> kColumn & 1) != 0) cycles += 2;
     for (uint64_t rest = dependencies[id]; rest != 0; rest &= rest - 1) cycles *= trips[std::countr_zero(rest)];
     (varies ? per_vector : per_row) += cycles;

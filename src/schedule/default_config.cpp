@@ -95,8 +95,9 @@ std::vector<Tile> CostModel::usual_tiles(DType dtype, const Dim& rows, const Dim
 std::vector<Tile> CostModel::rank_tiles(DType dtype, const Dim& rows, const Dim& columns, int64_t most_rows) const {
   constexpr int kMostPanels = 6;
   constexpr size_t kKept = 4;
-  const int lines =
-      (target_.vector_registers - (target_.has_fma && is_float(dtype) ? 1 : 2)) / (64 / target_.vector_bytes);
+  // One register holds the left side, and one a product that is not fused. LLVM needs more room for integers.
+  const int spare_for_floats = target_.has_fma ? 1 : 2;
+  const int lines = (target_.vector_registers - (is_float(dtype) ? spare_for_floats : 4)) / (64 / target_.vector_bytes);
   const int64_t panels = ceil_quotient(hinted(columns), op::panel_width(dtype));
   std::vector<Tile> tiles;
   for (int width = 1; width <= std::min<int64_t>({panels, kMostPanels, lines / 2}); ++width) {

@@ -21,7 +21,8 @@ Value spread(const Call& c, Value parameter, Value x) {
 Value saturated(Value x, DType dtype) {
   require(is_integer(dtype) && size_of(dtype) <= 2, "it cannot give {}", to_string(dtype));
   const auto bound = [&](ReduceKind kind) { return constant(x.builder(), x.dtype(), identity(kind, dtype)); };
-  return cast(clamp(x, bound(ReduceKind::kMax), bound(ReduceKind::kMin)), dtype);
+  // A float would go to u8 by way of i64, which few CPUs do in vectors.
+  return cast(cast(clamp(x, bound(ReduceKind::kMax), bound(ReduceKind::kMin)), DType::kI32), dtype);
 }
 
 Value rounded(Value x) { return elementwise(ScalarOp::kRound, {x}); }
