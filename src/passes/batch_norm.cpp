@@ -31,7 +31,8 @@ class Folder {
       conv = conv.operand(0);
     }
     const auto* attributes = graph_[id].as<op::Conv>();
-    if (!attributes || attributes->packed_columns || uses_[id] != 1 || !frozen_[graph_[id].operands[1]]) return {};
+    if (!attributes || attributes->packed_columns || attributes->pairs) return {};
+    if (uses_[id] != 1 || !frozen_[graph_[id].operands[1]]) return {};
     const Value scale = per_channel(site.operands[1]);
     if (!scale) return {};
     site.builder.set_origin(graph_[id].origin);

@@ -37,7 +37,8 @@ class BorrowedFloatMode {
 ///
 /// Each thread owns a contiguous part of a step's tasks, so that it meets the data that it wrote a step earlier.
 /// One that has finished its own takes what the others have not reached. A barrier waits for tasks and not for threads,
-/// so one that has lost its core between two tasks holds nobody up. For that, tasks are numbered through all steps.
+/// so one that has lost its core delays no step in which it has taken none. For that, tasks are numbered through all
+/// steps.
 class Region {
  public:
   Region(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<void*> buffers, std::byte* scratch,

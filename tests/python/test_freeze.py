@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 
+import fusee
 from backend_checks import fused, fusee_warnings, twice
 from fusee import _native
 
@@ -191,3 +192,14 @@ def test_ordinary_weights_are_frozen_in_inference_mode(tmp_path):
         net.linear.weight.mul_(2)
         torch.testing.assert_close(compiled(X), net(X))
     assert frozen_inputs(tmp_path) == 6
+
+
+@pytest.mark.parametrize("size", [(7, 7), (18, 13)])
+def test_winograd_follows_batch_norm_and_is_near_the_exact_result(size):
+    model = nn.Sequential(nn.Conv2d(40, 50, 3, padding=1), nn.BatchNorm2d(50), nn.ReLU()).eval()
+    model[1].running_var.uniform_(0.5, 2)
+    x = torch.randn(1, 40, *size)
+    actual = fused(model, freeze=True)(x)
+    assert len(fusee.reports()[-1].kernels(filter="^winograd").rows) == 1
+    exact = copy.deepcopy(model).double()(x.double())
+    assert (actual - exact).abs().max() < 1e-5 * exact.abs().max()

@@ -189,6 +189,36 @@ def test_a_long_integer_product_is_exact(path):
 
 
 @pytest.mark.parametrize(
+    ("node", "shape", "weights"),
+    [
+        ("MatMulInteger", (2, 9, 67), (67, 35)),
+        ("MatMulInteger", (2, 9, 1), (2, 1, 1)),
+        ("ConvInteger <pads = [1, 2, 1, 0]>", (2, 3, 9, 8), (20, 3, 3, 3)),
+        ("ConvInteger <group = 2, strides = [2, 1]>", (1, 38, 9, 8), (6, 19, 3, 2)),
+        ("ConvInteger <group = 5, pads = [1, 1, 1, 1]>", (1, 5, 9, 8), (5, 1, 3, 3)),
+    ],
+)
+def test_integer_products_are_exact_over_the_whole_range(path, node, shape, weights):
+    x, w = (numpy.random.default_rng(size).integers(0, 256, size, "uint8") for size in (shape, weights))
+    text = f"g (uint8{list(shape)} x) => (int32{['?'] * len(shape)} y) {{ y = {node} (x, w, a, b) }}".replace("'", "")
+    file = save(path, text, w=w, a=numpy.uint8(250), b=numpy.uint8(3))
+    check(fusee.load(file, effort="none"), file, x, tolerance=0)
+
+
+def test_a_scale_is_not_folded_into_integer_filters(path):
+    x, w = (numpy.random.default_rng(size).integers(0, 256, size, "uint8") for size in ((1, 4, 5), (3, 4, 2)))
+    text = "g (uint8[1, 4, 5] x) => (int32[1, 3, 4] y) { c = ConvInteger(x, w, z, z)  y = Mul(c, s) }"
+    file = save(path, text, w=w, z=numpy.uint8(128), s=numpy.int32([[3], [-700], [1]]))
+    check(fusee.load(file, effort="none"), file, x, tolerance=0)
+
+
+def test_an_integer_product_refuses_wider_values(path):
+    file = save(path, "g (int32[1, 1, 4] x) => (int32[1, 1, 4] y) { y = ConvInteger(x, w) }", w=numpy.int8([[[2]]]))
+    with pytest.raises(RuntimeError, match="8-bit integers, not i32"):
+        fusee.load(file)
+
+
+@pytest.mark.parametrize(
     ("node", "size", "cause"),
     [
         ('Resize <mode = "linear", antialias = 1> (x, "", "", k)', [-3], "a size is negative"),

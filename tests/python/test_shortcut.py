@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from backend_checks import assert_like_eager, fused, twice
+from backend_checks import assert_like_eager, fused, fusee_warnings, twice
 from fusee import _native
 
 
@@ -53,6 +53,11 @@ def test_a_recording_leaves_out_products(function):
 
 def test_an_error_from_a_product_that_was_left_out_is_not_the_callers():
     assert_like_eager(lambda x: 100 // (x @ x), lambda: (torch.ones(3, 3, dtype=torch.long),))
+
+
+def test_a_product_that_is_left_out_still_raises_eagers_error():
+    with pytest.raises(RuntimeError, match="size"), fusee_warnings():
+        fused(lambda x: torch.addmm(x.new_ones(4), x, x, beta=0), fallback="allow")(torch.ones(3, 3))
 
 
 def test_a_recording_has_no_effect():

@@ -11,6 +11,7 @@
 #include "runtime/arena.h"
 #include "runtime/code.h"
 #include "runtime/executable.h"
+#include "runtime/run_plan.h"
 #include "runtime/sized_plan.h"
 #include "runtime/spin.h"
 #include "testing/graphs.h"
@@ -87,6 +88,40 @@ TEST(SizedPlan, SkipsEmptyStepsAndKeepsSmallOnesOnOneThread) {
   EXPECT_EQ(small.useful_threads, 1);
   EXPECT_EQ(small.addresses[0].offset, kBufferAlignment);
   EXPECT_GT(SizedPlan(plan, std::array<int64_t, 1>{100000}).useful_threads, 16);
+}
+
+/// Its threads have one core, and each keeps it to the end.
+struct OneAfterAnother : Executor {
+  void parallel(int wanted, const std::function<void(int, int)>& body) override {
+    for (int thread = 0; thread < wanted; ++thread) body(thread, wanted);
+  }
+};
+
+TEST(RunPlan, RunsEachTaskOnceAndEachStepInTurnHoweverLateAThreadIs) {
+  constexpr int64_t kTasks = 23;
+  constexpr int kSteps = 200;
+  Plan plan;
+  for (int step = 0; step < kSteps; ++step) {
+    plan.steps.push_back({.buffers = {{Location::Space::kOutput, step % 2}, {Location::Space::kOutput, 1 - step % 2}},
+                          .tasks = kTasks,
+                          .work = step % 5 < 3 ? kTasks * Step::kLeastShare : 1});
+  }
+  const KernelFunction add_mirrored = [](KernelFrame* frame, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) {
+      static_cast<uint64_t*>(frame->buffers[0])[i] += static_cast<uint64_t*>(frame->buffers[1])[kTasks - 1 - i] + i;
+    }
+  };
+  const auto result = [&](Executor& executor, int threads) {
+    std::array<std::array<uint64_t, kTasks>, 2> sides{};
+    ArenaPool arenas;
+    run_plan(SizedPlan(plan, {}), std::array{add_mirrored}, {}, std::array<void*, 2>{&sides[0], &sides[1]}, arenas,
+             executor, threads);
+    return sides;
+  };
+  OneAfterAnother late;
+  const auto expected = result(late, 1);
+  EXPECT_EQ(result(late, 4), expected);
+  for (const int threads : {2, 3, 9}) EXPECT_EQ(result(own_executor(), threads), expected);
 }
 
 TEST(Executable, RefusesAnIsaThatTheCpuLacks) {

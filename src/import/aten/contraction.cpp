@@ -37,7 +37,8 @@ Value multiply_add(const Call& c) {
   require(!c.equals("alpha", 0), "with an alpha of 0, whether NaN is kept depends on the BLAS library");
   const auto scaled = [&](Value x, Key key) { return c.equals(key, 1) ? x : x * c.checked_operand(key, x.dtype()); };
   Value y = scaled(product(c, 1, kLeftRank, kRightRank), "alpha");
-  if (!c.equals("beta", 0)) y = y + scaled(ops::widen(align(c.tensor(0), y.shape())), "beta");
+  const Value self = align(c.tensor(0), y.shape());
+  if (!c.equals("beta", 0)) y = y + scaled(ops::widen(self), "beta");
   return cast(y, c.tensor(0).dtype());
 }
 
