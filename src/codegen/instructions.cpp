@@ -298,8 +298,10 @@ void store(Ptr pointer, Val value, Val mask) {
     pointer.emitter->when(mask, [&] { store(pointer, value); });
   } else if (const std::optional<int> count = known_prefix(mask);
              count && pointer.emitter->target().isa == Isa::kAvx2) {
-    // AVX2's masked store is slow on AMD's cores.
-    const Val whole = splat(value, mask.lanes);
+    // AVX2's masked store is slow on AMD's cores. The fence keeps LLVM from redoing the whole formula for each piece.
+    Val whole = splat(value, mask.lanes);
+    if (whole.ir->getType()->isFPOrFPVectorTy())
+      whole.ir = builder.CreateArithmeticFence(whole.ir, whole.ir->getType());
     for (int done = 0; done < *count;) {
       const int piece = static_cast<int>(std::bit_floor<unsigned>(*count - done));
       store(pointer + done, lane_range(whole, done, piece));
