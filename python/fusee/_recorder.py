@@ -62,7 +62,7 @@ class Recorder(TorchDispatchMode):
 
     After the first thing that it cannot follow, it sets `refusal` and lets the run go on. A `strict` one raises
     instead, before the op, and also for every side effect and read: what it has run has then left no trace. Its
-    caller wants no values, and the importer checks the shapes, so it leaves out the matrix products, which are most of the time.
+    caller wants no values, and the importer checks the shapes, so it leaves out the matrix products.
     """
 
     supports_higher_order_operators = True
