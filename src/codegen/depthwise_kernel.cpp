@@ -58,21 +58,31 @@ Vals add_filter_row(const DepthwiseKernel& k, const std::vector<Source>& sources
 
 }  // namespace
 
+std::function<Ptr(Val)> rows_in_memory(Scope& scope, const DepthwiseKernel& k, Val row) {
+  const Val row_elements = scope(k.horizontal.input * k.channels);
+  const Ptr image = scope.buffer(k.input) + row / scope(k.vertical.output) * scope(k.vertical.input) * row_elements;
+  return [=](Val y) { return image + y * row_elements; };
+}
+
 // A task is one row of the output, for a block of channels.
 void emit_task(Scope& scope, const DepthwiseKernel& k, Val task) {
+  const Val blocks = scope(k.channel_blocks());
+  const Val row = task / blocks;
+  emit_row(scope, k, row, task % blocks * k.config.channel_block, rows_in_memory(scope, k, row));
+}
+
+void emit_row(Scope& scope, const DepthwiseKernel& k, Val output_row, Val first_channel,
+              const std::function<Ptr(Val)>& input_row) {
   Emitter& e = scope.emitter();
   const int pixels = k.config.pixels;
   const int64_t block = k.config.channel_block;
   const op::WindowAxis& vertical = k.vertical.window;
-  const Val output_row = task / scope(k.channel_blocks());
-  const Val first_channel = task % scope(k.channel_blocks()) * block;
   const Columns channels{first_channel, min(first_channel + block, k.channels), k.channels};
 
   const Val height = scope(k.vertical.input);
   const Val width = scope(k.horizontal.output);
-  const Val row_elements = scope(k.horizontal.input * k.channels);
+  const Val has_pixels = scope(k.horizontal.input) > 0;
   const Val top = output_row % scope(k.vertical.output) * vertical.stride - scope(vertical.before);
-  const Ptr image = scope.buffer(k.input) + output_row / scope(k.vertical.output) * height * row_elements;
   const Ptr tile_sums = scope.scratch(0, k.dtype);
 
   // Where there is room, the last tile steps back over pixels that are done, so that none is past the row's end.
@@ -88,9 +98,9 @@ void emit_task(Scope& scope, const DepthwiseKernel& k, Val task) {
         const Val y = top + tap * vertical.dilation;
         const auto add = [&] {
           const Ptr filter = tile.buffer(k.weights) + (tap * (k.horizontal.window.size * k.channels) + lanes.first);
-          return add_filter_row(k, sources, image + (y * row_elements + lanes.first), filter, lanes, so_far);
+          return add_filter_row(k, sources, input_row(y) + lanes.first, filter, lanes, so_far);
         };
-        return e.branch((y >= 0) & (y < height) & (row_elements > 0), add, [&] { return so_far; });
+        return e.branch((y >= 0) & (y < height) & has_pixels, add, [&] { return so_far; });
       });
       for (int pixel = 0; pixel < pixels; ++pixel)
         store(tile_sums + (lanes.first - first_channel) + pixel * block, sums[pixel]);

@@ -75,7 +75,7 @@ Emitter::Emitter(const Target& target, const std::string& name) : target_(target
   ir_->function->setDoesNotThrow();
   ir_->function->addFnAttr("no-jump-tables", "true");
   ir_->function->addFnAttr("tune-cpu", "generic");
-  if (target.isa == Isa::kAvx512) {
+  if (target.base == Isa::kAvx512) {
     // Without these, LLVM splits 512-bit vectors in two.
     ir_->function->addFnAttr("min-legal-vector-width", "512");
     ir_->function->addFnAttr("prefer-vector-width", "512");
@@ -111,6 +111,11 @@ Val Emitter::first_lanes(Val count, int lanes) {
 
 Val Emitter::first_task() { return {this, ir_->function->getArg(1)}; }
 Val Emitter::end_task() { return {this, ir_->function->getArg(2)}; }
+
+Val Emitter::follows_previous(Val task) {
+  const Val resumes{this, read_frame(*this, offsetof(KernelFrame, resumes), std::nullopt, ir_->builder.getInt64Ty())};
+  return (task > first_task()) | not_equal(resumes, 0);
+}
 
 Ptr Emitter::buffer(int slot, DType dtype) {
   return {this, read_frame(*this, offsetof(KernelFrame, buffers), slot, ir_->builder.getPtrTy()), dtype};

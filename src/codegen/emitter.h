@@ -124,14 +124,12 @@ Val round_even(Val x);
 Val is_nan(Val x);
 /// a * b + c: rounded once where the target has the instruction, else twice.
 Val fma(const Arg& a, const Arg& b, const Arg& c);
-/// For vectors of i32 in which a and b each hold two i16: the product of the low halves, that of the high ones, and c.
-Val add_pair_products(Val a, Val b, Val c);
 Val select(Val condition, const Arg& if_true, const Arg& if_false);
 
 /// C's conversion, as one instruction. A float that the integer type cannot hold gives an unspecified value.
 /// Of the half types only f16 converts, to and from f32, on a target that has_f16_conversion.
 Val convert(Val x, DType to);
-/// The same bits as another dtype of the same size.
+/// The same bits as another dtype, in as many lanes as they fill.
 Val bitcast(Val x, DType to);
 
 /// Repeats a scalar; a vector must have that many lanes already.
@@ -183,6 +181,8 @@ class Emitter {
   /// The function's arguments and the frame's fields.
   Val first_task();
   Val end_task();
+  /// Whether the scratch is as the task before `task` left it.
+  Val follows_previous(Val task);
   Ptr buffer(int slot, DType dtype);
   Val size(int symbol);
   Ptr sizes();

@@ -1,6 +1,4 @@
 // The free functions of emitter.h: arithmetic, lanes and memory.
-#include <llvm/IR/IntrinsicsX86.h>
-
 #include <bit>
 #include <numeric>
 
@@ -74,7 +72,7 @@ std::optional<int> known_prefix(Val mask) {
 /// read the whole register. A fence, which costs no instruction, keeps the mask from folding.
 llvm::Value* unfoldable_mask(Val mask, DType loaded) {
   Emitter& e = *mask.emitter;
-  if (e.target().isa != Isa::kAvx2 || size_of(loaded) < 4 || llvm::isa<llvm::Constant>(mask.ir)) return mask.ir;
+  if (e.target().base != Isa::kAvx2 || size_of(loaded) < 4 || llvm::isa<llvm::Constant>(mask.ir)) return mask.ir;
   llvm::IRBuilder<>& builder = e.ir().builder;
   llvm::Type* reals = e.ir().memory_type(size_of(loaded) == 4 ? DType::kF32 : DType::kF64, mask.lanes);
   llvm::Type* integers = llvm::VectorType::getInteger(llvm::cast<llvm::VectorType>(reals));
@@ -155,28 +153,6 @@ Val fma(const Arg& a, const Arg& b, const Arg& c) {
   return like(x, builder_of(x.emitter).CreateIntrinsic(llvm::Intrinsic::fma, {x.ir->getType()}, {x.ir, y.ir, z.ir}));
 }
 
-Val add_pair_products(Val a, Val b, Val c) {
-  const Isa isa = a.emitter->target().isa;
-  if (isa == Isa::kNeon) return ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16) + c;
-  const int native = Target::of(isa).vector_bytes / size_of(a.dtype);
-  if (a.lanes > native) {
-    const auto half = [&](int first) {
-      const auto of = [&](Val x) { return lane_range(x, first, a.lanes / 2); };
-      return add_pair_products(of(a), of(b), of(c));
-    };
-    const Val low = half(0);
-    return join(low, half(a.lanes / 2));
-  }
-  ID id = llvm::Intrinsic::x86_sse2_pmadd_wd;
-  if (isa == Isa::kAvx2) id = llvm::Intrinsic::x86_avx2_pmadd_wd;
-  if (isa == Isa::kAvx512) id = llvm::Intrinsic::x86_avx512_pmaddw_d_512;
-  llvm::IRBuilder<>& builder = builder_of(a.emitter);
-  llvm::Type* halves = a.emitter->ir().type(DType::kI16, 2 * a.lanes);
-  return like(a, builder.CreateIntrinsic(a.ir->getType(), id,
-                                         {builder.CreateBitCast(a.ir, halves), builder.CreateBitCast(b.ir, halves)})) +
-         c;
-}
-
 Val select(Val condition, const Arg& if_true, const Arg& if_false) {
   const auto [a, b] = unify<2>({&if_true, &if_false}, {condition.emitter, nullptr, DType::kI64, condition.lanes});
   if (const std::optional<int64_t> taken = known(condition)) return *taken != 0 ? a : b;
@@ -207,7 +183,8 @@ Val convert(Val x, DType to) {
 }
 
 Val bitcast(Val x, DType to) {
-  return {x.emitter, builder_of(x.emitter).CreateBitCast(x.ir, x.emitter->ir().type(to, x.lanes)), to, x.lanes};
+  const int lanes = x.lanes * size_of(x.dtype) / size_of(to);
+  return {x.emitter, builder_of(x.emitter).CreateBitCast(x.ir, x.emitter->ir().type(to, lanes)), to, lanes};
 }
 
 Val splat(Val x, int lanes) {
@@ -297,7 +274,7 @@ void store(Ptr pointer, Val value, Val mask) {
   } else if (mask.lanes == 1) {
     pointer.emitter->when(mask, [&] { store(pointer, value); });
   } else if (const std::optional<int> count = known_prefix(mask);
-             count && pointer.emitter->target().isa == Isa::kAvx2) {
+             count && pointer.emitter->target().base == Isa::kAvx2) {
     // AVX2's masked store is slow on AMD's cores. The fence keeps LLVM from redoing the whole formula for each piece.
     Val whole = splat(value, mask.lanes);
     if (whole.ir->getType()->isFPOrFPVectorTy())

@@ -17,6 +17,10 @@ Lanes tail_lanes(Scope& scope, Val first, const Dim& total, int width) {
   return {first, count, left == count ? Val() : e.first_lanes(scope(left), count)};
 }
 
+Val block_extent(Scope& scope, const Dim& total, Val first, int64_t block) {
+  return mod(total, block) == 0 ? scope.emitter().index(block) : min(scope(total) - first, block);
+}
+
 void for_each_vector(Scope& scope, const Columns& columns, int width, const std::function<void(const Lanes&)>& body) {
   Emitter& e = scope.emitter();
   const Val whole = scope(floor_div(columns.total, width) * width);

@@ -15,6 +15,9 @@ struct Columns {
   Dim total;
 };
 
+/// The size of the block that starts at `first`, as a constant where all blocks have the same.
+Val block_extent(Scope& scope, const Dim& total, Val first, int64_t block);
+
 /// Calls `body` for whole vectors of `width` lanes, and then for the tail, which may be narrower.
 void for_each_vector(Scope& scope, const Columns& columns, int width, const std::function<void(const Lanes&)>& body);
 

@@ -1,4 +1,5 @@
 #include <bit>
+#include <utility>
 
 #include "codegen/kernels.h"
 #include "codegen/loops.h"
@@ -8,23 +9,46 @@
 namespace fusee::codegen {
 namespace {
 
-/// Emits one task: a block of rows and columns of one batch.
+/// Where a block of rows and columns starts.
+struct Place {
+  Val batch;
+  Val row;
+  Val column;
+};
+
+Place place_of(Scope& scope, const MatMulKernel& k, Val task) {
+  const Val zero = scope.emitter().index(0);
+  const auto take = [&](const Dim& count) {
+    if (count == 1) return zero;
+    const Val digit = task % scope(count);
+    task = task / scope(count);
+    return digit;
+  };
+  Place place;
+  if (k.config.rows_first) place.row = take(k.row_blocks()) * k.config.row_block;
+  place.column = take(k.column_blocks()) * k.config.column_block;
+  if (!k.config.rows_first) place.row = take(k.row_blocks()) * k.config.row_block;
+  place.batch = k.batches == 1 ? zero : task;
+  return place;
+}
+
+/// Emits a block of rows and columns of one batch.
 ///
-///   for each block of depth: pack the left side, if it is transposed
-///     for each tile of columns: pack the right side, unless it is packed
+///   for each block of depth: copy the left side, if it is transposed or must be widened
+///     for each tile of columns: copy the right side, if it is not packed or must be widened
 ///       for each tile of rows: add the products to the block's sums
 ///   run the epilogue on the sums
 ///
 /// Any other left side is read where it lies, through a table of row pointers, which is all that a convolution adds.
-class MatMulTask {
+class MatMulBlock {
  public:
-  MatMulTask(Scope& scope, const MatMulKernel& kernel, Val task)
-      : e_(scope.emitter()), scope_(scope), k_(kernel), here_(place(task)), next_(place(task + 1)) {
-    next_right_ = scope_.with(kBatch, next_.batch).address(k_.right.start);
+  /// `next` is the block that will probably follow.
+  MatMulBlock(Scope& scope, const MatMulKernel& kernel, const Place& here, const Place& next, Val rows)
+      : e_(scope.emitter()), scope_(scope), k_(kernel), here_(here), next_(next), rows_(rows) {
+    next_right_ = right_side(scope_.with(kBatch, next_.batch));
     scope_.bind(kBatch, here_.batch);
-    right_ = scope_.address(k_.right.start);
-    rows_ = extent(k_.rows, here_.row, config_.row_block);
-    end_column_ = here_.column + extent(k_.columns, here_.column, config_.column_block);
+    right_ = right_side(scope_);
+    end_column_ = here_.column + block_extent(scope_, k_.columns, here_.column, config_.column_block);
   }
 
   void emit() {
@@ -42,12 +66,6 @@ class MatMulTask {
   }
 
  private:
-  struct Place {
-    Val batch;
-    Val row;
-    Val column;
-  };
-
   /// How a tile steps through its panels, in elements.
   struct Panels {
     std::vector<Ptr> starts;
@@ -55,24 +73,10 @@ class MatMulTask {
     Val depth_stride;
   };
 
-  Place place(Val task) {
-    const auto take = [&](const Dim& count) {
-      if (count == 1) return e_.index(0);
-      const Val digit = task % scope_(count);
-      task = task / scope_(count);
-      return digit;
-    };
-    Place place;
-    if (config_.rows_first) place.row = take(k_.row_blocks()) * config_.row_block;
-    place.column = take(k_.column_blocks()) * config_.column_block;
-    if (!config_.rows_first) place.row = take(k_.row_blocks()) * config_.row_block;
-    place.batch = k_.batches == 1 ? e_.index(0) : task;
-    return place;
-  }
-
-  /// The size of the block that starts at `first`, as a constant where all blocks have the same.
-  Val extent(const Dim& total, Val first, int64_t block) {
-    return mod(total, block) == 0 ? e_.index(block) : min(scope_(total) - first, block);
+  /// Panels are addressed in words, and any other right side in its own elements.
+  Ptr right_side(Scope scope) const {
+    const Ptr start = scope.address(k_.right.start);
+    return k_.packed ? start.as(k_.dtype) : start;
   }
 
   /// Rows past the block's end repeat its last, and those in the padding point at zeros.
@@ -122,26 +126,56 @@ class MatMulTask {
     });
   }
 
+  Ptr row_in_memory(Scope& scope, Ptr pointer, Val first_depth) const {
+    return pointer_to(load(pointer), k_.dtype) + first_depth * scope(k_.left_stride);
+  }
+
+  void widen_left(Val first_depth, Val depth) {
+    e_.loop(0, count_tiles(config_.tile, rows_) * config_.tile.rows, 1, [&](Val r) {
+      Scope scope = scope_;
+      widen_row(row_in_memory(scope, row_pointers_ + r, first_depth), depth, mod(k_.depth, width_) == 0,
+                scope.scratch(layout_.wide_rows, k_.dtype) + r * scope(k_.wide_row_stride()));
+    });
+  }
+
+  Panels widen_right(Scope& scope, Panels panels, Val depth) const {
+    Ptr target = scope.scratch(layout_.wide_panels, k_.dtype);
+    for (Ptr& panel : panels.starts) {
+      widen_panel(panel, depth, target);
+      panel = std::exchange(target, target + depth * (2 * width_));
+    }
+    return panels;
+  }
+
   Ptr row_start(Scope& scope, const TileRows& tile, int row, Val tap, Val first_depth) const {
     if (packs_left_) return left_tiles_ + tile.ordinal * scope(k_.left_tile_stride()) + row;
-    const Ptr start = pointer_to(load(row_pointers_ + (tap * k_.padded_rows() + tile.first) + row), k_.dtype);
-    return start + first_depth * scope(k_.left_stride);
+    if (widens_) {
+      const Val stride = scope(k_.wide_row_stride());
+      return scope.scratch(layout_.wide_rows, k_.dtype) + tile.first * stride + stride * row;
+    }
+    return row_in_memory(scope, row_pointers_ + (tap * k_.padded_rows() + tile.first) + row, first_depth);
   }
 
   void multiply(Val first_depth, Val depth) {
     if (packs_left_) pack_left(first_depth, depth);
+    if (widens_) widen_left(first_depth, depth);
+    const int widening = widens_ ? 2 : 1;
+    const Val steps = depth * widening;
     e_.loop(here_.column, end_column_, k_.tile_columns(), [&](Val column) {
       Scope scope = scope_;
-      const Panels panels =
-          k_.packed ? packed_panels(scope, first_depth, column) : pack(scope, first_depth, depth, column);
+      Panels panels = k_.packed ? packed_panels(scope, first_depth, column) : pack(scope, first_depth, depth, column);
+      if (widens_) panels = widen_right(scope, panels, depth);
       std::optional<Lookahead> lookahead;
       if (config_.prefetch) lookahead = look_ahead(scope, first_depth, depth, column);
       const Val left_stride = packs_left_ ? e_.index(config_.tile.rows) : scope(k_.left_stride);
       for_each_tile(config_.tile, rows_, [&](const TileRows& tile) {
         const auto run = [&](Val tap) {
-          Run run{.row_stride = left_stride, .panel_stride = panels.depth_stride, .depth = depth};
+          Run run{.row_stride = left_stride,
+                  .panel_stride = panels.depth_stride,
+                  .depth = steps,
+                  .narrow = k_.step_elements > 1 && !widens_};
           run.unrolls_evenly =
-              mod(k_.depth, config_.tile.unroll) == 0 && config_.depth_block % config_.tile.unroll == 0;
+              mod(k_.depth * widening, config_.tile.unroll) == 0 && config_.depth_block % config_.tile.unroll == 0;
           Scope inner = scope;
           for (int r = 0; r < tile.height; ++r) run.rows.push_back(row_start(inner, tile, r, tap, first_depth));
           for (const Ptr& panel : panels.starts) run.panels.push_back(panel + tap * panels.tap_stride);
@@ -150,7 +184,7 @@ class MatMulTask {
         Accumulators sums(sums_ + (tile.first * k_.sums_stride() + (column - here_.column)), e_.index(k_.sums_stride()),
                           tile.height, config_.tile.panels, first_depth > 0);
         sums.add_products(k_.taps, run, config_.tile.unroll, lookahead ? &*lookahead : nullptr,
-                          tile.ordinal * depth * k_.taps);
+                          tile.ordinal * steps * k_.taps);
         sums.store();
       });
     });
@@ -159,7 +193,7 @@ class MatMulTask {
   /// The right side's element at this depth, in the first column of a panel.
   Ptr right_at(Scope& scope, Ptr right, Val depth, Val column) const {
     if (k_.packed) return right + (column * scope(k_.depth * k_.taps) + depth * width_);
-    return right + (column * scope(k_.right.column_stride) + depth * scope(k_.right.depth_stride));
+    return right + (column * scope(k_.right.column_stride) + depth * scope(k_.right.depth_stride * k_.step_elements));
   }
 
   Panels packed_panels(Scope& scope, Val first_depth, Val column) const {
@@ -179,7 +213,7 @@ class MatMulTask {
     const Ptr target = scope.scratch(layout_.panels, k_.dtype);
     const Val panel_elements = depth * k_.taps * width_;
     Panels panels{{}, depth * width_, e_.index(width_)};
-    Slab slab{right_ + first_depth * scope(right.depth_stride),
+    Slab slab{right_ + first_depth * scope(right.depth_stride * k_.step_elements),
               right.depth_stride,
               right.column_stride,
               depth,
@@ -213,9 +247,15 @@ class MatMulTask {
     const Val column_stride = scope(k_.packed ? k_.depth * k_.taps : k_.right.column_stride);
     const Val depth_stride = scope(k_.packed ? Dim(width_) : k_.right.depth_stride);
     const bool transposed = !k_.packed && (k_.right.depth_stride == 1 || taps_innermost());
-    const auto fetch = [=, width = width_, panels = config_.tile.panels](Val line) {
-      const Val offset = transposed ? (line & (width - 1)) * column_stride + (line & -width) : line * depth_stride;
-      for (int p = 0; p < panels; ++p) prefetch(next + offset + column_stride * (p * width));
+    // In the right side's own layout, a line of narrow elements holds more of one column, or more columns.
+    const int step = k_.packed ? 1 : k_.step_elements;
+    const auto fetch = [=, width = width_, panels = config_.tile.panels, widens = widens_](Val line) {
+      if (widens) line = line >> 1;
+      const auto fetch_at = [&](Val offset) {
+        for (int p = 0; p < panels; ++p) prefetch(next + offset + column_stride * (p * width));
+      };
+      if (transposed) return fetch_at((line & (width - 1)) * column_stride + (line & -width) * step);
+      for (int i = 0; i < step; ++i) fetch_at((line * step + i) * depth_stride);
     };
     return {config_.tile, rows_, k_.rows, config_.row_block, fetch};
   }
@@ -230,16 +270,34 @@ class MatMulTask {
   const Ptr row_pointers_ = scope_.scratch(layout_.row_pointers, DType::kI64);
   const bool packs_left_ = k_.packs_left();
   const Ptr left_tiles_ = packs_left_ ? scope_.scratch(layout_.left_tiles, k_.dtype) : Ptr();
+  const bool widens_ = k_.widens(e_.target());
   Place here_;
   Place next_;
+  Val rows_;
   Ptr right_;
   Ptr next_right_;
-  Val rows_;
   Val end_column_;
 };
 
 }  // namespace
 
-void emit_task(Scope& scope, const MatMulKernel& kernel, Val task) { MatMulTask(scope, kernel, task).emit(); }
+void emit_task(Scope& scope, const MatMulKernel& kernel, Val task) {
+  const Place here = place_of(scope, kernel, task);
+  const Place next = place_of(scope, kernel, task + 1);
+  MatMulBlock(scope, kernel, here, next, block_extent(scope, kernel.rows, here.row, kernel.config.row_block)).emit();
+}
+
+void emit_rows(const Scope& scope, const MatMulKernel& kernel, Val first, const Dim& count) {
+  Emitter& e = scope.emitter();
+  Scope outer = scope;
+  const Val columns = outer(kernel.columns);
+  e.loop(0, outer(count), kernel.config.row_block, [&](Val row) {
+    e.loop(0, columns, kernel.config.column_block, [&](Val column) {
+      Scope inner = outer;
+      const Place here{e.index(0), first + row, column};
+      MatMulBlock(inner, kernel, here, here, block_extent(inner, count, row, kernel.config.row_block)).emit();
+    });
+  });
+}
 
 }  // namespace fusee::codegen

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "codegen/products.h"
+
 namespace fusee::codegen {
 namespace {
 
@@ -39,7 +41,8 @@ void pack_transposed(Scope& scope, const Slab& slab, Val first_column, Ptr panel
     const Ptr origin = slab.start + (first_column + group) * stride;
     std::vector<Ptr> columns;
     for (int i = 0; i < lanes; ++i) {
-      columns.push_back(whole ? origin + stride * i : slab.start + min(first_column + group + i, last_column) * stride);
+      const Ptr column = whole ? origin + stride * i : slab.start + min(first_column + group + i, last_column) * stride;
+      columns.push_back(column.as(panel.dtype));
     }
     const Val squares_end = slab.depth - slab.depth % side;
     e.loop(0, squares_end, side, [&](Val d) {
@@ -64,12 +67,23 @@ void pack_lines(Scope& scope, const Slab& slab, Val first_column, Ptr panel) {
   const Val column_stride = scope(slab.column_stride);
   const Val left = scope(slab.columns) - first_column;
   const Ptr origin = slab.start + first_column * column_stride;
+  const int step = op::step_elements(origin.dtype);
   const auto copy = [&](Val mask) {
+    const auto read = [&](Ptr line) {
+      return slab.column_stride == 1 ? load(line, width, mask)
+                                     : gather(line, e.lane_numbers(DType::kI64, width) * column_stride, mask);
+    };
+    const auto read_words = [&](Ptr line) {
+      const DType bits = step == 2 ? DType::kU16 : DType::kU8;
+      Val words = e.constant(DType::kU32, int64_t{0}, width);
+      for (int i = 0; i < step; ++i) {
+        words = words | (convert(read((line + depth_stride * i).as(bits)), DType::kU32) << (i * 32 / step));
+      }
+      return bitcast(words, panel.dtype);
+    };
     e.loop(0, slab.depth, 1, [&](Val d) {
-      const Ptr line = origin + d * depth_stride;
-      store(panel + d * width, slab.column_stride == 1
-                                   ? load(line, width, mask)
-                                   : gather(line, e.lane_numbers(DType::kI64, width) * column_stride, mask));
+      const Ptr line = origin + d * step * depth_stride;
+      store(panel + d * width, step == 1 ? read(line) : read_words(line));
     });
     return Vals();
   };
@@ -90,6 +104,28 @@ void pack_panels(Scope& scope, const Slab& slab, int count, Ptr target, Val pane
     Scope inner = scope;
     pack(inner, slab, min(slab.first_column + p * width, last_panel), target + p * panel_elements);
   });
+}
+
+void widen_panel(Ptr panel, Val steps, Ptr target) {
+  const int width = op::panel_width(panel.dtype);
+  panel.emitter->loop(0, steps * width, width, [&](Val first) {
+    const std::array<Val, 2> wide = widen_step(load(panel + first, width), Side::kRight);
+    for (int half = 0; half < 2; ++half) store(target + first * 2 + half * width, wide[half]);
+  });
+}
+
+void widen_row(Ptr row, Val steps, bool whole_vectors, Ptr target) {
+  Emitter& e = *row.emitter;
+  const int lanes = e.lanes(row.dtype);
+  std::vector<int> in_turns;
+  for (int i = 0; i < lanes; ++i) in_turns.insert(in_turns.end(), {i, lanes + i});
+  const auto widen = [&](Val first, Val mask) {
+    const std::array<Val, 2> wide = widen_step(load(row + first, lanes, mask), Side::kLeft);
+    store(target + first * 2, pick_lanes(wide[0], wide[1], in_turns));
+  };
+  const Val whole = steps & -lanes;
+  e.loop(0, whole, lanes, [&](Val first) { widen(first, {}); });
+  if (!whole_vectors) e.when(whole < steps, [&] { widen(whole, e.first_lanes(steps - whole, lanes)); });
 }
 
 }  // namespace fusee::codegen

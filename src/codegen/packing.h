@@ -9,7 +9,7 @@ struct Slab {
   Ptr start;  ///< At column 0 of the whole matrix.
   Dim depth_stride;
   Dim column_stride;
-  Val depth;
+  Val depth;  ///< In steps (op::step_elements).
   Val first_column;
   Dim columns;  ///< Of the whole matrix.
 };
@@ -17,5 +17,10 @@ struct Slab {
 /// Copies `count` panels' worth of columns to `target`, each panel as [depth, width], `panel_elements` apart.
 /// Lanes past the last column get zeros or copies of other columns.
 void pack_panels(Scope& scope, const Slab& slab, int count, Ptr target, Val panel_elements);
+
+/// Copies words of narrow elements as twice as many steps of wide ones (products.h).
+void widen_panel(Ptr panel, Val steps, Ptr target);
+/// `whole_vectors` promises that the steps fill them. Whole vectors are stored in any case.
+void widen_row(Ptr row, Val steps, bool whole_vectors, Ptr target);
 
 }  // namespace fusee::codegen

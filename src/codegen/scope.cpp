@@ -79,6 +79,12 @@ Scope Scope::with(int variable, Val value) const {
   return inner;
 }
 
+Scope Scope::handing_on(Ptr origin) const {
+  Scope inner = *this;
+  inner.handed_on_ = origin;
+  return inner;
+}
+
 Val Scope::operator()(const Dim& dim) {
   // Scalars are summed first, to keep vector instructions few.
   std::array sums = {emitter_->index(0), emitter_->index(0)};
@@ -148,6 +154,7 @@ Val Scope::quotient(const Atom& atom) {
 }
 
 Ptr Scope::buffer(int slot) {
+  if (slot == kHandedOn) return handed_on_;
   const Kernel::Buffer& buffer = kernel_->buffers[slot];
   return buffer.scratch_offset ? scratch(*buffer.scratch_offset, buffer.dtype) : emitter_->buffer(slot, buffer.dtype);
 }

@@ -33,6 +33,8 @@ class Scope {
   /// Binds kColumn.
   void bind(const Lanes& lanes);
   Scope with(int variable, Val value) const;
+  /// In the result, buffer kHandedOn starts at `origin`.
+  Scope handing_on(Ptr origin) const;
 
   /// An i64; a vector if it differs between lanes.
   Val operator()(const Dim& dim);
@@ -62,6 +64,7 @@ class Scope {
   uint64_t bound_ = 0;
   uint64_t varying_ = 0;  ///< The variables that are vectors.
   Lanes lanes_;
+  Ptr handed_on_;
   std::vector<std::pair<AtomPtr, Val>> atoms_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "codegen/products.h"
 #include "shape/integer.h"
 
 namespace fusee::codegen {
@@ -19,7 +20,7 @@ void multiply_add(const Run& run, Val first, int steps, Vals& sums) {
     for (const Ptr& row : run.rows) {
       const Val left = splat(load(row + first * run.row_stride + run.row_stride * step), width);
       for (const Val& line : right) {
-        *sum = is_float(line.dtype) ? fma(left, line, *sum) : add_pair_products(left, line, *sum);
+        *sum = add_step(left, line, *sum, run.narrow);
         ++sum;
       }
     }

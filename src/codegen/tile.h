@@ -42,6 +42,7 @@ struct Run {
   Val panel_stride;
   Val depth;
   bool unrolls_evenly = false;
+  bool narrow = false;  ///< As for add_step.
 };
 
 /// The sums of a tile, one cache line each, by rows.

@@ -60,8 +60,8 @@ class WinogradTask {
     first_patch_ = task / blocks * config_.row_block;
     first_column_ = task % blocks * config_.column_block;
     next_task_column_ = (task + 1) % blocks * config_.column_block;
-    rows_ = min(scope_(k_.rows()) - first_patch_, config_.row_block);
-    end_column_ = min(first_column_ + config_.column_block, scope_(k_.columns));
+    rows_ = block_extent(scope_, k_.rows(), first_patch_, config_.row_block);
+    end_column_ = first_column_ + block_extent(scope_, k_.columns, first_column_, config_.column_block);
   }
 
   void emit() {

@@ -145,14 +145,19 @@ class Inference {
 
   Type operator()(const op::MatMul& matmul) const {
     arity(2, 2);
-    check_contraction(matmul.pairs);
+    const int step = op::step_elements(in(1).dtype);
+    const bool bytes = in(0).dtype == DType::kU8 && in(1).dtype == DType::kI8;
+    const bool narrow = !matmul.pairs && (bytes || (in(0).dtype == DType::kBF16 && in(1).dtype == DType::kBF16));
+    if (!narrow) check_contraction(matmul.pairs, ", unless they are both bf16, or u8 and i8");
     const Shape& a = in(0).shape;
     const Shape& b = in(1).shape;
     check(a.size() >= 2 && b.size() == a.size() + (matmul.packed_columns ? 1 : 0), "the ranks do not fit");
     check(std::equal(a.begin(), a.end() - 2, b.begin()), "the batch sizes differ");
-    check(a.back() == b[b.size() - 2], "the inner sizes differ");
+    check(a.back() == b[b.size() - 2] * (matmul.packed_columns ? step : 1), "the inner sizes differ");
+    check(mod(a.back(), step) == 0, "the inner size of narrow operands must fill words of 32 bits");
     if (matmul.packed_columns) check_panels(*matmul.packed_columns);
     Type type = in(0);
+    if (narrow) type.dtype = bytes ? DType::kI32 : DType::kF32;
     type.shape.back() = matmul.packed_columns.value_or(b.back());
     return type;
   }
@@ -179,8 +184,8 @@ class Inference {
     if (conv.winograd != 0) {
       check(conv.packed_columns && Winograd::applies(conv, conv.winograd),
             "winograd is 2 or 4, for packed weights in one group and a 3 x 3 window with no stride or dilation");
-      const int64_t points = Winograd(conv.winograd).points();
-      check(w[0] == points * points && w[2] == channels, "the transformed weights do not fit the input");
+      check(w[0] == Winograd(conv.winograd).planes() && w[2] == channels,
+            "the transformed weights do not fit the input");
     } else if (conv.packed_columns) {
       check(w[0] == conv.groups && exact_div(channels, conv.groups) && w[2] * conv.groups == taps * channels,
             "the packed weights do not fit the input");
@@ -274,13 +279,13 @@ class Inference {
     return in(0);
   }
 
-  void check_contraction(bool pairs = false) const {
+  void check_contraction(bool pairs = false, std::string_view unless = "") const {
     for (const Type* operand : operands_) {
       if (pairs) {
         check(operand->dtype == DType::kI32, "pairs must be i32");
       } else {
-        check(operand->dtype == in(0).dtype && is_float(in(0).dtype) && !is_half(in(0).dtype),
-              "the operands must all be f32 or all be f64");
+        const bool fits = operand->dtype == in(0).dtype && is_float(in(0).dtype) && !is_half(in(0).dtype);
+        if (!fits) check(false, fmt::format("the operands must all be f32 or all be f64{}", unless));
       }
     }
   }
@@ -288,7 +293,8 @@ class Inference {
   void check_panels(const Dim& columns) const {
     const Shape& b = in(1).shape;
     const int width = op::panel_width(in(1).dtype);
-    check(b.back() == width && b[b.size() - 3] == ceil_div(columns, width), "the panels do not hold the columns");
+    check(b.back() == width && b[b.size() - 3] == ceil_div(columns, width / op::step_elements(in(1).dtype)),
+          "the panels do not hold the columns");
   }
 
   const Op& op_;

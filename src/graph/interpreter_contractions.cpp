@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "graph/interpreter_ops.h"
+#include "graph/scalar.h"
 #include "graph/winograd.h"
 
 namespace fusee::reference {
@@ -15,12 +16,20 @@ using Reals = std::vector<double>;
 
 Reals widen(const Tensor& tensor) {
   if (tensor.dtype == DType::kF32) return {tensor.data<float>(), tensor.data<float>() + tensor.numel()};
-  return {tensor.data<double>(), tensor.data<double>() + tensor.numel()};
+  if (tensor.dtype == DType::kF64) return {tensor.data<double>(), tensor.data<double>() + tensor.numel()};
+  Reals values;
+  for (int64_t i = 0; i < tensor.numel(); ++i) {
+    values.push_back(std::get<double>(convert(load_scalar(tensor.bytes.data(), tensor.dtype, i), DType::kF64)));
+  }
+  return values;
 }
 
 void narrow(const Reals& values, Tensor& result) {
   if (result.dtype == DType::kF32) {
     std::ranges::transform(values, result.data<float>(), [](double value) { return static_cast<float>(value); });
+  } else if (result.dtype == DType::kI32) {
+    std::ranges::transform(values, result.data<uint32_t>(),
+                           [](double value) { return static_cast<uint32_t>(static_cast<int64_t>(value)); });
   } else {
     std::ranges::copy(values, result.data<double>());
   }
@@ -30,18 +39,20 @@ void add_scaled(double* sums, double scale, const double* row, int64_t count) {
   for (int64_t i = 0; i < count; ++i) sums[i] += scale * row[i];
 }
 
-/// From [matrices, panels, rows, width] to [matrices, rows, columns].
+/// From [matrices, panels, steps, width] to [matrices, rows, columns].
 Reals unpack(const Tensor& packed, int64_t matrices, int64_t columns) {
   const Reals source = widen(packed);
   const auto last = packed.shape.rbegin();
-  const int64_t width = last[0];
-  const int64_t rows = last[1];
+  const int64_t step = op::step_elements(packed.dtype);
+  const int64_t width = last[0] / step;
+  const int64_t steps = last[1];
   const int64_t panels = last[2];
   Reals result;
   for (int64_t matrix = 0; matrix < matrices; ++matrix) {
-    for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t row = 0; row < steps * step; ++row) {
       for (int64_t column = 0; column < columns; ++column) {
-        result.push_back(source[((matrix * panels + column / width) * rows + row) * width + column % width]);
+        const int64_t line = (matrix * panels + column / width) * steps + row / step;
+        result.push_back(source[(line * width + column % width) * step + row % step]);
       }
     }
   }
@@ -64,14 +75,14 @@ Reals split_groups(const Tensor& weights, int64_t groups, int64_t columns) {
 /// pixel of a patch whose input is 1 under that tap alone.
 Reals untransformed(const Winograd& winograd, const Reals& filters) {
   const int points = winograd.points();
-  const int64_t size = std::ssize(filters) / (points * points);
+  const int64_t size = std::ssize(filters) / winograd.planes();
   const Winograd::Matrix input = winograd.of_input();
   const std::vector<double> first_pixel = winograd.to_output()[0];
   const auto share = [&](int point, int tap) { return first_pixel[point] * input[point][tap]; };
   constexpr int kTaps = Winograd::kTaps;
   Reals result(size * kTaps * kTaps);
   for (int tap = 0; tap < kTaps * kTaps; ++tap) {
-    for (int point = 0; point < points * points; ++point) {
+    for (int point = 0; point < winograd.planes(); ++point) {
       add_scaled(result.data() + tap * size, share(point / points, tap / kTaps) * share(point % points, tap % kTaps),
                  filters.data() + point * size, size);
     }
@@ -120,7 +131,7 @@ bool softmax(Reals& scores) {
 }  // namespace
 
 void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
-  if (result.dtype == DType::kI32) {
+  if (operands[0]->dtype == DType::kI32) {
     return by_halves(operands, result, [&](Operands halves, Tensor& sums) { reference::matmul(matmul, halves, sums); });
   }
   const int64_t columns = result.shape.back();

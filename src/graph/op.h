@@ -104,8 +104,13 @@ struct Sort {
 /// a [K, N] matrix is stored as [ceil(N / width), K, width]. The layout is the same for every ISA.
 constexpr int panel_width(DType dtype) { return 64 / size_of(dtype); }
 
-/// [batch..., M, K] times [batch..., K, N], in f32 or f64.
-/// With `packed_columns` (N), the second operand is [batch..., panels, K, width].
+/// The elements of a matmul's operand that make one step of its depth. Narrow ones fill a word of 32 bits.
+constexpr int step_elements(DType dtype) { return size_of(dtype) < 4 ? 4 / size_of(dtype) : 1; }
+
+/// [batch..., M, K] times [batch..., K, N], in f32 or f64. Of narrow operands, bf16 times bf16 gives f32, u8 times i8
+/// gives i32, and K is in whole steps.
+/// With `packed_columns` (N), the second operand is [batch..., panels, steps, width], and a line holds each column's
+/// elements of that step side by side.
 /// With `pairs`, all are i32, and an operand's element holds two i16. A product is that of the low halves plus that of
 /// the high ones, and sums wrap.
 struct MatMul {

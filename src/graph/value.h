@@ -47,6 +47,8 @@ Value scan(ReduceKind kind, Value x, int axis);
 Value elementwise(ScalarOp op, std::vector<Value> operands);
 /// Returns x itself if it has that dtype.
 Value cast(Value x, DType dtype);
+/// x in dense memory of its own. No pass looks through it.
+inline Value stored(Value x) { return elementwise(ScalarOp::kCopy, {x}); }
 
 /// A Value, or a number that takes the dtype of the Value beside it.
 class Operand {

@@ -23,6 +23,8 @@ class Winograd {
 
   int side() const { return side_; }
   int points() const { return side_ + kTaps - 1; }
+  /// The points of both axes together.
+  int planes() const { return points() * points(); }
   std::span<const double> roots() const;
 
   Matrix of_filter() const;  ///< [points, kTaps]

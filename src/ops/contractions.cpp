@@ -19,14 +19,6 @@ Value split_groups(Value x, int axis, const Dim& groups) {
   return split_axis(x, axis, groups, floor_div(x.size(axis), groups));
 }
 
-/// Joins `axis` and the next.
-Value merge_axes(Value x, int axis) {
-  Shape shape = x.shape();
-  shape[axis + 1] *= shape[axis];
-  shape.erase(shape.begin() + axis);
-  return reshape(x, shape);
-}
-
 /// Puts `count` zeros after each run of `run` elements.
 Value with_gaps(Value x, int axis, const Dim& runs, const Dim& run, const Dim& count) {
   return count == 0 ? x : merge_axes(pad_with_zeros(split_axis(x, axis, runs, run), axis + 1, 0, count), axis);

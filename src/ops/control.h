@@ -46,8 +46,8 @@ bool is_short(const Dim& trips);
 /// The indices 0, 1, 2 and so on, each in memory, so that the steps of an unrolled loop share their kernels.
 class Counter {
  public:
-  explicit Counter(Builder& builder) : next_(elementwise(ScalarOp::kCopy, {size_value(builder, 0)})) {}
-  Value next() { return std::exchange(next_, elementwise(ScalarOp::kCopy, {next_ + 1})); }
+  explicit Counter(Builder& builder) : next_(stored(size_value(builder, 0))) {}
+  Value next() { return std::exchange(next_, stored(next_ + 1)); }
 
  private:
   Value next_;

@@ -115,7 +115,7 @@ class Descendants {
 
 Value pull_back(Value x, Value gradient, const std::function<Value(Value)>& function) {
   // No view merges with a copy, so every way back passes through it.
-  const Value root = elementwise(ScalarOp::kCopy, {x});
+  const Value root = stored(x);
   const Value y = function(root);
   Descendants descendants(root);
   std::map<NodeId, Value, std::greater<>> pending;

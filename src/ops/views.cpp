@@ -40,6 +40,13 @@ Value squeeze(Value x, const Axes& axes) {
   return reshape(x, shape);
 }
 
+Value merge_axes(Value x, int axis) {
+  Shape shape = x.shape();
+  shape[axis + 1] *= shape[axis];
+  shape.erase(shape.begin() + axis);
+  return reshape(x, shape);
+}
+
 Value move_axes(Value x, int from, int to, int count) {
   if (from == to) return x;
   Axes order = axis_range(0, x.rank());

@@ -16,6 +16,8 @@ Value unsqueeze(Value x, int axis);
 /// Drops the axes, which have size 1.
 Value squeeze(Value x, const Axes& axes);
 Value split_axis(Value x, int axis, const Dim& outer, const Dim& inner);
+/// Joins `axis` and the next.
+Value merge_axes(Value x, int axis);
 /// Moves `count` neighbouring axes so that the first of them, `from`, becomes axis `to`.
 Value move_axes(Value x, int from, int to, int count = 1);
 /// Reshapes a vector so that it broadcasts along `axis` of a tensor of `rank`. An empty Value stays empty.

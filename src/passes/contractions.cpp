@@ -47,8 +47,26 @@ Value in_pieces(Value a, Value b) {
   return reshape(sum, rest.shape()) + rest;
 }
 
-/// The result has a * b's elements in order, in any shape.
-Value shaped_matmul(const op::MatMul& product, Value a, Value b, bool frozen) {
+/// The bf16 values that x widens, under any views; empty for another x.
+Value before_widening(Value x) {
+  if (const auto* strided = x.node().as<op::View>()) {
+    const Value source = before_widening(x.operand(0));
+    return source ? view(source, *strided) : Value();
+  }
+  return x.node().is(ScalarOp::kCast) && x.operand(0).dtype() == DType::kBF16 ? x.operand(0) : Value();
+}
+
+/// A kernel reads bf16 where it lies, unless it would have to transpose the left side. The products are the same.
+Value matmul_of_narrowest(Value a, Value b) {
+  const Value left = a.dtype() == DType::kF32 ? before_widening(a) : Value();
+  const Value right = left ? before_widening(b) : Value();
+  const bool narrow =
+      right && as_view(left).strides.back() == 1 && mod(a.size(-1), op::step_elements(DType::kBF16)) == 0;
+  return narrow ? matmul(left, right) : matmul(a, b);
+}
+
+/// The batch axes that share the right side become rows of the left.
+void share_right_side(Value& a, Value& b) {
   op::View right = as_view(b);
   const int batch_axes = a.rank() - 2;
   const auto shared = [&](int axis) { return right.shape[axis] == 1 || right.strides[axis] == 0; };
@@ -65,8 +83,11 @@ Value shaped_matmul(const op::MatMul& product, Value a, Value b, bool frozen) {
     right.strides.erase(right.strides.begin() + own_axes, right.strides.begin() + batch_axes);
     b = view(source, right);
   }
+}
 
-  if (product.pairs) return a.builder().add(product, {a, b});
+/// For f32 or f64. The result has a * b's elements in order, in any shape.
+Value shaped_matmul(Value a, Value b, bool frozen) {
+  const op::View right = as_view(b);
   // Weights that are not packed are read fastest along their own rows.
   const bool rows_of_weights = a.size(-2) == 1 && !frozen && right.strides[right.strides.size() - 2] == 1;
   if (b.size(-1) == 1 || rows_of_weights) return as_reduction(a, b);
@@ -75,7 +96,7 @@ Value shaped_matmul(const op::MatMul& product, Value a, Value b, bool frozen) {
     return as_sum_of_rows(a, b);
   }
   if (a.size(-1).is_constant() && a.size(-1).constant() > kLongestSum) return in_pieces(a, b);
-  return matmul(a, b);
+  return matmul_of_narrowest(a, b);
 }
 
 /// Takes the padding from `conv`. A row of pixels is padded as one run, since a pixel is much shorter than a vector.
@@ -91,10 +112,7 @@ Value padded_in_memory(op::Conv& conv, Value x) {
   if (shape == x.shape()) return x;
   before.back() *= shape.back();
   after.back() *= shape.back();
-  const Value dense = is_reshape(as_view(x), x.type().numel()) ? x : elementwise(ScalarOp::kCopy, {x});
-  Shape merged(x.shape().begin(), x.shape().end() - 1);
-  merged.back() *= shape.back();
-  const Value rows = reshape(dense, merged);
+  const Value rows = ops::merge_axes(is_reshape(as_view(x), x.type().numel()) ? x : stored(x), x.rank() - 2);
   return reshape(pad(rows, before, after, constant(x.builder(), x.dtype(), 0.0)), shape);
 }
 
@@ -121,7 +139,12 @@ Graph shape_contractions(const Graph& graph) {
   const std::vector<bool> frozen = frozen_nodes(graph);
   return rewrite(graph, [&](const Site& site) -> Value {
     if (const auto* product = site.node.as<op::MatMul>(); product && !product->packed_columns) {
-      const Value result = shaped_matmul(*product, site.operands[0], site.operands[1], frozen[site.node.operands[1]]);
+      Value a = site.operands[0];
+      Value b = site.operands[1];
+      share_right_side(a, b);
+      const bool plain = is_float(a.dtype()) && !is_half(a.dtype());
+      const Value result =
+          plain ? shaped_matmul(a, b, frozen[site.node.operands[1]]) : site.builder.add(*product, {a, b});
       return reshape(result, site.node.type.shape);
     }
     const auto* conv = site.node.as<op::Conv>();

@@ -53,7 +53,7 @@ Value ordered(const Site& site) {
     Dim length = extent(begin, end);
     while (const int64_t height = band_height(length, inner)) {
       length = floor_div(length, height);
-      x = elementwise(ScalarOp::kCopy, {reduce_middle(reduction->kind, x, outer * length, height, inner)});
+      x = stored(reduce_middle(reduction->kind, x, outer * length, height, inner));
     }
     const Dim results = outer * inner;
     const bool split =

@@ -2,6 +2,7 @@
 
 #include "graph/convolution.h"
 #include "graph/winograd.h"
+#include "ops/views.h"
 #include "passes/frozen.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -9,19 +10,19 @@
 namespace fusee {
 namespace {
 
-Value stored(Value x) { return elementwise(ScalarOp::kCopy, {x}); }
-
-/// [batch..., K, N] as [batch..., panels, K, width].
+/// [batch..., K, N] as [batch..., panels, steps, width].
 Value in_panels(Value w) {
-  const int width = op::panel_width(w.dtype());
-  const Dim panels = ceil_div(w.size(-1), width);
+  const int step = op::step_elements(w.dtype());
+  const int columns = op::panel_width(w.dtype()) / step;
+  const int depth = w.rank() - 2;
+  const Dim panels = ceil_div(w.size(-1), columns);
   std::vector<Dim> after(w.rank());
-  after.back() = panels * width - w.size(-1);
-  Shape split = w.shape();
-  split.back() = panels;
-  split.emplace_back(width);
+  after.back() = panels * columns - w.size(-1);
   const Value padded = pad(w, std::vector<Dim>(w.rank()), after, constant(w.builder(), w.dtype(), 0.0));
-  return stored(transpose(reshape(padded, split), w.rank() - 2, w.rank() - 1));
+  const Value by_panel = transpose(ops::split_axis(padded, depth + 1, panels, columns), depth, depth + 1);
+  if (step == 1) return stored(by_panel);
+  const Value by_step = ops::split_axis(by_panel, depth + 1, floor_div(w.size(-2), step), step);
+  return ops::merge_axes(stored(transpose(by_step, depth + 2, depth + 3)), depth + 2);
 }
 
 Value packed_conv(const Site& site, op::Conv conv) {
@@ -46,9 +47,8 @@ int winograd_side(const Site& site, const op::Conv& conv) {
   }
   if (!y[1].is_constant() || !y[2].is_constant()) return 4;
   const auto cost = [&](int side) {
-    const int64_t points = side + Winograd::kTaps - 1;
     const Dim patches = (y[0].is_constant() ? y[0] : 1) * ceil_div(y[1], side) * ceil_div(y[2], side);
-    return static_cast<double>(points * points) * static_cast<double>(std::max(patches.constant(), kRowsPerRead));
+    return Winograd(side).planes() * static_cast<double>(std::max(patches.constant(), kRowsPerRead));
   };
   const int side = std::ranges::min({1, 2, 4}, {}, cost);
   return side == 1 ? 0 : side;
@@ -66,7 +66,7 @@ Value filter_transform(Builder& builder, const Winograd& winograd, DType dtype) 
   }
   one_axis = stored(one_axis);
   const Value both = reshape(one_axis, {points, 1, kTaps, 1}) * reshape(one_axis, {1, points, 1, kTaps});
-  return reshape(cast(both, dtype), {points * points, kTaps * kTaps});
+  return reshape(cast(both, dtype), {winograd.planes(), kTaps * kTaps});
 }
 
 Value winograd_conv(const Site& site, op::Conv conv, int side) {

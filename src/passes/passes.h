@@ -29,8 +29,9 @@ std::vector<std::vector<int>> natural_output_orders(const Graph& graph);
 Graph permute_outputs(const Graph& graph, const std::vector<std::vector<int>>& orders);
 
 /// Afterwards each matmul and convolution has the form that its kernel is best at: a shared right side is not
-/// batched, matrix-vector products are reductions, very long sums are split, and zero padding is part of the
-/// convolution, unless its input has so few channels that rows of the window should be read as one run.
+/// batched, matrix-vector products are reductions, very long sums are split, bf16 operands stay narrow, and zero
+/// padding is part of the convolution, unless its input has so few channels that rows of the window should be read as
+/// one run.
 Graph shape_contractions(const Graph& graph);
 
 /// Afterwards no convolution with frozen weights is only scaled by frozen values for each channel, as batch norm does.

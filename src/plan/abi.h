@@ -41,12 +41,14 @@ enum class Fault : uint8_t { kNone, kBadIndex, kZeroDivisor, kBadValue };
 struct KernelFrame {
   void* const* buffers = nullptr;
   const int64_t* sizes = nullptr;
-  void* scratch = nullptr;  ///< Aligned to 64 bytes; its contents do not last between calls.
+  void* scratch = nullptr;  ///< Aligned to 64 bytes; its contents last between calls only where `resumes` is set.
   const void* const* math = nullptr;
   /// A kernel that meets a Fault stays in bounds, goes on, and records it here.
   int64_t fault = 0;
   int64_t bad_index = 0;
   int64_t bad_index_extent = 0;
+  /// 1 if this thread's last call was for the same step, and ended at the task at which this one begins.
+  int64_t resumes = 0;
 };
 
 /// Runs the tasks in [begin, end). Tasks are independent, and their results do not depend on who runs them.

@@ -86,8 +86,9 @@ std::string_view index_of(std::string_view file) {
   require(file.size() >= sizeof(Header), "it is cut short");
   Header header{};
   std::memcpy(&header, file.data(), sizeof header);
-  require(header.version == kArtefactVersion, "it has version {} of the .fusee format, and this Fusee reads version {}",
-          header.version, kArtefactVersion);
+  require(header.version >= 1 && header.version <= kArtefactVersion,
+          "it has version {} of the .fusee format, and this Fusee reads versions 1 to {}", header.version,
+          kArtefactVersion);
   require(file.size() >= header.file_bytes, "it is cut short: it has {} of its {} bytes", file.size(),
           header.file_bytes);
   const std::string_view index = file.substr(sizeof header, header.index_bytes);

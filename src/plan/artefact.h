@@ -10,7 +10,8 @@
 // The .fusee format. docs/deployment.md has its layout.
 namespace fusee {
 
-inline constexpr uint32_t kArtefactVersion = 1;
+/// Version 1 has the same layout, and its kernels do not read KernelFrame::resumes.
+inline constexpr uint32_t kArtefactVersion = 2;
 
 /// Where one of a program's inputs comes from.
 struct Feed {

@@ -12,9 +12,6 @@
 // The order of the fields below is the format: a change needs a new kArtefactVersion, and a reader for the old one.
 namespace fusee::serial {
 
-/// The best first.
-inline constexpr std::array kIsas = {Isa::kAvx512, Isa::kAvx2, Isa::kNeon, Isa::kBaseline};
-
 void fields(auto& archive, Symbol& x) { archive(x.name, x.hint); }
 void fields(auto& archive, Port& x) { archive(x.name, x.type.dtype, x.type.shape); }
 void fields(auto& archive, Requirement& x) { archive(x.slack, x.elements, x.failure); }

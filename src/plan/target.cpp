@@ -1,24 +1,48 @@
 #include "plan/target.h"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include "support/error.h"
 
-namespace fusee {
+#define AVX2_FEATURES "+sse4.2,+popcnt,+avx2,+fma,+f16c,+bmi,+bmi2"
+#define AVX512_FEATURES AVX2_FEATURES ",+avx512f,+avx512vl,+avx512bw,+avx512dq,+evex512"
 
-Target Target::of(Isa isa) {
-  constexpr std::string_view kX86 = "x86_64-unknown-linux-gnu";
-  switch (isa) {
-    case Isa::kAvx512:
-      return {isa, kX86, "+sse4.2,+popcnt,+avx2,+fma,+f16c,+bmi,+bmi2,+avx512f,+avx512vl,+avx512bw,+avx512dq,+evex512",
-              64,  32,   true,
-              true};
-    case Isa::kAvx2: return {isa, kX86, "+sse4.2,+popcnt,+avx2,+fma,+f16c,+bmi,+bmi2", 32, 16, true, true};
-    case Isa::kNeon: return {isa, "aarch64-unknown-linux-gnu", "+neon,+fp-armv8", 16, 32, true, true};
-    case Isa::kBaseline: return {isa, kX86, "+sse4.2,+popcnt", 16, 16, false, false};
-  }
-  internal_error("an ISA has no target");
+namespace fusee {
+namespace {
+
+/// Features that not every compiler's built-ins can ask about. Their registers are those of AVX2 or AVX-512.
+struct DotProducts {
+  bool avx2_bytes = false;
+  bool avx512_bytes = false;
+  bool avx512_bf16 = false;
+  bool amx = false;
+};
+
+const DotProducts& host_dot_products() {
+  static const DotProducts kFound = [] {
+    DotProducts found;
+#if defined(__x86_64__)
+    constexpr unsigned kExtendedFeatures = 7;
+    unsigned a = 0;
+    unsigned b = 0;
+    unsigned c = 0;
+    unsigned d = 0;
+    const auto has = [](unsigned bits, int bit) { return (bits >> bit & 1) != 0; };
+    if (__get_cpuid_count(kExtendedFeatures, 0, &a, &b, &c, &d) == 0) return found;
+    found.avx512_bytes = has(c, 11);
+    found.amx = has(d, 22);
+    if (a == 0 || __get_cpuid_count(kExtendedFeatures, 1, &a, &b, &c, &d) == 0) return found;
+    found.avx2_bytes = has(a, 4);
+    found.avx512_bf16 = has(a, 5);
+#endif
+    return found;
+  }();
+  return kFound;
 }
 
-bool host_runs(Isa isa) {
+bool host_runs_base(Isa isa) {
 #if defined(__x86_64__)
   // These built-ins also ask whether the operating system saves the registers.
   const bool baseline = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt");
@@ -35,9 +59,42 @@ bool host_runs(Isa isa) {
 #endif
 }
 
+}  // namespace
+
+Target Target::of(Isa isa) {
+  constexpr std::string_view kX86 = "x86_64-unknown-linux-gnu";
+  const auto extending = [isa](Isa base, std::string_view features) {
+    Target target = of(base);
+    target.isa = isa;
+    target.features = features;
+    target.has_byte_dot = true;
+    target.has_bf16_dot = isa == Isa::kAvx512Bf16;
+    return target;
+  };
+  switch (isa) {
+    case Isa::kAvx512Bf16: return extending(Isa::kAvx512, AVX512_FEATURES ",+avx512vnni,+avx512bf16");
+    case Isa::kAvx512Vnni: return extending(Isa::kAvx512, AVX512_FEATURES ",+avx512vnni");
+    case Isa::kAvx512: return {isa, isa, kX86, AVX512_FEATURES, 64, 32, true, true};
+    case Isa::kAvx2Vnni: return extending(Isa::kAvx2, AVX2_FEATURES ",+avxvnni");
+    case Isa::kAvx2: return {isa, isa, kX86, AVX2_FEATURES, 32, 16, true, true};
+    case Isa::kNeon: return {isa, isa, "aarch64-unknown-linux-gnu", "+neon,+fp-armv8", 16, 32, true, true};
+    case Isa::kBaseline: return {isa, isa, kX86, "+sse4.2,+popcnt", 16, 16, false, false};
+  }
+  internal_error("an ISA has no target");
+}
+
+bool host_runs(Isa isa) {
+  const Target target = Target::of(isa);
+  const DotProducts& host = host_dot_products();
+  const bool byte_dot = target.base == Isa::kAvx2 ? host.avx2_bytes : host.avx512_bytes;
+  return host_runs_base(target.base) && (byte_dot || !target.has_byte_dot) &&
+         (host.avx512_bf16 || !target.has_bf16_dot);
+}
+
 Isa best_host_isa() {
-  for (const Isa isa : {Isa::kAvx512, Isa::kAvx2, Isa::kNeon, Isa::kBaseline}) {
-    if (host_runs(isa)) return isa;
+  for (const Isa isa : kIsas) {
+    // On Intel's cores with AMX, the vector dot product of bf16 is slower than the two multiply-adds that it replaces.
+    if (host_runs(isa) && !(Target::of(isa).has_bf16_dot && host_dot_products().amx)) return isa;
   }
   fail("Fusee needs an x86-64-v2 or AArch64 CPU");
 }

@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "shape/dtype.h"
 #include "support/options.h"
 
 namespace fusee {
@@ -9,18 +10,24 @@ namespace fusee {
 /// What the emitters and the cost model know of an ISA. It never depends on the CPU's model.
 struct Target {
   Isa isa;
+  Isa base;  ///< The same without dot products.
   std::string_view triple;
   std::string_view features;  ///< In LLVM's spelling.
   int vector_bytes;
   int vector_registers;
   bool has_fma;
   bool has_f16_conversion;
+  bool has_byte_dot = false;
+  bool has_bf16_dot = false;
 
   static Target of(Isa isa);
+  /// Whether one instruction multiplies and adds the narrow elements in each word, into sums of this dtype.
+  bool has_dot_for(DType sums) const { return is_float(sums) ? has_bf16_dot : has_byte_dot; }
 };
 
 /// Whether this CPU and its operating system can run code for `isa`.
 bool host_runs(Isa isa);
+/// The fastest of those.
 Isa best_host_isa();
 
 }  // namespace fusee

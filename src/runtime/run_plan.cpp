@@ -89,8 +89,9 @@ class Region {
     int granted;
     KernelFrame frame;
     trace::Span* span;
-    int64_t begun = 0;     ///< The tasks of all the steps that it has come to. A run of serial steps is one task.
-    int64_t finished = 0;  ///< By this thread, since the last barrier.
+    int64_t begun = 0;       ///< The tasks of all the steps that it has come to. A run of serial steps is one task.
+    int64_t finished = 0;    ///< By this thread, since the last barrier.
+    int64_t stopped_at = 0;  ///< The number of the task after the last that this thread took.
     size_t verdicts = 0;
     bool in_step = false;  ///< Whether a step has begun since the last barrier.
     bool after_serial = true;
@@ -195,7 +196,10 @@ class Region {
       if (taken >= count) return;
       const int64_t next = std::min(count, taken + std::max(launch.grain, (count - taken) / 4));
       if (!claimed.compare_exchange_weak(seen, self.begun + next, std::memory_order_relaxed)) continue;
+      self.frame.resumes = begin + taken > 0 && self.stopped_at == self.begun + begin + taken ? 1 : 0;
       if (kernel) kernel(&self.frame, begin + taken, begin + next);
+      self.frame.resumes = 0;
+      self.stopped_at = self.begun + begin + next;
       self.finished += next - taken;
       seen = self.begun + next;
     }

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <utility>
 
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -46,12 +47,38 @@ void for_each_field(Body& body, [[maybe_unused]] Visit visit) {
   }
 }
 
+/// The parts' fields, with a semicolon before each part but the first.
+template <class Chain, class Visit>
+  requires std::is_same_v<std::remove_const_t<Chain>, ChainKernel>
+void for_each_field(Chain& chain, Visit visit) {
+  bool first = true;
+  const auto part = [&](auto& body) {
+    std::string gap = std::exchange(first, false) ? "" : "; ";
+    for_each_field(body,
+                   [&](std::string_view prefix, auto& field) { visit(std::exchange(gap, "").append(prefix), field); });
+  };
+  if (chain.before) part(*chain.before);
+  part(chain.depthwise);
+  if (chain.after) part(*chain.after);
+}
+
 bool within(int64_t value, int64_t least, int64_t most) { return least <= value && value <= most; }
 bool is_block(int64_t value, int64_t unit) { return within(value, unit, kLargestBlock) && value % unit == 0; }
 bool is_power_of_two(int value, int most) { return within(value, 1, most) && std::has_single_bit<unsigned>(value); }
 
 bool is_valid(const Tile& tile) {
   return within(tile.rows, tile.ragged ? 2 : 1, 16) && within(tile.panels, 1, 8) && is_power_of_two(tile.unroll, 8);
+}
+
+bool is_valid(const MatMulKernel& k) {
+  const MatMulKernel::Config& c = k.config;
+  return is_valid(c.tile) && is_block(c.row_block, 1) && is_block(c.column_block, k.tile_columns()) &&
+         c.row_block * c.column_block <= kLargestBlock &&
+         (c.depth_block == 0 || (k.taps == 1 && is_block(c.depth_block, 16)));
+}
+
+bool is_valid(const DepthwiseKernel& k) {
+  return within(k.config.pixels, 1, 16) && is_block(k.config.channel_block, op::panel_width(k.dtype));
 }
 
 }  // namespace
@@ -82,7 +109,8 @@ std::optional<Kernel> with_config(Kernel kernel, std::string_view text) {
 }
 
 Kernel with_default_config(Kernel kernel, const CostModel& costs) {
-  std::visit([](auto& body) { body.config = {}; }, kernel.body);
+  // A chain's parts are configured afresh.
+  std::visit(Overloaded{[](ChainKernel&) {}, [](auto& body) { body.config = {}; }}, kernel.body);
   kernel.split = Split::kAuto;
   costs.configure(kernel);
   return kernel;
@@ -94,19 +122,15 @@ bool has_valid_config(const Kernel& kernel) {
         return is_power_of_two(k.config.vectors, 4) &&
                (k.config.column_block == 0 || (k.has_free_columns() && is_block(k.config.column_block, 64)));
       },
-      [](const MatMulKernel& k) {
-        const MatMulKernel::Config& c = k.config;
-        return is_valid(c.tile) && is_block(c.row_block, 1) && is_block(c.column_block, k.tile_columns()) &&
-               c.row_block * c.column_block <= kLargestBlock &&
-               (c.depth_block == 0 || (k.taps == 1 && is_block(c.depth_block, 16)));
-      },
+      [](const MatMulKernel& k) { return is_valid(k); },
       [](const WinogradKernel& k) {
         const WinogradKernel::Config& c = k.config;
         return is_valid(c.tile) && is_block(c.row_block, 1) && is_block(c.column_block, k.tile_columns()) &&
                c.row_block * c.column_block * k.planes() <= 4 * kLargestBlock;
       },
-      [](const DepthwiseKernel& k) {
-        return within(k.config.pixels, 1, 16) && is_block(k.config.channel_block, op::panel_width(k.dtype));
+      [](const DepthwiseKernel& k) { return is_valid(k); },
+      [](const ChainKernel& k) {
+        return (!k.before || is_valid(*k.before)) && is_valid(k.depthwise) && (!k.after || is_valid(*k.after));
       },
       [](const AttentionKernel& k) {
         return is_valid(k.config.tile) && within(k.config.query_block, 1, 1024) &&

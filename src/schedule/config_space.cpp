@@ -184,6 +184,28 @@ class Variants {
     }
   }
 
+  void add_shortlist(const ChainKernel& k) { add_parts(k, fusee::shortlist); }
+  void add_neighbours(const ChainKernel& k) { add_parts(k, fusee::neighbours); }
+
+  /// The chain with one part changed, as `variants` would change it for one row of an image.
+  void add_parts(const ChainKernel& k, std::vector<Kernel> (*variants)(const Kernel&, const CostModel&)) {
+    const CostModel alone = costs_.for_one_thread();
+    const DepthwiseKernel& middle = k.depthwise;
+    for (const Kernel& variant : variants({middle}, alone)) {
+      add(k, [&](ChainKernel& v) { v.depthwise.config = std::get<DepthwiseKernel>(variant.body).config; });
+    }
+    const auto add_product = [&](std::optional<MatMulKernel> ChainKernel::* part, const Dim& pixels) {
+      if (!(k.*part)) return;
+      MatMulKernel row = *(k.*part);
+      row.rows = pixels;
+      for (const Kernel& variant : variants({row}, alone)) {
+        add(k, [&](ChainKernel& v) { (v.*part)->config = std::get<MatMulKernel>(variant.body).config; });
+      }
+    };
+    add_product(&ChainKernel::before, middle.horizontal.input);
+    add_product(&ChainKernel::after, middle.horizontal.output);
+  }
+
   void add_shortlist(const AttentionKernel& k) {
     for (const Tile& tile : costs_.rank_tiles(k.dtype, min(k.queries, k.config.query_block), k.value_width)) {
       add(k, [&](AttentionKernel& v) { v.config.tile = tile; });

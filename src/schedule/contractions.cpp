@@ -54,20 +54,25 @@ Matrix panels(const Graph& graph, NodeId id, const Dim& batches) {
 
 MatMulKernel describe(const Graph& graph, const Node& node, const op::MatMul& matmul) {
   const Shape& a = graph[node.operands[0]].type.shape;
+  const int step = op::step_elements(graph[node.operands[0]].type.dtype);
   MatMulKernel k{.dtype = node.type.dtype,
+                 .step_elements = step,
                  .batches = numel(std::span(a).first(a.size() - 2)),
                  .rows = a[a.size() - 2],
                  .columns = node.type.shape.back(),
-                 .depth = a.back(),
+                 .depth = floor_div(a.back(), step),
                  .packed = matmul.packed_columns.has_value()};
   const Dim batch = Dim::index(kBatch, k.batches);
   const Dim row = batch * k.rows + Dim::index(kRow, k.rows);
   const Dim column = Dim::index(kColumn, k.columns);
-  const Dim depth = Dim::index(kDepth, k.depth);
-  k.left = locate(graph, node.operands[0], row * k.depth + depth, linear_in({kDepth}));
+  const Dim depth = Dim::index(kDepth, a.back());
+  k.left = locate(graph, node.operands[0], row * a.back() + depth, [&](const Dim& position) {
+    const std::optional<Dim> stride = stride_along(position, kDepth);
+    return stride && (step == 1 || *stride == 1);
+  });
   k.left_stride = take_stride(k.left, kDepth);
   k.right = k.packed ? panels(graph, node.operands[1], k.batches)
-                     : matrix(graph, node.operands[1], (batch * k.depth + depth) * k.columns + column);
+                     : matrix(graph, node.operands[1], (batch * a.back() + depth) * k.columns + column);
   k.epilogue.target.position = row * k.columns + column;
   return k;
 }

@@ -19,6 +19,8 @@ constexpr double kStoredVector = 4;  ///< To write a vector to memory and read i
 
 /// A row that is longer gains nothing from staying in cache, and leaves threads too few tasks.
 constexpr int64_t kLongestSharedRow = 64 * 1024;
+/// Bytes, for each thread.
+constexpr int64_t kStaysInCache = int64_t{256} * 1024;
 
 int count_divisions(const Dim& position, uint64_t variables) {
   int count = 0;
@@ -93,13 +95,36 @@ bool CostModel::worth_sharing_rows(const Stage& stage, const Dim& rows, const Lo
 }
 
 bool CostModel::worth_reading_once(const Dim& bytes, const Dim& rows) const {
-  constexpr int64_t kStaysInCache = int64_t{256} * 1024;  // For each thread.
   return hinted(bytes) > kStaysInCache * threads_ && hinted(rows) >= 4 * int64_t{threads_};
+}
+
+bool CostModel::worth_chaining(const MatMulKernel& product, const DepthwiseKernel& depthwise, bool comes_before) const {
+  // A thread computes the rows under its first window again, and reads all the weights for each row.
+  constexpr int64_t kLeastRowsForThread = 8;
+  constexpr int64_t kLeastPixels = 12;
+  const int64_t element = size_of(depthwise.dtype);
+  const int64_t pixels = hinted(comes_before ? depthwise.horizontal.input : depthwise.horizontal.output);
+  const int64_t row_bytes = pixels * depthwise.channels * element;
+  const int64_t weight_bytes = hinted(product.columns * product.depth) * product.taps * element;
+  if (const char* x = getenv("X"); x && std::string_view(x) == "nochain") return false;
+  return product.packed && pixels >= kLeastPixels && 2 * weight_bytes <= kStaysInCache &&
+         2 * row_bytes <= kStaysInCache &&
+         hinted(product.rows) * depthwise.channels * element > kStaysInCache * threads_ &&
+         hinted(depthwise.images * depthwise.vertical.output) >= kLeastRowsForThread * threads_;
 }
 
 Dim CostModel::work(const Kernel& kernel) const {
   const auto multiply_adds = [&](const Dim& count, DType dtype) {
     return floor_div(count, 2 * target_.vector_bytes / size_of(dtype));
+  };
+  const auto product = [&](const MatMulKernel& k) {
+    // Even one row costs as much as several, as the weights must be read.
+    constexpr int kRowsPerRead = 8;
+    return multiply_adds(k.batches * (k.rows + kRowsPerRead) * k.columns * (k.depth * k.taps + kRowsPerRead), k.dtype);
+  };
+  const auto depthwise = [&](const DepthwiseKernel& k) {
+    const Dim outputs = k.images * k.vertical.output * k.horizontal.output * k.channels;
+    return multiply_adds(outputs * 4 * k.vertical.window.size * k.horizontal.window.size, k.dtype);
   };
   const auto cases = Overloaded{
       [&](const LoopKernel& k) {
@@ -111,16 +136,11 @@ Dim CostModel::work(const Kernel& kernel) const {
         }
         return floor_div(k.rows * per_row, 16);
       },
-      [&](const MatMulKernel& k) {
-        // Even one row costs as much as several, as the weights must be read.
-        constexpr int kRowsPerRead = 8;
-        return multiply_adds(k.batches * (k.rows + kRowsPerRead) * k.columns * (k.depth * k.taps + kRowsPerRead),
-                             k.dtype);
-      },
+      product,
       [&](const WinogradKernel& k) { return multiply_adds(k.planes() * k.rows() * k.columns * k.depth, k.dtype); },
-      [&](const DepthwiseKernel& k) {
-        const Dim outputs = k.images * k.vertical.output * k.horizontal.output * k.channels;
-        return multiply_adds(outputs * 4 * k.vertical.window.size * k.horizontal.window.size, k.dtype);
+      depthwise,
+      [&](const ChainKernel& k) {
+        return (k.before ? product(*k.before) : 0) + depthwise(k.depthwise) + (k.after ? product(*k.after) : 0);
       },
       [&](const AttentionKernel& k) {
         constexpr int kSoftmaxCost = 32;

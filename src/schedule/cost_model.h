@@ -18,6 +18,7 @@ class CostModel {
   const Target& target() const { return target_; }
   int threads() const { return threads_; }
   std::span<const int64_t> hints() const { return hints_; }
+  CostModel for_one_thread() const { return {target_, 1, hints_}; }
   /// At least 1.
   int64_t hinted(const Dim& size) const;
 
@@ -29,6 +30,9 @@ class CostModel {
 
   /// Whether siblings that share so many rows gain from reading an input of this size only once.
   bool worth_reading_once(const Dim& bytes, const Dim& rows) const;
+
+  /// Whether to run `product` row by row with a depthwise convolution.
+  bool worth_chaining(const MatMulKernel& product, const DepthwiseKernel& depthwise, bool comes_before) const;
 
   /// Gives the kernel its default config.
   void configure(Kernel& kernel) const;
@@ -58,6 +62,7 @@ class CostModel {
   void configure(MatMulKernel& kernel) const;
   void configure(WinogradKernel& kernel) const;
   void configure(DepthwiseKernel& kernel) const;
+  void configure(ChainKernel& kernel) const;
   void configure(AttentionKernel& kernel) const;
   void configure(ScatterKernel& /*kernel*/) const {}
   void configure(SortKernel& /*kernel*/) const {}

@@ -105,6 +105,8 @@ std::vector<Tile> CostModel::rank_tiles(DType dtype, const Dim& rows, const Dim&
     for (const int64_t limit : {tallest, tallest * 2 / 3}) {
       const int height = static_cast<int>(rows.is_constant() ? even_part(hinted(rows), limit) : limit);
       if (height == 0 || (!tiles.empty() && tiles.back().rows == height && tiles.back().panels == width)) continue;
+      // Several panels outgrow the first cache, and so short a tile would wait for the second.
+      if (width > 1 && height <= 2 && !provably_le(rows, height)) continue;
       tiles.push_back({height, width, 4, wastes_rows(height, rows)});
     }
   }
@@ -169,9 +171,10 @@ void CostModel::configure(MatMulKernel& kernel) const {
   config.rows_first = columns > rows;
   config.prefetch = columns * depth * element > kFirstCacheBytes;
 
-  constexpr int64_t kDeepest = kFirstCacheBytes * 3 / 4 / 64;  // A panel stays in the first-level cache.
-  if (kernel.taps == 1 && !provably_le(kernel.depth, kDeepest)) {
-    config.depth_block = kernel.depth.is_constant() ? even_part(depth, kDeepest, 16) : kDeepest;
+  // A panel stays in the first-level cache.
+  const int64_t deepest = kFirstCacheBytes * 3 / 4 / 64 / (kernel.widens(target_) ? 2 : 1);
+  if (kernel.taps == 1 && !provably_le(kernel.depth, deepest)) {
+    config.depth_block = kernel.depth.is_constant() ? even_part(depth, deepest, 16) : deepest;
   }
   choose_tile(kernel, kernel.rows);
 }
@@ -180,18 +183,20 @@ double CostModel::choose_blocks(MatMulKernel& kernel, double cache_scale) const 
   const MatMulKernel::Config& config = kernel.config;
   const int64_t element = size_of(kernel.dtype);
   const int64_t rows = hinted(kernel.rows);
+  const int64_t widening = kernel.widens(target_) ? 2 : 1;
   const int64_t depth = hinted(kernel.depth) * kernel.taps;
   const auto cache_bytes = static_cast<int64_t>(cache_scale * kSecondCacheBytes);
   // A window's taps overlap, so a pixel adds far less to the cache than it reads.
   const int64_t cached_depth = config.depth_block > 0 ? config.depth_block : std::min(depth, 2 * hinted(kernel.depth));
-  const double left_cycles = kLeftCycles + (kernel.packs_left() ? kPackCycles : 0);
-  const double product_cycles = cycles_per_product(config.tile, kernel.dtype, target_);
+  const double left_cycles = kLeftCycles + (kernel.packs_left() || widening > 1 ? kPackCycles : 0);
+  const double right_cycles = kRightCycles + (kernel.packed ? 0 : kPackCycles) + (widening > 1 ? kPackCycles / 2 : 0);
+  const double product_cycles = cycles_per_product(config.tile, kernel.dtype, target_) * static_cast<double>(widening);
   return cheapest_blocks(kernel, kernel.batches, kernel.rows, [&](int64_t row_block, int64_t column_block) {
     const bool least = row_block == config.tile.rows && column_block == kernel.tile_columns();
-    if (!least && row_block * (cached_depth + column_block) * element > cache_bytes) return kNever;
+    if (!least && row_block * (cached_depth * widening + column_block) * element > cache_bytes) return kNever;
     const auto m = static_cast<double>(std::min(row_block, rows));
     const auto n = static_cast<double>(column_block);
-    const double traffic = m * left_cycles + n * (kRightCycles + (kernel.packed ? 0 : kPackCycles));
+    const double traffic = m * left_cycles + n * right_cycles;
     return static_cast<double>(depth) * (product_cycles * m * n + traffic);
   });
 }
@@ -225,6 +230,21 @@ void CostModel::configure(DepthwiseKernel& kernel) const {
   const Dim& width = kernel.horizontal.output;
   kernel.config.pixels = static_cast<int>(width.is_constant() ? even_part(hinted(width), most) : most);
   kernel.config.channel_block = even_part(kernel.channels, kMostChannels, op::panel_width(kernel.dtype));
+}
+
+void CostModel::configure(ChainKernel& kernel) const {
+  const auto for_one_row = [&](std::optional<MatMulKernel>& part, const Dim& pixels) {
+    if (!part) return;
+    MatMulKernel row = *part;
+    row.rows = pixels;
+    row.config = {};
+    for_one_thread().configure(row);
+    part->config = row.config;
+    part->config.prefetch = false;  // The weights stay in the cache from row to row.
+  };
+  for_one_row(kernel.before, kernel.depthwise.horizontal.input);
+  configure(kernel.depthwise);
+  for_one_row(kernel.after, kernel.depthwise.horizontal.output);
 }
 
 void CostModel::configure(AttentionKernel& kernel) const {

@@ -45,6 +45,16 @@ Dim MatMulKernel::left_tile_stride() const {
          std::bit_ceil<unsigned>(config.tile.rows);
 }
 
+bool MatMulKernel::widens(const Target& target) const {
+  constexpr int kFewRows = 2;
+  return step_elements > 1 && !target.has_dot_for(dtype) && !provably_le(rows, kFewRows);
+}
+
+Dim MatMulKernel::wide_row_stride() const {
+  // A row's last store is of whole vectors, one for each half.
+  return spread(2 * round_up(config.depth_block == 0 ? depth : config.depth_block, op::panel_width(dtype)), dtype);
+}
+
 MatMulKernel::Scratch MatMulKernel::scratch() const {
   const int element = size_of(dtype);
   const Dim panel_depth = config.depth_block == 0 ? depth * taps : config.depth_block;
@@ -54,14 +64,13 @@ MatMulKernel::Scratch MatMulKernel::scratch() const {
       .row_pointers = regions.take(Dim(taps) * padded_rows() * size_of(DType::kI64)),
       .left_tiles = regions.take(packs_left() ? left_tile_stride() * (padded_rows() / config.tile.rows) * element : 0),
       .panels = regions.take(packed ? 0 : panel_depth * tile_columns() * element),
+      .wide_rows = regions.take(step_elements == 1 ? 0 : padded_rows() * wide_row_stride() * element),
+      .wide_panels = regions.take(step_elements == 1 ? 0 : 2 * panel_depth * tile_columns() * element),
       .zeros = regions.take(left_bounds.empty() ? 0 : depth * element),
       .end = regions.end()};
 }
 
-int64_t WinogradKernel::planes() const {
-  const int64_t points = Winograd(side).points();
-  return points * points;
-}
+int64_t WinogradKernel::planes() const { return Winograd(side).planes(); }
 
 WinogradKernel::Scratch WinogradKernel::scratch() const {
   Regions regions;
@@ -73,6 +82,22 @@ WinogradKernel::Scratch WinogradKernel::scratch() const {
   return {.inputs = take(depth),
           .sums = take(config.column_block),
           .zeros = regions.take(depth * size_of(dtype)),
+          .end = regions.end()};
+}
+
+int64_t ChainKernel::ring_rows() const {
+  const op::WindowAxis& window = depthwise.vertical.window;
+  return (window.size - 1) * window.dilation + 1;
+}
+
+ChainKernel::Scratch ChainKernel::scratch() const {
+  const DepthwiseKernel& k = depthwise;
+  Regions regions;
+  regions.take(max(max(before ? before->scratch().end : 0, after ? after->scratch().end : 0), k.scratch_bytes()));
+  const Dim ring_stride = spread(k.horizontal.input * k.channels, k.dtype);
+  return {.ring = regions.take(before ? ring_rows() * ring_stride * size_of(k.dtype) : 0),
+          .ring_stride = ring_stride,
+          .row = regions.take(after ? k.horizontal.output * k.channels * size_of(after->dtype) : 0),
           .end = regions.end()};
 }
 
@@ -101,6 +126,7 @@ Dim Kernel::tasks() const {
       [](const MatMulKernel& k) { return k.batches * k.row_blocks() * k.column_blocks(); },
       [](const WinogradKernel& k) { return k.row_blocks() * k.column_blocks(); },
       [](const DepthwiseKernel& k) { return k.images * k.vertical.output * k.channel_blocks(); },
+      [](const ChainKernel& k) { return k.depthwise.images * k.depthwise.vertical.output; },
       [](const AttentionKernel& k) { return k.batches * k.query_blocks(); },
       [](const ScatterKernel& k) { return k.outer; },
       [](const SortKernel& k) { return k.rows; },
@@ -111,7 +137,7 @@ Dim Kernel::tasks() const {
 Dim Kernel::scratch_bytes() const {
   const auto cases = Overloaded{
       [&](const LoopKernel&) { return row_bytes; },
-      [](const DepthwiseKernel& k) { return Dim(k.config.pixels * k.config.channel_block * size_of(k.dtype)); },
+      [](const DepthwiseKernel& k) { return Dim(k.scratch_bytes()); },
       [](const ScatterKernel&) { return Dim(0); },
       [](const SortKernel& k) { return k.length * size_of(DType::kI64); },
       [](const auto& k) { return k.scratch().end; },
@@ -128,6 +154,7 @@ std::string_view Kernel::family() const {
       [](const MatMulKernel& k) { return k.taps > 1 ? "conv" : "matmul"; },
       [](const WinogradKernel&) { return "winograd"; },
       [](const DepthwiseKernel&) { return "depthwise"; },
+      [](const ChainKernel&) { return "chain"; },
       [](const AttentionKernel&) { return "attention"; },
       [](const ScatterKernel&) { return "scatter"; },
       [](const SortKernel&) { return "sort"; },
@@ -136,7 +163,10 @@ std::string_view Kernel::family() const {
 }
 
 void Kernel::for_each_buffer(const std::function<void(int&, Dim*)>& visit) {
-  const auto access = [&](Access& a) { visit(a.buffer, &a.position); };
+  const auto in_memory = [&](int& buffer, Dim* position) {
+    if (buffer != kHandedOn) visit(buffer, position);
+  };
+  const auto access = [&](Access& a) { in_memory(a.buffer, &a.position); };
   const auto formula = [&](Formula& f) {
     for (Expr& expr : f.exprs) {
       if (expr.kind == Expr::Kind::kLoad) visit(expr.buffer, &expr.position);
@@ -146,21 +176,27 @@ void Kernel::for_each_buffer(const std::function<void(int&, Dim*)>& visit) {
     formula(s.value);
     access(s.target);
   };
+  const auto product = [&](MatMulKernel& k) {
+    access(k.left);
+    access(k.right.start);
+    store(k.epilogue);
+  };
+  const auto convolution = [&](auto& k) {
+    in_memory(k.input, nullptr);
+    visit(k.weights, nullptr);
+    store(k.epilogue);
+  };
   const auto cases = Overloaded{
       [&](LoopKernel& k) {
         for (Stage& stage : k.stages) store(stage.store);
       },
-      [&](MatMulKernel& k) {
-        access(k.left);
-        access(k.right.start);
-        store(k.epilogue);
-      },
-      [&]<class Convolution>(Convolution& k)
-        requires requires { k.weights; }
-      {
-        visit(k.input, nullptr);
-        visit(k.weights, nullptr);
-        store(k.epilogue);
+      product,
+      [&](WinogradKernel& k) { convolution(k); },
+      [&](DepthwiseKernel& k) { convolution(k); },
+      [&](ChainKernel& k) {
+        if (k.before) product(*k.before);
+        convolution(k.depthwise);
+        if (k.after) product(*k.after);
       },
       [&](AttentionKernel& k) {
         for (Access* operand : {&k.query, &k.key.start, &k.value.start}) access(*operand);
@@ -173,7 +209,7 @@ void Kernel::for_each_buffer(const std::function<void(int&, Dim*)>& visit) {
       [&](SortKernel& k) {
         for (int* buffer : {&k.source, &k.target}) visit(*buffer, nullptr);
       },
-      };
+  };
   std::visit(cases, body);
 }
 
@@ -185,6 +221,11 @@ void Kernel::for_each_formula(const std::function<void(const Formula&)>& visit) 
       [&](const AttentionKernel& k) {
         if (k.mask) visit(*k.mask);
         visit(k.result.value);
+      },
+      [&](const ChainKernel& k) {
+        if (k.before) visit(k.before->epilogue.value);
+        visit(k.depthwise.epilogue.value);
+        if (k.after) visit(k.after->epilogue.value);
       },
       [](const ScatterKernel&) {},
       [](const SortKernel&) {},

@@ -6,10 +6,14 @@
 #include <vector>
 
 #include "graph/op.h"
+#include "plan/target.h"
 #include "schedule/formula.h"
 
 // What code generation is given. A config changes a kernel's speed, and never a bit of its results.
 namespace fusee {
+
+/// In place of a buffer: what one part of a kernel hands the next, some rows at a time.
+inline constexpr int kHandedOn = -2;
 
 /// Element `position` of `buffer`.
 struct Access {
@@ -88,7 +92,10 @@ struct MatMulKernel {
     Dim extent;
   };
 
-  DType dtype = DType::kF32;  ///< i32 is for pairs (op::MatMul).
+  DType dtype = DType::kF32;  ///< Of the sums. i32 is for pairs or bytes (op::MatMul).
+  /// The operands' elements in each step of depth. Positions and strides count elements, and `depth` counts steps.
+  /// With several, the left side's are neighbours, and there is one tap.
+  int step_elements = 1;
   Dim batches;
   Dim rows;
   Dim columns;
@@ -110,6 +117,11 @@ struct MatMulKernel {
   bool packs_left() const;
   /// The elements from one such tile to the next.
   Dim left_tile_stride() const;
+  /// Whether a task copies narrow operands to steps of twice the width, which it does for want of dot products.
+  /// For very few rows it widens them in registers.
+  bool widens(const Target& target) const;
+  /// The words from one row of such a copy to the next.
+  Dim wide_row_stride() const;
 
   /// A task's scratch, in bytes from its start.
   struct Scratch {
@@ -117,6 +129,8 @@ struct MatMulKernel {
     Dim row_pointers;  ///< [taps, padded_rows]
     Dim left_tiles;
     Dim panels;
+    Dim wide_rows;
+    Dim wide_panels;
     Dim zeros;
     Dim end;
   };
@@ -193,6 +207,27 @@ struct DepthwiseKernel {
   Config config;
 
   Dim channel_blocks() const { return ceil_div(channels, config.channel_block); }
+  int64_t scratch_bytes() const { return config.pixels * config.channel_block * size_of(dtype); }
+};
+
+/// A depthwise convolution with the product that gives its input, the one that takes its output, or both. A task is one
+/// row of the depthwise output. What lies between the parts is kHandedOn, and stays in the thread's cache.
+struct ChainKernel {
+  std::optional<MatMulKernel> before;  ///< Its rows are the input's pixels.
+  DepthwiseKernel depthwise;
+  std::optional<MatMulKernel> after;  ///< Its rows are the output's.
+
+  /// The input's rows under the window. Row y is kept in place y modulo this.
+  int64_t ring_rows() const;
+
+  /// The parts share what comes before these.
+  struct Scratch {
+    Dim ring;
+    Dim ring_stride;  ///< In elements.
+    Dim row;
+    Dim end;
+  };
+  Scratch scratch() const;
 };
 
 /// op::Attention, by blocks of keys with a running softmax. kBatch counts batches times heads.
@@ -282,7 +317,8 @@ struct Kernel {
     std::optional<Dim> scratch_offset;
   };
 
-  std::variant<LoopKernel, MatMulKernel, WinogradKernel, DepthwiseKernel, AttentionKernel, ScatterKernel, SortKernel>
+  std::variant<LoopKernel, MatMulKernel, WinogradKernel, DepthwiseKernel, ChainKernel, AttentionKernel, ScatterKernel,
+               SortKernel>
       body;
   std::vector<Buffer> buffers;
   Dim row_bytes;  ///< The total of the buffers in scratch.
@@ -290,7 +326,7 @@ struct Kernel {
 
   Dim tasks() const;
   Dim scratch_bytes() const;
-  /// "map", "reduce", "scan", "matmul", "conv", "winograd", "depthwise", "attention", "scatter" or "sort".
+  /// "map", "reduce", "scan", "matmul", "conv", "winograd", "depthwise", "chain", "attention", "scatter" or "sort".
   std::string_view family() const;
 
   /// Calls `visit` on every mention of a buffer, with its position where it has one.

@@ -5,7 +5,8 @@ namespace fusee {
 namespace {
 
 std::string text(const Dim& dim) { return to_string(dim); }
-std::string text(const Access& access) { return fmt::format("b{}[{}]", access.buffer, text(access.position)); }
+std::string name(int buffer) { return buffer == kHandedOn ? "rows" : fmt::format("b{}", buffer); }
+std::string text(const Access& access) { return fmt::format("{}[{}]", name(access.buffer), text(access.position)); }
 std::string text(const Store& store) { return fmt::format("  {} =\n{}", text(store.target), to_string(store.value)); }
 
 std::string text(const Matrix& matrix) {
@@ -34,7 +35,7 @@ std::string text(const LoopKernel& k) {
 std::string text(const MatMulKernel& k) {
   const MatMulKernel::Config& c = k.config;
   std::string result = fmt::format("  batches {}, rows {}, columns {}, taps {}, depth {}\n", text(k.batches),
-                                   text(k.rows), text(k.columns), k.taps, text(k.depth));
+                                   text(k.rows), text(k.columns), k.taps, text(k.depth * k.step_elements));
   result += fmt::format("  config: {}, blocks {}x{}x{}, {} first{}\n", text(c.tile), c.row_block, c.column_block,
                         c.depth_block, c.rows_first ? "rows" : "columns", c.prefetch ? ", prefetch" : "");
   result += fmt::format("  left {}, stride {}", text(k.left), text(k.left_stride));
@@ -58,11 +59,16 @@ std::string text(const WinogradKernel& k) {
 }
 
 std::string text(const DepthwiseKernel& k) {
-  return fmt::format("  images {}, channels {}, input b{}, weights b{}\n", text(k.images), k.channels, k.input,
+  return fmt::format("  images {}, channels {}, input {}, weights b{}\n", text(k.images), k.channels, name(k.input),
                      k.weights) +
          text(k.vertical) + text(k.horizontal) +
          fmt::format("  config: pixels {}, channel block {}\n", k.config.pixels, k.config.channel_block) +
          text(k.epilogue);
+}
+
+std::string text(const ChainKernel& k) {
+  return (k.before ? " before:\n" + text(*k.before) : "") + " depthwise:\n" + text(k.depthwise) +
+         (k.after ? " after:\n" + text(*k.after) : "");
 }
 
 std::string text(const AttentionKernel& k) {

@@ -14,7 +14,8 @@ struct Pair {
     kInline,     ///< The producer is computed where the consumer reads it, once for each element.
     kEpilogue,   ///< The consumer runs on the sums of a matmul or convolution.
     kRecompute,  ///< As kInline, but some elements are computed more than once.
-    kRows,       ///< The consumer follows the producer row by row, and one of the two kernels is a reduction.
+    kRows,       ///< The consumer follows the producer row by row, and one of them is a reduction or a depthwise
+                 ///< convolution.
     kSibling,    ///< Neither needs the other, but they read the same input, row by row.
   };
   /// Names the decision, among all those of one graph.

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "schedule/chains.h"
 #include "schedule/fusion.h"
 #include "schedule/grouping.h"
 #include "schedule/memory_plan.h"
@@ -276,6 +277,7 @@ Schedule schedule(const Graph& graph, const CostModel& costs, const FusionPolicy
   trace::Span span("fuse");
   span.describe("{} nodes", graph.size());
   Grouping grouping = group_into_kernels(graph, costs, policy);
+  if (grouping.loops.empty() && grouping.homes.empty()) chain_convolutions(grouping, graph, costs, policy);
   span.next("plan");
   span.describe("{} steps", grouping.launches.size());
   return Planner(graph, costs, std::move(grouping)).finish();

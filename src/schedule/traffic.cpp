@@ -19,6 +19,10 @@ class Counter {
  private:
   double size(const Dim& dim) const { return static_cast<double>(dim.evaluate(sizes_)); }
 
+  void touch(int buffer, double count) {
+    if (buffer != kHandedOn) elements[buffer] += count;
+  }
+
   /// For a formula that is evaluated `times` times.
   void count(const Formula& formula, double times) {
     std::vector<double> trips(Dim::kMaxIndices, 1);
@@ -41,7 +45,7 @@ class Counter {
 
   void count(const Store& store, double times) {
     count(store.value, times);
-    elements[store.target.buffer] += times;
+    touch(store.target.buffer, times);
   }
 
   void count(const LoopKernel& k) {
@@ -53,9 +57,9 @@ class Counter {
   }
 
   void count(const MatMulKernel& k) {
-    const double depth = size(k.batches) * size(k.depth) * static_cast<double>(k.taps);
+    const double depth = size(k.batches) * size(k.depth) * static_cast<double>(k.taps * k.step_elements);
     flops += 2 * size(k.rows) * size(k.columns) * depth;
-    elements[k.left.buffer] += size(k.rows) * depth;
+    touch(k.left.buffer, size(k.rows) * depth);
     elements[k.right.start.buffer] += size(k.columns) * depth;
     count(k.epilogue, size(k.batches) * size(k.rows) * size(k.columns));
   }
@@ -73,9 +77,15 @@ class Counter {
     const double outputs = size(k.images) * size(k.vertical.output) * size(k.horizontal.output) * size(k.channels);
     const double taps = size(k.vertical.window.size * k.horizontal.window.size);
     flops += 2 * outputs * taps;
-    elements[k.input] += outputs * taps;
+    touch(k.input, outputs * taps);
     elements[k.weights] += size(k.channels) * taps;
     count(k.epilogue, outputs);
+  }
+
+  void count(const ChainKernel& k) {
+    if (k.before) count(*k.before);
+    count(k.depthwise);
+    if (k.after) count(*k.after);
   }
 
   void count(const AttentionKernel& k) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -15,8 +16,11 @@ enum class Fallback : uint8_t { kAllow, kError };
 /// How long a compile may measure.
 enum class Effort : uint8_t { kNone, kDefault, kMax };
 
-/// A fixed list of CPU features that code is generated for.
-enum class Isa : uint8_t { kAvx512, kAvx2, kNeon, kBaseline };
+/// A fixed list of CPU features that code is generated for. The best come first.
+enum class Isa : uint8_t { kAvx512Bf16, kAvx512Vnni, kAvx512, kAvx2Vnni, kAvx2, kNeon, kBaseline };
+
+inline constexpr std::array kIsas = {Isa::kAvx512Bf16, Isa::kAvx512Vnni, Isa::kAvx512,  Isa::kAvx2Vnni,
+                                     Isa::kAvx2,       Isa::kNeon,       Isa::kBaseline};
 
 std::string_view to_string(Isa isa);
 

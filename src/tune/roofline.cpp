@@ -63,6 +63,7 @@ Roofline measure_reading(Isa isa, Threads threads) {
 }  // namespace
 
 Roofline Roofline::measure(Isa isa, Threads threads) {
+  isa = Target::of(isa).base;
   static std::mutex mutex;
   static std::map<std::pair<Isa, int>, Roofline> known;
   const std::lock_guard lock(mutex);

@@ -72,6 +72,8 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
       R"(x = parameter f32[2, 13, n, 35]; w = parameter f32[3, 3, 35, 70] frozen
          c = conv x, w window=[3, 3] before=[1, 1] after=[1, 1]; y = abs c)",
       "x = parameter i32[n, 530]; w = parameter i32[530, 150]; y = matmul x, w pairs",
+      "x = parameter u8[n, 1060]; w = parameter i8[1060, 150] frozen; y = matmul x, w",
+      "x = parameter bf16[n, 530]; w = parameter bf16[530, 150]; y = matmul x, w",
       std::string(kAttention),
       std::string(kAttention) + " causal",
       "x = parameter f32[n, 301]; y = exp x",
@@ -79,7 +81,7 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
          t = view s shape=[n, 301] strides=[1, 0]; y = div e, t)",
       "x = parameter f32[n, 900]; y = scan x kind=sum axis=0",
   };
-  for (const uint64_t seed : seeds(88)) {
+  for (const uint64_t seed : seeds(104)) {
     // Every other round through the bodies has fixed sizes.
     std::string text = bodies[seed % bodies.size()] + "; output y";
     const bool symbolic = seed / bodies.size() % 2 == 0;
@@ -88,7 +90,7 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
     }
     const Graph graph = lowered(module_of(symbolic ? "symbol n = 77;" + text : text));
     Random random(seed);
-    const CostModel costs(random.pick(runnable_targets()), 2, hints_of(graph.symbols));
+    const CostModel costs(random.pick(targets_with_dot_products()), 2, hints_of(graph.symbols));
     const Schedule usual = schedule(graph, costs);
     Schedule changed = usual;
     wander(changed, costs, random);
@@ -97,6 +99,71 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
     const std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
     expect_same_bits(run(changed, graph, costs, inputs, sizes), run(usual, graph, costs, inputs, sizes));
   }
+}
+
+/// A convolution, a depthwise one and a pointwise one, with random windows, over images of n rows.
+std::string random_block(Random& random) {
+  const auto window = [&] { return random.pick({1, 2, 3, 3, 5}); };
+  const auto small = [&] { return random.pick({1, 1, 2, 3}); };
+  return fmt::format(
+      R"(symbol n = 20
+         x = parameter f32[{images}, n + 12, {width}, 7]; e = parameter f32[{first}, {first}, 7, {channels}] {frozen}
+         d = parameter f32[{high}, {wide}, 1, {channels}]; p = parameter f32[1, 1, {channels}, 21] {frozen}
+         a = conv x, e window=[{first}, {first}] before=[{pad}, {pad}] after=[{pad}, {pad}]; b = abs a
+         c = conv b, d window=[{high}, {wide}] strides=[{down}, {across}] dilations=[{gap}, 1] before=[{before}, 1] after=[1, {after}] groups={channels}
+         t = tanh c; y = conv t, p window=[1, 1]; output y)",
+      fmt::arg("images", small()), fmt::arg("width", random.pick<std::string>({"4", "29", "n + 5"})),
+      fmt::arg("channels", random.pick({8, 19, 96, 300})), fmt::arg("frozen", random.chance(0.7) ? "frozen" : ""),
+      fmt::arg("first", random.pick({1, 1, 2})), fmt::arg("pad", random.below(2)), fmt::arg("high", window()),
+      fmt::arg("wide", window()), fmt::arg("down", small()), fmt::arg("across", small()), fmt::arg("gap", small()),
+      fmt::arg("before", random.below(7)), fmt::arg("after", 1 + random.below(2)));
+}
+
+TEST(Choices, AChainGivesTheBitsOfItsParts) {
+  for (const uint64_t seed : seeds(24)) {
+    Random random(seed);
+    const std::string text = random_block(random);
+    SCOPED_TRACE(fmt::format("seed {}, {}", seed, text));
+    const Graph graph = lowered(module_of(text));
+    const CostModel costs(random.pick(runnable_targets()), 2, hints_of(graph.symbols));
+    const Schedule apart = schedule(graph, costs, {.fuse = false});
+    FusionPolicy policy;
+    const uint64_t left_out = seed % 4;  // Neither part, for 2 and 3.
+    for (const Pair& pair : schedule(graph, costs).pairs) {
+      if (pair.kind == Pair::Kind::kRows) policy.verdicts.emplace(pair.site(), policy.verdicts.size() != left_out);
+    }
+    Schedule chained = schedule(graph, costs, policy);
+    const auto chain = std::ranges::find(chained.kernels, "chain", &Kernel::family);
+    ASSERT_NE(chain, chained.kernels.end());
+    EXPECT_EQ(std::get<ChainKernel>(chain->body).before.has_value(), left_out != 0);
+    EXPECT_EQ(std::get<ChainKernel>(chain->body).after.has_value(), left_out != 1);
+    wander(chained, costs, random);
+    const std::vector<int64_t> sizes{random.between(0, 40)};
+    const std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
+    expect_same_bits(run(chained, graph, costs, inputs, sizes), run(apart, graph, costs, inputs, sizes));
+  }
+}
+
+TEST(Choices, WhatIsReadOutsideAChainStaysInMemory) {
+  const auto chained_parts = [](std::string_view outputs) {
+    const Graph graph = lowered(module_of(fmt::format(
+        R"(x = parameter f32[1, 56, 56, 24]; e = parameter f32[1, 1, 24, 144] frozen
+           d = parameter f32[3, 3, 1, 144] frozen; p = parameter f32[1, 1, 144, 24] frozen
+           a = conv x, e window=[1, 1]; b = conv a, d window=[3, 3] before=[1, 1] after=[1, 1] groups=144
+           y = conv b, p window=[1, 1]; output y; {})",
+        outputs)));
+    std::string parts;
+    for (const Kernel& kernel : schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, {})).kernels) {
+      if (const auto* chain = std::get_if<ChainKernel>(&kernel.body)) {
+        parts += fmt::format("{}depthwise{}", chain->before ? "before " : "", chain->after ? " after" : "");
+      }
+    }
+    return parts;
+  };
+  EXPECT_EQ(chained_parts(""), "before depthwise after");
+  EXPECT_EQ(chained_parts("output a"), "depthwise after");
+  EXPECT_EQ(chained_parts("output b"), "before depthwise");
+  EXPECT_EQ(chained_parts("z = add a, b; output z"), "");
 }
 
 TEST(Choices, OnlyAValidConfigInItsOneSpellingIsRead) {

@@ -52,6 +52,14 @@ std::vector<Target> runnable_targets() {
   return targets;
 }
 
+std::vector<Target> targets_with_dot_products() {
+  std::vector<Target> targets = runnable_targets();
+  for (const Isa isa : kIsas) {
+    if (Target::of(isa).base != isa && host_runs(isa)) targets.push_back(Target::of(isa));
+  }
+  return targets;
+}
+
 std::string describe(const Target& target) {
   return fmt::format("{} with {}-byte vectors", to_string(target.isa), target.vector_bytes);
 }

@@ -13,6 +13,8 @@ namespace fusee::test {
 /// One for each ISA that this CPU runs. With AVX2 there is one more: AVX-512's vector width and register count on
 /// AVX2's instructions, which runs AVX-512's kernel shapes on any such CPU.
 std::vector<Target> runnable_targets();
+/// The same, and each ISA with dot products that this CPU runs. Those differ in integer and bf16 products alone.
+std::vector<Target> targets_with_dot_products();
 std::string describe(const Target& target);
 
 /// Runs twice, with the inputs and outputs against guard pages at their ends and then at their starts.

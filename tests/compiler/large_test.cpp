@@ -1,4 +1,7 @@
 // Sizes that cross the kernels' blocks, which random graphs are too small to reach often.
+#include <gmock/gmock.h>
+
+#include "compiler/compilation.h"
 #include "compiler/harness.h"
 #include "graph/interpreter.h"
 #include "testing/graphs.h"
@@ -9,7 +12,8 @@ namespace fusee::test {
 namespace {
 
 /// The text gives y, and may use the symbol n, whose hint is the first of `lengths`.
-void expect_right(const std::string& text, const std::vector<int64_t>& lengths, double tolerance) {
+void expect_right(const std::string& text, const std::vector<int64_t>& lengths, double tolerance,
+                  const std::vector<Target>& targets = runnable_targets()) {
   const Module module = module_of(fmt::format("symbol n = {}\n{}\noutput y", lengths[0], text));
   std::vector<std::vector<Tensor>> inputs;
   std::vector<std::vector<Tensor>> expected;
@@ -17,7 +21,7 @@ void expect_right(const std::string& text, const std::vector<int64_t>& lengths, 
     inputs.push_back(random_inputs(module.main(), 0, {&length, 1}));
     expected.push_back(interpret(module, inputs.back(), {&length, 1}));
   }
-  for (const Target& target : runnable_targets()) {
+  for (const Target& target : targets) {
     const Executable fused(compile(module, {.target = target}));
     const Executable unfused(compile(module, {.target = target, .threads = 5, .fuse = false}));
     for (size_t i = 0; i < lengths.size(); ++i) {
@@ -94,10 +98,45 @@ TEST(Large, Winograd) {
 TEST(Large, Pairs) {
   for (const std::string frozen : {"", " frozen"}) {
     expect_right("x = parameter i32[n, 1027]; w = parameter i32[1027, 77]" + frozen + "; y = matmul x, w pairs",
-                 {67, 1, 4}, 0);
+                 {67, 1, 4}, 0, targets_with_dot_products());
     expect_right("x = parameter i32[1, n, 9, 10]; w = parameter i32[3, 2, 5, 36]" + frozen +
                      "\ny = conv x, w window=[3, 2] before=[1, 1] groups=2 pairs",
                  {8, 2}, 0);
+  }
+}
+
+TEST(Large, NarrowOperands) {
+  for (const auto& [left, right] : {std::pair("bf16", "bf16"), std::pair("u8", "i8")}) {
+    const auto expect = [&, left = left, right = right](const std::string& text, const std::vector<int64_t>& lengths) {
+      expect_right(fmt::format(fmt::runtime(text), left, right) + "; y = matmul x, w", lengths,
+                   left == std::string_view("u8") ? 0 : 2e-4, targets_with_dot_products());
+    };
+    // With few rows the tile reads the narrow words themselves on every ISA.
+    for (const std::string rows : {"n", "2"}) {
+      const std::string x = "x = parameter {0}[" + rows + ", 1636]; ";
+      expect(x + "w = parameter {1}[1636, 45] frozen", {67, 1});
+      expect(x + "w = parameter {1}[1636, 45]", {13});
+      expect(x + "t = parameter {1}[45, 1637]; w = view t shape=[1636, 45] strides=[1, 1637] offset=1", {13});
+    }
+    expect(
+        "t = parameter {0}[3, 4 * n, 7]; x = view t shape=[3, 7, 4 * n] strides=[28 * n, 1, 7]\n"
+        "u = parameter {1}[3, 4 * n, 40]; w = view u shape=[3, 4 * n, 20] strides=[160 * n, 40, 2]",
+        {9, 0, 1, 200});
+  }
+}
+
+TEST(Large, EachIsaWithDotProductsUsesThemAndKeepsItsTileInRegisters) {
+  for (const auto& [isa, operands, instruction] :
+       {std::tuple(Isa::kAvx512Bf16, "bf16[128, 768]; w = parameter bf16", "vdpbf16ps"),
+        std::tuple(Isa::kAvx512Vnni, "u8[128, 768]; w = parameter i8", "vpdpbusd"),
+        std::tuple(Isa::kAvx2Vnni, "u8[128, 768]; w = parameter i8", "{vex}\tvpdpbusd")}) {
+    const Module module =
+        module_of(fmt::format("x = parameter {}[768, 768] frozen; y = matmul x, w; output y", operands));
+    const std::string assembly = Compilation(module, {.target = Target::of(isa)}).kernel_texts()[0].assembly;
+    const size_t first = assembly.find(instruction);
+    ASSERT_NE(first, std::string::npos) << assembly;
+    const std::string inner_loop = assembly.substr(first, assembly.find("\tj", first) - first);
+    EXPECT_THAT(inner_loop, ::testing::Not(::testing::HasSubstr("(%rsp)")));
   }
 }
 

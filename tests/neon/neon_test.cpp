@@ -49,6 +49,17 @@ TEST_F(Neon, RandomGraphsAgreeWithTheInterpreterFusedAndUnfused) {
   }
 }
 
+TEST_F(Neon, MultipliesNarrowOperands) {
+  for (const int rows : {1, 9}) {
+    const Module module = module_of(fmt::format(
+        R"(a = parameter u8[{0}, 76]; b = parameter i8[76, 21]; y = matmul a, b; output y
+           c = parameter bf16[{0}, 38]; d = parameter bf16[38, 21] frozen; z = matmul c, d; output z)",
+        rows));
+    const std::vector<Tensor> inputs = random_inputs(module.main());
+    expect_close(emulate(for_neon(module), inputs, {}), interpret(module, inputs), 1e-5);
+  }
+}
+
 TEST_F(Neon, ReadsTheTableOfALongSum) {
   const Module module = long_sum_module(40);
   const std::vector<int64_t> sizes = hints_of(module.main().symbols);

@@ -133,10 +133,12 @@ def test_a_compiled_file_stands_alone_and_picks_its_code():
     assert "which this CPU lacks; compile it with --isa" in fusee("run", "far.fusee", code=2).stderr
 
 
-def test_a_file_of_each_released_version_runs():
-    """It is version_1.fir, compiled for avx2, baseline and neon with w = arange(12) / 12."""
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_released_version_runs(version):
+    """Each is version_1.fir, compiled for avx2, baseline and neon with w = arange(12) / 12."""
     x, w = normal(5, 4), numpy.arange(12, dtype="float32").reshape(4, 3) / 12
-    y, z = package.load(Path(__file__).parents[1] / "api/released/version_1.fusee", check_weights=True)(x, [4, 0])
+    path = Path(__file__).parents[1] / f"api/released/version_{version}.fusee"
+    y, z = package.load(path, check_weights=True)(x, [4, 0])
     numpy.testing.assert_allclose(y, numpy.tanh(x @ w), atol=1e-6)
     numpy.testing.assert_array_equal(z, y[[4, 0]])
 
@@ -170,7 +172,8 @@ def test_a_damaged_compiled_file_is_refused():
 
     assert "cut short" in cause(whole[:-1])
     assert "cut short" in cause(whole[:4])
-    assert "version 3 of the .fusee format" in cause(flipped(8))
+    for version in (0, 3):
+        assert f"version {version} of the .fusee format" in cause(whole[:8] + bytes([version]) + whole[9:])
     assert "code and plan do not match" in cause(flipped(300))
     assert "weights do not match" in cause(flipped(len(whole) - 9), "--check-weights", "on")
 

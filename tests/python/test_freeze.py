@@ -203,3 +203,17 @@ def test_winograd_follows_batch_norm_and_is_near_the_exact_result(size):
     assert len(fusee.reports()[-1].kernels(filter="^winograd").rows) == 1
     exact = copy.deepcopy(model).double()(x.double())
     assert (actual - exact).abs().max() < 1e-5 * exact.abs().max()
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_bfloat16_weights_reach_their_products_narrow(freeze, autocast):
+    layers = nn.Sequential(nn.Linear(70, 48), nn.ReLU(), nn.Linear(48, 20)).eval()
+    x = torch.randn(2, 9, 70)
+    if not autocast:
+        layers, x = layers.bfloat16(), x.bfloat16()
+    with torch.no_grad(), torch.autocast("cpu", enabled=autocast):
+        torch.testing.assert_close(fused(layers, freeze=freeze)(x), layers(x), atol=1e-2, rtol=2e-2)
+    products = str(fusee.reports()[-1].kernels(filter="^matmul"))
+    assert "bf16[" in products
+    assert "f32[" not in products or autocast

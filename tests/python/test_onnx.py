@@ -205,6 +205,23 @@ def test_integer_products_are_exact_over_the_whole_range(path, node, shape, weig
     check(fusee.load(file, effort="none"), file, x, tolerance=0)
 
 
+@pytest.mark.parametrize("left", ["uint8", "int8"])
+@pytest.mark.parametrize("right", ["uint8", "int8"])
+@pytest.mark.parametrize(("x_zero", "w_zero"), [(None, None), ((), ()), ((9,), (35,)), (None, (35,)), ((9,), None)])
+def test_a_product_of_bytes_is_exact_for_any_zero_points(path, left, right, x_zero, w_zero):
+    def codes(shape, dtype):
+        return numpy.random.default_rng(shape).integers(0, 256, shape, "uint8").view(dtype)
+
+    x, w = codes((2, 9, 68), left), codes((68, 35), right)
+    given = {"a": (x_zero, left), "b": (w_zero, right)}
+    zeros = {name: codes(*spec) for name, spec in given.items() if spec[0] is not None}
+    names = ", ".join(name if name in zeros else '""' for name in given)
+    text = f"g ({left}[n, 9, 68] x) => (int32[n, 9, 35] y) {{ y = MatMulInteger(x, w, {names}) }}"
+    actual = fusee.load(save(path, text, w=w, **zeros), effort="none")(x)[0]
+    expected = (x.astype("int32") - numpy.reshape(zeros.get("a", 0), (-1, 1))) @ (w.astype("int32") - zeros.get("b", 0))
+    numpy.testing.assert_array_equal(actual, expected)
+
+
 def test_a_scale_is_not_folded_into_integer_filters(path):
     x, w = (numpy.random.default_rng(size).integers(0, 256, size, "uint8") for size in ((1, 4, 5), (3, 4, 2)))
     text = "g (uint8[1, 4, 5] x) => (int32[1, 3, 4] y) { c = ConvInteger(x, w, z, z)  y = Mul(c, s) }"

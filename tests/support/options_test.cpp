@@ -36,7 +36,7 @@ TEST_F(OptionsTest, ReadsEachOption) {
   EXPECT_EQ(options.isa, Isa::kAvx2);
   EXPECT_EQ(options.dump, "Out");
   for (const char* word : {"off", "False", "no", "0"}) EXPECT_EQ(parse_options({{"freeze", word}}).freeze, false);
-  for (const Isa isa : {Isa::kAvx512, Isa::kAvx2, Isa::kNeon, Isa::kBaseline}) {
+  for (const Isa isa : kIsas) {
     EXPECT_EQ(parse_options({{"isa", std::string(to_string(isa))}}).isa, isa);
   }
 }
@@ -65,7 +65,9 @@ TEST_F(OptionsTest, AMistakeListsWhatIsValid) {
   const auto parse = [](const char* name, const char* value) { return [=] { parse_options({{name, value}}); }; };
   EXPECT_THAT(parse("frieze", "on"),
               throws("no option 'frieze'; the options are freeze, fallback, threads, isa, dump"));
-  EXPECT_THAT(parse("isa", "sse"), throws("isa cannot be 'sse'; its values are avx512, avx2, neon, baseline"));
+  EXPECT_THAT(
+      parse("isa", "sse"),
+      throws("isa cannot be 'sse'; its values are avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon, baseline"));
   for (const char* count : {"0", "-1", "1025", "2.5", "", "many", "99999999999"}) {
     EXPECT_THAT(parse("threads", count), throws("its values are 1 to 1024")) << count;
   }

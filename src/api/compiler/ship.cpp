@@ -69,7 +69,10 @@ Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const
 
 std::vector<Isa> host_family() {
   if (best_host_isa() == Isa::kNeon) return {Isa::kNeon};
-  return {Isa::kAvx512, Isa::kAvx2, Isa::kBaseline};
+  std::vector<Isa> family{Isa::kAvx512, Isa::kAvx2, Isa::kBaseline};
+  const Isa best = best_host_isa();
+  if (Target::of(best).base != best) family.insert(std::ranges::lower_bound(family, best), best);
+  return family;
 }
 
 }  // namespace fusee::api

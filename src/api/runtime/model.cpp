@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "plan/serial.h"
 #include "plan/target.h"
 #include "shape/solve.h"
 
@@ -26,7 +25,7 @@ class ArtefactModel final : public Model {
 
 const Program& choose_program(const Artefact& artefact, std::optional<Isa> wanted) {
   std::string held;
-  for (const Isa isa : serial::kIsas) {
+  for (const Isa isa : kIsas) {
     const auto found = std::ranges::find(artefact.programs, isa, &Program::isa);
     if (found == artefact.programs.end()) continue;
     if (wanted ? isa == *wanted : host_runs(isa)) return *found;

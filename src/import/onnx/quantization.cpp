@@ -40,12 +40,39 @@ Value centred(Value x, Value zero) {
   return zero ? cast(x, DType::kI32) - cast(zero, DType::kI32) : cast(x, DType::kI32);
 }
 
-Value centred_bytes(Value x, Value zero) {
+void check_bytes(Value x, Value zero) {
   for (const Value& each : {x, zero}) {
     if (each && (!is_integer(each.dtype()) || size_of(each.dtype()) != 1))
       fail("it takes 8-bit integers, not {}", to_string(each.dtype()));
   }
+}
+
+Value centred_bytes(Value x, Value zero) {
+  check_bytes(x, zero);
   return centred(x, zero);
+}
+
+/// Bytes, and the i32 that stands for zero among them. That is empty for 0.
+struct Coded {
+  Value codes;
+  Value zero;
+};
+
+/// The same numbers, in codes of `dtype`.
+Coded recoded(const Call& c, Value x, Value zero, DType dtype) {
+  check_bytes(x, zero);
+  if (zero) zero = cast(zero, DType::kI32);
+  if (x.dtype() == dtype) return {x, zero};
+  const Value shift = c.number(DType::kI32, is_unsigned(dtype) ? 128 : -128);
+  return {cast(cast(x, DType::kI32) + shift, dtype), zero ? zero + shift : shift};
+}
+
+/// (a - a.zero)(b - b.zero) for one matrix b, multiplied out so that the bytes meet as they are.
+Value byte_matmul(const Call& c, const Coded& a, const Coded& b) {
+  Value sums =
+      multiply_matrices(c, a.codes, b.codes, [](Value x, Value y) { return x.builder().add(op::MatMul{}, {x, y}); });
+  if (a.zero) sums = sums - a.zero * sum(cast(b.codes, DType::kI32), {0});
+  return b.zero ? sums - b.zero * sum(centred(a.codes, a.zero), {a.codes.rank() - 1}) : sums;
 }
 
 Value dequantize(const Call& c) {
@@ -170,7 +197,13 @@ Value block_quantized_matmul(const Call& c) {
 }
 
 Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero) {
-  return multiply_matrices(c, centred_bytes(a, per_row(a_zero)), centred_bytes(b, b_zero), short_matmul);
+  a_zero = per_row(a_zero);
+  const bool whole_steps = a.rank() >= 2 && b.rank() == 2 && mod(b.size(0), op::step_elements(DType::kI8)) == 0;
+  const bool same_along_depth =
+      (!a_zero || a_zero.rank() == 0 || a_zero.size(-1) == 1) && (!b_zero || b_zero.rank() < 2);
+  if (whole_steps && same_along_depth)
+    return byte_matmul(c, recoded(c, a, a_zero, DType::kU8), recoded(c, b, b_zero, DType::kI8));
+  return multiply_matrices(c, centred_bytes(a, a_zero), centred_bytes(b, b_zero), short_matmul);
 }
 
 Results dynamic_quantize(Value x) {

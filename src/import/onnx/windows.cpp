@@ -191,25 +191,28 @@ Value local_response_norm(const Call& c) {
 Axes spatial_axes(const Call& c) { return axis_range(2, c[0].rank()); }
 double order_of(const Call& c) { return static_cast<double>(c.integer("p", 2)); }
 
+/// The window of a convolution, and x with the channels that its filters take.
+std::pair<Window, Value> fitted(const Call& c, Value x, Value weight) {
+  Window window = window_over(c, x, filter_sizes(c, x, weight));
+  return {std::move(window), c.with_size(x, 1, weight.size(1) * groups_of(c))};
+}
+
 }  // namespace
 
 Value convolve(const Call& c, Value x, Value weight, Value bias) {
-  const Window window = window_over(c, x, filter_sizes(c, x, weight));
-  const int64_t groups = groups_of(c);
-  x = c.with_size(x, 1, weight.size(1) * groups);
-  return convolution(x, weight, bias, window, groups);
+  const auto [window, input] = fitted(c, x, weight);
+  return convolution(input, weight, bias, window, groups_of(c));
 }
 
 Value convolve_centred(const Call& c, Value x, Value weight) {
   // Pairs would cost a depthwise convolution its kernel. A float holds these sums exactly.
   constexpr int64_t kLongestExactSum = 256;
-  const Window window = window_over(c, x, filter_sizes(c, x, weight));
+  const auto [window, input] = fitted(c, x, weight);
   const int64_t groups = groups_of(c);
-  x = c.with_size(x, 1, weight.size(1) * groups);
   if (weight.size(1) != 1 || !provably_le(numel(std::span(weight.shape()).subspan(2)), kLongestExactSum)) {
-    return short_convolution(x, weight, window, groups);
+    return short_convolution(input, weight, window, groups);
   }
-  return cast(convolution(cast(x, DType::kF32), cast(weight, DType::kF32), {}, window, groups), DType::kI32);
+  return cast(convolution(cast(input, DType::kF32), cast(weight, DType::kF32), {}, window, groups), DType::kI32);
 }
 
 Entries window_entries() {
