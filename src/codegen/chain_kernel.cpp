@@ -5,16 +5,13 @@
 namespace fusee::codegen {
 namespace {
 
-/// Brings the input's rows under the window of output row `row` into the ring, and returns where each is.
-std::function<Ptr(Val)> fill_ring(Scope& scope, const ChainKernel& chain, const MatMulKernel& product, Val row) {
+/// Brings the input's rows under the window of output row `row` into the ring.
+InputRows fill_ring(Scope& scope, const ChainKernel& chain, const MatMulKernel& product, Val row) {
   Emitter& e = scope.emitter();
   const DepthwiseKernel& k = chain.depthwise;
   const ChainKernel::Scratch layout = chain.scratch();
-  const Ptr ring = scope.scratch(layout.ring, k.dtype);
-  const Val ring_stride = scope(layout.ring_stride);
   const int64_t span = chain.ring_rows();
-  // Rows are never negative here, and an unsigned remainder is the cheaper.
-  const auto place = [=](Val y) { return ring + convert(convert(y, DType::kU64) % span, DType::kI64) * ring_stride; };
+  const InputRows ring{scope.scratch(layout.ring, k.dtype), scope(layout.ring_stride), span};
 
   const Val height = scope(k.vertical.input);
   const Val width = scope(k.horizontal.input);
@@ -25,23 +22,25 @@ std::function<Ptr(Val)> fill_ring(Scope& scope, const ChainKernel& chain, const 
       select(e.follows_previous(row) & (row_in_image > 0), std::max<int64_t>(span - k.vertical.window.stride, 0), 0);
   e.loop(max(top + kept, 0), min(top + span, height), 1, [&](Val y) {
     const Val first_pixel = (image * height + y) * width;
-    emit_rows(scope.handing_on(place(y) + -first_pixel * k.channels), product, first_pixel, k.horizontal.input);
+    emit_rows(scope.handing_on(ring.start + (ring.offset(y) - first_pixel * k.channels)), product, first_pixel,
+              k.horizontal.input);
   });
-  return place;
+  return ring;
 }
 
 }  // namespace
 
 void emit_task(Scope& scope, const ChainKernel& chain, Val task) {
   const DepthwiseKernel& k = chain.depthwise;
-  const auto input_row = chain.before ? fill_ring(scope, chain, *chain.before, task) : rows_in_memory(scope, k, task);
+  const InputRows input =
+      chain.before ? fill_ring(scope, chain, *chain.before, task) : InputRows::in_memory(scope, k, task);
   const Val first_pixel = task * scope(k.horizontal.output);
   if (chain.after) {
     scope = scope.handing_on(scope.scratch(chain.scratch().row, chain.after->dtype) + -first_pixel * k.channels);
   }
   scope.emitter().loop(0, k.channels, k.config.channel_block, [&](Val first_channel) {
     Scope block = scope;
-    emit_row(block, k, task, first_channel, input_row);
+    emit_row(block, k, task, first_channel, input);
   });
   if (chain.after) emit_rows(scope, *chain.after, first_pixel, k.horizontal.output);
 }

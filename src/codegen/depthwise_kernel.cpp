@@ -41,72 +41,97 @@ std::vector<Source> find_sources(Scope& scope, const DepthwiseKernel& k, Val fir
   return sources;
 }
 
-/// Adds one row of the filter, for one vector of channels.
-Vals add_filter_row(const DepthwiseKernel& k, const std::vector<Source>& sources, Ptr row, Ptr filter,
-                    const Lanes& lanes, Vals sums) {
-  Vals weights;
-  for (int64_t tap = 0; tap < k.horizontal.window.size; ++tap) {
-    weights.push_back(load(filter + tap * k.channels, lanes.count, lanes.mask));
+/// The taps of a filter's column that are inside the image, and the place of the input row under the first.
+struct Taps {
+  Val begin;
+  Val end;
+  Val first_row;
+};
+
+Taps taps_inside(Scope& scope, const DepthwiseKernel& k, Val output_row, const InputRows& input) {
+  const op::WindowAxis& window = k.vertical.window;
+  const Val top = output_row % scope(k.vertical.output) * window.stride - scope(window.before);
+  const auto taps_above = [&](Val y) { return (max(y - top, 0) + (window.dilation - 1)) / window.dilation; };
+  const Val begin = taps_above(scope.emitter().index(0));
+  const Val end = select(scope(k.horizontal.input) > 0, min(taps_above(scope(k.vertical.input)), window.size), 0);
+  return {begin, end, input.offset(top + begin * window.dilation)};
+}
+
+/// The sums of a tile's pixels, for one vector of channels.
+Vals sum_window(Scope& scope, const DepthwiseKernel& k, std::vector<Source> sources, const Taps& taps,
+                const InputRows& input, const Lanes& lanes) {
+  Emitter& e = scope.emitter();
+  for (Source& source : sources) {
+    if (source.keep) source.keep = splat(source.keep, lanes.count);
   }
-  for (const Source& source : sources) {
-    Val x = load(row + source.offset, lanes.count, lanes.mask);
-    if (source.keep) x = bitcast(bitcast(x, source.keep.dtype) & source.keep, k.dtype);
-    for (const auto& [pixel, tap] : source.uses) sums[pixel] = fma(x, weights[tap], sums[pixel]);
-  }
-  return sums;
+  const Ptr rows = input.start + lanes.first;
+  const Ptr filter = scope.buffer(k.weights) + lanes.first;
+  const int64_t filter_row = k.horizontal.window.size * k.channels;
+  // The row's place rides behind the sums.
+  Vals state(k.config.pixels, e.constant(k.dtype, 0.0, lanes.count));
+  state.push_back(taps.first_row);
+  state = e.fold(taps.begin * filter_row, taps.end * filter_row, filter_row, state, [&](Val first_weight, Vals sums) {
+    Vals weights;
+    for (int64_t tap = 0; tap < k.horizontal.window.size; ++tap) {
+      weights.push_back(load(filter + first_weight + tap * k.channels, lanes.count, lanes.mask));
+    }
+    const Ptr row = rows + sums.back();
+    for (const Source& source : sources) {
+      Val x = load(row + source.offset, lanes.count, lanes.mask);
+      if (source.keep) x = bitcast(bitcast(x, source.keep.dtype) & source.keep, k.dtype);
+      for (const auto& [pixel, tap] : source.uses) sums[pixel] = fma(x, weights[tap], sums[pixel]);
+    }
+    const Val next = sums.back() + input.stride * k.vertical.window.dilation;
+    const Val ring_size = input.stride * input.ring;
+    sums.back() = input.ring == 0 ? next : select(next < ring_size, next, next - ring_size);
+    return sums;
+  });
+  state.pop_back();
+  return state;
 }
 
 }  // namespace
 
-std::function<Ptr(Val)> rows_in_memory(Scope& scope, const DepthwiseKernel& k, Val row) {
-  const Val row_elements = scope(k.horizontal.input * k.channels);
-  const Ptr image = scope.buffer(k.input) + row / scope(k.vertical.output) * scope(k.vertical.input) * row_elements;
-  return [=](Val y) { return image + y * row_elements; };
+InputRows InputRows::in_memory(Scope& scope, const DepthwiseKernel& k, Val row) {
+  const Val stride = scope(k.horizontal.input * k.channels);
+  return {scope.buffer(k.input) + row / scope(k.vertical.output) * scope(k.vertical.input) * stride, stride};
 }
 
 // A task is one row of the output, for a block of channels.
 void emit_task(Scope& scope, const DepthwiseKernel& k, Val task) {
   const Val blocks = scope(k.channel_blocks());
   const Val row = task / blocks;
-  emit_row(scope, k, row, task % blocks * k.config.channel_block, rows_in_memory(scope, k, row));
+  emit_row(scope, k, row, task % blocks * k.config.channel_block, InputRows::in_memory(scope, k, row));
 }
 
-void emit_row(Scope& scope, const DepthwiseKernel& k, Val output_row, Val first_channel,
-              const std::function<Ptr(Val)>& input_row) {
+void emit_row(Scope& scope, const DepthwiseKernel& k, Val row, Val first_channel, const InputRows& input) {
   Emitter& e = scope.emitter();
   const int pixels = k.config.pixels;
   const int64_t block = k.config.channel_block;
-  const op::WindowAxis& vertical = k.vertical.window;
-  const Columns channels{first_channel, min(first_channel + block, k.channels), k.channels};
-
-  const Val height = scope(k.vertical.input);
+  const Columns channels{first_channel, first_channel + block_extent(scope, k.channels, first_channel, block),
+                         k.channels};
   const Val width = scope(k.horizontal.output);
-  const Val has_pixels = scope(k.horizontal.input) > 0;
-  const Val top = output_row % scope(k.vertical.output) * vertical.stride - scope(vertical.before);
+  const Taps taps = taps_inside(scope, k, row, input);
   const Ptr tile_sums = scope.scratch(0, k.dtype);
 
   // Where there is room, the last tile steps back over pixels that are done, so that none is past the row's end.
   const bool steps_back = provably_le(pixels, k.horizontal.output);
   const Dim last_first = k.horizontal.output - (steps_back ? pixels : 1);
+  const bool from_registers = steps_back && k.channels % e.lanes(k.dtype) == 0 && is_short(k.epilogue);
   e.loop(0, width, pixels, [&](Val start) {
     Scope tile = scope;
     const Val first = min(start, tile(last_first));
+    const Val first_pixel = row * width + first;
     const std::vector<Source> sources = find_sources(tile, k, first, last_first);
     for_each_vector(tile, channels, e.lanes(k.dtype), [&](const Lanes& lanes) {
-      const Vals zeros(pixels, e.constant(k.dtype, 0.0, lanes.count));
-      const Vals sums = e.fold(0, vertical.size, 1, zeros, [&](Val tap, const Vals& so_far) {
-        const Val y = top + tap * vertical.dilation;
-        const auto add = [&] {
-          const Ptr filter = tile.buffer(k.weights) + (tap * (k.horizontal.window.size * k.channels) + lanes.first);
-          return add_filter_row(k, sources, input_row(y) + lanes.first, filter, lanes, so_far);
-        };
-        return e.branch((y >= 0) & (y < height) & has_pixels, add, [&] { return so_far; });
-      });
+      const Vals sums = sum_window(tile, k, sources, taps, input, lanes);
+      if (from_registers) return emit_epilogue(tile, k.epilogue, lanes, first_pixel, sums);
       for (int pixel = 0; pixel < pixels; ++pixel)
         store(tile_sums + (lanes.first - first_channel) + pixel * block, sums[pixel]);
     });
+    if (from_registers) return;
     const Val done = steps_back ? e.index(pixels) : min(width - first, pixels);
-    emit_epilogue(tile, k.epilogue, {tile_sums, e.index(block), output_row * width + first, done, channels});
+    emit_epilogue(tile, k.epilogue, {tile_sums, e.index(block), first_pixel, done, channels});
   });
 }
 

@@ -18,10 +18,19 @@ void emit_task(Scope& scope, const SortKernel& kernel, Val task);
 
 /// All the columns of `count` rows from `first`, for a kernel of one batch.
 void emit_rows(const Scope& scope, const MatMulKernel& kernel, Val first, const Dim& count);
-/// One block of channels in row `row` of all the images. `input_row` gives the start of a row of that image's input.
-void emit_row(Scope& scope, const DepthwiseKernel& kernel, Val row, Val first_channel,
-              const std::function<Ptr(Val y)>& input_row);
-/// Such a function, for an input in memory.
-std::function<Ptr(Val y)> rows_in_memory(Scope& scope, const DepthwiseKernel& kernel, Val row);
+
+/// Where the rows of one image of a depthwise convolution's input are.
+struct InputRows {
+  Ptr start;
+  Val stride;
+  int64_t ring = 0;  ///< If set, row y is in place y modulo this.
+
+  /// Those in memory that output row `row`, of all the images, reads.
+  static InputRows in_memory(Scope& scope, const DepthwiseKernel& kernel, Val row);
+  Val offset(Val y) const { return (ring == 0 ? y : y % ring) * stride; }
+};
+
+/// One block of channels in row `row` of all the images.
+void emit_row(Scope& scope, const DepthwiseKernel& kernel, Val row, Val first_channel, const InputRows& input);
 
 }  // namespace fusee::codegen

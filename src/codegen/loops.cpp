@@ -18,6 +18,7 @@ Lanes tail_lanes(Scope& scope, Val first, const Dim& total, int width) {
 }
 
 Val block_extent(Scope& scope, const Dim& total, Val first, int64_t block) {
+  if (provably_le(total, block)) return scope(total);
   return mod(total, block) == 0 ? scope.emitter().index(block) : min(scope(total) - first, block);
 }
 
@@ -70,6 +71,30 @@ void emit_epilogue(const Scope& scope, const Store& epilogue, const Block& block
       store(target + lanes.first, splat(value, lanes.count), lanes.mask);
     });
   });
+}
+
+bool is_short(const Store& epilogue) {
+  constexpr int kMostInstructions = 8;
+  int count = 0;
+  for (const Expr& expr : epilogue.value.exprs) {
+    if (expr.kind == Expr::Kind::kLiteral || expr.kind == Expr::Kind::kAccumulator) continue;
+    const std::optional<Dim> stride = stride_along(expr.position, kColumn);
+    const bool plain_load = expr.kind == Expr::Kind::kLoad && (stride == Dim(1) || stride == Dim(0));
+    if ((!plain_load && expr.kind != Expr::Kind::kApply) || is_half(expr.dtype)) return false;
+    count += plain_load ? 1 : info(expr.op).cost;
+  }
+  return count <= kMostInstructions;
+}
+
+void emit_epilogue(const Scope& scope, const Store& epilogue, const Lanes& lanes, Val first_row, const Vals& sums,
+                   Val last_row) {
+  const Evaluator outer(scope, epilogue.value);
+  for (size_t r = 0; r < sums.size(); ++r) {
+    Evaluator row = outer.with(kRow, last_row ? min(first_row + r, last_row) : first_row + r);
+    const Ptr target =
+        row.scope().address({epilogue.target.buffer, substitute_index(epilogue.target.position, kColumn, 0)});
+    store(target + lanes.first, splat(row.with(lanes, sums[r]).result(), lanes.count), lanes.mask);
+  }
 }
 
 }  // namespace fusee::codegen

@@ -46,4 +46,11 @@ struct Block {
 /// Runs a contraction's epilogue on a block, and stores the results.
 void emit_epilogue(const Scope& scope, const Store& epilogue, const Block& block);
 
+/// Whether an epilogue has so few instructions that each row of a tile can have its own copy.
+bool is_short(const Store& epilogue);
+/// Runs such a one on sums in registers: a vector for each row from `first_row`. Rows past `last_row`, if that is
+/// given, must repeat its sums.
+void emit_epilogue(const Scope& scope, const Store& epilogue, const Lanes& lanes, Val first_row, const Vals& sums,
+                   Val last_row = {});
+
 }  // namespace fusee::codegen

@@ -5,6 +5,7 @@
 #include "codegen/loops.h"
 #include "codegen/packing.h"
 #include "codegen/tile.h"
+#include "shape/integer.h"
 
 namespace fusee::codegen {
 namespace {
@@ -61,6 +62,7 @@ class MatMulBlock {
       e_.loop(0, max(depth, 1), config_.depth_block,
               [&](Val first) { multiply(first, min(depth - first, config_.depth_block)); });
     }
+    if (from_registers_) return;
     const Columns columns{here_.column, end_column_, k_.columns};
     emit_epilogue(scope_, k_.epilogue, {sums_, e_.index(k_.sums_stride()), here_.row, rows_, columns});
   }
@@ -185,9 +187,31 @@ class MatMulBlock {
                           tile.height, config_.tile.panels, first_depth > 0);
         sums.add_products(k_.taps, run, config_.tile.unroll, lookahead ? &*lookahead : nullptr,
                           tile.ordinal * steps * k_.taps);
-        sums.store();
+        from_registers_ ? finish(scope, sums, tile, column) : sums.store();
       });
     });
+  }
+
+  /// A short sum spends much of its time on its way through memory. Padded rows and panels repeat the last.
+  bool ends_in_registers() const {
+    constexpr int64_t kShortSum = 128;
+    return config_.depth_block == 0 && provably_le(k_.depth * k_.taps, kShortSum) && mod(k_.columns, width_) == 0 &&
+           !packs_left_ && is_short(k_.epilogue);
+  }
+
+  void finish(Scope& scope, const Accumulators& sums, const TileRows& tile, Val column) const {
+    const std::optional<int64_t> rows = known(rows_);
+    const int64_t tiles = ceil_quotient(rows.value_or(0), config_.tile.rows);
+    const bool exact = rows && tiles * (config_.tile.rows - (config_.tile.ragged ? 1 : 0)) <= *rows;
+    for (int p = 0; p < config_.tile.panels; ++p) {
+      emit_epilogue(scope, k_.epilogue, {panel_column(scope, column, p), width_}, here_.row + tile.first,
+                    sums.of_panel(p), exact ? Val() : here_.row + rows_ - 1);
+    }
+  }
+
+  /// Panels past the last repeat it.
+  Val panel_column(Scope& scope, Val column, int panel) const {
+    return panel == 0 ? column : min(column + panel * width_, scope(floor_div(k_.columns - 1, width_) * width_));
   }
 
   /// The right side's element at this depth, in the first column of a panel.
@@ -198,9 +222,8 @@ class MatMulBlock {
 
   Panels packed_panels(Scope& scope, Val first_depth, Val column) const {
     Panels panels{{}, scope(k_.depth * width_), e_.index(width_)};
-    const Val last = scope(floor_div(k_.columns - 1, width_) * width_);
     for (int p = 0; p < config_.tile.panels; ++p) {
-      panels.starts.push_back(right_at(scope, right_, first_depth, p == 0 ? column : min(column + p * width_, last)));
+      panels.starts.push_back(right_at(scope, right_, first_depth, panel_column(scope, column, p)));
     }
     return panels;
   }
@@ -271,6 +294,7 @@ class MatMulBlock {
   const bool packs_left_ = k_.packs_left();
   const Ptr left_tiles_ = packs_left_ ? scope_.scratch(layout_.left_tiles, k_.dtype) : Ptr();
   const bool widens_ = k_.widens(e_.target());
+  const bool from_registers_ = ends_in_registers();
   Place here_;
   Place next_;
   Val rows_;

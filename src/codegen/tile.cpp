@@ -99,6 +99,12 @@ void Accumulators::store() const {
   for (size_t i = 0; i < sums_.size(); ++i) codegen::store(address(i), sums_[i]);
 }
 
+Vals Accumulators::of_panel(int panel) const {
+  Vals sums;
+  for (size_t i = panel; i < sums_.size(); i += panels_) sums.push_back(sums_[i]);
+  return sums;
+}
+
 Ptr Accumulators::address(size_t sum) const {
   return block_ + (stride_ * (sum / panels_) + sum % panels_ * op::panel_width(block_.dtype));
 }

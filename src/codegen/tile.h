@@ -56,6 +56,8 @@ class Accumulators {
   void add_products(int64_t count, const std::function<Run(Val i)>& run, int unroll,
                     const Lookahead* lookahead = nullptr, Val steps_before = {});
   void store() const;
+  /// One for each row.
+  Vals of_panel(int panel) const;
 
  private:
   Ptr address(size_t sum) const;

@@ -106,7 +106,6 @@ bool CostModel::worth_chaining(const MatMulKernel& product, const DepthwiseKerne
   const int64_t pixels = hinted(comes_before ? depthwise.horizontal.input : depthwise.horizontal.output);
   const int64_t row_bytes = pixels * depthwise.channels * element;
   const int64_t weight_bytes = hinted(product.columns * product.depth) * product.taps * element;
-  if (const char* x = getenv("X"); x && std::string_view(x) == "nochain") return false;
   return product.packed && pixels >= kLeastPixels && 2 * weight_bytes <= kStaysInCache &&
          2 * row_bytes <= kStaysInCache &&
          hinted(product.rows) * depthwise.channels * element > kStaysInCache * threads_ &&

@@ -169,11 +169,13 @@ void CostModel::configure(MatMulKernel& kernel) const {
   const int64_t columns = hinted(kernel.columns);
   const int64_t depth = hinted(kernel.depth) * kernel.taps;
   config.rows_first = columns > rows;
-  config.prefetch = columns * depth * element > kFirstCacheBytes;
+  // So few rows wait for memory, which the CPU's own prefetcher reads fastest, from whole panels side by side.
+  const bool streams = kernel.packed && provably_le(kernel.rows, 2);
+  config.prefetch = !streams && columns * depth * element > kFirstCacheBytes;
 
   // A panel stays in the first-level cache.
   const int64_t deepest = kFirstCacheBytes * 3 / 4 / 64 / (kernel.widens(target_) ? 2 : 1);
-  if (kernel.taps == 1 && !provably_le(kernel.depth, deepest)) {
+  if (!streams && kernel.taps == 1 && !provably_le(kernel.depth, deepest)) {
     config.depth_block = kernel.depth.is_constant() ? even_part(depth, deepest, 16) : deepest;
   }
   choose_tile(kernel, kernel.rows);
