@@ -60,7 +60,7 @@ def time_in_turns(ways: Sequence[Compiled], seconds: float) -> None:
             if not way.times or way.times[-1] < 0.02:
                 way.call()
             calls, start = 0, time.perf_counter()
-            while time.perf_counter() - start < 0.005:
+            while calls == 0 or time.perf_counter() - start < 0.005:
                 way.call()
                 calls += 1
             way.times.append((time.perf_counter() - start) / calls)

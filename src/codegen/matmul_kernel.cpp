@@ -1,7 +1,7 @@
-#include <bit>
 #include <utility>
 
 #include "codegen/kernels.h"
+#include "codegen/left_side.h"
 #include "codegen/loops.h"
 #include "codegen/packing.h"
 #include "codegen/tile.h"
@@ -39,8 +39,6 @@ Place place_of(Scope& scope, const MatMulKernel& k, Val task) {
 ///     for each tile of columns: copy the right side, if it is not packed or must be widened
 ///       for each tile of rows: add the products to the block's sums
 ///   run the epilogue on the sums
-///
-/// Any other left side is read where it lies, through a table of row pointers, which is all that a convolution adds.
 class MatMulBlock {
  public:
   /// `next` is the block that will probably follow.
@@ -52,15 +50,16 @@ class MatMulBlock {
     end_column_ = here_.column + block_extent(scope_, k_.columns, here_.column, config_.column_block);
   }
 
-  void emit() {
-    if (!packs_left_) find_rows();
+  /// `seen` is as for LeftSide.
+  void emit(Val seen = {}) {
+    const LeftSide left(scope_, k_, here_.row, rows_, seen);
     const Val depth = scope_(k_.depth);
     if (config_.depth_block == 0) {
-      multiply(e_.index(0), depth);
+      multiply(left, e_.index(0), depth);
     } else {
       // With no depth at all, one pass must still clear the sums.
       e_.loop(0, max(depth, 1), config_.depth_block,
-              [&](Val first) { multiply(first, min(depth - first, config_.depth_block)); });
+              [&](Val first) { multiply(left, first, min(depth - first, config_.depth_block)); });
     }
     if (from_registers_) return;
     const Columns columns{here_.column, end_column_, k_.columns};
@@ -81,65 +80,6 @@ class MatMulBlock {
     return k_.packed ? start.as(k_.dtype) : start;
   }
 
-  /// Rows past the block's end repeat its last, and those in the padding point at zeros.
-  void find_rows() {
-    const Ptr zeros = scope_.scratch(layout_.zeros, k_.dtype);
-    if (!k_.left_bounds.empty()) {
-      e_.loop(0, scope_(k_.depth), width_, [&](Val d) { store(zeros + d, e_.constant(k_.dtype, 0.0, width_)); });
-    }
-    e_.loop(0, count_tiles(config_.tile, rows_) * config_.tile.rows, 1, [&](Val r) {
-      Scope row = scope_.with(kRow, here_.row + min(r, rows_ - 1));
-      row.hoist(k_.left.position);
-      for (const auto& bound : k_.left_bounds) row.hoist(bound.position);
-      e_.loop(0, k_.taps, 1, [&](Val tap) {
-        Scope at = row.with(kTap, tap);
-        Val inside;
-        for (const auto& bound : k_.left_bounds) {
-          const Val position = at(bound.position);
-          inside = both(inside, (position >= 0) & (position < at(bound.extent)));
-        }
-        const Ptr start = at.address(k_.left);
-        store(row_pointers_ + (tap * k_.padded_rows() + r), address_of(inside ? select(inside, start, zeros) : start));
-      });
-    });
-  }
-
-  /// Each tile becomes [depth, tile.rows]. A store reaches into the next step's place, which is written after it.
-  void pack_left(Val first_depth, Val depth) {
-    constexpr int64_t kLinesAtOnce = 8;  // They may all fall in one set of the cache.
-    const int lanes = static_cast<int>(std::bit_ceil<unsigned>(config_.tile.rows));
-    Scope scope = scope_.with(kRow, here_.row);
-    const Val stride = scope(k_.left_stride);
-    const Ptr source = scope.address(k_.left) + first_depth * stride;
-    const Val rows_left = scope(k_.rows) - here_.row;
-    const Val tile_stride = scope(k_.left_tile_stride());
-    e_.loop(0, depth, kLinesAtOnce, [&](Val begin) {
-      for_each_tile(config_.tile, rows_, [&](const TileRows& tile) {
-        const auto copy = [&](Val mask) {
-          e_.loop(begin, min(begin + kLinesAtOnce, depth), 1, [&](Val d) {
-            store(left_tiles_ + (tile.ordinal * tile_stride + d * config_.tile.rows),
-                  load(source + (d * stride + tile.first), lanes, mask));
-          });
-          return Vals();
-        };
-        const Val count = rows_left - tile.first;
-        e_.branch(count >= lanes, [&] { return copy({}); }, [&] { return copy(e_.first_lanes(max(count, 0), lanes)); });
-      });
-    });
-  }
-
-  Ptr row_in_memory(Scope& scope, Ptr pointer, Val first_depth) const {
-    return pointer_to(load(pointer), k_.dtype) + first_depth * scope(k_.left_stride);
-  }
-
-  void widen_left(Val first_depth, Val depth) {
-    e_.loop(0, count_tiles(config_.tile, rows_) * config_.tile.rows, 1, [&](Val r) {
-      Scope scope = scope_;
-      widen_row(row_in_memory(scope, row_pointers_ + r, first_depth), depth, mod(k_.depth, width_) == 0,
-                scope.scratch(layout_.wide_rows, k_.dtype) + r * scope(k_.wide_row_stride()));
-    });
-  }
-
   Panels widen_right(Scope& scope, Panels panels, Val depth) const {
     Ptr target = scope.scratch(layout_.wide_panels, k_.dtype);
     for (Ptr& panel : panels.starts) {
@@ -149,18 +89,8 @@ class MatMulBlock {
     return panels;
   }
 
-  Ptr row_start(Scope& scope, const TileRows& tile, int row, Val tap, Val first_depth) const {
-    if (packs_left_) return left_tiles_ + tile.ordinal * scope(k_.left_tile_stride()) + row;
-    if (widens_) {
-      const Val stride = scope(k_.wide_row_stride());
-      return scope.scratch(layout_.wide_rows, k_.dtype) + tile.first * stride + stride * row;
-    }
-    return row_in_memory(scope, row_pointers_ + (tap * k_.padded_rows() + tile.first) + row, first_depth);
-  }
-
-  void multiply(Val first_depth, Val depth) {
-    if (packs_left_) pack_left(first_depth, depth);
-    if (widens_) widen_left(first_depth, depth);
+  void multiply(const LeftSide& left, Val first_depth, Val depth) {
+    left.prepare(first_depth, depth);
     const int widening = widens_ ? 2 : 1;
     const Val steps = depth * widening;
     e_.loop(here_.column, end_column_, k_.tile_columns(), [&](Val column) {
@@ -169,17 +99,13 @@ class MatMulBlock {
       if (widens_) panels = widen_right(scope, panels, depth);
       std::optional<Lookahead> lookahead;
       if (config_.prefetch) lookahead = look_ahead(scope, first_depth, depth, column);
-      const Val left_stride = packs_left_ ? e_.index(config_.tile.rows) : scope(k_.left_stride);
       for_each_tile(config_.tile, rows_, [&](const TileRows& tile) {
         const auto run = [&](Val tap) {
-          Run run{.row_stride = left_stride,
-                  .panel_stride = panels.depth_stride,
-                  .depth = steps,
-                  .narrow = k_.step_elements > 1 && !widens_};
+          Run run = left.run(tile, tap, first_depth);
+          run.panel_stride = panels.depth_stride;
+          run.depth = steps;
           run.unrolls_evenly =
               mod(k_.depth * widening, config_.tile.unroll) == 0 && config_.depth_block % config_.tile.unroll == 0;
-          Scope inner = scope;
-          for (int r = 0; r < tile.height; ++r) run.rows.push_back(row_start(inner, tile, r, tap, first_depth));
           for (const Ptr& panel : panels.starts) run.panels.push_back(panel + tap * panels.tap_stride);
           return run;
         };
@@ -196,7 +122,7 @@ class MatMulBlock {
   bool ends_in_registers() const {
     constexpr int64_t kShortSum = 128;
     return config_.depth_block == 0 && provably_le(k_.depth * k_.taps, kShortSum) && mod(k_.columns, width_) == 0 &&
-           !packs_left_ && is_short(k_.epilogue);
+           !k_.packs_left() && is_short(k_.epilogue);
   }
 
   void finish(Scope& scope, const Accumulators& sums, const TileRows& tile, Val column) const {
@@ -290,9 +216,6 @@ class MatMulBlock {
   const MatMulKernel::Scratch layout_ = k_.scratch();
   const int width_ = op::panel_width(k_.dtype);
   const Ptr sums_ = scope_.scratch(layout_.sums, k_.dtype);
-  const Ptr row_pointers_ = scope_.scratch(layout_.row_pointers, DType::kI64);
-  const bool packs_left_ = k_.packs_left();
-  const Ptr left_tiles_ = packs_left_ ? scope_.scratch(layout_.left_tiles, k_.dtype) : Ptr();
   const bool widens_ = k_.widens(e_.target());
   const bool from_registers_ = ends_in_registers();
   Place here_;
@@ -308,7 +231,8 @@ class MatMulBlock {
 void emit_task(Scope& scope, const MatMulKernel& kernel, Val task) {
   const Place here = place_of(scope, kernel, task);
   const Place next = place_of(scope, kernel, task + 1);
-  MatMulBlock(scope, kernel, here, next, block_extent(scope, kernel.rows, here.row, kernel.config.row_block)).emit();
+  const Val rows = block_extent(scope, kernel.rows, here.row, kernel.config.row_block);
+  MatMulBlock(scope, kernel, here, next, rows).emit(scope.emitter().follows_previous(task) & (here.column > 0));
 }
 
 void emit_rows(const Scope& scope, const MatMulKernel& kernel, Val first, const Dim& count) {

@@ -114,18 +114,4 @@ void widen_panel(Ptr panel, Val steps, Ptr target) {
   });
 }
 
-void widen_row(Ptr row, Val steps, bool whole_vectors, Ptr target) {
-  Emitter& e = *row.emitter;
-  const int lanes = e.lanes(row.dtype);
-  std::vector<int> in_turns;
-  for (int i = 0; i < lanes; ++i) in_turns.insert(in_turns.end(), {i, lanes + i});
-  const auto widen = [&](Val first, Val mask) {
-    const std::array<Val, 2> wide = widen_step(load(row + first, lanes, mask), Side::kLeft);
-    store(target + first * 2, pick_lanes(wide[0], wide[1], in_turns));
-  };
-  const Val whole = steps & -lanes;
-  e.loop(0, whole, lanes, [&](Val first) { widen(first, {}); });
-  if (!whole_vectors) e.when(whole < steps, [&] { widen(whole, e.first_lanes(steps - whole, lanes)); });
-}
-
 }  // namespace fusee::codegen

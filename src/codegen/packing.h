@@ -20,7 +20,5 @@ void pack_panels(Scope& scope, const Slab& slab, int count, Ptr target, Val pane
 
 /// Copies words of narrow elements as twice as many steps of wide ones (products.h).
 void widen_panel(Ptr panel, Val steps, Ptr target);
-/// `whole_vectors` promises that the steps fill them. Whole vectors are stored in any case.
-void widen_row(Ptr row, Val steps, bool whole_vectors, Ptr target);
 
 }  // namespace fusee::codegen

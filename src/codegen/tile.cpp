@@ -1,6 +1,7 @@
 #include "codegen/tile.h"
 
 #include <bit>
+#include <utility>
 
 #include "codegen/products.h"
 #include "shape/integer.h"
@@ -17,8 +18,9 @@ void multiply_add(const Run& run, Val first, int steps, Vals& sums) {
       right.push_back(load(panel + first * run.panel_stride + run.panel_stride * step, width));
     }
     auto sum = sums.begin();
+    const Val along_rows = run.interleaved == 0 ? first * run.row_stride : first * run.interleaved;
     for (const Ptr& row : run.rows) {
-      const Val left = splat(load(row + first * run.row_stride + run.row_stride * step), width);
+      const Val left = splat(load(row + along_rows + run.row_stride * step), width);
       for (const Val& line : right) {
         *sum = add_step(left, line, *sum, run.narrow);
         ++sum;
@@ -87,8 +89,12 @@ void Accumulators::add_products(int64_t count, const std::function<Run(Val)>& ru
       return sums;
     });
     if (run.unrolls_evenly) return state;
+    Run last_piece = run;
+    if (const int apart = std::exchange(last_piece.interleaved, 0); apart > 0) {
+      for (Ptr& row : last_piece.rows) row = row + unrolled * (apart - 1);
+    }
     return e.fold(unrolled, run.depth, 1, state, [&](Val step, Vals sums) {
-      multiply_add(run, step, 1, sums);
+      multiply_add(last_piece, step, 1, sums);
       return sums;
     });
   });

@@ -42,6 +42,8 @@ struct Run {
   Val panel_stride;
   Val depth;
   bool unrolls_evenly = false;
+  /// If set, the rows lie in pieces of the tile's `unroll` steps, and a row's pieces are so many pieces apart.
+  int interleaved = 0;
   bool narrow = false;  ///< As for add_step.
 };
 

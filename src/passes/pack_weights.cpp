@@ -93,17 +93,32 @@ bool is_scattered(const Site& site, const op::Conv& conv) {
          w.shape.back() != 1 && w.strides.back() != 1 && w.strides[inputs] != 1 && w.strides[inputs] != taps;
 }
 
+/// Whether so many pixels meet so small a filter that packing it once on each call is nearly free. Its convolution
+/// can then join a chain, which reads the filter again for each row.
+bool is_small(const Site& site, const op::Conv& conv) {
+  constexpr int64_t kMostWeights = 16384;
+  constexpr int64_t kLeastPixels = 512;
+  const Shape& y = site.node.type.shape;
+  return conv.groups == 1 && provably_le(site.operands[1].type().numel(), kMostWeights) &&
+         provably_le(kLeastPixels, numel(std::span(y).subspan(1, y.size() - 2)));
+}
+
 }  // namespace
 
 Graph pack_weights(const Graph& graph) {
   const std::vector<bool> frozen = frozen_nodes(graph);
+  const bool may_chain = std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return node.is<op::Conv>() && is_depthwise(*node.as<op::Conv>(), graph[node.operands[0]].type, node.type);
+  });
   return rewrite(graph, [&](const Site& site) -> Value {
     const auto* matmul = site.node.as<op::MatMul>();
     const auto* conv = site.node.as<op::Conv>();
     const bool unpacked = (matmul && !matmul->packed_columns) || (conv && !conv->packed_columns);
     // A product of frozen values runs once, and packing would not pay.
     if (!unpacked || frozen[site.id]) return {};
-    if (!frozen[site.node.operands[1]] && !(conv && is_scattered(site, *conv))) return {};
+    if (!frozen[site.node.operands[1]] &&
+        !(conv && (is_scattered(site, *conv) || (may_chain && is_small(site, *conv)))))
+      return {};
     if (conv) {
       const int side = frozen[site.node.operands[1]] ? winograd_side(site, *conv) : 0;
       return side == 0 ? packed_conv(site, *conv) : winograd_conv(site, *conv, side);

@@ -38,8 +38,8 @@ Graph shape_contractions(const Graph& graph);
 Graph fold_batch_norm(const Graph& graph);
 
 /// Afterwards frozen weights reach matmuls and convolutions through a copy in the layout that their kernels read.
-/// So does any filter that a kernel would have to gather. Frozen 3 x 3 filters are transformed for Winograd's method
-/// where that pays.
+/// So does any filter that a kernel would have to gather, and a small one in a graph with depthwise convolutions.
+/// Frozen 3 x 3 filters are transformed for Winograd's method where that pays.
 Graph pack_weights(const Graph& graph);
 
 /// Afterwards each reduction is over the middle axis of [outer, length, inner], and a long one with few results, or

@@ -29,53 +29,67 @@ class Chainer {
         graph_(graph),
         costs_(costs),
         policy_(policy),
-        mentions_(graph.size() + graph.outputs.size() + grouping.target_types.size()) {
+        mentions_(graph.size() + graph.outputs.size() + grouping.target_types.size()),
+        writers_(mentions_.size()) {
     for (Launch& launch : grouping.launches) launch.kernel.for_each_buffer([&](int& id, Dim*) { ++mentions_[id]; });
     for (const int id : grouping.outputs) ++mentions_[id];
   }
 
+  /// A chain runs where its last part would. Nothing before that needs what the other parts give.
   void chain() {
-    std::vector<Launch> given = std::exchange(grouping_.launches, {});
-    std::vector<Launch>& launches = grouping_.launches;
-    for (size_t i = 0; i < given.size(); ++i) {
-      Launch launch = std::move(given[i]);
-      if (is_depthwise(launch)) {
-        ChainKernel chain{.depthwise = std::get<DepthwiseKernel>(launch.kernel.body)};
-        if (!launches.empty() && take_before(chain, launches.back(), launch)) launches.pop_back();
-        if (i + 1 < given.size() && take_after(chain, launch, given[i + 1])) ++i;
-        if (chain.before || chain.after) launch.kernel.body = std::move(chain);
+    for (Launch& launch : grouping_.launches) {
+      if (const auto* product = std::get_if<MatMulKernel>(&launch.kernel.body)) {
+        if (Launch* producer = writers_[product->left.buffer]) take_depthwise(*producer, launch);
+      } else if (const auto* depthwise = std::get_if<DepthwiseKernel>(&launch.kernel.body)) {
+        if (Launch* producer = writers_[depthwise->input]) take_product(*producer, launch);
       }
-      launches.push_back(std::move(launch));
+      writers_[launch.writes[0]] = &launch;
     }
+    std::erase_if(grouping_.launches, [](const Launch& launch) { return launch.writes.empty(); });
   }
 
  private:
-  bool take_before(ChainKernel& chain, Launch& producer, Launch& launch) {
-    auto* product = std::get_if<MatMulKernel>(&producer.kernel.body);
-    if (!product || producer.writes[0] != chain.depthwise.input) return false;
-    std::string_view obstacle = gives_pixels(*product, chain.depthwise) ? "" : kOtherRows;
+  void take_product(Launch& producer, Launch& consumer) {
+    const auto* product = std::get_if<MatMulKernel>(&producer.kernel.body);
+    if (!product) return;
+    const auto& depthwise = std::get<DepthwiseKernel>(consumer.kernel.body);
+    std::string_view obstacle = gives_pixels(*product, depthwise) ? "" : kOtherRows;
     // A stride may pass rows over, and eager raises for those too.
-    if (std::ranges::any_of(producer.nodes,
-                            [&](NodeId id) { return may_fault(graph_[id].op, graph_[id].type.dtype); })) {
-      obstacle = "the producer can raise, and the consumer may read only a part of it";
-    }
-    if (!decide(producer, launch, obstacle, costs_.worth_chaining(*product, chain.depthwise, true))) return false;
-    chain.before = std::move(*product);
-    chain.before->epilogue.target.buffer = chain.depthwise.input = kHandedOn;
-    launch.nodes.insert(launch.nodes.begin(), producer.nodes.begin(), producer.nodes.end());
-    return true;
+    if (can_raise(producer)) obstacle = "the producer can raise, and the consumer may read only a part of it";
+    if (!decide(producer, consumer, obstacle, costs_.worth_chaining(*product, depthwise, true))) return;
+    MatMulKernel before = *product;
+    DepthwiseKernel middle = depthwise;
+    before.epilogue.target.buffer = middle.input = kHandedOn;
+    join(producer, consumer, {std::move(before), std::move(middle)});
   }
 
-  bool take_after(ChainKernel& chain, Launch& launch, Launch& consumer) {
-    auto* product = std::get_if<MatMulKernel>(&consumer.kernel.body);
-    if (!product || product->left.buffer != launch.writes[0]) return false;
-    const std::string_view obstacle = takes_pixels(*product, chain.depthwise) ? "" : kOtherRows;
-    if (!decide(launch, consumer, obstacle, costs_.worth_chaining(*product, chain.depthwise, false))) return false;
-    chain.after = std::move(*product);
-    chain.depthwise.epilogue.target.buffer = chain.after->left.buffer = kHandedOn;
-    launch.writes = consumer.writes;
-    launch.nodes.insert(launch.nodes.end(), consumer.nodes.begin(), consumer.nodes.end());
-    return true;
+  void take_depthwise(Launch& producer, Launch& consumer) {
+    ChainKernel chain;
+    if (is_depthwise(producer)) {
+      chain.depthwise = std::get<DepthwiseKernel>(producer.kernel.body);
+    } else if (const auto* begun = std::get_if<ChainKernel>(&producer.kernel.body); begun && !begun->after) {
+      chain = *begun;
+    } else {
+      return;
+    }
+    MatMulKernel after = std::get<MatMulKernel>(consumer.kernel.body);
+    std::string_view obstacle = takes_pixels(after, chain.depthwise) ? "" : kOtherRows;
+    if (can_raise(producer)) obstacle = "the producer can raise, and must not do so later than in eager";
+    if (!decide(producer, consumer, obstacle, costs_.worth_chaining(after, chain.depthwise, false))) return;
+    chain.depthwise.epilogue.target.buffer = after.left.buffer = kHandedOn;
+    chain.after = std::move(after);
+    join(producer, consumer, std::move(chain));
+  }
+
+  bool can_raise(const Launch& launch) const {
+    return std::ranges::any_of(launch.nodes,
+                               [&](NodeId id) { return may_fault(graph_[id].op, graph_[id].type.dtype); });
+  }
+
+  static void join(Launch& producer, Launch& consumer, ChainKernel chain) {
+    consumer.kernel.body = std::move(chain);
+    consumer.nodes.insert(consumer.nodes.begin(), producer.nodes.begin(), producer.nodes.end());
+    producer.writes.clear();
   }
 
   bool decide(const Launch& producer, const Launch& consumer, std::string_view obstacle, bool expected) {
@@ -90,6 +104,7 @@ class Chainer {
   const CostModel& costs_;
   const FusionPolicy& policy_;
   std::vector<int> mentions_;  ///< Of each buffer, by kernels and as an output.
+  std::vector<Launch*> writers_;
 };
 
 }  // namespace

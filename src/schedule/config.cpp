@@ -74,7 +74,8 @@ bool is_valid(const MatMulKernel& k) {
   const MatMulKernel::Config& c = k.config;
   return is_valid(c.tile) && is_block(c.row_block, 1) && is_block(c.column_block, k.tile_columns()) &&
          c.row_block * c.column_block <= kLargestBlock &&
-         (c.depth_block == 0 || (k.taps == 1 && is_block(c.depth_block, 16)));
+         (c.depth_block == 0 || (k.taps == 1 && is_block(c.depth_block, 16))) &&
+         (k.step_elements == 1 || c.tile.unroll > 1);
 }
 
 bool is_valid(const DepthwiseKernel& k) {

@@ -168,7 +168,7 @@ void CostModel::configure(MatMulKernel& kernel) const {
   const int64_t rows = hinted(kernel.rows);
   const int64_t columns = hinted(kernel.columns);
   const int64_t depth = hinted(kernel.depth) * kernel.taps;
-  config.rows_first = columns > rows;
+  config.rows_first = columns > rows && !kernel.widens(target_);
   // So few rows wait for memory, which the CPU's own prefetcher reads fastest, from whole panels side by side.
   const bool streams = kernel.packed && provably_le(kernel.rows, 2);
   config.prefetch = !streams && columns * depth * element > kFirstCacheBytes;
@@ -190,7 +190,7 @@ double CostModel::choose_blocks(MatMulKernel& kernel, double cache_scale) const 
   const auto cache_bytes = static_cast<int64_t>(cache_scale * kSecondCacheBytes);
   // A window's taps overlap, so a pixel adds far less to the cache than it reads.
   const int64_t cached_depth = config.depth_block > 0 ? config.depth_block : std::min(depth, 2 * hinted(kernel.depth));
-  const double left_cycles = kLeftCycles + (kernel.packs_left() || widening > 1 ? kPackCycles : 0);
+  const double left_cycles = kLeftCycles + (kernel.packs_left() ? kPackCycles : 0);
   const double right_cycles = kRightCycles + (kernel.packed ? 0 : kPackCycles) + (widening > 1 ? kPackCycles / 2 : 0);
   const double product_cycles = cycles_per_product(config.tile, kernel.dtype, target_) * static_cast<double>(widening);
   return cheapest_blocks(kernel, kernel.batches, kernel.rows, [&](int64_t row_block, int64_t column_block) {

@@ -50,21 +50,27 @@ bool MatMulKernel::widens(const Target& target) const {
   return step_elements > 1 && !target.has_dot_for(dtype) && !provably_le(rows, kFewRows);
 }
 
-Dim MatMulKernel::wide_row_stride() const {
-  // A row's last store is of whole vectors, one for each half.
-  return spread(2 * round_up(config.depth_block == 0 ? depth : config.depth_block, op::panel_width(dtype)), dtype);
+bool MatMulKernel::keeps_left_copy() const {
+  constexpr int64_t kMostElements = int64_t{1} << 20;
+  return !config.rows_first && column_blocks() != 1 && provably_le(depth, kMostElements / padded_rows());
+}
+
+Dim MatMulKernel::left_copy_steps() const {
+  return config.depth_block == 0 ? round_up(depth, config.tile.unroll) : config.depth_block;
 }
 
 MatMulKernel::Scratch MatMulKernel::scratch() const {
   const int element = size_of(dtype);
   const Dim panel_depth = config.depth_block == 0 ? depth * taps : config.depth_block;
+  const Dim copied_blocks = keeps_left_copy() && config.depth_block > 0 ? ceil_div(depth, config.depth_block) : 1;
+  const int copied_words = step_elements > 1 ? 2 : 0;
   Regions regions;
   return {
       .sums = regions.take(padded_rows() * sums_stride() * element),
       .row_pointers = regions.take(Dim(taps) * padded_rows() * size_of(DType::kI64)),
       .left_tiles = regions.take(packs_left() ? left_tile_stride() * (padded_rows() / config.tile.rows) * element : 0),
       .panels = regions.take(packed ? 0 : panel_depth * tile_columns() * element),
-      .wide_rows = regions.take(step_elements == 1 ? 0 : padded_rows() * wide_row_stride() * element),
+      .left_copy = regions.take(copied_blocks * left_copy_steps() * (padded_rows() * copied_words * element)),
       .wide_panels = regions.take(step_elements == 1 ? 0 : 2 * panel_depth * tile_columns() * element),
       .zeros = regions.take(left_bounds.empty() ? 0 : depth * element),
       .end = regions.end()};

@@ -120,8 +120,10 @@ struct MatMulKernel {
   /// Whether a task copies narrow operands to steps of twice the width, which it does for want of dot products.
   /// For very few rows it widens them in registers.
   bool widens(const Target& target) const;
-  /// The words from one row of such a copy to the next.
-  Dim wide_row_stride() const;
+  /// Whether the copy of the left side holds all the depth, and so serves the next task too if that has the same rows.
+  bool keeps_left_copy() const;
+  /// The steps in one block of that copy, before they are widened.
+  Dim left_copy_steps() const;
 
   /// A task's scratch, in bytes from its start.
   struct Scratch {
@@ -129,7 +131,7 @@ struct MatMulKernel {
     Dim row_pointers;  ///< [taps, padded_rows]
     Dim left_tiles;
     Dim panels;
-    Dim wide_rows;
+    Dim left_copy;
     Dim wide_panels;
     Dim zeros;
     Dim end;
