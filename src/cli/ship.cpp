@@ -20,7 +20,7 @@ std::vector<Isa> take_isas(ShipRequest& request) {
   if (isas.empty()) isas = api::host_family();
   std::ranges::sort(isas);
   isas.erase(std::unique(isas.begin(), isas.end()), isas.end());
-  const auto own = std::ranges::find_if(isas, host_runs);
+  const auto own = std::ranges::find_if(isas, host_suits);
   request.options.emplace_back("isa", to_string(own == isas.end() ? best_host_isa() : *own));
   return isas;
 }

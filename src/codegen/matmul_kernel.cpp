@@ -121,6 +121,8 @@ class MatMulBlock {
   /// A short sum spends much of its time on its way through memory. Padded rows and panels repeat the last.
   bool ends_in_registers() const {
     constexpr int64_t kShortSum = 128;
+    constexpr int64_t kFewResults = 4096;  // They would not repay the time that the longer code takes to compile.
+    if (provably_le(k_.batches * k_.rows * k_.columns, kFewResults)) return false;
     return config_.depth_block == 0 && provably_le(k_.depth * k_.taps, kShortSum) && mod(k_.columns, width_) == 0 &&
            !k_.packs_left() && is_short(k_.epilogue);
   }

@@ -67,6 +67,7 @@ Value matmul_of_narrowest(Value a, Value b) {
 
 /// The batch axes that share the right side become rows of the left.
 void share_right_side(Value& a, Value& b) {
+  if (a.rank() == 2) return;
   op::View right = as_view(b);
   const int batch_axes = a.rank() - 2;
   const auto shared = [&](int axis) { return right.shape[axis] == 1 || right.strides[axis] == 0; };

@@ -91,10 +91,14 @@ bool host_runs(Isa isa) {
          (host.avx512_bf16 || !target.has_bf16_dot);
 }
 
+bool host_suits(Isa isa) {
+  // On Intel's cores with AMX, the vector dot product of bf16 is slower than the two multiply-adds that it replaces.
+  return host_runs(isa) && !(Target::of(isa).has_bf16_dot && host_dot_products().amx);
+}
+
 Isa best_host_isa() {
   for (const Isa isa : kIsas) {
-    // On Intel's cores with AMX, the vector dot product of bf16 is slower than the two multiply-adds that it replaces.
-    if (host_runs(isa) && !(Target::of(isa).has_bf16_dot && host_dot_products().amx)) return isa;
+    if (host_suits(isa)) return isa;
   }
   fail("Fusee needs an x86-64-v2 or AArch64 CPU");
 }

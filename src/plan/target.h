@@ -27,7 +27,8 @@ struct Target {
 
 /// Whether this CPU and its operating system can run code for `isa`.
 bool host_runs(Isa isa);
-/// The fastest of those.
+/// Whether it can, and its instructions are no slower here than those that they replace.
+bool host_suits(Isa isa);
 Isa best_host_isa();
 
 }  // namespace fusee

@@ -54,6 +54,8 @@ class Chainer {
     if (!product) return;
     const auto& depthwise = std::get<DepthwiseKernel>(consumer.kernel.body);
     std::string_view obstacle = gives_pixels(*product, depthwise) ? "" : kOtherRows;
+    constexpr int64_t kTallestWindow = 32;
+    if (ChainKernel{.depthwise = depthwise}.ring_rows() > kTallestWindow) obstacle = "the window spans too many rows";
     // A stride may pass rows over, and eager raises for those too.
     if (can_raise(producer)) obstacle = "the producer can raise, and the consumer may read only a part of it";
     if (!decide(producer, consumer, obstacle, costs_.worth_chaining(*product, depthwise, true))) return;

@@ -99,17 +99,18 @@ bool CostModel::worth_reading_once(const Dim& bytes, const Dim& rows) const {
 }
 
 bool CostModel::worth_chaining(const MatMulKernel& product, const DepthwiseKernel& depthwise, bool comes_before) const {
-  // A thread computes the rows under its first window again, and reads all the weights for each row.
-  constexpr int64_t kLeastRowsForThread = 8;
+  // A thread reads all the weights for each row, and computes again the rows that its first window shares with another.
   constexpr int64_t kLeastPixels = 12;
+  constexpr int64_t kRowsForEachShared = 4;
   const int64_t element = size_of(depthwise.dtype);
   const int64_t pixels = hinted(comes_before ? depthwise.horizontal.input : depthwise.horizontal.output);
-  const int64_t row_bytes = pixels * depthwise.channels * element;
+  const int64_t kept_rows = comes_before ? ChainKernel{.depthwise = depthwise}.ring_rows() : 1;
   const int64_t weight_bytes = hinted(product.columns * product.depth) * product.taps * element;
   return product.packed && pixels >= kLeastPixels && 2 * weight_bytes <= kStaysInCache &&
-         2 * row_bytes <= kStaysInCache &&
+         pixels * depthwise.channels * element <= 2 * kStaysInCache / (kept_rows + 1) &&
          hinted(product.rows) * depthwise.channels * element > kStaysInCache * threads_ &&
-         hinted(depthwise.images * depthwise.vertical.output) >= kLeastRowsForThread * threads_;
+         hinted(depthwise.images * depthwise.vertical.output) / threads_ / kRowsForEachShared >=
+             std::max<int64_t>(kept_rows - 1, 2);
 }
 
 Dim CostModel::work(const Kernel& kernel) const {

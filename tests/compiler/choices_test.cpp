@@ -144,14 +144,14 @@ TEST(Choices, AChainGivesTheBitsOfItsParts) {
   }
 }
 
-TEST(Choices, WhatIsReadOutsideAChainStaysInMemory) {
-  const auto chained_parts = [](std::string_view outputs) {
+TEST(Choices, WhatIsReadOutsideAChainOrOutgrowsTheCacheStaysInMemory) {
+  const auto chained_parts = [](std::string_view outputs, int dilation = 1) {
     const Graph graph = lowered(module_of(fmt::format(
         R"(x = parameter f32[1, 56, 56, 24]; e = parameter f32[1, 1, 24, 144] frozen
            d = parameter f32[3, 3, 1, 144] frozen; p = parameter f32[1, 1, 144, 24] frozen
-           a = conv x, e window=[1, 1]; b = conv a, d window=[3, 3] before=[1, 1] after=[1, 1] groups=144
-           y = conv b, p window=[1, 1]; output y; {})",
-        outputs)));
+           a = conv x, e window=[1, 1]; b = conv a, d window=[3, 3] dilations=[{1}, 1] before=[{1}, 1] after=[{1}, 1] groups=144
+           y = conv b, p window=[1, 1]; output y; {0})",
+        outputs, dilation)));
     std::string parts;
     for (const Kernel& kernel : schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, {})).kernels) {
       if (const auto* chain = std::get_if<ChainKernel>(&kernel.body)) {
@@ -164,6 +164,7 @@ TEST(Choices, WhatIsReadOutsideAChainStaysInMemory) {
   EXPECT_EQ(chained_parts("output a"), "depthwise after");
   EXPECT_EQ(chained_parts("output b"), "before depthwise");
   EXPECT_EQ(chained_parts("z = add a, b; output z"), "");
+  for (const int dilation : {6, 100'000}) EXPECT_EQ(chained_parts("", dilation), "depthwise after");
 }
 
 TEST(Choices, OnlyAValidConfigInItsOneSpellingIsRead) {

@@ -44,6 +44,17 @@ TEST(Large, MatMul) {
   expect_right("x = parameter f32[1500, 300] frozen; w = parameter f32[300, n]; y = matmul x, w", {9, 1, 70}, 5e-5);
 }
 
+TEST(Large, AShortSumEndsInRegisters) {
+  for (const std::string rows : {"n", "77", "133"}) {
+    for (const std::string frozen : {"", " frozen"}) {
+      expect_right(fmt::format("x = parameter f32[{0}, 23]; w = parameter f32[23, 80]{1}; r = parameter f32[{0}, 80]\n"
+                               "p = matmul x, w; s = add p, r; y = abs s",
+                               rows, frozen),
+                   {67, 1}, 1e-5);
+    }
+  }
+}
+
 TEST(Large, TransposedLeftSide) {
   expect_right(
       "x = parameter f32[n, 203]; t = view x shape=[203, n] strides=[1, 203]; w = parameter f32[n, 45]; y = matmul t, "

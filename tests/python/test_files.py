@@ -125,7 +125,8 @@ def test_every_command_takes_every_format():
 def test_a_compiled_file_stands_alone_and_picks_its_code():
     inputs = normal(5, 64), normal(64)
     expected = package.load("m/mlp.onnx", isa="baseline" if platform.machine() == "x86_64" else "neon")(*inputs)
-    fusee("compile", "m/mlp.onnx", "-o", "two.fusee", "--isa", "neon", "--isa", "baseline")
+    fusee("compile", "m/mlp.onnx", "-o", "two.fusee", "--isa", "neon", "--isa", "baseline", "--dump", "dump")
+    assert any(Path("dump", "neon" if platform.machine() == "x86_64" else "baseline", "kernels").glob("*.s"))
     fusee("compile", "m/mlp.onnx", "-o", "far.fusee", "--isa", "neon" if platform.machine() == "x86_64" else "avx2")
     Path("m/weights.bin").unlink()
     numpy.testing.assert_array_equal(package.load("two.fusee")(*inputs)[0], expected[0])

@@ -58,7 +58,8 @@ Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const
   for (const Isa isa : shipment.isas) {
     const bool is_own = isa == settings.target.isa;
     if (is_own) own.tune({}, own_executor(), observer);
-    const CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze};
+    CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze};
+    if (!settings.dump.empty()) other.dump = fmt::format("{}/{}", settings.dump, to_string(isa));
     const Program& program = artefact.programs.emplace_back(
         without_preparation(is_own ? *own.program() : compile(shipment.module, other), shipment.guards));
     invariant(program.inputs().size() == artefact.feeds.size(), "two ISAs prepare different weights");
@@ -69,9 +70,12 @@ Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const
 
 std::vector<Isa> host_family() {
   if (best_host_isa() == Isa::kNeon) return {Isa::kNeon};
-  std::vector<Isa> family{Isa::kAvx512, Isa::kAvx2, Isa::kBaseline};
+  std::vector<Isa> family;
   const Isa best = best_host_isa();
-  if (Target::of(best).base != best) family.insert(std::ranges::lower_bound(family, best), best);
+  for (const Isa isa : kIsas) {
+    const Isa base = Target::of(isa).base;
+    if (isa == base ? isa != Isa::kNeon : base == Target::of(best).base && isa >= best) family.push_back(isa);
+  }
   return family;
 }
 

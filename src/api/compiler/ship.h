@@ -20,7 +20,7 @@ struct Shipment {
 /// must run, is tuned.
 Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const tune::Observer& observer = {});
 
-/// Those of this CPU's architecture.
+/// The plain ones of this CPU's architecture, and those with dot products that suit this CPU.
 std::vector<Isa> host_family();
 
 }  // namespace fusee::api

@@ -25,13 +25,16 @@ class ArtefactModel final : public Model {
 
 const Program& choose_program(const Artefact& artefact, std::optional<Isa> wanted) {
   std::string held;
+  const Program* runnable = nullptr;
   for (const Isa isa : kIsas) {
     const auto found = std::ranges::find(artefact.programs, isa, &Program::isa);
     if (found == artefact.programs.end()) continue;
-    if (wanted ? isa == *wanted : host_runs(isa)) return *found;
+    if (wanted ? isa == *wanted : host_suits(isa)) return *found;
+    if (host_runs(isa)) runnable = &*found;
     held += fmt::format("{}{}", held.empty() ? "" : ", ", to_string(isa));
   }
   if (wanted) fail("it has no code for {}, only for {}", to_string(*wanted), held);
+  if (runnable) return *runnable;
   fail("it has code for {}, which this CPU lacks; compile it with --isa {}", held, to_string(best_host_isa()));
 }
 
