@@ -153,8 +153,9 @@ class Inference {
     const Shape& b = in(1).shape;
     check(a.size() >= 2 && b.size() == a.size() + (matmul.packed_columns ? 1 : 0), "the ranks do not fit");
     check(std::equal(a.begin(), a.end() - 2, b.begin()), "the batch sizes differ");
-    check(a.back() == b[b.size() - 2] * (matmul.packed_columns ? step : 1), "the inner sizes differ");
-    check(mod(a.back(), step) == 0, "the inner size of narrow operands must fill words of 32 bits");
+    const Dim& inner = b[b.size() - 2];
+    check(narrow && matmul.packed_columns ? a.back() == inner * step : a.back() == inner, "the inner sizes differ");
+    check(!narrow || mod(a.back(), step) == 0, "the inner size of narrow operands must fill words of 32 bits");
     if (matmul.packed_columns) check_panels(*matmul.packed_columns);
     Type type = in(0);
     if (narrow) type.dtype = bytes ? DType::kI32 : DType::kF32;

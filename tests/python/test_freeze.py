@@ -1,5 +1,6 @@
 import copy
 import gc
+import re
 import weakref
 
 import pytest
@@ -216,4 +217,4 @@ def test_bfloat16_weights_reach_their_products_narrow(freeze, autocast):
         torch.testing.assert_close(fused(layers, freeze=freeze)(x), layers(x), atol=1e-2, rtol=2e-2)
     products = str(fusee.reports()[-1].kernels(filter="^matmul"))
     assert "bf16[" in products
-    assert "f32[" not in products or autocast
+    assert not re.search(r"f32\[\d+, ", products)  # A frozen bias is widened once.
