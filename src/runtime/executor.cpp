@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -76,11 +77,15 @@ class ThreadPool final : public Executor {
 /// GNU's libgomp and LLVM's libomp both have these entry points.
 class OpenMp final : public Executor {
  public:
-  bool loaded() const { return parallel_ && thread_number_ && thread_count_; }
+  bool loaded() const { return parallel_ && thread_number_ && thread_count_ && processor_count_; }
 
   void parallel(int wanted, const Body& body) override {
     if (wanted <= 1) return body(0, 1);
-    auto run = [&] { body(thread_number_(), thread_count_()); };
+    // The team keeps the size of the host's, but threads without a core of their own would only delay each barrier.
+    const int cores = std::max(processor_count_(), 1);
+    auto run = [&] {
+      if (const int thread = thread_number_(); thread < cores) body(thread, std::min(thread_count_(), cores));
+    };
     parallel_([](void* closure) { (*static_cast<decltype(run)*>(closure))(); }, &run, wanted, 0);
   }
 
@@ -94,6 +99,7 @@ class OpenMp final : public Executor {
   Parallel* parallel_ = find<Parallel>("GOMP_parallel");
   int (*thread_number_)() = find<int()>("omp_get_thread_num");
   int (*thread_count_)() = find<int()>("omp_get_num_threads");
+  int (*processor_count_)() = find<int()>("omp_get_num_procs");
 };
 
 std::atomic<ThreadPool*> current_pool = nullptr;
