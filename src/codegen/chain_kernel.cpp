@@ -10,7 +10,7 @@ InputRows fill_ring(Scope& scope, const ChainKernel& chain, const MatMulKernel& 
   Emitter& e = scope.emitter();
   const DepthwiseKernel& k = chain.depthwise;
   const ChainKernel::Scratch layout = chain.scratch();
-  const int64_t span = chain.ring_rows();
+  const int64_t span = k.vertical.window.span();
   const InputRows ring{scope.scratch(layout.ring, k.dtype), scope(layout.ring_stride), span};
 
   const Val height = scope(k.vertical.input);

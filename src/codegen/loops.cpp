@@ -7,6 +7,23 @@
 #include "schedule/cost_model.h"
 
 namespace fusee::codegen {
+namespace {
+
+/// An epilogue in one row.
+struct EpilogueRow {
+  EpilogueRow(const Evaluator& outer, const Access& results, Val row)
+      : values(outer.with(kRow, row)),
+        target(values.scope().address({results.buffer, substitute_index(results.position, kColumn, 0)})) {}
+
+  void finish(const Lanes& lanes, Val sums) const {
+    store(target + lanes.first, splat(values.with(lanes, sums).result(), lanes.count), lanes.mask);
+  }
+
+  Evaluator values;
+  Ptr target;
+};
+
+}  // namespace
 
 Lanes tail_lanes(Scope& scope, Val first, const Dim& total, int width) {
   Emitter& e = scope.emitter();
@@ -62,14 +79,10 @@ void emit_epilogue(const Scope& scope, const Store& epilogue, const Block& block
   const int width = std::min(2 * natural_lanes(epilogue.value, e.target()), op::panel_width(block.sums.dtype));
   const Evaluator outer(scope, epilogue.value);
   e.loop(0, block.rows, 1, [&](Val r) {
-    Evaluator row = outer.with(kRow, block.first_row + r);
+    EpilogueRow row(outer, epilogue.target, block.first_row + r);
     const Ptr sums = block.sums + (r * block.stride - block.columns.begin);
-    const Ptr target =
-        row.scope().address({epilogue.target.buffer, substitute_index(epilogue.target.position, kColumn, 0)});
-    for_each_vector(row.scope(), block.columns, width, [&](const Lanes& lanes) {
-      const Val value = row.with(lanes, load(sums + lanes.first, lanes.count)).result();
-      store(target + lanes.first, splat(value, lanes.count), lanes.mask);
-    });
+    for_each_vector(row.values.scope(), block.columns, width,
+                    [&](const Lanes& lanes) { row.finish(lanes, load(sums + lanes.first, lanes.count)); });
   });
 }
 
@@ -90,10 +103,7 @@ void emit_epilogue(const Scope& scope, const Store& epilogue, const Lanes& lanes
                    Val last_row) {
   const Evaluator outer(scope, epilogue.value);
   for (size_t r = 0; r < sums.size(); ++r) {
-    Evaluator row = outer.with(kRow, last_row ? min(first_row + r, last_row) : first_row + r);
-    const Ptr target =
-        row.scope().address({epilogue.target.buffer, substitute_index(epilogue.target.position, kColumn, 0)});
-    store(target + lanes.first, splat(row.with(lanes, sums[r]).result(), lanes.count), lanes.mask);
+    EpilogueRow(outer, epilogue.target, last_row ? min(first_row + r, last_row) : first_row + r).finish(lanes, sums[r]);
   }
 }
 

@@ -139,7 +139,7 @@ class MatMulBlock {
 
   /// Panels past the last repeat it.
   Val panel_column(Scope& scope, Val column, int panel) const {
-    return panel == 0 ? column : min(column + panel * width_, scope(floor_div(k_.columns - 1, width_) * width_));
+    return panel == 0 ? column : within_panels(scope, column + panel * width_, k_.columns, k_.dtype);
   }
 
   /// The right side's element at this depth, in the first column of a panel.

@@ -96,13 +96,18 @@ void pack_lines(Scope& scope, const Slab& slab, Val first_column, Ptr panel) {
 
 }  // namespace
 
+Val within_panels(Scope& scope, Val column, const Dim& columns, DType dtype) {
+  const int width = op::panel_width(dtype);
+  return min(column, scope(floor_div(columns - 1, width) * width));
+}
+
 void pack_panels(Scope& scope, const Slab& slab, int count, Ptr target, Val panel_elements) {
   const int width = op::panel_width(target.dtype);
-  const Val last_panel = scope(floor_div(slab.columns - 1, width) * width);
   const auto pack = slab.depth_stride == 1 && slab.column_stride != 1 ? pack_transposed : pack_lines;
   scope.emitter().loop(0, count, 1, [&](Val p) {
     Scope inner = scope;
-    pack(inner, slab, min(slab.first_column + p * width, last_panel), target + p * panel_elements);
+    pack(inner, slab, within_panels(inner, slab.first_column + p * width, slab.columns, target.dtype),
+         target + p * panel_elements);
   });
 }
 

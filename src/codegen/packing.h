@@ -14,6 +14,9 @@ struct Slab {
   Dim columns;  ///< Of the whole matrix.
 };
 
+/// `column`, which starts a panel; or if that is past the last of `columns`, the last panel's start.
+Val within_panels(Scope& scope, Val column, const Dim& columns, DType dtype);
+
 /// Copies `count` panels' worth of columns to `target`, each panel as [depth, width], `panel_elements` apart.
 /// Lanes past the last column get zeros or copies of other columns.
 void pack_panels(Scope& scope, const Slab& slab, int count, Ptr target, Val panel_elements);

@@ -1,5 +1,6 @@
 #include "codegen/kernels.h"
 #include "codegen/loops.h"
+#include "codegen/packing.h"
 #include "codegen/tile.h"
 #include "graph/winograd.h"
 
@@ -152,9 +153,10 @@ class WinogradTask {
 
   void multiply(Val plane, Val column) {
     Scope scope = scope_;
-    const Val last = scope(floor_div(k_.columns - 1, width_) * width_);
     std::vector<Ptr> panels;
-    for (int p = 0; p < config_.tile.panels; ++p) panels.push_back(panel(scope, plane, min(column + p * width_, last)));
+    for (int p = 0; p < config_.tile.panels; ++p) {
+      panels.push_back(panel(scope, plane, within_panels(scope, column + p * width_, k_.columns, k_.dtype)));
+    }
 
     const Val next_column = column + k_.tile_columns();
     const Ptr next = select(next_column < end_column_, panel(scope, plane, next_column),

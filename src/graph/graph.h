@@ -34,6 +34,7 @@ struct Node {
     return std::holds_alternative<T>(op);
   }
   bool is(ScalarOp scalar) const { return is<op::Elementwise>() && as<op::Elementwise>()->op == scalar; }
+  bool may_fault() const { return fusee::may_fault(op, type.dtype); }
 };
 
 struct Output {

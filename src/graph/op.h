@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/scalar_op.h"
+#include "shape/integer.h"
 #include "shape/type.h"
 
 // The kinds of node, with their attributes. An op and its operands' types fix the result's type (graph/infer.h).
@@ -127,6 +128,9 @@ struct WindowAxis {
   Dim before = 0;
   Dim after = 0;
   bool operator==(const WindowAxis&) const = default;
+
+  /// The input's positions from a window's first to its last.
+  int64_t span() const { return checked_add(checked_mul(size - 1, dilation), 1); }
 };
 
 /// Channels last, in f32 or f64: x[N, spatial..., C] and w[window..., C / groups, O] give [N, spatial..., O].

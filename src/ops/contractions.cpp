@@ -30,7 +30,7 @@ Value transposed_by_spreading(Value x, Value weight, std::vector<op::WindowAxis>
   std::vector<Dim> after(x.rank());
   for (int at = 2; at < x.rank(); ++at) {
     op::WindowAxis& axis = window[at - 2];
-    const Dim reach = Dim(axis.size - 1) * axis.dilation + 1;
+    const Dim reach = axis.span();
     x = with_gaps(x, at, x.size(at), 1, axis.stride - 1);
     before[at] = reach - 1 - axis.before;
     after[at] = reach - axis.after - axis.stride;

@@ -55,9 +55,9 @@ class Chainer {
     const auto& depthwise = std::get<DepthwiseKernel>(consumer.kernel.body);
     std::string_view obstacle = gives_pixels(*product, depthwise) ? "" : kOtherRows;
     constexpr int64_t kTallestWindow = 32;
-    if (ChainKernel{.depthwise = depthwise}.ring_rows() > kTallestWindow) obstacle = "the window spans too many rows";
+    if (depthwise.vertical.window.span() > kTallestWindow) obstacle = "the window spans too many rows";
     // A stride may pass rows over, and eager raises for those too.
-    if (can_raise(producer)) obstacle = "the producer can raise, and the consumer may read only a part of it";
+    if (can_raise(producer)) obstacle = Pair::kMayRaiseUnread;
     if (!decide(producer, consumer, obstacle, costs_.worth_chaining(*product, depthwise, true))) return;
     MatMulKernel before = *product;
     DepthwiseKernel middle = depthwise;
@@ -84,8 +84,7 @@ class Chainer {
   }
 
   bool can_raise(const Launch& launch) const {
-    return std::ranges::any_of(launch.nodes,
-                               [&](NodeId id) { return may_fault(graph_[id].op, graph_[id].type.dtype); });
+    return std::ranges::any_of(launch.nodes, [&](NodeId id) { return graph_[id].may_fault(); });
   }
 
   static void join(Launch& producer, Launch& consumer, ChainKernel chain) {

@@ -190,20 +190,15 @@ class Variants {
   /// The chain with one part changed, as `variants` would change it for one row of an image.
   void add_parts(const ChainKernel& k, std::vector<Kernel> (*variants)(const Kernel&, const CostModel&)) {
     const CostModel alone = costs_.for_one_thread();
-    const DepthwiseKernel& middle = k.depthwise;
-    for (const Kernel& variant : variants({middle}, alone)) {
+    for (const Kernel& variant : variants({k.depthwise}, alone)) {
       add(k, [&](ChainKernel& v) { v.depthwise.config = std::get<DepthwiseKernel>(variant.body).config; });
     }
-    const auto add_product = [&](std::optional<MatMulKernel> ChainKernel::* part, const Dim& pixels) {
-      if (!(k.*part)) return;
-      MatMulKernel row = *(k.*part);
-      row.rows = pixels;
-      for (const Kernel& variant : variants({row}, alone)) {
+    for (const ChainKernel::Part part : {&ChainKernel::before, &ChainKernel::after}) {
+      if (!(k.*part)) continue;
+      for (const Kernel& variant : variants({k.one_row_of(part)}, alone)) {
         add(k, [&](ChainKernel& v) { (v.*part)->config = std::get<MatMulKernel>(variant.body).config; });
       }
-    };
-    add_product(&ChainKernel::before, middle.horizontal.input);
-    add_product(&ChainKernel::after, middle.horizontal.output);
+    }
   }
 
   void add_shortlist(const AttentionKernel& k) {

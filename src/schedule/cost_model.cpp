@@ -104,7 +104,7 @@ bool CostModel::worth_chaining(const MatMulKernel& product, const DepthwiseKerne
   constexpr int64_t kRowsForEachShared = 4;
   const int64_t element = size_of(depthwise.dtype);
   const int64_t pixels = hinted(comes_before ? depthwise.horizontal.input : depthwise.horizontal.output);
-  const int64_t kept_rows = comes_before ? ChainKernel{.depthwise = depthwise}.ring_rows() : 1;
+  const int64_t kept_rows = comes_before ? depthwise.vertical.window.span() : 1;
   const int64_t weight_bytes = hinted(product.columns * product.depth) * product.taps * element;
   return product.packed && pixels >= kLeastPixels && 2 * weight_bytes <= kStaysInCache &&
          pixels * depthwise.channels * element <= 2 * kStaysInCache / (kept_rows + 1) &&

@@ -170,7 +170,7 @@ void CostModel::configure(MatMulKernel& kernel) const {
   const int64_t depth = hinted(kernel.depth) * kernel.taps;
   config.rows_first = columns > rows && !kernel.widens(target_);
   // So few rows wait for memory, which the CPU's own prefetcher reads fastest, from whole panels side by side.
-  const bool streams = kernel.packed && provably_le(kernel.rows, 2);
+  const bool streams = kernel.packed && kernel.has_few_rows();
   config.prefetch = !streams && columns * depth * element > kFirstCacheBytes;
 
   // A panel stays in the first-level cache.
@@ -235,18 +235,15 @@ void CostModel::configure(DepthwiseKernel& kernel) const {
 }
 
 void CostModel::configure(ChainKernel& kernel) const {
-  const auto for_one_row = [&](std::optional<MatMulKernel>& part, const Dim& pixels) {
-    if (!part) return;
-    MatMulKernel row = *part;
-    row.rows = pixels;
+  for (const ChainKernel::Part part : {&ChainKernel::before, &ChainKernel::after}) {
+    if (!(kernel.*part)) continue;
+    MatMulKernel row = kernel.one_row_of(part);
     row.config = {};
     for_one_thread().configure(row);
-    part->config = row.config;
-    part->config.prefetch = false;  // The weights stay in the cache from row to row.
-  };
-  for_one_row(kernel.before, kernel.depthwise.horizontal.input);
+    row.config.prefetch = false;  // The weights stay in the cache from row to row.
+    (kernel.*part)->config = row.config;
+  }
   configure(kernel.depthwise);
-  for_one_row(kernel.after, kernel.depthwise.horizontal.output);
 }
 
 void CostModel::configure(AttentionKernel& kernel) const {

@@ -141,8 +141,8 @@ class Chooser {
     if (node.is<op::Scan>()) return "a scan runs in order, in a kernel of its own";
     // Eager raises for an element that nobody reads, too.
     // What repeats some elements, as a gather or a broadcast does, may skip others.
-    if ((demand.partial || demand.repeated) && may_fault(node.op, node.type.dtype)) {
-      return "the producer can raise, and the consumer may read only a part of it";
+    if ((demand.partial || demand.repeated) && node.may_fault()) {
+      return Pair::kMayRaiseUnread;
     }
     const bool too_large = nests_[demand.nest].size + size_in_kernel(node) > kMaxKernelSize ||
                            (!node.is<op::Elementwise>() && demand.changes >= kMaxIndexChanges) ||

@@ -46,8 +46,7 @@ Dim MatMulKernel::left_tile_stride() const {
 }
 
 bool MatMulKernel::widens(const Target& target) const {
-  constexpr int kFewRows = 2;
-  return step_elements > 1 && !target.has_dot_for(dtype) && !provably_le(rows, kFewRows);
+  return step_elements > 1 && !target.has_dot_for(dtype) && !has_few_rows();
 }
 
 bool MatMulKernel::keeps_left_copy() const {
@@ -91,9 +90,10 @@ WinogradKernel::Scratch WinogradKernel::scratch() const {
           .end = regions.end()};
 }
 
-int64_t ChainKernel::ring_rows() const {
-  const op::WindowAxis& window = depthwise.vertical.window;
-  return (window.size - 1) * window.dilation + 1;
+MatMulKernel ChainKernel::one_row_of(Part part) const {
+  MatMulKernel row = *(this->*part);
+  row.rows = part == &ChainKernel::before ? depthwise.horizontal.input : depthwise.horizontal.output;
+  return row;
 }
 
 ChainKernel::Scratch ChainKernel::scratch() const {
@@ -101,7 +101,7 @@ ChainKernel::Scratch ChainKernel::scratch() const {
   Regions regions;
   regions.take(max(max(before ? before->scratch().end : 0, after ? after->scratch().end : 0), k.scratch_bytes()));
   const Dim ring_stride = spread(k.horizontal.input * k.channels, k.dtype);
-  return {.ring = regions.take(before ? ring_rows() * ring_stride * size_of(k.dtype) : 0),
+  return {.ring = regions.take(before ? k.vertical.window.span() * ring_stride * size_of(k.dtype) : 0),
           .ring_stride = ring_stride,
           .row = regions.take(after ? k.horizontal.output * k.channels * size_of(after->dtype) : 0),
           .end = regions.end()};

@@ -112,13 +112,15 @@ struct MatMulKernel {
   int64_t tile_columns() const { return int64_t{config.tile.panels} * op::panel_width(dtype); }
   Dim row_blocks() const { return ceil_div(rows, config.row_block); }
   Dim column_blocks() const { return ceil_div(columns, config.column_block); }
+  /// Whether there are so few rows that the time goes into reading the right side.
+  bool has_few_rows() const { return provably_le(rows, 2); }
   /// Whether the left side is transposed. A tile would use little of each cache line, so a task copies it, tile by
   /// tile.
   bool packs_left() const;
   /// The elements from one such tile to the next.
   Dim left_tile_stride() const;
   /// Whether a task copies narrow operands to steps of twice the width, which it does for want of dot products.
-  /// For very few rows it widens them in registers.
+  /// For few rows it widens them in registers.
   bool widens(const Target& target) const;
   /// Whether the copy of the left side holds all the depth, and so serves the next task too if that has the same rows.
   bool keeps_left_copy() const;
@@ -219,12 +221,13 @@ struct ChainKernel {
   DepthwiseKernel depthwise;
   std::optional<MatMulKernel> after;  ///< Its rows are the output's.
 
-  /// The input's rows under the window. Row y is kept in place y modulo this.
-  int64_t ring_rows() const;
+  using Part = std::optional<MatMulKernel> ChainKernel::*;
+  /// `before` or `after` as a task runs it: for one row of an image.
+  MatMulKernel one_row_of(Part part) const;
 
   /// The parts share what comes before these.
   struct Scratch {
-    Dim ring;
+    Dim ring;         ///< The input's rows under the window. Row y is in place y modulo their number.
     Dim ring_stride;  ///< In elements.
     Dim row;
     Dim end;

@@ -18,6 +18,9 @@ struct Pair {
                  ///< convolution.
     kSibling,    ///< Neither needs the other, but they read the same input, row by row.
   };
+  /// An obstacle that several kinds meet.
+  static constexpr std::string_view kMayRaiseUnread =
+      "the producer can raise, and the consumer may read only a part of it";
   /// Names the decision, among all those of one graph.
   using Site = std::pair<Kind, NodeId>;
 

@@ -24,7 +24,7 @@ std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes
   std::vector<std::string> names;
   std::string text;
   for (const NodeId id : nodes) {
-    const std::string name = may_fault(graph[id].op, graph[id].type.dtype) ? to_string(graph[id].origin) : "";
+    const std::string name = graph[id].may_fault() ? to_string(graph[id].origin) : "";
     if (name.empty() || std::ranges::find(names, name) != names.end()) continue;
     text += (names.empty() ? "" : " or ") + name;
     names.push_back(name);
@@ -200,7 +200,7 @@ class Planner {
     Schedule::Source& source = result_.sources.emplace_back();
     for (const NodeId id : launch.nodes) {
       if (std::ranges::find(source.nodes, id) == source.nodes.end()) source.nodes.push_back(id);
-      source.may_fault |= may_fault(graph_[id].op, graph_[id].type.dtype);
+      source.may_fault |= graph_[id].may_fault();
     }
     for (const int id : ids) {
       const Buffer& buffer = buffers_[id];

@@ -47,8 +47,7 @@ Values convolution(const Call& c) {
     op::WindowAxis axis{weight.size(i + 2).constant(), c.integers("stride", rank - 2)[i],
                         c.integers("dilation", rank - 2)[i], padding, padding};
     window.push_back(axis);
-    axis.after =
-        (narrow.size(i + 2) - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1 - padding - wide.size(i + 2);
+    axis.after = (narrow.size(i + 2) - 1) * axis.stride + axis.span() - padding - wide.size(i + 2);
     exact.push_back(axis);
   }
   Value of_input = transposed ? ops::convolution(wide, weight, {}, window, groups)

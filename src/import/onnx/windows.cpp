@@ -12,7 +12,6 @@ namespace {
 using namespace ops;
 using Window = std::vector<op::WindowAxis>;
 
-Dim reach_of(const op::WindowAxis& axis) { return Dim(axis.size - 1) * axis.dilation + 1; }
 std::string_view auto_pad(const Call& c) {
   return c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
 }
@@ -41,7 +40,7 @@ Window window_over(const Call& c, Value x, const Integers& sizes) {
   Window window = given_window(c, sizes);
   for (int i = 0; auto_pad(c).starts_with("SAME") && i < std::ssize(window); ++i) {
     const Dim& size = x.size(i + 2);
-    const Dim total = (ceil_div(size, window[i].stride) - 1) * window[i].stride + reach_of(window[i]) - size;
+    const Dim total = (ceil_div(size, window[i].stride) - 1) * window[i].stride + window[i].span() - size;
     share_padding(window[i], c.at_most(0, total) ? total : 0, auto_pad(c) == "SAME_UPPER");
   }
   return window;
@@ -70,7 +69,7 @@ Value convolve_transposed(const Call& c) {
   for (size_t i = 0; i < rank; ++i) {
     op::WindowAxis& axis = window[i];
     const int at = static_cast<int>(i) + 2;
-    const Dim whole = (x.size(at) - 1) * axis.stride + reach_of(axis) + extra[i];
+    const Dim whole = (x.size(at) - 1) * axis.stride + axis.span() + extra[i];
     if (wanted) {
       const Dim total = whole - wanted->integers.at(wanted->integers.size() - rank + i);
       share_padding(axis, c.at_most(0, total) ? total : 0, auto_pad(c) == "SAME_UPPER");
@@ -86,7 +85,7 @@ Value convolve_transposed(const Call& c) {
 Results causal_convolution(Call& c) {
   const Value x = c.ranked(0, 3, 3);
   const op::WindowAxis axis{.size = fix(c.ranked(1, 3, 3).size(2)), .dilation = c.list("dilation", 1, 1)[0]};
-  const Dim history = reach_of(axis) - 1;
+  const Dim history = axis.span() - 1;
   const Value past = c.has(3) ? c[3] : broadcast_to(c.number(x.dtype(), 0), {x.size(0), x.size(1), history});
   const Value all = concat(std::array{past, x}, 2);
   const Value state = slice(all, 2, all.size(2) - history, history);
