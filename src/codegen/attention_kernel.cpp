@@ -6,6 +6,7 @@
 #include "codegen/packing.h"
 #include "codegen/scalar_ops.h"
 #include "codegen/tile.h"
+#include "shape/integer.h"
 
 namespace fusee::codegen {
 namespace {
@@ -64,26 +65,35 @@ class AttentionTask {
     Val resume;
   };
 
+  /// A fixed number of columns that would leave panels of the last tile empty ends in a narrower one.
   void multiply(const Product& product) {
+    const int panels = k_.config.tile.panels;
+    const int64_t all =
+        known(product.right.first_column) == 0 ? ceil_quotient(known(product.end_column).value_or(0), width_) : 0;
+    const int spare = static_cast<int>(all % panels);
+    const Val end = spare == 0 ? product.end_column : e_.index((all - spare) * width_);
+    e_.loop(product.right.first_column, end, k_.tile_columns(), [&](Val column) { multiply(product, column, panels); });
+    if (spare > 0) multiply(product, end, spare);
+  }
+
+  void multiply(const Product& product, Val column, int panels) {
     const Tile& shape = k_.config.tile;
     const Val panel_elements = product.right.depth * width_;
-    e_.loop(product.right.first_column, product.end_column, k_.tile_columns(), [&](Val column) {
-      Scope scope = scope_;
-      Slab slab = product.right;
-      slab.first_column = column;
-      pack_panels(scope, slab, shape.panels, panels_, panel_elements);
-      for_each_tile(shape, rows_, [&](const TileRows& tile) {
-        Run run{.row_stride = product.row_stride,
-                .panel_stride = e_.index(width_),
-                .depth = slab.depth,
-                .unrolls_evenly = product.unrolls_evenly};
-        for (int r = 0; r < tile.height; ++r) run.rows.push_back(product.row(scope, min(tile.first + r, rows_ - 1)));
-        for (int p = 0; p < shape.panels; ++p) run.panels.push_back(panels_ + panel_elements * p);
-        Accumulators sums(product.target + (tile.first * product.target_stride + (column - product.right.first_column)),
-                          product.target_stride, tile.height, shape.panels, product.resume);
-        sums.add_products(1, [&](Val) { return run; }, shape.unroll);
-        sums.store();
-      });
+    Scope scope = scope_;
+    Slab slab = product.right;
+    slab.first_column = column;
+    pack_panels(scope, slab, panels, panels_, panel_elements);
+    for_each_tile(shape, rows_, [&](const TileRows& tile) {
+      Run run{.row_stride = product.row_stride,
+              .panel_stride = e_.index(width_),
+              .depth = slab.depth,
+              .unrolls_evenly = product.unrolls_evenly};
+      for (int r = 0; r < tile.height; ++r) run.rows.push_back(product.row(scope, min(tile.first + r, rows_ - 1)));
+      for (int p = 0; p < panels; ++p) run.panels.push_back(panels_ + panel_elements * p);
+      Accumulators sums(product.target + (tile.first * product.target_stride + (column - product.right.first_column)),
+                        product.target_stride, tile.height, panels, product.resume);
+      sums.add_products(1, [&](Val) { return run; }, shape.unroll);
+      sums.store();
     });
   }
 
