@@ -31,7 +31,8 @@ Lanes tail_lanes(Scope& scope, Val first, const Dim& total, int width) {
   if (!left.is_constant()) return {first, width, e.first_lanes(scope(left), width)};
   if (left == 0) return {first, 0};
   const int count = static_cast<int>(std::bit_ceil<uint64_t>(left.constant()));
-  return {first, count, left == count ? Val() : e.first_lanes(scope(left), count)};
+  return {first, count, left == count ? Val() : e.first_lanes(scope(left), count),
+          count - static_cast<int>(left.constant())};
 }
 
 Val block_extent(Scope& scope, const Dim& total, Val first, int64_t block) {

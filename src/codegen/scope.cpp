@@ -44,13 +44,14 @@ Dim with_long_sums_as_atoms(const Dim& dim) {
   return Dim(std::move(terms));
 }
 
-Val load_spaced(Ptr first, Val stride, int lanes, Val mask) {
-  if (known(stride) == 1) return load(first, lanes, mask);
+Val load_spaced(Ptr first, Val stride, const Lanes& lanes, Val guard) {
+  if (known(stride) == 1) return load(first, lanes.count, both(guard, lanes.mask));
   Emitter& e = *first.emitter;
-  if (mask) return gather(first, e.lane_numbers(DType::kI64, lanes) * stride, mask);
+  if (guard || !lanes.is_fixed())
+    return gather(first, e.lane_numbers(DType::kI64, lanes.count) * stride, both(guard, lanes.mask));
   // Plain loads beat the gather instruction, and need no vector of addresses.
-  Val result = e.constant(first.dtype, int64_t{0}, lanes);
-  for (int i = 0; i < lanes; ++i) result = with_lane(result, i, load(first + stride * i));
+  Val result = e.constant(first.dtype, int64_t{0}, lanes.count);
+  for (int i = 0; i < lanes.count - lanes.masked; ++i) result = with_lane(result, i, load(first + stride * i));
   return result;
 }
 
@@ -178,10 +179,9 @@ Val Scope::read(Ptr base, const Dim& position, Val guard) {
         guard, [&] { return Vals{guarded.read(base, position)}; },
         [&] { return Vals{emitter_->constant(base.dtype, int64_t{0}, lanes_.count)}; })[0];
   }
-  const Val mask = both(guard, lanes_.mask);
   if (const auto spaced = evenly_spaced(base, position))
-    return load_spaced(spaced->first, spaced->second, lanes_.count, mask);
-  return gather(base, (*this)(position), mask);
+    return load_spaced(spaced->first, spaced->second, lanes_, guard);
+  return gather(base, (*this)(position), both(guard, lanes_.mask));
 }
 
 void Scope::write(Ptr base, const Dim& position, Val value) {
@@ -190,8 +190,8 @@ void Scope::write(Ptr base, const Dim& position, Val value) {
   value = splat(value, lanes_.count);
   const auto spaced = evenly_spaced(base, position);
   if (spaced && known(spaced->second) == 1) return store(spaced->first, value, lanes_.mask);
-  if (!spaced || lanes_.mask) return scatter(base, (*this)(position), value, lanes_.mask);
-  for (int i = 0; i < lanes_.count; ++i) store(spaced->first + spaced->second * i, lane(value, i));
+  if (!spaced || !lanes_.is_fixed()) return scatter(base, (*this)(position), value, lanes_.mask);
+  for (int i = 0; i < lanes_.count - lanes_.masked; ++i) store(spaced->first + spaced->second * i, lane(value, i));
 }
 
 }  // namespace fusee::codegen

@@ -13,7 +13,11 @@ namespace fusee::codegen {
 struct Lanes {
   Val first;
   int count = 1;
-  Val mask;  ///< Set in a tail, for the lanes that exist.
+  Val mask;        ///< Set in a tail, for the lanes that exist.
+  int masked = 0;  ///< How many of the last lanes do not, if that is fixed.
+
+  /// Whether it is known which lanes exist.
+  bool is_fixed() const { return !mask || masked > 0; }
 };
 
 /// The values of the loop variables at one point of a kernel. An inner loop works on a copy.
