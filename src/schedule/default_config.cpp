@@ -169,7 +169,7 @@ void CostModel::configure(MatMulKernel& kernel) const {
   const int64_t columns = hinted(kernel.columns);
   const int64_t depth = hinted(kernel.depth) * kernel.taps;
   config.rows_first = columns > rows && !kernel.widens(target_);
-  // So few rows wait for memory, which the CPU's own prefetcher reads fastest, from whole panels side by side.
+  // So few rows wait for memory, which the CPU's own prefetcher reads fastest, from whole panels.
   const bool streams = kernel.packed && kernel.has_few_rows();
   config.prefetch = !streams && columns * depth * element > kFirstCacheBytes;
 
@@ -178,7 +178,13 @@ void CostModel::configure(MatMulKernel& kernel) const {
   if (!streams && kernel.taps == 1 && !provably_le(kernel.depth, deepest)) {
     config.depth_block = kernel.depth.is_constant() ? even_part(depth, deepest, 16) : deepest;
   }
-  choose_tile(kernel, kernel.rows);
+  if (streams && columns * depth * element > kSecondCacheBytes) {
+    // Tiles of one panel read the weights as a single stream. Some CPUs prefer several, which tuning tries first.
+    config.tile = usual_tiles(kernel.dtype, kernel.rows, op::panel_width(kernel.dtype))[0];
+    choose_blocks(kernel);
+  } else {
+    choose_tile(kernel, kernel.rows);
+  }
 }
 
 double CostModel::choose_blocks(MatMulKernel& kernel, double cache_scale) const {
@@ -207,6 +213,7 @@ void CostModel::configure(WinogradKernel& kernel) const { choose_tile(kernel, ke
 
 double CostModel::choose_blocks(WinogradKernel& kernel, double cache_scale) const {
   constexpr double kTransformCycles = 4;  // For each vector, on its way into the planes or out of them.
+  constexpr int kWidestStore = 32;        // Bytes in a cycle. A wider vector takes as long as two.
   constexpr double kSpillCycles = 0.3;    // For each element of the planes that does not stay in the cache.
   const int64_t rows = hinted(kernel.rows());
   const auto depth = static_cast<double>(hinted(kernel.depth));
@@ -220,7 +227,7 @@ double CostModel::choose_blocks(WinogradKernel& kernel, double cache_scale) cons
     const double elements = planes * m * (depth + n);
     if (row_block > kernel.config.tile.rows && planes * static_cast<double>(row_block) * n > 4 * cached) return kNever;
     return planes * depth * n * (product_cycles * m + kRightCycles) +
-           elements * element / target_.vector_bytes * kTransformCycles +
+           elements * element / std::min(target_.vector_bytes, kWidestStore) * kTransformCycles +
            std::max(elements - cached, 0.0) * kSpillCycles;
   });
 }

@@ -164,6 +164,26 @@ TEST(Large, Attention) {
                {1100, 600, 1024}, 1e-5);
 }
 
+TEST(Large, AttentionOverAFixedLengthThatEndsInANarrowerTile) {
+  for (const auto& [keys, width] : {std::pair(77, 64), std::pair(97, 70), std::pair(33, 112), std::pair(5, 80)}) {
+    for (const char* causal : {"", " causal"}) {
+      expect_right(fmt::format(R"(q = parameter f32[1, {0}, 2, 20]; k = parameter f32[1, {0}, 1, 20]
+        v = parameter f32[1, {0}, 1, {1}]; y = attention q, k, v{2})",
+                               keys, width, causal),
+                   {1}, 1e-5);
+    }
+  }
+}
+
+TEST(Large, StridedLanesInATailOfAFixedLength) {
+  for (const int columns : {3, 7, 21}) {
+    expect_right(fmt::format("x = parameter f32[{0}, n]; y = view x shape=[n, {0}] strides=[1, n]", columns), {40, 1},
+                 0);
+    expect_right(fmt::format("x = parameter u8[n, {0}]; y = view x shape=[{0}, n] strides=[1, {0}]", columns), {40, 1},
+                 0);
+  }
+}
+
 TEST(Large, WeightsArePackedWhileTheirReservedMemoryIsStillBeingFilledIn) {
   const Module module =
       module_of("x = parameter f32[2, 2100]; w = parameter f32[2100, 2100] frozen; y = matmul x, w; output y");
