@@ -72,10 +72,6 @@ MemoryUse memory_use(const Schedule& schedule, std::span<const int64_t> sizes) {
   return use;
 }
 
-bool computes_in_float64(const Kernel& kernel) {
-  return std::ranges::count(kernel.buffers, DType::kF64, &Kernel::Buffer::dtype) > 0;
-}
-
 /// The node's own op is added where the source op does not tell the two apart.
 std::string label(const Node& node, const Node& other) {
   std::string text = op_of(node);
@@ -141,7 +137,8 @@ KernelReport report_kernels(Compilation& compilation, const std::function<bool(c
       row.timings = choices.kernel_record(index).timings;
       std::erase_if(row.timings, [](const tune::Timing& timing) { return timing.seconds <= 0; });
       std::ranges::sort(row.timings, {}, &tune::Timing::seconds);
-      row.roofline_seconds = report.roofline.least_seconds(row.traffic, computes_in_float64(kernel), tuner.residence());
+      row.roofline_seconds = report.roofline.least_seconds(
+          row.traffic, instruction_width(kernel, choices.costs().target()), tuner.residence());
     }
   });
   return report;

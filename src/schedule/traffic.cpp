@@ -129,4 +129,11 @@ Traffic traffic(const Schedule& schedule, size_t step, std::span<const int64_t> 
   return result;
 }
 
+double instruction_width(const Kernel& kernel, const Target& target) {
+  if (const auto* product = std::get_if<MatMulKernel>(&kernel.body); product && product->step_elements > 1) {
+    return target.has_dot_for(product->dtype) ? product->step_elements : product->step_elements / 2.0;
+  }
+  return std::ranges::count(kernel.buffers, DType::kF64, &Kernel::Buffer::dtype) > 0 ? 0.5 : 1;
+}
+
 }  // namespace fusee

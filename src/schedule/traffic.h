@@ -22,4 +22,7 @@ struct Traffic {
 
 Traffic traffic(const Schedule& schedule, size_t step, std::span<const int64_t> sizes);
 
+/// The operations in one of the kernel's multiply-adds, over those in one of float32.
+double instruction_width(const Kernel& kernel, const Target& target);
+
 }  // namespace fusee

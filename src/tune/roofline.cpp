@@ -75,14 +75,14 @@ Roofline Roofline::measure(Isa isa, Threads threads) {
   return best;
 }
 
-double Roofline::least_seconds(const Traffic& traffic, bool float64, Residence residence) const {
+double Roofline::least_seconds(const Traffic& traffic, double width, Residence residence) const {
   const double cold = residence == Residence::kMemory ? traffic.input_bytes : 0;
   const double warm = traffic.bytes() - cold;
   double rate = memory_bytes_per_second;
   for (const Level& level : caches) {
     if (warm <= level.bytes) rate = std::max(rate, level.bytes_per_second);
   }
-  return std::max({traffic.flops / (float64 ? flops / 2 : flops), cold / memory_bytes_per_second, warm / rate});
+  return std::max({traffic.flops / (flops * width), cold / memory_bytes_per_second, warm / rate});
 }
 
 }  // namespace fusee::tune

@@ -24,8 +24,8 @@ struct Roofline {
   /// core that is shared may be at half speed for seconds. The first call takes about a third of a second.
   static Roofline measure(Isa isa, Threads threads);
 
-  /// No kernel does this work sooner, in a model whose weights are at `residence`.
-  double least_seconds(const Traffic& traffic, bool float64, Residence residence) const;
+  /// No kernel does this work sooner, in a model whose weights are at `residence`. `width` is its instruction_width.
+  double least_seconds(const Traffic& traffic, double width, Residence residence) const;
 };
 
 }  // namespace fusee::tune

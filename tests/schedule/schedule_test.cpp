@@ -4,6 +4,7 @@
 
 #include "passes/passes.h"
 #include "schedule/memory_plan.h"
+#include "schedule/traffic.h"
 #include "testing/graphs.h"
 
 namespace fusee::test {
@@ -45,6 +46,20 @@ TEST(Fusion, AHeavyStageDoesNotJoinAKernelOfOneRow) {
   };
   EXPECT_EQ(steps(2), "reduce");
   EXPECT_EQ(steps(60), "reduce map");
+}
+
+TEST(Traffic, TheRooflineOfAProductFollowsItsInstructions) {
+  const auto width = [](std::string_view left, std::string_view right, Isa isa) {
+    const Scheduled product(
+        fmt::format("x = parameter {}[8, 64]; w = parameter {}[64, 32]; y = matmul x, w; output y", left, right));
+    return instruction_width(product.kernels[0], Target::of(isa));
+  };
+  EXPECT_EQ(width("f32", "f32", Isa::kAvx512Bf16), 1);
+  EXPECT_EQ(width("f64", "f64", Isa::kAvx512Bf16), 0.5);
+  EXPECT_EQ(width("bf16", "bf16", Isa::kAvx512Bf16), 2);
+  EXPECT_EQ(width("bf16", "bf16", Isa::kAvx512Vnni), 1);
+  EXPECT_EQ(width("u8", "i8", Isa::kAvx512Vnni), 4);
+  EXPECT_EQ(width("u8", "i8", Isa::kAvx2), 2);
 }
 
 TEST(Memory, AScatterStartsFromItsResultsMemoryUnlessItsBaseIsReadLater) {
