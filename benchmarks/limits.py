@@ -1,8 +1,9 @@
 """How near whole models come to the machine's limits, and what they lose when its cores are shared."""
 
 import argparse
+import mmap
 import os
-import re
+import statistics
 import threading
 from typing import Any
 
@@ -12,37 +13,48 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import fusee
-from fusee import _suite
+from fusee import _native, _suite
 
 
 def frozen(model: torch.nn.Module, x: torch.Tensor, **options: Any) -> Compiled:
     return called(fusee.jit(model.eval(), freeze=True, fallback="error", **options), [x])
 
 
-def machine_limits() -> tuple[float, float]:
-    """In operations and bytes a second: the best seen in this process."""
-    found = re.search(r"Roofline: ([0-9.]+) GFLOP/s, and ([0-9.]+) GB/s", str(fusee.reports()[-1].kernels()))
-    assert found is not None
-    return 1e9 * float(found[1]), 1e9 * float(found[2])
+def multiply_adds() -> Compiled:
+    """A loop that only the arithmetic units limit, for about a tenth of a second. It returns its operations."""
+    return called(_native.compute_at_peak, [torch.get_num_threads(), 2500 * torch.get_num_threads()])
+
+
+def reading(size: int) -> Compiled:
+    """A loop that only reads so many bytes, from huge pages as packed weights are. It returns how many."""
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    pages.madvise(mmap.MADV_HUGEPAGE)
+    memory = torch.frombuffer(pages, dtype=torch.uint8).fill_(1)
+    return called(lambda: _native.read_at_peak(torch.get_num_threads(), memory.data_ptr(), size), [])
 
 
 def peaks(seconds: float) -> None:
-    print("| workload | limit | median, ms | share | best, ms | share |\n|---|---|--:|--:|--:|--:|")
+    """Each model takes turns with a loop at the limit, since the speed of a shared machine drifts."""
+    print("| workload | ms | limit | share | its best | share of that |\n|---|--:|--:|--:|--:|--:|")
     for name in ("bert_base", "vit_base", "llama_135m"):
         model, x = getattr(_suite, name)()
-        one_token = name == "llama_135m"
-        way = frozen(model, x[:, :1].contiguous() if one_token else x)
-        time_in_turns([way], seconds)
-        flops, bandwidth = machine_limits()
-        if one_token:
-            weights = sum(layer.weight.nbytes for layer in model.modules() if isinstance(layer, torch.nn.Linear))
-            least, limit = weights / bandwidth, f"{bandwidth / 1e9:.1f} GB/s"
+        if name == "llama_135m":
+            work = sum(layer.weight.nbytes for layer in model.modules() if isinstance(layer, torch.nn.Linear))
+            way, limit, unit = frozen(model, x[:, :1].contiguous()), reading(work), "GB/s"
         else:
             with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
                 model(x)
-            least, limit = counter.get_total_flops() / flops, f"{flops / 1e9:.0f} GFLOP/s"
-        cells = [f"{1e3 * time:.1f} | {least / time:.0%}" for time in (way.milliseconds / 1e3, min(way.times))]
-        print(f"| {name} | {limit} | {' | '.join(cells)} |", flush=True)
+            work = counter.get_total_flops()
+            way, limit, unit = frozen(model, x), multiply_adds(), "GFLOP/s"
+        time_in_turns([way, limit], seconds)
+        share, spread = (ratio * work / limit.result for ratio in way.speedup_over(limit))
+        usual, best = (limit.result / choose(limit.times) for choose in (statistics.median, min))
+        of_best = 1e3 * work / way.milliseconds / best
+        print(
+            f"| {name} | {way.milliseconds:.1f} | {usual / 1e9:.3g} {unit} | {share:.0%} ± {spread:.0%}"
+            f" | {best / 1e9:.3g} | {of_best:.0%} |",
+            flush=True,
+        )
 
 
 def at_once(ways: list[Compiled]) -> None:

@@ -123,6 +123,7 @@ NB_MODULE(_native, module) {
   fusee::python::bind_shapes(module);
   fusee::python::bind_regions(module);
   fusee::python::bind_jit(module);
+  fusee::python::bind_limits(module);
   fusee::python::bind_reports(module);
   fusee::python::bind_trace(module);
   fusee::python::bind_gate(module);

@@ -6,6 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
+
 #include "python/gil.h"
 #include "python/observer.h"
 #include "python/timeline.h"
@@ -13,6 +15,7 @@
 #include "support/trace_file.h"
 #include "tools/gate/meter.h"
 #include "tools/report/page.h"
+#include "tune/peak_loops.h"
 
 namespace fusee::python {
 namespace {
@@ -38,7 +41,33 @@ Result survey(const Graphs& graphs, const std::string& filter, Work work) {
   return result;
 }
 
+/// Calls `work` for each of `count` pieces, on whichever thread is free.
+void share_out(int threads, int64_t count, const std::function<void(int64_t)>& work) {
+  const WithoutGil release;
+  std::atomic<int64_t> next = 0;
+  shared_executor().parallel(threads, [&](int, int) {
+    for (int64_t piece = next++; piece < count; piece = next++) work(piece);
+  });
+}
+
 }  // namespace
+
+void bind_limits(nb::module_& module) {
+  const auto isa = [] { return Target::of(best_host_isa()).base; };
+  module.def("compute_at_peak", [=](int threads, int64_t pieces) {
+    constexpr int64_t kRounds = 10'000;
+    std::atomic<double> flops = 0;
+    share_out(threads, pieces, [&](int64_t) { flops += tune::compute_at_peak(isa(), kRounds); });
+    return flops.load();
+  });
+  module.def("read_at_peak", [=](int threads, uintptr_t address, int64_t bytes) {
+    constexpr int64_t kPiece = int64_t{1} << 20;
+    const auto* start = reinterpret_cast<const std::byte*>(address);
+    share_out(threads, bytes / kPiece,
+              [&](int64_t piece) { tune::read_at_peak(isa(), start + piece * kPiece, kPiece); });
+    return bytes - bytes % kPiece;
+  });
+}
 
 void bind_reports(nb::module_& module) {
   nb::class_<Compilation>(module, "Compilation").def("wants_tuning", [](Compilation& compilation) {
