@@ -27,7 +27,7 @@ pytest = pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(PYTES
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
-.PHONY: conformance clean help setup setup-test setup-lint configure-tests build-tests
+.PHONY: conformance clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
 	@$(configure_dev)
@@ -54,18 +54,12 @@ test-install: setup-test build wheel ## Check that pip, from a wheel and from gi
 # LLVM's headers poison memory that its libraries, built without ASan, never unpoison.
 sanitize: export ASAN_OPTIONS ?= allow_user_poisoning=0
 sanitize fuzz: export UBSAN_OPTIONS ?= print_stacktrace=1
-sanitize: ## Run the C++ tests under ASan and UBSan
-	@scripts/packages.sh test sanitize
-	@$(configure_sanitized) -B build/asan -DFUSEE_SANITIZE=address,undefined
-	@cmake --build build/asan
+sanitize: build-asan ## Run the C++ tests under ASan and UBSan
 	$(ctest) --test-dir build/asan
 
 # TSan cannot start threads in a forked child.
 tsan: export GTEST_FILTER = -*ForkedChild
-tsan: ## Run the tests of the runtime and of loaded models under TSan
-	@scripts/packages.sh test sanitize
-	@$(configure_sanitized) -B build/tsan -DFUSEE_SANITIZE=thread
-	@cmake --build build/tsan --target test_runtime test_api
+tsan: build-tsan ## Run the tests of the runtime and of loaded models under TSan
 	$(ctest) --test-dir build/tsan --tests-regex '^test_(runtime|api)$$'
 
 fuzz: setup-test build ## Run libFuzzer on the parsers: make fuzz FUZZ_SECONDS=600 FUZZ_TARGETS="onnx fir"
@@ -132,3 +126,13 @@ configure-tests: setup-test
 
 build-tests: configure-tests build
 	@cmake --build build/dev
+
+build-asan:
+	@scripts/packages.sh test sanitize
+	@$(configure_sanitized) -B build/asan -DFUSEE_SANITIZE=address,undefined
+	@cmake --build build/asan
+
+build-tsan:
+	@scripts/packages.sh test sanitize
+	@$(configure_sanitized) -B build/tsan -DFUSEE_SANITIZE=thread
+	@cmake --build build/tsan --target test_runtime test_api
