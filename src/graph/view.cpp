@@ -1,6 +1,7 @@
 #include "graph/view.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace fusee {
 
@@ -48,9 +49,25 @@ std::optional<op::View> compose(const op::View& outer, const op::View& inner) {
   return result;
 }
 
-int64_t nominal(const Dim& dim) {
-  static constexpr int64_t kSymbolValue = 13;
-  return substitute(dim, [](const Atom&) { return std::optional<Dim>(kSymbolValue); }).constant();
+double nominal(const Dim& dim) {
+  const auto value = [](const Atom& atom) {
+    constexpr double kSymbolValue = 1'000'003;
+    switch (atom.kind) {
+      case Atom::Kind::kFloorDiv: return std::floor(nominal(atom.a) / nominal(atom.b));
+      case Atom::Kind::kMin: return std::min(nominal(atom.a), nominal(atom.b));
+      case Atom::Kind::kMax: return std::max(nominal(atom.a), nominal(atom.b));
+      case Atom::Kind::kWithin: return nominal(atom.a);
+      default: return kSymbolValue;
+    }
+  };
+  auto sum = static_cast<double>(dim.offset());
+  for (const Term& term : dim.terms()) {
+    auto product = static_cast<double>(term.coefficient);
+    for (const AtomPtr& factor : term.factors) product *= value(*factor);
+    sum += product;
+  }
+  // Sorting needs an order, which a NaN, from an overflow or a divisor of zero, has not.
+  return std::isnan(sum) ? 0 : sum;
 }
 
 }  // namespace fusee

@@ -32,7 +32,8 @@ struct AroundAxis {
   Dim inner;
 };
 
-/// An order-of-magnitude value for comparing strides and sizes. It ignores hints, which must not affect results.
-int64_t nominal(const Dim& dim);
+/// A value for comparing strides and sizes. It ignores hints, which must not affect results. Each symbol is so large
+/// that a size which is derived from it, as after many strided windows, does not vanish.
+double nominal(const Dim& dim);
 
 }  // namespace fusee

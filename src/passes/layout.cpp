@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <cstdlib>
+#include <cmath>
 #include <numeric>
 
 #include "graph/view.h"
@@ -23,8 +23,8 @@ Order moving_axes(const op::View& x) {
 /// The axes from the longest stride to the shortest. Those that do not move keep their places.
 Order memory_order(const op::View& x) {
   const Order places = moving_axes(x);
-  std::vector<int64_t> steps;
-  for (const Dim& stride : x.strides) steps.push_back(std::abs(std::max(nominal(stride), -INT64_MAX)));
+  std::vector<double> steps;
+  for (const Dim& stride : x.strides) steps.push_back(std::abs(nominal(stride)));
   Order sorted = places;
   std::ranges::stable_sort(sorted, [&](int a, int b) { return steps[a] > steps[b]; });
   Order order(x.shape.size());

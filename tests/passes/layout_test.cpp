@@ -16,6 +16,20 @@ TEST(Layout, KeepsChannelsLastBetweenConvolutions) {
   EXPECT_EQ(ops_of(graph), "conv abs constant pad conv");
 }
 
+TEST(Layout, KeepsChannelsLastWhereASizeIsASmallPartOfASymbol) {
+  for (const char* width : {"floordiv(n, 16)", "floordiv(n + 31, 32)", "floordiv(n, 320)", "n - 13"}) {
+    const Graph graph = after(choose_layout, fmt::format(R"(symbol n = 700
+      x = parameter f32[1, 2, {0}, 3]; w = parameter f32[1, 1, 3, 3]
+      a = conv x, w window=[1, 1]
+      first = view a shape=[1, 3, 2, {0}] strides=[0, 1, 3*({0}), 3]
+      b = abs first
+      last = view b shape=[1, 2, {0}, 3] strides=[0, {0}, 1, 2*({0})]
+      y = conv last, w window=[1, 1]; output y)",
+                                                         width));
+    EXPECT_EQ(ops_of(graph), "conv abs conv") << width;
+  }
+}
+
 TEST(Layout, MovesTheAxesOfReductionsScansAndConcats) {
   const std::string transposed = "x = parameter f32[2, 3]; t = view x shape=[3, 2] strides=[1, 3];";
   const Graph reduced = after(choose_layout, transposed + "y = reduce t kind=max axes=[0]; output y");
