@@ -17,8 +17,8 @@ constexpr double kTaskCycles = 300;
 constexpr double kLeftCycles = 0.15;
 constexpr double kRightCycles = 0.2;
 constexpr double kPackCycles = 0.5;
-/// Threads never run quite in step, so one waits for about this much of another's last task.
-constexpr double kSkew = 0.5;
+/// Threads never run quite in step, so one waits for another for about so many tasks.
+constexpr double kSkew = 1.25;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 /// The size of the parts when `count` is cut as evenly as whole `unit`s allow into parts of at most `limit`.
