@@ -48,7 +48,7 @@ class AttentionTask {
       const Val reciprocal = 1.0 / total;
       update_sums(r, [&](Val sum) { return select(equal(total, 0.0), 0.0, sum * reciprocal); });
     });
-    const Columns columns{e_.index(0), scope_(k_.value_width), k_.value_width};
+    const Columns columns{e_.index(0), value_width_, k_.value_width};
     emit_epilogue(scope_, k_.result, {sums_, sums_stride_, first_query_, rows_, columns});
   }
 
@@ -116,7 +116,7 @@ class AttentionTask {
     multiply({.row = [&](Scope&, Val r) { return scores_ + r * k_.scores_stride(); },
               .row_stride = e_.index(1),
               .right = {values, k_.value.depth_stride, k_.value.column_stride, count, e_.index(0), k_.value_width},
-              .end_column = scope(k_.value_width),
+              .end_column = value_width_,
               .unrolls_evenly = mod(k_.keys, k_.config.tile.unroll) == 0,
               .target = sums_,
               .target_stride = sums_stride_,
@@ -172,7 +172,7 @@ class AttentionTask {
 
   void update_sums(Val r, const std::function<Val(Val)>& update) {
     const Ptr row = sums_ + r * sums_stride_;
-    e_.loop(0, sums_stride_, width_, [&](Val i) { store(row + i, update(load(row + i, width_))); });
+    e_.loop(0, value_width_, width_, [&](Val i) { store(row + i, update(load(row + i, width_))); });
   }
 
   Emitter& e_;
@@ -185,6 +185,7 @@ class AttentionTask {
   const Ptr maxima_ = scope_.scratch(layout_.maxima, k_.dtype);
   const Ptr totals_ = scope_.scratch(layout_.totals, k_.dtype);
   const Ptr panels_ = scope_.scratch(layout_.panels, k_.dtype);
+  const Val value_width_ = scope_(k_.value_width);
   const Val sums_stride_ = scope_(k_.sums_stride());
   Val first_query_;
   Val rows_;

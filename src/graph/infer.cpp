@@ -314,7 +314,7 @@ Type infer_type(const Op& op, std::span<const Type* const> operands, std::span<c
 }
 
 Dim window_positions(const Dim& size, const op::WindowAxis& axis) {
-  return floor_div(size + axis.before + axis.after - Dim(axis.size - 1) * axis.dilation - 1, axis.stride) + 1;
+  return floor_div(size + axis.before + axis.after - axis.span(), axis.stride) + 1;
 }
 
 }  // namespace fusee

@@ -56,7 +56,7 @@ std::vector<op::WindowAxis> window_of(const Call& c, Value weight) {
     require(weight.size(i + 2).is_constant(), "the window's size is symbolic");
     op::WindowAxis axis{weight.size(i + 2).constant(), strides[i], dilations[i], padding[i], padding[i]};
     if (named && c.text("padding") == "same") {
-      const Dim total = Dim(axis.size - 1) * axis.dilation;
+      const Dim total = axis.span() - 1;
       axis.before = floor_div(total, 2);
       axis.after = total - axis.before;
     }
