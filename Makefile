@@ -110,7 +110,7 @@ clean: ## Remove what was built; .venv and the cached torch stay
 	rm -rf build dist python/fusee/*.so $(bin)/fusee .mypy_cache .pytest_cache .ruff_cache
 
 help: ## Show this list
-	@sed -nE 's/^([a-z-]+):.* ## /\1\t/p' Makefile | expand -t 15
+	@sed -nE 's/^([a-z-]+):.* ## /\1\t/p' Makefile | expand -t 18
 
 setup:
 	@scripts/packages.sh
