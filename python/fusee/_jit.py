@@ -1,11 +1,9 @@
 """Runs a function's Python once for each signature, and after that replays what it did."""
 
 import contextlib
-import functools
 import operator
 import os
 import threading
-import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -13,21 +11,25 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from fusee import _graph, _guards, _native, _options, _tracing
-from fusee._effects import SetUp, harmless_changes
+from fusee import _bytecode, _graph, _guards, _native, _options, _tracing
+from fusee._accesses import Accesses
+from fusee._effects import first_effect
+from fusee._hand_over import HandOver
+from fusee._native import is_tracing_instructions
+from fusee._object_kinds import CONSTANTS
 from fusee._programs import Programs, TooMany
 from fusee._reads import ReadCatcher
 from fusee._recorder import Recorder
-from fusee._refusal import CannotFollow
-from fusee._results import take_apart
-from fusee._signature import Nested, Observed, reader
-from fusee._state import Ignored, State, Transparent
+from fusee._refusal import CannotFollow, NeedsEager
+from fusee._results import Builder, take_apart
+from fusee._signature import Nested, objects_in, reader
+from fusee._state import ABSENT, State
 from fusee._variant import MISSED, Variant, placement_finder, replay_any
 
 _MOST_SIGNATURES = 4096  # Of one state. Beyond that, the oldest must be recorded again.
 _MOST_STATES = 4
 
-_read, _first_change = reader.read, reader.first_change
+_read = reader.read
 
 
 class _Locks:
@@ -39,7 +41,7 @@ class _Locks:
         """In a forked child, where the threads that held them are gone."""
         cls.compiling = threading.RLock()
         for owner in cls.owners:
-            owner._recording = threading.RLock()
+            owner._recording = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_Locks.renew)
@@ -55,33 +57,27 @@ class _Table(NamedTuple):
 class _Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    table: _Table
-    key: bytes
+    key: bytes  # It does not tell which of the tensors the function can also reach by itself.
     tensors: list[torch.Tensor]
 
 
-class Jitted(Transparent):
+class Jitted:
     def __init__(self, function: Callable[..., Any], options: Mapping[str, object]) -> None:
         self.__wrapped__ = self._function = function
         self._given = dict(options)
         self._options = _options.parse(options)
         self._programs = Programs(self._options)
+        self._hand_over = HandOver(function, self._given, self._options.max_variants)
         self._tables: list[_Table] = []  # The latest first. The list is replaced, never changed.
-        self._ignored: Ignored = {}
         self._changes_in_a_row = 0
-        self._setting_up: set[bytes] = set()
-        self._refused: set[bytes] = set()
-        self._is_full = False
-        self._warned: set[str] = set()
-        self._recording = threading.RLock()
+        self._recording = threading.Lock()
         _Locks.owners.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():
+        if is_dynamo_compiling() or is_tracing_instructions():
             return self._function(*args, **kwargs)
-        for table in self._tables:
-            state, variants = table
-            if _first_change(state.watch) < 0:
+        for state, variants in self._tables:
+            if state.watch.holds():
                 try:
                     key, tensors = _read(args, kwargs, state.tensors)
                 except (CannotFollow, Nested, RecursionError):
@@ -93,129 +89,66 @@ class Jitted(Transparent):
                 if (result := replay_any(found, tensors)) is not MISSED:
                     self._changes_in_a_row = 0
                     return result
-                break
-        return self._plan(args, kwargs)()
+        return self._runner(args, kwargs)(*args, **kwargs)
 
-    def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], Any]:
-        """For a call that no recording has served. The result runs it, outside the lock and any handler."""
-        in_eager = functools.partial(self._function, *args, **kwargs)
+    def _runner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+        """For a call that no recording has served. The caller runs it, so that its errors have no context."""
         try:
             if torch.autograd.forward_ad._current_level >= 0:
-                raise Observed("is called under forward-mode differentiation")
-            key, _ = _read(args, kwargs, {})
-            if key not in self._refused and not self._is_full:
-                return functools.partial(self._record_once, args, kwargs, key)
+                raise NeedsEager("is called under forward-mode differentiation")
+            call = _Call(args, kwargs, *_read(args, kwargs, {}))
         except Nested:
-            return in_eager
-        except Observed as refusal:
-            self._warn(refusal, "in eager")
-            return in_eager
+            return self._function
         except RecursionError:
-            self._warn(CannotFollow("is given an argument that is nested too deeply"))
+            return self._hand_over.runner_after(CannotFollow("is given an argument that is nested too deeply"))
         except CannotFollow as refusal:
-            self._warn(refusal)
-        return functools.partial(self._compiled, *args, **kwargs)
+            return self._hand_over.runner_after(refusal)
+        return self._hand_over.runner_for(call.key) or (lambda *_, **__: self._record_unless_busy(call))
 
-    @functools.cached_property
-    def _compiled(self) -> Callable[..., Any]:
-        from fusee._backend import backend
+    def _record_unless_busy(self, call: _Call) -> Any:
+        """A thread does not wait for another's recording, which might itself be waiting for that thread."""
+        lock = self._recording
+        if not lock.acquire(blocking=False):
+            return self._function(*call.args, **call.kwargs)
+        try:
+            return self._record(call)
+        finally:
+            lock.release()
 
-        options: Any = self._given
-        return torch.compile(self._function, backend=backend, options=options)
-
-    def _warn(self, refusal: CannotFollow, where: str = "through torch.compile") -> None:
-        """Once for a cause, wherever the call is made from."""
-        if refusal.reason not in self._warned:
-            self._warned.add(refusal.reason)
-            name = getattr(self._function, "__qualname__", type(self._function).__name__)
-            warnings.warn(f"Fusee cannot replay {name}, and runs it {where}. {refusal}", stacklevel=1)
-
-    def _record_once(self, args: tuple[Any, ...], kwargs: dict[str, Any], bare_key: bytes) -> Any:
-        """Of the threads that make a first call together, one records, and the others then replay."""
-        with self._recording:
-            if bare_key not in self._refused and not self._is_full:
-                table = self._current_table()
-                call = _Call(args, kwargs, table, *_read(args, kwargs, table.state.tensors))
-                result = replay_any(table.variants.get(call.key, ()), call.tensors)
-                return self._record(call, bare_key) if result is MISSED else result
-        return self._compiled(*args, **kwargs)
-
-    def _current_table(self) -> _Table:
-        for table in self._tables:
-            if _first_change(table.state.watch) < 0:
-                self._changes_in_a_row = 0
-                return table
-        if self._tables:
-            self._changes_in_a_row += 1
-            if self._changes_in_a_row > self._options.max_variants:
-                state = self._tables[0].state
-                names = ", ".join(sorted(set(map(state.name_of, state.changes()))))
-                self._is_full = True
-                self._warn(CannotFollow(f"finds its state changed on every call ({names})"))
-        return self._add_table({})
-
-    def _add_table(self, variants: dict[bytes, tuple[Variant, ...]]) -> _Table:
-        with _native.Span("find the state"):
-            table = _Table(State(self._function, self._ignored), variants)
-        # An earlier state may come back, as eval() does. One with other tensors would only keep those alive.
-        kept = [
-            t
-            for t in self._tables
-            if t.state.tensors.keys() == table.state.tensors.keys() and t.variants is not variants
-        ]
-        self._tables = [table, *kept][:_MOST_STATES]
-        return table
-
-    def _record(self, call: _Call, bare_key: bytes) -> Any:
+    def _record(self, call: _Call) -> Any:
         with _tracing.first_call(self._options.trace):
-            recorder = Recorder(call.tensors, call.table.state.modules)
+            accesses = Accesses(objects_in([*call.args, *call.kwargs.values()]))
+            accesses.watch_attribute(torch.autograd.forward_ad, "_current_level")
+            recorder = Recorder(call.tensors, _module_paths(self._function))
             with _native.Span("record"), recorder.recording(), ReadCatcher(recorder):
-                result = self._function(*call.args, **call.kwargs)
+                result, failure = _bytecode.follow(accesses, self._function, call.args, call.kwargs)
+            effect = failure or first_effect(accesses, recorder)
+            if effect and self._hand_over.excuses(call.key):
+                return result
             try:
-                variant, tunes = self._keep(call, recorder, result)
+                if effect:
+                    raise effect
+                variant, tunes = self._keep(call, accesses, recorder, result)
             except TooMany:
-                self._is_full = True
-                most = self._options.max_variants
-                self._warn(
-                    CannotFollow(f"needs more variants than max_variants, which is {most}", recorder.tape.last_read)
-                )
+                reason = f"needs more variants than max_variants, which is {self._options.max_variants}"
+                self._hand_over.refuse(None, CannotFollow(reason, recorder.tape.last_read))
                 return result
             except CannotFollow as refusal:
-                if isinstance(refusal, SetUp) and bare_key not in self._setting_up:
-                    self._setting_up.add(bare_key)
-                    return result
-                self._refused.add(bare_key)
-                self._is_full |= len(self._refused) > self._options.max_variants
-                self._warn(refusal)
+                self._hand_over.refuse(call.key, refusal)
                 return result
-        self._setting_up.discard(bare_key)
         if tunes:  # Only a run of the native code can.
             with contextlib.suppress(_guards.Miss):
                 variant.replay(call.tensors + variant.held)
         return result
 
-    def _keep(self, call: _Call, recorder: Recorder, result: object) -> tuple[Variant, bool]:
+    def _keep(self, call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[Variant, bool]:
         """Also returns whether its program is to be tuned, and can run again without a trace."""
-        state, tape = call.table.state, recorder.tape
-        if recorder.refusal:
-            raise recorder.refusal
-        outputs, build = take_apart(result, state.objects)
-        for output in outputs:
-            if not recorder.find(output) and id(output) not in state.tensors:
-                raise CannotFollow("returns a tensor that no op of this thread has made")
-        held = recorder.finish(outputs)
-        inputs = call.tensors + held
-        written = [x for x, slot in zip(inputs, tape.inputs, strict=True) if slot.memory.is_written]
-        if (torch.is_grad_enabled() and any(x.requires_grad for x in outputs)) or any(x.grad_fn for x in written):
-            raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
-        key, tensors = _read(call.args, call.kwargs, state.tensors)
-        if key != call.key or not all(map(operator.is_, tensors, call.tensors)):
-            raise CannotFollow("changes a list, a dict or the shape of a tensor that it is given, or a mode of PyTorch")
-        changes = harmless_changes(state, recorder, outputs)
-        for x, slot in zip(inputs, tape.inputs, strict=True):
-            if slot.line and id(x) not in state.tensors:
-                raise CannotFollow("uses a tensor from a place that cannot be watched for a new one", slot.line)
-        earlier = call.table.variants.get(key, ())
+        held, build = _finish(call, accesses, recorder, result)
+        tape, inputs = recorder.tape, call.tensors + held
+        current = next((table for table in self._tables if table.state.watch.holds()), None)
+        state = current.state.joined_with(accesses.finish()) if current else accesses.finish()
+        key, _ = _read(call.args, call.kwargs, state.tensors)
+        earlier = current.variants.get(key, ()) if current else ()
         if len(earlier) == self._options.max_variants:
             raise TooMany
 
@@ -230,11 +163,69 @@ class Jitted(Transparent):
             program, integers, is_new = self._programs.fit(tape, inputs, frozen, placement)
         variant = Variant(tape, program.function, [*held, *integers], build, placement)
 
-        variants = call.table.variants
-        if changes:
-            self._ignored.update({(id(change.container), change.key): change.container for change in changes})
-            self._add_table(variants)
+        self._hand_over.accept(call.key)
+        variants = self._table_for(state, current).variants
         variants[key] = (*earlier, variant)
         if len(variants) > _MOST_SIGNATURES:
             del variants[next(iter(variants))]
         return variant, is_new and program.is_pure and _graph.wants_tuning(program.function)
+
+    def _table_for(self, state: State, current: _Table | None) -> _Table:
+        """`state` covers that of `current`, the table that holds now."""
+        if current and current.state is state:
+            self._changes_in_a_row = 0
+            return current
+        self._changes_in_a_row = self._changes_in_a_row + 1 if self._tables and not current else 0
+        if self._changes_in_a_row >= self._options.max_variants:
+            latest = self._tables[0].state
+            names = ", ".join(sorted(set(map(latest.name_of, latest.changes()))))
+            self._hand_over.refuse(None, NeedsEager(f"finds its state changed on every call ({names})"))
+        # Another thread may have checked only the smaller state, so it must not find the new recording.
+        table = _Table(state, dict(current.variants) if current else {})
+        others = [each for each in self._tables if each is not current and _may_return(each.state)]
+        self._tables = [table, *others][:_MOST_STATES]
+        return table
+
+
+def _may_return(state: State) -> bool:
+    """As `eval()` does after `train()`. A state with objects that have been replaced would only keep those alive."""
+
+    def is_constant(value: object) -> bool:
+        return all(map(is_constant, value)) if type(value) is tuple else type(value) in CONSTANTS or value is ABSENT
+
+    return all(is_constant(change.old) for change in state.changes())
+
+
+def _module_paths(function: Callable[..., Any]) -> dict[int, str]:
+    """Reports name each op by the module that ran it."""
+    root = getattr(function, "__self__", function)
+    return {id(module): path for path, module in root.named_modules()} if isinstance(root, torch.nn.Module) else {}
+
+
+def _finish(call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[list[torch.Tensor], Builder]:
+    """Returns the tape's inputs after the arguments, and the builder of the result. Raises if no replay can be right."""
+    state, tape = accesses.state, recorder.tape
+    if recorder.refusal:
+        raise recorder.refusal
+    outputs, build = take_apart(result, state.objects, accesses.arguments)
+    for output in outputs:
+        if not recorder.find(output) and id(output) not in state.tensors:
+            raise NeedsEager("returns a tensor that no op of this thread has made")
+    held = recorder.finish(outputs)
+    inputs = list(zip(call.tensors + held, tape.inputs, strict=True))
+    made = [x for x in outputs if id(x) not in state.tensors and id(x) not in accesses.arguments]
+    if (
+        (torch.is_grad_enabled() and any(x.requires_grad for x in outputs))
+        or any(x.grad_fn or (x.requires_grad and x._base is None) for x in made)
+        or any(x.grad_fn and slot.memory.is_written for x, slot in inputs)
+    ):
+        raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
+    if any(map(vars, made)):
+        raise NeedsEager("returns a tensor on which it has set an attribute")
+    key, tensors = _read(call.args, call.kwargs, {})
+    if key != call.key or not all(map(operator.is_, tensors, call.tensors)):
+        raise CannotFollow("changes a list, a dict or the shape of a tensor that it is given, or a mode of PyTorch")
+    for x, slot in inputs:
+        if slot.line and id(x) not in state.tensors:
+            raise NeedsEager("uses a tensor from a place that cannot be watched for a new one", slot.line)
+    return held, build

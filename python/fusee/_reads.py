@@ -11,7 +11,10 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from fusee._recorder import Recorder, hide_from_dynamo
 
 _tensor: Any = Tensor
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+_OVERRIDE = object()  # Stands for any function that an argument overrides.
 _REFUSED: dict[Any, str] = {
+    _OVERRIDE: "uses a tensor subclass, or another object that overrides PyTorch's functions",
     **{
         getattr(Tensor, name): f"calls .{name}()"
         for name in ("numpy", "data_ptr", "untyped_storage", "storage", "apply_", "map_", "map2_", "share_memory_")
@@ -71,8 +74,10 @@ class ReadCatcher(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if types and not _PLAIN_TYPES.issuperset(types):
+            self.note(_OVERRIDE, args, kwargs)
         if function in _NOTABLE:
-            self._note(function, args, kwargs)
+            self.note(function, args, kwargs)
         # A method in Python comes here again, under the same name, when it calls the native one.
         elif type(function) is FunctionType and function is not self._inside and not self._recorder.refusal:
             outer, self._inside = self._inside, function
@@ -83,7 +88,7 @@ class ReadCatcher(TorchFunctionMode):
                 self._inside = outer
         return function(*args, **kwargs)
 
-    def _note(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def note(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if function in _REFUSED:
             self._recorder.refuse(_REFUSED[function])
         elif function is Tensor.storage_offset:

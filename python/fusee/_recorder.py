@@ -1,19 +1,19 @@
 """Writes the ops of a real run to a tape."""
 
 import contextlib
-import gc
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fusee import _guards
+from fusee import _guards, _native
 from fusee._op_facts import Facts, facts_of
-from fusee._refusal import CannotFollow, Line, users_line
+from fusee._refusal import CannotFollow, Line, NeedsEager, users_line
 from fusee._tape import Layout, Memory, Slot, Step, Tape, Variation, storage_address
 
 aten = torch.ops.aten
@@ -44,6 +44,10 @@ def _layout_of(tensor: torch.Tensor) -> Layout:
     return Layout(tensor.dtype, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
 
 
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+
+
 def _is_unread_product(step: Step) -> bool:
     """For a strict recorder, which lets Python read only what is the same in every call."""
     return (
@@ -58,7 +62,7 @@ def _zeros_for(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 class Recorder(TorchDispatchMode):
-    """It holds tensors weakly, so the run needs no more memory than in eager, and any that outlives it has been kept.
+    """It holds tensors weakly, so the run needs no more memory than in eager.
 
     After the first thing that it cannot follow, it sets `refusal` and lets the run go on. A `strict` one raises
     instead, before the op, and also for every side effect and read: what it has run has then left no trace. Its
@@ -67,18 +71,19 @@ class Recorder(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self, arguments: Sequence[torch.Tensor], modules: Mapping[int, str], *, strict: bool = False) -> None:
-        """`modules` has their paths, by id."""
+    def __init__(self, arguments: Sequence[torch.Tensor], modules: dict[int, str], *, strict: bool = False) -> None:
+        """`modules` has their paths, by id. Unless it is strict, it adds any others that it meets."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape = Tape()
         self.refusal: CannotFollow | None = None
-        self.module = ""  # For ops outside all of `modules`.
+        self.module = ""  # The path for the next op, if it is strict.
         self._modules = modules
         self._strict = strict
         self._count = 0
         self._slots: dict[int, tuple[weakref.ref[torch.Tensor], Slot]] = {}
         self._input_memories: dict[int, Memory] = {}
         self._held: list[torch.Tensor | weakref.ref[torch.Tensor]] = []
+        self._foreign: list[tuple[torch.Tensor, torch.Tensor]] = []  # Each with a copy of its bytes when it was wrapped.
         self._generator = torch.get_rng_state()
         for argument in arguments:
             self._add_input(argument, Variation.EVERY_CALL)
@@ -146,30 +151,21 @@ class Recorder(TorchDispatchMode):
         self._require_written(self.tape.outputs)
         if self.tape.is_random:
             self._require_same_generator()
+        if not all(torch.equal(_bytes_of(tensor), before) for tensor, before in self._foreign):
+            raise NeedsEager("changes an array after a tensor has wrapped it")
         held = []
         for each, slot in zip(self._held, self.tape.inputs[len(self.tape.inputs) - len(self._held) :], strict=True):
             if (tensor := each() if isinstance(each, weakref.ref) else each) is None:
-                raise CannotFollow("uses a tensor that no op of this thread has made", slot.line)
+                raise NeedsEager("uses a tensor that no op of this thread has made", slot.line)
             held.append(tensor)
         return held
-
-    def survivors(self, outputs: Sequence[torch.Tensor]) -> list[Slot]:
-        """The tensors of the run that something other than its result has kept."""
-        excused = {*self.tape.inputs, *self.tape.outputs}
-        excused |= {slot for output in outputs if output._base is not None and (slot := self.find(output._base))}
-
-        def alive() -> list[Slot]:
-            return [slot for tensor, slot in self._slots.values() if slot not in excused and tensor() is not None]
-
-        for generation in (1, 2):
-            if alive():
-                gc.collect(generation)
-        return alive()
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
+        return _native.call_untraced(self._dispatch, op, args, kwargs or {})
+
+    def _dispatch(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if not isinstance(op, OpOverload):
             self.refuse(f"calls {op}")
         if self.refusal or (facts := facts_of(op)).is_ignored:
@@ -250,7 +246,7 @@ class Recorder(TorchDispatchMode):
             self._require_written([slot for slot in operands if slot not in written] if written else operands)
         if facts.is_random:
             self._require_same_generator()
-        return Step(op, given, named, operands, written, None, self._module_path() if self._modules else self.module)
+        return Step(op, given, named, operands, written, None, self.module if self._strict else self._module_path())
 
     def _end(self, step: Step, facts: Facts, result: Any) -> None:
         tape = self.tape
@@ -300,6 +296,8 @@ class Recorder(TorchDispatchMode):
         variation = Variation.STATE if is_foreign else Variation.NOTHING
         kept = tensor.detach() if is_foreign else tensor.clone()
         self._held.append(kept)
+        if is_foreign:
+            self._foreign.append((kept, _bytes_of(kept)))
         source = self._add_input(kept, variation)
         copy = self._add(tensor, Memory(storage_address(tensor), variation, is_foreign=is_foreign), users_line())
         self.tape.steps.append(Step(aten.clone.default, [source], {}, [source], [], copy, self.module))
@@ -315,10 +313,16 @@ class Recorder(TorchDispatchMode):
             raise CannotFollow("sets the state of the random generator")
 
     def _module_path(self) -> str:
-        frame = sys._getframe(4).f_back
-        while frame is not None and frame.f_code is not _MODULE_CALL:
+        frame: FrameType | None = sys._getframe(4)
+        running = []  # From the innermost outward, as far as one that is known.
+        while frame is not None and not (running and id(running[-1]) in self._modules):
+            if frame.f_code is _MODULE_CALL:
+                running.append(frame.f_locals["self"])
             frame = frame.f_back
-        return self._modules.get(id(frame.f_locals["self"]), "") if frame else ""
+        for module in reversed(running):
+            if id(module) not in self._modules:
+                self._modules.update({id(each): path for path, each in module.named_modules()} | self._modules)
+        return self._modules[id(running[0])] if running else ""
 
 
 def _written(facts: Facts, given: Sequence[Any], named: Mapping[str, Any]) -> list[Slot]:

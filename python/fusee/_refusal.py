@@ -1,10 +1,8 @@
 """Why a recording cannot stand for its function, and where."""
 
-import dis
 import functools
 import os
 import sys
-from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import TypeAlias
 
@@ -24,6 +22,10 @@ class CannotFollow(Exception):
         self.reason = reason
 
 
+class NeedsEager(CannotFollow):
+    """The call must run in eager, since torch.compile might not do all that it does either."""
+
+
 @functools.lru_cache(maxsize=4096)
 def _is_ours(file: str) -> bool:
     return file.startswith(_OURS)
@@ -34,24 +36,3 @@ def users_line() -> Line:
     while frame.f_back and _is_ours(frame.f_code.co_filename):
         frame = frame.f_back
     return frame.f_code, frame.f_lineno
-
-
-def _lines_that(action: str, name: object, code: CodeType) -> list[int]:
-    """`action` is LOAD or STORE."""
-    return [
-        (each.positions and each.positions.lineno) or code.co_firstlineno
-        for each in dis.get_instructions(code)
-        if each.opname in (f"{action}_ATTR", f"{action}_GLOBAL", f"{action}_DEREF") and each.argval == name
-    ]
-
-
-def line_that_stores(name: object, codes: Iterable[CodeType]) -> Line | None:
-    return next(((code, line) for code in codes for line in _lines_that("STORE", name, code)), None)
-
-
-def line_that_uses(name: object, codes: Iterable[CodeType]) -> Line | None:
-    """One that reads the name, and does not also assign to it as `count += 1` does."""
-    for code in codes:
-        if uses := set(_lines_that("LOAD", name, code)) - set(_lines_that("STORE", name, code)):
-            return code, min(uses)
-    return None

@@ -17,9 +17,12 @@ _IMMUTABLE = (type(None), type(...), int, float, complex, str, bytes, range, typ
 _ATOMS = (*_IMMUTABLE, FunctionType, BuiltinFunctionType, torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
-def take_apart(result: object, shared: Container[int]) -> tuple[list[torch.Tensor], Builder]:
-    """Its distinct tensors, and its builder. `shared` has the ids of objects that were there before the call."""
-    parts = _Parts(shared)
+def take_apart(
+    result: object, shared: Container[int], arguments: Container[int] = ()
+) -> tuple[list[torch.Tensor], Builder]:
+    """Its distinct tensors, and its builder. `shared` has the ids of the objects that are the same in each call, and
+    `arguments` of those that the caller has given."""
+    parts = _Parts(shared, arguments)
     try:
         builder = parts.builder_of(result)
     except RecursionError:
@@ -28,16 +31,20 @@ def take_apart(result: object, shared: Container[int]) -> tuple[list[torch.Tenso
 
 
 class _Parts:
-    def __init__(self, shared: Container[int]) -> None:
+    def __init__(self, shared: Container[int], arguments: Container[int]) -> None:
         self.tensors: list[torch.Tensor] = []
         self._places: dict[int, int] = {}
-        self._shared = shared
+        self._shared, self._arguments = shared, arguments
 
     def builder_of(self, value: Any) -> Builder:
         if isinstance(value, torch.Tensor):
             if self._places.setdefault(id(value), len(self.tensors)) == len(self.tensors):
                 self.tensors.append(value)
             return operator.itemgetter(self._places[id(value)])
+        if id(value) in self._arguments and not isinstance(value, (tuple, slice, *_IMMUTABLE)):
+            raise CannotFollow(f"returns a {type(value).__name__} that it is given")
+        if isinstance(value, FunctionType) and value.__closure__ and id(value) not in self._shared:
+            raise CannotFollow("returns a closure")
         if isinstance(value, _ATOMS) or id(value) in self._shared:
             return _constant(value)
         kind = type(value)

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import numbers
+from collections import UserDict
 from collections.abc import Mapping
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -13,55 +14,70 @@ from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from fusee import _native
+from fusee._object_kinds import CONSTANTS
 from fusee._recorder import Recorder, described
-from fusee._refusal import CannotFollow
+from fusee._refusal import CannotFollow, NeedsEager
 
 _BY_TEXT = (numbers.Number, str, bytes, range, torch.dtype, torch.device, torch.layout, torch.memory_format)
 
 
-class Observed(CannotFollow):
-    """Something is watching the ops, so they must run in eager."""
-
-
 class Nested(Exception):
-    """Another jitted function is being recorded, and this one is part of it."""
+    """The back end is recording a graph, and this call is part of it."""
 
 
 _kept: dict[int, object] = {}
 
 
 def _identity(value: object) -> int:
-    """Of a class or of code, which is kept so that no other gets its id."""
+    """Of a class, of code or of its globals, which is kept so that no other gets its id."""
     _kept[id(value)] = value
     return id(value)
 
 
 def _stand_in(value: Any) -> tuple[Any, ...]:
-    kind = _identity(type(value))
+    """Plain data that stands for an argument. It holds all that the function can read in it."""
+    kind, attributes = _identity(type(value)), getattr(value, "__dict__", None)
     if isinstance(value, enum.Enum):
         return kind, value.name, repr(value.value)
     if isinstance(value, _BY_TEXT):
-        return kind, repr(value)
+        return kind, repr(value), attributes
     if isinstance(value, slice):
         return kind, value.start, value.stop, value.step
     if isinstance(value, (tuple, list)):
-        return kind, *value
+        return kind, attributes, *value
+    if isinstance(value, UserDict):  # Such as a tokenizer's result. `Accesses` refuses its other attributes.
+        return kind, value.data
     if isinstance(value, Mapping):
-        return kind, *value.items()
+        return kind, attributes, *value.items()
     if isinstance(value, type) or (isinstance(value, BuiltinFunctionType) and _is_free(value)):
         return kind, _identity(value)
     if dataclasses.is_dataclass(value):
-        return kind, {field.name: getattr(value, field.name) for field in dataclasses.fields(value)} | getattr(
-            value, "__dict__", {}
-        )
+        return kind, attributes, *(getattr(value, field.name) for field in dataclasses.fields(value))
     if isinstance(value, FunctionType):
-        named = [value.__globals__.get(name) for name in value.__code__.co_names]
-        data = [each for each in named if isinstance(each, (torch.Tensor, *_BY_TEXT))]
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        return _identity(value.__code__), id(value.__globals__), value.__defaults__, value.__kwdefaults__, cells, data
+        code, namespace = _identity(value.__code__), _identity(value.__globals__)
+        return code, namespace, value.__defaults__, value.__kwdefaults__, cells, attributes
     if isinstance(value, torch.Tensor):
         raise CannotFollow(f"is given {described(value)}")
     raise CannotFollow(f"is given {described(value)}, which may change unseen")
+
+
+def objects_in(arguments: list[Any]) -> dict[int, object]:
+    """For arguments that have a signature: the objects whose contents it holds, by id. Constants are left out."""
+    found: dict[int, object] = {}
+    waiting = list(arguments)
+    while waiting:
+        value = waiting.pop()
+        if type(value) in CONSTANTS or id(value) in found or isinstance(value, (type, enum.Enum, BuiltinFunctionType)):
+            continue
+        found[id(value)] = value
+        if isinstance(value, torch.Tensor):
+            waiting += vars(value).values()
+        elif type(value) is dict:
+            waiting += [*value, *value.values()]
+        else:
+            waiting += value if type(value) in (tuple, list) else _stand_in(value)
+    return found
 
 
 def _is_free(function: BuiltinFunctionType) -> bool:
@@ -76,9 +92,9 @@ def _surroundings() -> str:
     function_modes = _get_current_function_mode_stack()
     others = [mode for mode in function_modes if not (isinstance(mode, DeviceContext) and mode.device.type == "cpu")]
     if modes or others:
-        raise Observed(f"is called under {type([*modes, *others][0]).__name__}")
+        raise NeedsEager(f"is called under {type([*modes, *others][0]).__name__}")
     if torch._C._is_tracing() or torch._C._are_functorch_transforms_active():
-        raise Observed("is called under torch.jit.trace or torch.func")
+        raise NeedsEager("is called under torch.jit.trace or torch.func")
     return str(torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"))
 
 

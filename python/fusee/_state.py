@@ -1,227 +1,158 @@
-"""The Python state that a function reaches by itself: modules, attributes, closures and globals."""
+"""The places in Python's state that a recording has touched, each with the value that it had before."""
 
-import argparse
-import dis
-import functools
 import gc
 import itertools
-import os
-import sys
-from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable, Iterator
+from inspect import isroutine
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
 
+from fusee._native import Check, Watch
+from fusee._object_kinds import CONSTANTS, Kind, kind_of
 from fusee._signature import reader
 
-_LONGEST = 1024  # A longer list or dict is data, and its items are not watched.
-_DEEPEST = 3  # Objects other than modules, one inside another.
-_PLAIN = frozenset({type(None), bool, int, float, str})
-_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<frozen")
-# A module has a dict for each kind of hook. Only these decide its result.
-_MODULE_PARTS = ("_parameters", "_buffers", "_modules", "_forward_pre_hooks", "_forward_hooks")
-_OTHER_PARTS = frozenset(vars(nn.Module())) - set(_MODULE_PARTS)
-_WHOLE = object()
-
-ABSENT = object()
-# The places that the function itself writes, by their container's id and their key. Each keeps its container.
-Ignored: TypeAlias = dict[tuple[int, Hashable], object]
+ABSENT = object()  # The value of a missing key, and of a read that raises.
+WHOLE = object()  # The key of a change that is not to one entry or attribute.
 
 
 class Change(NamedTuple):
-    container: object
+    subject: Any  # The dict, container, tensor or other object that has changed, or a function that asks for state.
     key: Hashable
     old: object
     new: object
 
 
-class Transparent:
-    """A wrapper of ours. Only what it wraps is state."""
-
-    __wrapped__: object = None
-
-
-def _is_library(file: str | None) -> bool:
-    return file is None or file.startswith(_LIBRARIES) or "site-packages" in file or "dist-packages" in file
+class _Entries(NamedTuple):
+    mapping: dict[Any, Any]
+    values: dict[Hashable, object]  # Under WHOLE, its size.
 
 
-def _is_users_class(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    if kind.__module__ == "__main__" or module is None:
-        return True
-    return not _is_library(getattr(module, "__file__", None))
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals, and all the names, of this code and that inside it."""
-    inner = [_names_in(each) for each in code.co_consts if isinstance(each, CodeType)]
-    own = (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "STORE_GLOBAL"))
-    return frozenset(own).union(*(each[0] for each in inner)), frozenset(code.co_names).union(
-        *(each[1] for each in inner)
-    )
+def _attempt(function: Callable[..., object], *arguments: object) -> object:
+    try:
+        return function(*arguments)
+    except Exception:
+        return ABSENT
 
 
 class State:
-    """A snapshot, which keeps what it has seen alive. `reader.first_change(state.watch)` tells whether it holds."""
+    """A place keeps the value with which it was first watched. The state keeps alive all that it has seen."""
 
-    def __init__(self, root: object, ignored: Ignored) -> None:
-        self.tensors: dict[int, torch.Tensor] = {}
-        self.objects: dict[int, object] = {}
-        self.modules: dict[int, str] = {}  # Their paths.
-        self.codes: list[CodeType] = []  # The user's.
-        self._ignored = ignored
-        self._items: list[tuple[Any, ...]] = []
-        self._cell_names: dict[int, str] = {}
-        self._names = {"forward", "__call__"}
-        self._namespaces: dict[type | ModuleType, set[str]] = {}  # With the names that have been followed.
-        self._waiting: deque[tuple[Any, str, int]] = deque([(root, "", 0)])
+    def __init__(self) -> None:
+        self.objects: dict[int, object] = {}  # Those known to be older than the call, by id.
+        self.tensors: dict[int, torch.Tensor] = {}  # The tensors among them.
+        self._entries: dict[int, _Entries] = {}  # By the id of the dict.
+        self._checks: dict[Hashable, tuple[Any, ...]] = {}  # All the others, as `Watch` takes them.
+        self._sealed: tuple[tuple[Any, ...], ...] = ()
+        self.watch = Watch(reader, (), ABSENT)
 
-        self._watch_key(vars(torch.autograd.forward_ad), "_current_level", 0)
-        for hooks in (nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks):
-            self._waiting.append((hooks, "", 0))
-        while self._waiting:
-            self._visit(*self._waiting.popleft())
-            if not self._waiting:
-                self._follow_names()
-        self.watch = tuple(self._items)
+    def add(self, *values: Any) -> None:
+        """Notes that these objects are older than the call."""
+        waiting = list(values)
+        while waiting:
+            value = waiting.pop()
+            cls = type(value)
+            if cls in CONSTANTS or id(value) in self.objects:
+                continue
+            self.objects[id(value)] = value
+            if kind_of(cls) is Kind.HOLDER:
+                waiting += gc.get_referents(value)
+            elif issubclass(cls, torch.Tensor):
+                self.tensors[id(value)] = value
+                if layout := reader.layout(value):
+                    self._checks[id(value)] = Check.layout, value, layout
+
+    def watch_entry(self, mapping: dict[Any, Any], key: Hashable) -> Any:
+        """Returns the entry's present value, or ABSENT."""
+        value = dict.get(mapping, key, ABSENT)
+        values = self._values_of(mapping)
+        if key not in values and (id(mapping), WHOLE) not in self._checks:
+            values[key] = value
+            self.add(value)
+        return value
+
+    def watch_size(self, mapping: dict[Any, Any]) -> None:
+        self._values_of(mapping).setdefault(WHOLE, dict.__len__(mapping))
+
+    def watch_dict(self, mapping: dict[Any, Any]) -> None:
+        if (id(mapping), WHOLE) not in self._checks:
+            entries = tuple(itertools.chain.from_iterable(dict.items(mapping)))
+            self._checks[id(mapping), WHOLE] = Check.whole_dict, mapping, *entries
+            self.add(*entries)
+
+    def watch_descriptor(self, subject: object, descriptor: Any) -> Any:
+        """`descriptor` is a native one, as for a slot. Returns its present value, or ABSENT."""
+        value = _attempt(descriptor.__get__, subject)
+        if (id(subject), id(descriptor)) not in self._checks:
+            self._checks[id(subject), id(descriptor)] = Check.descriptor, subject, descriptor, value
+            self.add(value)
+        return value
+
+    def watch_call(self, function: Callable[..., object], *arguments: object) -> None:
+        """The function must have no effect. It is called again before each replay."""
+        key = Check.call, id(function), *(repr(each) if type(each) in CONSTANTS else id(each) for each in arguments)
+        if key not in self._checks:
+            value = _attempt(function, *arguments)
+            self._checks[key] = Check.call, function, arguments, value
+            self.add(value)
+
+    def seal(self) -> None:
+        """Afterwards `watch.holds()` tells whether every place still has its value."""
+        dicts = [
+            (Check.entries, mapping, values.get(WHOLE), *(x for e in values.items() if e[0] is not WHOLE for x in e))
+            for mapping, values in self._entries.values()
+            if values
+        ]
+        self._sealed = (*dicts, *self._checks.values())
+        self.watch = Watch(reader, self._sealed, ABSENT)
+
+    def joined_with(self, other: "State") -> "State":
+        """The sealed union of two states that both hold now. It is this one if the other adds nothing."""
+        adds_entries = any(
+            place not in self._entries or not values.keys() <= self._entries[place].values.keys()
+            for place, (_, values) in other._entries.items()
+        )
+        if not adds_entries and other._checks.keys() <= self._checks.keys():
+            return self
+        union = State()
+        for part in (self, other):
+            union.tensors |= part.tensors
+            union._checks |= part._checks
+            for mapping, values in part._entries.values():
+                union._values_of(mapping).update(values)
+        union.seal()
+        return union
 
     def changes(self) -> Iterator[Change]:
-        for item in self.watch if reader.first_change(self.watch) >= 0 else ():
-            if reader.first_change((item,)) >= 0:
-                yield from self._differences(*item)
+        for place in self.watch.failures():
+            check, subject, *rest = self._sealed[place]
+            if check is Check.descriptor:
+                yield Change(subject, rest[0].__name__, rest[1], _attempt(rest[0].__get__, subject))
+            elif check is Check.call:
+                yield Change(rest[0][0] if rest[0] else subject, WHOLE, rest[1], ABSENT)
+            elif check is Check.layout:
+                yield Change(subject, WHOLE, subject, subject)
+            else:
+                yield from _changed_entries(subject, rest[1:] if check is Check.entries else rest)
 
     def name_of(self, change: Change) -> str:
+        """What the code calls the place, as far as the state shows."""
         if isinstance(change.key, str):
             return change.key
-        return self._cell_names.get(id(change.container), f"an item of a {type(change.container).__name__}")
+        places = [(key, value) for _, values in self._entries.values() for key, value in values.items()]
+        unnamed = change.subject.__name__ if isroutine(change.subject) else f"a {type(change.subject).__name__}"
+        return next((key for key, value in places if value is change.subject and isinstance(key, str)), unnamed)
 
-    def _differences(self, subject: Any, *old: Any) -> Iterator[Change]:
-        if isinstance(subject, dict):
-            before = dict(zip(old[1::2], old[2::2], strict=True))
-            for key in dict.fromkeys([*before, *subject]):
-                if reader.first_change(((None, subject, key, *([before[key]] if key in before else [])),)) >= 0:
-                    yield Change(subject, key, before.get(key, ABSENT), subject.get(key, ABSENT))
-        elif subject is None:
-            yield Change(old[0], old[1], old[2], old[0].get(old[1], ABSENT))
-        elif isinstance(subject, CellType):
-            yield Change(subject, _WHOLE, *(old or [ABSENT]), *(_contents(subject) or [ABSENT]))
-        else:
-            yield Change(subject, _WHOLE, list(old) if isinstance(subject, list) else subject, subject)
-
-    def _visit(self, value: Any, path: str, depth: int) -> None:
-        if type(value) in _PLAIN or id(value) in self.objects or id(value) in self.tensors:
-            return
-        if isinstance(value, torch.Tensor):
-            self.tensors[id(value)] = value
-            if layout := reader.layout(value):
-                self._items.append((value, layout))
-            return
-        self.objects[id(value)] = value
-        if isinstance(value, nn.Module):
-            self._visit_module(value, path, depth)
-        elif isinstance(value, (dict, list, tuple)):
-            if len(value) <= _LONGEST:
-                self._visit_container(value, depth)
-        elif isinstance(value, FunctionType):
-            self._visit_function(value, depth)
-        elif isinstance(value, MethodType):
-            self._add((value.__self__, value.__func__), depth)
-        elif isinstance(value, (property, classmethod, staticmethod)):
-            self._add((value.fget if isinstance(value, property) else value.__func__,), depth)
-        elif isinstance(value, functools.partial):
-            self._add((value.func, value.args, value.keywords), depth)
-        elif isinstance(value, Transparent):
-            self._add((value.__wrapped__,), depth)
-        elif isinstance(value, ModuleType):
-            if not _is_library(vars(value).get("__file__")):
-                self._namespaces[value] = set()
-        elif isinstance(value, type):
-            self._add_class(value)
-        elif depth < _DEEPEST and _has_own_state(value):
-            self._add_class(type(value))
-            self._add((vars(value),), depth + 1)
-
-    def _add(self, values: Iterable[Any], depth: int) -> None:
-        self._waiting.extend((value, "", depth) for value in values if type(value) not in _PLAIN)
-
-    def _add_class(self, kind: type) -> None:
-        if kind not in self._namespaces:
-            for base in filter(_is_users_class, kind.__mro__):
-                self._namespaces.setdefault(base, set())
-
-    def _visit_module(self, module: nn.Module, path: str, depth: int) -> None:
-        self.modules[id(module)] = path
-        self._add_class(type(module))
-        for name, value in self._watch_dict(vars(module)):
-            if name in _MODULE_PARTS and isinstance(value, dict):
-                for key, part in self._watch_dict(value):
-                    self._waiting.append((part, f"{path}.{key}".lstrip("."), depth))
-            elif name not in _OTHER_PARTS:
-                self._add((value,), depth)
-
-    def _visit_container(self, container: Any, depth: int) -> None:
-        if isinstance(container, dict):
-            self._add((value for _, value in self._watch_dict(container)), depth)
-        elif (id(container), _WHOLE) not in self._ignored:
-            if isinstance(container, list):
-                self._items.append((container, *container))
-            self._add(container, depth)
-
-    def _watch_dict(self, container: dict[Any, Any]) -> list[tuple[Any, Any]]:
-        stamp, entries = reader.stamp(container), list(dict.items(container))
-        if self._ignored:
-            entries = [(key, ... if (id(container), key) in self._ignored else value) for key, value in entries]
-        self._items.append((container, stamp, *itertools.chain.from_iterable(entries)))
-        return entries
-
-    def _watch_key(self, container: dict[str, Any], key: str, depth: int) -> None:
-        if key in container and (id(container), key) not in self._ignored:
-            self._items.append((None, container, key, container[key]))
-            self._add((container[key],), depth)
-
-    def _visit_function(self, function: FunctionType, depth: int) -> None:
-        code = function.__code__
-        self._add((getattr(function, "__wrapped__", None),), depth)
-        if _is_library(code.co_filename):
-            return
-        self.codes.append(code)
-        self._add((function.__defaults__, function.__kwdefaults__), depth)
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if (id(cell), _WHOLE) not in self._ignored and id(cell) not in self._cell_names:
-                self._cell_names[id(cell)] = name
-                self._items.append((cell, *_contents(cell)))
-                self._add(_contents(cell), depth)
-        used, names = _names_in(code)
-        self._names |= names
-        for name in sorted(used):
-            self._watch_key(function.__globals__, name, depth)
-
-    def _follow_names(self) -> None:
-        """Of the user's classes and Python modules, only what some code names."""
-        for namespace, followed in self._namespaces.items():
-            attributes: Any = vars(namespace)
-            for name in sorted(self._names.intersection(attributes) - followed):
-                followed.add(name)
-                if isinstance(namespace, ModuleType):
-                    self._watch_key(attributes, name, 0)
-                else:
-                    self._watch_key(gc.get_referents(attributes)[0], name, 0)  # The dict behind the proxy.
+    def _values_of(self, mapping: dict[Any, Any]) -> dict[Hashable, object]:
+        if id(mapping) not in self._entries:
+            self._entries[id(mapping)] = _Entries(mapping, {})
+        return self._entries[id(mapping)].values
 
 
-def _contents(cell: CellType) -> list[object]:
-    try:
-        return [cell.cell_contents]
-    except ValueError:
-        return []
-
-
-def _has_own_state(value: object) -> bool:
-    """Not a logger, a lock or another object of the standard library, which change by themselves."""
-    is_standard = type(value).__module__.partition(".")[0] in sys.stdlib_module_names
-    return type(value).__dictoffset__ != 0 and (
-        not is_standard or isinstance(value, (SimpleNamespace, argparse.Namespace))
-    )
+def _changed_entries(mapping: dict[Any, Any], keys_and_values: list[Any]) -> list[Change]:
+    changes = [
+        Change(mapping, key, old, dict.get(mapping, key, ABSENT))
+        for key, old in zip(keys_and_values[::2], keys_and_values[1::2], strict=True)
+        if not Watch(reader, ((Check.entries, mapping, None, key, old),), ABSENT).holds()
+    ]
+    return changes or [Change(mapping, WHOLE, None, None)]

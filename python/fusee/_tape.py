@@ -120,5 +120,7 @@ def outline(tape: Tape) -> tuple[Hashable, tuple[int, ...]]:
 
     for step in tape.steps:
         arguments = map_arguments(step, lambda slot: (slot.number,), taken)
-        form.append((step.op, repr(arguments), len(step.results) if type(step.results) is list else 0))
+        results = step.results if isinstance(step.results, list) else [step.results]
+        # An op's dtype can follow from PyTorch's default, which is not among its arguments.
+        form.append((step.op, repr(arguments), *(slot and slot.layout.dtype for slot in results)))
     return tuple(form), tuple(numbers)

@@ -11,7 +11,6 @@ from torch import nn
 from torch.compiler import is_dynamo_compiling
 
 from fusee._jit import Jitted
-from fusee._state import Transparent
 
 
 def wrap(target: Callable[..., Any], options: Mapping[str, object]) -> Any:
@@ -56,7 +55,7 @@ def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
     return wrapper
 
 
-class _Bound(Transparent):
+class _Bound:
     """An instance's own jitted method. A copy of the instance starts afresh."""
 
     def __init__(self, jitted: "_Function | None" = None) -> None:

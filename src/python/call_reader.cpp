@@ -1,7 +1,6 @@
 #include "python/call_reader.h"
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 
 namespace fusee::python {
@@ -19,46 +18,12 @@ void append(std::string& bytes, char kind, auto value) {
   append(bytes, value);
 }
 
-std::span<PyObject*> items_of(PyObject* sequence) {
-  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};
-}
-
-uint64_t bits_of(PyObject* number) { return std::bit_cast<uint64_t>(PyFloat_AS_DOUBLE(number)); }
-
-bool matches(PyObject* actual, PyObject* expected) {
-  if (actual == expected || expected == Py_Ellipsis) return true;
-  if (actual == nullptr || expected == nullptr || Py_TYPE(actual) != Py_TYPE(expected)) return false;
-  if (PyFloat_CheckExact(actual)) return bits_of(actual) == bits_of(expected);
-  return (PyLong_CheckExact(actual) || PyUnicode_CheckExact(actual)) &&
-         PyObject_RichCompareBool(actual, expected, Py_EQ) == 1;
-}
-
-uint64_t stamp_of([[maybe_unused]] PyObject* dict) {
-#if PY_VERSION_HEX < 0x030C0000
-  return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
-#else
-  return 0;
-#endif
-}
-
-bool has_entries(PyObject* dict, std::span<PyObject*> entries) {
-  if (2 * PyDict_GET_SIZE(dict) != std::ssize(entries)) return false;
-  Py_ssize_t place = 0;
-  PyObject* key = nullptr;
-  PyObject* value = nullptr;
-  for (size_t i = 0; i < entries.size(); i += 2) {
-    if (PyDict_Next(dict, &place, &key, &value) == 0) return false;
-    if (!matches(key, entries[i]) || !matches(value, entries[i + 1])) return false;
-  }
-  return true;
-}
-
 /// Whether it is one that the signature holds by value.
 bool append_constant(std::string& bytes, PyObject* object) {
   if (object == Py_None || object == Py_Ellipsis || PyBool_Check(object)) {
     append(bytes, 'c', object);
   } else if (PyFloat_CheckExact(object)) {
-    append(bytes, 'f', bits_of(object));
+    append(bytes, 'f', PyFloat_AS_DOUBLE(object));
   } else if (PyLong_CheckExact(object)) {
     int overflow = 0;
     const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
@@ -78,7 +43,6 @@ bool append_constant(std::string& bytes, PyObject* object) {
 
 struct CallReader::Reading {
   const nb::dict& known;
-  bool with_gradients = false;
   std::string bytes;
   nb::list tensors;
 };
@@ -94,9 +58,9 @@ CallReader::CallReader(nb::object stand_in, nb::object surroundings, std::vector
 }
 
 nb::tuple CallReader::read(nb::handle arguments, nb::handle keywords, const nb::dict& known) const {
-  Reading reading{known, is_grad_enabled_().ptr() == Py_True};
+  Reading reading{known};
   reading.bytes.reserve(256);
-  append(reading.bytes, reading.with_gradients ? 'g' : 'n', default_dtype_().ptr());
+  append(reading.bytes, is_grad_enabled_().ptr() == Py_True ? 'g' : 'n', default_dtype_().ptr());
   if (std::ranges::any_of(probes_, [](const nb::object& probe) { return PyObject_IsTrue(probe().ptr()) != 0; })) {
     add(reading, surroundings_(), 0);
   }
@@ -111,7 +75,7 @@ void CallReader::add(Reading& reading, nb::handle object, int depth) const {
     PyErr_SetString(PyExc_RecursionError, "an argument is nested too deeply");
     throw nb::python_error();
   }
-  if (add_tensor(reading, object) || append_constant(reading.bytes, raw)) return;
+  if (add_tensor(reading, object, depth) || append_constant(reading.bytes, raw)) return;
   if (PyTuple_CheckExact(raw) || PyList_CheckExact(raw)) {
     append(reading.bytes, PyTuple_CheckExact(raw) ? 't' : 'l', PySequence_Fast_GET_SIZE(raw));
     // The stand-in runs Python, during which another thread may change a list.
@@ -131,15 +95,22 @@ void CallReader::add(Reading& reading, nb::handle object, int depth) const {
   }
 }
 
-bool CallReader::add_tensor(Reading& reading, nb::handle tensor) const {
+bool CallReader::add_tensor(Reading& reading, nb::handle tensor, int depth) const {
   if (!append_layout(reading.bytes, tensor)) return false;
   const std::span<PyObject*> seen = items_of(reading.tensors.ptr());
   const auto place = std::ranges::find(seen, tensor.ptr()) - seen.begin();
   append(reading.bytes, place);
-  if (place == std::ssize(seen)) reading.tensors.append(tensor);
-  if (reading.with_gradients) reading.bytes += nb::getattr(tensor, requires_grad_).ptr() == Py_True ? 'g' : 'n';
+  const bool is_new = place == std::ssize(seen);
+  if (is_new) reading.tensors.append(tensor);
+  reading.bytes += nb::getattr(tensor, requires_grad_).ptr() == Py_True ? 'g' : 'n';
   if (PyDict_GetItem(reading.known.ptr(), nb::int_(reinterpret_cast<uintptr_t>(tensor.ptr())).ptr()) != nullptr) {
     append(reading.bytes, 'k', tensor.ptr());
+  }
+  // Asking for `__dict__` would make one for each new tensor.
+  PyObject* const attributes = *_PyObject_GetDictPtr(tensor.ptr());
+  if (is_new && attributes != nullptr && PyDict_GET_SIZE(attributes) != 0) {
+    reading.bytes += 'a';
+    add(reading, nb::borrow(attributes), depth + 1);
   }
   return true;
 }
@@ -166,31 +137,6 @@ nb::object CallReader::layout(nb::handle tensor) const {
   std::string bytes;
   if (!append_layout(bytes, tensor)) return nb::none();
   return nb::bytes(bytes.data(), bytes.size());
-}
-
-uint64_t CallReader::stamp(const nb::dict& dict) { return stamp_of(dict.ptr()); }
-
-bool CallReader::holds(std::span<PyObject*> item, std::string& scratch) const {
-  PyObject* const subject = item[0];
-  const std::span<PyObject*> rest = item.subspan(1);
-  if (PyDict_Check(subject)) {
-    const uint64_t now = stamp_of(subject);
-    return (now != 0 && now == PyLong_AsSize_t(rest[0])) || has_entries(subject, rest.subspan(1));
-  }
-  if (PyList_Check(subject)) return std::ranges::equal(items_of(subject), rest, matches);
-  if (PyCell_Check(subject)) return matches(PyCell_GET(subject), rest.empty() ? nullptr : rest[0]);
-  if (subject == Py_None) return matches(PyDict_GetItem(rest[0], rest[1]), rest.size() > 2 ? rest[2] : nullptr);
-  scratch.clear();
-  return append_layout(scratch, subject) &&
-         scratch == std::string_view(PyBytes_AS_STRING(rest[0]), PyBytes_GET_SIZE(rest[0]));
-}
-
-Py_ssize_t CallReader::first_change(const nb::tuple& watch) const {
-  std::string scratch;
-  scratch.reserve(128);
-  const std::span<PyObject*> items = items_of(watch.ptr());
-  const auto changed = std::ranges::find_if(items, [&](PyObject* item) { return !holds(items_of(item), scratch); });
-  return changed == items.end() ? -1 : changed - items.begin();
 }
 
 }  // namespace fusee::python

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -7,8 +8,12 @@
 
 namespace fusee::python {
 
-/// The checks that fusee.jit makes before each replay. It keeps no object of the user's, so the garbage collector sees
-/// every reference to those.
+/// The items of a list or tuple.
+inline std::span<PyObject*> items_of(PyObject* sequence) {
+  return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};
+}
+
+/// Reads the signature of a call of fusee.jit: all about its arguments and PyTorch's modes that picks a recording.
 class CallReader {
  public:
   /// `stand_in(object)` gives the plain data that stands for any other argument, or raises. `surroundings()` gives a
@@ -21,25 +26,14 @@ class CallReader {
 
   /// A tensor's dtype, shape and strides, or None if it has no plain memory on the CPU.
   nb::object layout(nb::handle tensor) const;
-
-  /// A number that changes with the dict, where Python keeps one. Else 0.
-  static uint64_t stamp(const nb::dict& dict);
-
-  /// The place of the first item that no longer holds, or -1. An item is a tuple, and `...` matches any value:
-  ///   (dict, stamp, key, value, ...)        the whole dict
-  ///   (None, dict, key, value)              one key, which is absent if there is no value
-  ///   (list, value, value, ...)
-  ///   (cell, value)                         or no value, for an empty cell
-  ///   (tensor, layout)
-  Py_ssize_t first_change(const nb::tuple& watch) const;
+  /// Appends that to `bytes`, if it has one.
+  bool append_layout(std::string& bytes, nb::handle tensor) const;
 
  private:
   struct Reading;
 
   void add(Reading& reading, nb::handle object, int depth) const;
-  bool add_tensor(Reading& reading, nb::handle tensor) const;
-  bool append_layout(std::string& bytes, nb::handle tensor) const;
-  bool holds(std::span<PyObject*> item, std::string& scratch) const;
+  bool add_tensor(Reading& reading, nb::handle tensor, int depth) const;
 
   TorchApi torch_;
   nb::object stand_in_;

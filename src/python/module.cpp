@@ -13,8 +13,8 @@
 #include <string>
 
 #include "import/aten/importer.h"
-#include "python/call_reader.h"
 #include "python/compiled_region.h"
+#include "python/jit_bindings.h"
 #include "python/loaded_model.h"
 #include "python/region_builder.h"
 #include "python/tool_bindings.h"
@@ -101,15 +101,6 @@ void bind_regions(nb::module_& module) {
       .def("reserve", &CompiledRegion::reserve)
       .def_prop_ro("prepared_count", &CompiledRegion::prepared_count)
       .def_prop_ro("compilation", &CompiledRegion::compilation);
-}
-
-void bind_jit(nb::module_& module) {
-  nb::class_<CallReader>(module, "CallReader")
-      .def(nb::init<nb::object, nb::object, std::vector<nb::object>>())
-      .def("read", &CallReader::read)
-      .def("layout", &CallReader::layout)
-      .def_static("stamp", &CallReader::stamp)
-      .def("first_change", &CallReader::first_change);
 }
 
 }  // namespace

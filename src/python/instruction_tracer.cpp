@@ -1,0 +1,250 @@
+#include "python/instruction_tracer.h"
+
+#include <opcode.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <span>
+#include <stdexcept>
+#include <unordered_map>
+#include <utility>
+
+#include "python/frame_slots.h"
+
+namespace fusee::python {
+namespace {
+
+struct Instruction {
+  int opcode = 0;
+  int argument = 0;
+};
+
+/// `at` counts units of two bytes. Python may report an EXTENDED_ARG in place of the instruction that it extends.
+Instruction decode(const nb::bytes& bytecode, int at) {
+  const auto* const units = static_cast<const std::array<uint8_t, 2>*>(bytecode.data());
+  while (at > 0 && units[at - 1][0] == EXTENDED_ARG) --at;
+  int argument = 0;
+  for (; units[at][0] == EXTENDED_ARG; ++at) argument = (argument | units[at][1]) << 8;
+  return {units[at][0], argument | units[at][1]};
+}
+
+class Tracer {
+ public:
+  Tracer(const TracerSettings& settings, const nb::list& handlers, nb::handle enter)
+      : settings_(settings), handlers_(handlers), enter_(enter) {}
+
+  /// Returns false if an exception, such as KeyboardInterrupt, is to be raised in the traced function.
+  bool on_event(PyFrameObject* frame, int event, PyObject* value) noexcept {
+    if (!failure_.is_none()) return true;
+    try {
+      if (event == PyTrace_OPCODE) on_instruction(frame);
+      if (event == PyTrace_CALL) on_entry(frame);
+      if (event == PyTrace_RETURN) on_exit(frame, value);
+    } catch (nb::python_error& error) {
+      failure_ = nb::borrow(error.value());
+      if (error.matches(PyExc_Exception)) return true;
+      error.restore();
+      return false;
+    } catch (const std::exception& error) {
+      fail(error.what());
+    }
+    return true;
+  }
+
+  void fail(const char* reason) noexcept { failure_ = nb::steal(PyObject_CallFunction(PyExc_RuntimeError, "s", reason)); }
+  nb::object failure() const { return failure_; }
+
+  void set_stepping(PyFrameObject* frame, bool is_on) const {
+    const nb::handle object(reinterpret_cast<PyObject*>(frame));
+    // From Python 3.13 on, the flag takes effect only in a frame that has a trace function of its own.
+    const nb::object own = nb::getattr(object, own_tracer_name_);
+    nb::setattr(object, own_tracer_name_, enter_);
+    nb::setattr(object, stepping_name_, nb::bool_(is_on));
+    nb::setattr(object, own_tracer_name_, own);
+  }
+
+ private:
+  struct Code {
+    nb::object object;
+    bool is_hidden = false;
+    bool is_transparent = false;
+    nb::bytes bytecode;
+    nb::object depths;
+
+    PyCodeObject* operator->() const { return reinterpret_cast<PyCodeObject*>(object.ptr()); }
+  };
+
+  /// A running frame of hidden or transparent code, which decides whether the frames inside it are traced.
+  struct Switch {
+    PyFrameObject* frame;
+    bool hides;
+  };
+
+  Code& code_of(PyFrameObject* frame) {
+    const nb::object object = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    const auto [place, is_new] = codes_.try_emplace(object.ptr());
+    Code& code = place->second;
+    if (is_new) {
+      const auto is_among = [&](const std::vector<nb::object>& codes) {
+        return std::ranges::any_of(codes, [&](nb::handle each) { return each.is(object); });
+      };
+      code = {object, is_among(settings_.hidden), is_among(settings_.transparent), nb::bytes(object.attr("co_code"))};
+    }
+    return code;
+  }
+
+  bool is_hidden() const { return !switches_.empty() && switches_.back().hides; }
+
+  void on_entry(PyFrameObject* frame) {
+    const Code& code = code_of(frame);
+    if (code.is_hidden || code.is_transparent) return switches_.push_back({frame, code.is_hidden});
+    if (is_hidden()) return;
+    set_stepping(frame, true);
+    values_ = {function_of(frame)};
+    handle_once(enter_, values_[0], nullptr);
+  }
+
+  /// `result` is null if an exception ends the frame.
+  void on_exit(PyFrameObject* frame, PyObject* result) {
+    if (!switches_.empty() && switches_.back().frame == frame) return switches_.pop_back();
+    if (!is_hidden() && result != nullptr && frame != latest_frame_) {
+      throw std::runtime_error("Python did not report its instructions");
+    }
+  }
+
+  void on_instruction(PyFrameObject* frame) {
+    if (is_hidden()) return;
+    latest_frame_ = frame;
+    Code& code = code_of(frame);
+    const auto [opcode, argument] = decode(code.bytecode, PyFrame_GetLasti(frame) / 2);
+    const auto [operands, count, mask, shift] = settings_.forms[opcode];
+    const nb::handle handler = PyList_GET_ITEM(handlers_.ptr(), opcode);
+    switch (operands) {
+      case Operands::kNone:
+        return;
+      case Operands::kStack: {
+        const nb::int_ number(argument);
+        take_stack(frame, code, number, count + ((argument & mask) != 0 ? 1 : 0));
+        if (count == 0 || !are_inert(std::span(values_).subspan(1))) handle(handler);
+        return;
+      }
+      case Operands::kAttribute:
+        take_stack(frame, code, PyTuple_GET_ITEM(code->co_names, argument >> shift), count);
+        return handle_once(handler, values_.back(), values_.front());
+      case Operands::kGlobal: {
+        const nb::object globals = nb::steal(PyFrame_GetGlobals(frame));
+        const nb::object builtins = nb::steal(PyFrame_GetBuiltins(frame));
+        values_ = {PyTuple_GET_ITEM(code->co_names, argument >> shift), globals.ptr(), builtins.ptr()};
+        return handle_once(handler, globals.ptr(), values_.front());
+      }
+      case Operands::kCell:
+        values_ = {slot_of(frame, argument)};
+        return handle_once(handler, values_[0], nullptr);
+      case Operands::kKeywordNames:
+        keyword_names_ = PyTuple_GET_ITEM(code->co_consts, argument);
+        return;
+      case Operands::kCall:
+      case Operands::kKeywordCall:
+        take_stack(frame, code, std::exchange(keyword_names_, no_names_), count + argument);
+        if (operands == Operands::kKeywordCall) {
+          values_.front() = values_.back();
+          values_.pop_back();
+        }
+        if (!PyFunction_Check(values_[1])) handle(handler);
+        return;
+    }
+  }
+
+  /// Makes `first` and the top `count` slots of the stack the handler's arguments. Empty slots are left out.
+  void take_stack(PyFrameObject* frame, Code& code, nb::handle first, int count) {
+    std::optional<int> end = slots_in_use(frame);
+    if (!end) {
+      if (!code.depths.is_valid()) code.depths = settings_.stack_depths(code.object);
+      end = code->co_nlocalsplus + nb::cast<int>(code.depths[nb::int_(PyFrame_GetLasti(frame))]);
+    }
+    if (*end - count < code->co_nlocalsplus) throw std::runtime_error("an instruction has too few operands");
+    values_ = {first.ptr()};
+    for (int index = *end - count; index < *end; ++index) {
+      if (PyObject* const value = slot_of(frame, index)) values_.push_back(value);
+    }
+  }
+
+  bool are_inert(std::span<PyObject*> values) const {
+    return std::ranges::all_of(values, [&](nb::handle value) {
+      return std::ranges::any_of(settings_.inert_types, [&](nb::handle type) { return value.type().is(type); });
+    });
+  }
+
+  nb::object handle(nb::handle handler) const {
+    PyObject* const result = PyObject_Vectorcall(handler.ptr(), values_.data(), values_.size(), nullptr);
+    if (result == nullptr) throw nb::python_error();
+    return nb::steal(result);
+  }
+
+  void handle_once(nb::handle handler, PyObject* subject, PyObject* name) {
+    const std::array key = {handler.ptr(), subject, name};
+    if (!settled_.contains(key) && handle(handler).ptr() == Py_True) settled_.insert(key);
+  }
+
+  const TracerSettings& settings_;
+  const nb::list& handlers_;
+  nb::handle enter_;
+  nb::object failure_ = nb::none();
+  nb::str own_tracer_name_{"f_trace"};
+  nb::str stepping_name_{"f_trace_opcodes"};
+  nb::tuple no_names_ = nb::make_tuple();
+  nb::handle keyword_names_ = no_names_;
+  std::unordered_map<PyObject*, Code> codes_;
+  std::set<std::array<PyObject*, 3>> settled_;  ///< A handler, its subject and the name.
+  std::vector<PyObject*> values_;               ///< The arguments of the next handler.
+  std::vector<Switch> switches_;                ///< The innermost last.
+  PyFrameObject* latest_frame_ = nullptr;       ///< The one that ran the latest instruction.
+};
+
+thread_local Tracer* current_tracer = nullptr;
+
+int trace(PyObject* /*payload*/, PyFrameObject* frame, int event, PyObject* value) {
+  return current_tracer->on_event(frame, event, value) ? 0 : -1;
+}
+
+}  // namespace
+
+nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
+                             nb::handle function, const nb::tuple& arguments, const nb::dict& keywords) {
+  if (settings.forms.size() != 256 || handlers.size() != 256) throw nb::value_error("there are 256 opcodes");
+  Tracer tracer(settings, handlers, enter);
+  PyThreadState* const thread = PyThreadState_Get();
+  if (!kKnowsFrames) tracer.fail("Fusee does not know the frames of this release of Python");
+  if (thread->tracing != 0) tracer.fail("a debugger or another trace function has called it");
+  // Python 3.12 reports instructions only if some frame has asked for them before tracing starts.
+  tracer.set_stepping(PyEval_GetFrame(), true);
+  tracer.set_stepping(PyEval_GetFrame(), false);
+
+  const Py_tracefunc outer_function = thread->c_tracefunc;
+  const nb::object outer_payload = nb::borrow(thread->c_traceobj);
+  Tracer* const outer_tracer = std::exchange(current_tracer, &tracer);
+  PyEval_SetTrace(trace, nullptr);
+  const nb::object result = nb::steal(PyObject_Call(function.ptr(), arguments.ptr(), keywords.ptr()));
+  {
+    const nb::error_scope keeps_the_exception;
+    // The function may have started a debugger, which stays.
+    if (thread->c_tracefunc == trace) PyEval_SetTrace(outer_function, outer_payload.ptr());
+    current_tracer = outer_tracer;
+  }
+  if (!result.is_valid()) throw nb::python_error();
+  return nb::make_tuple(result, tracer.failure());
+}
+
+bool is_tracing_instructions() { return current_tracer != nullptr; }
+
+nb::object call_untraced(nb::handle function, const nb::args& arguments) {
+  PyThreadState* const thread = PyThreadState_Get();
+  PyThreadState_EnterTracing(thread);
+  PyObject* const result = PyObject_Call(function.ptr(), arguments.ptr(), nullptr);
+  PyThreadState_LeaveTracing(thread);
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+}  // namespace fusee::python

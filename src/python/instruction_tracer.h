@@ -1,0 +1,54 @@
+#pragma once
+
+// Runs a Python function, and shows a handler the operands of each bytecode instruction before it executes. That is
+// how fusee.jit learns what a function reads, writes and calls. What an instruction means is left to the handlers.
+
+#include <nanobind/nanobind.h>
+
+#include <cstdint>
+#include <tuple>
+#include <vector>
+
+namespace fusee::python {
+
+namespace nb = nanobind;
+
+/// Where an instruction's operands are, and so what its handler is called with.
+enum class Operands : uint8_t {
+  kNone,          ///< It needs no handler.
+  kStack,         ///< `(argument, *stack)`, unless all those values are of inert types.
+  kAttribute,     ///< `(name, *stack)`. The object is on top.
+  kGlobal,        ///< `(name, globals, builtins)`.
+  kCell,          ///< `(cell,)`.
+  kKeywordNames,  ///< It needs no handler, and names the keywords of the call that follows.
+  kCall,          ///< `(keyword_names, callee, *arguments)`, unless the callee is a Python function.
+  kKeywordCall,   ///< The same, with the names on top of the stack.
+};
+
+/// An opcode's operands; how many values it takes from the stack; the bits of its argument that add one more; and the
+/// number of low bits of its argument that are no part of a name's index.
+using InstructionForm = std::tuple<Operands, int, int, int>;
+
+struct TracerSettings {
+  std::vector<InstructionForm> forms;  ///< By opcode.
+  std::vector<nb::object> inert_types;
+  std::vector<nb::object> hidden;       ///< Code that is not traced, and nor is what it calls.
+  std::vector<nb::object> transparent;  ///< Code that is not traced, but what it calls is, even under hidden code.
+  nb::object stack_depths;  ///< Gives a code object's depth before each instruction, where Python does not store it.
+};
+
+/// Returns the result of `function(*arguments, **keywords)`, and None or the exception that ended the tracing early.
+///
+/// `handlers` has one for each opcode, and `enter` is called with each function whose frame starts. A handler of an
+/// attribute, global or cell, or `enter`, may return True to hear no more of that subject, which it must then keep
+/// alive. If one raises an Exception, the function runs on without tracing.
+nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
+                             nb::handle function, const nb::tuple& arguments, const nb::dict& keywords);
+
+/// Whether this thread is inside `trace_instructions`.
+bool is_tracing_instructions();
+
+/// Calls a function at full speed, unseen by any trace function.
+nb::object call_untraced(nb::handle function, const nb::args& arguments);
+
+}  // namespace fusee::python

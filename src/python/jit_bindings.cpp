@@ -1,0 +1,58 @@
+#include "python/jit_bindings.h"
+
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <array>
+
+#include "python/call_reader.h"
+#include "python/instruction_tracer.h"
+#include "python/watch.h"
+
+namespace fusee::python {
+namespace {
+
+void bind_watch(nb::module_& module) {
+  nb::enum_<Check>(module, "Check")
+      .value("entries", Check::kEntries)
+      .value("whole_dict", Check::kWholeDict)
+      .value("descriptor", Check::kDescriptor)
+      .value("call", Check::kCall)
+      .value("layout", Check::kLayout);
+  static const std::array<PyType_Slot, 2> kSlots = {{{Py_tp_traverse, reinterpret_cast<void*>(Watch::traverse)}, {}}};
+  nb::class_<Watch>(module, "Watch", nb::type_slots(kSlots.data()))
+      .def(nb::init<const CallReader&, nb::tuple, nb::handle>(), nb::keep_alive<1, 2>())
+      .def("holds", nb::overload_cast<>(&Watch::holds))
+      .def("failures", &Watch::failures);
+}
+
+void bind_tracer(nb::module_& module) {
+  using Objects = std::vector<nb::object>;
+  nb::enum_<Operands>(module, "Operands")
+      .value("none", Operands::kNone)
+      .value("stack", Operands::kStack)
+      .value("attribute", Operands::kAttribute)
+      .value("global_", Operands::kGlobal)
+      .value("cell", Operands::kCell)
+      .value("keyword_names", Operands::kKeywordNames)
+      .value("call", Operands::kCall)
+      .value("keyword_call", Operands::kKeywordCall);
+  nb::class_<TracerSettings>(module, "InstructionTracer")
+      .def(nb::init<std::vector<InstructionForm>, Objects, Objects, Objects, nb::object>())
+      .def("run", &trace_instructions);
+  module.def("is_tracing_instructions", &is_tracing_instructions);
+  module.def("call_untraced", &call_untraced);
+}
+
+}  // namespace
+
+void bind_jit(nb::module_& module) {
+  nb::class_<CallReader>(module, "CallReader")
+      .def(nb::init<nb::object, nb::object, std::vector<nb::object>>())
+      .def("read", &CallReader::read)
+      .def("layout", &CallReader::layout);
+  bind_watch(module);
+  bind_tracer(module);
+}
+
+}  // namespace fusee::python

@@ -1,0 +1,57 @@
+#pragma once
+
+// Tells quickly whether the Python state that a recording of fusee.jit has read is still the same.
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "python/call_reader.h"
+
+namespace fusee::python {
+
+/// What a check is, and the items that follow the kind in its tuple.
+enum class Check : uint8_t {
+  kEntries,     ///< `dict, size, key, value, ...`: these keys have these values. A size of None is not compared.
+  kWholeDict,   ///< `dict, key, value, ...`: it has just these entries, in this order.
+  kDescriptor,  ///< `object, descriptor, value`: the native descriptor gives this value for the object.
+  kCall,        ///< `function, arguments, value`: the call gives this value.
+  kLayout,      ///< `tensor, layout`: as `CallReader::layout` gives it.
+};
+
+/// Values match if they are the same object, or equal numbers, strings or bytes of one type, or tuples of such.
+class Watch {
+ public:
+  /// `checks` has a tuple for each. `absent` is the value of a missing key, and of whatever raises an Exception.
+  Watch(const CallReader& reader, nb::tuple checks, nb::handle absent);
+
+  bool holds();
+  /// The places of the checks that fail.
+  std::vector<size_t> failures();
+
+  /// For the garbage collector.
+  static int traverse(PyObject* self, visitproc visit, void* arg);
+
+ private:
+  /// All the references are borrowed from `checks_`.
+  struct Item {
+    Check kind;
+    PyObject* subject;
+    std::span<PyObject*> rest;
+    PyObject* descriptor = nullptr;  ///< These two repeat `rest`, so that a usual check does not touch the tuple.
+    PyObject* value = nullptr;
+    uint64_t stamp = 0;  ///< The dict's version when it last matched, or 0.
+  };
+
+  bool holds(Item& item, std::string& scratch) const;
+  bool has_entries(PyObject* dict, std::span<PyObject*> size_and_entries) const;
+  bool gives(PyObject* result, PyObject* expected) const;
+
+  const CallReader& reader_;
+  nb::tuple checks_;
+  nb::object absent_;
+  std::vector<Item> items_;
+};
+
+}  // namespace fusee::python
