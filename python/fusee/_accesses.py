@@ -1,10 +1,11 @@
 """Follows the reads and writes of a running function, and watches each place before the function first touches it.
 
-An object is *old* if it was there before the call: a class, a module, or anything that is read from an old object.
-Only old objects are watched. The arguments are in the signature, and the call has made all the rest from those.
+An object is *old* if it was there before the call: a class, a module, an enum, or anything that is read from an old
+object. Only old objects are watched. The arguments are in the signature, and the call has made all the rest from those.
 """
 
 import collections
+import enum
 import gc
 import threading
 import weakref
@@ -78,6 +79,7 @@ class Accesses:
         self.arguments = arguments
         self.lines: dict[tuple[int, Hashable], Line] = {}  # Where each place may first have been written.
         self.cell_names: dict[int, str] = {}
+        self.reads_buffers = False
         self._old = self.state.objects
         self._made: set[int] = set()  # The code of the functions that the call has made.
         self._kinds: dict[type, Kind] = {}
@@ -88,7 +90,7 @@ class Accesses:
             self.watch_class(cls)
 
     def is_old(self, value: object) -> bool:
-        if issubclass(type(value), (type, ModuleType)):
+        if issubclass(type(value), (type, ModuleType, enum.Enum)):
             self.state.add(value)
         return id(value) in self._old
 
@@ -192,7 +194,7 @@ class Accesses:
         is_old, kind = self.is_old(subject), self.watch_type_of(subject)
         if cls is FrameType or (is_old and kind is Kind.OPAQUE):
             raise _cannot_watch(subject)
-        if kind is Kind.VALUE and not cls.__dictoffset__:
+        if kind is Kind.VALUE and native_base(cls) is cls:
             return ABSENT
         found = self.class_attribute(cls, name)
         if issubclass(cls, type):
@@ -206,6 +208,8 @@ class Accesses:
                 raise NeedsEager(f"reads the attribute {name} of a {cls.__name__} that it is given")
         if type(found) in _NATIVE_ATTRIBUTES and name != "__dict__":
             self.watch_native_attribute(subject, found)
+        elif kind_of(type(found)) is Kind.OPAQUE and hasattr(type(found), "__get__") and not callable(found):
+            raise _cannot_watch(found)
         return found
 
     def watch_inherited(self, cls: type, subject: Any, name: str) -> Any:
@@ -303,10 +307,9 @@ class Accesses:
         if cls in CONSTANTS or cls is tuple:
             return
         kind = self.watch_type_of(container)
-        if kind is Kind.HOLDER and not issubclass(cls, tuple):  # A view of a dict, or the like.
+        if kind is Kind.HOLDER and not issubclass(cls, tuple) and not callable(container):  # Such as a dict's view.
             for part in gc.get_referents(container):
-                if not callable(part):
-                    self.watch_items(part)
+                self.watch_items(part)
         elif id(container) in self._old and id(container) not in self._watched_whole:
             self._watched_whole.add(id(container))
             self._watch_whole(container, kind)
@@ -326,6 +329,7 @@ class Accesses:
             self.state.watch_call(_items_of, container, base)
         if kind is Kind.BUFFER:
             self.state.watch_call(_bytes_of, container)
+            self.reads_buffers = True
         if is_numpy(base, "ndarray"):
             self.watch_layout(container)
         if base is weakref.ref:

@@ -5,23 +5,20 @@ The table covers Python 3.11 to 3.14. An instruction that it lacks rules out a r
 
 import dis
 import functools
-import importlib._bootstrap
 import sys
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import torch
-from torch.overrides import handle_torch_function, redispatch_function
 
 from fusee import _native
 from fusee._accesses import Accesses
 from fusee._calls import Calls
-from fusee._native import Operands
+from fusee._native import Operands, Visibility
 from fusee._object_kinds import CONSTANTS
-from fusee._reads import ReadCatcher
-from fusee._recorder import Recorder
-from fusee._refusal import NeedsEager
+from fusee._refusal import CannotFollow, NeedsEager
+from fusee._visibility import visibility_of, without_dynamo
 
 _SUBSCRIPT = 26  # The argument of BINARY_OP that, from Python 3.14 on, stands for `a[b]`.
 
@@ -35,12 +32,27 @@ class _Handlers:
         self.load_cell, self.store_cell = accesses.load_cell, accesses.store_cell
         self.call = calls.follow
 
+    def enter(self, function: FunctionType) -> bool:
+        if function is torch.cond or function is torch.while_loop:
+            raise CannotFollow(f"calls {function.__name__}")
+        if function is torch.manual_seed:  # For a clearer message than its insides would give.
+            raise NeedsEager("seeds the random generator")
+        is_settled = self._accesses.enter(function)
+        if function.__closure__ and visibility_of(function) is Visibility.transparent:
+            for cell in function.__closure__:  # One of them holds the function that it wraps.
+                self._accesses.load_cell(cell)
+        return is_settled
+
     def refuse(self, _argument: int) -> None:
         frame = sys._getframe(1)
         raise NeedsEager(f"runs the instruction {dis.opname[frame.f_code.co_code[frame.f_lasti]]}")
 
     def make_function(self, _flags: int, code: CodeType) -> None:
         self._accesses.make_function(code)
+
+    def import_module(self, name: str, _level: int, _names: object) -> None:
+        if name in sys.modules:
+            self._accesses.state.watch_entry(sys.modules, name)
 
     def load_attribute(self, name: str, subject: Any) -> bool:
         if type(subject) in CONSTANTS:
@@ -129,7 +141,7 @@ _HARMLESS = """
     JUMP_BACKWARD_NO_INTERRUPT POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE
     POP_JUMP_FORWARD_IF_NOT_NONE POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE FOR_ITER END_FOR SEND END_SEND
     CLEANUP_THROW RETURN_GENERATOR RETURN_CONST RAISE_VARARGS RERAISE PUSH_EXC_INFO POP_EXCEPT CHECK_EXC_MATCH
-    WITH_EXCEPT_START IMPORT_NAME
+    WITH_EXCEPT_START
 """
 _TRUTH_TESTS = """
     TO_BOOL UNARY_NOT GET_LEN POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE
@@ -153,6 +165,7 @@ _FORMS = {
     **_each("STORE_DEREF DELETE_DEREF", _Form("store_cell", Operands.cell)),
     **_each("LOAD_METHOD IMPORT_FROM", _Form("load_attribute", Operands.attribute, 1)),
     "LOAD_GLOBAL": _Form("load_global", Operands.global_, name_shift=1),
+    "IMPORT_NAME": _Form("import_module", Operands.attribute, 2),
     "LOAD_DEREF": _Form("load_cell", Operands.cell),
     "LOAD_ATTR": _Form("load_attribute", Operands.attribute, 1, name_shift=int(sys.version_info >= (3, 12))),
     "LOAD_SUPER_ATTR": _Form("load_inherited", Operands.attribute, 3, name_shift=2),
@@ -207,27 +220,17 @@ def stack_depths(code: CodeType) -> dict[int, int]:
     return depths
 
 
-# A module is imported and an op is looked up once, whoever asks. The recorder refuses branches and loops, and the
-# rest is its own machinery.
-_HIDDEN = (
-    *(getattr(importlib._bootstrap, name) for name in ("_find_and_load", "_handle_fromlist", "_lock_unlock_module")),
-    *(torch._ops._OpNamespace.__getattr__, torch._ops.OpOverloadPacket.__getattr__),
-    torch._library.simple_registry.find_torch_dispatch_rule,
-    *(torch.cond, torch.while_loop),
-    *(Recorder.__torch_dispatch__, handle_torch_function, ReadCatcher.note, ReadCatcher.__enter__, ReadCatcher.__exit__),
-)
 _tracer = _native.InstructionTracer(
     [form[1:] for form in _BY_OPCODE],
     [*(CONSTANTS - {CodeType}), torch.Tensor, torch.nn.Parameter],
-    [function.__code__ for function in _HIDDEN],
-    [ReadCatcher.__torch_function__.__code__, redispatch_function.__code__],
+    visibility_of,
     stack_depths,
 )
 
 
 def follow(
     accesses: Accesses, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> tuple[Any, NeedsEager | None]:
+) -> tuple[Any, CannotFollow | None]:
     """Calls the function. Returns its result, and the first thing that it did which cannot be watched."""
     calls = Calls(accesses)
     handlers = _Handlers(accesses, calls)
@@ -241,8 +244,9 @@ def follow(
         result = function(*args, **kwargs)
     else:
         by_opcode = [getattr(handlers, form.handler) for form in _BY_OPCODE]
-        result, failure = _tracer.run(by_opcode, accesses.enter, function, args, dict(kwargs))
+        with without_dynamo():
+            result, failure = _tracer.run(by_opcode, handlers.enter, function, args, dict(kwargs))
     accesses.state.seal()
-    if failure is None or isinstance(failure, NeedsEager):
+    if failure is None or isinstance(failure, CannotFollow):
         return result, failure and failure.with_traceback(None)
     return result, NeedsEager(f"cannot be followed ({type(failure).__name__}: {failure})")

@@ -1,5 +1,6 @@
 """Judges each call that a running function makes. Python code needs no judging, since its own bytecode is followed."""
 
+import abc
 import contextvars
 import functools
 import operator
@@ -48,7 +49,7 @@ class Calls:
         else:
             self._accesses.watch_type_of(callee)
             method = self._accesses.class_attribute(cls, "__call__")
-            if type(method) in NATIVE_FUNCTIONS:
+            if type(method) in NATIVE_FUNCTIONS or cls is torch.ScriptFunction:
                 self._follow_object(names, callee, arguments)
             elif type(method) is MemberDescriptorType:
                 self._accesses.watch_native_attribute(callee, method)
@@ -166,7 +167,8 @@ class Calls:
         elif use is None and (getter := getter_for(native)):
             self._state.watch_call(getter, *arguments[:-1])
         else:
-            self._apply(use, native, arguments)
+            is_class_method = bool(arguments) and arguments[0] is native.owner
+            self._apply(use, native, arguments[is_class_method:])
 
     @staticmethod
     @functools.lru_cache(maxsize=4096)
@@ -252,7 +254,7 @@ class Calls:
 
     def _identify(self, value: Any) -> None:
         """The signature does not tell one argument from an equal one, so it must not be the key of a cache."""
-        if id(value) in self._accesses.arguments and not self._accesses.is_old(value):
+        if id(value) in self._accesses.arguments and id(value) not in self._state.tensors:
             raise NeedsEager(f"uses the identity of a {type(value).__name__} that it is given")
 
     def _hash(self, value: Any) -> None:
@@ -276,6 +278,11 @@ class Calls:
     def _require_gradient(self, tensor: torch.Tensor, *_wanted: bool) -> None:
         self.store_attribute(tensor, "requires_grad")
 
+    def _ask_abstract_class(self, _cls: type, subject: Any) -> None:
+        """The token changes whenever a class is registered with an abstract one."""
+        self._accesses.watch_type_of(subject)
+        self._state.watch_call(abc.get_cache_token)
+
     def _warn(self, *arguments: Any) -> None:
         """A warning that is shown runs Python that prints it. One that is not stays so while the filters do."""
         self.load_attribute(warnings, "filters")
@@ -297,6 +304,7 @@ class Calls:
         **dict.fromkeys(("str.format", "str.format_map"), _format),
         **dict.fromkeys(("ContextVar.get", "ContextVar.set", "ContextVar.reset"), _use_context_variable),
         **dict.fromkeys(("TensorBase.requires_grad_", "TensorBase.detach_"), _require_gradient),
+        **dict.fromkeys(("_abc._abc_instancecheck", "_abc._abc_subclasscheck"), _ask_abstract_class),
         "mappingproxy.get": _get_item,
         "vars": _get_namespace,
         "len": _get_length,

@@ -56,11 +56,10 @@ class HandOver:
 
     def refuse(self, key: bytes | None, cause: CannotFollow) -> None:
         """Without a key, no call is recorded any more."""
-        needs_eager = isinstance(cause, NeedsEager)
-        if needs_eager and self._is_refused(key):  # A retry has failed.
+        if self._is_refused(key):  # A retry has failed.
             return
         has_many = max(len(self._refusals), len(self._excused)) >= self._most_signatures
-        self._refusals[None if has_many else key] = _Refusal(needs_eager)
+        self._refusals[None if has_many else key] = _Refusal(isinstance(cause, NeedsEager))
         self._warn(cause)
 
     def accept(self, key: bytes) -> None:

@@ -163,23 +163,27 @@ class Jitted:
             program, integers, is_new = self._programs.fit(tape, inputs, frozen, placement)
         variant = Variant(tape, program.function, [*held, *integers], build, placement)
 
-        self._hand_over.accept(call.key)
+        self._count_changes(call.key, has_changed=bool(self._tables) and not current)
         variants = self._table_for(state, current).variants
         variants[key] = (*earlier, variant)
         if len(variants) > _MOST_SIGNATURES:
             del variants[next(iter(variants))]
         return variant, is_new and program.is_pure and _graph.wants_tuning(program.function)
 
-    def _table_for(self, state: State, current: _Table | None) -> _Table:
-        """`state` covers that of `current`, the table that holds now."""
-        if current and current.state is state:
-            self._changes_in_a_row = 0
-            return current
-        self._changes_in_a_row = self._changes_in_a_row + 1 if self._tables and not current else 0
-        if self._changes_in_a_row >= self._options.max_variants:
+    def _count_changes(self, key: bytes, has_changed: bool) -> None:
+        """To record each call is slower than eager."""
+        self._changes_in_a_row = self._changes_in_a_row + 1 if has_changed else 0
+        if self._changes_in_a_row < self._options.max_variants:
+            self._hand_over.accept(key)
+        else:
             latest = self._tables[0].state
             names = ", ".join(sorted(set(map(latest.name_of, latest.changes()))))
             self._hand_over.refuse(None, NeedsEager(f"finds its state changed on every call ({names})"))
+
+    def _table_for(self, state: State, current: _Table | None) -> _Table:
+        """`state` covers that of `current`, the table that holds now."""
+        if current and current.state is state:
+            return current
         # Another thread may have checked only the smaller state, so it must not find the new recording.
         table = _Table(state, dict(current.variants) if current else {})
         others = [each for each in self._tables if each is not current and _may_return(each.state)]
@@ -220,6 +224,8 @@ def _finish(call: _Call, accesses: Accesses, recorder: Recorder, result: object)
         or any(x.grad_fn and slot.memory.is_written for x, slot in inputs)
     ):
         raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
+    if accesses.reads_buffers and any(slot.memory.is_written for slot in tape.inputs):
+        raise NeedsEager("reads an array and writes a tensor, which may share their memory")
     if any(map(vars, made)):
         raise NeedsEager("returns a tensor on which it has set an attribute")
     key, tensors = _read(call.args, call.kwargs, {})

@@ -50,25 +50,30 @@ _TORCH_MODES = """
     is_autocast_cache_enabled set_autocast_cache_enabled autocast_increment_nesting autocast_decrement_nesting
     clear_autocast_cache _are_functorch_transforms_active _has_torch_function _has_torch_function_unary
     _has_torch_function_variadic _is_torch_function_enabled _is_torch_function_mode_enabled _len_torch_function_stack
-    _len_torch_dispatch_stack
+    _get_function_stack_at _pop_torch_function_stack _push_on_torch_function_stack _len_torch_dispatch_stack
 """
 _FUNCTIONS = {
-    **_named(Use.NOTHING, "callable issubclass isinstance globals sys.exc_info sys.intern _abc._abc_instancecheck"),
-    **_named(Use.NOTHING, "_abc._abc_subclasscheck _typing._idfunc"),
+    **_named(Use.NOTHING, "callable issubclass isinstance globals sys.exc_info sys.intern _typing._idfunc"),
     **_named(Use.NOTHING, "object.__new__ object.__init__ object.__eq__ object.__ne__ type.mro function.__get__"),
     **_named(Use.NOTHING, "type.__instancecheck__ type.__subclasscheck__ object.__subclasshook__ property.__get__"),
-    **_named(Use.NOTHING, "object.__repr__ object.__str__ object.__format__ type.__repr__"),
+    **_named(Use.NOTHING, "object.__repr__ object.__str__ object.__format__ type.__repr__ _contextvars.copy_context"),
     **_named(Use.NOTHING, _TORCH_MODES, "torch."),
-    **_named(Use.NOTHING, "_log_api_usage_once _cuda_isCurrentStreamCapturing _functorch.unwrap_if_dead __enter__ __exit__", "torch."),
+    **_named(
+        Use.NOTHING,
+        "_log_api_usage_once _cuda_isCurrentStreamCapturing _stash_obj_in_tls _remove_obj_from_tls __enter__ __exit__",
+        "torch.",
+    ),
     **_named(Use.CONTENTS, "abs all any ascii bin chr divmod format hex next oct ord pow repr round sum"),
     **_named(Use.CONTENTS, "_collections._count_elements torch._infer_size"),
-    **_named(Use.CONTENTS, "_FunctionBase.apply _EngineBase.run_backward"),
+    **_named(Use.CONTENTS, "_FunctionBase.apply _EngineBase.run_backward Generator.get_state"),
     **_named(Use.CALLS, "iter max min sorted _functools.reduce list.sort Pattern.sub Pattern.subn"),
     **_named(Use.QUERY, "_thread.get_ident posix.getpid posix.cpu_count sys.getrecursionlimit sys.getdefaultencoding"),
 }
-_PURE_MODULES = re.compile(r"c?math|_operator|binascii|unicodedata|_s(truct|re|tring)|torch\._(ops\..*|nn|fft|linalg|special)")
+_PURE_MODULES = re.compile(
+    r"c?math|_operator|binascii|unicodedata|_s(truct|re|tring)|torch\._(ops\..*|nn|fft|linalg|special|functorch)"
+)
 _CALLING_MODULES = frozenset({"_bisect", "_heapq"})
-_TORCH_QUERY = re.compile(r"_?(get|is|has|are)_(?!current_graph|dispatch_stack)\w+|_nnpack_available")
+_TORCH_QUERY = re.compile(r"(_cuda|_xpu|_mps|_accelerator)?_?(get|is|has|are)[_A-Z]\w+|_nnpack_available")
 _TENSOR_QUERIES = frozenset({"is_inference", "is_pinned", "is_set_to", "_is_view", "_use_count"})
 # They reach memory or autograd past the ops, and past `_reads`.
 _UNSEEN_IN_TORCH = frozenset(
@@ -83,7 +88,23 @@ _OWN_ITEMS = frozenset(
 # Making one of these, and each of its methods, is pure.
 _PURE_TYPES = frozenset(
     {
-        *(bool, int, float, complex, str, bytes, bytearray, memoryview, range, slice, tuple, list, dict, set, frozenset),
+        *(
+            bool,
+            int,
+            float,
+            complex,
+            str,
+            bytes,
+            bytearray,
+            memoryview,
+            range,
+            slice,
+            tuple,
+            list,
+            dict,
+            set,
+            frozenset,
+        ),
         *(enumerate, zip, reversed, types.GeneratorType, types.MappingProxyType, types.SimpleNamespace, array.array),
         *(collections.OrderedDict, collections.deque, io.StringIO, io.BytesIO, re.Pattern, re.Match),
         *(operator.itemgetter, torch.Size, torch.device, torch.dtype, torch.finfo, torch.iinfo),
@@ -138,7 +159,7 @@ def use_by(function: Native) -> Use | None:
         return Use.OWN_ITEMS
     if hasattr(owner, "__next__") and name in ("__next__", "__iter__"):
         return Use.CONTENTS
-    if is_numpy(owner, "ndarray", "generic", "dtype", "ufunc"):
+    if is_numpy(owner, "ndarray", "generic"):
         return None if _UNSEEN_IN_NUMPY.fullmatch(name) else Use.CONTENTS
     return use_by_constructor(owner) if owner not in _KEEPING_TYPES or name.startswith("__") else None
 
@@ -162,15 +183,15 @@ def use_by_constructor(cls: type) -> Use | None:
     if base in _CALLING_TYPES:
         return Use.CALLS
     is_tensor = base is torch._C.TensorBase or type(base) is type(torch.FloatTensor)
-    is_numeric = is_numpy(base, "ndarray", "number", "bool_", "dtype", "broadcast", "nditer")
+    is_numeric = is_numpy(base, "ndarray", "broadcast", "nditer") or base.__module__.startswith("numpy._core")
     is_pure = base in _PURE_TYPES or issubclass(base, (BaseException, tuple)) or kind_of(cls) is Kind.VALUE
     return Use.CONTENTS if is_pure or is_tensor or is_numeric else None
 
 
 def getter_for(function: Native) -> Callable[..., Any] | None:
     """If the function sets one of PyTorch's flags, the one that tells it. That takes the same arguments but the last."""
-    if function.owner != "torch" or not (match := re.fullmatch(r"_?set_(sdp_use_)?(\w+)", function.name)):
+    if function.owner != "torch" or not re.match("(_cuda)?_?set_", function.name):
         return None
-    flag = f"{match[2]}_sdp_enabled" if match[1] else match[2]
-    names = (f"{private}{verb}_{flag}" for private in ("", "_") for verb in ("get", "is"))
+    name = re.sub("_set_sdp_use_(.+)", r"_get_\1_sdp_enabled", function.name)
+    names = (name.replace("set", verb).removeprefix(prefix) for prefix in ("", "_") for verb in ("get", "is"))
     return next((getattr(torch._C, name) for name in names if hasattr(torch._C, name)), None)

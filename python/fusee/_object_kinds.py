@@ -43,11 +43,12 @@ _VALUES: tuple[Any, ...] = (
     *(re.Pattern, types.GenericAlias, types.UnionType, torch.finfo, torch.iinfo, torch.qscheme, torch.ScriptFunction),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.MethodDescriptorType),
     *(types.WrapperDescriptorType, types.ClassMethodDescriptorType),
+    type(collections.namedtuple("Pair", "first").first),  # type: ignore[attr-defined]
 )
 _NAMESPACES: tuple[Any, ...] = (
     *(object, types.ModuleType, types.FunctionType, types.SimpleNamespace, types.CellType, threading.local),
     *(contextvars.ContextVar, weakref.ref, functools._lru_cache_wrapper, torch._C.TensorBase),
-    type(torch._C._VariableFunctions),
+    *(type(torch._C._VariableFunctions), torch.Generator, torch._C._ImperativeEngine),
 )
 _HOLDERS: tuple[Any, ...] = (
     *(tuple, frozenset, slice, types.MappingProxyType, functools.partial, property, staticmethod, classmethod, super),
@@ -71,10 +72,18 @@ def is_immutable(cls: type) -> bool:
     return bool(cls.__flags__ & _IMMUTABLE_TYPE) or not cls.__flags__ & _HEAP_TYPE
 
 
+def _is_pybind_enum(cls: type) -> bool:
+    return type(cls).__name__ == "pybind11_type" and "__entries" in vars(cls)
+
+
+def _has_native_new(cls: type) -> bool:
+    return getattr(vars(cls).get("__new__"), "__self__", None) is cls
+
+
 @functools.lru_cache(maxsize=1024)
 def native_base(cls: Any) -> Any:
     """The type, written in C, that makes the instances of a class."""
-    while not (is_immutable(cls) or getattr(vars(cls).get("__new__"), "__self__", None) is cls):
+    while not (cls in _KINDS or is_immutable(cls) or _is_pybind_enum(cls) or _has_native_new(cls)):
         cls = cls.__base__
     return cls
 
@@ -95,6 +104,5 @@ def kind_of(cls: type) -> Kind:
         return Kind.HOLDER
     if is_numpy(base, "ndarray"):
         return Kind.BUFFER
-    is_pybind_enum = base.__name__ == "pybind11_object" and "__entries" in vars(cls)
     is_numpy_value = is_numpy(base, "number", "bool_", "dtype", "ufunc") or base.__name__ == "_ArrayFunctionDispatcher"
-    return Kind.VALUE if is_pybind_enum or is_numpy_value or base.__module__ == "typing" else Kind.OPAQUE
+    return Kind.VALUE if _is_pybind_enum(base) or is_numpy_value or base.__module__ == "typing" else Kind.OPAQUE

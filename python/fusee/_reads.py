@@ -75,9 +75,9 @@ class ReadCatcher(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if types and not _PLAIN_TYPES.issuperset(types):
-            self.note(_OVERRIDE, args, kwargs)
+            self._note(_OVERRIDE, args, kwargs)
         if function in _NOTABLE:
-            self.note(function, args, kwargs)
+            self._note(function, args, kwargs)
         # A method in Python comes here again, under the same name, when it calls the native one.
         elif type(function) is FunctionType and function is not self._inside and not self._recorder.refusal:
             outer, self._inside = self._inside, function
@@ -88,7 +88,7 @@ class ReadCatcher(TorchFunctionMode):
                 self._inside = outer
         return function(*args, **kwargs)
 
-    def note(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def _note(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if function in _REFUSED:
             self._recorder.refuse(_REFUSED[function])
         elif function is Tensor.storage_offset:

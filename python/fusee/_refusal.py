@@ -1,16 +1,13 @@
 """Why a recording cannot stand for its function, and where."""
 
-import functools
-import os
 import sys
 from types import CodeType, FrameType
 from typing import TypeAlias
 
-import torch
-
 Line: TypeAlias = tuple[CodeType, int]
 
-_OURS = tuple(os.path.dirname(file) + os.sep for file in (torch.__file__, __file__))
+# A message names the line that called into these packages.
+_PASSED_OVER = frozenset({"torch", "fusee", "numpy", *sys.stdlib_module_names})
 
 
 class CannotFollow(Exception):
@@ -26,13 +23,8 @@ class NeedsEager(CannotFollow):
     """The call must run in eager, since torch.compile might not do all that it does either."""
 
 
-@functools.lru_cache(maxsize=4096)
-def _is_ours(file: str) -> bool:
-    return file.startswith(_OURS)
-
-
 def users_line() -> Line:
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and _is_ours(frame.f_code.co_filename):
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _PASSED_OVER:
         frame = frame.f_back
     return frame.f_code, frame.f_lineno

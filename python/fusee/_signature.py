@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import gc
 import numbers
 from collections import UserDict
 from collections.abc import Mapping
@@ -43,7 +44,7 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
         return kind, repr(value), attributes
     if isinstance(value, slice):
         return kind, value.start, value.stop, value.step
-    if isinstance(value, (tuple, list)):
+    if isinstance(value, (tuple, list, set, frozenset)):
         return kind, attributes, *value
     if isinstance(value, UserDict):  # Such as a tokenizer's result. `Accesses` refuses its other attributes.
         return kind, value.data
@@ -54,7 +55,7 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
     if dataclasses.is_dataclass(value):
         return kind, attributes, *(getattr(value, field.name) for field in dataclasses.fields(value))
     if isinstance(value, FunctionType):
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        cells = [gc.get_referents(cell) for cell in value.__closure__ or ()]  # A cell may be empty.
         code, namespace = _identity(value.__code__), _identity(value.__globals__)
         return code, namespace, value.__defaults__, value.__kwdefaults__, cells, attributes
     if isinstance(value, torch.Tensor):

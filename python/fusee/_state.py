@@ -129,7 +129,7 @@ class State:
             if check is Check.descriptor:
                 yield Change(subject, rest[0].__name__, rest[1], _attempt(rest[0].__get__, subject))
             elif check is Check.call:
-                yield Change(rest[0][0] if rest[0] else subject, WHOLE, rest[1], ABSENT)
+                yield Change(next((x for x in rest[0] if type(x) not in CONSTANTS), subject), WHOLE, rest[1], ABSENT)
             elif check is Check.layout:
                 yield Change(subject, WHOLE, subject, subject)
             else:

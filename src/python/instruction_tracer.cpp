@@ -33,10 +33,16 @@ class Tracer {
  public:
   Tracer(const TracerSettings& settings, const nb::list& handlers, nb::handle enter)
       : settings_(settings), handlers_(handlers), enter_(enter) {}
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
+  ~Tracer() { resume_collecting(); }
 
   /// Returns false if an exception, such as KeyboardInterrupt, is to be raised in the traced function.
   bool on_event(PyFrameObject* frame, int event, PyObject* value) noexcept {
-    if (!failure_.is_none()) return true;
+    if (!failure_.is_none()) {
+      resume_collecting();
+      return true;
+    }
     try {
       if (event == PyTrace_OPCODE) on_instruction(frame);
       if (event == PyTrace_CALL) on_entry(frame);
@@ -52,7 +58,9 @@ class Tracer {
     return true;
   }
 
-  void fail(const char* reason) noexcept { failure_ = nb::steal(PyObject_CallFunction(PyExc_RuntimeError, "s", reason)); }
+  void fail(const char* reason) noexcept {
+    failure_ = nb::steal(PyObject_CallFunction(PyExc_RuntimeError, "s", reason));
+  }
   nb::object failure() const { return failure_; }
 
   void set_stepping(PyFrameObject* frame, bool is_on) const {
@@ -67,40 +75,43 @@ class Tracer {
  private:
   struct Code {
     nb::object object;
-    bool is_hidden = false;
-    bool is_transparent = false;
+    Visibility visibility = Visibility::kTraced;
     nb::bytes bytecode;
     nb::object depths;
 
     PyCodeObject* operator->() const { return reinterpret_cast<PyCodeObject*>(object.ptr()); }
   };
 
-  /// A running frame of hidden or transparent code, which decides whether the frames inside it are traced.
+  /// A running frame that is not traced, and decides whether the frames inside it are traced.
   struct Switch {
     PyFrameObject* frame;
-    bool hides;
+    Visibility visibility;
   };
+
+  void resume_collecting() {
+    if (std::exchange(has_paused_collecting_, false)) PyGC_Enable();
+  }
 
   Code& code_of(PyFrameObject* frame) {
     const nb::object object = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
     const auto [place, is_new] = codes_.try_emplace(object.ptr());
     Code& code = place->second;
     if (is_new) {
-      const auto is_among = [&](const std::vector<nb::object>& codes) {
-        return std::ranges::any_of(codes, [&](nb::handle each) { return each.is(object); });
-      };
-      code = {object, is_among(settings_.hidden), is_among(settings_.transparent), nb::bytes(object.attr("co_code"))};
+      const nb::object visibility = settings_.visibility_of(nb::handle(function_of(frame)));
+      code = {object, nb::cast<Visibility>(visibility), nb::bytes(object.attr("co_code"))};
     }
     return code;
   }
 
-  bool is_hidden() const { return !switches_.empty() && switches_.back().hides; }
+  Visibility surroundings() const { return switches_.empty() ? Visibility::kTraced : switches_.back().visibility; }
+  bool is_hidden() const { return surroundings() == Visibility::kHidden || surroundings() == Visibility::kRelay; }
 
   void on_entry(PyFrameObject* frame) {
-    const Code& code = code_of(frame);
-    if (code.is_hidden || code.is_transparent) return switches_.push_back({frame, code.is_hidden});
+    if (surroundings() == Visibility::kHidden) return;
+    const Visibility visibility = code_of(frame).visibility;
+    if (visibility != Visibility::kTraced) switches_.push_back({frame, visibility});
     if (is_hidden()) return;
-    set_stepping(frame, true);
+    if (visibility == Visibility::kTraced) set_stepping(frame, true);
     values_ = {function_of(frame)};
     handle_once(enter_, values_[0], nullptr);
   }
@@ -121,8 +132,7 @@ class Tracer {
     const auto [operands, count, mask, shift] = settings_.forms[opcode];
     const nb::handle handler = PyList_GET_ITEM(handlers_.ptr(), opcode);
     switch (operands) {
-      case Operands::kNone:
-        return;
+      case Operands::kNone: return;
       case Operands::kStack: {
         const nb::int_ number(argument);
         take_stack(frame, code, number, count + ((argument & mask) != 0 ? 1 : 0));
@@ -138,12 +148,8 @@ class Tracer {
         values_ = {PyTuple_GET_ITEM(code->co_names, argument >> shift), globals.ptr(), builtins.ptr()};
         return handle_once(handler, globals.ptr(), values_.front());
       }
-      case Operands::kCell:
-        values_ = {slot_of(frame, argument)};
-        return handle_once(handler, values_[0], nullptr);
-      case Operands::kKeywordNames:
-        keyword_names_ = PyTuple_GET_ITEM(code->co_consts, argument);
-        return;
+      case Operands::kCell: values_ = {slot_of(frame, argument)}; return handle_once(handler, values_[0], nullptr);
+      case Operands::kKeywordNames: keyword_names_ = PyTuple_GET_ITEM(code->co_consts, argument); return;
       case Operands::kCall:
       case Operands::kKeywordCall:
         take_stack(frame, code, std::exchange(keyword_names_, no_names_), count + argument);
@@ -191,6 +197,8 @@ class Tracer {
   const nb::list& handlers_;
   nb::handle enter_;
   nb::object failure_ = nb::none();
+  /// The finalisers of other code's garbage would look like a part of the function.
+  bool has_paused_collecting_ = PyGC_Disable() != 0;
   nb::str own_tracer_name_{"f_trace"};
   nb::str stepping_name_{"f_trace_opcodes"};
   nb::tuple no_names_ = nb::make_tuple();

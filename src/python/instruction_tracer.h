@@ -29,19 +29,25 @@ enum class Operands : uint8_t {
 /// number of low bits of its argument that are no part of a name's index.
 using InstructionForm = std::tuple<Operands, int, int, int>;
 
+enum class Visibility : uint8_t {
+  kTraced,
+  kHidden,       ///< Its instructions are not traced, and nor are those of what it calls.
+  kTransparent,  ///< Its instructions are not traced, but those of what it calls are.
+  kRelay,        ///< It is hidden, until it calls a transparent function.
+};
+
 struct TracerSettings {
   std::vector<InstructionForm> forms;  ///< By opcode.
   std::vector<nb::object> inert_types;
-  std::vector<nb::object> hidden;       ///< Code that is not traced, and nor is what it calls.
-  std::vector<nb::object> transparent;  ///< Code that is not traced, but what it calls is, even under hidden code.
-  nb::object stack_depths;  ///< Gives a code object's depth before each instruction, where Python does not store it.
+  nb::object visibility_of;  ///< Gives a function's Visibility, which then holds for all that have its code.
+  nb::object stack_depths;   ///< Gives a code object's depth before each instruction, where Python does not store it.
 };
 
 /// Returns the result of `function(*arguments, **keywords)`, and None or the exception that ended the tracing early.
 ///
-/// `handlers` has one for each opcode, and `enter` is called with each function whose frame starts. A handler of an
-/// attribute, global or cell, or `enter`, may return True to hear no more of that subject, which it must then keep
-/// alive. If one raises an Exception, the function runs on without tracing.
+/// `handlers` has one for each opcode, and `enter` is called with each function that starts and is not hidden. A
+/// handler of an attribute, global or cell, or `enter`, may return True to hear no more of that subject, which it must
+/// then keep alive. If one raises an Exception, the function runs on without tracing.
 nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
                              nb::handle function, const nb::tuple& arguments, const nb::dict& keywords);
 

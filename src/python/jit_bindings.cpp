@@ -27,7 +27,11 @@ void bind_watch(nb::module_& module) {
 }
 
 void bind_tracer(nb::module_& module) {
-  using Objects = std::vector<nb::object>;
+  nb::enum_<Visibility>(module, "Visibility")
+      .value("traced", Visibility::kTraced)
+      .value("hidden", Visibility::kHidden)
+      .value("transparent", Visibility::kTransparent)
+      .value("relay", Visibility::kRelay);
   nb::enum_<Operands>(module, "Operands")
       .value("none", Operands::kNone)
       .value("stack", Operands::kStack)
@@ -38,7 +42,7 @@ void bind_tracer(nb::module_& module) {
       .value("call", Operands::kCall)
       .value("keyword_call", Operands::kKeywordCall);
   nb::class_<TracerSettings>(module, "InstructionTracer")
-      .def(nb::init<std::vector<InstructionForm>, Objects, Objects, Objects, nb::object>())
+      .def(nb::init<std::vector<InstructionForm>, std::vector<nb::object>, nb::object, nb::object>())
       .def("run", &trace_instructions);
   module.def("is_tracing_instructions", &is_tracing_instructions);
   module.def("call_untraced", &call_untraced);

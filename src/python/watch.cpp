@@ -88,8 +88,7 @@ bool Watch::holds(Item& item, std::string& scratch) const {
     }
     case Check::kDescriptor:
       return gives(Py_TYPE(item.descriptor)->tp_descr_get(item.descriptor, subject, nullptr), item.value);
-    case Check::kCall:
-      return gives(PyObject_Call(subject, item.rest[0], nullptr), item.value);
+    case Check::kCall: return gives(PyObject_Call(subject, item.rest[0], nullptr), item.value);
     case Check::kLayout:
       scratch.clear();
       return reader_.append_layout(scratch, subject) &&

@@ -106,6 +106,7 @@ class Holder(NamedTuple):
     make: str
     reads: list[str]
     writes: list[str]
+    is_watched: bool = True  # Otherwise a function that reads it runs in eager.
 
 
 GETS = ["H.v", "getattr(H, 'v')", "operator.attrgetter('v')(H)"]
@@ -115,7 +116,10 @@ OWN_SETS = [*SETS, "vars(H)['v'] = V", "H.__dict__.update(v=V)"]
 KEY_GETS = ["H['v']", "H.get('v')", "next(iter(H.values()))", "{**H}['v']", "(lambda v: v)(**H)", "[*H.items()][0][1]"]
 KEY_SETS = ["H['v'] = V", "H.update(v=V)", "operator.setitem(H, 'v', V)"]
 ITEM_GETS = ["H[-1]", "[*H][-1]", "next(reversed(H))", "list(zip(H))[-1][0]", "[e for e in H][-1]"]
-NESTED_GETS = ["list(itertools.chain.from_iterable([H]))[-1]", "list(itertools.chain.from_iterable(e for e in [H]))[-1]"]
+NESTED_GETS = [
+    "list(itertools.chain.from_iterable([H]))[-1]",
+    "list(itertools.chain.from_iterable(e for e in [H]))[-1]",
+]
 
 # These can hold anything.
 CONTAINERS = [
@@ -161,12 +165,12 @@ NUMBERS = [
     Holder("array.array('i', [V])", ["H[0]", "max(H)"], ["H[0] = V"]),
     Holder("{V}", ["sum(H)", "len(H)", "(3 in H)", "min(H | {9})"], ["H.add(V)"]),
     Holder("[V]", ["len(H)", "len(str(H))", "(H == [2])", "heapq.nsmallest(1, H)[0]"], ["heapq.heappush(H, V)"]),
-    Holder("[[V]]", ["sum(sum(H, []))", "torch.tensor(H).sum()", "len(f'{H}')"], ["H[0].append(V)"]),
+    Holder("[[V]]", ["sum(sum(H, []))", "torch.tensor(H).sum()", 'len(f"""{H}""")'], ["H[0].append(V)"]),
     Holder("torch.tensor([V])", ["H[0]", "H.sum()"], ["H.fill_(V)", "H[0] += V"]),
     Holder("hooked(V)", ["H[0](torch.zeros(()))"], ["rehook(H, V)"]),
     Holder("environment(V)", ["int(os.environ[H])", "int(os.getenv(H))"], ["os.environ[H] = str(V)"]),
-    Holder("queued(V)", ["H.qsize()"], ["H.put(V)"]),
-    Holder("io.StringIO('x' * V)", ["len(H.getvalue())"], ["print('x' * V * 2, file=H)"]),
+    Holder("queued(V)", ["H.qsize()"], ["H.put(V)"], False),
+    Holder("io.StringIO('x' * V)", ["len(H.getvalue())"], ["print('x' * V * 2, file=H)"], False),
 ]
 # Each read of these gives another number.
 STREAMS = [
@@ -258,8 +262,11 @@ def run(program, wrap):
 
 
 def compare(seed):
+    return compare_program(generate(seed), f"seed {seed}:")
+
+
+def compare_program(program, title=""):
     """Raises if fusee.jit differs from eager. Returns how many of the calls were replays."""
-    program = generate(seed)
     with (
         warnings.catch_warnings(record=True) as caught,
         mock.patch.object(_bytecode, "follow", wraps=_bytecode.follow) as recordings,
@@ -267,7 +274,7 @@ def compare(seed):
         warnings.simplefilter("always")
         actual = run(program, lambda function: fusee.jit(function, effort="none"))
     messages = [str(each.message) for each in caught if str(each.message).startswith("Fusee cannot replay")]
-    story = "\n".join([f"seed {seed}:", program.source, *program.between_calls, *messages])
+    story = "\n".join([title, program.source, *program.between_calls, *messages])
     assert actual == run(program, lambda function: function), story
     assert len(messages) <= 1 and "cannot be followed" not in story, story
     return 0 if messages else CALLS - recordings.call_count

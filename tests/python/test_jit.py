@@ -18,6 +18,7 @@ import fusee
 import test_aliasing
 import test_in_place
 from backend_checks import assert_like_eager, fusee_warnings, run_python, twice
+from jit_checks import Counted, count_recordings
 
 SCALE = torch.tensor(2.0)
 
@@ -28,25 +29,6 @@ def quiet_inference(monkeypatch):
     with torch.no_grad(), fusee_warnings() as messages:
         yield
     assert not messages
-
-
-class Counted:
-    """A jitted function that counts the runs of its Python, and compares each call with eager."""
-
-    def __init__(self, function, **options):
-        self.runs, self.function = [], function
-        runs = self.runs
-
-        def counted(*arguments, **keywords):
-            runs.append(1)
-            return function(*arguments, **keywords)
-
-        self.jitted = fusee.jit(counted, fallback="error", **options)
-
-    def __call__(self, *arguments, **keywords):
-        actual = self.jitted(*arguments, **keywords)
-        torch.testing.assert_close(actual, self.function(*arguments, **keywords), equal_nan=True)
-        return len(self.runs)
 
 
 def mlp():
@@ -384,9 +366,8 @@ def test_a_wrapped_module_stands_for_its_module():
             return self.forward(x) + self(x)
 
     model, x = Net(*mlp()), torch.randn(4, 8)
-    runs = []
-    model.register_forward_pre_hook(lambda *_: runs.append(1))
     jitted = fusee.jit(model)
+    runs = count_recordings(jitted.__call__.__self__)
     jitted.label = "a"
     assert isinstance(jitted, Net)
     assert (model.label, jitted[0], jitted.state_dict().keys()) == ("a", model[0], model.state_dict().keys())
@@ -458,7 +439,7 @@ def test_eight_threads_make_the_first_call_at_once(graphs):
     for thread in threads:
         thread.join()
     torch.testing.assert_close(torch.stack([results[i] for i in range(8)]), model(inputs))
-    assert len(counted.runs) == len(graphs) == 1
+    assert counted(inputs[0]) == len(graphs) == 1
 
 
 def test_it_needs_neither_dynamo_nor_sympy():

@@ -2,7 +2,6 @@
 
 import inspect
 import threading
-from collections import deque
 from types import SimpleNamespace
 
 import pytest
@@ -24,8 +23,8 @@ def counts_its_result(x):
 
 
 def reseeds(x):
-    torch.manual_seed(3)
-    return x + torch.rand(4)  # here
+    torch.manual_seed(3)  # here
+    return x + torch.rand(4)
 
 
 def catches(x):
@@ -41,10 +40,10 @@ def reads_ever_new_values(x):
 
 def uses_a_thread(x):
     results = []
-    thread = threading.Thread(target=lambda: results.append(x * 2))
+    thread = threading.Thread(target=lambda: results.append(x * 2))  # here
     thread.start()
     thread.join()
-    return results[0] + 1  # here
+    return results[0] + 1
 
 
 def branches_as_an_op(x):
@@ -78,16 +77,8 @@ class Stepping(nn.Module):
         self.position = 0
 
     def forward(self, x):
-        self.position += 1
-        return x * self.position  # here
-
-
-class Hiding:
-    def __init__(self):
-        self.weights = deque([torch.ones(4)])
-
-    def __call__(self, x):
-        return x + self.weights[0]  # here
+        self.position += 1  # here
+        return x * self.position
 
 
 class Keeping:
@@ -109,15 +100,14 @@ def marked_line(code):
     [
         (through_numpy, "calls .numpy()"),
         (counts_its_result, "whose size depends on data"),
-        (reseeds, "sets the state of the random generator"),
+        (reseeds, "seeds the random generator"),
         (reads_ever_new_values, "more variants than max_variants, which is 3"),
-        (uses_a_thread, "no op of this thread has made"),
+        (uses_a_thread, "cannot be watched"),
         (branches_as_an_op, "calls cond"),
         (Rebinding, "rebinds total"),
         (Counting, "rebinds steps"),
-        (Stepping, "changes position on every call"),
-        (Hiding, "cannot be watched"),
-        (Keeping, "keeps the tensor"),
+        (Stepping, "changes position"),
+        (Keeping, "rebinds last"),
     ],
 )
 @torch._inductor.config.patch(fallback_random=True)
