@@ -26,8 +26,9 @@ from typing import Any
 
 import torch
 
-from fusee._object_kinds import CONSTANTS, Kind, is_immutable, is_numpy, kind_of, native_base
+from fusee._object_kinds import CONSTANTS, Kind, is_hashed_by_identity, is_immutable, is_numpy, kind_of, native_base
 from fusee._refusal import Line, NeedsEager, users_line
+from fusee._signature import is_in_signature
 from fusee._state import ABSENT, WHOLE, State
 
 # To compare more than this before each replay could cost more than the replay saves.
@@ -203,9 +204,8 @@ class Accesses:
             self.class_attribute(subject, name)
         elif is_old and (type(found) not in _NATIVE_ATTRIBUTES or name == "__dict__"):
             self._watch_own_attribute(subject, name)
-        elif id(subject) in self.arguments and isinstance(subject, collections.UserDict):
-            if name != "data" and name in vars(subject):
-                raise NeedsEager(f"reads the attribute {name} of a {cls.__name__} that it is given")
+        elif id(subject) in self.arguments and not is_in_signature(subject, name):
+            raise NeedsEager(f"reads the attribute {name} of a {cls.__name__} that it is given")
         if type(found) in _NATIVE_ATTRIBUTES and name != "__dict__":
             self.watch_native_attribute(subject, found)
         elif kind_of(type(found)) is Kind.OPAQUE and hasattr(type(found), "__get__") and not callable(found):
@@ -298,8 +298,7 @@ class Accesses:
         """Whether looking it up runs no Python, and it is no object that the call has made."""
         if type(key) is tuple:
             return all(map(self._is_plain_key, key))
-        is_by_identity = type(key).__hash__ is object.__hash__ and self.is_old(key)
-        return type(key) in CONSTANTS or is_by_identity
+        return type(key) in CONSTANTS or (is_hashed_by_identity(key) and self.is_old(key))
 
     def watch_items(self, container: Any) -> None:
         """Its own items, but not what those hold."""
@@ -337,7 +336,8 @@ class Accesses:
 
     def watch_contents(self, *values: Any) -> None:
         """All that native code can reach through these objects, without asking for an attribute."""
-        waiting, seen = list(values), set()
+        waiting = list(values)
+        seen: set[int] = set()
         while waiting:
             value = waiting.pop()
             cls = type(value)

@@ -122,7 +122,7 @@ class _Handlers:
 class _Form(NamedTuple):
     handler: str
     operands: Operands = Operands.stack
-    count: int = 0  # Of the values that it takes from the stack.
+    taken: int = 0  # The number of values that it takes from the stack.
     one_more_if: int = 0  # Bits of its argument.
     name_shift: int = 0  # The low bits of its argument that are no part of a name's index.
 
@@ -157,10 +157,10 @@ _UNARY = """
 """
 _FORMS = {
     **_each(_HARMLESS, _Form("refuse", Operands.none)),
-    **_each(_TRUTH_TESTS, _Form("length", count=1)),
-    **_each(_ITERATIONS, _Form("items", count=1)),
-    **_each(_UNARY, _Form("contents", count=1)),
-    **_each("COMPARE_OP FORMAT_WITH_SPEC", _Form("contents", count=2)),
+    **_each(_TRUTH_TESTS, _Form("length", taken=1)),
+    **_each(_ITERATIONS, _Form("items", taken=1)),
+    **_each(_UNARY, _Form("contents", taken=1)),
+    **_each("COMPARE_OP FORMAT_WITH_SPEC", _Form("contents", taken=2)),
     **_each("STORE_GLOBAL DELETE_GLOBAL", _Form("store_global", Operands.global_)),
     **_each("STORE_DEREF DELETE_DEREF", _Form("store_cell", Operands.cell)),
     **_each("LOAD_METHOD IMPORT_FROM", _Form("load_attribute", Operands.attribute, 1)),
@@ -171,24 +171,24 @@ _FORMS = {
     "LOAD_SUPER_ATTR": _Form("load_inherited", Operands.attribute, 3, name_shift=2),
     "STORE_ATTR": _Form("assign_attribute", Operands.attribute, 2),
     "DELETE_ATTR": _Form("assign_attribute", Operands.attribute, 1),
-    "BINARY_SUBSCR": _Form("load_item", count=2),
-    "STORE_SUBSCR": _Form("store_item", count=3),
-    "DELETE_SUBSCR": _Form("delete_item", count=2),
-    "BINARY_SLICE": _Form("items", count=3),
-    "STORE_SLICE": _Form("contents", count=4),
-    "BINARY_OP": _Form("binary", count=2),
-    "CONTAINS_OP": _Form("contains", count=2),
-    "IS_OP": _Form("is_same", count=2),
-    "FORMAT_VALUE": _Form("contents", count=1, one_more_if=4),
-    "MATCH_KEYS": _Form("items", count=2),
-    "MATCH_CLASS": _Form("match_class", count=3),
-    "MAKE_FUNCTION": _Form("make_function", count=1),
+    "BINARY_SUBSCR": _Form("load_item", taken=2),
+    "STORE_SUBSCR": _Form("store_item", taken=3),
+    "DELETE_SUBSCR": _Form("delete_item", taken=2),
+    "BINARY_SLICE": _Form("items", taken=3),
+    "STORE_SLICE": _Form("contents", taken=4),
+    "BINARY_OP": _Form("binary", taken=2),
+    "CONTAINS_OP": _Form("contains", taken=2),
+    "IS_OP": _Form("is_same", taken=2),
+    "FORMAT_VALUE": _Form("contents", taken=1, one_more_if=4),
+    "MATCH_KEYS": _Form("items", taken=2),
+    "MATCH_CLASS": _Form("match_class", taken=3),
+    "MAKE_FUNCTION": _Form("make_function", taken=1),
     "KW_NAMES": _Form("refuse", Operands.keyword_names),
     # In Python 3.11, PRECALL stands before each CALL, and has the operands as they were pushed.
     "CALL": _Form("call", Operands.none if "PRECALL" in dis.opmap else Operands.call, 2),
     "PRECALL": _Form("call", Operands.call, 2),
     "CALL_KW": _Form("call", Operands.keyword_call, 3),
-    "CALL_FUNCTION_EX": _Form("call_unpacked", count=3 + (sys.version_info >= (3, 14)), one_more_if=1),
+    "CALL_FUNCTION_EX": _Form("call_unpacked", taken=3 + (sys.version_info >= (3, 14)), one_more_if=1),
 }
 _BY_OPCODE = [_FORMS.get(name, _Form("refuse")) for name in dis.opname[:256]]
 _NO_NEXT = frozenset(

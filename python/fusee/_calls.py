@@ -16,7 +16,7 @@ import torch
 from fusee import _native
 from fusee._accesses import Accesses
 from fusee._known_functions import NATIVE_FUNCTIONS, Native, Use, getter_for, identify, use_by, use_by_constructor
-from fusee._object_kinds import CONSTANTS, Kind, is_numpy, kind_of, native_base
+from fusee._object_kinds import CONSTANTS, Kind, is_hashed_by_identity, is_numpy, kind_of, native_base
 from fusee._refusal import NeedsEager
 from fusee._state import ABSENT
 
@@ -26,6 +26,10 @@ _FIELD_WITH_ATTRIBUTE = re.compile(r"\{[^{}:!]*\.")  # As in "{0.name}".
 def _call_memoised(function: Any, names: tuple[str, ...], *arguments: object) -> object:
     count = len(arguments) - len(names)
     return function(*arguments[:count], **dict(zip(names, arguments[count:], strict=True)))
+
+
+def _each(names: str, handler: Callable[..., None]) -> dict[str, Callable[..., None]]:
+    return dict.fromkeys(names.split(), handler)
 
 
 class Calls:
@@ -259,7 +263,7 @@ class Calls:
 
     def _hash(self, value: Any) -> None:
         self._accesses.watch_contents(value)
-        if type(value).__hash__ is object.__hash__:
+        if is_hashed_by_identity(value):
             self._identify(value)
 
     def _format(self, template: str, *arguments: Any) -> None:
@@ -289,23 +293,23 @@ class Calls:
         self._accesses.watch_contents(warnings.filters, *arguments)
 
     _KEYED: ClassVar[dict[str, Callable[..., None]]] = {
-        **dict.fromkeys(("get", "__getitem__", "__contains__"), _get_item),
+        **_each("get __getitem__ __contains__", _get_item),
         "__setitem__": set_item,
     }
     # A name that starts with a dot is that of a method of any type.
     _SPECIAL: ClassVar[dict[str, Callable[..., None]]] = {
-        **dict.fromkeys(("getattr", "hasattr", ".__getattribute__"), _get_attribute),
-        **dict.fromkeys(("setattr", "delattr"), assign_attribute),
-        **dict.fromkeys((".__setattr__", ".__delattr__"), _set_attribute_directly),
-        **dict.fromkeys(("member_descriptor.__get__", "getset_descriptor.__get__"), _get_through),
-        **dict.fromkeys(("member_descriptor.__set__", "getset_descriptor.__set__"), _get_through),
-        **dict.fromkeys((".__reduce_ex__", ".__reduce__", ".__getstate__"), _copy),
-        **dict.fromkeys(("id", "object.__hash__"), _identify),
-        **dict.fromkeys(("str.format", "str.format_map"), _format),
-        **dict.fromkeys(("ContextVar.get", "ContextVar.set", "ContextVar.reset"), _use_context_variable),
-        **dict.fromkeys(("TensorBase.requires_grad_", "TensorBase.detach_"), _require_gradient),
-        **dict.fromkeys(("_abc._abc_instancecheck", "_abc._abc_subclasscheck"), _ask_abstract_class),
-        "mappingproxy.get": _get_item,
+        **_each("getattr hasattr .__getattribute__", _get_attribute),
+        **_each("setattr delattr", assign_attribute),
+        **_each(".__setattr__ .__delattr__", _set_attribute_directly),
+        **_each("member_descriptor.__get__ getset_descriptor.__get__", _get_through),
+        **_each("member_descriptor.__set__ getset_descriptor.__set__", _get_through),
+        **_each(".__reduce_ex__ .__reduce__ .__getstate__", _copy),
+        **_each("id object.__hash__", _identify),
+        **_each("str.format str.format_map", _format),
+        **_each("ContextVar.get ContextVar.set ContextVar.reset", _use_context_variable),
+        **_each("TensorBase.requires_grad_ TensorBase.detach_", _require_gradient),
+        **_each("_abc._abc_instancecheck _abc._abc_subclasscheck", _ask_abstract_class),
+        **_each("mappingproxy.get", _get_item),
         "vars": _get_namespace,
         "len": _get_length,
         "hash": _hash,

@@ -207,7 +207,7 @@ def _module_paths(function: Callable[..., Any]) -> dict[int, str]:
 
 
 def _finish(call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[list[torch.Tensor], Builder]:
-    """Returns the tape's inputs after the arguments, and the builder of the result. Raises if no replay can be right."""
+    """Returns the tape's inputs after the arguments, and the result's builder. Raises if no replay can be right."""
     state, tape = accesses.state, recorder.tape
     if recorder.refusal:
         raise recorder.refusal
@@ -226,8 +226,6 @@ def _finish(call: _Call, accesses: Accesses, recorder: Recorder, result: object)
         raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
     if accesses.reads_buffers and any(slot.memory.is_written for slot in tape.inputs):
         raise NeedsEager("reads an array and writes a tensor, which may share their memory")
-    if any(map(vars, made)):
-        raise NeedsEager("returns a tensor on which it has set an attribute")
     key, tensors = _read(call.args, call.kwargs, {})
     if key != call.key or not all(map(operator.is_, tensors, call.tensors)):
         raise CannotFollow("changes a list, a dict or the shape of a tensor that it is given, or a mode of PyTorch")

@@ -189,7 +189,7 @@ def use_by_constructor(cls: type) -> Use | None:
 
 
 def getter_for(function: Native) -> Callable[..., Any] | None:
-    """If the function sets one of PyTorch's flags, the one that tells it. That takes the same arguments but the last."""
+    """If the function sets one of PyTorch's flags, the one that tells it, given all arguments but the last."""
     if function.owner != "torch" or not re.match("(_cuda)?_?set_", function.name):
         return None
     name = re.sub("_set_sdp_use_(.+)", r"_get_\1_sdp_enabled", function.name)

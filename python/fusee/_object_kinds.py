@@ -15,9 +15,12 @@ import sys
 import threading
 import types
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
+
+_Result = TypeVar("_Result")
 
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8  # Bits of `type.__flags__`.
 
@@ -54,8 +57,7 @@ _HOLDERS: tuple[Any, ...] = (
     *(tuple, frozenset, slice, types.MappingProxyType, functools.partial, property, staticmethod, classmethod, super),
     *(types.MethodType, types.BuiltinFunctionType, types.MethodWrapperType),
     *(operator.itemgetter, operator.attrgetter, operator.methodcaller),
-    *(type(view) for mapping in ({}, collections.OrderedDict()) for view in (mapping.keys(), mapping.values())),
-    *(type(mapping.items()) for mapping in ({}, collections.OrderedDict())),
+    *(type(getattr(cls(), view)()) for cls in (dict, collections.OrderedDict) for view in ("keys", "values", "items")),
 )
 _KINDS: dict[Any, Kind] = {
     **dict.fromkeys(_VALUES, Kind.VALUE),
@@ -65,6 +67,10 @@ _KINDS: dict[Any, Kind] = {
     **dict.fromkeys((list, set, collections.deque), Kind.COLLECTION),
     **dict.fromkeys((bytearray, memoryview, array.array), Kind.BUFFER),
 }
+
+
+def _cached(function: Callable[[Any], _Result]) -> Callable[[type], _Result]:
+    return functools.lru_cache(maxsize=1024)(function)
 
 
 def is_immutable(cls: type) -> bool:
@@ -80,7 +86,7 @@ def _has_native_new(cls: type) -> bool:
     return getattr(vars(cls).get("__new__"), "__self__", None) is cls
 
 
-@functools.lru_cache(maxsize=1024)
+@_cached
 def native_base(cls: Any) -> Any:
     """The type, written in C, that makes the instances of a class."""
     while not (cls in _KINDS or is_immutable(cls) or _is_pybind_enum(cls) or _has_native_new(cls)):
@@ -88,12 +94,17 @@ def native_base(cls: Any) -> Any:
     return cls
 
 
+def is_hashed_by_identity(value: object) -> bool:
+    cls: Any = type(value)
+    return cls.__hash__ is object.__hash__
+
+
 def is_numpy(cls: type, *names: str) -> bool:
     """Whether a class derives from one of NumPy's, which need not be installed."""
     return "numpy" in sys.modules and issubclass(cls, tuple(getattr(sys.modules["numpy"], name) for name in names))
 
 
-@functools.lru_cache(maxsize=1024)
+@_cached
 def kind_of(cls: type) -> Kind:
     base = native_base(cls)
     if base in _KINDS:

@@ -12,7 +12,7 @@ from fusee._recorder import Recorder, hide_from_dynamo
 
 _tensor: Any = Tensor
 _PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
-_OVERRIDE = object()  # Stands for any function that an argument overrides.
+_OVERRIDE: Any = object()  # Stands for any function that an argument overrides.
 _REFUSED: dict[Any, str] = {
     _OVERRIDE: "uses a tensor subclass, or another object that overrides PyTorch's functions",
     **{

@@ -316,7 +316,7 @@ class Recorder(TorchDispatchMode):
 
     def _module_path(self) -> str:
         frame: FrameType | None = sys._getframe(4)
-        running = []  # From the innermost outward, as far as one that is known.
+        running: list[torch.nn.Module] = []  # From the innermost outward, as far as one that is known.
         while frame is not None and not (running and id(running[-1]) in self._modules):
             if frame.f_code is _MODULE_CALL:
                 running.append(frame.f_locals["self"])

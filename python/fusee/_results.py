@@ -38,9 +38,7 @@ class _Parts:
 
     def builder_of(self, value: Any) -> Builder:
         if isinstance(value, torch.Tensor):
-            if self._places.setdefault(id(value), len(self.tensors)) == len(self.tensors):
-                self.tensors.append(value)
-            return operator.itemgetter(self._places[id(value)])
+            return self._for_a_tensor(value)
         if id(value) in self._arguments and not isinstance(value, (tuple, slice, *_IMMUTABLE)):
             raise CannotFollow(f"returns a {type(value).__name__} that it is given")
         if isinstance(value, FunctionType) and value.__closure__ and id(value) not in self._shared:
@@ -52,6 +50,21 @@ class _Parts:
             items = [self.builder_of(item) for item in (value.items() if kind is dict else value)]
             return lambda tensors: kind([item(tensors) for item in items])
         return self._as_for_a_copy(value)
+
+    def _for_a_tensor(self, tensor: torch.Tensor) -> Builder:
+        if id(tensor) in self._places:
+            return operator.itemgetter(self._places[id(tensor)])
+        place = self._places[id(tensor)] = len(self.tensors)
+        self.tensors.append(tensor)
+        if id(tensor) in self._shared or id(tensor) in self._arguments or not vars(tensor):
+            return operator.itemgetter(place)
+        attributes = self.builder_of(vars(tensor))
+
+        def with_attributes(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+            vars(tensors[place]).update(attributes(tensors))
+            return tensors[place]
+
+        return with_attributes
 
     def _as_for_a_copy(self, value: Any) -> Builder:
         try:

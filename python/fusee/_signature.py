@@ -46,7 +46,7 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
         return kind, value.start, value.stop, value.step
     if isinstance(value, (tuple, list, set, frozenset)):
         return kind, attributes, *value
-    if isinstance(value, UserDict):  # Such as a tokenizer's result. `Accesses` refuses its other attributes.
+    if isinstance(value, UserDict):  # Such as a tokenizer's result, whose other attributes have no signature.
         return kind, value.data
     if isinstance(value, Mapping):
         return kind, attributes, *value.items()
@@ -61,6 +61,10 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
     if isinstance(value, torch.Tensor):
         raise CannotFollow(f"is given {described(value)}")
     raise CannotFollow(f"is given {described(value)}, which may change unseen")
+
+
+def is_in_signature(argument: object, attribute: str) -> bool:
+    return not isinstance(argument, UserDict) or attribute == "data" or attribute not in vars(argument)
 
 
 def objects_in(arguments: list[Any]) -> dict[int, object]:

@@ -27,6 +27,10 @@ class _Entries(NamedTuple):
     mapping: dict[Any, Any]
     values: dict[Hashable, object]  # Under WHOLE, its size.
 
+    def as_check(self) -> tuple[Any, ...]:
+        entries = (entry for entry in self.values.items() if entry[0] is not WHOLE)
+        return Check.entries, self.mapping, self.values.get(WHOLE), *itertools.chain.from_iterable(entries)
+
 
 def _attempt(function: Callable[..., object], *arguments: object) -> object:
     try:
@@ -98,11 +102,7 @@ class State:
 
     def seal(self) -> None:
         """Afterwards `watch.holds()` tells whether every place still has its value."""
-        dicts = [
-            (Check.entries, mapping, values.get(WHOLE), *(x for e in values.items() if e[0] is not WHOLE for x in e))
-            for mapping, values in self._entries.values()
-            if values
-        ]
+        dicts = [entries.as_check() for entries in self._entries.values() if entries.values]
         self._sealed = (*dicts, *self._checks.values())
         self.watch = Watch(reader, self._sealed, ABSENT)
 

@@ -1,7 +1,7 @@
 """Seeded Python programs that read and change state in many ways, for comparing fusee.jit with eager.
 
-A program keeps a few numbers, each at the end of a random chain of holders. Its function reads them, and may write some.
-Between calls, the program's driver writes them too. To run many: python tests/python/stateful_programs.py 0 2000
+A program keeps a few numbers, each at the end of a random chain of holders. Its function reads them, and may write
+some. Between calls, the program's driver writes them too. As a script, it takes the range of seeds to run.
 """
 
 import contextlib
@@ -177,7 +177,7 @@ STREAMS = [
     "next(COUNTER)",
     "sum(itertools.islice(COUNTER, 2))",
     "next(GENERATOR)",
-    "TODO.pop()",
+    "QUEUE.pop()",
     "random.randrange(9)",
     "OWN_RANDOM.random()",
     "numpy.random.rand()",
@@ -185,7 +185,8 @@ STREAMS = [
     "next(map(next, [COUNTER]))",
 ]
 STREAM_SET_UP = """
-COUNTER, GENERATOR, TODO, OWN_RANDOM, LOG = itertools.count(), (i * i for i in range(99)), [*range(99)], random.Random(1), []
+COUNTER, GENERATOR = itertools.count(), (i * i for i in range(99))
+QUEUE, OWN_RANDOM, LOG = [*range(99)], random.Random(1), []
 """
 EFFECTS = ["LOG.append(len(LOG))", "LOG.append(x.sum())", "print('called')", "in_thread(lambda: LOG.append(1))"]
 
@@ -242,7 +243,7 @@ def generate(seed):
     lines = [*(f"{chain.name} = {chain.made()}" for chain in chains), "def function(x):"]
     source = "\n".join([*lines, *(f"    {line}" for line in body), "    return x"])
     between = [chance.choice(chains).write() if chance.random() < 0.4 else "pass" for _ in range(CALLS)]
-    observed = f"[float(each) for each in [{', '.join(chain.read() for chain in chains)}, *LOG, len(TODO)]]"
+    observed = f"[float(each) for each in [{', '.join(chain.read() for chain in chains)}, *LOG, len(QUEUE)]]"
     return Program(source, between, observed)
 
 

@@ -331,6 +331,16 @@ def test_what_an_argument_carries():
     assert [counted(x) for x in (tagged(2), tagged(2), tagged(3), torch.ones(2), tagged(3, True))] == [1, 1, 2, 3, 4]
 
 
+def test_an_attribute_of_a_result():
+    def function(x):
+        y = x + 1
+        y.origin = {"doubled": x * 2}
+        return y
+
+    jitted = fusee.jit(function)
+    assert [jitted(torch.tensor(v)).origin["doubled"].item() for v in (1, 2)] == [2, 4]
+
+
 def test_a_callback_that_reads_state():
     apply = Counted(lambda x, read: x * read())
     for CALLBACK_STATE.scale, recordings in ((2, 1), (2, 1), (3, 2)):
