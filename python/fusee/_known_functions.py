@@ -53,7 +53,9 @@ _TORCH_MODES = """
     _get_function_stack_at _pop_torch_function_stack _push_on_torch_function_stack _len_torch_dispatch_stack
 """
 _FUNCTIONS = {
-    **_named(Use.NOTHING, "callable issubclass isinstance globals sys.exc_info sys.intern _typing._idfunc"),
+    **_named(
+        Use.NOTHING, "callable issubclass isinstance globals sys.exc_info sys.exception sys.intern _typing._idfunc"
+    ),
     **_named(Use.NOTHING, "object.__new__ object.__init__ object.__eq__ object.__ne__ type.mro function.__get__"),
     **_named(Use.NOTHING, "type.__instancecheck__ type.__subclasscheck__ object.__subclasshook__ property.__get__"),
     **_named(Use.NOTHING, "object.__repr__ object.__str__ object.__format__ type.__repr__ _contextvars.copy_context"),

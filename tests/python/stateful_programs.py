@@ -159,7 +159,11 @@ CONTAINERS = [
 ]
 # These hold a small integer.
 NUMBERS = [
-    Holder("numpy.array([V, 0])", ["H[0]", "H.sum()", "numpy.max(H)", "torch.tensor(H)[0]"], ["H[0] = V", "H.fill(V)"]),
+    Holder(
+        "numpy.array([V, 0])",
+        ["int(H[0])", "int(H.sum())", "int(numpy.max(H))", "torch.tensor(H)[0]"],
+        ["H[0] = V", "H.fill(V)"],
+    ),
     Holder("numpy.array([V])", ["torch.from_numpy(H)[0]"], ["H[0] = V"]),
     Holder("bytearray([V])", ["H[0]", "sum(H)"], ["H[0] = V"]),
     Holder("array.array('i', [V])", ["H[0]", "max(H)"], ["H[0] = V"]),
