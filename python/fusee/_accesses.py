@@ -7,6 +7,7 @@ object. Only old objects are watched. The arguments are in the signature, and th
 import collections
 import enum
 import gc
+import sys
 import threading
 import weakref
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -81,6 +82,8 @@ class Accesses:
         self.lines: dict[tuple[int, Hashable], Line] = {}  # Where each place may first have been written.
         self.cell_names: dict[int, str] = {}
         self.reads_buffers = False
+        self.misleads_dynamo = False  # Dynamo would replace NumPy by its own, and pass by an `lru_cache`.
+        self.imports: set[str] = set()
         self._old = self.state.objects
         self._made: set[int] = set()  # The code of the functions that the call has made.
         self._kinds: dict[type, Kind] = {}
@@ -155,11 +158,13 @@ class Accesses:
         return self._kinds[cls]
 
     def finish(self) -> State:
-        """For a call with no effect. From now on a method that is added to a class is seen too. That waits until now
-        because Python itself adds to a class when an instance is first copied."""
+        """For a call with no effect. Adds the places that Python itself may have changed: a class gets an attribute
+        when an instance is first copied, and `sys.modules` an entry on a first import."""
         for cls in self._kinds:
             if not is_immutable(cls):
                 self.state.watch_size(_dict_of_class(cls))
+        for name in self.imports:
+            self.state.watch_entry(sys.modules, name)
         self.state.seal()
         return self.state
 

@@ -51,8 +51,7 @@ class _Handlers:
         self._accesses.make_function(code)
 
     def import_module(self, name: str, _level: int, _names: object) -> None:
-        if name in sys.modules:
-            self._accesses.state.watch_entry(sys.modules, name)
+        self._accesses.imports.add(name)
 
     def load_attribute(self, name: str, subject: Any) -> bool:
         if type(subject) in CONSTANTS:
@@ -89,10 +88,9 @@ class _Handlers:
             self._accesses.watch_contents(left, right)
 
     def is_same(self, _: int, left: Any, right: Any) -> None:
-        """The signature has an argument's contents, and only for a tensor which others are the same."""
-        given = self._accesses.arguments
-        if type(left) is type(right) and (id(left) in given or id(right) in given):
-            self._calls.follow((), id, left if id(left) in given else right)
+        """The signature tells whether an argument is an old object, but not whether it is another argument."""
+        if type(left) is type(right) and {id(left), id(right)} <= self._accesses.arguments.keys():
+            self._calls.follow((), id, left)
 
     def length(self, _: int, container: Any) -> None:
         self._accesses.watch_length(container)

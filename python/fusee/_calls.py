@@ -16,16 +16,13 @@ import torch
 from fusee import _native
 from fusee._accesses import Accesses
 from fusee._known_functions import NATIVE_FUNCTIONS, Native, Use, getter_for, identify, use_by, use_by_constructor
+from fusee._lru_cache import remembered_answer
 from fusee._object_kinds import CONSTANTS, Kind, is_hashed_by_identity, is_numpy, kind_of, native_base
 from fusee._refusal import NeedsEager
 from fusee._state import ABSENT
 
+_UNSEEN_IN_SCRIPT = re.compile(r"prim::(tolist|Print|PythonOp|id)\b|aten::(manual_seed|warn|save)\b")
 _FIELD_WITH_ATTRIBUTE = re.compile(r"\{[^{}:!]*\.")  # As in "{0.name}".
-
-
-def _call_memoised(function: Any, names: tuple[str, ...], *arguments: object) -> object:
-    count = len(arguments) - len(names)
-    return function(*arguments[:count], **dict(zip(names, arguments[count:], strict=True)))
 
 
 def _each(names: str, handler: Callable[..., None]) -> dict[str, Callable[..., None]]:
@@ -116,7 +113,10 @@ class Calls:
         elif base.__name__ == "_ArrayFunctionDispatcher":
             self._accesses.watch_contents(*arguments)
             self.follow(names, callee._implementation, *arguments)
+        elif base is torch.ScriptFunction and (unseen := _UNSEEN_IN_SCRIPT.search(str(callee.inlined_graph))):
+            raise NeedsEager(f"calls the TorchScript function {callee.name}, which uses {unseen[0]}")
         elif base in (operator.itemgetter, weakref.ref, torch.ScriptFunction) or is_numpy(base, "ufunc"):
+            self._accesses.misleads_dynamo |= is_numpy(base, "ufunc")
             self._accesses.watch_contents(callee, *arguments)
         else:
             raise NeedsEager(f"calls {getattr(callee, '__qualname__', base.__name__)}, which is not known to be pure")
@@ -129,11 +129,13 @@ class Calls:
             self._apply(use_by_constructor(cls), cls.__name__, arguments)
 
     def _follow_memoised(self, names: tuple[str, ...], callee: Any, arguments: Sequence[Any]) -> None:
-        """The cache is asked before each replay. Asking it now fills it, so the call that follows runs no Python."""
+        """A miss changes the cache, and so is an effect. After a hit, the cache must keep that answer."""
         if callee.cache_parameters()["maxsize"] == 0 or any(map(self._is_made_tensor, arguments)):
             self.follow(names, callee.__wrapped__, *arguments)  # No earlier call can have left an answer.
         elif all(map(self._is_lasting, arguments)):
-            self._state.watch_call(_call_memoised, callee, names, *arguments)
+            self._state.watch_call(remembered_answer, callee, names, *arguments)
+            self._accesses.note_write(callee)
+            self._accesses.misleads_dynamo |= type(remembered_answer(callee, names, *arguments)) not in CONSTANTS
         else:
             raise NeedsEager(f"asks the cache of {callee.__name__} about an object that is new in each call")
 
@@ -160,6 +162,7 @@ class Calls:
 
     def _follow_native(self, native: Native, function: Any, arguments: Sequence[Any]) -> None:
         """`arguments` starts with the one that is bound to the function."""
+        self._accesses.misleads_dynamo |= native.is_numpy() or native.name in ("numpy", "from_numpy")
         if special := self._special(native):
             special(self, *arguments)
         elif native.name == "__call__":
@@ -251,6 +254,8 @@ class Calls:
 
     def set_item(self, container: Any, key: Any, *value: Any) -> None:
         if self._accesses.is_old(container):
+            if kind_of(type(container)) is Kind.BUFFER:  # Even for a while: a tensor may share its memory.
+                raise NeedsEager(f"writes to a {type(container).__name__}")
             self._accesses.note_write(container)
         self._accesses.watch_item(container, key)
         if not isinstance(container, dict):
@@ -258,7 +263,7 @@ class Calls:
 
     def _identify(self, value: Any) -> None:
         """The signature does not tell one argument from an equal one, so it must not be the key of a cache."""
-        if id(value) in self._accesses.arguments and id(value) not in self._state.tensors:
+        if id(value) in self._accesses.arguments and not self._accesses.is_old(value):
             raise NeedsEager(f"uses the identity of a {type(value).__name__} that it is given")
 
     def _hash(self, value: Any) -> None:

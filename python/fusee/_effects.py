@@ -21,12 +21,16 @@ def _refusal_for(change: Change, accesses: Accesses) -> CannotFollow:
     return NeedsEager(f"changes {name}", line)
 
 
-def first_effect(accesses: Accesses, recorder: Recorder) -> CannotFollow | None:
+def first_effect(accesses: Accesses) -> CannotFollow | None:
     """A call that leaves each place as it found it has none."""
     refusals = [_refusal_for(change, accesses) for change in accesses.state.changes()]
-    # A tensor can also reach the state unseen, through an import or a memoised function.
+    return next((each for each in refusals if isinstance(each, NeedsEager)), refusals[0] if refusals else None)
+
+
+def kept_tensor(accesses: Accesses, recorder: Recorder) -> CannotFollow | None:
+    """A tensor of the call can reach the state unseen, through an import."""
     inputs = set(recorder.tape.inputs)
     for tensor in accesses.state.tensors.values():
-        if not refusals and (slot := recorder.find(tensor)) and slot not in inputs:
-            refusals.append(NeedsEager("keeps the tensor that this line makes, beyond the call", slot.line))
-    return next((each for each in refusals if isinstance(each, NeedsEager)), refusals[0] if refusals else None)
+        if (slot := recorder.find(tensor)) and slot not in inputs:
+            return NeedsEager("keeps the tensor that this line makes, beyond the call", slot.line)
+    return None

@@ -25,7 +25,7 @@ class _Refusal:
 
 
 class HandOver:
-    """Its keys are signatures."""
+    """A key is a signature, or stands for all the calls that lack one for the same reason."""
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, object], most_signatures: int) -> None:
         self._function = function
@@ -42,11 +42,6 @@ class HandOver:
             return None
         return self._function if refusal.needs_eager else self._run_compiled
 
-    def runner_after(self, cause: CannotFollow) -> Callable[..., Any]:
-        """For a call that has no signature."""
-        self._warn(cause)
-        return self._function if isinstance(cause, NeedsEager) else self._run_compiled
-
     def excuses(self, key: bytes) -> bool:
         """A first call may import modules and fill caches, so only a second one shows that it always has an effect."""
         if key in self._excused or len(self._excused) >= self._most_signatures or self._is_refused(key):
@@ -60,7 +55,7 @@ class HandOver:
             return
         has_many = max(len(self._refusals), len(self._excused)) >= self._most_signatures
         self._refusals[None if has_many else key] = _Refusal(isinstance(cause, NeedsEager))
-        self._warn(cause)
+        self.warn(cause)
 
     def accept(self, key: bytes) -> None:
         """A recording has been kept."""
@@ -72,10 +67,12 @@ class HandOver:
         return key in self._refusals or None in self._refusals
 
     def _run_compiled(self, /, *args: Any, **kwargs: Any) -> Any:
-        compiled = self._compiled
-        # By default Dynamo does not see a hook that is added to a module which had none.
-        with torch._dynamo.config.patch(skip_nnmodule_hook_guards=False):
-            return compiled(*args, **kwargs)
+        from torch._dynamo import config as dynamo
+        from torch._inductor import config as inductor
+
+        # By default Dynamo misses a hook that is added to a module which had none, and random numbers are not eager's.
+        with dynamo.patch(skip_nnmodule_hook_guards=False), inductor.patch(fallback_random=True):
+            return self._compiled(*args, **kwargs)
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., Any]:
@@ -84,7 +81,7 @@ class HandOver:
         options: Any = dict(self._options)
         return torch.compile(self._function, backend=backend, options=options)
 
-    def _warn(self, cause: CannotFollow) -> None:
+    def warn(self, cause: CannotFollow) -> None:
         """Once for a cause, wherever the call is made from."""
         if cause.reason not in self._warned:
             self._warned.add(cause.reason)

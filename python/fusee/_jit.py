@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from fusee import _bytecode, _graph, _guards, _native, _options, _tracing
 from fusee._accesses import Accesses
-from fusee._effects import first_effect
+from fusee._effects import first_effect, kept_tensor
 from fusee._hand_over import HandOver
 from fusee._native import is_tracing_instructions
 from fusee._object_kinds import CONSTANTS
@@ -57,7 +57,7 @@ class _Table(NamedTuple):
 class _Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    key: bytes  # It does not tell which of the tensors the function can also reach by itself.
+    key: bytes  # It does not tell which of the arguments the function can also reach by itself.
     tensors: list[torch.Tensor]
 
 
@@ -79,7 +79,7 @@ class Jitted:
         for state, variants in self._tables:
             if state.watch.holds():
                 try:
-                    key, tensors = _read(args, kwargs, state.tensors)
+                    key, tensors = _read(args, kwargs, state.objects)
                 except (CannotFollow, Nested, RecursionError):
                     break
                 found = variants.get(key, ())
@@ -99,11 +99,32 @@ class Jitted:
             call = _Call(args, kwargs, *_read(args, kwargs, {}))
         except Nested:
             return self._function
+        except NeedsEager as refusal:
+            self._hand_over.warn(refusal)
+            return self._function
         except RecursionError:
-            return self._hand_over.runner_after(CannotFollow("is given an argument that is nested too deeply"))
+            return self._runner_without_signature(CannotFollow("is given an argument that is nested too deeply"))
         except CannotFollow as refusal:
-            return self._hand_over.runner_after(refusal)
+            return self._runner_without_signature(refusal.with_traceback(None))
         return self._hand_over.runner_for(call.key) or (lambda *_, **__: self._record_unless_busy(call))
+
+    def _runner_without_signature(self, cause: CannotFollow) -> Callable[..., Any]:
+        """A first such call is followed all the same, to learn whether torch.compile would be right for it."""
+        key = cause.reason.encode()
+
+        def try_out(*args: Any, **kwargs: Any) -> Any:
+            accesses = Accesses({})
+            result, failure = _bytecode.follow(accesses, self._function, args, kwargs)
+            effect = failure or first_effect(accesses)
+            if not (effect and self._hand_over.excuses(key)):
+                self._refuse(key, effect or cause, accesses)
+            return result
+
+        return self._hand_over.runner_for(key) or try_out
+
+    def _refuse(self, key: bytes | None, cause: CannotFollow, accesses: Accesses) -> None:
+        cause.__traceback__ = None  # Its frames hold the call's tensors.
+        self._hand_over.refuse(key, NeedsEager(cause.reason, cause.line) if accesses.misleads_dynamo else cause)
 
     def _record_unless_busy(self, call: _Call) -> Any:
         """A thread does not wait for another's recording, which might itself be waiting for that thread."""
@@ -122,19 +143,18 @@ class Jitted:
             recorder = Recorder(call.tensors, _module_paths(self._function))
             with _native.Span("record"), recorder.recording(), ReadCatcher(recorder):
                 result, failure = _bytecode.follow(accesses, self._function, call.args, call.kwargs)
-            effect = failure or first_effect(accesses, recorder)
-            if effect and self._hand_over.excuses(call.key):
+            if effect := failure or first_effect(accesses) or kept_tensor(accesses, recorder):
+                if not self._hand_over.excuses(call.key):
+                    self._refuse(call.key, effect, accesses)
                 return result
             try:
-                if effect:
-                    raise effect
                 variant, tunes = self._keep(call, accesses, recorder, result)
             except TooMany:
                 reason = f"needs more variants than max_variants, which is {self._options.max_variants}"
-                self._hand_over.refuse(None, CannotFollow(reason, recorder.tape.last_read))
+                self._refuse(None, CannotFollow(reason, recorder.tape.last_read), accesses)
                 return result
             except CannotFollow as refusal:
-                self._hand_over.refuse(call.key, refusal)
+                self._refuse(call.key, refusal, accesses)
                 return result
         if tunes:  # Only a run of the native code can.
             with contextlib.suppress(_guards.Miss):
@@ -147,7 +167,7 @@ class Jitted:
         tape, inputs = recorder.tape, call.tensors + held
         current = next((table for table in self._tables if table.state.watch.holds()), None)
         state = current.state.joined_with(accesses.finish()) if current else accesses.finish()
-        key, _ = _read(call.args, call.kwargs, state.tensors)
+        key, _ = _read(call.args, call.kwargs, state.objects)
         earlier = current.variants.get(key, ()) if current else ()
         if len(earlier) == self._options.max_variants:
             raise TooMany

@@ -37,7 +37,12 @@ class Native(NamedTuple):
 
     def __str__(self) -> str:
         owner = self.owner if isinstance(self.owner, str) else self.owner.__name__
+        if owner.startswith("pybind11_"):
+            return "a method of an extension"
         return f"{owner}.{self.name}".removeprefix("builtins.")
+
+    def is_numpy(self) -> bool:
+        return (self.owner if isinstance(self.owner, str) else self.owner.__module__).partition(".")[0] == "numpy"
 
 
 def _named(use: Use, names: str, prefix: str = "") -> dict[str, Use]:
@@ -59,6 +64,7 @@ _FUNCTIONS = {
     **_named(Use.NOTHING, "object.__new__ object.__init__ object.__eq__ object.__ne__ type.mro function.__get__"),
     **_named(Use.NOTHING, "type.__instancecheck__ type.__subclasscheck__ object.__subclasshook__ property.__get__"),
     **_named(Use.NOTHING, "object.__repr__ object.__str__ object.__format__ type.__repr__ _contextvars.copy_context"),
+    **_named(Use.NOTHING, "_filters_mutated _filters_mutated_lock_held _acquire_lock _release_lock", "_warnings."),
     **_named(Use.NOTHING, _TORCH_MODES, "torch."),
     **_named(
         Use.NOTHING,
@@ -119,7 +125,7 @@ _CALLING_TYPES = frozenset(
 _KEEPING_TYPES = frozenset(
     {
         *(object, super, functools.partial, types.MethodType, weakref.ref, operator.attrgetter, operator.methodcaller),
-        *(torch._C._FunctionBase, torch._C.DisableTorchFunctionSubclass),
+        *(property, torch._C._FunctionBase, torch._C.DisableTorchFunctionSubclass),
     }
 )
 _TORCH_GUARDS = frozenset({"_InferenceMode", "_DisableAutocast"})
@@ -176,7 +182,6 @@ def _use_by_free_function(module: str, name: str) -> Use | None:
     return Use.CONTENTS if _PURE_MODULES.fullmatch(module) and (module, name) != ("_operator", "call") else None
 
 
-@functools.lru_cache(maxsize=1024)
 def use_by_constructor(cls: type) -> Use | None:
     """Of the native part of making an instance."""
     base = native_base(cls)

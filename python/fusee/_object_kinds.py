@@ -70,7 +70,16 @@ _KINDS: dict[Any, Kind] = {
 
 
 def _cached(function: Callable[[Any], _Result]) -> Callable[[type], _Result]:
-    return functools.lru_cache(maxsize=1024)(function)
+    """It keeps no class alive."""
+    answers: weakref.WeakKeyDictionary[type, _Result] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(function)
+    def cached(cls: type) -> _Result:
+        if (answer := answers.get(cls)) is None:
+            answer = answers[cls] = function(cls)
+        return answer
+
+    return cached
 
 
 def is_immutable(cls: type) -> bool:

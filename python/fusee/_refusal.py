@@ -16,7 +16,7 @@ class CannotFollow(Exception):
     def __init__(self, reason: str, line: Line | None = None) -> None:
         code, number = line or users_line()
         super().__init__(f"{code.co_filename}:{number}: it {reason}")
-        self.reason = reason
+        self.reason, self.line = reason, (code, number)
 
 
 class NeedsEager(CannotFollow):

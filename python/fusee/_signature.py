@@ -30,7 +30,7 @@ _kept: dict[int, object] = {}
 
 
 def _identity(value: object) -> int:
-    """Of a class, of code or of its globals, which is kept so that no other gets its id."""
+    """Of a class or of code, which is kept so that no other gets its id."""
     _kept[id(value)] = value
     return id(value)
 
@@ -47,7 +47,7 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
     if isinstance(value, (tuple, list, set, frozenset)):
         return kind, attributes, *value
     if isinstance(value, UserDict):  # Such as a tokenizer's result, whose other attributes have no signature.
-        return kind, value.data
+        return kind, value.data, *vars(value)
     if isinstance(value, Mapping):
         return kind, attributes, *value.items()
     if isinstance(value, type) or (isinstance(value, BuiltinFunctionType) and _is_free(value)):
@@ -56,7 +56,7 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
         return kind, attributes, *(getattr(value, field.name) for field in dataclasses.fields(value))
     if isinstance(value, FunctionType):
         cells = [gc.get_referents(cell) for cell in value.__closure__ or ()]  # A cell may be empty.
-        code, namespace = _identity(value.__code__), _identity(value.__globals__)
+        code, namespace = _identity(value.__code__), id(value.__globals__)  # A recording that reads those keeps them.
         return code, namespace, value.__defaults__, value.__kwdefaults__, cells, attributes
     if isinstance(value, torch.Tensor):
         raise CannotFollow(f"is given {described(value)}")

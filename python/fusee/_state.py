@@ -116,7 +116,7 @@ class State:
             return self
         union = State()
         for part in (self, other):
-            union.tensors |= part.tensors
+            union.objects |= part.objects
             union._checks |= part._checks
             for mapping, values in part._entries.values():
                 union._values_of(mapping).update(values)

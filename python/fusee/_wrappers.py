@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 from torch.compiler import is_dynamo_compiling
+from torch.jit import ScriptModule
 
 from fusee._jit import Jitted
 
@@ -16,7 +17,9 @@ from fusee._jit import Jitted
 def wrap(target: Callable[..., Any], options: Mapping[str, object]) -> Any:
     if isinstance(target, type) or not callable(target):
         raise TypeError(f"fusee.jit takes a module or a function, not {target!r}")
-    return _wrap_module(target, options) if isinstance(target, nn.Module) else _Function(target, options)
+    if isinstance(target, nn.Module) and not isinstance(target, ScriptModule):
+        return _wrap_module(target, options)
+    return _Function(target, options)
 
 
 def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:

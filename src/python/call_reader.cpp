@@ -75,7 +75,11 @@ void CallReader::add(Reading& reading, nb::handle object, int depth) const {
     PyErr_SetString(PyExc_RecursionError, "an argument is nested too deeply");
     throw nb::python_error();
   }
-  if (add_tensor(reading, object, depth) || append_constant(reading.bytes, raw)) return;
+  if (append_constant(reading.bytes, raw)) return;
+  if (depth > 0 && PyDict_GetItem(reading.known.ptr(), nb::int_(reinterpret_cast<uintptr_t>(raw)).ptr()) != nullptr) {
+    append(reading.bytes, 'k', raw);
+  }
+  if (add_tensor(reading, object, depth)) return;
   if (PyTuple_CheckExact(raw) || PyList_CheckExact(raw)) {
     append(reading.bytes, PyTuple_CheckExact(raw) ? 't' : 'l', PySequence_Fast_GET_SIZE(raw));
     // The stand-in runs Python, during which another thread may change a list.
@@ -99,13 +103,10 @@ bool CallReader::add_tensor(Reading& reading, nb::handle tensor, int depth) cons
   if (!append_layout(reading.bytes, tensor)) return false;
   const std::span<PyObject*> seen = items_of(reading.tensors.ptr());
   const auto place = std::ranges::find(seen, tensor.ptr()) - seen.begin();
-  append(reading.bytes, place);
+  append(reading.bytes, tensor.type().is(parameter_type_) ? 'P' : 'T', place);
   const bool is_new = place == std::ssize(seen);
   if (is_new) reading.tensors.append(tensor);
   reading.bytes += nb::getattr(tensor, requires_grad_).ptr() == Py_True ? 'g' : 'n';
-  if (PyDict_GetItem(reading.known.ptr(), nb::int_(reinterpret_cast<uintptr_t>(tensor.ptr())).ptr()) != nullptr) {
-    append(reading.bytes, 'k', tensor.ptr());
-  }
   // Asking for `__dict__` would make one for each new tensor.
   PyObject* const attributes = *_PyObject_GetDictPtr(tensor.ptr());
   if (is_new && attributes != nullptr && PyDict_GET_SIZE(attributes) != 0) {

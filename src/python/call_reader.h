@@ -20,8 +20,8 @@ class CallReader {
   /// string for autocast, modes and tracing, and is asked only if one of the `probes` returns something true.
   CallReader(nb::object stand_in, nb::object surroundings, std::vector<nb::object> probes);
 
-  /// Returns the signature as bytes, and the distinct tensors as a list. `known` has the ids of the tensors that the
-  /// function can reach by itself.
+  /// Returns the signature as bytes, and the distinct tensors as a list. `known` has the ids of the objects that the
+  /// function can reach by itself, which count by identity too.
   nb::tuple read(nb::handle arguments, nb::handle keywords, const nb::dict& known) const;
 
   /// A tensor's dtype, shape and strides, or None if it has no plain memory on the CPU.

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-import torch._inductor.config
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -110,7 +109,6 @@ def marked_line(code):
         (Keeping, "rebinds last"),
     ],
 )
-@torch._inductor.config.patch(fallback_random=True)
 def test_it_warns_once_and_goes_on(code, reason):
     function, twin = (code(), code()) if isinstance(code, type) else (code, code)
     jitted = fusee.jit(function, max_variants=3, effort="none")
