@@ -9,7 +9,6 @@ import enum
 import gc
 import sys
 import threading
-import weakref
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import (
     CellType,
@@ -336,8 +335,6 @@ class Accesses:
             self.reads_buffers = True
         if is_numpy(base, "ndarray"):
             self.watch_layout(container)
-        if base is weakref.ref:
-            self.state.watch_call(weakref.ref.__call__, container)
 
     def watch_contents(self, *values: Any) -> None:
         """All that native code can reach through these objects, without asking for an attribute."""

@@ -115,11 +115,19 @@ class Calls:
             self.follow(names, callee._implementation, *arguments)
         elif base is torch.ScriptFunction and (unseen := _UNSEEN_IN_SCRIPT.search(str(callee.inlined_graph))):
             raise NeedsEager(f"calls the TorchScript function {callee.name}, which uses {unseen[0]}")
-        elif base in (operator.itemgetter, weakref.ref, torch.ScriptFunction) or is_numpy(base, "ufunc"):
+        elif base is weakref.ref:
+            self._follow_weak(callee)
+        elif base in (operator.itemgetter, torch.ScriptFunction) or is_numpy(base, "ufunc"):
             self._accesses.misleads_dynamo |= is_numpy(base, "ufunc")
             self._accesses.watch_contents(callee, *arguments)
         else:
-            raise NeedsEager(f"calls {getattr(callee, '__qualname__', base.__name__)}, which is not known to be pure")
+            self._apply(None, getattr(callee, "__qualname__", base.__name__), arguments)
+
+    def _follow_weak(self, reference: weakref.ref[Any]) -> None:
+        """To watch its object would keep that alive, unless a watched place holds it anyway."""
+        target = weakref.ref.__call__(reference)
+        if self._accesses.is_old(reference) and target is not None and not self._accesses.is_old(target):
+            raise NeedsEager(f"reaches a {type(target).__name__} only through a weak reference")
 
     def _construct(self, cls: type, arguments: Sequence[Any]) -> None:
         self._accesses.watch_class(cls)
@@ -163,6 +171,8 @@ class Calls:
     def _follow_native(self, native: Native, function: Any, arguments: Sequence[Any]) -> None:
         """`arguments` starts with the one that is bound to the function."""
         self._accesses.misleads_dynamo |= native.is_numpy() or native.name in ("numpy", "from_numpy")
+        if native.is_numpy() and any(type(each) is str and each in ("now", "today") for each in arguments):
+            raise NeedsEager("asks NumPy for the time")
         if special := self._special(native):
             special(self, *arguments)
         elif native.name == "__call__":
@@ -192,7 +202,8 @@ class Calls:
 
     def _apply(self, use: Use | None, name: str | Native, arguments: Sequence[Any]) -> None:
         if use is None:
-            raise NeedsEager(f"calls {name}, which is not known to be pure")
+            said = "a method of an extension" if str(name).startswith("pybind11_") else name
+            raise NeedsEager(f"calls {said}, which is not known to be pure")
         if use is Use.NOTHING:
             for argument in arguments:
                 self._accesses.watch_type_of(argument)

@@ -37,8 +37,6 @@ class Native(NamedTuple):
 
     def __str__(self) -> str:
         owner = self.owner if isinstance(self.owner, str) else self.owner.__name__
-        if owner.startswith("pybind11_"):
-            return "a method of an extension"
         return f"{owner}.{self.name}".removeprefix("builtins.")
 
     def is_numpy(self) -> bool:

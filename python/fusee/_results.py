@@ -82,6 +82,8 @@ class _Parts:
         return with_attributes
 
     def _as_for_a_copy(self, value: Any) -> Builder:
+        if hasattr(type(value), "__del__"):
+            raise CannotFollow(f"returns a {type(value).__name__}, which has a finaliser")
         try:
             recipe = value.__reduce_ex__(4)
             lost = getattr(value, "__dict__", {}).keys() - getattr(copy.copy(value), "__dict__", {}).keys()

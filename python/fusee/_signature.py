@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import gc
 import numbers
-from collections import UserDict
+from collections import UserDict, defaultdict
 from collections.abc import Mapping
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
@@ -49,7 +49,7 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
     if isinstance(value, UserDict):  # Such as a tokenizer's result, whose other attributes have no signature.
         return kind, value.data, *vars(value)
     if isinstance(value, Mapping):
-        return kind, attributes, *value.items()
+        return kind, attributes, isinstance(value, defaultdict) and value.default_factory, *value.items()
     if isinstance(value, type) or (isinstance(value, BuiltinFunctionType) and _is_free(value)):
         return kind, _identity(value)
     if dataclasses.is_dataclass(value):
@@ -57,7 +57,7 @@ def _stand_in(value: Any) -> tuple[Any, ...]:
     if isinstance(value, FunctionType):
         cells = [gc.get_referents(cell) for cell in value.__closure__ or ()]  # A cell may be empty.
         code, namespace = _identity(value.__code__), id(value.__globals__)  # A recording that reads those keeps them.
-        return code, namespace, value.__defaults__, value.__kwdefaults__, cells, attributes
+        return code, namespace, value.__name__, value.__defaults__, value.__kwdefaults__, cells, attributes
     if isinstance(value, torch.Tensor):
         raise CannotFollow(f"is given {described(value)}")
     raise CannotFollow(f"is given {described(value)}, which may change unseen")

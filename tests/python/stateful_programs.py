@@ -155,7 +155,7 @@ CONTAINERS = [
     Holder("functools.partial(lambda v: v, v=V)", ["H()"], ["H.keywords['v'] = V"]),
     Holder("Plain(V).get", ["H()", "H.__self__.v"], ["H.__self__.v = V"]),
     Holder("variable(V)", ["H.get()", "H.get(None)"], ["H.set(V)"]),
-    Holder("weak(V)", ["H().v"], ["H().v = V"]),
+    Holder("weak(V)", ["H().v"], ["H().v = V"], False),
 ]
 # These hold a small integer.
 NUMBERS = [

@@ -49,6 +49,16 @@ def argument_as_a_key(wrap):
 
 
 @scenario
+def weak_reference_that_dies(wrap):
+    layer = nn.Identity()
+    reference = weakref.ref(layer)
+    function = wrap(lambda x: x * (reference() is None))
+    yield [function(x) for x in INPUTS]
+    del layer
+    yield function(INPUTS[0])
+
+
+@scenario
 def parameter_as_an_argument(wrap):
     function = wrap(lambda x: x + isinstance(x, nn.Parameter))
     yield [function(x) for x in (INPUTS[0], nn.Parameter(INPUTS[0], requires_grad=False))]
