@@ -232,6 +232,7 @@ class Program(NamedTuple):
     source: str
     between_calls: list[str]
     observed: str  # An expression for all its state.
+    is_pure: bool  # Whether its function only reads state that can be watched, and so must not be handed over.
 
 
 def generate(seed):
@@ -248,7 +249,8 @@ def generate(seed):
     source = "\n".join([*lines, *(f"    {line}" for line in body), "    return x"])
     between = [chance.choice(chains).write() if chance.random() < 0.4 else "pass" for _ in range(CALLS)]
     observed = f"[float(each) for each in [{', '.join(chain.read() for chain in chains)}, *LOG, len(QUEUE)]]"
-    return Program(source, between, observed)
+    is_watched = all(holder.is_watched for chain in chains for holder in chain.holders)
+    return Program(source, between, observed, is_watched and len(body) == len(chains))
 
 
 def run(program, wrap):
@@ -281,7 +283,7 @@ def compare_program(program, title=""):
     messages = [str(each.message) for each in caught if str(each.message).startswith("Fusee cannot replay")]
     story = "\n".join([title, program.source, *program.between_calls, *messages])
     assert actual == run(program, lambda function: function), story
-    assert len(messages) <= 1 and "cannot be followed" not in story, story
+    assert len(messages) <= (0 if program.is_pure else 1) and "cannot be followed" not in story, story
     return 0 if messages else CALLS - recordings.call_count
 
 

@@ -75,7 +75,7 @@ def attributes_of_a_mapping(wrap):
 
 @scenario
 def returned_callables(wrap):
-    with_default, bound = wrap(lambda x: lambda y=x * 2: y), wrap(lambda x: (x * 2).sum)  # noqa: B008
+    with_default, bound = wrap(lambda x: lambda y=x * 2: y), wrap(lambda x: (x * 2).sum)
     yield [(with_default(x)(), bound(x)()) for x in INPUTS]
 
 

@@ -49,7 +49,7 @@ def inference(monkeypatch):
 
 def test_random_programs_agree_with_eager():
     replays = [stateful_programs.compare(seed) for seed in range(150)]
-    assert sum(map(bool, replays)) > len(replays) / 2  # Eager alone would agree too.
+    assert sum(replays) > len(replays)  # Eager alone would agree too.
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_each_way_to_read_sees_each_way_to_write(holder):
     for read in (fill(read, "STATE") for read in holder.reads):
         source = f"STATE = {fill(holder.make, value='1')}\ndef function(x): return x + torch.as_tensor({read}).float()"
         replays = stateful_programs.compare_program(
-            stateful_programs.Program(source, between[: stateful_programs.CALLS], read)
+            stateful_programs.Program(source, between[: stateful_programs.CALLS], read, holder.is_watched)
         )
         assert bool(replays) == holder.is_watched, read
 
