@@ -68,9 +68,10 @@ fuzz: setup-test build ## Run libFuzzer on the parsers: make fuzz FUZZ_SECONDS=6
 	@cmake --build build/fuzz --target write_seeds $(FUZZ_TARGETS:%=fuzz_%)
 	scripts/fuzz.sh build/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-sweep: build-tests ## Run many random graphs, and the ULP tests on every float32
+sweep: build-tests ## Run many random graphs and programs, and the ULP tests on every float32
 	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler$$'
 	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen$$'
+	$(bin)/python tests/python/stateful_programs.py 0 5000
 
 conformance: setup-test build ## Run PyTorch's operator tests, and count the outcomes: make conformance OP_ARGS="--samples 3"
 	$(bin)/python tests/conformance/op_info.py $(OP_ARGS)

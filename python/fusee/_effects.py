@@ -8,15 +8,17 @@ from fusee._refusal import CannotFollow, NeedsEager
 from fusee._state import WHOLE, Change
 
 
-def _holds_tensors(value: object) -> bool:
-    items = value if isinstance(value, (list, tuple)) else [value]
-    return any(isinstance(item, torch.Tensor) for item in items)
+def _is_tensor_state(change: Change) -> bool:
+    """Whether an attribute or entry has got new tensors, as in a recurrent model. Dynamo compiles that well."""
+    items = change.new if type(change.new) in (list, tuple) else [change.new]
+    is_entry = type(change.subject) is dict and change.key is not WHOLE and "__builtins__" not in change.subject
+    return is_entry and any(isinstance(item, torch.Tensor) and not vars(item) for item in items)
 
 
 def _refusal_for(change: Change, accesses: Accesses) -> CannotFollow:
     name = accesses.cell_names.get(id(change.subject)) or accesses.state.name_of(change)
     line = accesses.lines.get((id(change.subject), change.key)) or accesses.lines.get((id(change.subject), WHOLE))
-    if change.key is not WHOLE and _holds_tensors(change.new):  # As a recurrent model does. Dynamo compiles that.
+    if _is_tensor_state(change):
         return CannotFollow(f"rebinds {name}, which holds a tensor", line)
     return NeedsEager(f"changes {name}", line)
 

@@ -19,8 +19,8 @@ WHOLE = object()  # The key of a change that is not to one entry or attribute.
 class Change(NamedTuple):
     subject: Any  # The dict, container, tensor or other object that has changed, or a function that asks for state.
     key: Hashable
-    old: object
-    new: object
+    old: Any
+    new: Any
 
 
 class _Entries(NamedTuple):

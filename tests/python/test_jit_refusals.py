@@ -106,7 +106,7 @@ def marked_line(code):
         (Rebinding, "rebinds total"),
         (Counting, "rebinds steps"),
         (Stepping, "changes position"),
-        (Keeping, "rebinds last"),
+        (Keeping, "changes last"),
     ],
 )
 def test_it_warns_once_and_goes_on(code, reason):
