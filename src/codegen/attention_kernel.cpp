@@ -43,11 +43,7 @@ class AttentionTask {
       add_values(first, count);
     });
 
-    e_.loop(0, rows_, 1, [&](Val r) {
-      const Val total = load(totals_ + r);
-      const Val reciprocal = 1.0 / total;
-      update_sums(r, [&](Val sum) { return select(equal(total, 0.0), 0.0, sum * reciprocal); });
-    });
+    e_.loop(0, rows_, 1, [&](Val r) { finish_row(r); });
     const Columns columns{e_.index(0), value_width_, k_.value_width};
     emit_epilogue(scope_, k_.result, {sums_, sums_stride_, first_query_, rows_, columns});
   }
@@ -168,6 +164,32 @@ class AttentionTask {
       return Vals{load(totals_ + r) * decay + added};
     };
     store(totals_ + r, e_.branch(first_key > 0, with_earlier_blocks, [&] { return Vals{added}; })[0]);
+  }
+
+  /// Divides a row's sums by its total weight. That is 0 if every score was -infinity, and NaN if one was NaN or
+  /// +infinity.
+  void finish_row(Val r) {
+    const op::Attention& attributes = k_.attributes;
+    const Val total = load(totals_ + r);
+    const Val gives_zeros = attributes.plain_softmax ? equal(scope_(k_.keys), 0) : equal(total, 0.0);
+    const Val reciprocal = 1.0 / (attributes.nan_guard ? select(equal(total, 0.0), 1.0, total) : total);
+    update_sums(r, [&](Val sum) { return select(gives_zeros, 0.0, sum * reciprocal); });
+    if (attributes.nan_guard) e_.when(is_nan(total), [&] { sum_with_zero_weights(r); }, Emitter::Odds::kRarely);
+  }
+
+  /// That is 0, but NaN in each column that has a value which is not finite.
+  void sum_with_zero_weights(Val r) {
+    Scope scope = scope_;
+    const Ptr values = scope.address(k_.value.start);
+    const Val key_stride = scope(k_.value.depth_stride);
+    const Val column_stride = scope(k_.value.column_stride);
+    const Val keys = k_.attributes.causal ? min(scope(k_.keys), first_query_ + r + 1) : scope(k_.keys);
+    e_.loop(0, value_width_, 1, [&](Val column) {
+      const Vals sum = e_.fold(0, keys, 1, {e_.constant(k_.dtype, 0.0)}, [&](Val key, const Vals& so_far) {
+        return Vals{so_far[0] + load(values + (key * key_stride + column * column_stride)) * 0.0};
+      });
+      store(sums_ + (r * sums_stride_ + column), sum[0]);
+    });
   }
 
   void update_sums(Val r, const std::function<Val(Val)>& update) {

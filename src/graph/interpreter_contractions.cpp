@@ -117,14 +117,15 @@ void by_halves(Operands operands, Tensor& result, const std::function<void(Opera
   }
 }
 
-/// Turns scores into weights that sum to 1. Returns false if there are none above -infinity.
-bool softmax(Reals& scores) {
+/// Turns scores into weights that sum to 1. Returns false for a row that gives zeros, whatever the values.
+bool softmax(const op::Attention& attention, Reals& scores) {
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
-  if (std::ranges::all_of(scores, [](double score) { return score == kHidden; })) return false;
+  const bool hidden = std::ranges::all_of(scores, [](double score) { return score == kHidden; });
+  if (scores.empty() || (hidden && !attention.plain_softmax)) return false;
   const double largest = std::ranges::max(scores);
   double total = 0;
   for (double& score : scores) total += score = std::exp(score - largest);
-  for (double& score : scores) score /= total;
+  for (double& score : scores) score = attention.nan_guard && std::isnan(total) ? 0 : score / total;
   return true;
 }
 
@@ -216,7 +217,7 @@ void attention(const op::Attention& attention, Operands operands, Tensor& result
       scores[key] *= attention.scale;
       if (!mask.empty()) scores[key] += mask[((batch * heads + head) * queries + query) * keys + key];
     }
-    if (!softmax(scores)) continue;
+    if (!softmax(attention, scores)) continue;
     for (int64_t key = 0; key < std::ssize(scores); ++key) {
       add_scaled(&sums[row * width], scores[key], &v[key_row(key) * width], width);
     }

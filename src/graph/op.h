@@ -152,6 +152,8 @@ struct Conv {
 struct Attention {
   double scale = 1;
   bool causal = false;
+  bool plain_softmax = false;  ///< A row of -infinity has the weights that the formula gives, NaN, and so is no zeros.
+  bool nan_guard = false;      ///< Weights that are NaN are replaced by 0 before they multiply v.
   bool operator==(const Attention&) const = default;
 };
 

@@ -51,7 +51,12 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       [](op::Sort& s) -> List { return {{"descending", &s.descending}}; },
       [](op::MatMul& m) -> List { return {{"packed_columns", &m.packed_columns}, {"pairs", &m.pairs}}; },
       [](op::Conv& c) { return conv_attributes(c); },
-      [](op::Attention& a) -> List { return {{"scale", &a.scale}, {"causal", &a.causal}}; },
+      [](op::Attention& a) -> List {
+        return {{"scale", &a.scale},
+                {"causal", &a.causal},
+                {"plain_softmax", &a.plain_softmax},
+                {"nan_guard", &a.nan_guard}};
+      },
       [](op::Call& c) -> List { return {{"result", &c.result}}; },
       [](op::Loop& l) -> List { return {{"trips", &l.trips}}; },
       [](op::State&) -> List { return {}; },

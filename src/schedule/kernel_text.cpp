@@ -72,9 +72,10 @@ std::string text(const ChainKernel& k) {
 }
 
 std::string text(const AttentionKernel& k) {
-  return fmt::format("  batches {}, queries {}, keys {}, depth {}, value width {}, scale {}{}\n", text(k.batches),
+  return fmt::format("  batches {}, queries {}, keys {}, depth {}, value width {}, scale {}{}{}{}\n", text(k.batches),
                      text(k.queries), text(k.keys), text(k.depth), text(k.value_width), k.attributes.scale,
-                     k.attributes.causal ? ", causal" : "") +
+                     k.attributes.causal ? ", causal" : "", k.attributes.plain_softmax ? ", plain softmax" : "",
+                     k.attributes.nan_guard ? ", NaN guard" : "") +
          fmt::format("  config: {}, query block {}\n", text(k.config.tile), k.config.query_block) +
          fmt::format("  query {}, stride {}\n  key {}\n  value {}\n", text(k.query), text(k.query_stride), text(k.key),
                      text(k.value)) +

@@ -120,6 +120,8 @@ TEST(Interpreter, Attention) {
   EXPECT_THAT(run(head + " scale=2", inputs), near({6, 7}));
   EXPECT_THAT(run(head + " scale=2 causal", inputs), near({4, 7}));
   EXPECT_THAT(run(head + ", m", inputs), near({0, 8}));
+  EXPECT_THAT(run(head + ", m plain_softmax", inputs), ::testing::ElementsAre(::testing::IsNan(), 8));
+  EXPECT_THAT(run(head + ", m plain_softmax nan_guard", inputs), near({0, 8}));
   EXPECT_EQ(run("q = parameter f32[1, 1, 4, 1]; v = parameter f32[1, 1, 2, 1]; y = attention q, v, v",
                 {{0, 0, 0, 0}, {1, 2}}),
             (Values{1, 1, 2, 2}));
