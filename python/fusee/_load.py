@@ -1,5 +1,6 @@
 """Model files, called with NumPy arrays. Nothing here imports torch."""
 
+import numbers
 import os
 from typing import Any, NamedTuple
 
@@ -77,14 +78,39 @@ def _as_array(port: Input, dtype: numpy.dtype[Any], value: Any) -> numpy.typing.
     array = numpy.asarray(value)
     if array.dtype != dtype:
         # Python's own numbers have no width, and take that of the input.
-        plain = isinstance(value, (list, tuple, int, float)) and not isinstance(value, numpy.generic)
-        if plain and (array.dtype.kind != "f" or dtype.kind not in "biu" or not array.size):
-            array = numpy.asarray(value, dtype)
+        if isinstance(value, (list, tuple, int, float)) and not isinstance(value, numpy.generic):
+            array = _converted(port, dtype, value, array)
         elif array.dtype.newbyteorder("=") != dtype:
             raise TypeError(f"the input {port.name} must be {port.dtype}, not {array.dtype}; convert it with astype")
+    elif dtype.kind == "b" and array.view(numpy.uint8).max(initial=0) > 1:
+        # NumPy takes any byte but 0 for true, and kernels only 1.
+        array = numpy.asarray(array.view(numpy.uint8) != 0)
     if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
         return array
     return array.astype(dtype, order="C")
+
+
+def _converted(
+    port: Input, dtype: numpy.dtype[Any], value: Any, inferred: numpy.typing.NDArray[Any]
+) -> numpy.typing.NDArray[Any]:
+    """A number or nested lists in the input's dtype. Floats are rounded, and what does not fit is an error."""
+    whole = dtype.kind in "biu"
+    array = inferred
+    if not numpy.can_cast(array.dtype, numpy.int64 if whole else numpy.float64, "same_kind"):
+        # NumPy makes floats or objects of integers that no one dtype holds, so only the elements can tell.
+        array = numpy.asarray(value, object)
+        if not all(isinstance(element, numbers.Integral if whole else numbers.Real) for element in array.flat):
+            raise TypeError(f"the input {port.name} must be {port.dtype}, not {inferred.dtype}; convert it with astype")
+    if whole:
+        low, high = (0, 1) if dtype.kind == "b" else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
+        misfits = [end for end in (array.min(initial=0), array.max(initial=0)) if not low <= int(end) <= high]
+    else:
+        array = array.astype(numpy.float64)
+        with numpy.errstate(over="ignore"):
+            misfits = list(array[numpy.isfinite(array) & ~numpy.isfinite(array.astype(dtype))])
+    if misfits:
+        raise OverflowError(f"the input {port.name} is {port.dtype}, which cannot hold {misfits[0]}")
+    return array.astype(dtype)
 
 
 def _allocate(dtype: _native.DType, shape: tuple[int, ...]) -> numpy.typing.NDArray[Any]:

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "cli/made_up.h"
+#include "graph/scalar.h"
 #include "import/onnx/proto.h"
 #include "import/source/npy.h"
 #include "support/error.h"
@@ -54,6 +56,17 @@ std::vector<int64_t> parse_shape(std::string_view text) {
   return shape;
 }
 
+/// Floats, rounded to the input's dtype, which must have the range for them.
+Tensor rounded(const Tensor& tensor, const op::Parameter& parameter) {
+  Tensor result = converted(tensor, parameter.type.dtype);
+  for (int64_t i = 0, count = tensor.numel(); i < count; ++i) {
+    const float given = tensor.data<float>()[i];
+    require(std::isinf(given) || !std::isinf(std::get<double>(load_scalar(result.bytes.data(), result.dtype, i))),
+            "the input {} is {}, which cannot hold {}", parameter.name, to_string(result.dtype), given);
+  }
+  return result;
+}
+
 Tensor read_tensor(const std::string& path, const op::Parameter& parameter) {
   const Bytes file = Bytes::of_file(path);
   try {
@@ -63,7 +76,7 @@ Tensor read_tensor(const std::string& path, const op::Parameter& parameter) {
     const DType stored = dtype == DType::kBF16 && !protobuf ? DType::kF32 : dtype;
     require(tensor.dtype == stored, "it holds {}, but the input {} needs a file of {}; convert it with astype",
             to_string(tensor.dtype), parameter.name, to_string(stored));
-    return stored == dtype ? std::move(tensor) : converted(tensor, dtype);
+    return stored == dtype ? std::move(tensor) : rounded(tensor, parameter);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }
