@@ -1,7 +1,8 @@
 """Runs the onnx package's own node tests, at their own tolerances, and counts the outcomes.
 
 A test is eligible if its inputs and outputs are all numeric tensors of the usual dtypes, its ops are outside the
-training and ML domains, and its output is not random. The exit code is 1 if any result is wrong or any run faults.
+training and ML domains, and its output is not random. An eligible test must pass, unless onnx_exceptions.py lists it,
+and any other must be refused by name. The exit code is 1 if a test has another outcome, or an exception is not needed.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from pathlib import Path
 import numpy
 import onnx
 from onnx.backend.test.case.node import collect_testcases
+from onnx_exceptions import EXCEPTIONS
 
 import fusee
 
@@ -78,6 +80,21 @@ def outcome(case, engine="fusee"):
     return "passed", ""
 
 
+def expected_outcome(case):
+    """The outcome, and a part of its cause."""
+    if case.name in EXCEPTIONS:
+        return EXCEPTIONS[case.name].outcome, EXCEPTIONS[case.name].cause
+    return "passed" if is_eligible(case) else "refused", ""
+
+
+def surprise(case, result, cause):
+    """What is unexpected about this outcome, or None."""
+    expected, part = expected_outcome(case)
+    if result == expected and part in cause:
+        return None
+    return f"{case.name}: expected {expected}{part and f' ({part})'}, but got {result}{cause and f': {cause}'}"
+
+
 def _outcome_of(index):
     return outcome(_cases[index], _engine)
 
@@ -86,21 +103,31 @@ def main():
     global _cases, _engine
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filter", nargs="?", default="", help="a regular expression for the tests' names")
-    parser.add_argument("--engine", choices=["fusee", "onnxruntime"], default="fusee")
+    parser.add_argument("--engine", choices=["fusee", "onnxruntime"], default="fusee", help="only Fusee is judged")
     arguments = parser.parse_args()
-    _cases, _engine = [case for case in collect() if re.search(arguments.filter, case.name)], arguments.engine
+    everything = collect()
+    _cases, _engine = [case for case in everything if re.search(arguments.filter, case.name)], arguments.engine
+    if not _cases:
+        parser.error(f"no test matches {arguments.filter}")
+    surprises = [f"{name}: there is no such test" for name in EXCEPTIONS.keys() - {case.name for case in everything}]
     counts = {True: collections.Counter(), False: collections.Counter()}
     with multiprocessing.get_context("fork").Pool() as pool:
         for case, (result, cause) in zip(_cases, pool.imap(_outcome_of, range(len(_cases)), 8), strict=True):
             counts[is_eligible(case)][result] += 1
             if result != "passed" and (is_eligible(case) or result != "refused"):
                 print(f"{result:<8}{case.name}: {cause}", flush=True)
+            if found := surprise(case, result, cause):
+                surprises.append(found)
     print(f"onnx {onnx.__version__}, on {arguments.engine}")
     for eligible, counted in counts.items():
         parts = ", ".join(f"{counted[result]} {result}" for result in ("passed", "refused", "wrong", "faulted"))
         share = f" ({counted['passed'] / max(counted.total(), 1):.1%})" if eligible else ""
         print(f"{counted.total()} {'eligible' if eligible else 'other'} tests: {parts}{share}")
-    return int(any(counted["wrong"] or counted["faulted"] for counted in counts.values()))
+    if arguments.engine != "fusee":
+        return 0
+    for found in surprises:
+        print(f"unexpected: {found}")
+    return int(bool(surprises))
 
 
 if __name__ == "__main__":
