@@ -133,6 +133,31 @@ def test_a_while_loop_needs_no_count(path):
     expect_one_compile(file, *[(numpy.array(x, "float32"),) for x in (1, 1e-20, 5000)])
 
 
+@pytest.mark.parametrize("trips", ["five", "fifty", "count", '""'])
+def test_a_loop_with_no_first_condition_obeys_that_of_its_body(path, trips):
+    file = save(
+        path,
+        f"""g (float x, int64 count) => (float y) {{
+            y = Loop <body = body (int64 i, bool go, float a) => (bool on, float b) {{
+                b = Add(a, a)  limit = Constant <value_float = 100.0> ()  on = Less(b, limit)
+            }}> ({trips}, "", x) }}""",
+        five=numpy.array(5), fifty=numpy.array(50),
+    )  # fmt: skip
+    assert len(compiles(file, *[(numpy.array(x, "float32"), numpy.array(6)) for x in (1, 30, 500)])) == 1
+
+
+@pytest.mark.parametrize(("trips", "stop"), [(5, 2), (20, 11)])
+def test_an_index_has_the_rank_that_the_body_declares_and_may_end_its_rows(path, trips, stop):
+    file = save(
+        path,
+        """g (float x) => (y, all) {
+            y, all = Loop <body = body (int64[1] i, bool[1] go, float a) => (bool[1] on, float b, int64[1] row) {
+                b = Add(a, a)  on = Less(i, stop)  row = Identity(i) }> (trips, "", x) }""",
+        trips=numpy.array(trips), stop=numpy.array(stop),
+    )  # fmt: skip
+    compiles(file, (numpy.array(1, "float32"),))
+
+
 def test_only_the_branch_that_is_taken_runs(path):
     file = save(
         path,

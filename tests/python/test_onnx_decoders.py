@@ -25,6 +25,8 @@ VARIANTS = {
     "both_ways": (", causal = 0", USUAL),
     "bias_and_cap": (", softcap = 1.5", f'{USUAL}, "", "", "", bias'),
     "smooth": (", smooth_softmax = 1", USUAL),
+    "unset_switches": (", smooth_softmax = -1, do_rotary = -1", f"{USUAL}, cos, sin"),
+    "unset_interleaving": (", do_rotary = 1, rotary_interleaved = -1", f"{USUAL}, cos, sin"),
     "sinks": ("", f'{USUAL}, "", "", "", "", sinks'),
 }
 

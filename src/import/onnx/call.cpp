@@ -49,6 +49,11 @@ std::optional<std::vector<Dim>> Call::dims_from(std::string_view name, size_t i)
   return has(i) ? std::optional(dims(i)) : std::nullopt;
 }
 
+std::optional<std::vector<Dim>> Call::listed(std::string_view name, size_t i) const {
+  std::optional<std::vector<Dim>> list = dims_from(name, i);
+  return list && !list->empty() ? list : std::nullopt;
+}
+
 const Attribute* Call::attribute(std::string_view name) const {
   const auto found = attributes_.find(name);
   if (found == attributes_.end()) return nullptr;
@@ -81,7 +86,7 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
 Integers Call::list(std::string_view name, size_t length, int64_t otherwise) const {
   constexpr int64_t kLargest = int64_t{1} << 31;
   const Attribute* found = attribute(name);
-  Integers values = found ? found->integers : Integers(length, otherwise);
+  Integers values = found && !found->integers.empty() ? found->integers : Integers(length, otherwise);
   require<Unsupported>(values.size() == length, "its attribute {} has {} values, not {}", name, values.size(), length);
   for (const int64_t value : values)
     require<Unsupported>(value > -kLargest && value < kLargest, "its attribute {} holds {}", name, value);

@@ -48,15 +48,19 @@ class Call {
   std::vector<double> reals(size_t i) const;
   /// An attribute in older opsets, and an input in newer ones.
   std::optional<std::vector<Dim>> dims_from(std::string_view name, size_t i) const;
+  /// The same, where an empty list is as good as none.
+  std::optional<std::vector<Dim>> listed(std::string_view name, size_t i) const;
 
   // Attributes. Without a default, one is required.
   const Attribute* attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
   bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise) != 0; }
+  /// A switch of com.microsoft's attention ops, which only 1 turns on. ONNX Runtime writes -1 for one that is unset.
+  bool is_one(std::string_view name) const { return integer(name, 0) == 1; }
   double real(std::string_view name, std::optional<double> otherwise = {}) const;
   /// One of `choices`, of which the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
-  /// `length` many.
+  /// `length` many. An empty list is as good as none.
   Integers list(std::string_view name, size_t length, int64_t otherwise) const;
   const GraphProto& graph(std::string_view name) const;
   std::vector<Item> run(const GraphProto& graph, std::vector<Item> arguments) const;

@@ -87,36 +87,37 @@ std::optional<Dim> counted_trips(const Call& c) {
   return c.dims(0).at(0);
 }
 
+/// The index and the condition, which are vectors of one element for a body that declares them so, and the states.
+std::vector<Item> loop_arguments(const GraphProto& body, Value index, Value condition, std::span<const Item> states) {
+  std::vector<Item> arguments{index, condition};
+  for (size_t i = 0; i < 2; ++i) {
+    const auto& declared = body.inputs.at(i).shape;
+    if (declared && !declared->empty()) arguments[i] = reshape(arguments[i].value, {1});
+  }
+  arguments.insert(arguments.end(), states.begin(), states.end());
+  return arguments;
+}
+
 Results native_loop(Call& c, const GraphProto& body) {
-  const size_t carried = c.count() - 2;
-  const bool stacks = body.outputs.size() > carried + 1;
-  require(!stacks || (c.has(0) && (!c.has(1) || is_true(c, c[1]))), "its trips are not known");
+  const bool stacks = body.outputs.size() + 1 > c.count();
+  require(!stacks || (c.has(0) && is_true(c, c[1])), "its trips are not known");
   // A count that is no size joins the conditions, unless the shape of a stack depends on it.
   std::optional<Dim> trips = stacks ? c.dims(0).at(0) : counted_trips(c);
   if (trips) trips = trips->is_constant() ? std::max<int64_t>(trips->constant(), 0) : max(*trips, 0);
   const Value count = c.has(0) && !trips ? cast(scalar(c[0]), DType::kI64) : Value();
-  const auto and_count = [&](Value condition, Value index) {
-    if (!count) return condition;
-    return condition ? condition & (index < count) : index < count;
-  };
+  const auto and_count = [&](Value condition, Value index) { return count ? condition & (index < count) : condition; };
 
-  Values initial = tensors_of(std::span(c.items()).subspan(2));
-  // Without a first condition, the body's is passed on, and ends nothing.
+  const Values initial = tensors_of(std::span(c.items()).subspan(2));
   const Value yes = c.number(DType::kBool, 1);
-  if (!c.has(1)) initial.push_back(yes);
-  const Value first = and_count(c.has(1) && !stacks ? condition_of(c[1]) : Value(), c.size(0));
+  const Value first = and_count(stacks ? yes : condition_of(c[1]), c.size(0));
   const Looped looped = loop(c.builder(), trips, first, initial, [&](Value index, const Values& states) {
-    std::vector<Item> arguments{index, c.has(1) ? yes : states.back()};
-    arguments.insert(arguments.end(), states.begin(), states.begin() + carried);
-    const std::vector<Item> results = c.run(body, std::move(arguments));
+    const std::vector<Item> results = c.run(body, loop_arguments(body, index, yes, Results(states)));
     const Value again = condition_of(results[0]);
     require(c.has(0) || !is_always(again.node()), "it never ends");
-    Trip trip{next_states(c, std::span(results).subspan(1), {states.begin(), states.begin() + carried}),
-              tensors_of(std::span(results).subspan(1 + carried)), and_count(c.has(1) ? again : Value(), index + 1)};
-    if (!c.has(1)) trip.states.push_back(again);
-    return trip;
+    return Trip{next_states(c, std::span(results).subspan(1), states),
+                tensors_of(std::span(results).subspan(1 + states.size())), and_count(again, index + 1)};
   });
-  Results results(looped.states.begin(), looped.states.begin() + carried);
+  Results results(looped.states);
   results.insert(results.end(), looped.stacks.begin(), looped.stacks.end());
   return results;
 }
@@ -126,14 +127,12 @@ std::optional<Results> unrolled_loop(Call& c, const GraphProto& body, bool insis
   const int64_t trips = c.has(0) ? c.integers(0).at(0) : std::numeric_limits<int64_t>::max();
   // The condition, and then the carried values.
   std::vector<Item> state(c.items().begin() + 1, c.items().end());
-  if (!c.has(1)) state[0] = c.number(DType::kBool, 1);
   std::vector<std::vector<Value>> gathered(body.outputs.size() - state.size());
   for (int64_t trip = 0; trip < trips; ++trip) {
-    if (c.has(1) && !insist && depends_on_data(state[0])) return std::nullopt;
-    if (c.has(1) && !is_true(c, state[0])) break;
-    std::vector<Item> arguments = state;
-    arguments.insert(arguments.begin(), c.size(trip));
-    const std::vector<Item> results = c.run(body, std::move(arguments));
+    if (!insist && depends_on_data(state[0])) return std::nullopt;
+    if (!is_true(c, state[0])) break;
+    const std::vector<Item> results =
+        c.run(body, loop_arguments(body, c.size(trip), c.number(DType::kBool, 1), std::span(state).subspan(1)));
     std::copy_n(results.begin(), state.size(), state.begin());
     for (size_t i = 0; i < gathered.size(); ++i) gathered[i].push_back(tensor_of(results[state.size() + i]));
   }
@@ -146,7 +145,9 @@ std::optional<Results> unrolled_loop(Call& c, const GraphProto& body, bool insis
 Results any_loop(Call& c) {
   const GraphProto& body = c.graph("body");
   require<Unsupported>(c.count() >= 2 && body.outputs.size() + 1 >= c.count(), "its body has too few outputs");
-  require<Unsupported>(c.has(0) || c.has(1), "it never ends");
+  // The specification would ignore the body's condition here. ONNX Runtime obeys it, and onnxscript's `break` needs
+  // that.
+  if (!c.has(1)) c.items()[1] = c.number(DType::kBool, 1);
   std::optional<Results> results;
   if (is_short(counted_trips(c).value_or(0))) results = unrolled_loop(c, body, false);
   if (!results) results = attempt(c, [&] { return native_loop(c, body); });

@@ -69,7 +69,7 @@ Value turned(const Call& c, Value x, Value places) {
   }
   const auto angles = [&](Input i) { return unsqueeze(take(c.ranked(i, 2, 2), 0, places), 1); };
   require(c.at_most(2 * c.ranked(kCosines, 2, 2).size(1), x.size(3)), "the tables of angles are wider than a head");
-  return rotate(x, angles(kCosines), angles(kSines), c.flag("rotary_interleaved"));
+  return rotate(x, angles(kCosines), angles(kSines), c.is_one("rotary_interleaved"));
 }
 
 /// What is added to the scores. `places` is [B, 1, S, 1], and `lengths` is [B, 1, 1, 1].
@@ -77,8 +77,10 @@ Value bias_of(const Call& c, Value k, Value places, Value lengths) {
   const Value keys = along(iota(c.builder(), k.size(2)), 3, 4);
   Value allowed = keys < lengths;
   if (c.flag("causal", true)) allowed = allowed & (keys <= places);
-  if (const int64_t window = c.integer("local_window_size", -1); window >= 0)
+  if (const int64_t window = c.integer("local_window_size", -1); window >= 0) {
+    require<Unsupported>(c.flag("causal", true), "Fusee does not support a local window without a causal mask");
     allowed = allowed & (places - keys < window);
+  }
   Value bias = c.number(k.dtype(), 0);
   if (c.has(kBias)) {
     const Value given = c.with_size(c.ranked(kBias, 4, 4), 2, places.size(2));
@@ -91,7 +93,7 @@ Value bias_of(const Call& c, Value k, Value places, Value lengths) {
 }
 
 Value attend(const Call& c, Value q, Value k, Value v, Value bias) {
-  if (c.flag("smooth_softmax") || c.has(kSinks)) {
+  if (c.is_one("smooth_softmax") || c.has(kSinks)) {
     // A sink is the score of one more key, whose value is zero.
     const Value zero = c.number(q.dtype(), 0);
     const Value sinks = c.has(kSinks) ? along(c.ranked(kSinks, 1, 1), 1, 4) : zero;
@@ -132,7 +134,7 @@ Results grouped_query_attention(Call& c) {
   // A first prompt is padded on the right, so a member may be shorter than the query.
   const Value cached = maximum(lengths - c.size(q.size(2)), 0);
   const Value places = unsqueeze(cached, 1) + unsqueeze(iota(c.builder(), q.size(2)), 0);
-  if (c.flag("do_rotary")) {
+  if (c.is_one("do_rotary")) {
     q = turned(c, q, places);
     k = turned(c, k, places);
   }

@@ -89,7 +89,7 @@ Value one_hot(const Call& c) {
   const int axis = axis_of(c.integer("axis", -1), c[0].rank() + 1);
   const Dim depth = c.translation().folder().dims(cast(c[1], DType::kI64)).at(0);
   const Value given = unsqueeze(cast(c[0], DType::kI64), axis);
-  const Value index = select(given < 0, given + c.size(depth), given);
+  const Value index = c.opset() < 11 ? given : select(given < 0, given + c.size(depth), given);
   const Value values = c.with_size(c.ranked(2, 1, 1), 0, 2);
   return select(equal(index, along(iota(c.builder(), depth), axis, index.rank())), scalar(slice(values, 0, 1, 1)),
                 scalar(slice(values, 0, 0, 1)));
@@ -98,7 +98,7 @@ Value one_hot(const Call& c) {
 Value reverse_sequence(const Call& c) {
   const Value x = c.ranked(0, 2, kMaxRank);
   const int time = axis_of(c.integer("time_axis", 0), 2);
-  const Value lengths = along(c[1], axis_of(c.integer("batch_axis", 1), 2), x.rank());
+  const Value lengths = along(checked_index(c[1], x.size(time) + 1), axis_of(c.integer("batch_axis", 1), 2), x.rank());
   const Value at = positions(x, time);
   return take_along(x, time, broadcast_to(select(at < lengths, lengths - 1 - at, at), x.shape()));
 }

@@ -39,8 +39,9 @@ Results embed_norm(Call& c) {
   return {layer_norm(x, 2, {c[5], c[6]}, c.real("epsilon", 1e-12F)).result, lengths, x};
 }
 
-/// q, k and v are [B, H, S, D]. The mask holds each member's length, or a flag for each key or score.
-Value attend(const Call& c, Value q, Value k, Value v, Value mask, Value bias) {
+/// q, k and v are [B, H, S, D], and the first `past` keys come from a cache. The mask holds each member's length, or a
+/// flag for each key or score.
+Value attend(const Call& c, Value q, Value k, Value v, const Dim& past, Value mask, Value bias) {
   const double masked = c.real("mask_filter_value", -10000);
   const Value keys = along(iota(c.builder(), k.size(2)), 3, 4);
   if (mask) {
@@ -52,12 +53,15 @@ Value attend(const Call& c, Value q, Value k, Value v, Value mask, Value bias) {
     if (mask.rank() == 2) allowed = unsqueeze(allowed, 1);
     bias = plus(select(allowed, c.number(q.dtype(), 0), masked), bias);
   }
-  const bool causal = c.flag("unidirectional");
-  const Dim past = k.size(2) - q.size(2);
-  if (causal && past != 0)
-    bias = plus(select(keys <= positions(q, 2) + c.size(past), c.number(q.dtype(), 0), -kInfinity), bias);
+  const bool causal = c.is_one("unidirectional");
+  const bool square = past == 0 && k.size(2) == q.size(2);
+  if (causal && !square) {
+    // The first query stands at the first new key, however many there are, and the last query sees them all.
+    const Value seen = (keys <= positions(q, 2) + c.size(past)) | equal(positions(q, 2), c.size(q.size(2) - 1));
+    bias = plus(select(seen, c.number(q.dtype(), 0), -kInfinity), bias);
+  }
   const double scale = c.real("scale", 0) != 0 ? c.real("scale") : 1 / std::sqrt(static_cast<double>(fix(q.size(3))));
-  return merge_heads(attention(q, k, v, bias, {scale, causal && past == 0}));
+  return merge_heads(attention(q, k, v, bias, {.scale = scale, .causal = causal && square, .plain_softmax = true}));
 }
 
 Results packed_attention(Call& c) {
@@ -71,7 +75,7 @@ Results packed_attention(Call& c) {
     parts.push_back(split_heads(slice(all, 2, std::exchange(start, start + width), width), c.integer("num_heads")));
   for (int i = 1; c.has(4) && i < 3; ++i)
     parts[i] = concat(std::array{squeeze(slice(c.ranked(4, 5, 5), 0, i - 1, 1), {0}), parts[i]}, 2);
-  return {attend(c, parts[0], parts[1], parts[2], c.optional(3), c.optional(5)),
+  return {attend(c, parts[0], parts[1], parts[2], parts[1].size(2) - parts[0].size(2), c.optional(3), c.optional(5)),
           c.wants(1) ? stack({parts[1], parts[2]}, 0) : Value()};
 }
 
@@ -87,7 +91,8 @@ Results multi_head_attention(Call& c) {
     }
     parts.push_back(i > 0 && c.has(5 + i) ? concat(std::array{c[5 + i], x}, 2) : x);
   }
-  return {attend(c, parts[0], parts[1], parts[2], c.optional(4), c.optional(5)), parts[1], parts[2]};
+  const Dim past = c.has(6) ? c[6].size(2) : 0;
+  return {attend(c, parts[0], parts[1], parts[2], past, c.optional(4), c.optional(5)), parts[1], parts[2]};
 }
 
 Value rotary_embedding(const Call& c) {
@@ -98,9 +103,10 @@ Value rotary_embedding(const Call& c) {
   require(c.integer("rotary_embedding_dim", 0) == 0 || c.integer("rotary_embedding_dim") == turned,
           "the tables do not fit rotary_embedding_dim");
   const Value x = flat ? split_heads(c[0], heads != 0 ? heads : fix(c[0].size(2)) / turned) : c[0];
-  const Value places = c[1].rank() == 2 ? c[1] : unsqueeze(iota(c.builder(), x.size(2)) + scalar(c[1]), 0);
+  const Value places =
+      c[1].rank() == 2 ? c.with_size(c[1], 1, x.size(2)) : unsqueeze(iota(c.builder(), x.size(2)) + scalar(c[1]), 0);
   const Value y = rotate(x, unsqueeze(take(c[2], 0, places), 1), unsqueeze(take(c.ranked(3, 2, 2), 0, places), 1),
-                         c.flag("interleaved"));
+                         c.is_one("interleaved"));
   return flat ? merge_heads(y) : y;
 }
 

@@ -11,17 +11,18 @@ double epsilon_of(const Call& c) { return c.real("epsilon", 1e-5F); }
 Affine affine_of(const Call& c, DType dtype) { return {cast(c[1], dtype), c.has(2) ? cast(c[2], dtype) : Value()}; }
 
 Results batch_normalization(Call& c) {
-  const Value x = c[0];
+  const Value x = widen(c[0]);
   const Value mean = cast(c[3], x.dtype());
   const Value variance = cast(c[4], x.dtype());
   require<Unsupported>(c.flag("spatial", true), "Fusee does not support spatial=0");
-  if (!c.flag("training_mode")) return batch_norm(x, mean, variance, affine_of(c, x.dtype()), epsilon_of(c));
+  if (!c.flag("training_mode"))
+    return cast(batch_norm(x, mean, variance, affine_of(c, x.dtype()), epsilon_of(c)), c[0].dtype());
   const Normalized norm = batch_norm(x, affine_of(c, x.dtype()), epsilon_of(c));
   const double momentum = c.real("momentum", 0.9F);
   const auto running = [&](Value old, Value now) {
-    return old * momentum + reshape(now, old.shape()) * (1 - momentum);
+    return cast(old * momentum + reshape(now, old.shape()) * (1 - momentum), c[3].dtype());
   };
-  return {norm.result, running(mean, norm.mean), running(variance, norm.variance)};
+  return {cast(norm.result, c[0].dtype()), running(mean, norm.mean), running(variance, norm.variance)};
 }
 
 Results layer_normalization(Call& c) {
@@ -70,7 +71,7 @@ Value rms_norm(Value x, int first_axis, Value weight, double epsilon) {
 
 Entries norm_entries() {
   return {
-      {"BatchNormalization", kWide, batch_normalization},
+      {"BatchNormalization", kPlain, batch_normalization},
       {"LayerNormalization", kPlain, layer_normalization},
       {"RMSNormalization", kPlain, rms_normalization},
       {"SimplifiedLayerNormalization", kPlain, rms_normalization},

@@ -27,15 +27,18 @@ Value fold(const Call& c, Value (*combine)(Value, Value)) {
 }
 
 Value pow(const Call& c) {
+  constexpr double kLargestExact = 0x1p24;
   const Value base = c[0];
   const std::optional<Scalar> known = constant_value(c[1]);
   if (known && is_float(base.dtype())) {
     const double exponent = std::visit([](auto x) { return static_cast<double>(x); }, *known);
     // A root differs from pow at -0.0 and -infinity.
-    if (exponent == std::trunc(exponent))
+    if (exponent == std::trunc(exponent) && std::abs(exponent) <= kLargestExact)
       return broadcast_to(constant_power(base, exponent), broadcast_shapes(base.shape(), c[1].shape()));
   }
-  const DType dtype = is_integer(base.dtype()) && is_float(c[1].dtype()) ? DType::kF64 : base.dtype();
+  // In the base's dtype, an exponent of another might no longer be odd, whole or positive.
+  DType dtype = base.dtype();
+  if (c[1].dtype() != dtype) dtype = is_float(dtype) || is_float(c[1].dtype()) ? DType::kF64 : DType::kI64;
   return cast(power(cast(base, dtype), cast(c[1], dtype)), base.dtype());
 }
 
@@ -50,16 +53,27 @@ Value modulo(const Call& c) {
   return is_float(rest.dtype()) ? select(equal(rest, 0), elementwise(kCopySign, 0, c[1]), rest) : rest;
 }
 
+/// A bound that is left out is the largest finite number, so infinity is clipped too.
 Value clip(const Call& c) {
-  const auto bound = [&](const char* name, size_t i) {
-    return c.attribute(name) ? c.number(c[0].dtype(), c.real(name)) : scalar(c.optional(i));
+  const Value x = widen(c[0]);
+  const auto bound = [&](const char* name, size_t i, double sign) {
+    if (c.attribute(name)) return c.number(x.dtype(), c.real(name));
+    if (c.has(i) || !is_float(x.dtype())) return widen(scalar(c.optional(i)));
+    return c.number(x.dtype(), sign * largest_finite(c[0].dtype()));
   };
-  return clamp(c[0], bound("min", 1), bound("max", 2));
+  return cast(clamp(x, bound("min", 1, -1), bound("max", 2, 1)), c[0].dtype());
 }
 
 Value is_infinite(const Call& c) {
   const Value above = equal(c[0], kInfinity) & c.number(DType::kBool, c.integer("detect_positive", 1));
   return above | (equal(c[0], -kInfinity) & c.number(DType::kBool, c.integer("detect_negative", 1)));
+}
+
+Value cast_to(const Call& c, DType to) {
+  const Value result = cast(c[0], to);
+  if (is_float(to) && to != c[0].dtype() && size_of(to) <= size_of(c[0].dtype()))
+    c.translation().roundings().insert(result.id());
+  return result;
 }
 
 Value bit_cast(const Call& c) {
@@ -123,12 +137,12 @@ Entries pointwise_entries() {
       plain("Less", kLt),
       plain("LessOrEqual", kLe),
       unary("Log", logarithm),
-      unary("Sign", sign),
+      unary("Sign", [](Value x) { return is_float(x.dtype()) ? select(is_nan(x), x, sign(x)) : sign(x); }),
       unary("Reciprocal", reciprocal),
       unary("IsNaN", is_nan),
       unary("Relu", relu),
       unary("Sigmoid", sigmoid),
-      unary("HardSwish", hard_swish),
+      unary("HardSwish", [](Value x) { return x * minimum(maximum(x * (1.0 / 6) + 0.5, 0), 1); }),
       unary("Mish", mish),
       unary("Softsign", [](Value x) { return x / (abs(x) + 1); }),
       unary("Softplus", [](Value x) { return maximum(x, 0) + log1p(exp(-abs(x))); }),
@@ -141,14 +155,14 @@ Entries pointwise_entries() {
       {"Min", kPointwise, [](Call& c) { return fold(c, smaller); }},
       {"Pow", kPointwise, pow},
       {"Mod", kPointwise, modulo},
-      {"Clip", kWide, clip},
+      {"Clip", kPlain, clip},
       {"IsInf", kWide, is_infinite},
       {"BitShift", kAligned,
        [](Call& c) {
          return elementwise(c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? kShl : kShr, c[0], c[1]);
        }},
-      {"Cast", kPlain, [](Call& c) { return cast(c[0], dtype_of(c.integer("to"))); }},
-      {"CastLike", kPlain, [](Call& c) { return cast(c[0], c[1].dtype()); }},
+      {"Cast", kPlain, [](Call& c) { return cast_to(c, dtype_of(c.integer("to"))); }},
+      {"CastLike", kPlain, [](Call& c) { return cast_to(c, c[1].dtype()); }},
       {"BitCast", kPlain, bit_cast},
       {"Dropout", kPlain, dropout},
       {"Gelu", kWide, gelu_of},

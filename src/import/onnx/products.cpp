@@ -49,16 +49,19 @@ Value gemm(const Call& c) {
     const Value x = c.ranked(i, i == 0 ? 1 : 2, i == 0 ? kMaxRank : 2);
     return c.flag(flag) && x.rank() > 1 ? transpose(x, x.rank() - 2, x.rank() - 1) : x;
   };
+  const Value product = multiply_matrices(c, side(0, "transA"), side(1, "transB"));
+  const double alpha = c.real("alpha", 1);
+  const double beta = c.has(2) ? c.real("beta", 1) : 0;
+  // Integers that are scaled are truncated once, at the end.
+  const bool scales_integers = !is_float(product.dtype()) && (alpha != 1 || (beta != 1 && beta != 0));
   const auto times = [&](Value x, double factor) {
-    if (factor == 1) return x;
-    return is_float(x.dtype()) ? x * factor : cast(cast(x, DType::kF64) * factor, x.dtype());
+    if (scales_integers) x = cast(x, DType::kF64);
+    return factor == 1 ? x : x * factor;
   };
-  const Value product = times(multiply_matrices(c, side(0, "transA"), side(1, "transB")), c.real("alpha", 1));
-  const double beta = c.real("beta", 1);
-  if (!c.has(2) || beta == 0) return product;
-  std::array terms{product, times(c[2], beta)};
+  if (beta == 0) return cast(times(product, alpha), product.dtype());
+  std::array terms{times(product, alpha), times(c[2], beta)};
   c.align(terms);
-  return terms[0] + terms[1];
+  return cast(terms[0] + terms[1], product.dtype());
 }
 
 Entries product_entries() {

@@ -1,10 +1,12 @@
 #include "import/onnx/proto.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <protozero/pbf_reader.hpp>
 
 #include "graph/infer.h"
+#include "graph/scalar.h"
 #include "import/onnx/external_data.h"
 #include "shape/integer.h"
 #include "support/error.h"
@@ -172,6 +174,39 @@ ValueInfo read_value_info(std::string_view message) {
   return info;
 }
 
+/// The fields that hold a tensor's elements if raw_data does not. Its type tells which of them counts.
+struct TypedFields {
+  std::string floats;
+  std::string doubles;
+  std::vector<int64_t> int32s;  ///< Also narrower integers, bools and the bits of half types.
+  std::vector<int64_t> int64s;
+  std::vector<int64_t> uint64s;  ///< Also uint32.
+
+  std::string bytes(DType dtype, std::string_view name) && {
+    if (dtype == DType::kF32) return std::move(floats);
+    if (dtype == DType::kF64) return std::move(doubles);
+    const bool long_unsigned = dtype == DType::kU32 || dtype == DType::kU64;
+    std::string result;
+    for (int64_t value : dtype == DType::kI64 ? int64s : long_unsigned ? uint64s : int32s) {
+      if (dtype == DType::kBool) value = value != 0 ? 1 : 0;
+      // Some writers leave the sign of an int32 out of its varint.
+      const bool fits = !is_integer(dtype) || dtype == DType::kI32 || convert(value, dtype) == Scalar(value);
+      require(fits, "the tensor '{}' holds {}, which is no {}", name, value, to_string(dtype));
+      result.append(reinterpret_cast<const char*>(&value), size_of(dtype));
+    }
+    return result;
+  }
+};
+
+/// Any byte but 0 is true, and kernels take only 1 for that.
+Bytes as_flags(const Bytes& bytes) {
+  const auto is_other = [](char byte) { return byte != 0 && byte != 1; };
+  if (std::ranges::none_of(bytes.view, is_other)) return bytes;
+  std::string flags(bytes.view);
+  std::ranges::replace_if(flags, is_other, 1);
+  return Bytes::of(std::move(flags));
+}
+
 class Decoder {
  public:
   /// Without `external`, a tensor must hold its own data.
@@ -197,18 +232,17 @@ class Decoder {
 
   TensorProto tensor(std::string_view message) {
     TensorProto tensor;
-    std::string reals;
-    std::vector<int64_t> integers;
+    TypedFields typed;
     bool outside = false;
     for_each_field(message, [&](Field& f) {
       switch (f.number()) {
         case 1: f.add_integers(tensor.shape); break;
         case 2: tensor.type = f.integer(); break;
-        case 4: f.add_real_bytes<float>(reals); break;
-        case 10: f.add_real_bytes<double>(reals); break;
-        case 5:
-        case 7:
-        case 11: f.add_integers(integers); break;
+        case 4: f.add_real_bytes<float>(typed.floats); break;
+        case 10: f.add_real_bytes<double>(typed.doubles); break;
+        case 5: f.add_integers(typed.int32s); break;
+        case 7: f.add_integers(typed.int64s); break;
+        case 11: f.add_integers(typed.uint64s); break;
         case 8: tensor.name = f.text(); break;
         case 9: tensor.bytes = file_.part(f.text()); break;
         case 13: add_entry(f.text(), tensor.external); break;
@@ -218,12 +252,11 @@ class Decoder {
     });
     const std::optional<DType> dtype = known_dtype(tensor.type);
     if (!dtype) return tensor;
-    // Narrow integers, bools and the bits of half types are each stored as a whole varint.
-    for (const int64_t& value : integers) reals.append(reinterpret_cast<const char*>(&value), size_of(*dtype));
-    if (!reals.empty()) tensor.bytes = Bytes::of(std::move(reals));
+    if (tensor.bytes.view.empty()) tensor.bytes = Bytes::of(std::move(typed).bytes(*dtype, tensor.name));
     require(!outside || external_, "its data is in another file");
     if (outside) tensor.bytes = external_->find(tensor);
     tensor.check();
+    if (dtype == DType::kBool) tensor.bytes = as_flags(tensor.bytes);
     return tensor;
   }
 
@@ -235,34 +268,40 @@ class Decoder {
   }
 
   Attribute attribute(std::string_view message, int depth) {
+    enum Kind : uint8_t { kUndeclared = 0, kFloat = 1, kInteger = 2, kText = 3 };
     Attribute attribute;
     std::string reals;
-    int64_t kind = 0;
+    // The fields for a single value, of which the last counts.
+    std::string real;
+    std::optional<int64_t> integer;
+    std::optional<std::string_view> text;
+    int64_t kind = kUndeclared;
     for_each_field(message, [&](Field& f) {
       switch (f.number()) {
         case 1: attribute.name = f.text(); break;
-        case 2:
-        case 7: f.add_real_bytes<float>(reals); break;
-        case 3:
-        case 8: f.add_integers(attribute.integers); break;
-        case 4:
-        case 9: attribute.texts.push_back(f.text()); break;
+        case 2: f.add_real_bytes<float>(real.erase()); break;
+        case 3: integer = f.integer(); break;
+        case 4: text = f.text(); break;
         case 5: attribute.tensor = std::make_shared<const TensorProto>(tensor(f.text())); break;
         case 6: attribute.graph = std::make_shared<const GraphProto>(graph(f.text(), depth + 1)); break;
+        case 7: f.add_real_bytes<float>(reals); break;
+        case 8: f.add_integers(attribute.integers); break;
+        case 9: attribute.texts.push_back(f.text()); break;
         case 20: kind = f.integer(); break;
         case 21: attribute.reference = f.text(); break;
         default: f.skip();
       }
     });
+    // The kind tells which field counts. A proto3 writer leaves a zero out.
+    const auto is = [&](Kind single, bool given) { return kind == single || (kind == kUndeclared && given); };
+    if (is(kFloat, !real.empty())) reals = real.empty() ? std::string(sizeof(float), 0) : real;
+    if (is(kInteger, integer.has_value())) attribute.integers = {integer.value_or(0)};
+    if (is(kText, text.has_value())) attribute.texts = {text.value_or("")};
     for (size_t at = 0; at + sizeof(float) <= reals.size(); at += sizeof(float)) {
       float value = 0;
       std::memcpy(&value, &reals[at], sizeof value);
       attribute.reals.push_back(value);
     }
-    // A proto3 writer leaves a zero out.
-    if (kind == 1) attribute.reals.resize(1);
-    if (kind == 2) attribute.integers.resize(1);
-    if (kind == 3) attribute.texts.resize(1);
     return attribute;
   }
 

@@ -18,15 +18,12 @@ Value spread(const Call& c, Value parameter, Value x) {
   return slice(repeat_each(parameter, axis, block), axis, 0, x.size(axis));
 }
 
-Value saturated(Value x, DType dtype) {
-  require(is_integer(dtype) && size_of(dtype) <= 2, "it cannot give {}", to_string(dtype));
-  const auto bound = [&](ReduceKind kind) { return constant(x.builder(), x.dtype(), identity(kind, dtype)); };
-  // A float would go to u8 by way of i64, which few CPUs do in vectors.
-  return cast(cast(clamp(x, bound(ReduceKind::kMax), bound(ReduceKind::kMin)), DType::kI32), dtype);
-}
-
 Value rounded(Value x) { return elementwise(ScalarOp::kRound, {x}); }
-Value requantized(Value x, Value zero) { return saturated(rounded(x) + cast(zero, x.dtype()), zero.dtype()); }
+
+Value requantized(Value x, Value zero) {
+  require(is_integer(zero.dtype()) && size_of(zero.dtype()) <= 2, "it cannot give {}", to_string(zero.dtype()));
+  return saturated(rounded(x) + cast(zero, x.dtype()), zero.dtype());
+}
 
 Value quantize(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
@@ -170,6 +167,25 @@ Value unpacked_codes(const Call& c, Value bytes, int64_t rows, int64_t count, in
 }
 
 }  // namespace
+
+Value saturated(Value estimate, Value exact) {
+  const auto end = [&](ReduceKind kind) {
+    return constant(exact.builder(), exact.dtype(), identity(kind, exact.dtype()));
+  };
+  const Value low = end(ReduceKind::kMax);
+  const Value high = end(ReduceKind::kMin);
+  return select(estimate >= cast(high, estimate.dtype()), high,
+                select(estimate <= cast(low, estimate.dtype()), low, exact));
+}
+
+Value saturated(Value x, DType dtype) {
+  const auto end = [&](ReduceKind kind) { return constant(x.builder(), x.dtype(), identity(kind, dtype)); };
+  const Value raised = select(x > end(ReduceKind::kMax), x, end(ReduceKind::kMax));
+  // A float may not hold the upper end of a longer integer.
+  if (size_of(dtype) > 2) return saturated(raised, cast(raised, dtype));
+  // A float would go to u8 by way of i64, which few CPUs do in vectors.
+  return cast(cast(select(raised < end(ReduceKind::kMin), raised, end(ReduceKind::kMin)), DType::kI32), dtype);
+}
 
 /// The weights depend on no input, so they are dequantised and packed once.
 Value block_quantized_matmul(const Call& c) {

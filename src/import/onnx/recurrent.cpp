@@ -15,10 +15,12 @@ using Kind = RecurrentCell::Kind;
 std::vector<Activation> activations_of(const Call& c, std::vector<std::string_view> names, int64_t directions) {
   const size_t needed = names.size() * directions;
   for (size_t i = 0; names.size() < needed; ++i) names.push_back(std::string_view(names[i]));
-  if (const Attribute* given = c.attribute("activations")) names = given->texts;
+  if (const Attribute* given = c.attribute("activations"); given && !given->texts.empty()) names = given->texts;
   const auto reader = [&](const char* name) {
-    return [given = c.attribute(name), next = size_t{0}](double otherwise) mutable {
-      return given && next < given->reals.size() ? given->reals[next++] : otherwise;
+    return [name, given = c.attribute(name), next = size_t{0}](std::optional<double> otherwise) mutable {
+      if (given && next < given->reals.size()) return given->reals[next++];
+      if (!otherwise) fail<Unsupported>("its attribute {} has too few values", name);
+      return *otherwise;
     };
   };
   auto alpha = reader("activation_alpha");
@@ -33,7 +35,7 @@ std::vector<Activation> activations_of(const Call& c, std::vector<std::string_vi
     if (name == "ThresholdedRelu") return [a = alpha(1)](Value x) { return select(x > a, x, 0); };
     if (name == "Elu") return [a = alpha(1)](Value x) { return elu(x, a, 1, 1); };
     if (name == "Affine") return [a = alpha(1), b = beta(0)](Value x) { return x * a + b; };
-    if (name == "ScaledTanh") return [a = alpha(1), b = beta(1)](Value x) { return tanh(x * b) * a; };
+    if (name == "ScaledTanh") return [a = alpha({}), b = beta({})](Value x) { return tanh(x * b) * a; };
     if (name == "HardSigmoid")
       return [a = alpha(0.2F), b = beta(0.5)](Value x) { return minimum(maximum(x * a + b, 0), 1); };
     fail<Unsupported>("there is no activation '{}'", name);
@@ -65,6 +67,7 @@ RecurrentCell cell_of(const Call& c, Kind kind, const std::vector<std::string_vi
     Activation& activation = cell.activations.emplace_back(all.at(names.size() * direction + i));
     // An LSTM's cell is not clipped.
     if (i == 2 || !c.attribute("clip")) continue;
+    require<Unsupported>(c.real("clip") > 0, "its attribute clip is not positive");
     activation = [plain = activation, limit = c.real("clip")](Value x) {
       return plain(minimum(maximum(x, -limit), limit));
     };
@@ -77,7 +80,9 @@ Results recurrent(const Call& c, Kind kind, const std::vector<std::string_view>&
   const int64_t directions = way == "bidirectional" ? 2 : 1;
   const auto time_first = [&](Value x) { return c.flag("layout") ? transpose(x, 0, 1) : x; };
   const Value x = c.with_size(time_first(c.ranked(0, 3, 3)), 2, c.ranked(1, 3, 3).size(2));
-  const Value lengths = c.has(4) ? c.with_size(cast(c.ranked(4, 1, 1), DType::kI64), 0, x.size(1)) : Value();
+  const Value lengths = c.has(4) ? checked_index(c.with_size(c.ranked(4, 1, 1), 0, x.size(1)), x.size(0) + 1) : Value();
+  // As in ONNX Runtime, an empty sequence ends in zeros, and not in its initial states.
+  const Value empty = equal(lengths ? along(lengths, 0, 2) : c.size(x.size(0)), 0);
 
   std::vector<std::vector<Value>> results(kind == Kind::kLstm ? 3 : 2);
   for (int64_t direction = 0; direction < directions; ++direction) {
@@ -91,7 +96,7 @@ Results recurrent(const Call& c, Kind kind, const std::vector<std::string_view>&
     }
     const Looped looped = run_recurrent(cell, x, states, lengths, way == "reverse" || direction == 1);
     results[0].push_back(looped.stacks[0]);
-    for (size_t i = 0; i < states.size(); ++i) results[i + 1].push_back(looped.states[i]);
+    for (size_t i = 0; i < states.size(); ++i) results[i + 1].push_back(select(empty, 0, looped.states[i]));
   }
   Results joined{c.flag("layout") ? move_axes(stack(results[0], 1), 2, 0) : stack(results[0], 1)};
   for (size_t i = 1; i < results.size(); ++i) joined.emplace_back(time_first(stack(results[i], 0)));

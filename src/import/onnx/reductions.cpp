@@ -6,16 +6,48 @@ namespace {
 
 using namespace ops;
 
-/// `real` is for a formula that integers need floats for.
-Entry reduction(std::string_view name, Value (*function)(Value, const Axes&), bool real = false) {
+using Reducer = Value (*)(Value, const Axes&);
+
+/// How a reduction treats integers. As in ONNX Runtime, a result that they cannot hold saturates.
+enum class OfIntegers : uint8_t {
+  kInRange,  ///< No result can leave their range.
+  kExact,    ///< It is computed with integers, and in f64 to see whether that wrapped.
+  kReal,     ///< It needs floats.
+};
+
+/// Whether x is a few integers that follow from symbolic sizes. Those cannot overflow, and must stay Dims.
+bool holds_sizes(const Call& c, Value x) {
+  if (c.builder().nesting().varies(x.id()) || !provably_le(x.type().numel(), kMaxRank)) return false;
+  const Known* known = c.translation().folder().peek(x);
+  return !known || !known->dims.empty();
+}
+
+Value reduced(const Call& c, Reducer function, const Axes& axes, OfIntegers integers) {
+  const Value x = c[0];
+  if (!is_integer(x.dtype()) || integers == OfIntegers::kInRange) return function(x, axes);
+  if (integers == OfIntegers::kExact && holds_sizes(c, x)) return function(x, axes);
+  const Value estimate = function(cast(x, DType::kF64), axes);
+  return saturated(estimate, integers == OfIntegers::kExact ? function(x, axes) : cast(estimate, x.dtype()));
+}
+
+Entry reduction(std::string_view name, OfIntegers integers, Reducer function) {
   return {name, kWide, [=](Call& c) -> Results {
-            const Value x = c[0];
-            Axes axes = axes_of(c.dims_from("axes", 1).value_or(std::vector<Dim>()), x.rank());
-            if (axes.empty() && !c.flag("noop_with_empty_axes")) axes = axis_range(0, x.rank());
-            const Value result =
-                cast(function(real && !is_float(x.dtype()) ? cast(x, DType::kF64) : x, axes), x.dtype());
+            Axes axes = axes_of(c.dims_from("axes", 1).value_or(std::vector<Dim>()), c[0].rank());
+            if (axes.empty() && !c.flag("noop_with_empty_axes")) axes = axis_range(0, c[0].rank());
+            const Value result = reduced(c, function, axes, integers);
             return c.flag("keepdims", true) ? result : squeeze(result, axes);
           }};
+}
+
+/// That of integers is rounded toward zero, and does not overflow.
+Value exact_mean(Value x, const Axes& axes) {
+  if (is_float(x.dtype())) return mean(x, axes);
+  if (size_of(x.dtype()) < 8) return cast(mean(cast(x, DType::kI64), axes), x.dtype());
+  const Value n = count(x, axes);
+  const Value rests = sum(elementwise(ScalarOp::kRem, x, n), axes);
+  const Value whole = sum(x / n, axes) + rests / n;
+  const Value rest = elementwise(ScalarOp::kRem, rests, n);
+  return whole - cast((whole > 0) & (rest < 0), x.dtype()) + cast((whole < 0) & (rest > 0), x.dtype());
 }
 
 Value arg_extreme_of(const Call& c, ReduceKind kind) {
@@ -124,22 +156,18 @@ Value recognise_softmax_log(Value sums) {
 }
 
 Entries reduction_entries() {
+  using enum OfIntegers;
   return {
-      reduction("ReduceSum", sum),
-      reduction("ReduceProd", product),
-      reduction("ReduceMax", amax),
-      reduction("ReduceMin", amin),
-      reduction("ReduceMean",
-                [](Value x, const Axes& axes) {
-                  return mean(is_float(x.dtype()) || size_of(x.dtype()) == 8 ? x : cast(x, DType::kI64), axes);
-                }),
-      reduction("ReduceL1", [](Value x, const Axes& axes) { return sum(abs(x), axes); }),
-      reduction("ReduceSumSquare", [](Value x, const Axes& axes) { return sum(x * x, axes); }),
-      reduction(
-          "ReduceL2", [](Value x, const Axes& axes) { return sqrt(sum(x * x, axes)); }, true),
-      reduction(
-          "ReduceLogSum", [](Value x, const Axes& axes) { return log(sum(x, axes)); }, true),
-      reduction("ReduceLogSumExp", log_sum_exp, true),
+      reduction("ReduceSum", kExact, sum),
+      reduction("ReduceProd", kExact, product),
+      reduction("ReduceMax", kInRange, amax),
+      reduction("ReduceMin", kInRange, amin),
+      reduction("ReduceMean", kInRange, exact_mean),
+      reduction("ReduceL1", kExact, [](Value x, const Axes& axes) { return sum(abs(x), axes); }),
+      reduction("ReduceSumSquare", kExact, [](Value x, const Axes& axes) { return sum(x * x, axes); }),
+      reduction("ReduceL2", kReal, [](Value x, const Axes& axes) { return sqrt(sum(x * x, axes)); }),
+      reduction("ReduceLogSum", kReal, [](Value x, const Axes& axes) { return log(sum(x, axes)); }),
+      reduction("ReduceLogSumExp", kReal, log_sum_exp),
       {"ArgMax", kWide, [](Call& c) { return arg_extreme_of(c, ReduceKind::kMax); }},
       {"ArgMin", kWide, [](Call& c) { return arg_extreme_of(c, ReduceKind::kMin); }},
       {"CumSum", kWide, [](Call& c) { return cumulative(c, ReduceKind::kSum); }},

@@ -11,6 +11,11 @@ namespace {
 
 using namespace ops;
 
+/// x, or if it holds integers, the same in floats that have digits to spare.
+Value as_floats(Value x) {
+  return is_float(x.dtype()) ? x : cast(x, size_of(x.dtype()) <= 2 ? DType::kF32 : DType::kF64);
+}
+
 /// One axis of a Resize. Its positions and weights are tables, so its sizes are fixed.
 struct ResizedAxis {
   int axis;
@@ -37,11 +42,17 @@ class Resizer {
   }
 
   Value run() const {
-    Value x = mode_ == "nearest" || is_float(c_[0].dtype()) ? c_[0] : cast(c_[0], DType::kF32);
+    Value x = mode_ == "nearest" ? c_[0] : as_floats(c_[0]);
     Value outside;
     for (const ResizedAxis& resized : axes()) x = resize(x, resized, outside);
-    if (outside) x = select(outside, c_.real("extrapolation_value", 0), x);
-    return cast(x.dtype() == c_[0].dtype() ? x : elementwise(ScalarOp::kRound, {x}), c_[0].dtype());
+    const DType dtype = c_[0].dtype();
+    // A cubic filter overshoots at an edge.
+    const auto as_result = [&](Value y) {
+      return is_integer(dtype) && is_float(y.dtype()) ? saturated(elementwise(ScalarOp::kRound, {y}), dtype)
+                                                      : cast(y, dtype);
+    };
+    if (!outside) return as_result(x);
+    return select(outside, as_result(c_.number(DType::kF32, c_.real("extrapolation_value", 0))), as_result(x));
   }
 
  private:
@@ -49,7 +60,7 @@ class Resizer {
 
   std::vector<ResizedAxis> axes() const {
     const Value x = c_[0];
-    const std::optional<std::vector<Dim>> named = c_.dims_from("axes", 4);
+    const std::optional<std::vector<Dim>> named = c_.listed("axes", 4);
     const Axes list = named ? axes_of(*named, x.rank()) : axis_range(0, x.rank());
     std::vector<ResizedAxis> result = given(3) ? to_sizes(list) : by_scales(list);
     for (size_t i = 0; transform_ == "tf_crop_and_resize" && given(1) && i < list.size(); ++i) {
@@ -62,6 +73,7 @@ class Resizer {
   std::vector<ResizedAxis> by_scales(const Axes& list) const {
     const Attribute* listed = c_.attribute("scales");
     const std::vector<double> scales = listed ? listed->reals : c_.reals(legacy_ ? 1 : 2);
+    require(scales.size() == list.size(), "it has {} scales for {} axes", scales.size(), list.size());
     std::vector<ResizedAxis> result;
     for (const int axis : list) {
       const double scale = scales.at(result.size());
@@ -78,6 +90,7 @@ class Resizer {
 
   std::vector<ResizedAxis> to_sizes(const Axes& list) const {
     const std::string_view policy = c_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+    require(c_.dims(3).size() == list.size(), "it has {} sizes for {} axes", c_.dims(3).size(), list.size());
     std::vector<ResizedAxis> result;
     for (const int axis : list) {
       const Dim size = c_.dims(3).at(result.size());
@@ -100,7 +113,6 @@ class Resizer {
   }
 
   double source(const ResizedAxis& r, double length, double i) const {
-    const double exact = r.scale * length;
     const auto whole = static_cast<double>(r.size.constant());
     // A given scale is a float, and only in floats do round numbers such as 0.6 give whole positions.
     const auto unscaled = [&](double at) {
@@ -112,7 +124,8 @@ class Resizer {
     if (transform_ == "tf_crop_and_resize")
       return (r.roi_start + (r.roi_end - r.roi_start) * (whole == 1 ? 0.5 : i / (whole - 1))) * (length - 1);
     if (transform_ == "pytorch_half_pixel" && whole == 1) return 0;
-    return unscaled(i + 0.5) - 0.5 + (transform_ == "half_pixel_symmetric" ? length / 2 * (1 - whole / exact) : 0);
+    if (transform_ == "half_pixel_symmetric") return unscaled(i + 0.5 - whole / 2) + (length - 1) / 2;
+    return unscaled(i + 0.5) - 0.5;
   }
 
   double nearest(double at, double scale) const {
@@ -146,7 +159,7 @@ class Resizer {
 
   Value resize(Value x, const ResizedAxis& r, Value& outside) const {
     const bool crops = transform_ == "tf_crop_and_resize";
-    if (r.scale == 1 && !crops && transform_ != "tf_half_pixel_for_nn") return x;
+    if (r.scale == 1 && !crops) return x;
     const bool repeats = transform_ == "asymmetric" ? rounding_ == "floor"
                                                     : transform_ == "half_pixel" && rounding_.starts_with("round");
     if (mode_ == "nearest" && repeats && r.scale == std::trunc(r.scale) && r.scale < 0x1p53)
@@ -211,10 +224,11 @@ Value grid_sample(const Call& c) {
                               : padding == "border" ? kBorder
                                                     : kReflection,
                               c.flag("align_corners")};
-  const Value x = is_float(c[0].dtype()) ? c.ranked(0, 3, 5) : cast(c.ranked(0, 3, 5), DType::kF32);
+  const Value x = as_floats(c.ranked(0, 3, 5));
   const int last = x.rank() - 1;
   const Value grid = cast(c.with_size(c.ranked(1, x.rank(), x.rank()), last, last - 1), x.dtype());
-  return cast(ops::grid_sample(x, grid, sampling), c[0].dtype());
+  const Value sampled = ops::grid_sample(x, grid, sampling);
+  return is_integer(c[0].dtype()) ? saturated(sampled, c[0].dtype()) : cast(sampled, c[0].dtype());
 }
 
 Value affine_grid(const Call& c) {

@@ -88,14 +88,15 @@ Value non_max_suppression(const Call& c) {
   require(c[0].shape() == Shape{batches, count, 4}, "the boxes do not fit the scores");
   const int64_t most = c.has(2) ? c.integers(2).at(0) : 0;
   const double most_overlap = c.has(3) ? c.reals(3).at(0) : 0;
-  const double least_score = c.has(4) ? c.reals(4).at(0) : -kInfinity;
+  const std::optional<double> threshold = c.has(4) ? std::optional(c.reals(4).at(0)) : std::nullopt;
 
   Integers selected;
   for (int64_t line = 0; count > 0 && line < batches * classes; ++line) {
     const auto score = [&](int64_t box) { return scores[line * count + box]; };
     Integers order(count);
     std::iota(order.begin(), order.end(), 0);
-    std::erase_if(order, [&](int64_t box) { return !(score(box) > least_score); });
+    std::erase_if(order,
+                  [&](int64_t box) { return std::isnan(score(box)) || (threshold && score(box) <= *threshold); });
     std::ranges::stable_sort(order, std::greater(), score);
     std::vector<Box> kept;
     for (const int64_t index : order) {

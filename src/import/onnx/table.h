@@ -59,6 +59,10 @@ Results run_entry(const Entry& entry, Call& call);
 
 // What several families use.
 
+/// Floats as integers of `dtype`: truncated, and held at the ends of its range. NaN gives the lower end.
+Value saturated(Value x, DType dtype);
+/// `exact`, which are integers that may have wrapped, but an end of their range where `estimate` is at or beyond it.
+Value saturated(Value estimate, Value exact);
 /// NumPy's matmul.
 Value multiply_matrices(const Call& c, Value a, Value b, Value (*multiply)(Value, Value) = ops::matmul);
 Value gemm(const Call& c);

@@ -11,20 +11,26 @@ using namespace ops;
 
 double usual_scale(Value q) { return 1 / std::sqrt(static_cast<double>(fix(q.size(-1)))); }
 
+/// The mask, for all of the keys. One that is too short hides the rest, but before opset 24 it broadcasts.
+Value mask_for(const Call& c, const Dim& keys, DType dtype) {
+  const bool flags = c.ranked(3, 0, 4).dtype() == DType::kBool;
+  const Value mask = flags ? c[3] : cast(c[3], dtype);
+  if (mask.rank() == 0) return mask;
+  const int last = mask.rank() - 1;
+  if (c.same(mask.size(last), keys)) return c.with_size(mask, last, keys);
+  if (c.opset() < 24) return c.with_size(mask, last, 1);
+  std::vector<Dim> after(mask.rank());
+  after[last] = keys - mask.size(last);
+  return pad(mask, std::vector<Dim>(mask.rank()), after,
+             flags ? c.number(DType::kBool, 0) : c.number(dtype, -kInfinity));
+}
+
 /// All that Attention adds to its scores, but for a plain causal mask. It is empty if there is nothing.
 Value attention_bias(const Call& c, Value q, Value k, bool with_causal) {
   Value allowed;
   const auto demand = [&](Value condition) { allowed = allowed ? allowed & condition : condition; };
   Value bias;
-  if (c.has(3)) {
-    const Value mask = c.ranked(3, 1, 4);
-    const bool flags = mask.dtype() == DType::kBool;
-    std::vector<Dim> after(mask.rank());
-    after.back() = c.same(mask.size(-1), k.size(2)) ? 0 : k.size(2) - mask.size(-1);
-    const Value whole = pad(flags ? mask : cast(mask, q.dtype()), std::vector<Dim>(mask.rank()), after,
-                            flags ? c.number(DType::kBool, 0) : c.number(q.dtype(), -kInfinity));
-    (flags ? allowed : bias) = c.with_size(whole, mask.rank() - 1, k.size(2));
-  }
+  if (c.has(3)) (c[3].dtype() == DType::kBool ? allowed : bias) = mask_for(c, k.size(2), q.dtype());
   const Value keys = along(iota(c.builder(), k.size(2)), 3, 4);
   const Value lengths = along(c.optional(6), 0, 4);
   Value offset = lengths ? lengths - c.size(q.size(2)) : c.size(0);
@@ -61,6 +67,18 @@ Results attend(Call& c) {
   const Value weights = safe_softmax(biased, 3);
   return {shaped(multiply_matrices(c, weights, repeated(v))), k, v,
           std::array{scores, capped, biased, weights}.at(c.integer("qk_matmul_output_mode", 0))};
+}
+
+/// The values may have another dtype than the queries and keys.
+Results attend_any_dtypes(Call& c) {
+  const std::array dtypes{c[0].dtype(), c[1].dtype(), c[2].dtype(), c[0].dtype()};
+  const DType common = dtypes[0] == DType::kF64 || dtypes[2] == DType::kF64 ? DType::kF64 : DType::kF32;
+  for (Item& item : c.items()) {
+    if (item.value && is_float(item.value.dtype())) item.value = cast(item.value, common);
+  }
+  Results results = attend(c);
+  for (size_t i = 0; i < results.size(); ++i) results[i].value = cast(results[i].value, dtypes.at(i));
+  return results;
 }
 
 Value rotary_embedding(const Call& c) {
@@ -131,7 +149,7 @@ Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
 }
 
 Entries transformer_entries() {
-  return {{"Attention", kWide, attend},
+  return {{"Attention", kPlain, attend_any_dtypes},
           {"RotaryEmbedding", kWide, rotary_embedding},
           {"LinearAttention", kPlain, linear_attention}};
 }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "import/onnx/proto.h"
 #include "import/source/draft.h"
@@ -53,6 +54,8 @@ class Translation {
 
   /// The operand of each softmax over a last axis, by its result.
   std::unordered_map<NodeId, Value>& softmaxes() { return softmaxes_; }
+  /// The casts that the file itself spells out, and that round a float. The others only end an op on a half type.
+  std::unordered_set<NodeId>& roundings() { return roundings_; }
 
  private:
   std::vector<Item> run_graph(Scope& scope, std::vector<Item> arguments);
@@ -66,6 +69,7 @@ class Translation {
   std::unordered_map<const TensorProto*, Value> tensors_;
   std::set<const NodeProto*> declined_;
   std::unordered_map<NodeId, Value> softmaxes_;
+  std::unordered_set<NodeId> roundings_;
 };
 
 }  // namespace fusee::onnx

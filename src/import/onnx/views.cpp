@@ -78,7 +78,7 @@ Value flatten_at(const Call& c) {
 
 Value squeeze_axes(const Call& c) {
   Value x = c[0];
-  const std::optional<std::vector<Dim>> given = c.dims_from("axes", 1);
+  const std::optional<std::vector<Dim>> given = c.listed("axes", 1);
   Axes axes = given ? axes_of(*given, x.rank()) : axis_range(0, x.rank());
   if (!given) std::erase_if(axes, [&](int axis) { return !c.same(x.size(axis), 1); });
   for (const int axis : axes) x = c.with_size(x, axis, 1);
@@ -97,7 +97,7 @@ Value unsqueeze_axes(const Call& c) {
 Value transpose_axes(const Call& c) {
   Axes order = axis_range(0, c[0].rank());
   std::ranges::reverse(order);
-  if (const auto given = c.dims_from("perm", 1)) order = axes_of(*given, c[0].rank());
+  if (const auto given = c.listed("perm", 1)) order = axes_of(*given, c[0].rank());
   return permute(c[0], order);
 }
 
@@ -137,7 +137,7 @@ Results split(Call& c) {
   const Dim length = ceil_div(c[0].size(axis), count);
   std::vector<Dim> even(count, length);
   even.back() = c[0].size(axis) - (count - 1) * length;
-  return cut(c, c[0], axis, c.dims_from("split", 1).value_or(even));
+  return cut(c, c[0], axis, c.listed("split", 1).value_or(even));
 }
 
 Results split_to_sequence(Call& c) {
@@ -160,9 +160,9 @@ Results split_to_sequence(Call& c) {
 
 /// A slice's start or end, within [low, high].
 Dim clamped(const Call& c, Dim index, const Dim& size, const Dim& low, const Dim& high) {
-  // Exporters write the largest integers for "all", and no guard should hold those.
-  constexpr int64_t kFar = std::numeric_limits<int32_t>::max();
-  if (index.is_constant() && !provably_le(kFar, size) && (index.constant() >= kFar || index.constant() <= -kFar))
+  // Exporters write the largest integers for "all". No axis is that long, and a guard on them would overflow.
+  constexpr int64_t kFar = int64_t{1} << 56;
+  if (index.is_constant() && (index.constant() >= kFar || index.constant() <= -kFar))
     return index.constant() > 0 ? high : low;
   if (!c.at_most(0, index)) index += size;
   if (!c.at_most(low, index)) index = low;
@@ -173,8 +173,9 @@ Value slice_axes(const Call& c) {
   Value x = c[0];
   const std::vector<Dim> starts = c.dims_from("starts", 1).value_or(std::vector<Dim>());
   const std::vector<Dim> ends = c.dims_from("ends", 2).value_or(std::vector<Dim>());
-  const std::optional<std::vector<Dim>> named = c.dims_from("axes", 3);
+  const std::optional<std::vector<Dim>> named = c.listed("axes", 3);
   const Axes axes = named ? axes_of(*named, x.rank()) : axis_range(0, static_cast<int>(starts.size()));
+  require(starts.size() == axes.size() && ends.size() == axes.size(), "its starts, ends and axes differ in number");
   for (size_t i = 0; i < axes.size(); ++i) {
     constexpr int64_t kLongestStep = int64_t{1} << 40;
     const int64_t step = c.has(4) ? std::clamp(c.integers(4).at(i), -kLongestStep, kLongestStep) : 1;
@@ -182,7 +183,9 @@ Value slice_axes(const Call& c) {
     const Dim size = x.shape().at(axes[i]);
     const Dim high = step > 0 ? size : size - 1;
     const Dim start = clamped(c, starts.at(i), size, 0, high);
-    const Dim end = clamped(c, ends.at(i), size, step > 0 ? 0 : -1, high);
+    // Opset 10 gives the largest integer for "to the end", whichever way the slice runs.
+    const bool to_front = step < 0 && c.opset() == 10 && (ends[i] == INT32_MAX || ends[i] == INT64_MAX);
+    const Dim end = to_front ? -1 : clamped(c, ends[i], size, step > 0 ? 0 : -1, high);
     const Dim span = step > 0 ? end - start : start - end;
     const Dim count = c.at_most(0, span) && (step > 0 || c.at_most(1, size)) ? ceil_div(span, std::abs(step)) : 0;
     x = slice(x, axes[i], count == 0 ? 0 : start, count, count == 1 ? 1 : step);

@@ -21,7 +21,7 @@ Window given_window(const Call& c, const Integers& sizes) {
   const size_t rank = sizes.size();
   const Integers strides = c.list("strides", rank, 1);
   const Integers dilations = c.list("dilations", rank, 1);
-  const Integers pads = c.list("pads", 2 * rank, 0);
+  const Integers pads = auto_pad(c) == "VALID" ? Integers(2 * rank) : c.list("pads", 2 * rank, 0);
   Window window;
   for (size_t i = 0; i < rank; ++i) {
     require<Unsupported>(sizes[i] >= 1 && strides[i] >= 1 && dilations[i] >= 1 && pads[i] >= 0 && pads[i + rank] >= 0,
@@ -48,9 +48,10 @@ Window window_over(const Call& c, Value x, const Integers& sizes) {
 
 Integers filter_sizes(const Call& c, Value x, Value weight) {
   require(x.rank() >= 3 && weight.rank() == x.rank(), "the ranks {} and {} do not fit", x.rank(), weight.rank());
-  c.attribute("kernel_shape");  // It repeats these.
   Integers sizes;
   for (const int axis : axis_range(2, x.rank())) sizes.push_back(fix(weight.size(axis)));
+  const Attribute* stated = c.attribute("kernel_shape");
+  require(!stated || stated->integers.empty() || stated->integers == sizes, "kernel_shape is not that of its filters");
   return sizes;
 }
 
@@ -70,7 +71,7 @@ Value convolve_transposed(const Call& c) {
     op::WindowAxis& axis = window[i];
     const int at = static_cast<int>(i) + 2;
     const Dim whole = (x.size(at) - 1) * axis.stride + axis.span() + extra[i];
-    if (wanted) {
+    if (wanted && !wanted->integers.empty()) {
       const Dim total = whole - wanted->integers.at(wanted->integers.size() - rank + i);
       share_padding(axis, c.at_most(0, total) ? total : 0, auto_pad(c) == "SAME_UPPER");
       if (!c.at_most(0, total)) axis.after = total;
@@ -98,8 +99,15 @@ Pooling pooling_of(const Call& c) {
   const Value x = c.ranked(0, 3, kMaxRank);
   Pooling pooling{window_over(c, x, c.list("kernel_shape", x.rank() - 2, 0))};
   const bool ceil = c.flag("ceil_mode") && !auto_pad(c).starts_with("SAME") && auto_pad(c) != "VALID";
-  for (int i = 0; i < x.rank() - 2; ++i)
-    pooling.positions.push_back(pool_positions(x.size(i + 2), pooling.window[i], ceil));
+  for (int i = 0; i < x.rank() - 2; ++i) {
+    const op::WindowAxis& axis = pooling.window[i];
+    pooling.positions.push_back(pool_positions(x.size(i + 2), axis, ceil));
+    // The specification's padding is then negative. ONNX Runtime and the reference crop the front, each in its way.
+    const bool may_crop = auto_pad(c).starts_with("SAME") && axis.stride > axis.span() + 1;
+    require<Unsupported>(!may_crop || c.at_most(mod(x.size(i + 2) - 1, axis.stride), axis.span()),
+                         "Fusee does not support auto_pad where the windows leave out the last two elements of an "
+                         "axis, since implementations differ on where they start; give pads instead");
+  }
   return pooling;
 }
 
