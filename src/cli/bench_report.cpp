@@ -14,6 +14,7 @@ bool report_bench(const BenchReportRequest& request, std::ostream& out, std::ost
     bench::Results results = bench::parse_results(file.view, path);
     if (results.torn_line)
       err << fmt::format("fusee: warning: {0}:{1}: line {1} is cut short, and is left out\n", path, *results.torn_line);
+    if (results.records.empty()) err << fmt::format("fusee: warning: {} has no record\n", path);
     records.insert(records.end(), std::move_iterator(results.records.begin()),
                    std::move_iterator(results.records.end()));
   }

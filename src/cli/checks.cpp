@@ -63,8 +63,10 @@ bool check_gate(const GateRequest& request, std::ostream& out) {
   const bool starts = request.update && !fs::exists(request.expected, ignored);
   const gate::Counts expected = starts ? gate::Counts() : read_counts(request.expected, gate::Role::kExpectations);
   const gate::Counts results = read_counts(request.results, gate::Role::kResults);
-  require(request.update || !expected.rows.empty() || (request.base.empty() && !results.rows.empty()), "{} has no row",
+  // A file that was emptied by mistake would let every result pass.
+  require(request.update || !expected.rows.empty(), "{} has no row; --update fills it from the results",
           request.expected);
+  require(!request.update || !results.rows.empty(), "{} has no row", request.results);
   const std::optional<gate::Counts> base =
       request.base.empty() ? std::nullopt : std::optional(read_counts(request.base, gate::Role::kResults));
   require(!base || !base->rows.empty(), "{} has no row", request.base);

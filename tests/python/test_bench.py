@@ -257,6 +257,43 @@ def test_partitions_cover_the_matrix_once(monkeypatch):
     assert len(fusee("bench", "report", *paths, "--format=csv").stdout.splitlines()) == 2
 
 
+@pytest.fixture
+def slurm_task(monkeypatch):
+    """Gives the experiments of one task of an array, or the message that refuses it."""
+
+    def dry_run(task, array, *flags, code=0):
+        step = array.step if isinstance(array, range) else 1
+        for name, value in {"ID": task, "MIN": array[0], "MAX": array[-1], "STEP": step, "COUNT": len(array)}.items():
+            monkeypatch.setenv(f"SLURM_ARRAY_TASK_{name}", str(value))
+        result = run(*MATRIX, "--dry-run", *flags, code=code)
+        return result.stderr if code else [line for line in result.stdout.splitlines() if "bench run" in line]
+
+    return dry_run
+
+
+@pytest.mark.parametrize("array", [range(3), range(1, 4), range(10, 15, 2)])
+def test_a_resubmitted_slurm_task_runs_its_own_partition(slurm_task, array):
+    parts = {task: slurm_task(task, array) for task in array}
+    experiments = [line for part in parts.values() for line in part]
+    assert len(experiments) == len(set(experiments)) == 10
+    for again in (*([task] for task in array), array[1:], array[::2]):
+        for task in again:
+            assert slurm_task(task, again, "--total-partitions=3") == parts[task]
+
+
+def test_a_slurm_array_that_leaves_the_partitions_in_doubt_is_refused(slurm_task):
+    for array in ([0], [2], range(2, 4), [0, 1, 3]):
+        assert "give --total-partitions" in slurm_task(array[0], array, code=2)
+    for array in (range(5), range(0, 8, 2)):
+        assert "modulo 4" in slurm_task(0, array, "--total-partitions=4", code=2)
+
+
+def test_a_report_names_a_file_without_records():
+    run("g.fir", *QUICK)
+    Path("empty.jsonl").touch()
+    assert "empty.jsonl has no record" in fusee("bench", "report", "output/results.jsonl", "empty.jsonl").stderr
+
+
 def test_a_launcher_starts_each_job():
     launcher = shlex.join(["sh", "-c", 'echo started >> jobs; exec "$@"', "sh"])
     run(*MATRIX, "--launcher", launcher, "--jobs", "2")

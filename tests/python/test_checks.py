@@ -51,6 +51,20 @@ def test_a_gate_is_started_fails_and_is_updated():
     assert "would be overwritten" in fusee("gate", "check", "expected.csv", "new.csv", "new.csv", code=2).stderr
 
 
+@pytest.mark.parametrize("text", ["", "\ufeff\r\n", "# counter: perf\n", "name,metric,value,margin\n"])
+def test_a_file_of_counts_without_a_row_is_named(text):
+    Path("empty.csv").write_text(text)
+    Path("results.csv").write_text("a,count,1000\n")
+    Path("expected.csv").write_text("a,count,1000,0.02\n")
+    for arguments in (
+        ["empty.csv", "results.csv"],
+        ["empty.csv", "results.csv", "next.csv"],
+        ["expected.csv", "results.csv", "--base", "empty.csv"],
+        ["expected.csv", "empty.csv", "--update"],
+    ):
+        assert "empty.csv has no row" in fusee("gate", "check", *arguments, code=2).stderr
+
+
 def test_a_command_writes_a_trace_even_if_it_fails():
     Path("g.fir").write_text(GRAPH)
     fusee("run", "g.fir", "--trace", "t.json")

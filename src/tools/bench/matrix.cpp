@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <numeric>
 #include <regex>
 #include <set>
 #include <sstream>
@@ -97,17 +98,41 @@ std::optional<int> variable(const char* name) {
   return value;
 }
 
-std::optional<Partition> slurm_array() {
-  const std::optional<int> task = variable("SLURM_ARRAY_TASK_ID");
-  if (!task) return std::nullopt;
-  const int first = variable("SLURM_ARRAY_TASK_MIN").value_or(0);
-  const int step = std::max(variable("SLURM_ARRAY_TASK_STEP").value_or(1), 1);
-  const std::optional<int> last = variable("SLURM_ARRAY_TASK_MAX");
-  const int spanned = last ? (*last - first) / step + 1 : 0;
-  const int count = variable("SLURM_ARRAY_TASK_COUNT").value_or(spanned);
-  // With gaps, as in --array=1,5,6, a task cannot tell how many come before it.
-  return Partition{last && spanned != count ? 0 : count, (*task - first) / step};
-}
+/// The tasks that were submitted together. When some are submitted again, Slurm tells nothing of the first array.
+struct SlurmArray {
+  static std::optional<SlurmArray> find() {
+    const std::optional<int> task = variable("SLURM_ARRAY_TASK_ID");
+    if (!task) return std::nullopt;
+    const int first = variable("SLURM_ARRAY_TASK_MIN").value_or(0);
+    const int step = std::max(variable("SLURM_ARRAY_TASK_STEP").value_or(1), 1);
+    const std::optional<int> last = variable("SLURM_ARRAY_TASK_MAX");
+    const std::optional<int> count = variable("SLURM_ARRAY_TASK_COUNT");
+    const int64_t spanned = last ? int64_t{*last - first} / step + 1 : count.value_or(0);
+    return SlurmArray{*task, first, step, spanned, count.value_or(spanned)};
+  }
+
+  /// The number of partitions, where the array looks like a whole run.
+  int total() const {
+    require(count > 1 && count == spanned && (first <= 1 || step > 1),
+            "this Slurm array may be only some of the tasks of a run; give --total-partitions");
+    return static_cast<int>(count);
+  }
+
+  /// It depends on the task's own number alone, so that a task has the same partition in whichever array it runs.
+  int partition(int total) const {
+    require(spanned <= total / std::gcd(step, total),
+            "a task runs the partition with its number modulo {}, and two of this Slurm array may get the same; "
+            "give --partition-id, or number the tasks from 0 to {}",
+            total, total - 1);
+    return task % total;
+  }
+
+  int task;
+  int first;
+  int step;
+  int64_t spanned;  ///< The tasks that it would have without gaps.
+  int64_t count;
+};
 
 }  // namespace
 
@@ -181,11 +206,9 @@ Matrix expand(const Axes& axes) {
 
 Partition Partition::find(std::optional<int> total, std::optional<int> id) {
   if (total == 1 && !id) return {};
-  if (const std::optional<Partition> array = total && id ? std::nullopt : slurm_array()) {
-    require(total || array->total > 0,
-            "the tasks of this Slurm array are not evenly spaced; give --total-partitions and --partition-id");
-    total = total.value_or(array->total);
-    id = id.value_or(array->id);
+  if (const std::optional<SlurmArray> array = total && id ? std::nullopt : SlurmArray::find()) {
+    if (!total) total = array->total();
+    if (!id) id = array->partition(*total);
   }
   if (!id) id = variable("JOB_COMPLETION_INDEX");
   require(total || !id, "this is partition {}, but of how many? Give --total-partitions", id.value_or(0));

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <future>
 #include <nlohmann/json.hpp>
-#include <thread>
+#include <utility>
 
+#include "runtime/executor.h"
 #include "support/error.h"
 
 namespace fusee::bench {
@@ -16,17 +17,20 @@ using Json = nlohmann::json;
 /// Takes the fields as the parser meets them, which is several times as fast as building the line's tree.
 class FieldReader final : public nlohmann::json_sax<Json> {
  public:
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
+  /// A failed experiment may have null for a whole list of times.
+  bool null() override {
+    require(!in_list_ || !samples(), "a time in metrics.{} is null", field_);
+    return true;
+  }
+  bool boolean(bool /*value*/) override { return no_time(); }
   bool binary(binary_t& /*value*/) override { return true; }
   bool number_integer(int64_t value) override { return number(static_cast<double>(value)); }
   bool number_unsigned(uint64_t value) override { return number(static_cast<double>(value)); }
   bool number_float(double value, const std::string& /*text*/) override { return number(value); }
 
   bool string(std::string& value) override {
-    require(!samples(), "a time is no number");
     if (std::string* field = text_field()) *field = std::move(value);
-    return true;
+    return no_time();
   }
 
   bool key(std::string& name) override {
@@ -41,10 +45,13 @@ class FieldReader final : public nlohmann::json_sax<Json> {
     return true;
   }
 
-  bool start_object(size_t /*size*/) override { return ++depth_ > 0; }
+  bool start_object(size_t /*size*/) override { return no_time() && ++depth_ > 0; }
   bool end_object() override { return depth_-- > 0; }
-  bool start_array(size_t /*size*/) override { return true; }
-  bool end_array() override { return true; }
+  bool start_array(size_t /*size*/) override { return !std::exchange(in_list_, true) || no_time(); }
+  bool end_array() override {
+    in_list_ = false;
+    return true;
+  }
 
   bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
     fail("it is not JSON, from column {}", position);
@@ -63,11 +70,20 @@ class FieldReader final : public nlohmann::json_sax<Json> {
     if (backend.empty()) backend = "eager";
     record_.wrong = verification_ == "FAIL";
     if (failed_) record_.total_time.clear();
-    if (record_.per_iter_time.size() != record_.total_time.size()) record_.per_iter_time = record_.total_time;
+    if (record_.per_iter_time.size() != record_.total_time.size()) {
+      record_.per_iter_time = record_.total_time;
+      for (double& time : record_.per_iter_time) time /= iterations_;
+    }
     return std::move(record_);
   }
 
  private:
+  /// For a value that is no number. To skip it would move the window of samples that a report takes.
+  bool no_time() {
+    require(!samples(), "a time is no number");
+    return true;
+  }
+
   std::vector<double>* samples() {
     if (section_ != "metrics" || depth_ != 2) return nullptr;
     return field_ == "total_time" ? &record_.total_time : field_ == "per_iter_time" ? &record_.per_iter_time : nullptr;
@@ -105,6 +121,8 @@ class FieldReader final : public nlohmann::json_sax<Json> {
       require(value >= 0 && value < kYear10000, "its timestamp is {}", value);
       record_.timestamp = value;
       has_timestamp_ = true;
+    } else if (depth_ == 1 && section_ == "iterations_per_run") {
+      iterations_ = std::max(value, 1.0);
     } else if (depth_ == 1 && section_ == "version") {
       require(value <= kResultsVersion, "it has version {} of the format, and this Fusee reads version {}", value,
               kResultsVersion);
@@ -119,7 +137,9 @@ class FieldReader final : public nlohmann::json_sax<Json> {
   std::string field_;
   std::string xla_;
   std::string verification_;
+  double iterations_ = 1;
   int depth_ = 0;
+  bool in_list_ = false;
   bool has_metrics_ = false;
   bool has_timestamp_ = false;
   bool failed_ = false;
@@ -175,7 +195,7 @@ Results parse_results(std::string_view text, const std::string& path) {
   };
   constexpr size_t kLeastShare = 2000;
   const size_t threads =
-      std::clamp<size_t>(count / kLeastShare, 1, std::clamp(std::thread::hardware_concurrency(), 1U, 8U));
+      count < 2 * kLeastShare ? 1 : std::min<size_t>(count / kLeastShare, std::min(available_cpus(), 8));
   std::vector<std::future<void>> others;
   for (size_t i = 1; i < threads; ++i)
     others.push_back(std::async(std::launch::async, parse, count * i / threads, count * (i + 1) / threads));

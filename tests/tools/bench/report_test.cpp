@@ -171,6 +171,21 @@ TEST(ResultsFile, NamesABrokenLine) {
   refused("[1]", "lacks");
   refused(record("a", "eager", 0, {-1}).dump(), "a time is -1");
   refused(with(record("a", "eager", 0, {1}), {{"version", 2}}).dump(), "version 2");
+  const auto timed = [](const Json& total, const Json& each) {
+    return with(record("a", "eager", 0, {1}), {{"metrics", {{"total_time", total}, {"per_iter_time", each}}}}).dump();
+  };
+  refused(timed({nullptr, 1}, {9, 1}), "a time in metrics.total_time is null");
+  refused(timed({9, 1}, {9, nullptr}), "a time in metrics.per_iter_time is null");
+  for (const Json& time : {Json(true), Json("1"), Json::object(), Json::array({1})})
+    refused(timed(Json::array({9, time}), {9, 1}), "a time is no number");
+}
+
+TEST(ResultsFile, TakesListsOfTimesThatAreNullOrMissing) {
+  Json failed = record("a", "eager", 0, {1});
+  failed["metrics"] = {{"total_time", nullptr}, {"per_iter_time", nullptr}};
+  EXPECT_FALSE(bench::parse_record(failed.dump()).good());
+  const Json totals_only = with(failed, {{"metrics", {{"total_time", {8, 4}}}}, {"iterations_per_run", 4}});
+  EXPECT_THAT(bench::parse_record(totals_only.dump()).per_iter_time, ElementsAre(2, 1));
 }
 
 TEST(ResultsFile, ATornLastLineIsMendedWhereverItEnds) {
