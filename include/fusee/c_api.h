@@ -36,7 +36,7 @@ typedef enum fusee_dtype {
   FUSEE_BF16 = 16
 } fusee_dtype;
 
-/* Dense, row-major and aligned to its elements. An input's data is only read. */
+/* Dense and row-major, at any address. An input's data is only read. */
 typedef struct fusee_tensor {
   fusee_dtype dtype;
   size_t rank;

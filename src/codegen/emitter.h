@@ -149,7 +149,7 @@ Ptr select(Val condition, Ptr if_true, Ptr if_false);
 Val address_of(Ptr pointer);
 Ptr pointer_to(Val address, DType dtype);
 
-/// Memory needs only its element's alignment. Lanes where the optional `mask` is false touch no memory and read 0.
+/// Memory may lie at any address. Lanes where the optional `mask` is false touch no memory and read 0.
 Val load(Ptr pointer, int lanes = 1, Val mask = {});
 void store(Ptr pointer, Val value, Val mask = {});
 Val gather(Ptr base, Val offsets, Val mask = {});

@@ -80,7 +80,8 @@ llvm::Value* unfoldable_mask(Val mask, DType loaded) {
   return builder.CreateIsNeg(builder.CreateBitCast(builder.CreateArithmeticFence(signs, reals), integers));
 }
 
-llvm::Align alignment(Ptr pointer) { return llvm::Align(size_of(pointer.dtype)); }
+/// Tensors that are mapped from a file may start at any byte. On our targets, to promise more would gain nothing.
+constexpr llvm::Align kAnyAddress;
 
 Val from_memory(Ptr pointer, llvm::Value* loaded, int lanes) {
   const bool is_bool = pointer.dtype == DType::kBool;
@@ -256,7 +257,7 @@ Val load(Ptr pointer, int lanes, Val mask) {
   Emitter& e = *pointer.emitter;
   llvm::Type* type = e.ir().memory_type(pointer.dtype, lanes);
   llvm::IRBuilder<>& builder = e.ir().builder;
-  if (always(mask)) return from_memory(pointer, builder.CreateAlignedLoad(type, pointer.ir, alignment(pointer)), lanes);
+  if (always(mask)) return from_memory(pointer, builder.CreateAlignedLoad(type, pointer.ir, kAnyAddress), lanes);
   if (mask.lanes == 1) {
     return e.branch(
         mask, [&] { return Vals{load(pointer, lanes)}; },
@@ -264,13 +265,13 @@ Val load(Ptr pointer, int lanes, Val mask) {
   }
   llvm::Constant* zeros = llvm::Constant::getNullValue(type);
   llvm::Value* active = unfoldable_mask(mask, pointer.dtype);
-  return from_memory(pointer, builder.CreateMaskedLoad(type, pointer.ir, alignment(pointer), active, zeros), lanes);
+  return from_memory(pointer, builder.CreateMaskedLoad(type, pointer.ir, kAnyAddress, active, zeros), lanes);
 }
 
 void store(Ptr pointer, Val value, Val mask) {
   llvm::IRBuilder<>& builder = builder_of(pointer.emitter);
   if (always(mask)) {
-    builder.CreateAlignedStore(to_memory(pointer, value), pointer.ir, alignment(pointer));
+    builder.CreateAlignedStore(to_memory(pointer, value), pointer.ir, kAnyAddress);
   } else if (mask.lanes == 1) {
     pointer.emitter->when(mask, [&] { store(pointer, value); });
   } else if (const std::optional<int> count = known_prefix(mask);
@@ -285,7 +286,7 @@ void store(Ptr pointer, Val value, Val mask) {
       done += piece;
     }
   } else {
-    builder.CreateMaskedStore(to_memory(pointer, splat(value, mask.lanes)), pointer.ir, alignment(pointer), mask.ir);
+    builder.CreateMaskedStore(to_memory(pointer, splat(value, mask.lanes)), pointer.ir, kAnyAddress, mask.ir);
   }
 }
 
@@ -294,7 +295,7 @@ Val gather(Ptr base, Val offsets, Val mask) {
   llvm::Type* type = base.emitter->ir().memory_type(base.dtype, offsets.lanes);
   llvm::Value* loaded =
       builder_of(base.emitter)
-          .CreateMaskedGather(type, element_addresses(base, offsets), alignment(base),
+          .CreateMaskedGather(type, element_addresses(base, offsets), kAnyAddress,
                               mask ? splat(mask, offsets.lanes).ir : nullptr, llvm::Constant::getNullValue(type));
   return from_memory(base, loaded, offsets.lanes);
 }
@@ -302,8 +303,8 @@ Val gather(Ptr base, Val offsets, Val mask) {
 void scatter(Ptr base, Val offsets, Val value, Val mask) {
   if (offsets.lanes == 1) return store(base + offsets, value, mask);
   builder_of(base.emitter)
-      .CreateMaskedScatter(to_memory(base, splat(value, offsets.lanes)), element_addresses(base, offsets),
-                           alignment(base), mask ? splat(mask, offsets.lanes).ir : nullptr);
+      .CreateMaskedScatter(to_memory(base, splat(value, offsets.lanes)), element_addresses(base, offsets), kAnyAddress,
+                           mask ? splat(mask, offsets.lanes).ir : nullptr);
 }
 
 void prefetch(Ptr pointer) {

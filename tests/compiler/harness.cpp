@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <deque>
 
 #include "support/error.h"
@@ -37,6 +38,28 @@ std::vector<Tensor> run_once(const Executable& executable, std::span<const Tenso
   return outputs;
 }
 
+/// With each input and output one byte past an aligned address.
+std::vector<Tensor> run_misaligned(const Executable& executable, std::span<const Tensor> inputs,
+                                   std::span<const int64_t> sizes, Threads threads) {
+  std::deque<std::vector<std::byte>> buffers;
+  std::vector<const void*> input_pointers;
+  for (const Tensor& input : inputs) {
+    std::byte* const start = buffers.emplace_back(1 + input.bytes.size()).data() + 1;
+    std::ranges::copy(input.bytes, start);
+    input_pointers.push_back(start);
+  }
+  std::vector<Tensor> outputs;
+  std::vector<void*> output_pointers;
+  for (const Port& port : executable.program().outputs()) {
+    outputs.push_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes)));
+    output_pointers.push_back(buffers.emplace_back(1 + outputs.back().bytes.size()).data() + 1);
+  }
+  executable.run(sizes, input_pointers, executable.prepare(input_pointers, threads).get(), output_pointers, threads);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i].bytes.assign(buffers[inputs.size() + i].begin() + 1, buffers[inputs.size() + i].end());
+  return outputs;
+}
+
 }  // namespace
 
 std::vector<Target> runnable_targets() {
@@ -67,8 +90,9 @@ std::string describe(const Target& target) {
 std::vector<Tensor> run_guarded(const Executable& executable, std::span<const Tensor> inputs,
                                 std::span<const int64_t> sizes, int threads) {
   std::vector<Tensor> outputs = run_once(executable, inputs, sizes, {.count = threads}, GuardedBuffer::Side::kEnd);
-  SCOPED_TRACE("on a second call, with the buffers at other addresses");
+  SCOPED_TRACE("on a later call, with the buffers at other addresses");
   expect_same_bits(run_once(executable, inputs, sizes, {.count = threads}, GuardedBuffer::Side::kStart), outputs);
+  expect_same_bits(run_misaligned(executable, inputs, sizes, {.count = threads}), outputs);
   return outputs;
 }
 

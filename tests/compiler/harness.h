@@ -18,7 +18,7 @@ std::vector<Target> targets_with_dot_products();
 std::string describe(const Target& target);
 
 /// Runs twice, with the inputs and outputs against guard pages at their ends and then at their starts.
-/// The inputs are read-only, and the outputs poisoned.
+/// The inputs are read-only, and the outputs poisoned. A third run has them all at odd addresses.
 std::vector<Tensor> run_guarded(const Executable& executable, std::span<const Tensor> inputs,
                                 std::span<const int64_t> sizes = {}, int threads = 1);
 

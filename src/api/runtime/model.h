@@ -20,7 +20,7 @@ struct TensorView {
   const void* data;
 };
 
-/// Returns the memory for an output, aligned to its elements. It may throw.
+/// Returns the memory for an output. It may throw.
 using Allocate = std::function<void*(size_t output, DType dtype, std::span<const int64_t> shape)>;
 
 struct Interface {
