@@ -121,6 +121,10 @@ class Frame {
   void begin_trip(const Tensor& condition) {
     Running& loop = loops_.back();
     if (loop.trip < loop.trips && condition.bytes[0] != std::byte{0}) {
+      // An import runs the loops that decide a shape, and nothing can interrupt an import.
+      constexpr int64_t kMostTrips = 1'000'000;
+      require<Unsupported>(++all_trips_ <= kMostTrips, "a loop that must be interpreted has not ended after {} trips",
+                           kMostTrips);
       Tensor index = Tensor::zeros(DType::kI64, {});
       *index.data<int64_t>() = loop.trip;
       values_[loop.id] = std::make_shared<const Tensor>(std::move(index));
@@ -146,6 +150,7 @@ class Frame {
   std::vector<int> uses_;
   std::map<CallKey, Tensors> calls_;
   std::vector<Running> loops_;
+  int64_t all_trips_ = 0;
   NodeId next_ = 0;  ///< In the order.
 };
 
