@@ -11,6 +11,7 @@
 #include "graph/verify.h"
 #include "passes/passes.h"
 #include "schedule/overwrites.h"
+#include "support/fork.h"
 #include "support/trace.h"
 #include "tune/machine.h"
 
@@ -63,6 +64,15 @@ tune::Store open_store(const CompileSettings& settings, int threads) {
            std::string(codegen::version())}};
 }
 
+/// Measuring may take a minute, so a fork need wait only until the next report. The child then has the program so far,
+/// and never touches what was being measured.
+tune::Observer letting_forks_pass(tune::Observer observer) {
+  return [observer = std::move(observer)](double done, std::string_view subject) {
+    const ForkWindow window;
+    if (observer) observer(done, subject);
+  };
+}
+
 bool allows_hints(const Program& program) {
   try {
     check_sizes(program.requirements, program.symbols, hints_of(program.symbols));
@@ -78,6 +88,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
     : settings_(std::move(settings)),
       dump_(settings_.dump),
       code_(generator_for(settings_.target), open_disk_cache(settings_)) {
+  const ForkDelay delay;
   const trace::Span span("compile");
   trace::Span step("look up the plan");
   cache_ = PlanCache(module, settings_);
@@ -203,7 +214,7 @@ void Compilation::publish(Executor& executor) {
     cache_.save({*program, choices_->key(), choices_->graph_record(), choices_->estimated_seconds()});
   }
 
-  const std::lock_guard lock(publishing_);
+  const BriefLock lock(publishing_);
   program_ = std::move(program);
   store_problem_ = choices_->store_problem();
   ++revision_;
@@ -216,6 +227,7 @@ KernelText Compilation::text_of(const Kernel& kernel, const std::string& name) c
 }
 
 std::vector<KernelText> Compilation::kernel_texts() {
+  const ForkDelay delay;
   const std::unique_lock lock = wait_for_measuring();
   catch_up(own_executor());
   const std::vector<Kernel> kernels = all_kernels();
@@ -241,12 +253,12 @@ void Compilation::dump_program(const std::string& prefix) {
 }
 
 std::shared_ptr<const Program> Compilation::program() const {
-  const std::lock_guard lock(publishing_);
+  const BriefLock lock(publishing_);
   return program_;
 }
 
 std::string Compilation::store_problem() const {
-  const std::lock_guard lock(publishing_);
+  const BriefLock lock(publishing_);
   return store_problem_;
 }
 
@@ -261,7 +273,8 @@ bool Compilation::wants_tuning(std::span<const int64_t> sizes) {
 }
 
 void Compilation::tune(std::span<const void* const> inputs, Executor& executor, const tune::Observer& observer) {
-  const std::unique_lock lock(measuring_, std::try_to_lock);
+  const ForkDelay delay;
+  std::unique_lock lock(measuring_, std::try_to_lock);
   if (!lock || !wants_tuning(hints_of(outline_.symbols))) return;
   pending_ = false;
   const Stopwatch stopwatch;
@@ -277,37 +290,45 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   try {
     measure(executor, [&] {
       trace::Span step("set up the tuner");
-      tune::Tuner tuner(*choices_, code_, inputs, threads(executor), observer);
+      tune::Tuner tuner(*choices_, code_, inputs, threads(executor), letting_forks_pass(observer));
       step.close();
       tuner.tune(budget_seconds(), spare - stopwatch.seconds());
       step.next("free memory");
     });
+    budget.give_spare(own + spare - stopwatch.seconds());
+    if (choices_->revision() > 0) dump_program("tuned_");
+    lock.unlock();                      // The observer may let a fork pass.
     if (observer) observer(1, "done");  // It may not have seen an interruption yet.
   } catch (...) {
     budget.stop();
     throw;
   }
-  budget.give_spare(own + spare - stopwatch.seconds());
-  if (choices_->revision() > 0) dump_program("tuned_");
 }
 
 void Compilation::survey(Executor& executor, const tune::Observer& observer,
                          const std::function<void(tune::Tuner&, const tune::Choices&)>& work) {
   check_sizes(outline_.requirements, outline_.symbols, hints_of(outline_.symbols));
+  const ForkDelay delay;
   const std::unique_lock lock = wait_for_measuring();
   catch_up(executor);
   measure(executor, [&] {
-    tune::Tuner tuner(*choices_, code_, {}, threads(executor), observer);
+    tune::Tuner tuner(*choices_, code_, {}, threads(executor), letting_forks_pass(observer));
     work(tuner, *choices_);
   });
 }
 
 std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
-  // To wait for this very thread, as from a signal handler, or for one that fork() has left behind, would never end.
-  const pid_t process = measuring_process_;
-  require(process == 0 || (process == getpid() && measuring_thread_ != gettid()),
-          "this graph is in the middle of being measured");
-  return std::unique_lock(measuring_);
+  constexpr int kPauseMicroseconds = 1000;
+  std::unique_lock lock(measuring_, std::defer_lock);
+  while (!lock.try_lock()) {
+    // To wait for this very thread, as from a signal handler, or for one that fork() has left behind, would never end.
+    const pid_t process = measuring_process_;
+    require(process == 0 || (process == getpid() && measuring_thread_ != gettid()),
+            "this graph is in the middle of being measured");
+    const ForkWindow window;  // The thread that measures may be waiting for a fork.
+    usleep(kPauseMicroseconds);
+  }
+  return lock;
 }
 
 void Compilation::measure(Executor& executor, const std::function<void()>& work) {

@@ -7,6 +7,8 @@
 #include <chrono>
 #include <ranges>
 
+#include "support/fork.h"
+
 namespace fusee::trace {
 namespace {
 
@@ -41,7 +43,7 @@ Listening::~Listening() {
 }
 
 void Timeline::closed(const Event& event) {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   std::vector<Event> parts{event};
   for (const Event& inner : std::views::reverse(events_)) {
     if (inner.thread != event.thread) continue;
@@ -61,7 +63,7 @@ void Timeline::closed(const Event& event) {
 }
 
 void Timeline::enclose(std::string_view name) {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   if (events_.empty()) return;
   const int64_t start = std::ranges::min_element(events_, {}, &Event::start_ns)->start_ns - 1;
   events_.push_back(
@@ -69,7 +71,7 @@ void Timeline::enclose(std::string_view name) {
 }
 
 std::vector<Event> Timeline::events(size_t skipped) const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   return {events_.begin() + std::min(skipped, events_.size()), events_.end()};
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/fork.h"
+
 namespace fusee::tune {
 
 double budget_seconds(Effort effort, std::optional<double> tune_seconds, double run_seconds) {
@@ -20,18 +22,18 @@ bool is_settled(const GraphRecord& record, double budget_seconds) {
 }
 
 void SharedBudget::add(Key region, double run_seconds) {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   run_seconds_[region] += run_seconds;
   ++regions_;
 }
 
 bool SharedBudget::has_several() const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   return regions_ > 1;
 }
 
 double SharedBudget::seconds_for(Key region, Effort effort, std::optional<double> tune_seconds) const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   double total = 0;
   for (const auto& entry : run_seconds_) total += entry.second;
   return total == 0 ? 0 : budget_seconds(effort, tune_seconds, total) * (run_seconds_.at(region) / total);

@@ -6,6 +6,7 @@
 
 #include "runtime/pages.h"
 #include "runtime/spin.h"
+#include "support/fork.h"
 #include "support/stopwatch.h"
 #include "tune/machine.h"
 #include "tune/peak_loops.h"
@@ -64,6 +65,7 @@ Roofline measure_reading(Isa isa, Threads threads) {
 
 Roofline Roofline::measure(Isa isa, Threads threads) {
   isa = Target::of(isa).base;
+  const ForkDelay delay;
   static std::mutex mutex;
   static std::map<std::pair<Isa, int>, Roofline> known;
   const std::lock_guard lock(mutex);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/c/load_file.h"
+#include "support/fork.h"
 
 using namespace fusee;  // NOLINT(google-build-using-namespace)
 
@@ -66,6 +67,7 @@ fusee_status fusee_load(const char* path, const char* const* options, fusee_mode
   return guarded([&] {
     require(path != nullptr && model != nullptr, "the path, or the place for the model, is NULL");
     *model = nullptr;
+    const ForkDelay delay;
     std::vector<std::pair<std::string, std::string>> given;
     for (; options != nullptr && options[0] != nullptr; options += 2) {
       require(options[1] != nullptr, "the option {} has no value", options[0]);

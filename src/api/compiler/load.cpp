@@ -8,6 +8,7 @@
 #include "import/pt2/source.h"
 #include "runtime/perf_map.h"
 #include "support/files.h"
+#include "support/fork.h"
 #include "support/trace_file.h"
 
 namespace fusee::api {
@@ -41,6 +42,7 @@ class SourceModel final : public Model {
  protected:
   std::shared_ptr<const Runnable> select(std::span<const int64_t> sizes,
                                          std::span<const void* const> inputs) const override {
+    const ForkDelay delay;
     std::unique_lock lock(mutex_);
     const auto found =
         std::ranges::find_if(variants_, [&](const Variant& variant) { return serves(variant, sizes, inputs); });
@@ -66,6 +68,7 @@ class SourceModel final : public Model {
   void check(std::span<const int64_t> sizes, std::span<const void* const> inputs,
              std::span<void* const> outputs) const override {
     if (!verifies_) return;
+    const ForkDelay delay;
     const Example example{{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}};
     const Imported imported = source_->import(example);
     const Graph& graph = imported.module.main();
