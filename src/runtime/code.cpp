@@ -38,6 +38,40 @@ T log_gamma(T x) {
   return kFunction(x, &sign);
 }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `arity` names a template.
+#define BOTH(arity, name) arity<float>(std::name), arity<double>(std::name)
+const std::array kMathTable = {
+    BOTH(unary, exp),
+    BOTH(unary, log),
+    BOTH(unary, tanh),
+    BOTH(unary, erf),
+    BOTH(unary, sin),
+    BOTH(unary, cos),
+    BOTH(unary, tan),
+    BOTH(unary, asin),
+    BOTH(unary, acos),
+    BOTH(unary, atan),
+    BOTH(unary, sinh),
+    BOTH(unary, cosh),
+    BOTH(unary, asinh),
+    BOTH(unary, acosh),
+    BOTH(unary, atanh),
+    BOTH(unary, exp2),
+    BOTH(unary, expm1),
+    BOTH(unary, log2),
+    BOTH(unary, log10),
+    BOTH(unary, log1p),
+    BOTH(unary, erfc),
+    BOTH(binary, pow),
+    BOTH(binary, atan2),
+    BOTH(binary, hypot),
+    BOTH(binary, fmod),
+    unary(log_gamma<float, lgammaf_r>),
+    unary(log_gamma<double, lgamma_r>),
+};
+#undef BOTH
+static_assert(std::tuple_size_v<decltype(kMathTable)> == 2 * (static_cast<size_t>(MathFunction::kLgamma) + 1));
+
 }  // namespace
 
 MappedCode::MappedCode(std::span<const KernelImage> images) : pages_(std::make_shared<Pages>(footprint(images))) {
@@ -51,41 +85,6 @@ MappedCode::MappedCode(std::span<const KernelImage> images) : pages_(std::make_s
   pages_->make_executable();
 }
 
-const void* const* math_table() {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `arity` names a template.
-#define BOTH(arity, name) arity<float>(std::name), arity<double>(std::name)
-  static const std::array kTable = {
-      BOTH(unary, exp),
-      BOTH(unary, log),
-      BOTH(unary, tanh),
-      BOTH(unary, erf),
-      BOTH(unary, sin),
-      BOTH(unary, cos),
-      BOTH(unary, tan),
-      BOTH(unary, asin),
-      BOTH(unary, acos),
-      BOTH(unary, atan),
-      BOTH(unary, sinh),
-      BOTH(unary, cosh),
-      BOTH(unary, asinh),
-      BOTH(unary, acosh),
-      BOTH(unary, atanh),
-      BOTH(unary, exp2),
-      BOTH(unary, expm1),
-      BOTH(unary, log2),
-      BOTH(unary, log10),
-      BOTH(unary, log1p),
-      BOTH(unary, erfc),
-      BOTH(binary, pow),
-      BOTH(binary, atan2),
-      BOTH(binary, hypot),
-      BOTH(binary, fmod),
-      unary(log_gamma<float, lgammaf_r>),
-      unary(log_gamma<double, lgamma_r>),
-  };
-#undef BOTH
-  static_assert(std::tuple_size_v<decltype(kTable)> == 2 * (static_cast<size_t>(MathFunction::kLgamma) + 1));
-  return kTable.data();
-}
+const void* const* math_table() { return kMathTable.data(); }
 
 }  // namespace fusee

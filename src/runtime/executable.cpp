@@ -7,19 +7,24 @@
 #include "plan/target.h"
 #include "runtime/run_plan.h"
 #include "support/error.h"
+#include "support/fork.h"
 #include "support/trace.h"
 
 namespace fusee {
 
 struct Executable::State {
   explicit State(Program compiled) : program(std::move(compiled)), code(program.kernels) {}
+  ~State() { arenas->retire(most_bytes); }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
 
   /// Most calls have the sizes of the one before.
   std::shared_ptr<const SizedPlan> sized(std::span<const int64_t> sizes) const {
-    const std::lock_guard lock(mutex);
+    const BriefLock lock(mutex);
     if (!latest || !std::ranges::equal(latest->sizes, sizes)) {
       check_sizes(program.requirements, program.symbols, sizes);
       latest = std::make_shared<const SizedPlan>(program.run, sizes);
+      most_bytes = std::max(most_bytes, static_cast<size_t>(latest->arena_bytes) + latest->scratch_bytes);
     }
     return latest;
   }
@@ -34,6 +39,7 @@ struct Executable::State {
   std::shared_ptr<ArenaPool> arenas = ArenaPool::shared();
   mutable std::mutex mutex;
   mutable std::shared_ptr<const SizedPlan> latest;
+  mutable size_t most_bytes = 0;  ///< Of an arena, for any call so far.
 };
 
 namespace {
@@ -46,6 +52,7 @@ void require_count(std::string_view what, size_t given, size_t expected) {
 
 Executable::Executable(const Program& program) {
   trace::Span span("map code");
+  const ForkDelay delay;
   span.describe("{} kernels", program.kernels.size());
   require(host_runs(program.isa), "this CPU cannot run {} code; its best ISA is {}", to_string(program.isa),
           to_string(best_host_isa()));
@@ -55,6 +62,12 @@ Executable::Executable(const Program& program) {
 Executable::~Executable() = default;
 
 const Program& Executable::program() const { return state_->program; }
+
+int64_t Executable::cycles(std::span<const int64_t> sizes, int threads) const {
+  require_count("symbols", sizes.size(), program().symbols.size());
+  const std::shared_ptr<const SizedPlan> sized = state_->sized(sizes);
+  return sized->work / std::clamp<int64_t>(threads, 1, sized->useful_threads);
+}
 
 std::shared_ptr<const Prepared> Executable::reserve() const {
   constexpr size_t kLeastBytes = size_t{16} << 20;

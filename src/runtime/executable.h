@@ -14,7 +14,7 @@ namespace fusee {
 
 /// A Program, mapped and ready. It is immutable, and may be called from many threads at once.
 ///
-/// Inputs and outputs are dense, row-major, aligned to their element size and of the ports' types at `sizes`.
+/// Inputs and outputs are dense, row-major, of the ports' types at `sizes`, and may lie at any address.
 /// Outputs overlap neither each other nor the inputs, but for the program's overwrites.
 class Executable {
  public:
@@ -25,6 +25,9 @@ class Executable {
   Executable& operator=(const Executable&) = delete;
 
   const Program& program() const;
+
+  /// A rough count of the cycles that a run takes, with one trip of each loop. It checks the sizes as run() does.
+  int64_t cycles(std::span<const int64_t> sizes, int threads) const;
 
   /// Memory for one prepare(), which a thread of its own gets from the system meanwhile. For large weights that takes
   /// longer than packing them. It is null where it would not pay.

@@ -10,7 +10,9 @@
 #include <system_error>
 #include <thread>
 
+#include "runtime/cpus.h"
 #include "runtime/spin.h"
+#include "support/fork.h"
 
 namespace fusee {
 namespace {
@@ -39,9 +41,14 @@ class ThreadPool final : public Executor {
  private:
   /// The threads to be had, the caller included.
   int grow(int wanted) {
+    if (threads_ >= wanted) return wanted;
+    const std::optional<cpu_set_t> unpinned = cpus_of_openmp_places();
     try {
-      for (; threads_ < wanted; ++threads_)
-        std::thread(&ThreadPool::serve, this, threads_, generation_.load()).detach();
+      for (; threads_ < wanted; ++threads_) {
+        std::thread worker(&ThreadPool::serve, this, threads_, generation_.load());
+        if (unpinned) pthread_setaffinity_np(worker.native_handle(), sizeof(*unpinned), &*unpinned);
+        worker.detach();
+      }
     } catch (const std::system_error&) {
       return threads_;
     }
@@ -103,13 +110,9 @@ class OpenMp final : public Executor {
 };
 
 std::atomic<ThreadPool*> current_pool = nullptr;
-std::atomic<bool> forked = false;
 
 // A child has none of its parent's threads, so it forgets the pool.
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
-  current_pool = nullptr;
-  forked = true;
-});
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { current_pool = nullptr; });
 
 /// Stays valid across fork(), unlike the pool behind it.
 class OwnExecutor final : public Executor {
@@ -124,16 +127,17 @@ class OwnExecutor final : public Executor {
   }
 };
 
+constinit OwnExecutor the_own_executor;
+
 }  // namespace
 
-Executor& own_executor() {
-  static OwnExecutor executor;
-  return executor;
-}
+Executor& own_executor() { return the_own_executor; }
 
 Executor& shared_executor() {
+  // A child also never meets the guard of this static, which its parent may have held.
+  if (is_forked_child()) return own_executor();
   static OpenMp openmp;
-  if (openmp.loaded() && !forked) return openmp;
+  if (openmp.loaded()) return openmp;
   return own_executor();
 }
 

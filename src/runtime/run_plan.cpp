@@ -4,9 +4,11 @@
 #include <array>
 #include <atomic>
 #include <cfenv>
+#include <exception>
 #include <optional>
 #include <utility>
 
+#include "runtime/interruption.h"
 #include "runtime/spin.h"
 #include "shape/integer.h"
 #include "support/trace.h"
@@ -61,6 +63,7 @@ class Region {
   }
 
   void throw_any_fault() const {
+    if (interruption_) std::rethrow_exception(interruption_);
     const Worker* earliest = nullptr;
     for (const Worker& worker : workers_) {
       if (worker.failed && (!earliest || worker.failed < earliest->failed)) earliest = &worker;
@@ -175,6 +178,7 @@ class Region {
   /// Sets the trip's index and moves the cursors on, or returns false and moves them back.
   /// No trip follows a fault, which could have spoilt the condition that ends the loop.
   bool begin_trip(const SizedPlan::Loop& loop, int64_t trip) {
+    if (trip > 0) allow_interruption(loop.work);
     const std::optional<size_t>& condition = trip == 0 ? loop.first_condition : loop.next_condition;
     const bool runs = trip < loop.trips && !failed_.load(std::memory_order_relaxed) &&
                       (!condition || *static_cast<const uint8_t*>(buffers_[*condition]) != 0);
@@ -184,6 +188,17 @@ class Region {
       buffers_[buffer] = static_cast<std::byte*>(buffers_[buffer]) + stride * (runs ? 1 : 1 - trip);
     }
     return runs;
+  }
+
+  /// An interruption ends the call as a fault does, since no exception may leave a parallel region.
+  void allow_interruption(int64_t work) {
+    if (interruption_) return;
+    try {
+      timer_.add(work);
+    } catch (...) {
+      interruption_ = std::current_exception();
+      failed_.store(true, std::memory_order_relaxed);
+    }
   }
 
   /// Runs whatever is left of `owner`'s part. Claims shrink toward its end, where they even out the threads.
@@ -221,6 +236,8 @@ class Region {
   std::atomic<bool> failed_ = false;
   PaddedCounter finished_;
   std::array<bool, 2> verdicts_{};
+  InterruptionTimer timer_;
+  std::exception_ptr interruption_;
 };
 
 std::vector<void*> bind_buffers(const SizedPlan& plan, std::span<const void* const> inputs,

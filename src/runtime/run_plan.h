@@ -10,8 +10,8 @@
 namespace fusee {
 
 /// Runs all of a plan's steps in one parallel region, or in one for each leg. Throws the fault of the earliest step
-/// that met one. With `traced`, the images of `code`, each step is a span with its kernel's name, and a loop's trips
-/// after the first are one span.
+/// that met one, or what the interruption check threw. With `traced`, the images of `code`, each step is a span with
+/// its kernel's name, and a loop's trips after the first are one span.
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
               std::span<const KernelImage> traced = {}, std::span<const Leg> legs = {}, const Relay& relay = {});

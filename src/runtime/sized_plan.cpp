@@ -9,6 +9,8 @@ namespace {
 
 /// In cycles. A plan must save more than waking the threads costs.
 constexpr int64_t kLeastParallelPlan = 50'000;
+/// In cycles, of a step that does next to nothing.
+constexpr int64_t kLaunchWork = 50;
 constexpr int64_t kMostShares = 256;
 /// A core's prefetcher reads past the end of its scratch, and would take the lines that the next core is writing.
 constexpr int64_t kScratchGap = 4096;
@@ -42,6 +44,7 @@ int64_t add_loops(SizedPlan& sized, const Plan& plan, std::span<const int64_t> s
       loop.cursors.emplace_back(sized.launches[launch_from(step)].first_address + buffer, stride.evaluate(sized.sizes));
     }
     for (size_t i = loop.begin; i < loop.end; ++i) {
+      loop.work += std::max(sized.launches[i].work, kLaunchWork);
       if (sized.launches[i].serial()) continue;
       loop.serial = false;
       work += 2 * Step::kLeastShare * (std::clamp<int64_t>(loop.trips, 1, kMostShares) - 1);
@@ -71,10 +74,11 @@ SizedPlan::SizedPlan(const Plan& plan, std::span<const int64_t> sizes) : sizes(s
   for (const Step& step : plan.steps) {
     const int64_t tasks = step.tasks.evaluate(sizes);
     if (tasks <= 0) continue;
-    const int64_t work = step.work.evaluate(sizes);
-    const int64_t shares = std::clamp<int64_t>(work / Step::kLeastShare, 1, std::min(tasks, kMostShares));
-    launches.push_back({&step, addresses.size(), tasks, ceil_quotient(tasks, shares)});
-    if (shares > 1) parallel_work = checked_add(parallel_work, work);
+    const int64_t own_work = step.work.evaluate(sizes);
+    work = checked_add(work, own_work);
+    const int64_t shares = std::clamp<int64_t>(own_work / Step::kLeastShare, 1, std::min(tasks, kMostShares));
+    launches.push_back({&step, addresses.size(), tasks, own_work, ceil_quotient(tasks, shares)});
+    if (shares > 1) parallel_work = checked_add(parallel_work, own_work);
     useful_threads = std::max(useful_threads, shares);
     scratch_bytes = std::max(scratch_bytes, aligned_bytes(step.scratch_bytes.evaluate(sizes)));
     for (const Location& location : step.buffers) addresses.push_back(address_of(location, slot_starts, sizes));

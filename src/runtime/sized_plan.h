@@ -27,6 +27,7 @@ struct SizedPlan {
     const Step* step;
     size_t first_address;
     int64_t tasks;
+    int64_t work;
     int64_t grain;  ///< Tasks that a thread takes at a time; all of them if threads would not pay.
 
     bool serial() const { return grain >= tasks; }
@@ -38,6 +39,7 @@ struct SizedPlan {
     size_t end = 0;
     size_t successor = 0;  ///< The first loop after it that is not inside it.
     int64_t trips = 0;
+    int64_t work = 0;  ///< Of one trip, roughly in cycles.
     size_t index = 0;
     std::optional<size_t> first_condition;
     std::optional<size_t> next_condition;
@@ -49,6 +51,7 @@ struct SizedPlan {
   std::vector<Address> addresses;
   std::vector<Launch> launches;
   std::vector<Loop> loops;
+  int64_t work = 0;  ///< Of all launches.
   int64_t arena_bytes = 0;
   int64_t scratch_bytes = 0;  ///< For each thread.
   int64_t useful_threads = 1;

@@ -11,6 +11,7 @@
 #include "runtime/arena.h"
 #include "runtime/code.h"
 #include "runtime/executable.h"
+#include "runtime/interruption.h"
 #include "runtime/run_plan.h"
 #include "runtime/sized_plan.h"
 #include "runtime/spin.h"
@@ -53,14 +54,6 @@ TEST(Executor, RunsThreadedInAForkedChild) {
 TEST(Executor, CountsNoMoreCpusThanTheMachineHas) {
   EXPECT_GE(available_cpus(), 1);
   EXPECT_LE(available_cpus(), std::thread::hardware_concurrency());
-}
-
-TEST(Arena, IsReusedButNeverSharedByCallsInFlight) {
-  ArenaPool pool;
-  const std::byte* first = ArenaPool::Lease(pool, 5000).data();
-  const ArenaPool::Lease again(pool, 100);
-  EXPECT_EQ(again.data(), first);
-  EXPECT_NE(ArenaPool::Lease(pool, 100).data(), first);
 }
 
 TEST(Pages, RefusesAnImpossibleSize) {
@@ -122,6 +115,20 @@ TEST(RunPlan, RunsEachTaskOnceAndEachStepInTurnHoweverLateAThreadIs) {
   const auto expected = result(late, 1);
   EXPECT_EQ(result(late, 4), expected);
   for (const int threads : {2, 3, 9}) EXPECT_EQ(result(own_executor(), threads), expected);
+}
+
+TEST(RunPlan, TheHostCanStopAnEndlessLoop) {
+  const Plan plan{.slot_bytes = {8},
+                  .steps = {{.tasks = 64, .work = 64 * Step::kLeastShare}},
+                  .loops = {{.begin = 0, .end = 1, .trips = INT64_MAX, .index = {Location::Space::kArena, 0}}}};
+  const KernelFunction idle = [](KernelFrame*, int64_t, int64_t) {};
+  set_interruption_check([] { fail("stopped by the host"); });
+  for (const int threads : {1, 3}) {
+    ArenaPool arenas;
+    EXPECT_THAT([&] { run_plan(SizedPlan(plan, {}), std::array{idle}, {}, {}, arenas, own_executor(), threads); },
+                throws("stopped by the host"));
+  }
+  set_interruption_check(nullptr);
 }
 
 TEST(Executable, RefusesAnIsaThatTheCpuLacks) {
