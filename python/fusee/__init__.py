@@ -4,6 +4,7 @@ import os as _os
 import typing as _typing
 from collections.abc import Callable as _Function
 
+from fusee import _fork
 from fusee._reports import reports
 
 if _typing.TYPE_CHECKING:
@@ -23,13 +24,15 @@ def jit(function: _typing.Any = None, /, **options: object) -> _typing.Any:
 
     It is also a decorator, with or without options.
     """
-    from fusee._wrappers import wrap  # Files are loaded without torch.
+    with _fork.importing:
+        from fusee._wrappers import wrap  # Files are loaded without torch.
 
     return wrap(function, options) if function is not None else lambda decorated: wrap(decorated, options)
 
 
 def load(path: str | _os.PathLike[str], **options: object) -> "Model":
     """Reads an .onnx, .pt2, .fir or .fusee file, as a function of NumPy arrays. It needs no torch."""
-    from fusee._load import Model  # The back end works without NumPy.
+    with _fork.importing:
+        from fusee._load import Model  # The back end works without NumPy.
 
     return Model(path, options)

@@ -1,7 +1,9 @@
 """Compiles a partition's regions, and joins them and the PyTorch stages into one function."""
 
+import functools
 import itertools
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,27 +12,29 @@ import torch
 from torch import fx
 
 from fusee import _native
+from fusee._copies import Copier
 from fusee._partition import Partition
 from fusee._sizes import Computed
-from fusee._traffic import Traffic, restride
+from fusee._traffic import Traffic
 
 # Takes its arguments in a list, which it empties so that each can die after its last use.
 BoxedFunction: TypeAlias = Callable[[list[Any]], Any]
 
 
 def assemble(
-    module: fx.GraphModule, parts: Partition, options: _native.Options
+    module: fx.GraphModule, parts: Partition, options: _native.Options, copies: Counter[str]
 ) -> tuple[BoxedFunction, list[_native.CompiledRegion]]:
+    """The function counts in `copies` the bytes that it copies outside its kernels."""
     with _native.Span("close regions") as span:
-        return _assemble(module, parts, options, span)
+        return _assemble(module, parts, options, Copier(copies), span)
 
 
 def _assemble(
-    module: fx.GraphModule, parts: Partition, options: _native.Options, span: _native.Span
+    module: fx.GraphModule, parts: Partition, options: _native.Options, copier: Copier, span: _native.Span
 ) -> tuple[BoxedFunction, list[_native.CompiledRegion]]:
     placeholders = module.graph.find_nodes(op="placeholder")
     outputs: Any = module.graph.output_node().args[0]
-    traffic = Traffic(parts, outputs)
+    traffic = Traffic(parts, outputs, copier)
     folder = _new_folder(Path(options.dump)) if options.dump and traffic.arguments else None
     budget = _native.Budget()
     regions = []
@@ -38,7 +42,8 @@ def _assemble(
     def compile_region(index: int, positions: Sequence[int], count: int) -> _native.CompiledRegion:
         dump = folder / f"region_{index}" if folder and len(traffic.arguments) > 1 else folder
         span.close()
-        region = parts.regions[index].builder.compile(positions, count, options, str(dump or ""), budget, restride)
+        builder = parts.regions[index].builder
+        region = builder.compile(positions, count, options, str(dump or ""), budget, copier.copy_input)
         span.next("join regions")
         regions.append(region)
         return region
@@ -49,7 +54,7 @@ def _assemble(
             positions = [position[argument] for argument in traffic.arguments[0]]
             return compile_region(0, positions, len(placeholders)), regions
 
-    program = _Program(module, placeholders)
+    program = _Program(module, placeholders, copier)
     for index in range(traffic.stage_count):
         for node in parts.stages[index]:
             if node in traffic.needed:
@@ -78,8 +83,9 @@ def _new_folder(parent: Path) -> Path:
 class _Program:
     """Writes the joined function as a new FX graph, which keeps none of the old one's example tensors."""
 
-    def __init__(self, module: fx.GraphModule, placeholders: Sequence[fx.Node]) -> None:
+    def __init__(self, module: fx.GraphModule, placeholders: Sequence[fx.Node], copier: Copier) -> None:
         self._module = module
+        self._copier = copier
         self._attributes: dict[str, Any] = {}
         self._graph = fx.Graph()
         arguments = self._graph.placeholder("arguments")
@@ -93,6 +99,9 @@ class _Program:
             self._values[node] = self._value(replacement)
         elif node.op == "get_attr":
             self._values[node] = self._attribute(operator.attrgetter(str(node.target))(self._module))
+        elif node.target is torch.ops.aten.copy_.default and not node.kwargs:
+            write = functools.partial(self._copier.write_back, node.all_input_nodes[0].name)
+            self._values[node] = self._value(Computed(write, node.args))
         else:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._value)
             # A PyTorch op may give other strides than its metadata says, on which only a reshape is sure to work.

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._dynamo import convert_frame
 
-from fusee import _options, _tracing
+from fusee import _fork, _options, _tracing
 from fusee._freeze import Freezable
 from fusee._shortcut import compile_by_recording
 
@@ -66,3 +67,4 @@ def _other_devices(module: fx.GraphModule) -> list[str]:
 
 
 _tracing.follow_torch(_trace_of)
+_fork.wait_for(convert_frame.compile_lock)

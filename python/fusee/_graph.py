@@ -1,6 +1,7 @@
 """Compiles one ATen graph, whichever way it was captured."""
 
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Set
 from typing import Any
 
@@ -25,13 +26,14 @@ def compile_graph(
     """With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported.
     With `reserves`, it takes the memory for packed weights at once."""
     allowed = options.allow_fallback and not only_native
+    copies: Counter[str] = Counter()
     with _tracing.first_call(options.trace) as call, _native.Span("fusee"):
         reference = _copy_of(module) if options.verify else None
         count_first(module.graph)
         parts = partition(module.graph, frozen, options.verify or eager_random)
         _check_allowed(parts.fallbacks, allowed)
         try:
-            function, regions = assemble(module, parts, options)
+            function, regions = assemble(module, parts, options, copies)
             fallbacks = parts.fallbacks
         except _native.Unsupported as refusal:
             regions, fallbacks = [], {"the whole graph": str(refusal)}
@@ -44,7 +46,7 @@ def compile_graph(
             region.reserve()
 
     compilations = [region.compilation for region in regions]
-    _reports.record(compilations, fallbacks, call.timeline)
+    _reports.record(compilations, fallbacks, call.timeline, copies)
     if reference is not None:
         function = verified(function, reference, lambda graph: _compile_to_explain(graph, options), options.dump)
     function = call.ended_by(function)
@@ -67,7 +69,7 @@ def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
 
 def _compile_to_explain(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
     count_first(module.graph)
-    return assemble(module, partition(module.graph, frozenset(), True), options)[0]
+    return assemble(module, partition(module.graph, frozenset(), True), options, Counter())[0]
 
 
 def _check_allowed(fallbacks: Mapping[str, str], allowed: bool) -> None:

@@ -1,6 +1,7 @@
 """Model files, called with NumPy arrays. Nothing here imports torch."""
 
 import os
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy
@@ -26,9 +27,12 @@ class Model:
     """It may be called from many threads at once, and releases the GIL."""
 
     def __init__(self, path: str | os.PathLike[str], options: dict[str, object]) -> None:
-        def on_compile(compilation: _native.Compilation, timeline: _native.Timeline) -> None:
-            _reports.record([compilation], {}, timeline)
+        copies: Counter[str] = Counter()
 
+        def on_compile(compilation: _native.Compilation, timeline: _native.Timeline) -> None:
+            _reports.record([compilation], {}, timeline, copies)
+
+        self._copies = copies
         self._native = _native.LoadedModel(os.fsencode(path), _options.parse(options), on_compile)
         self.inputs = tuple(Input(name, _NAMES[dtype.name], tuple(shape)) for name, dtype, shape in self._native.inputs)
         self.outputs = tuple(self._native.outputs)
@@ -39,7 +43,7 @@ class Model:
         if keywords or len(arguments) != len(self.inputs):
             arguments = self._in_order(arguments, keywords)
         arrays = [
-            (ours, _as_array(port, dtype, value))
+            (ours, _as_array(port, dtype, value, self._copies))
             for port, (ours, dtype), value in zip(self.inputs, self._dtypes, arguments, strict=True)
         ]
         return tuple(self._native.run(arrays, _allocate))
@@ -73,7 +77,7 @@ def _numpy_dtype(name: str) -> numpy.dtype[Any]:
     return numpy.dtype(name)
 
 
-def _as_array(port: Input, dtype: numpy.dtype[Any], value: Any) -> numpy.typing.NDArray[Any]:
+def _as_array(port: Input, dtype: numpy.dtype[Any], value: Any, copies: Counter[str]) -> numpy.typing.NDArray[Any]:
     array = numpy.asarray(value)
     if array.dtype != dtype:
         # Python's own numbers have no width, and take that of the input.
@@ -82,9 +86,10 @@ def _as_array(port: Input, dtype: numpy.dtype[Any], value: Any) -> numpy.typing.
             array = numpy.asarray(value, dtype)
         elif array.dtype.newbyteorder("=") != dtype:
             raise TypeError(f"the input {port.name} must be {port.dtype}, not {array.dtype}; convert it with astype")
-    if array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+    if array.dtype == dtype and array.flags.c_contiguous:
         return array
-    return array.astype(dtype, order="C")
+    with _reports.copying(copies, f"input {port.name}, for its layout", array.nbytes):
+        return array.astype(dtype, order="C")
 
 
 def _allocate(dtype: _native.DType, shape: tuple[int, ...]) -> numpy.typing.NDArray[Any]:

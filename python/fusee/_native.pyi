@@ -86,7 +86,7 @@ class RegionBuilder:
         options: Options,
         dump: str,
         budget: Budget,
-        restride: Callable[[Tensor, Sequence[int]], Tensor],
+        copy_input: Callable[[str, Tensor, Sequence[int]], Tensor],
         /,
     ) -> CompiledRegion: ...
 

@@ -4,7 +4,7 @@ import html
 import itertools
 import json
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,9 +35,11 @@ class Report:
         compilations: Sequence[_native.Compilation],
         fallbacks: Mapping[str, str],
         timelines: Sequence[_native.Timeline] = (),
+        copies: Counter[str] | None = None,
     ) -> None:
         self.name = name
         self.fallbacks = dict(fallbacks)
+        self.copies = Counter() if copies is None else copies  # Bytes so far, by what was copied. Calls add to it.
         self._compilations = list(compilations)
         self._timelines = list(timelines)
         self._notes: list[str] = []
@@ -54,18 +56,24 @@ class Report:
         """Measures the kernels and fusions, and writes the page that `fusee report` does."""
         spans = [span for timeline in self._timelines for span in timeline.events()]
         fallbacks = list(self.fallbacks.items())
-        page = _native.make_page(self._compilations, self.name, self._notes, fallbacks, spans, all_configs)
+        notes = [*self._notes, *self._copy_lines()]
+        page = _native.make_page(self._compilations, self.name, notes, fallbacks, spans, all_configs)
         Path(path).write_bytes(page)
 
     def __repr__(self) -> str:
         return f"<fusee report of {self._heading()}>"
 
     def __str__(self) -> str:
-        return f"{self._heading()}\n\n{self.kernels()}\n\n{self.fusions(measure=False)}"
+        heading = "\n".join([self._heading(), *self._copy_lines()])
+        return f"{heading}\n\n{self.kernels()}\n\n{self.fusions(measure=False)}"
 
     def _repr_html_(self) -> str:
         tables = self.kernels(), self.fusions(measure=False)
-        return f"<h4>{html.escape(self._heading())}</h4>\n" + "".join(table._repr_html_() for table in tables)
+        copies = "".join(f"<p>{html.escape(line)}</p>\n" for line in self._copy_lines())
+        return f"<h4>{html.escape(self._heading())}</h4>\n{copies}" + "".join(table._repr_html_() for table in tables)
+
+    def _copy_lines(self) -> list[str]:
+        return [f"copied so far: {size:,} bytes of {what}" for what, size in self.copies.most_common()]
 
     def _heading(self) -> str:
         return f"{self.name}, with {', '.join(self.fallbacks)} in PyTorch" if self.fallbacks else self.name
@@ -75,7 +83,8 @@ def _joined(name: str, reports: Sequence[Report]) -> Report:
     compilations = [compilation for report in reports for compilation in report._compilations]
     fallbacks = {op: reason for report in reports for op, reason in report.fallbacks.items()}
     timelines = dict.fromkeys(timeline for report in reports for timeline in report._timelines)
-    return Report(name, compilations, fallbacks, list(timelines))
+    counts = {id(report.copies): report.copies for report in reports}  # The graphs of one model file share theirs.
+    return Report(name, compilations, fallbacks, list(timelines), sum(counts.values(), Counter()))
 
 
 class Reports(list[Report]):
@@ -95,9 +104,20 @@ _numbers = itertools.count()
 
 
 def record(
-    compilations: Sequence[_native.Compilation], fallbacks: Mapping[str, str], timeline: _native.Timeline
+    compilations: Sequence[_native.Compilation],
+    fallbacks: Mapping[str, str],
+    timeline: _native.Timeline,
+    copies: Counter[str],
 ) -> None:
-    recent.append(Report(f"graph_{next(_numbers)}", compilations, fallbacks, [timeline]))
+    recent.append(Report(f"graph_{next(_numbers)}", compilations, fallbacks, [timeline], copies))
+
+
+def copying(copies: Counter[str], what: str, size: int) -> _native.Span:
+    """Counts a copy of `size` bytes, and gives the span to make it in."""
+    copies[what] += size
+    span = _native.Span("copy")
+    span.describe(f"{size} bytes of {what}")
+    return span
 
 
 def reports() -> Reports:

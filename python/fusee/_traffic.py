@@ -1,13 +1,14 @@
 """Decides what passes between PyTorch and the regions, and in which memory."""
 
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import fx
 
+from fusee._copies import Copier
 from fusee._partition import Partition
 from fusee._sizes import Computed
 
@@ -22,26 +23,17 @@ class SavedLayout:
     order: list[int] = field(default_factory=list)  # The axes, from outermost to innermost.
 
 
-def restride(tensor: torch.Tensor, strides: Sequence[int], offset: int = 0) -> torch.Tensor:
-    """A copy of the tensor's values in new memory, with these strides and no negation bit."""
-    shape = tensor.shape
-    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if tensor.numel() else 0
-    copy = torch.empty(offset + span, dtype=tensor.dtype, device="cpu").as_strided(shape, strides, offset)
-    once = tuple(slice(None) if stride else slice(1) for stride in strides)  # copy_ refuses a broadcast target.
-    copy[once].copy_(tensor.detach()[once])
-    return copy
-
-
 class Traffic:
     """Finds, from the outputs backwards, what PyTorch needs and what enters and leaves each region."""
 
-    def __init__(self, parts: Partition, outputs: Any) -> None:
+    def __init__(self, parts: Partition, outputs: Any, copier: Copier) -> None:
         self.needed: Counter[fx.Node] = Counter()  # With how many times each is read, or required.
         self.arguments: dict[int, list[fx.Node | Computed]] = {}  # Only of the regions that something reads.
         self.results: dict[int, list[fx.Node]] = defaultdict(list)
         self.restrided: dict[fx.Node, Computed] = {}  # Results with strides that no kernel writes.
         self.stage_count = 1 + max([0, *parts.regions, *parts.stages])
         self._parts = parts
+        self._copier = copier
 
         fx.node.map_arg(outputs, self._need)
         for index in reversed(range(self.stage_count)):
@@ -78,7 +70,8 @@ class Traffic:
             elif not region.export(node) or not (isinstance(offset, int) and offset == 0):
                 value_of = self._parts.sources.value_of
                 strides = Computed(_as_tuple, tuple(map(value_of, tensor.stride())))
-                self.restrided[node] = Computed(restride, (node, strides, value_of(offset)))
+                copy = functools.partial(self._copier.copy_output, node.name)
+                self.restrided[node] = Computed(copy, (node, strides, value_of(offset)))
                 self._need(self.restrided[node])
         self.arguments[index] = region.finish()
         for node, order in zip(self.results[index], region.builder.output_orders(), strict=True):

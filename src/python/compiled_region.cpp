@@ -23,9 +23,7 @@ bool has_type(const BorrowedTensor& tensor, const Type& type, std::span<const in
 /// Whether a kernel may use the memory of a tensor that has the right type.
 bool has_layout(const BorrowedTensor& tensor, const StridedType& layout, std::span<const int64_t> sizes) {
   if (std::ranges::find(tensor.shape, 0) != tensor.shape.end()) return true;
-  if (tensor.data == nullptr || reinterpret_cast<uintptr_t>(tensor.data) % size_of(layout.type.dtype) != 0) {
-    return false;
-  }
+  if (tensor.data == nullptr) return false;
   for (size_t axis = 0; axis < tensor.shape.size(); ++axis) {
     if (tensor.shape[axis] > 1 && tensor.strides[axis] != layout.strides[axis].evaluate(sizes)) return false;
   }
@@ -52,6 +50,19 @@ void* memory_of_new(const TorchApi& torch, nb::handle object, const StridedType&
   return tensor.data;
 }
 
+/// For each input of the program, its size in bytes if the prepare plan reads it, and else 0. A frozen input that is
+/// only read in place, as an embedding table is, leaves nothing to go stale.
+std::vector<size_t> prepared_bytes(const Program& program) {
+  std::vector<size_t> bytes(program.inputs().size());
+  for (const Step& step : program.prepare.steps) {
+    for (const Location& buffer : step.buffers) {
+      if (buffer.space == Location::Space::kInput)
+        bytes[buffer.index] = bytes_at(program.inputs()[buffer.index].type, {});
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
 
 struct CompiledRegion::Call {
@@ -66,14 +77,15 @@ struct CompiledRegion::Call {
 };
 
 CompiledRegion::CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> compilation, Signature signature,
-                               std::optional<int> threads, nb::object restride)
+                               std::optional<int> threads, nb::object copy_input)
     : torch_(std::move(torch)),
       compilation_(std::move(compilation)),
       revision_(compilation_->revision()),
       executable_(std::make_shared<const Executable>(*compilation_->program())),
+      prepared_bytes_(prepared_bytes(executable_->program())),
       signature_(std::move(signature)),
       threads_(threads),
-      restride_(std::move(restride)) {
+      copy_input_(std::move(copy_input)) {
   if (!signature_.sizes.empty()) return;
   const trace::Span span("describe outputs");
   for (const StridedType& output : signature_.outputs) fixed_allocations_.push_back(allocation(output, {}));
@@ -102,7 +114,9 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   bind_sizes(call);
   bind_inputs(call);
   const Threads threads{.executor = &shared_executor(), .count = threads_ ? *threads_ : torch_.thread_count()};
-  const std::shared_ptr<const Prepared> prepared = weights_.get(torch_, call.weights, [&] {
+  const int64_t cycles = call.weights.empty() ? 0 : executable_->cycles(call.sizes, threads.count);
+  if (!call.weights.empty()) span.next("check weights");
+  const std::shared_ptr<const Prepared> prepared = weights_.get(torch_, call.weights, cycles, threads, [&] {
     const std::shared_ptr<const Executable> current = executable();
     std::shared_ptr<const Prepared> reserved = std::move(reserved_);
     const WithoutGil release;
@@ -166,6 +180,7 @@ void CompiledRegion::bind_inputs(Call& call) const {
   call.inputs.resize(executable_->program().inputs().size());
   call.owners.resize(call.inputs.size());
   call.copied.resize(call.inputs.size());
+  call.weights.reserve(call.inputs.size());
   for (const Signature::Input& input : signature_.inputs) {
     const nb::handle object = call.arguments[input.argument];
     const Type& type = input.layout.type;
@@ -176,13 +191,16 @@ void CompiledRegion::bind_inputs(Call& call) const {
       fail("{} must be {} on the CPU, not {}{}", input.name, describe(type.dtype, evaluate(type.shape, call.sizes)),
            describe(tensor.dtype, tensor.shape), tensor.on_cpu ? "" : " on another device");
     }
-    if (input.frozen) call.weights.push_back({object, tensor.data});
+    const bool laid_out = has_layout(tensor, input.layout, call.sizes);
+    if (const size_t bytes = prepared_bytes_[input.port]; bytes > 0)
+      call.weights.push_back({object, {static_cast<const std::byte*>(tensor.data), laid_out ? bytes : 0}});
 
-    if (!negated && has_layout(tensor, input.layout, call.sizes)) {
+    if (laid_out && !negated) {
       call.inputs[input.port] = tensor.data;
       call.owners[input.port] = nb::borrow(object);
     } else {
-      call.owners[input.port] = restride_(object, to_tuple(evaluate(input.layout.strides, call.sizes)));
+      call.owners[input.port] =
+          copy_input_(input.name.c_str(), object, to_tuple(evaluate(input.layout.strides, call.sizes)));
       call.inputs[input.port] = memory_of_new(torch_, call.owners[input.port], input.layout, call.sizes);
       call.copied[input.port] = true;
     }

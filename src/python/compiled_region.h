@@ -48,9 +48,10 @@ struct Signature {
 /// its compile. It may be called from many threads at once.
 class CompiledRegion {
  public:
-  /// Without `threads`, each call asks PyTorch. `restride(tensor, strides)` returns a plain copy with those strides.
+  /// Without `threads`, each call asks PyTorch. `copy_input(name, tensor, strides)` returns a plain copy with those
+  /// strides.
   CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> compilation, Signature signature,
-                 std::optional<int> threads, nb::object restride);
+                 std::optional<int> threads, nb::object copy_input);
 
   /// Empties `arguments`, as AOTAutograd's boxed convention asks, so that they die with the call.
   nb::list operator()(const nb::list& arguments);
@@ -93,9 +94,10 @@ class CompiledRegion {
   std::shared_ptr<const Executable> executable_;
   /// For the first call's weights. Dynamo still has its guards to build, which leaves the other cores idle.
   std::shared_ptr<const Prepared> reserved_;
+  std::vector<size_t> prepared_bytes_;  ///< For each port.
   Signature signature_;
   std::optional<int> threads_;
-  nb::object restride_;
+  nb::object copy_input_;
   std::vector<Allocation> fixed_allocations_;  ///< Made once, if there are no symbols.
   WeightCache weights_;
   trace::Listeners first_listeners_ = trace::listeners();  ///< The GIL guards it.

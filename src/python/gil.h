@@ -3,6 +3,8 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include "support/fork.h"
+
 // Before 3.14, Python ends a daemon thread that asks for the GIL at exit by unwinding its stack, which aborts the
 // process at the first destructor. These two make such a thread wait for the end, as later versions do.
 namespace fusee::python {
@@ -39,6 +41,7 @@ class WithGil {
   WithGil& operator=(const WithGil&) = delete;
 
  private:
+  ForkWindow window_;  ///< A thread that is waiting to fork has the GIL.
   PyGILState_STATE state_{};
 };
 

@@ -12,6 +12,7 @@
 #include "python/observer.h"
 #include "python/timeline.h"
 #include "python/torch_api.h"
+#include "support/fork.h"
 
 namespace fusee::python {
 namespace {
@@ -46,6 +47,7 @@ class LoadedModel {
       on_compile_(compilation, nb::cast(new ScopedTimeline{timeline}, nb::rv_policy::take_ownership));
     };
     const WithoutGil release;
+    const ForkDelay delay;
     model_ = api::load(name, options, {&executor_, report, measure_interruptibly});
   }
 

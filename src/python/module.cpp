@@ -16,8 +16,10 @@
 #include "python/call_reader.h"
 #include "python/compiled_region.h"
 #include "python/loaded_model.h"
+#include "python/observer.h"
 #include "python/region_builder.h"
 #include "python/tool_bindings.h"
+#include "runtime/interruption.h"
 #include "support/error.h"
 #include "support/options.h"
 
@@ -118,6 +120,7 @@ void bind_jit(nb::module_& module) {
 NB_MODULE(_native, module) {
   // Dynamo keeps compiled graphs until the process ends, which is no leak.
   nanobind::set_leak_warnings(false);
+  fusee::set_interruption_check(fusee::python::run_signal_handlers);
   fusee::python::bind_errors(module);
   fusee::python::bind_options(module);
   fusee::python::bind_shapes(module);

@@ -10,12 +10,16 @@ namespace fusee::python {
 
 namespace nb = nanobind;
 
+void run_signal_handlers() {
+  const WithGil acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 void measure_interruptibly(const std::function<void(const tune::Observer&)>& measure) {
   report::ProgressBar bar;
   measure([&](double done, std::string_view subject) {
     bar.show(done, subject);
-    const WithGil acquire;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    run_signal_handlers();
   });
 }
 

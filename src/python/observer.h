@@ -5,6 +5,9 @@
 
 namespace fusee::python {
 
+/// Runs Python's handlers for the signals that have arrived, and throws what they raise. It takes the GIL.
+void run_signal_handlers();
+
 /// Is called without the GIL. The observer shows the progress, and throws Python's KeyboardInterrupt on Ctrl-C.
 void measure_interruptibly(const std::function<void(const tune::Observer&)>& measure);
 

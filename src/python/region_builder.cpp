@@ -159,7 +159,7 @@ std::vector<std::string> RegionBuilder::finish() {
 
 std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>& positions, size_t arguments,
                                                        const Options& options, std::string dump, const Budget& budget,
-                                                       nb::object restride) {
+                                                       nb::object copy_input) {
   trace::Span span("read options");
   invariant(!module_.functions.empty() && positions.size() == integers_ + signature_.inputs.size() &&
             std::ranges::all_of(positions, [&](size_t position) { return position < arguments; }));
@@ -189,7 +189,7 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
   }();
   span.close();
   return std::make_unique<CompiledRegion>(std::move(torch), std::move(compilation), std::move(signature),
-                                          options.threads, std::move(restride));
+                                          options.threads, std::move(copy_input));
 }
 
 }  // namespace fusee::python

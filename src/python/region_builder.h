@@ -50,7 +50,7 @@ class RegionBuilder {
   /// `positions` gives the place, among `arguments` many, of each integer and then of each input that finish() named.
   std::unique_ptr<CompiledRegion> compile(const std::vector<size_t>& positions, size_t arguments,
                                           const Options& options, std::string dump, const Budget& budget,
-                                          nb::object restride);
+                                          nb::object copy_input);
 
  private:
   Graph with_free_outputs_laid_out(Graph graph);

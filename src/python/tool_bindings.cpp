@@ -12,6 +12,7 @@
 #include "python/observer.h"
 #include "python/timeline.h"
 #include "runtime/perf_map.h"
+#include "support/fork.h"
 #include "support/trace_file.h"
 #include "tools/gate/meter.h"
 #include "tools/report/page.h"
@@ -34,6 +35,7 @@ Result survey(const Graphs& graphs, const std::string& filter, Work work) {
   Result result;
   {
     const WithoutGil release;
+    const ForkDelay delay;
     measure_interruptibly(
         [&](const tune::Observer& observer) { result = work({graphs, filter, &shared_executor(), observer}); });
   }

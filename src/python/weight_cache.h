@@ -8,17 +8,21 @@
 
 #include "python/torch_api.h"
 #include "runtime/executable.h"
+#include "runtime/fingerprint.h"
 
 namespace fusee::python {
 
-/// A frozen input of one call.
+/// An input of one call that the program folds or packs.
 struct Weight {
   nb::handle tensor;
-  const void* data = nullptr;
+  Fingerprint::Bytes bytes;  ///< Its own memory, or nothing if that is not laid out as the program expects.
 };
 
 /// One Prepared for each set of weights. An entry goes when the storage of any of its weights does, so an address
 /// is never mistaken for an earlier tensor's. Entries with equal bytes share them. The GIL guards it.
+///
+/// A weight has changed if it is another tensor, or has another version, or fails a check of the entry's Fingerprint.
+/// The last is for the many writes that PyTorch does not count, such as those to `.data` and by fused optimisers.
 ///
 /// The weak references are to storages: a tensor outlives an assignment to its `.data`, and
 /// torch.utils.swap_tensors refuses one that has a weak reference.
@@ -27,7 +31,9 @@ class WeightCache {
   using Prepare = std::function<std::shared_ptr<const Prepared>()>;
 
   /// Calls `prepare`, which may release the GIL, unless these weights are unchanged since it last ran for them.
-  std::shared_ptr<const Prepared> get(const TorchApi& torch, std::span<const Weight> weights, const Prepare& prepare);
+  /// The check takes a small share of `call_cycles`.
+  std::shared_ptr<const Prepared> get(const TorchApi& torch, std::span<const Weight> weights, int64_t call_cycles,
+                                      Threads threads, const Prepare& prepare);
 
   size_t size() const { return entries_->size(); }
 
@@ -42,6 +48,7 @@ class WeightCache {
 
   struct Entry {
     std::vector<Stamp> stamps;
+    Fingerprint fingerprint;
     std::shared_ptr<const Prepared> prepared;
     std::vector<nb::weakref> storages;
   };

@@ -76,6 +76,75 @@ def test_changed_weights_are_seen(freeze, graphs):
     assert [region.prepared_count for region, _ in graphs] == [1]
 
 
+def fused_step(net):
+    with torch.enable_grad():
+        net(X).square().sum().backward()
+    torch.optim.AdamW(net.parameters(), lr=0.1, fused=True).step()
+
+
+def update_statistics(net):
+    net.train()(5 * X + 3)
+    net.eval()
+
+
+def prune(net):
+    weight = net.linear.weight.data
+    weight.mul_(weight.abs() > weight.abs().median())
+
+
+def gather_into(net):
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        torch.distributed.all_gather([net.linear.weight.detach()], torch.randn(17, 24))
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+UNCOUNTED_CHANGES = {
+    "ema": lambda net: net.linear.weight.data.lerp_(torch.randn(17, 24), 0.01),
+    "signs": lambda net: net.linear.weight.data.neg_(),
+    "two_rows_swapped": lambda net: net.linear.weight.data.copy_(net.linear.weight[[1, 0, *range(2, 17)]]),
+    "fused_step": fused_step,
+    "statistics": update_statistics,
+    "prune": prune,
+    "collective": gather_into,
+    "numpy": lambda net: net.linear.weight.detach().numpy()[5].fill(1),
+}
+
+
+@pytest.mark.parametrize("wrap", [fused, fusee.jit])
+def test_changes_that_leave_the_version_alone_are_seen(wrap):
+    net = Net()
+    compiled = wrap(net, freeze=True)
+    for name, change in UNCOUNTED_CHANGES.items():
+        compiled(X)
+        assert packings(lambda: compiled(X), times=2) <= 1
+        change(net)
+        torch.testing.assert_close(compiled(X), net(X), msg=name)
+    assert packings(lambda: compiled(X)) == 0
+
+
+def test_a_change_to_a_part_of_a_large_weight_is_seen():
+    net, x = nn.Linear(768, 768), torch.randn(1, 768)
+    compiled = fused(net, freeze=True, effort="none", threads=1)
+    for head in range(12):
+        compiled(x)
+        net.weight.data[64 * head : 64 * (head + 1)] = 0
+        torch.testing.assert_close(compiled(x), net(x))
+    net.weight.data[300, 300] = 1
+    assert packings(lambda: compiled(x), times=2000) == 1  # Each reads seven of the 8,191 combs, or more.
+    torch.testing.assert_close(compiled(x), net(x))
+
+
+def test_a_weight_that_is_read_in_place_is_always_current_and_never_packed_again():
+    net, ids = nn.Sequential(nn.Embedding(5000, 24), nn.Linear(24, 17)), torch.tensor([7, 1234])
+    compiled = fused(net, freeze=True)
+    compiled(ids)
+    net[0].weight.data[1234] = 1
+    net[0].weight[7] = 2
+    assert packings(lambda: torch.testing.assert_close(compiled(ids), net(ids))) == 0
+
+
 def test_without_freeze_even_a_hidden_write_is_seen():
     net = Net()
     compiled = fused(net)

@@ -1,0 +1,41 @@
+"""The copies of tensors that a call makes around its kernels. Each is counted, for the graph's report."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import torch
+
+from fusee._reports import copying
+
+
+class Copier:
+    def __init__(self, copies: Counter[str]) -> None:
+        self._copies = copies
+
+    def copy_input(self, name: str, tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+        """For one that kernels cannot read where it lies."""
+        cause = "negation bit" if tensor.is_neg() else "layout"
+        with copying(self._copies, f"input {name}, for its {cause}", tensor.nbytes):
+            return _restride(tensor, strides, 0)
+
+    def copy_output(self, name: str, tensor: torch.Tensor, strides: Sequence[int], offset: int) -> torch.Tensor:
+        """For one whose strides no kernel writes."""
+        with copying(self._copies, f"output {name}, for its layout", tensor.nbytes):
+            return _restride(tensor, strides, offset)
+
+    def write_back(self, name: str, target: torch.Tensor, value: torch.Tensor, *rest: object) -> torch.Tensor:
+        """Gives an input its new values. If a kernel has written them in place, this only raises its version."""
+        if value is not target:
+            self._copies[f"input {name}, to give it its new values"] += target.numel() * target.itemsize
+        result: torch.Tensor = torch.ops.aten.copy_.default(target, value, *rest)
+        return result
+
+
+def _restride(tensor: torch.Tensor, strides: Sequence[int], offset: int) -> torch.Tensor:
+    """A copy of the tensor's values in new memory, with these strides and no negation bit."""
+    shape = tensor.shape
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) if tensor.numel() else 0
+    copy = torch.empty(offset + span, dtype=tensor.dtype, device="cpu").as_strided(shape, strides, offset)
+    once = tuple(slice(None) if stride else slice(1) for stride in strides)  # copy_ refuses a broadcast target.
+    copy[once].copy_(tensor.detach()[once])
+    return copy
