@@ -13,7 +13,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from fusee import _graph, _guards, _native, _options, _tracing
+from fusee import _fork, _graph, _guards, _native, _options, _tracing
 from fusee._effects import SetUp, harmless_changes
 from fusee._programs import Programs, TooMany
 from fusee._reads import ReadCatcher
@@ -37,12 +37,12 @@ class _Locks:
     @classmethod
     def renew(cls) -> None:
         """In a forked child, where the threads that held them are gone."""
-        cls.compiling = threading.RLock()
         for owner in cls.owners:
             owner._recording = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_Locks.renew)
+_fork.wait_for(_Locks.compiling)
 
 
 class _Table(NamedTuple):
@@ -118,7 +118,8 @@ class Jitted(Transparent):
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., Any]:
-        from fusee._backend import backend
+        with _fork.importing:
+            from fusee._backend import backend
 
         options: Any = self._given
         return torch.compile(self._function, backend=backend, options=options)
