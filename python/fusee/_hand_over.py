@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from fusee import _fork
 from fusee._refusal import CannotFollow, NeedsEager
 
 _FIRST_RETRY = 16  # Calls, after which a function that has needed eager is recorded again. Each wait is twice the last.
@@ -67,16 +68,18 @@ class HandOver:
         return key in self._refusals or None in self._refusals
 
     def _run_compiled(self, /, *args: Any, **kwargs: Any) -> Any:
-        from torch._dynamo import config as dynamo
-        from torch._inductor import config as inductor
-
+        compiled = self._compiled  # It imports these two.
+        dynamo, inductor = torch._dynamo.config, torch._inductor.config
         # By default Dynamo misses a hook that is added to a module which had none, and random numbers are not eager's.
         with dynamo.patch(skip_nnmodule_hook_guards=False), inductor.patch(fallback_random=True):
-            return self._compiled(*args, **kwargs)
+            return compiled(*args, **kwargs)
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., Any]:
-        from fusee._backend import backend
+        with _fork.importing:
+            import torch._inductor.config
+
+            from fusee._backend import backend
 
         options: Any = dict(self._options)
         return torch.compile(self._function, backend=backend, options=options)

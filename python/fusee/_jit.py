@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from fusee import _bytecode, _graph, _guards, _native, _options, _tracing
+from fusee import _bytecode, _fork, _graph, _guards, _native, _options, _tracing
 from fusee._accesses import Accesses
 from fusee._effects import first_effect, kept_tensor
 from fusee._hand_over import HandOver
@@ -39,12 +39,12 @@ class _Locks:
     @classmethod
     def renew(cls) -> None:
         """In a forked child, where the threads that held them are gone."""
-        cls.compiling = threading.RLock()
         for owner in cls.owners:
             owner._recording = threading.Lock()
 
 
 os.register_at_fork(after_in_child=_Locks.renew)
+_fork.wait_for(_Locks.compiling)
 
 
 class _Table(NamedTuple):

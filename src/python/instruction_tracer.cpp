@@ -1,6 +1,7 @@
 #include "python/instruction_tracer.h"
 
 #include <opcode.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <array>
@@ -27,6 +28,19 @@ Instruction decode(const nb::bytes& bytecode, int at) {
   int argument = 0;
   for (; units[at][0] == EXTENDED_ARG; ++at) argument = (argument | units[at][1]) << 8;
   return {units[at][0], argument | units[at][1]};
+}
+
+bool is_collecting_paused = false;
+
+/// The finalisers of other code's garbage would look like a part of the traced function. Returns whether the
+/// collector was on.
+bool pause_collecting() {
+  // A child that another thread forks would never get to resume it.
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
+    if (is_collecting_paused && PyGILState_Check() != 0) PyGC_Enable();
+  });
+  if (PyGC_Disable() == 0) return false;
+  return is_collecting_paused = true;
 }
 
 class Tracer {
@@ -89,7 +103,9 @@ class Tracer {
   };
 
   void resume_collecting() {
-    if (std::exchange(has_paused_collecting_, false)) PyGC_Enable();
+    if (!std::exchange(has_paused_collecting_, false)) return;
+    is_collecting_paused = false;
+    PyGC_Enable();
   }
 
   Code& code_of(PyFrameObject* frame) {
@@ -197,8 +213,7 @@ class Tracer {
   const nb::list& handlers_;
   nb::handle enter_;
   nb::object failure_ = nb::none();
-  /// The finalisers of other code's garbage would look like a part of the function.
-  bool has_paused_collecting_ = PyGC_Disable() != 0;
+  bool has_paused_collecting_ = pause_collecting();
   nb::str own_tracer_name_{"f_trace"};
   nb::str stepping_name_{"f_trace_opcodes"};
   nb::tuple no_names_ = nb::make_tuple();
