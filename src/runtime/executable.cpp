@@ -7,6 +7,7 @@
 #include "plan/target.h"
 #include "runtime/run_plan.h"
 #include "support/error.h"
+#include "support/float_mode.h"
 #include "support/trace.h"
 
 namespace fusee {
@@ -80,6 +81,8 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
   span.describe("{} tensors, {} bytes", plan.outputs.size(), prepared->pages().size());
   const SizedPlan sized(plan, {});
   ArenaPool once;
+  if (sized.useful_threads > 1) threads.start();
+  const FloatModeScope default_mode;
   step.close();
   run_plan(sized, state_->code.entries(), inputs, prepared->buffers(), once, *threads.executor, threads.count,
            state_->traced());

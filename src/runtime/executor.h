@@ -24,6 +24,11 @@ Executor& shared_executor();
 struct Threads {
   Executor* executor = &own_executor();
   int count = 1;
+
+  /// Makes sure that they exist. A thread inherits the floating-point mode of the one that starts it.
+  void start() const {
+    executor->parallel(count, [](int /*thread*/, int /*granted*/) {});
+  }
 };
 
 /// The CPUs that affinity and the cgroup's quota allow.

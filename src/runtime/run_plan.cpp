@@ -9,6 +9,7 @@
 
 #include "runtime/spin.h"
 #include "shape/integer.h"
+#include "support/float_mode.h"
 #include "support/trace.h"
 
 namespace fusee {
@@ -16,21 +17,6 @@ namespace {
 
 struct alignas(64) PaddedCounter {
   std::atomic<int64_t> value = 0;
-};
-
-/// Gives a worker the caller's rounding and denormal modes for as long as it lives.
-class BorrowedFloatMode {
- public:
-  explicit BorrowedFloatMode(const std::fenv_t& mode) {
-    std::fegetenv(&own_);
-    std::fesetenv(&mode);
-  }
-  ~BorrowedFloatMode() { std::fesetenv(&own_); }
-  BorrowedFloatMode(const BorrowedFloatMode&) = delete;
-  BorrowedFloatMode& operator=(const BorrowedFloatMode&) = delete;
-
- private:
-  std::fenv_t own_{};
 };
 
 /// One call's shared state.
@@ -246,8 +232,8 @@ void run_leg(Region& region, const Leg& leg, Executor& executor, int threads, in
     // OpenMP ends the threads that a smaller team leaves out, so all are asked for, and the spare ones return.
     executor.parallel(threads, [&](int thread, int granted) {
       if (thread >= useful) return;
-      std::optional<BorrowedFloatMode> borrowed;
-      if (thread != 0) borrowed.emplace(mode);
+      std::optional<FloatModeScope> borrowed;
+      if (thread != 0) borrowed.emplace(&mode);
       region.work(leg, thread, std::min(granted, useful));
     });
   }
