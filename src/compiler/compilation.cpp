@@ -11,6 +11,7 @@
 #include "graph/verify.h"
 #include "passes/passes.h"
 #include "schedule/overwrites.h"
+#include "support/float_mode.h"
 #include "support/trace.h"
 #include "tune/machine.h"
 
@@ -78,6 +79,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
     : settings_(std::move(settings)),
       dump_(settings_.dump),
       code_(generator_for(settings_.target), open_disk_cache(settings_)) {
+  const FloatModeScope default_mode;
   const trace::Span span("compile");
   trace::Span step("look up the plan");
   cache_ = PlanCache(module, settings_);
@@ -216,6 +218,7 @@ KernelText Compilation::text_of(const Kernel& kernel, const std::string& name) c
 }
 
 std::vector<KernelText> Compilation::kernel_texts() {
+  const FloatModeScope default_mode;
   const std::unique_lock lock = wait_for_measuring();
   catch_up(own_executor());
   const std::vector<Kernel> kernels = all_kernels();
@@ -264,6 +267,8 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   const std::unique_lock lock(measuring_, std::try_to_lock);
   if (!lock || !wants_tuning(hints_of(outline_.symbols))) return;
   pending_ = false;
+  threads(executor).start();
+  const FloatModeScope default_mode;
   const Stopwatch stopwatch;
   tune::SharedBudget& budget = *settings_.shared_budget;
   // The regions before this one may have measured its kernels since it was compiled.
@@ -295,6 +300,8 @@ void Compilation::survey(Executor& executor, const tune::Observer& observer,
                          const std::function<void(tune::Tuner&, const tune::Choices&)>& work) {
   check_sizes(outline_.requirements, outline_.symbols, hints_of(outline_.symbols));
   const std::unique_lock lock = wait_for_measuring();
+  threads(executor).start();
+  const FloatModeScope default_mode;
   catch_up(executor);
   measure(executor, [&] {
     tune::Tuner tuner(*choices_, code_, {}, threads(executor), observer);

@@ -9,6 +9,7 @@
 #include "passes/passes.h"
 #include "python/gil.h"
 #include "support/error.h"
+#include "support/float_mode.h"
 
 namespace fusee::python {
 namespace {
@@ -140,6 +141,7 @@ Graph RegionBuilder::with_free_outputs_laid_out(Graph graph) {
 }
 
 std::vector<std::string> RegionBuilder::finish() {
+  const FloatModeScope default_mode;
   const Graph& graph = module_.functions.emplace_back(with_free_outputs_laid_out(builder_.finish()));
   const std::vector<int> uses = count_uses(graph);
   std::unordered_map<std::string_view, size_t> read_ports;

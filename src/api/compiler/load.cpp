@@ -8,6 +8,7 @@
 #include "import/pt2/source.h"
 #include "runtime/perf_map.h"
 #include "support/files.h"
+#include "support/float_mode.h"
 #include "support/trace_file.h"
 
 namespace fusee::api {
@@ -164,6 +165,7 @@ class SourceModel final : public Model {
 }  // namespace
 
 std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path) {
+  const FloatModeScope default_mode;
   if (is_artefact(file.view))
     return fir_source(naming_file(path, [&] { return read_artefact(file, false).graph; }), path);
   require(!path.ends_with(".fusee"), "{}: it is cut short or corrupt, and does not begin as a .fusee file does", path);

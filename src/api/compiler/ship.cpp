@@ -4,6 +4,7 @@
 
 #include "api/runtime/model.h"
 #include "graph/text.h"
+#include "support/float_mode.h"
 
 namespace fusee::api {
 namespace {
@@ -35,6 +36,7 @@ void drop_unread_weights(Artefact& artefact) {
 }  // namespace
 
 Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const tune::Observer& observer) {
+  const FloatModeScope default_mode;
   Artefact artefact;
   Graph& graph = shipment.module.functions.back();
   for (size_t i = 0; i < graph.parameters.size(); ++i) {

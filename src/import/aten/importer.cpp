@@ -6,6 +6,7 @@
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
 #include "support/error.h"
+#include "support/float_mode.h"
 #include "support/overloaded.h"
 
 namespace fusee::aten {
@@ -116,6 +117,7 @@ std::optional<std::string> functional_form(std::string_view op) {
 }
 
 std::vector<Value> import_op(Builder& builder, const Invocation& invocation) {
+  const FloatModeScope default_mode;
   const Importer& importer = find(invocation.op);
   builder.set_origin({invocation.op.substr(0, invocation.op.rfind('.')), invocation.module});
   try {

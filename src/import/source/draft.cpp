@@ -2,6 +2,7 @@
 
 #include "graph/scalar.h"
 #include "graph/value.h"
+#include "support/float_mode.h"
 #include "support/trace.h"
 
 namespace fusee {
@@ -102,6 +103,7 @@ const void* Draft::read(const op::Parameter& parameter, bool insist) {
 }
 
 Imported import_draft(Module inputs, const Example& example, const std::function<void(Draft&)>& translate) {
+  const FloatModeScope default_mode;
   set_hints(inputs, example.sizes);
   for (std::set<int> fixed;;) {
     try {
