@@ -20,8 +20,8 @@ Value amax(Value x, const Axes& axes) { return reduce(ReduceKind::kMax, x, axes)
 Value amin(Value x, const Axes& axes) { return reduce(ReduceKind::kMin, x, axes); }
 Value mean(Value x, const Axes& axes) { return sum(x, axes) / count(x, axes); }
 
-Value variance(Value x, const Axes& axes, double correction) {
-  const Value deviation = x - mean(x, axes);
+Value variance(Value x, const Axes& axes, double correction, Value centre) {
+  const Value deviation = x - (centre ? centre : mean(x, axes));
   const Value divisor = correction == 0 ? count(x, axes) : maximum(count(x, axes) - correction, 0);
   return sum(deviation * deviation, axes) / divisor;
 }

@@ -13,8 +13,8 @@ Value product(Value x, const Axes& axes);
 Value amax(Value x, const Axes& axes);
 Value amin(Value x, const Axes& axes);
 Value mean(Value x, const Axes& axes);
-/// Divides by the count less `correction`, or by 0 if that is negative.
-Value variance(Value x, const Axes& axes, double correction);
+/// Divides by the count less `correction`, or by 0 if that is negative. `centre` is x's mean, or empty.
+Value variance(Value x, const Axes& axes, double correction, Value centre = {});
 Value vector_norm(Value x, const Axes& axes, double order);
 Value log_sum_exp(Value x, const Axes& axes);
 

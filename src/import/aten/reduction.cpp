@@ -102,12 +102,22 @@ Value truth(const Call& c) {
   return r.finish(reduce(kKind, cast(r.x, DType::kBool), r.axes), dtype);
 }
 
+/// The mean in f64. Eager's running mean cannot overflow, and is exact for equal elements. So is a sum of narrower
+/// floats in f64, and f64 itself is summed as its distances from the greatest.
+Value wide_mean(const Reduction& r) {
+  if (r.x.dtype() != DType::kF64) return ops::mean(cast(r.x, DType::kF64), r.axes);
+  const Value peak = ops::amax(r.x, r.axes);
+  const Value origin = select(ops::is_inf(peak), 0, peak);
+  return origin + ops::mean(r.x - origin, r.axes);
+}
+
+/// In f64, as in eager: the squares of f32 values overflow or vanish long before their deviation does.
 Value variance(const Call& c, Value (*then)(Value)) {
   const Reduction r(c);
   const DType dtype = floats_dtype(c);
   const Key given = c.has("unbiased") ? "unbiased" : "correction";
   const double correction = c.has(given) ? c.number(given) : 1;
-  return r.finish(then(ops::variance(r.wide(dtype), r.axes, correction)), dtype);
+  return r.finish(then(ops::variance(cast(r.x, DType::kF64), r.axes, correction, wide_mean(r))), dtype);
 }
 
 Value var(const Call& c) {
@@ -115,6 +125,12 @@ Value var(const Call& c) {
 }
 
 Value deviation(const Call& c) { return variance(c, sqrt); }
+
+template <Value (*kSpread)(const Call&)>
+Values with_mean(const Call& c) {
+  const Reduction r(c);
+  return {kSpread(c), r.finish(wide_mean(r), floats_dtype(c))};
+}
 
 Value vector_norm(const Call& c) {
   const Reduction r(c);
@@ -187,8 +203,8 @@ constexpr Entry kEntries[] = {
     {"std", "self, unbiased=True", deviation},
     {"var.dim", "self, dim, unbiased=True, keepdim=False", var},
     {"std.dim", "self, dim, unbiased=True, keepdim=False", deviation},
-    {"var_mean.correction", kMoments, [](const Call& c) { return Values{var(c), mean(c)}; }},
-    {"std_mean.correction", kMoments, [](const Call& c) { return Values{deviation(c), mean(c)}; }},
+    {"var_mean.correction", kMoments, with_mean<var>},
+    {"std_mean.correction", kMoments, with_mean<deviation>},
     {"linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", vector_norm},
     {"linalg_norm", "self, ord=None, dim=None, keepdim=False, dtype=None", vector_or_frobenius_norm},
     {"count_nonzero", "self, dim=None", count_nonzero},
