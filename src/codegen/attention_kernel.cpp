@@ -91,8 +91,9 @@ class AttentionTask {
       for (int r = 0; r < tile.height; ++r) run.rows.push_back(product.row(scope, min(tile.first + r, rows_ - 1)));
       for (int p = 0; p < panels; ++p) run.panels.push_back(panels_ + panel_elements * p);
       Accumulators sums(product.target + (tile.first * product.target_stride + (column - product.right.first_column)),
-                        product.target_stride, tile.height, panels, product.resume);
+                        product.target_stride, tile.height, panels, e_.constant(DType::kBool, int64_t{0}));
       sums.add_products(1, [&](Val) { return run; }, shape.unroll);
+      sums.add_stored(product.resume);
       sums.store();
     });
   }

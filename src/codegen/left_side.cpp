@@ -33,6 +33,12 @@ Run LeftSide::run(const TileRows& tile, Val tap, Val first_depth) const {
   return run;
 }
 
+Val LeftSide::is_padding(Val tap, Val row) const {
+  Scope scope = scope_;
+  return equal(load(row_pointers_ + (tap * k_.padded_rows() + row)),
+               address_of(scope.scratch(layout_.zeros, k_.dtype)));
+}
+
 /// Rows past the block's end repeat its last, and those in the padding point at zeros.
 void LeftSide::find_rows() const {
   const int width = op::panel_width(k_.dtype);

@@ -15,6 +15,8 @@ class LeftSide {
   void prepare(Val first_depth, Val depth) const;
   /// A run with its left side filled in.
   Run run(const TileRows& tile, Val tap, Val first_depth) const;
+  /// Whether this tap of a row of the block is outside the kernel's left_bounds.
+  Val is_padding(Val tap, Val row) const;
 
  private:
   void find_rows() const;

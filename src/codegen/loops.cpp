@@ -55,18 +55,17 @@ Val combine(ReduceKind kind, Val a, Val b) { return emit_scalar_op(combiner(kind
 
 Val accumulate(Scope& scope, ReduceKind kind, DType dtype, int lanes, const Dim& steps,
                const std::function<Val(Val)>& element) {
-  constexpr int64_t kBlock = 128;
+  const int64_t block = dtype == DType::kF32 ? 128 : 4096;
   Emitter& e = scope.emitter();
   const auto run = [&](Val begin, Val end) {
     return e.fold(begin, end, 1, {e.constant(dtype, identity(kind, dtype), lanes)},
                   [&](Val step, const Vals& so_far) { return Vals{combine(kind, so_far[0], element(step))}; })[0];
   };
   const Val count = scope(steps);
-  if (kind != ReduceKind::kSum || dtype != DType::kF32 || provably_le(steps, kBlock)) return run(e.index(0), count);
-  const Vals total =
-      e.fold(0, count, kBlock, {e.constant(DType::kF64, 0.0, lanes)}, [&](Val begin, const Vals& so_far) {
-        return Vals{so_far[0] + convert(run(begin, min(begin + kBlock, count)), DType::kF64)};
-      });
+  if (kind != ReduceKind::kSum || !is_float(dtype) || provably_le(steps, block)) return run(e.index(0), count);
+  const Vals total = e.fold(0, count, block, {e.constant(DType::kF64, 0.0, lanes)}, [&](Val begin, const Vals& so_far) {
+    return Vals{so_far[0] + convert(run(begin, min(begin + block, count)), DType::kF64)};
+  });
   return convert(total[0], dtype);
 }
 

@@ -27,7 +27,7 @@ Lanes tail_lanes(Scope& scope, Val first, const Dim& total, int width);
 /// Two partial results of a reduction, combined.
 Val combine(ReduceKind kind, Val a, Val b);
 
-/// Combines element(0) to element(steps - 1) in order. Sums of f32 go by blocks, whose totals are added in f64.
+/// Combines element(0) to element(steps - 1) in order. Sums of floats go by blocks, whose totals are added in f64.
 Val accumulate(Scope& scope, ReduceKind kind, DType dtype, int lanes, const Dim& steps,
                const std::function<Val(Val step)>& element);
 

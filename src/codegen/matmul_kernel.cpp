@@ -35,9 +35,10 @@ Place place_of(Scope& scope, const MatMulKernel& k, Val task) {
 
 /// Emits a block of rows and columns of one batch.
 ///
-///   for each block of depth: copy the left side, if it is transposed or must be widened
-///     for each tile of columns: copy the right side, if it is not packed or must be widened
-///       for each tile of rows: add the products to the block's sums
+///   for each piece of a long sum
+///     for each block of depth: copy the left side, if it is transposed or must be widened
+///       for each tile of columns: copy the right side, if it is not packed or must be widened
+///         for each tile of rows: add the products to the block's sums
 ///   run the epilogue on the sums
 class MatMulBlock {
  public:
@@ -54,13 +55,7 @@ class MatMulBlock {
   void emit(Val seen = {}) {
     const LeftSide left(scope_, k_, here_.row, rows_, seen);
     const Val depth = scope_(k_.depth);
-    if (config_.depth_block == 0) {
-      multiply(left, e_.index(0), depth);
-    } else {
-      // With no depth at all, one pass must still clear the sums.
-      e_.loop(0, max(depth, 1), config_.depth_block,
-              [&](Val first) { multiply(left, first, min(depth - first, config_.depth_block)); });
-    }
+    k_.may_sum_in_pieces() ? sum_in_pieces(left, depth) : sum(left, e_.index(0), depth);
     if (from_registers_) return;
     const Columns columns{here_.column, end_column_, k_.columns};
     emit_epilogue(scope_, k_.epilogue, {sums_, e_.index(k_.sums_stride()), here_.row, rows_, columns});
@@ -89,7 +84,42 @@ class MatMulBlock {
     return panels;
   }
 
-  void multiply(const LeftSide& left, Val first_depth, Val depth) {
+  /// Sets the block's sums to those over the steps of depth from `begin` to `end`.
+  void sum(const LeftSide& left, Val begin, Val end) {
+    if (config_.depth_block == 0) return multiply(left, begin, end - begin, e_.constant(DType::kBool, int64_t{0}));
+    // With no depth at all, one pass must still clear the sums.
+    e_.loop(begin, max(end, begin + 1), config_.depth_block,
+            [&](Val first) { multiply(left, first, min(end - first, config_.depth_block), first > begin); });
+  }
+
+  /// A depth that turns out to be short is one piece, and costs no more than a few tests.
+  void sum_in_pieces(const LeftSide& left, Val depth) {
+    const int64_t piece = op::kSumPiece / k_.step_elements;
+    const Val is_long = depth > op::kLongestSum / k_.step_elements;
+    e_.loop(0, select(is_long, depth, 1), piece, [&](Val begin) {
+      sum(left, begin, select(is_long, min(begin + piece, depth), depth));
+      e_.when(is_long, [&] { add_earlier_pieces(begin > 0); }, Emitter::Odds::kRarely);
+    });
+  }
+
+  /// Adds the block's sums to its totals, if there are any yet, and sets both to the result.
+  void add_earlier_pieces(Val has_totals) const {
+    Scope scope = scope_;
+    const Ptr totals = scope.scratch(layout_.totals, DType::kF64);
+    const int lanes = e_.lanes(DType::kF64);
+    e_.loop(0, rows_, 1, [&](Val row) {
+      e_.loop(0, end_column_ - here_.column, lanes, [&](Val column) {
+        const Val at = row * k_.sums_stride() + column;
+        const Val total =
+            convert(load(sums_ + at, lanes), DType::kF64) + select(has_totals, load(totals + at, lanes), 0.0);
+        store(totals + at, total);
+        store(sums_ + at, convert(total, k_.dtype));
+      });
+    });
+  }
+
+  /// With `resume`, the products are added to the block's sums.
+  void multiply(const LeftSide& left, Val first_depth, Val depth, Val resume) {
     left.prepare(first_depth, depth);
     const int widening = widens_ ? 2 : 1;
     const Val steps = depth * widening;
@@ -99,22 +129,54 @@ class MatMulBlock {
       if (widens_) panels = widen_right(scope, panels, depth);
       std::optional<Lookahead> lookahead;
       if (config_.prefetch) lookahead = look_ahead(scope, first_depth, depth, column);
+      const auto run = [&](const TileRows& tile, Val tap) {
+        Run run = left.run(tile, tap, first_depth);
+        run.panel_stride = panels.depth_stride;
+        run.depth = steps;
+        run.unrolls_evenly =
+            mod(k_.depth * widening, config_.tile.unroll) == 0 && config_.depth_block % config_.tile.unroll == 0;
+        for (const Ptr& panel : panels.starts) run.panels.push_back(panel + tap * panels.tap_stride);
+        return run;
+      };
       for_each_tile(config_.tile, rows_, [&](const TileRows& tile) {
-        const auto run = [&](Val tap) {
-          Run run = left.run(tile, tap, first_depth);
-          run.panel_stride = panels.depth_stride;
-          run.depth = steps;
-          run.unrolls_evenly =
-              mod(k_.depth * widening, config_.tile.unroll) == 0 && config_.depth_block % config_.tile.unroll == 0;
-          for (const Ptr& panel : panels.starts) run.panels.push_back(panel + tap * panels.tap_stride);
-          return run;
-        };
-        Accumulators sums(sums_ + (tile.first * k_.sums_stride() + (column - here_.column)), e_.index(k_.sums_stride()),
-                          tile.height, config_.tile.panels, first_depth > 0);
-        sums.add_products(k_.taps, run, config_.tile.unroll, lookahead ? &*lookahead : nullptr,
-                          tile.ordinal * steps * k_.taps);
+        Accumulators sums(sums_at(tile.first, column), e_.index(k_.sums_stride()), tile.height, config_.tile.panels,
+                          resume);
+        sums.add_products(
+            k_.taps, [&](Val tap) { return run(tile, tap); }, config_.tile.unroll, lookahead ? &*lookahead : nullptr,
+            tile.ordinal * steps * k_.taps);
         from_registers_ ? finish(scope, sums, tile, column) : sums.store();
       });
+      if (k_.skips_padding) e_.loop(0, rows_, 1, [&](Val row) { take_out_padding(left, row, column, run); });
+    });
+  }
+
+  Ptr sums_at(Val row, Val column) const { return sums_ + (row * k_.sums_stride() + (column - here_.column)); }
+
+  /// Tiles multiply the padding's zeros, which makes NaN of a weight that is not finite and changes nothing else. So a
+  /// NaN in a row with padding is summed again without it.
+  void take_out_padding(const LeftSide& left, Val row, Val column,
+                        const std::function<Run(const TileRows&, Val tap)>& run) const {
+    const Ptr target = sums_at(row, column);
+    const int panels = config_.tile.panels;
+    const auto sum_again = [&] {
+      Accumulators sums(target, e_.index(0), 1, panels, e_.constant(DType::kBool, int64_t{0}));
+      const auto run_inside = [&](Val tap) {
+        Run inside = run({row, row, 1}, tap);
+        inside.depth = select(left.is_padding(tap, row), 0, inside.depth);
+        inside.unrolls_evenly = true;
+        return inside;
+      };
+      sums.add_products(k_.taps, run_inside, 1);
+      for (int p = 0; p < panels; ++p) {
+        const Val first_try = load(target + p * width_, width_);
+        store(target + p * width_, select(is_nan(first_try), sums.of_panel(p)[0], first_try));
+      }
+    };
+    // The first tap and the last are opposite corners of the window.
+    e_.when(left.is_padding(e_.index(0), row) | left.is_padding(e_.index(k_.taps - 1), row), [&] {
+      Val all_panels = load(target, width_);
+      for (int p = 1; p < panels; ++p) all_panels = all_panels + load(target + p * width_, width_);
+      e_.when(any(is_nan(all_panels)), sum_again, Emitter::Odds::kRarely);
     });
   }
 
@@ -124,7 +186,7 @@ class MatMulBlock {
     constexpr int64_t kFewResults = 4096;  // They would not repay the time that the longer code takes to compile.
     if (provably_le(k_.batches * k_.rows * k_.columns, kFewResults)) return false;
     return config_.depth_block == 0 && provably_le(k_.depth * k_.taps, kShortSum) && mod(k_.columns, width_) == 0 &&
-           !k_.packs_left() && is_short(k_.epilogue);
+           !k_.packs_left() && !k_.skips_padding && is_short(k_.epilogue);
   }
 
   void finish(Scope& scope, const Accumulators& sums, const TileRows& tile, Val column) const {

@@ -101,6 +101,15 @@ void Accumulators::add_products(int64_t count, const std::function<Run(Val)>& ru
   if (lookahead) sums_.pop_back();
 }
 
+void Accumulators::add_stored(Val onto_earlier) {
+  const auto with_stored = [&] {
+    Vals sums;
+    for (size_t i = 0; i < sums_.size(); ++i) sums.push_back(sums_[i] + load(address(i), sums_[i].lanes));
+    return sums;
+  };
+  sums_ = block_.emitter->branch(onto_earlier, with_stored, [&] { return sums_; });
+}
+
 void Accumulators::store() const {
   for (size_t i = 0; i < sums_.size(); ++i) codegen::store(address(i), sums_[i]);
 }

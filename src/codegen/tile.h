@@ -57,6 +57,8 @@ class Accumulators {
   /// The lookahead, if any, goes on from where it is after `steps_before` steps.
   void add_products(int64_t count, const std::function<Run(Val i)>& run, int unroll,
                     const Lookahead* lookahead = nullptr, Val steps_before = {});
+  /// Where `onto_earlier` is true, adds what an earlier store() left. That rounds less than to resume from it.
+  void add_stored(Val onto_earlier);
   void store() const;
   /// One for each row.
   Vals of_panel(int panel) const;

@@ -7,6 +7,10 @@
 namespace fusee::codegen {
 namespace {
 
+/// The transforms mix a patch's pixels, so an infinity or NaN in one spoils all, and so does the rounding of a result
+/// this large. Its square is still finite.
+constexpr double kHuge = 0x1p63;
+
 /// x[i + 2] - root^2 x[i]. As a polynomial in the shift, that vanishes at the root and at its negative.
 Vals without_root(const Vals& x, double root) {
   Vals result;
@@ -53,7 +57,7 @@ Vals transformed_sums(const Winograd& winograd, const Vals& x) {
 ///
 ///   for each patch: transform its input, along one axis and then in place along the other
 ///   for each plane: multiply the patches by the plane's weights
-///   for each patch: transform its sums in place, and run the epilogue on each of its rows
+///   for each patch: transform its sums in place, sum it again directly if they are spoilt, and run the epilogue
 class WinogradTask {
  public:
   WinogradTask(Scope& scope, const WinogradKernel& kernel, Val task) : e_(scope.emitter()), scope_(scope), k_(kernel) {
@@ -104,14 +108,18 @@ class WinogradTask {
     return {band / down, band % down * k_.side, patch % across * k_.side};
   }
 
-  /// Along one axis, whose points are `stride` apart, for each of `count` elements.
+  /// Along one axis, whose points are `stride` apart, for one vector of elements. Returns what it stores.
+  Vals transform_vector(Transform transform, Ptr start, Val stride) const {
+    Vals x;
+    for (int point = 0; point < points_; ++point) x.push_back(load(start + stride * point, lanes_));
+    x = transform(winograd_, x);
+    for (size_t point = 0; point < x.size(); ++point) store(start + stride * point, x[point]);
+    return x;
+  }
+
+  /// The same for each of `count` elements.
   void transform_in_place(Transform transform, Ptr start, Val stride, Val count) {
-    e_.loop(0, count, lanes_, [&](Val i) {
-      Vals x;
-      for (int point = 0; point < points_; ++point) x.push_back(load(start + i + stride * point, lanes_));
-      x = transform(winograd_, x);
-      for (size_t point = 0; point < x.size(); ++point) store(start + i + stride * point, x[point]);
-    });
+    e_.loop(0, count, lanes_, [&](Val i) { transform_vector(transform, start + i, stride); });
   }
 
   void read_patch(Val row) {
@@ -147,21 +155,22 @@ class WinogradTask {
     });
   }
 
-  Ptr panel(Scope& scope, Val plane, Val column) const {
-    return scope.buffer(k_.weights) + (plane * scope(round_up(k_.columns, width_)) + column) * depth_;
+  Ptr panel(Scope& scope, int weights, Val plane, Val column) const {
+    return scope.buffer(weights) + (plane * scope(round_up(k_.columns, width_)) + column) * depth_;
   }
 
   void multiply(Val plane, Val column) {
     Scope scope = scope_;
     std::vector<Ptr> panels;
     for (int p = 0; p < config_.tile.panels; ++p) {
-      panels.push_back(panel(scope, plane, within_panels(scope, column + p * width_, k_.columns, k_.dtype)));
+      panels.push_back(
+          panel(scope, k_.weights, plane, within_panels(scope, column + p * width_, k_.columns, k_.dtype)));
     }
 
     const Val next_column = column + k_.tile_columns();
-    const Ptr next = select(next_column < end_column_, panel(scope, plane, next_column),
-                            select(plane + 1 < k_.planes(), panel(scope, plane + 1, first_column_),
-                                   panel(scope, e_.index(0), next_task_column_)));
+    const Ptr next = select(next_column < end_column_, panel(scope, k_.weights, plane, next_column),
+                            select(plane + 1 < k_.planes(), panel(scope, k_.weights, plane + 1, first_column_),
+                                   panel(scope, k_.weights, e_.index(0), next_task_column_)));
     const Lookahead lookahead(config_.tile, rows_, k_.rows(), config_.row_block, [&](Val line) {
       for (int p = 0; p < config_.tile.panels; ++p) prefetch(next + line * width_ + depth_ * (p * width_));
     });
@@ -180,21 +189,85 @@ class WinogradTask {
     });
   }
 
+  /// Turns the sums of a patch into the results of its first `height` rows. Pixel (i, j) is then in the plane of point
+  /// (i, j). Returns whether any may be huge or not finite.
+  Val transform_sums(Val row, Val height) {
+    const Val count = end_column_ - first_column_;
+    e_.loop(0, points_, 1, [&](Val j) {
+      transform_in_place(transformed_sums, sums_.at(j, row), sums_.plane_stride * points_, count);
+    });
+    const Vals squares = e_.fold(0, height, 1, {e_.constant(k_.dtype, 0.0, lanes_)}, [&](Val i, const Vals& above) {
+      const Ptr sums = sums_.at(i * points_, row);
+      return e_.fold(0, count, lanes_, above, [&](Val column, const Vals& so_far) {
+        // Summed apart, so that an iteration waits for only one add of the one before.
+        Val own;
+        for (const Val x : transform_vector(transformed_sums, sums + column, sums_.plane_stride))
+          own = own ? fma(x, x, own) : x * x;
+        return Vals{so_far[0] + own};
+      });
+    });
+    return any(~(squares[0] < kHuge * kHuge));
+  }
+
+  /// The results of row `i` of a patch by the direct sum, for the vector that starts at `column`.
+  Vals sum_directly(Scope scope, const Corner& corner, Val i, Val column) const {
+    constexpr int kTaps = Winograd::kTaps;
+    const Val height = scope(k_.vertical.input);
+    const Val width = scope(k_.horizontal.input);
+    const Val top = corner.y + i - scope(k_.vertical.window.before);
+    const Val left = corner.x - scope(k_.horizontal.window.before);
+    const Vals zeros(k_.side, e_.constant(k_.dtype, 0.0, lanes_));
+    return e_.fold(0, kTaps * kTaps, 1, zeros, [&](Val tap, const Vals& before) {
+      Scope inner = scope;
+      const Ptr weights = panel(inner, *k_.taps, tap, column & -width_) + (column & (width_ - 1));
+      const Val y = top + tap / kTaps;
+      Vals inside;
+      std::vector<Ptr> pixels;
+      for (int j = 0; j < k_.side; ++j) {
+        const Val x = left + tap % kTaps + j;
+        inside.push_back((y >= 0) & (y < height) & (x >= 0) & (x < width));
+        const Ptr pixel = inner.buffer(k_.input) + ((corner.image * height + y) * width + x) * depth_;
+        pixels.push_back(select(inside[j], pixel, zeros_));
+      }
+      Vals after = e_.fold(0, depth_, 1, before, [&](Val d, Vals sums) {
+        const Val weight = load(weights + d * width_, lanes_);
+        for (int j = 0; j < k_.side; ++j) sums[j] = fma(load(pixels[j] + d), weight, sums[j]);
+        return sums;
+      });
+      for (int j = 0; k_.skips_padding && j < k_.side; ++j) after[j] = select(inside[j], after[j], before[j]);
+      return after;
+    });
+  }
+
+  /// Each column with a result that is huge or not finite gets the direct sums, for all of the patch. No column's
+  /// choice depends on another, and so none depends on the config.
+  void replace_spoilt_columns(const Scope& scope, const Corner& corner, Val row, Val height) {
+    e_.loop(0, end_column_ - first_column_, lanes_, [&](Val column) {
+      const auto result = [&](Val i, int j) { return sums_.at(i * points_ + j, row) + column; };
+      const Val sound = e_.fold(0, height, 1, {e_.constant(DType::kBool, int64_t{1}, lanes_)}, [&](Val i, Vals all) {
+        for (int j = 0; j < k_.side; ++j) all[0] = all[0] & (abs(load(result(i, j), lanes_)) < kHuge);
+        return all;
+      })[0];
+      e_.loop(0, select(any(~sound), height, 0), 1, [&](Val i) {
+        const Vals direct = sum_directly(scope, corner, i, first_column_ + column);
+        for (int j = 0; j < k_.side; ++j) store(result(i, j), select(sound, load(result(i, j), lanes_), direct[j]));
+      });
+    });
+  }
+
   void write_patch(Val row) {
     Scope scope = scope_;
     const Corner corner = corner_of(scope, row);
     const Val height = scope(k_.vertical.output);
     const Val width = scope(k_.horizontal.output);
-    const Val count = end_column_ - first_column_;
-    e_.loop(0, points_, 1, [&](Val j) {
-      transform_in_place(transformed_sums, sums_.at(j, row), sums_.plane_stride * points_, count);
-    });
-    e_.loop(0, min(height - corner.y, k_.side), 1, [&](Val i) {
-      const Ptr sums = sums_.at(i * points_, row);
-      transform_in_place(transformed_sums, sums, sums_.plane_stride, count);
+    const Val patch_height = min(height - corner.y, k_.side);
+    const Val suspect = transform_sums(row, patch_height);
+    if (k_.taps)
+      e_.when(suspect, [&] { replace_spoilt_columns(scope, corner, row, patch_height); }, Emitter::Odds::kRarely);
+    e_.loop(0, patch_height, 1, [&](Val i) {
       const Val first_pixel = (corner.image * height + corner.y + i) * width + corner.x;
       emit_epilogue(scope, k_.epilogue,
-                    {sums,
+                    {sums_.at(i * points_, row),
                      sums_.plane_stride,
                      first_pixel,
                      min(width - corner.x, k_.side),

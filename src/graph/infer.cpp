@@ -164,8 +164,9 @@ class Inference {
   }
 
   Type operator()(const op::Conv& conv) const {
-    arity(2, 2);
+    arity(2, conv.winograd == 0 ? 2 : 3);
     check_contraction(conv.pairs);
+    check(!conv.pairs || !conv.skips_padding, "only floats can skip padding");
     const size_t spatial = conv.window.size();
     const Shape& w = in(1).shape;
     check(in(0).shape.size() == spatial + 2 && w.size() == (conv.packed_columns ? 4 : spatial + 2),
@@ -187,6 +188,8 @@ class Inference {
             "winograd is 2 or 4, for packed weights in one group and a 3 x 3 window with no stride or dilation");
       check(w[0] == Winograd(conv.winograd).planes() && w[2] == channels,
             "the transformed weights do not fit the input");
+      check(operands_.size() == 2 || in(2).shape == Shape{taps, w[1], w[2], w[3]},
+            "the taps do not fit the transformed weights");
     } else if (conv.packed_columns) {
       check(w[0] == conv.groups && exact_div(channels, conv.groups) && w[2] * conv.groups == taps * channels,
             "the packed weights do not fit the input");

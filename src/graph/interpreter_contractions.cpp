@@ -91,10 +91,12 @@ Reals untransformed(const Winograd& winograd, const Reals& filters) {
 }
 
 /// [groups, rows, columns]
-Reals filters_of(const op::Conv& conv, const Tensor& weights, int64_t columns) {
+Reals filters_of(const op::Conv& conv, Operands operands, int64_t columns) {
+  const Tensor& weights = *operands.back();
   if (!conv.packed_columns) return split_groups(weights, conv.groups, columns);
   const Reals matrices = unpack(weights, weights.shape[0], columns);
-  return conv.winograd == 0 ? matrices : untransformed(Winograd(conv.winograd), matrices);
+  const bool transformed = conv.winograd != 0 && operands.size() == 2;
+  return transformed ? untransformed(Winograd(conv.winograd), matrices) : matrices;
 }
 
 /// A product of pairs, from `multiply` on the f64 values of each half. Those sums are exact.
@@ -158,7 +160,7 @@ void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> size
   const int64_t channels = input_shape.back() / conv.groups;
   const int64_t columns = result.shape.back() / conv.groups;
   const Reals x = widen(*operands[0]);
-  const Reals w = filters_of(conv, *operands[1], columns);
+  const Reals w = filters_of(conv, operands, columns);
   std::vector<int64_t> window;
   std::vector<int64_t> before;
   for (const op::WindowAxis& axis : conv.window) {
@@ -180,6 +182,7 @@ void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> size
         inside = at >= 0 && at < input_shape[i + 1];
         if (inside) source = source * input_shape[i + 1] + at;
       }
+      if (!inside && conv.skips_padding) continue;
       for (int64_t group = 0; group < conv.groups; ++group) {
         for (int64_t c = 0; c < channels; ++c) {
           const double value = inside ? x[(source * conv.groups + group) * channels + c] : 0.0;

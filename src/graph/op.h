@@ -108,6 +108,11 @@ constexpr int panel_width(DType dtype) { return 64 / size_of(dtype); }
 /// The elements of a matmul's operand that make one step of its depth. Narrow ones fill a word of 32 bits.
 constexpr int step_elements(DType dtype) { return size_of(dtype) < 4 ? 4 / size_of(dtype) : 1; }
 
+/// A matmul or convolution adds its products one after another, which loses accuracy beyond about kLongestSum of them.
+/// A longer sum goes in pieces of kSumPiece.
+inline constexpr int64_t kLongestSum = 16384;
+inline constexpr int64_t kSumPiece = 4096;
+
 /// [batch..., M, K] times [batch..., K, N], in f32 or f64. Of narrow operands, bf16 times bf16 gives f32, u8 times i8
 /// gives i32, and K is in whole steps.
 /// With `packed_columns` (N), the second operand is [batch..., panels, steps, width], and a line holds each column's
@@ -136,13 +141,17 @@ struct WindowAxis {
 /// Channels last, in f32 or f64: x[N, spatial..., C] and w[window..., C / groups, O] give [N, spatial..., O].
 /// With `packed_columns` (O / groups), w is [groups, panels, window elements * C / groups, width].
 /// With `winograd`, the side of a patch (graph/winograd.h), w is transformed too: [points * points, panels, C, width].
+/// An optional third operand then holds the filter's own taps, [9, panels, C, width]. With it, a patch whose results
+/// are huge or not finite is summed again directly, so that such a value reaches only the outputs that it touches.
 /// `pairs` is as for a matmul.
+/// With `skips_padding`, the padding is left out of the sums. That differs from zeros for a weight that is not finite.
 struct Conv {
   std::vector<WindowAxis> window;
   int64_t groups = 1;
   std::optional<Dim> packed_columns;
   int winograd = 0;
   bool pairs = false;
+  bool skips_padding = false;
   bool operator==(const Conv&) const = default;
 };
 

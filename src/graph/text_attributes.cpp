@@ -20,7 +20,8 @@ List conv_attributes(op::Conv& conv) {
           {"groups", &conv.groups},
           {"packed_columns", &conv.packed_columns},
           {"winograd", &conv.winograd},
-          {"pairs", &conv.pairs}};
+          {"pairs", &conv.pairs},
+          {"skips_padding", &conv.skips_padding}};
 }
 
 template <size_t... Kinds>

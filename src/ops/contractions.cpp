@@ -19,59 +19,6 @@ Value split_groups(Value x, int axis, const Dim& groups) {
   return split_axis(x, axis, groups, floor_div(x.size(axis), groups));
 }
 
-/// Puts `count` zeros after each run of `run` elements.
-Value with_gaps(Value x, int axis, const Dim& runs, const Dim& run, const Dim& count) {
-  return count == 0 ? x : merge_axes(pad_with_zeros(split_axis(x, axis, runs, run), axis + 1, 0, count), axis);
-}
-
-/// An ordinary convolution, by the mirrored filter, of the input with zeros between its elements.
-Value transposed_by_spreading(Value x, Value weight, std::vector<op::WindowAxis> window, int64_t groups) {
-  std::vector<Dim> before(x.rank());
-  std::vector<Dim> after(x.rank());
-  for (int at = 2; at < x.rank(); ++at) {
-    op::WindowAxis& axis = window[at - 2];
-    const Dim reach = axis.span();
-    x = with_gaps(x, at, x.size(at), 1, axis.stride - 1);
-    before[at] = reach - 1 - axis.before;
-    after[at] = reach - axis.after - axis.stride;
-    axis = {.size = axis.size, .dilation = axis.dilation};
-  }
-  const Value swapped = transpose(split_groups(flip(weight, axis_range(2, x.rank())), 0, groups), 1, 2);
-  return convolution(pad_constant(x, before, after, constant(x.builder(), x.dtype(), 0)), merge_axes(swapped, 0), {},
-                     window, groups);
-}
-
-/// Element q * stride + p of the result meets only every stride-th weight from p on. So each such phase is a
-/// convolution with a short window and no stride, and all of them run as the channels of one.
-Value transposed_by_phases(Value x, Value weight, const std::vector<op::WindowAxis>& window, int64_t groups) {
-  const int count = x.rank() - 2;
-  const Dim outputs = weight.size(1) * groups;
-  std::vector<op::WindowAxis> short_window;
-  Shape phases;
-  for (int i = 0; i < count; ++i) {
-    const op::WindowAxis& axis = window[i];
-    const int64_t taps = (axis.size - 1) / axis.stride + 1;
-    phases.emplace_back(std::min(axis.size, axis.stride));
-    short_window.push_back({.size = taps});
-    weight = split_axis(pad_with_zeros(weight, 2 + i, 0, phases[i] * taps - axis.size), 2 + i, taps, phases[i]);
-    // Within each group, the channels run through the phases of the last axis, of the one before, and so on.
-    weight = merge_axes(move_axes(weight, 3 + i, 1), 1);
-  }
-  Value y = transposed_by_spreading(x, weight, short_window, groups);
-  y = split_groups(y, 1, groups);
-  for (int i = count; i-- > 0;) {
-    const op::WindowAxis& axis = window[i];
-    const Dim runs = y.size(3 + i);
-    y = merge_axes(move_axes(split_groups(y, 2, phases[i]), 2, 4 + i), 3 + i);
-    y = with_gaps(y, 3 + i, runs, phases[i], axis.stride - phases[i]);
-    y = pad_with_zeros(y, 3 + i, -axis.before, axis.size - axis.after - Dim(short_window[i].size) * axis.stride);
-  }
-  Shape shape(y.shape().begin() + 1, y.shape().end());
-  shape[0] = x.size(0);
-  shape[1] = outputs;
-  return reshape(y, shape);
-}
-
 /// Each element of the first half of the axis with its fellow in the second. Neighbours would take strided loads.
 Value in_pairs(Value x, int axis) {
   const Dim half = ceil_div(x.size(axis), 2);
@@ -119,23 +66,6 @@ Value short_convolution(Value x, Value weight, std::vector<op::WindowAxis> windo
 Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups) {
   const Value y = convolved(x, weight, {std::move(window), groups});
   return move_axes(bias ? y + bias : y, y.rank() - 1, 1);
-}
-
-Value transposed_convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups) {
-  require(x.rank() == std::ssize(window) + 2 && weight.rank() == x.rank() && groups > 0,
-          "ranks {} and {} do not fit a {}-d window in {} groups", x.rank(), weight.rank(), window.size(), groups);
-  bool strided = false;
-  bool dilated = false;
-  for (const op::WindowAxis& axis : window) {
-    require(axis.size >= 1 && axis.stride >= 1 && axis.dilation >= 1, "sizes, strides and dilations must be positive");
-    strided |= axis.stride > 1;
-    dilated |= axis.dilation > 1;
-  }
-  // Phases would cost a depthwise convolution its kernel.
-  const bool by_phases = strided && !dilated && (groups == 1 || weight.size(1) != 1);
-  const Value y = by_phases ? transposed_by_phases(x, weight, window, groups)
-                            : transposed_by_spreading(x, weight, std::move(window), groups);
-  return bias ? y + along(bias, 1, y.rank()) : y;
 }
 
 Value convolution_weight_gradient(Value x, Value gradient, const std::vector<op::WindowAxis>& window, int64_t groups) {

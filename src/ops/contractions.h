@@ -17,10 +17,6 @@ Value short_convolution(Value x, Value weight, std::vector<op::WindowAxis> windo
 /// Channels first: x[N, C, spatial...], weight[O, C / groups, window...] and bias[O], which may be empty.
 Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups);
 
-/// The gradient of a convolution for its input, with weight[C, O / groups, window...]. The window's padding crops the
-/// result, and a negative amount adds to it.
-Value transposed_convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups);
-
 /// The gradient of a convolution for its weight, from that of its result.
 Value convolution_weight_gradient(Value x, Value gradient, const std::vector<op::WindowAxis>& window, int64_t groups);
 

@@ -12,9 +12,6 @@
 namespace fusee {
 namespace {
 
-/// A matmul adds its products one after another, which loses accuracy beyond about this many.
-constexpr int64_t kLongestSum = 16384;
-constexpr int64_t kSumPiece = 4096;
 /// Smaller weights stay in the cache, where the order of reading them does not matter.
 constexpr int64_t kLargeWeights = 262144;
 
@@ -33,7 +30,9 @@ Value as_sum_of_rows(Value a, Value b) {
   return reduce(ReduceKind::kSum, transpose(a, rows, rows + 1) * b, {rows});
 }
 
+/// For a fixed length. The pieces become a batch, which threads can share. Any other is cut by its kernel.
 Value in_pieces(Value a, Value b) {
+  using op::kSumPiece;
   const int rows = a.rank() - 2;
   const int64_t pieces = a.size(-1).constant() / kSumPiece;
   const int64_t head = pieces * kSumPiece;
@@ -96,7 +95,7 @@ Value shaped_matmul(Value a, Value b, bool frozen) {
       band_height(b.size(-2), b.size(-1)) > 0) {
     return as_sum_of_rows(a, b);
   }
-  if (a.size(-1).is_constant() && a.size(-1).constant() > kLongestSum) return in_pieces(a, b);
+  if (a.size(-1).is_constant() && a.size(-1).constant() > op::kLongestSum) return in_pieces(a, b);
   return matmul_of_narrowest(a, b);
 }
 
@@ -118,6 +117,8 @@ Value padded_in_memory(op::Conv& conv, Value x) {
 }
 
 Value shaped_conv(op::Conv conv, Value x, Value w) {
+  // Zeros in memory are multiplied, so they cannot trade places with padding that is skipped.
+  if (conv.skips_padding) return x.builder().add(std::move(conv), {x, w});
   const int spatial = static_cast<int>(conv.window.size());
   if (const auto* padding = x.node().as<op::Pad>()) {
     const std::optional<Scalar> fill = constant_value(x.operand(1));
@@ -149,7 +150,7 @@ Graph shape_contractions(const Graph& graph) {
       return reshape(result, site.node.type.shape);
     }
     const auto* conv = site.node.as<op::Conv>();
-    return conv ? shaped_conv(*conv, site.operands[0], site.operands[1]) : Value();
+    return conv && conv->winograd == 0 ? shaped_conv(*conv, site.operands[0], site.operands[1]) : Value();
   });
 }
 

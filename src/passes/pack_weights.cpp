@@ -80,7 +80,7 @@ Value winograd_conv(const Site& site, op::Conv conv, int side) {
       site.builder.add(op::MatMul{}, {transform, reshape(panels, {kTaps, numel(std::span(shape).last(3))})});
   conv.packed_columns = w.size(-1);
   conv.winograd = side;
-  return site.builder.add(conv, {site.operands[0], reshape(transformed, shape)});
+  return site.builder.add(conv, {site.operands[0], reshape(transformed, shape), panels});
 }
 
 /// Whether each task would have to gather the filter, as the mirrored one of a gradient: neither its outputs nor its

@@ -108,6 +108,7 @@ MatMulKernel describe(const Graph& graph, const Node& node, const op::Conv& conv
     if (axis.before != 0 || axis.after != 0) k.left_bounds.push_back({without_promises(at), x.shape[i + 1]});
     index[i + 1] = Dim::within(at, x.shape[i + 1]);
   }
+  k.skips_padding = conv.skips_padding && !k.left_bounds.empty();
   index.push_back(group * group_channels + depth);
   // Each pixel is read many times, so a transposing copy pays.
   k.left = locate(graph, node.operands[0], flatten(index, x.shape),
@@ -129,8 +130,10 @@ WinogradKernel describe_winograd(const Graph& graph, const Node& node, const op:
                    .horizontal = {conv.window[1], x[2], y[2]},
                    .depth = x[3],
                    .columns = y[3],
+                   .skips_padding = conv.skips_padding,
                    .input = without_reshapes(graph, node.operands[0]),
                    .weights = without_reshapes(graph, node.operands[1])};
+  if (node.operands.size() == 3) k.taps = without_reshapes(graph, node.operands[2]);
   k.epilogue.target.position = Dim::index(kRow, y[0] * y[1] * y[2]) * k.columns + Dim::index(kColumn, k.columns);
   return k;
 }
@@ -143,6 +146,7 @@ DepthwiseKernel describe_depthwise(const Graph& graph, const Node& node, const o
                     .vertical = conv.window.size() == 2 ? axis(0) : ConvAxis{{}, 1, 1},
                     .horizontal = axis(conv.window.size() - 1),
                     .channels = conv.groups,
+                    .skips_padding = conv.skips_padding,
                     .input = without_reshapes(graph, node.operands[0]),
                     .weights = without_reshapes(graph, node.operands[1])};
   const Dim pixel = Dim::index(kRow, k.images * k.vertical.output * k.horizontal.output);

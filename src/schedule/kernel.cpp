@@ -34,6 +34,10 @@ Dim spread(const Dim& columns, DType dtype) {
 int64_t MatMulKernel::padded_rows() const { return round_up_to(config.row_block, config.tile.rows); }
 int64_t MatMulKernel::sums_stride() const { return spread(config.column_block, dtype).constant(); }
 
+bool MatMulKernel::may_sum_in_pieces() const {
+  return is_float(dtype) && !provably_le(depth * step_elements, op::kLongestSum);
+}
+
 bool MatMulKernel::packs_left() const {
   return taps == 1 && left_bounds.empty() && left_stride != 1 && !provably_le(left_stride, kLineBytes) &&
          stride_along(left.position, kRow) == Dim(1);
@@ -51,7 +55,9 @@ bool MatMulKernel::widens(const Target& target) const {
 
 bool MatMulKernel::keeps_left_copy() const {
   constexpr int64_t kMostElements = int64_t{1} << 20;
-  return !config.rows_first && column_blocks() != 1 && provably_le(depth, kMostElements / padded_rows());
+  // Pieces would put the blocks of depth at uneven places.
+  return !config.rows_first && column_blocks() != 1 && !may_sum_in_pieces() &&
+         provably_le(depth, kMostElements / padded_rows());
 }
 
 Dim MatMulKernel::left_copy_steps() const {
@@ -72,6 +78,7 @@ MatMulKernel::Scratch MatMulKernel::scratch() const {
       .left_copy = regions.take(copied_blocks * left_copy_steps() * (padded_rows() * copied_words * element)),
       .wide_panels = regions.take(step_elements == 1 ? 0 : 2 * panel_depth * tile_columns() * element),
       .zeros = regions.take(left_bounds.empty() ? 0 : depth * element),
+      .totals = regions.take(may_sum_in_pieces() ? padded_rows() * sums_stride() * size_of(DType::kF64) : 0),
       .end = regions.end()};
 }
 
@@ -197,7 +204,10 @@ void Kernel::for_each_buffer(const std::function<void(int&, Dim*)>& visit) {
         for (Stage& stage : k.stages) store(stage.store);
       },
       product,
-      [&](WinogradKernel& k) { convolution(k); },
+      [&](WinogradKernel& k) {
+        convolution(k);
+        if (k.taps) visit(*k.taps, nullptr);
+      },
       [&](DepthwiseKernel& k) { convolution(k); },
       [&](ChainKernel& k) {
         if (k.before) product(*k.before);

@@ -104,6 +104,7 @@ struct MatMulKernel {
   Access left;  ///< At depth 0, in kBatch, kRow and kTap.
   Dim left_stride;
   std::vector<Bound> left_bounds;  ///< Outside any of these, the left side is zeros.
+  bool skips_padding = false;      ///< Whether those zeros are left out of the sums.
   Matrix right;
   bool packed = false;  ///< The right side is in panels (op::panel_width), and its strides are unused.
   Store epilogue;
@@ -114,6 +115,8 @@ struct MatMulKernel {
   Dim column_blocks() const { return ceil_div(columns, config.column_block); }
   /// Whether there are so few rows that the time goes into reading the right side.
   bool has_few_rows() const { return provably_le(rows, 2); }
+  /// Whether the depth may be above op::kLongestSum. A call in which it is adds the sums of its pieces in f64.
+  bool may_sum_in_pieces() const;
   /// Whether the left side is transposed. A tile would use little of each cache line, so a task copies it, tile by
   /// tile.
   bool packs_left() const;
@@ -136,6 +139,7 @@ struct MatMulKernel {
     Dim left_copy;
     Dim wide_panels;
     Dim zeros;
+    Dim totals;  ///< Like `sums`, in f64, for the pieces of a long sum.
     Dim end;
   };
   Scratch scratch() const;
@@ -166,8 +170,10 @@ struct WinogradKernel {
   ConvAxis horizontal;
   Dim depth;    ///< The input's channels.
   Dim columns;  ///< The output's.
+  bool skips_padding = false;
   int input = -1;
   int weights = -1;
+  std::optional<int> taps;  ///< The weights before their transform, for the patches that are summed directly.
   Store epilogue;
   Config config;
 
@@ -205,6 +211,7 @@ struct DepthwiseKernel {
   ConvAxis vertical;
   ConvAxis horizontal;
   int64_t channels = 1;
+  bool skips_padding = false;
   int input = -1;
   int weights = -1;
   Store epilogue;

@@ -18,6 +18,8 @@ std::string text(const Tile& tile) {
   return fmt::format("tile {}x{}{}, unroll {}", tile.rows, tile.panels, tile.ragged ? " ragged" : "", tile.unroll);
 }
 
+std::string_view padding_note(bool skips_padding) { return skips_padding ? ", skipping the padding" : ""; }
+
 std::string text(const LoopKernel& k) {
   std::string result = fmt::format("  rows {}\n  config: vectors {}, column block {}{}\n", text(k.rows),
                                    k.config.vectors, k.config.column_block, k.config.prefetch ? ", prefetch" : "");
@@ -41,6 +43,7 @@ std::string text(const MatMulKernel& k) {
   result += fmt::format("  left {}, stride {}", text(k.left), text(k.left_stride));
   for (const auto& bound : k.left_bounds)
     result += fmt::format(", if 0 <= {} < {}", text(bound.position), text(bound.extent));
+  result += padding_note(k.skips_padding);
   return result + fmt::format("\n  right {}\n", k.packed ? text(k.right.start) + ", packed" : text(k.right)) +
          text(k.epilogue);
 }
@@ -51,16 +54,17 @@ std::string text(const ConvAxis& axis) {
 }
 
 std::string text(const WinogradKernel& k) {
-  return fmt::format("  images {}, channels {} to {}, patches of {}, input b{}, weights b{}\n", text(k.images),
-                     text(k.depth), text(k.columns), k.side, k.input, k.weights) +
+  return fmt::format("  images {}, channels {} to {}, patches of {}, input b{}, weights b{}{}{}\n", text(k.images),
+                     text(k.depth), text(k.columns), k.side, k.input, k.weights,
+                     k.taps ? ", taps " + name(*k.taps) : "", padding_note(k.skips_padding)) +
          text(k.vertical) + text(k.horizontal) +
          fmt::format("  config: {}, blocks {}x{}\n", text(k.config.tile), k.config.row_block, k.config.column_block) +
          text(k.epilogue);
 }
 
 std::string text(const DepthwiseKernel& k) {
-  return fmt::format("  images {}, channels {}, input {}, weights b{}\n", text(k.images), k.channels, name(k.input),
-                     k.weights) +
+  return fmt::format("  images {}, channels {}, input {}, weights b{}{}\n", text(k.images), k.channels, name(k.input),
+                     k.weights, padding_note(k.skips_padding)) +
          text(k.vertical) + text(k.horizontal) +
          fmt::format("  config: pixels {}, channel block {}\n", k.config.pixels, k.config.channel_block) +
          text(k.epilogue);

@@ -1,6 +1,9 @@
 // Whatever tuning may choose gives the cost model's bits, and stays inside its buffers.
+#include <cmath>
+
 #include "codegen/generate.h"
 #include "compiler/harness.h"
+#include "graph/interpreter.h"
 #include "passes/passes.h"
 #include "schedule/config.h"
 #include "schedule/schedule.h"
@@ -98,6 +101,55 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
     const std::vector<int64_t> sizes(graph.symbols.size(), random.between(1, 140));
     const std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
     expect_same_bits(run(changed, graph, costs, inputs, sizes), run(usual, graph, costs, inputs, sizes));
+  }
+}
+
+/// `text` gives y, and has the symbol n. `spoil` may change the random inputs.
+void expect_right_in_any_config(const std::string& text, int64_t n, double tolerance,
+                                const std::function<void(Tensor&, Random&)>& spoil = {}) {
+  const Module module = module_of("symbol n = 77;" + text + "; output y");
+  const Graph graph = lowered(module);
+  const std::vector<int64_t> sizes{n};
+  const std::vector<Target> targets = targets_with_dot_products();
+  for (const uint64_t seed : seeds(4)) {
+    Random random(seed);
+    std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
+    if (spoil) spoil(inputs[seed % inputs.size()], random);
+    const CostModel costs(targets[seed % targets.size()], 2, hints_of(graph.symbols));
+    const Schedule usual = schedule(graph, costs);
+    Schedule changed = usual;
+    wander(changed, costs, random);
+    SCOPED_TRACE(fmt::format("seed {}, {}", seed, to_string(changed.kernels.back())));
+    const std::vector<Tensor> outputs = run(usual, graph, costs, inputs, sizes);
+    expect_close(outputs, interpret(module, inputs, sizes), tolerance);
+    expect_same_bits(run(changed, graph, costs, inputs, sizes), outputs);
+  }
+}
+
+TEST(Choices, AnyConfigsCutALongSumIntoTheSamePieces) {
+  for (const char* operands :
+       {"x = parameter f32[9, n]; w = parameter f32[n, 37]",
+        "x = parameter bf16[9, 2 * n]; w = parameter bf16[2 * n, 37]",
+        "t = parameter f64[n, 70]; x = view t shape=[70, n] strides=[1, 70]; w = parameter f64[n, 9]"}) {
+    expect_right_in_any_config(std::string(operands) + "; y = matmul x, w", 20'483, 5e-4);
+  }
+  expect_right_in_any_config(
+      "x = parameter f32[1, 5, n]; w = parameter f32[2, n, 19]; y = conv x, w window=[2] before=[1] skips_padding",
+      16'385, 5e-4);
+}
+
+TEST(Choices, AnyConfigsKeepWhatIsNotFiniteToTheSameOutputs) {
+  const auto spoil = [](Tensor& tensor, Random& random) {
+    for (const float value : {NAN, INFINITY, -INFINITY}) tensor.data<float>()[random.below(tensor.numel())] = value;
+  };
+  for (const char* padding : {"", " skips_padding"}) {
+    for (const char* operands :
+         {"x = parameter f32[2, 9, n, 35]; w = parameter f32[3, 3, 35, 70] frozen; y = conv x, w window=[3, 3]",
+          "x = parameter f32[1, 4, n, 5]; w = parameter f32[2, 3, 5, 70]; y = conv x, w window=[2, 3]",
+          "x = parameter f32[1, 3, n, 450]; w = parameter f32[1, 1, 450, 20]; y = conv x, w window=[1, 1]",
+          "x = parameter f32[1, 4, n, 21]; w = parameter f32[3, 3, 1, 21]; y = conv x, w window=[3, 3] groups=21"}) {
+      expect_right_in_any_config(fmt::format("{} before=[1, 2] after=[4, 1]{}", operands, padding), 10, 3e-4, spoil);
+    }
   }
 }
 

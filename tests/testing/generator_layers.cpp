@@ -97,7 +97,7 @@ Bounded Generator::conv_step() {
     shape.emplace_back(channels);
     x = operand({any_wide_float(), shape});
   }
-  op::Conv conv{.groups = groups};
+  op::Conv conv{.groups = groups, .skips_padding = random_.chance(0.3)};
   Shape weights;
   for (int axis = 1; axis + 1 < x.value.rank(); ++axis) {
     conv.window.push_back(any_window(x.shape()[axis]));

@@ -7,6 +7,7 @@
 #include "import/aten/table.h"
 #include "ops/contractions.h"
 #include "ops/math.h"
+#include "ops/transposed_convolution.h"
 #include "support/error.h"
 
 namespace fusee::aten {
@@ -85,8 +86,8 @@ Value convolve(const Call& c, bool transposed) {
     const std::vector<int64_t> extra = c.integers("output_padding", window.size());
     for (size_t i = 0; i < window.size(); ++i) window[i].after = window[i].after - extra[i];
   }
-  const Value y =
-      (transposed ? ops::transposed_convolution : ops::convolution)(x, weight, bias, std::move(window), groups);
+  const Value y = transposed ? ops::transposed_convolution(x, weight, bias, window, groups)
+                             : ops::convolution(x, weight, bias, window, groups);
   return cast(batched ? y : ops::squeeze(y, {0}), c.tensor(0).dtype());
 }
 

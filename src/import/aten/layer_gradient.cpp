@@ -6,6 +6,7 @@
 #include "ops/math.h"
 #include "ops/norms.h"
 #include "ops/reductions.h"
+#include "ops/transposed_convolution.h"
 #include "support/error.h"
 
 namespace fusee::aten {

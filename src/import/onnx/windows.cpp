@@ -5,6 +5,7 @@
 #include "ops/activations.h"
 #include "ops/contractions.h"
 #include "ops/pooling.h"
+#include "ops/transposed_convolution.h"
 
 namespace fusee::onnx {
 namespace {
