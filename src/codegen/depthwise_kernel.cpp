@@ -59,24 +59,6 @@ Taps taps_inside(Scope& scope, const DepthwiseKernel& k, Val output_row, const I
 
 Val masked(Val x, Val keep) { return keep ? bitcast(bitcast(x, keep.dtype) & keep, x.dtype) : x; }
 
-/// The sum over the window's rows that are padding. It is zero unless one of their weights is not finite.
-Val sum_padded_rows(const DepthwiseKernel& k, const Taps& taps, Ptr filter, const Lanes& lanes) {
-  Emitter& e = *filter.emitter;
-  const op::WindowAxis& window = k.vertical.window;
-  const int64_t filter_row = k.horizontal.window.size * k.channels;
-  const Vals zero{e.constant(k.dtype, 0.0, lanes.count)};
-  if (k.skips_padding || (window.before == 0 && window.after == 0)) return zero[0];
-  const auto add_weight = [&](Val at, const Vals& sum) {
-    return Vals{fma(load(filter + at, lanes.count, lanes.mask), 0.0, sum[0])};
-  };
-  const auto above_and_below = [&] {
-    const Vals above = e.fold(0, min(taps.begin, window.size) * filter_row, k.channels, zero, add_weight);
-    return e.fold(taps.end * filter_row, window.size * filter_row, k.channels, above, add_weight);
-  };
-  return e.branch(
-      taps.end - taps.begin < window.size, above_and_below, [&] { return Vals(zero); }, Emitter::Odds::kRarely)[0];
-}
-
 /// The sums of a tile's pixels, for one vector of channels.
 Vals sum_window(Scope& scope, const DepthwiseKernel& k, std::vector<Source> sources, const Taps& taps,
                 const InputRows& input, const Lanes& lanes) {
@@ -88,7 +70,7 @@ Vals sum_window(Scope& scope, const DepthwiseKernel& k, std::vector<Source> sour
   const Ptr filter = scope.buffer(k.weights) + lanes.first;
   const int64_t filter_row = k.horizontal.window.size * k.channels;
   // The row's place rides behind the sums.
-  Vals state(k.config.pixels, sum_padded_rows(k, taps, filter, lanes));
+  Vals state(k.config.pixels, e.constant(k.dtype, 0.0, lanes.count));
   state.push_back(taps.first_row);
   state = e.fold(taps.begin * filter_row, taps.end * filter_row, filter_row, state, [&](Val first_weight, Vals sums) {
     Vals weights;

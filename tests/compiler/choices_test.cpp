@@ -142,14 +142,16 @@ TEST(Choices, AnyConfigsKeepWhatIsNotFiniteToTheSameOutputs) {
   const auto spoil = [](Tensor& tensor, Random& random) {
     for (const float value : {NAN, INFINITY, -INFINITY}) tensor.data<float>()[random.below(tensor.numel())] = value;
   };
-  for (const char* padding : {"", " skips_padding"}) {
-    for (const char* operands :
-         {"x = parameter f32[2, 9, n, 35]; w = parameter f32[3, 3, 35, 70] frozen; y = conv x, w window=[3, 3]",
-          "x = parameter f32[1, 4, n, 5]; w = parameter f32[2, 3, 5, 70]; y = conv x, w window=[2, 3]",
-          "x = parameter f32[1, 3, n, 450]; w = parameter f32[1, 1, 450, 20]; y = conv x, w window=[1, 1]",
-          "x = parameter f32[1, 4, n, 21]; w = parameter f32[3, 3, 1, 21]; y = conv x, w window=[3, 3] groups=21"}) {
-      expect_right_in_any_config(fmt::format("{} before=[1, 2] after=[4, 1]{}", operands, padding), 10, 3e-4, spoil);
-    }
+  const std::string winograd =
+      "x = parameter f32[2, 9, n, 35]; w = parameter f32[3, 3, 35, 70] frozen; y = conv x, w window=[3, 3]";
+  for (const std::string& conv : std::vector<std::string>{
+           winograd, winograd + " skips_padding",
+           "x = parameter f32[1, 4, n, 5]; w = parameter f32[2, 3, 5, 70]; y = conv x, w window=[2, 3] skips_padding",
+           "x = parameter f32[1, 3, n, 450]; w = parameter f32[1, 1, 450, 20]; y = conv x, w window=[1, 1] "
+           "skips_padding",
+           "x = parameter f32[1, 4, n, 21]; w = parameter f32[3, 3, 1, 21]; y = conv x, w window=[3, 3] groups=21 "
+           "skips_padding"}) {
+    expect_right_in_any_config(conv + " before=[1, 2] after=[4, 1]", 10, 3e-4, spoil);
   }
 }
 

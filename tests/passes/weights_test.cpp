@@ -38,6 +38,11 @@ TEST(ShapeContractions, AbsorbsOnlyPaddingThatIsZero) {
   expect_unchanged(shape_contractions, padded_conv("1"));
 }
 
+TEST(ShapeContractions, KeepsZerosInMemoryApartFromPaddingThatIsSkipped) {
+  expect_unchanged(shape_contractions, R"(x = parameter f32[1, 5, 3]; w = parameter f32[3, 3, 2]; fill = constant f32 0
+    p = pad x, fill before=[0, 2, 0] after=[0, 1, 0]; y = conv p, w window=[3] before=[1] skips_padding; output y)");
+}
+
 TEST(ShapeContractions, PadsAnInputWithFewChannelsInMemory) {
   EXPECT_EQ(ops_of(after(shape_contractions, R"(x = parameter f32[1, 5, 3]; w = parameter f32[3, 3, 2]
                                                 y = conv x, w window=[3] before=[1] after=[1]; output y)")),
@@ -86,6 +91,17 @@ TEST(PackWeights, ChoosesWinogradsPatchesFromTheShapeAlone) {
   EXPECT_EQ(side(14, 31), 0);
   EXPECT_EQ(side(14, 32, "strides=[2, 2]"), 0);
   EXPECT_EQ(side(14, 32, "dilations=[1, 2]"), 0);
+}
+
+TEST(PackWeights, TransformsAFilterSoThatItNeedsNoTapsForFiniteValues) {
+  const Graph direct = graph_of(R"(x = parameter f32[1, 14, 14, 32]; w = parameter f32[3, 3, 32, 32] frozen
+                                   y = conv x, w window=[3, 3]; output y)");
+  Graph packed = pack_weights(direct);
+  std::vector<NodeId>& operands = packed.nodes[packed.outputs[0].node].operands;
+  ASSERT_EQ(operands.size(), 3);
+  operands.pop_back();
+  const std::vector<Tensor> inputs = random_inputs(direct);
+  expect_close(interpret(packed, inputs), interpret(direct, inputs), 1e-4);
 }
 
 TEST(PackWeights, LeavesWeightsThatMayChange) {

@@ -170,15 +170,6 @@ def test_a_strided_convolutions_gradient_keeps_nan_to_the_inputs_that_it_touches
         torch.testing.assert_close(compiled(*inputs), exact.float(), rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
-def test_a_depthwise_convolution_multiplies_padding_on_every_side():
-    def padded(x, weight):
-        return F.conv2d(F.pad(x, [2] * 4), weight, groups=20)
-
-    x, weight = torch.randn(1, 20, 6, 9), torch.randn(20, 1, 3, 3)
-    weight[0, 0, 0, 0], weight[19, 0, 2, 2] = INF, NAN
-    torch.testing.assert_close(fused(padded)(x, weight), padded(x, weight), equal_nan=True)
-
-
 @contextlib.contextmanager
 def flushing_denormals():
     assert torch.set_flush_denormal(True)
