@@ -103,11 +103,11 @@ Value truth(const Call& c) {
 }
 
 /// The mean in f64. Eager's running mean cannot overflow, and is exact for equal elements. So is a sum of narrower
-/// floats in f64, and f64 itself is summed as its distances from the greatest.
+/// floats in f64, and f64 itself is summed as distances from the point of its range that is nearest to zero.
 Value wide_mean(const Reduction& r) {
   if (r.x.dtype() != DType::kF64) return ops::mean(cast(r.x, DType::kF64), r.axes);
-  const Value peak = ops::amax(r.x, r.axes);
-  const Value origin = select(ops::is_inf(peak), 0, peak);
+  const Value nearest = minimum(maximum(ops::amin(r.x, r.axes), 0), ops::amax(r.x, r.axes));
+  const Value origin = select(ops::is_inf(nearest), 0, nearest);
   return origin + ops::mean(r.x - origin, r.axes);
 }
 
