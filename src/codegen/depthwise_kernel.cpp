@@ -57,6 +57,7 @@ Taps taps_inside(Scope& scope, const DepthwiseKernel& k, Val output_row, const I
   return {begin, end, input.offset(top + begin * window.dilation)};
 }
 
+/// Zero where the optional `keep` of a Source is, even for a NaN.
 Val masked(Val x, Val keep) { return keep ? bitcast(bitcast(x, keep.dtype) & keep, x.dtype) : x; }
 
 /// The sums of a tile's pixels, for one vector of channels.

@@ -201,8 +201,9 @@ class WinogradTask {
       return e_.fold(0, count, lanes_, above, [&](Val column, const Vals& so_far) {
         // Summed apart, so that an iteration waits for only one add of the one before.
         Val own;
-        for (const Val x : transform_vector(transformed_sums, sums + column, sums_.plane_stride))
+        for (const Val x : transform_vector(transformed_sums, sums + column, sums_.plane_stride)) {
           own = own ? fma(x, x, own) : x * x;
+        }
         return Vals{so_far[0] + own};
       });
     });
@@ -262,8 +263,8 @@ class WinogradTask {
     const Val width = scope(k_.horizontal.output);
     const Val patch_height = min(height - corner.y, k_.side);
     const Val suspect = transform_sums(row, patch_height);
-    if (k_.taps)
-      e_.when(suspect, [&] { replace_spoilt_columns(scope, corner, row, patch_height); }, Emitter::Odds::kRarely);
+    const auto repair = [&] { replace_spoilt_columns(scope, corner, row, patch_height); };
+    if (k_.taps) e_.when(suspect, repair, Emitter::Odds::kRarely);
     e_.loop(0, patch_height, 1, [&](Val i) {
       const Val first_pixel = (corner.image * height + corner.y + i) * width + corner.x;
       emit_epilogue(scope, k_.epilogue,

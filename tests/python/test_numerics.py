@@ -226,15 +226,14 @@ def test_a_file_that_is_loaded_in_another_mode_serves_the_default_one(mode, tmp_
     numpy.testing.assert_array_equal(z, numpy.float32(-1e-40))
 
 
-def test_tuning_leaves_torchs_threads_in_the_callers_mode():
-    """Kernels are timed with denormals flushed, and threads that start meanwhile would inherit that."""
-    assert (
-        run_python("""
+def test_threads_that_a_compile_starts_keep_the_callers_mode():
+    """They are torch's threads too, and a thread inherits its mode."""
+    source = """
         import numpy, torch, fusee
         torch.set_num_threads(2)
-        x = torch.from_numpy(numpy.full((256, 1024), 1e-30, "float32"))
-        torch.compile(lambda x: x.T @ x, backend="fusee", options={"effort": "default", "tune_seconds": 1})(x)
-        print((x * 1e-10).count_nonzero().item() == x.numel())
-    """)
-        == "True\n"
-    )
+        torch.set_flush_denormal(True)
+        weight = torch.nn.Parameter(torch.from_numpy(numpy.full((1024, 1024), 1e-30, "float32")), requires_grad=False)
+        torch.compile(lambda x: x @ weight, backend="fusee", options={"freeze": True})(torch.ones(3, 1024))
+        print((weight * 1e-10).view(torch.int32).count_nonzero().item())
+    """
+    assert run_python(source) == "0\n"
