@@ -57,6 +57,9 @@ Taps taps_inside(Scope& scope, const DepthwiseKernel& k, Val output_row, const I
   return {begin, end, input.offset(top + begin * window.dilation)};
 }
 
+/// Zero where the optional `keep` of a Source is, even for a NaN.
+Val masked(Val x, Val keep) { return keep ? bitcast(bitcast(x, keep.dtype) & keep, x.dtype) : x; }
+
 /// The sums of a tile's pixels, for one vector of channels.
 Vals sum_window(Scope& scope, const DepthwiseKernel& k, std::vector<Source> sources, const Taps& taps,
                 const InputRows& input, const Lanes& lanes) {
@@ -77,9 +80,10 @@ Vals sum_window(Scope& scope, const DepthwiseKernel& k, std::vector<Source> sour
     }
     const Ptr row = rows + sums.back();
     for (const Source& source : sources) {
-      Val x = load(row + source.offset, lanes.count, lanes.mask);
-      if (source.keep) x = bitcast(bitcast(x, source.keep.dtype) & source.keep, k.dtype);
-      for (const auto& [pixel, tap] : source.uses) sums[pixel] = fma(x, weights[tap], sums[pixel]);
+      const Val x = masked(load(row + source.offset, lanes.count, lanes.mask), source.keep);
+      for (const auto& [pixel, tap] : source.uses) {
+        sums[pixel] = fma(x, k.skips_padding ? masked(weights[tap], source.keep) : weights[tap], sums[pixel]);
+      }
     }
     const Val next = sums.back() + input.stride * k.vertical.window.dilation;
     const Val ring_size = input.stride * input.ring;

@@ -11,6 +11,7 @@
 #include "graph/verify.h"
 #include "passes/passes.h"
 #include "schedule/overwrites.h"
+#include "support/float_mode.h"
 #include "support/fork.h"
 #include "support/trace.h"
 #include "tune/machine.h"
@@ -89,6 +90,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
       dump_(settings_.dump),
       code_(generator_for(settings_.target), open_disk_cache(settings_)) {
   const ForkDelay delay;
+  const FloatModeScope default_mode;
   const trace::Span span("compile");
   trace::Span step("look up the plan");
   cache_ = PlanCache(module, settings_);
@@ -228,6 +230,7 @@ KernelText Compilation::text_of(const Kernel& kernel, const std::string& name) c
 
 std::vector<KernelText> Compilation::kernel_texts() {
   const ForkDelay delay;
+  const FloatModeScope default_mode;
   const std::unique_lock lock = wait_for_measuring();
   catch_up(own_executor());
   const std::vector<Kernel> kernels = all_kernels();
@@ -277,6 +280,8 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   std::unique_lock lock(measuring_, std::try_to_lock);
   if (!lock || !wants_tuning(hints_of(outline_.symbols))) return;
   pending_ = false;
+  threads(executor).start();
+  const FloatModeScope default_mode;
   const Stopwatch stopwatch;
   tune::SharedBudget& budget = *settings_.shared_budget;
   // The regions before this one may have measured its kernels since it was compiled.
@@ -310,6 +315,8 @@ void Compilation::survey(Executor& executor, const tune::Observer& observer,
   check_sizes(outline_.requirements, outline_.symbols, hints_of(outline_.symbols));
   const ForkDelay delay;
   const std::unique_lock lock = wait_for_measuring();
+  threads(executor).start();
+  const FloatModeScope default_mode;
   catch_up(executor);
   measure(executor, [&] {
     tune::Tuner tuner(*choices_, code_, {}, threads(executor), letting_forks_pass(observer));
