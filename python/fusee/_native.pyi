@@ -70,6 +70,7 @@ class RegionBuilder:
         result_types: Sequence[_Type | None],
         module: str,
         seed: Value | None,
+        channels_last: bool,
         /,
     ) -> list[Value | None]: ...
     def branch(self, condition: Value, if_true: _Step, if_false: _Step, /) -> list[Value]: ...

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._prims_common import is_channels_last_contiguous_or_false
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from fusee import _native
@@ -172,6 +173,7 @@ class Region:
             [None if result is None else self._type_of(result) for result in results],
             module,
             seed,
+            "upsample_nearest" in _name_of(op) and _is_tensor(args[0]) and _is_channels_last(args[0]),
         )
 
     def _argument(self, argument: Any) -> Any:
@@ -262,6 +264,13 @@ def _draw_seed() -> torch.Tensor:
 
 def _is_tensor(node: Any) -> bool:
     return isinstance(node, fx.Node) and isinstance(node.meta.get("val"), torch.Tensor)
+
+
+def _is_channels_last(node: Any) -> bool:
+    x: torch.Tensor = node.meta["val"]
+    if x._has_symbolic_sizes_strides:
+        return is_channels_last_contiguous_or_false(x)  # It imports SymPy.
+    return x.is_contiguous(memory_format=torch.channels_last if x.dim() == 4 else torch.channels_last_3d)
 
 
 def _is_varying_float(node: Any) -> bool:

@@ -87,7 +87,8 @@ void bind_regions(nb::module_& module) {
       .def(nb::init<>())
       .def("integer", &RegionBuilder::integer)
       .def("input", &RegionBuilder::input)
-      .def("apply", &RegionBuilder::apply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+      .def("apply", &RegionBuilder::apply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg())
       .def("branch", &RegionBuilder::branch)
       .def("loop", &RegionBuilder::loop)
       .def("output", &RegionBuilder::output)

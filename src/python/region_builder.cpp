@@ -73,11 +73,12 @@ Value RegionBuilder::input(const std::string& name, nb::handle type, nb::handle 
 }
 
 nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
-                              std::string module, std::optional<Value> seed) {
+                              std::string module, std::optional<Value> seed, bool channels_last) {
   aten::Invocation invocation{.op = std::move(op),
                               .arguments = to_arguments(arguments),
                               .module = std::move(module),
-                              .seed = seed.value_or(Value())};
+                              .seed = seed.value_or(Value()),
+                              .channels_last = channels_last};
   for (const auto [name, argument] : keywords) {
     invocation.keywords.emplace_back(nb::str(name).c_str(), to_argument(argument));
   }

@@ -31,7 +31,7 @@ class RegionBuilder {
   Value input(const std::string& name, nb::handle type, nb::handle strides, bool frozen);
   /// A Value or None for each of `result_types`. Only a random op needs a seed.
   nb::list apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
-                 std::string module, std::optional<Value> seed);
+                 std::string module, std::optional<Value> seed, bool channels_last);
   /// As ops::branch. The conditions here have one element.
   ops::Values branch(Value condition, const Step& if_true, const Step& if_false);
   /// Replaces the states by what `body` gives, while `condition` holds for them.

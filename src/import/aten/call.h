@@ -70,6 +70,7 @@ class Call {
   Value bound(Key key, DType dtype) const;
 
   Value seed() const;
+  bool is_channels_last() const { return invocation_.channels_last; }
 
   /// What PyTorch inferred for result `index`, or null.
   const Type* result(size_t index = 0) const;

@@ -31,6 +31,8 @@ struct Invocation {
   std::string module;  ///< The path of the module that ran the op.
   /// For a random op: an i64 of rank 0, from which all its numbers follow. Without one, the op is refused.
   Value seed;
+  /// Whether PyTorch has the first argument dense, with its channels last. That decides how it rounds in resizing.
+  bool channels_last = false;
 };
 
 /// The names, with overloads, of all ops that have an entry.

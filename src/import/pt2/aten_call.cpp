@@ -12,11 +12,27 @@
 namespace fusee::pt2 {
 namespace {
 
+/// Whether the op's first argument was traced as a dense tensor with its channels last.
+bool takes_channels_last(const Operation& operation, const Block& block) {
+  const TensorInfo* info = operation.arguments.empty() ? nullptr : block.info(operation.arguments[0]);
+  if (!info || info->sizes.size() < 4) return false;
+  ops::Axes order = ops::axis_range(0, static_cast<int>(info->sizes.size()));
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  for (size_t place = order.size(), step = 1; place-- > 0;) {
+    const int64_t size = info->sizes[order[place]].traced;
+    if (size != 1 && std::cmp_not_equal(info->strides[order[place]].traced, step)) return false;
+    step *= static_cast<size_t>(size);
+  }
+  return true;
+}
+
 class AtenCall {
  public:
   AtenCall(Translation& translation, const Operation& operation, const Scope& scope)
       : translation_(translation), operation_(operation), scope_(scope), writes_(writes_in_place(operation)) {
-    call_ = {.op = entry_of(operation.target), .module = operation.module};
+    call_ = {.op = entry_of(operation.target),
+             .module = operation.module,
+             .channels_last = takes_channels_last(operation, scope.block)};
     for (const Argument& result : operation.results) {
       const TensorInfo* info = scope.block.info(result);
       if (info && !dtype_) dtype_ = info->dtype;
