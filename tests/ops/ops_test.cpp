@@ -103,11 +103,14 @@ TEST(Pooling, AdaptiveWindowsOverlap) {
   expect_gives([](Value x) { return adaptive_max_pool(x, {3}).indices; }, x, integers({1, 2, 4}));
 }
 
-TEST(Resize, SamplesCentresOrCorners) {
+TEST(Resize, WeighsNeighboursAndRepeatsTheEnds) {
+  const auto points = [](Value x) {
+    return SamplePoints{iota(x.builder(), 2), broadcast_to(constant(x.builder(), DType::kF32, 0.25), {2})};
+  };
   const Tensor x = floats({0, 4});
-  expect_gives([](Value x) { return resize_linear(x, {0, 4, Sampling::kCentres}); }, x, floats({0, 1, 3, 4}));
-  expect_gives([](Value x) { return resize_linear(x, {0, 3, Sampling::kCorners}); }, x, floats({0, 2, 4}));
-  expect_gives([](Value x) { return resize_nearest(x, {0, 3}); }, x, floats({0, 0, 4}));
+  expect_gives([&](Value x) { return resize_linear(x, 0, points(x), 1); }, x, floats({1, 4}));
+  expect_gives([&](Value x) { return resize_linear(x, 0, points(x), 0); }, x, floats({0, 4}));
+  expect_gives([&](Value x) { return resize_cubic(x, 0, points(x)); }, x, floats({0.90625, 4.421875}));
 }
 
 }  // namespace

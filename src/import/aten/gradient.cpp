@@ -52,17 +52,6 @@ Value of_linear(const Call& c, std::string_view op, int end) {
   return gradient_of(c, op, zeros(c, c.tensor("self").shape()), 2, end);
 }
 
-/// The op takes `output_size`, and then the arguments after `input_size`.
-Value of_resize(const Call& c, std::string_view op, int end) {
-  const Value x = ops::widen(zeros(c, c.sizes("input_size")));
-  const Value result = ops::pull_back(x, float_tensor(c, 0), [&](Value given) {
-    Argument::List arguments{{given}, c.argument("output_size")};
-    for (int i = 3; i < end; ++i) arguments.push_back(c.argument(i));
-    return call(c, op, arguments)[0];
-  });
-  return cast(result, c.tensor(0).dtype());
-}
-
 template <int kCount>
 Value of_adaptive_pool(const Call& c) {
   const Value g = float_tensor(c, 0);
@@ -73,24 +62,8 @@ Value of_adaptive_pool(const Call& c) {
   return cast(ops::pull_back(x, g, pool), c.tensor(0).dtype());
 }
 
-int spatial_rank(const Call& c) { return static_cast<int>(c.sizes("output_size").size()); }
-
-Value of_nearest(const Call& c) {
-  return of_resize(c, fmt::format("upsample_nearest{}d", spatial_rank(c)), 3 + spatial_rank(c));
-}
-
-Value of_nearest_exact(const Call& c) {
-  return of_resize(c, fmt::format("_upsample_nearest_exact{}d", spatial_rank(c)), 3 + spatial_rank(c));
-}
-
 constexpr std::string_view kAveragePool =
     "grad_output, self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override";
-constexpr std::string_view kNearest1d = "grad_output, output_size, input_size, scales=None";
-constexpr std::string_view kNearest2d = "grad_output, output_size, input_size, scales_h=None, scales_w=None";
-constexpr std::string_view kNearest3d =
-    "grad_output, output_size, input_size, scales_d=None, scales_h=None, scales_w=None";
-constexpr std::string_view kSmooth2d =
-    "grad_output, output_size, input_size, align_corners, scales_h=None, scales_w=None";
 
 constexpr Entry kEntries[] = {
     {"elu_backward", "grad_output, alpha, scale, input_scale, is_result, self_or_result", pointwise<elu, 5>},
@@ -104,20 +77,6 @@ constexpr Entry kEntries[] = {
     {"avg_pool3d_backward", kAveragePool, [](const Call& c) { return of_linear(c, "avg_pool3d", 8); }},
     {"replication_pad1d_backward, replication_pad2d_backward, replication_pad3d_backward", "grad_output, self, padding",
      [](const Call& c) { return of_linear(c, "replication_pad1d", 3); }},
-
-    {"upsample_nearest1d_backward", kNearest1d, of_nearest},
-    {"upsample_nearest2d_backward", kNearest2d, of_nearest},
-    {"upsample_nearest3d_backward", kNearest3d, of_nearest},
-    {"_upsample_nearest_exact1d_backward", kNearest1d, of_nearest_exact},
-    {"_upsample_nearest_exact2d_backward", kNearest2d, of_nearest_exact},
-    {"_upsample_nearest_exact3d_backward", kNearest3d, of_nearest_exact},
-    {"upsample_linear1d_backward", "grad_output, output_size, input_size, align_corners, scales=None",
-     [](const Call& c) { return of_resize(c, "upsample_linear1d", 5); }},
-    {"upsample_bilinear2d_backward", kSmooth2d, [](const Call& c) { return of_resize(c, "upsample_bilinear2d", 6); }},
-    {"upsample_bicubic2d_backward", kSmooth2d, [](const Call& c) { return of_resize(c, "upsample_bicubic2d", 6); }},
-    {"upsample_trilinear3d_backward",
-     "grad_output, output_size, input_size, align_corners, scales_d=None, scales_h=None, scales_w=None",
-     [](const Call& c) { return of_resize(c, "upsample_trilinear3d", 7); }},
     {"_adaptive_avg_pool2d_backward", "grad_output, self", of_adaptive_pool<2>},
     {"_adaptive_avg_pool3d_backward", "grad_output, self", of_adaptive_pool<3>},
 };

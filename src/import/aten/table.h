@@ -53,6 +53,7 @@ std::span<const Entry> random_entries();
 std::span<const Entry> recurrent_entries();
 std::span<const Entry> reduction_entries();
 std::span<const Entry> reshaping_entries();
+std::span<const Entry> resizing_entries();
 std::span<const Entry> sampling_entries();
 std::span<const Entry> scatter_entries();
 std::span<const Entry> searching_entries();
