@@ -11,8 +11,11 @@ from fusee import _options, _tracing
 from fusee._freeze import Freezable
 from fusee._shortcut import compile_by_recording
 
+# Fusee's options for each of torch.compile's modes. CUDA graphs and Inductor's passes mean nothing to it.
 _MODES: dict[str, dict[str, str]] = {
     "default": {},
+    "lite": {},
+    "reduce-overhead": {},
     "max-autotune": {"effort": "max"},
     "max-autotune-no-cudagraphs": {"effort": "max"},
 }
@@ -35,8 +38,7 @@ def backend(
         warnings.warn(
             f"Fusee generates CPU code only, so this graph on {', '.join(devices)} goes to Inductor", stacklevel=1
         )
-        inductor: Callable[..., Any] = torch._dynamo.lookup_backend("inductor")(module, list(example_inputs))
-        return inductor
+        return _compile_with_inductor(module, example_inputs, mode)
 
     freezable = Freezable(example_inputs if settings.freeze else ())
     with _tracing.first_call(settings.trace) as call:
@@ -46,6 +48,15 @@ def backend(
         from fusee._autograd import compile_by_tracing  # Its imports take longer than many a recording.
 
         return compile_by_tracing(module, example_inputs, freezable, settings)
+
+
+def _compile_with_inductor(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None) -> Callable[..., Any]:
+    from torch._inductor import list_mode_options
+
+    inductor: Callable[..., Callable[..., Any]] = torch._dynamo.lookup_backend("inductor")
+    if mode is None:
+        return inductor(module, list(inputs))
+    return inductor(module, list(inputs), config_patches=list_mode_options(mode))
 
 
 def _trace_of(compiler: Any) -> str:

@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from torch._dynamo.exc import BackendCompilerFailed
+from torch._inductor import list_mode_options
 
 from backend_checks import assert_like_eager, fused, fusee_warnings, twice
 
@@ -24,7 +25,7 @@ def square(x):
         ({"options": {"threads": 0}}, "threads cannot be '0'"),
         ({"options": {"freeze": "perhaps"}}, "perhaps.*on, off"),
         ({"options": {"dump": True}}, "its value is a folder"),
-        ({"mode": "reduce-overhead"}, "reduce-overhead.*valid modes are: default"),
+        ({"mode": "fastest"}, "fastest.*valid modes are: default"),
     ],
 )
 def test_a_mistake_lists_the_choices(keywords, message):
@@ -35,6 +36,12 @@ def test_a_mistake_lists_the_choices(keywords, message):
 @pytest.mark.parametrize("keywords", [{}, {"mode": "default"}, {"options": {"threads": None, "dump": None}}])
 def test_defaults(keywords):
     assert torch.compile(square, backend="fusee", **keywords)(torch.tensor([2.0])).item() == 5
+
+
+@pytest.mark.parametrize("mode", list_mode_options())
+def test_every_mode_of_pytorch_is_accepted(mode, monkeypatch):
+    monkeypatch.setenv("FUSEE_TUNE_SECONDS", "0")
+    assert torch.compile(square, backend="fusee", mode=mode)(torch.tensor([2.0])).item() == 5
 
 
 def test_the_environment_sets_an_option_and_a_keyword_overrides_it(monkeypatch):
@@ -98,3 +105,15 @@ def test_another_device_goes_to_inductor(function, device):
             assert compiled(torch.ones(3, device=device)).is_meta
     assert inductor.call_count == 1
     assert messages == ["Fusee generates CPU code only, so this graph on meta goes to Inductor"]
+
+
+def test_inductor_is_given_the_mode():
+    compiled = torch.compile(square, backend="fusee", mode="reduce-overhead")
+    compile_fx = mock.Mock(side_effect=lambda module, *_, **__: module.forward)
+    with (
+        mock.patch("torch._inductor.compile_fx.compile_fx", compile_fx),
+        mock.patch("torch._inductor.async_compile.maybe_warm_pool"),
+        fusee_warnings(),
+    ):
+        compiled(torch.ones(3, device="meta"))
+    assert compile_fx.call_args.kwargs == {"config_patches": {"triton.cudagraphs": True}}
