@@ -1,4 +1,4 @@
-"""Takes one of Dynamo's graphs through AOTAutograd, which gives a forward and maybe a backward graph of ATen ops."""
+"""Takes a graph through AOTAutograd, which gives a forward and maybe a backward graph of ATen ops."""
 
 from collections.abc import Callable, Sequence, Set
 from typing import Any
@@ -7,11 +7,14 @@ import torch
 import torch._inductor.config
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import aot_module_simplified
 
 from fusee import _graph, _native
 from fusee._assemble import BoxedFunction
 from fusee._freeze import Freezable
+from fusee._overrides import tracing_as_eager
 from fusee._training import expect_saved_layouts, lstms_unrolled, split_joint
+from fusee._written_inputs import Mistraced, correct_written_inputs
 
 
 def compile_by_tracing(
@@ -20,15 +23,37 @@ def compile_by_tracing(
     def compile_graph(graph: fx.GraphModule, frozen: Set[fx.Node]) -> BoxedFunction:
         return _graph.compile_graph(graph, frozen, options, eager_random=torch._inductor.config.fallback_random)
 
+    def compile_forward(graph: fx.GraphModule, training: bool) -> BoxedFunction:
+        correct_written_inputs(graph.graph, training=training)
+        return compile_graph(graph, freezable.inputs(graph, training=training))
+
     def compile_backward(graph: fx.GraphModule, _: Any) -> BoxedFunction:
         expect_saved_layouts(graph.graph)
         return compile_graph(graph, frozenset())
 
-    with lstms_unrolled(module.graph):
-        return aot_autograd(
-            inference_compiler=lambda graph, _: compile_graph(graph, freezable.inputs(graph, training=False)),
-            fw_compiler=lambda graph, _: compile_graph(graph, freezable.inputs(graph, training=True)),
-            bw_compiler=compile_backward,
-            partition_fn=split_joint,
-            keep_inference_input_mutations=True,
-        )(module, inputs)
+    try:
+        with lstms_unrolled(module.graph), tracing_as_eager():
+            return aot_autograd(
+                inference_compiler=lambda graph, _: compile_forward(graph, training=False),
+                fw_compiler=lambda graph, _: compile_forward(graph, training=True),
+                bw_compiler=compile_backward,
+                partition_fn=split_joint,
+                keep_inference_input_mutations=True,
+            )(module, inputs)
+    except Mistraced as reason:
+        _graph.leave_to_pytorch(str(reason), options)
+        return module.forward
+
+
+def trace_for_inference(
+    module: fx.GraphModule, inputs: Sequence[Any], compile_graph: Callable[[fx.GraphModule], BoxedFunction]
+) -> Callable[..., Any]:
+    """For a graph that is not Dynamo's, and needs no gradient. It may raise Mistraced."""
+
+    def compile_corrected(graph: fx.GraphModule, _: Any) -> BoxedFunction:
+        correct_written_inputs(graph.graph, training=False)
+        return compile_graph(graph)
+
+    compiler: Any = compile_corrected
+    with tracing_as_eager():
+        return aot_module_simplified(module, inputs, compiler, keep_inference_input_mutations=True)

@@ -12,6 +12,8 @@ from fusee._counting import count_first
 from fusee._partition import partition
 from fusee._verify import verified
 
+_WHOLE_GRAPH = "the whole graph"
+
 
 def compile_graph(
     module: fx.GraphModule,
@@ -34,7 +36,7 @@ def compile_graph(
             function, regions = assemble(module, parts, options)
             fallbacks = parts.fallbacks
         except _native.Unsupported as refusal:
-            regions, fallbacks = [], {"the whole graph": str(refusal)}
+            regions, fallbacks = [], {_WHOLE_GRAPH: str(refusal)}
             _check_allowed(fallbacks, allowed)
 
             def function(arguments: list[Any], /) -> Any:
@@ -48,10 +50,18 @@ def compile_graph(
     if reference is not None:
         function = verified(function, reference, lambda graph: _compile_to_explain(graph, options), options.dump)
     function = call.ended_by(function)
-    if fallbacks:
-        warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
+    _warn_of(fallbacks)
     vars(function).update(_boxed_call=True, _compilations=compilations)
     return function
+
+
+def leave_to_pytorch(reason: str, options: _native.Options) -> None:
+    """Reports that a graph is to run in eager, or raises Unsupported if the options forbid that."""
+    fallbacks = {_WHOLE_GRAPH: reason}
+    _check_allowed(fallbacks, options.allow_fallback)
+    with _tracing.first_call(options.trace) as call:
+        _reports.record([], fallbacks, call.timeline)
+    _warn_of(fallbacks)
 
 
 def wants_tuning(function: BoxedFunction) -> bool:
@@ -73,6 +83,11 @@ def _compile_to_explain(module: fx.GraphModule, options: _native.Options) -> Box
 def _check_allowed(fallbacks: Mapping[str, str], allowed: bool) -> None:
     if fallbacks and not allowed:
         raise _native.Unsupported(f"fallback is 'error', and Fusee cannot compile: {_listed(fallbacks)}")
+
+
+def _warn_of(fallbacks: Mapping[str, str]) -> None:
+    if fallbacks:
+        warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
 
 
 def _listed(fallbacks: Mapping[str, str]) -> str:

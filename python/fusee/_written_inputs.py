@@ -1,0 +1,127 @@
+"""Corrects what AOTAutograd makes of a graph that writes its inputs.
+
+It traces each write as a new, dense tensor, and takes later views of that one. So they have other strides and offsets
+than eager's views of the input, and address other elements when they are applied to the input's memory.
+"""
+
+import operator
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import fx
+from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTOutput
+from torch._ops import OpOverload
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+aten = torch.ops.aten
+
+
+class Mistraced(RuntimeError):
+    """The traced graph would not give eager's results."""
+
+
+def correct_written_inputs(graph: fx.Graph, *, training: bool) -> None:
+    """For an inference or a forward graph. Raises Mistraced for one that it cannot correct."""
+    copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
+    inputs: dict[Any, Any] = {copy.args[1]: copy.args[0] for copy in copies}  # By their last values.
+    for value, target in _written_after_the_call(graph):
+        # It traces a dense copy of an input that has a gradient. Any other has had its sizes or strides changed.
+        if not (_is_dense(target) if training else _is_like_a_new_tensor(target)):
+            raise Mistraced("it writes an input that is a strided view, and takes its gradient or changes its shape")
+        if training:
+            inputs[value] = target
+    if inputs:
+        _return_views_of_inputs(graph, inputs)
+        _check_as_strided(graph, inputs)
+
+
+def _results(graph: fx.Graph) -> list[tuple[Any, Any]]:
+    """Each with AOTAutograd's description of it."""
+    output: Any = graph.output_node()
+    return list(zip(output.args[0], output.meta["desc"], strict=True))
+
+
+def _written_after_the_call(graph: fx.Graph) -> Iterator[tuple[fx.Node, fx.Node]]:
+    """The new values that the graph returns for AOTAutograd to copy, each with its input."""
+    placeholders = {node.meta.get("desc"): node for node in graph.find_nodes(op="placeholder")}
+    for value, role in _results(graph):
+        target = placeholders.get(role.mutated_input) if isinstance(role, InputMutationAOTOutput) else None
+        if target is not None and target not in _bases(value):
+            yield value, target
+
+
+def _bases(node: fx.Node) -> list[fx.Node]:
+    """The node, the one that it is a view of, and so on."""
+    chain = [node]
+    while _is_view(chain[-1]):
+        chain.append(chain[-1].all_input_nodes[0])
+    return chain
+
+
+def _is_view(node: fx.Node) -> bool:
+    op = node.all_input_nodes[0].target if node.target is operator.getitem else node.target
+    return isinstance(op, OpOverload) and op.is_view
+
+
+def _is_dense(node: fx.Node) -> bool:
+    return bool(is_non_overlapping_and_dense_or_false(node.meta["val"]))
+
+
+def _is_like_a_new_tensor(node: fx.Node) -> bool:
+    x = node.meta["val"]
+    return _is_dense(node) and statically_known_true(x.storage_offset() == 0)
+
+
+def _return_views_of_inputs(graph: fx.Graph, inputs: Mapping[fx.Node, fx.Node]) -> None:
+    """AOTAutograd reads only the layout of such a result, and makes the same view of the input once that is written."""
+    output = graph.output_node()
+    results, replaced = [], set()
+    for result, role in _results(graph):
+        chain = _bases(result) if isinstance(role, PlainAOTOutput) and isinstance(result, fx.Node) else []
+        last = next((place for place, node in enumerate(chain) if node in inputs), 0)
+        if last:
+            replaced.update(chain[:last])
+            result = inputs[chain[last]]
+            with graph.inserting_before(output):
+                for view in reversed(chain[:last]):
+                    result = _same_view_of(result, view)
+        results.append(result)
+    output.args = (tuple(results),)
+    for node in sorted(replaced, reverse=True):
+        if not node.users:
+            graph.erase_node(node)
+
+
+def _same_view_of(base: fx.Node, view: fx.Node) -> fx.Node:
+    op: Any = view.target
+    node = view.graph.call_function(op, (base, *view.args[1:]), view.kwargs)
+    args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda each: each.meta["val"])
+    with _bases(base)[-1].meta["val"].fake_mode, enable_python_dispatcher():
+        node.meta = view.meta | {"val": op(*args, **kwargs)}
+    return node
+
+
+def _check_as_strided(graph: fx.Graph, inputs: Mapping[fx.Node, fx.Node]) -> None:
+    """The graph does not say which nodes are an input's values between two writes, so any of its type may be."""
+    moved = [
+        target.meta["val"]
+        for value, target in inputs.items()
+        if not _is_like_a_new_tensor(target)
+        or not statically_known_true(sym_eq(value.meta["val"].stride(), target.meta["val"].stride()))
+    ]
+    for op in (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default):
+        for node in graph.find_nodes(op="call_function", target=op) if moved else ():
+            chain = _bases(node.all_input_nodes[0])
+            if chain[-1].op == "placeholder" and op is not aten.as_strided_scatter.default:
+                continue
+            if any(_has_type_of(base.meta["val"], x) for base in chain for x in moved):
+                raise Mistraced("it applies as_strided to an input that is a strided view, and writes that input")
+
+
+def _has_type_of(value: object, x: torch.Tensor) -> bool:
+    if not isinstance(value, torch.Tensor) or (value.dtype, value.dim()) != (x.dtype, x.dim()):
+        return False
+    return statically_known_true(sym_eq(value.shape, x.shape))
