@@ -115,9 +115,10 @@ class Programs:
     def _through_aot(self, graph: fx.Graph, frozen: Set[int], inputs: Sequence[Any] | None) -> BoxedFunction:
         """AOTAutograd takes any writes apart, and spells some ops in others that have entries."""
         from torch._functorch._aot_autograd.descriptors import PlainAOTInput
-        from torch._functorch.aot_autograd import aot_module_simplified
 
-        def compile_traced(module: fx.GraphModule, _: Any) -> BoxedFunction:
+        from fusee._autograd import trace_for_inference
+
+        def compile_traced(module: fx.GraphModule) -> BoxedFunction:
             _guards.replace_markers(module.graph)
             origins = ((node, node.meta.get("desc")) for node in module.graph.find_nodes(op="placeholder"))
             fixed = {node for node, origin in origins if isinstance(origin, PlainAOTInput) and origin.idx in frozen}
@@ -125,7 +126,6 @@ class Programs:
 
         if inputs is None:
             inputs = [node.meta["val"] for node in graph.find_nodes(op="placeholder")]
-        compiler: Any = compile_traced
         with _native.Span("AOTAutograd", _native.Kind.torch):
-            function = aot_module_simplified(module_of(graph), inputs, compiler, keep_inference_input_mutations=True)
+            function = trace_for_inference(module_of(graph), inputs, compile_traced)
         return lambda arguments: function(*arguments)

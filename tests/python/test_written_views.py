@@ -1,0 +1,73 @@
+"""Views of an input that the function writes, where that input is itself a view."""
+
+import pytest
+import torch
+
+import fusee
+from backend_checks import assert_like_eager, fused, fusee_warnings
+
+PARTS = {
+    "columns": lambda n: torch.randn(n, 8)[:, :4],
+    "later_rows": lambda n: torch.randn(n + 3, 4)[3:],
+    "transposed": lambda n: torch.randn(4, n).t(),
+}
+
+
+def returns_views(x):
+    x.cumsum_(0)
+    rows = x.view(len(x), 2, 2)
+    rows[1:].relu_()
+    return rows, x[len(x) // 2 :].t(), x.split([1, len(x) - 1])[1], x.expand(2, len(x), 4), x.sum(0)
+
+
+@pytest.mark.parametrize("part", PARTS)
+@pytest.mark.parametrize("wrap", [fused, fusee.jit], ids=["compile", "jit"])
+def test_a_returned_view_has_eagers_elements(wrap, part):
+    compiled = wrap(returns_views, effort="none")
+    for n in (5, 5, 6, 6, 9, 9):
+        assert_like_eager(returns_views, lambda n=n: (PARTS[part](n),), compiled=compiled)
+
+
+def scales(x, factor):
+    x.mul_(factor)
+    return x.view(len(x), 2, 2), x.contiguous().add_(1)
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_view_that_has_a_gradient(part):
+    def run(function, n):
+        torch.manual_seed(n)
+        x, factor = PARTS[part](n), torch.randn(4, requires_grad=True)
+        results = function(x, factor)
+        return x, results, torch.autograd.grad([y.square().sum() for y in results], factor)
+
+    compiled = fused(scales, dynamic=True, fallback="allow")
+    with fusee_warnings() as messages:
+        for n in (5, 6):
+            torch.testing.assert_close(run(compiled, n), run(scales, n))
+    assert len(messages) == (part == "columns"), messages
+
+
+def reads_by_strides(x):
+    return x.relu_().as_strided((2, 3), (8, 2)) + 1
+
+
+def writes_by_strides(x):
+    x.as_strided((2, 3), (8, 2)).zero_()
+    return x + 1
+
+
+@pytest.mark.parametrize("function", [reads_by_strides, writes_by_strides])
+def test_as_strided_of_a_written_slice_runs_in_pytorch(function):
+    def run(callee):
+        whole = torch.arange(-20.0, 20).view(5, 8)
+        return whole, callee(whole[:, :4])
+
+    for compiled in (fused(function, fallback="allow"), fusee.jit(function)):
+        torch.compiler.reset()
+        with fusee_warnings() as messages:
+            for _ in range(2):
+                torch.testing.assert_close(run(compiled), run(function))
+        assert "as_strided" in messages[0]
+    with pytest.raises(RuntimeError, match="applies as_strided to an input"):
+        run(fused(function))
