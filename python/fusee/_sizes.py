@@ -76,12 +76,13 @@ class Sources:
         except (ZeroDivisionError, TypeError):  # It is undefined at the hint made up for a size that depends on data.
             return Source(value, stage, _UNKNOWN_HINT)
 
-    def value_of(self, size: int | torch.SymInt) -> int | fx.Node | Computed:
+    def value_of(self, size: int | torch.SymInt, stage: int) -> int | fx.Node | Computed:
+        """For a use after PyTorch stage `stage`."""
         if isinstance(size, int):
             return size
-        if source := self.find(size.node.expr):
+        if (source := self.find(size.node.expr)) and source.stage <= stage:
             return source.value
-        raise _native.Unsupported(f"no input gives the size {size}")
+        raise _native.Unsupported(f"the size {size} is not known in time")
 
     def is_stale(self) -> bool:
         """Whether a guard has since made a symbol a constant, or equal to another."""
@@ -89,8 +90,10 @@ class Sources:
 
     def _add(self, size: torch.SymInt, value: fx.Node | Computed, stage: int) -> None:
         expression = size.node.expr
-        if expression.is_number or expression in self._known:
+        if expression.is_number or (expression in self._known and self._known[expression].stage <= stage):
             return
+        if all(symbol in self._known and self._known[symbol].stage < stage for symbol in expression.free_symbols):
+            return  # It can be computed sooner, as the region that makes this value's operands may need it to be.
         hint = size.node.hint
         self._known[expression] = Source(value, stage, _UNKNOWN_HINT if hint is None else int(hint))
         if expression.is_Symbol:

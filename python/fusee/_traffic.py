@@ -1,5 +1,6 @@
 """Decides what passes between PyTorch and the regions, and in which memory."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -76,7 +77,7 @@ class Traffic:
             if saved.get(node):
                 region.export_freely(node)
             elif not region.export(node) or not (isinstance(offset, int) and offset == 0):
-                value_of = self._parts.sources.value_of
+                value_of = functools.partial(self._parts.sources.value_of, stage=index)
                 strides = Computed(_as_tuple, tuple(map(value_of, tensor.stride())))
                 self.restrided[node] = Computed(restride, (node, strides, value_of(offset)))
                 self._need(self.restrided[node])

@@ -123,6 +123,19 @@ def test_sizes_cross_a_fallback(graphs):
     assert len(graphs) == 1
 
 
+@pytest.mark.parametrize("after", [twice, lambda x: twice(x).cumsum(0) + x], ids=["returned", "read_again"])
+def test_a_region_needs_a_stride_that_a_later_fallback_has_too(after, graphs):
+    def function(x):
+        return after(x.diagonal(3, 0, 2).cumsum(-1))
+
+    compiled = fused(function, dynamic=True, fallback="allow")
+    with fusee_warnings() as messages:
+        for x in (torch.randn(6, 2, 6), torch.randn(9, 4, 9)):
+            torch.testing.assert_close(compiled(x), function(x))
+    assert len(graphs) == 1
+    assert messages == ["Fusee runs these in PyTorch: fusee_test.twice.default"]
+
+
 def test_a_size_read_from_a_tensor():
     def function(x, count):
         n = count.item()
