@@ -14,7 +14,7 @@ from fusee._assemble import BoxedFunction
 from fusee._freeze import Freezable
 from fusee._overrides import tracing_as_eager
 from fusee._training import expect_saved_layouts, lstms_unrolled, split_joint
-from fusee._written_inputs import Mistraced, correct_written_inputs
+from fusee._input_views import Mistraced, correct_input_views, views_by_layout_if_shared
 
 
 def compile_by_tracing(
@@ -24,7 +24,7 @@ def compile_by_tracing(
         return _graph.compile_graph(graph, frozen, options, eager_random=torch._inductor.config.fallback_random)
 
     def compile_forward(graph: fx.GraphModule, training: bool) -> BoxedFunction:
-        correct_written_inputs(graph.graph, training=training)
+        correct_input_views(graph.graph, training=training)
         return compile_graph(graph, freezable.inputs(graph, training=training))
 
     def compile_backward(graph: fx.GraphModule, _: Any) -> BoxedFunction:
@@ -32,7 +32,7 @@ def compile_by_tracing(
         return compile_graph(graph, frozenset())
 
     try:
-        with lstms_unrolled(module.graph), tracing_as_eager():
+        with lstms_unrolled(module.graph), tracing_as_eager(), views_by_layout_if_shared(inputs):
             return aot_autograd(
                 inference_compiler=lambda graph, _: compile_forward(graph, training=False),
                 fw_compiler=lambda graph, _: compile_forward(graph, training=True),
@@ -51,9 +51,9 @@ def trace_for_inference(
     """For a graph that is not Dynamo's, and needs no gradient. It may raise Mistraced."""
 
     def compile_corrected(graph: fx.GraphModule, _: Any) -> BoxedFunction:
-        correct_written_inputs(graph.graph, training=False)
+        correct_input_views(graph.graph, training=False)
         return compile_graph(graph)
 
     compiler: Any = compile_corrected
-    with tracing_as_eager():
+    with tracing_as_eager(), views_by_layout_if_shared(inputs):
         return aot_module_simplified(module, inputs, compiler, keep_inference_input_mutations=True)

@@ -50,6 +50,13 @@ def _kernel_of(op: OpOverload, key: DispatchKey) -> Callable[..., Any]:
     return op.py_kernels.get(key) or functools.partial(op._op_dk, key)
 
 
+def _keep_whole(op: OpOverload) -> None:
+    if DispatchKey.Autograd in op.py_kernels:
+        _override(op, DispatchKey.Autograd, functools.partial(op._op_dk, DispatchKey.Autograd))
+    if DispatchKey.CompositeImplicitAutograd in op.py_kernels:
+        _override(op, DispatchKey.CompositeImplicitAutograd, lambda *args, **kwargs: NotImplemented)
+
+
 def _resize_by_sizes_or_factors(op: OpOverload, x: torch.Tensor, sizes: Any, *rest: Any) -> Any:
     *align_corners, factors = rest
     sizes = upsample_compute_output_size(x.size(), sizes, factors)
@@ -69,13 +76,19 @@ def _keep_resizing_whole() -> None:
         op = packet.default
         for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
             _override(packet.vec, key, functools.partial(_resize_by_sizes_or_factors, op))
-        if DispatchKey.Autograd in op.py_kernels:
-            _override(op, DispatchKey.Autograd, functools.partial(op._op_dk, DispatchKey.Autograd))
-        if DispatchKey.CompositeImplicitAutograd in op.py_kernels:
-            _override(op, DispatchKey.CompositeImplicitAutograd, lambda *args, **kwargs: NotImplemented)
+        _keep_whole(op)
         gradient = getattr(aten, f"{packet.__name__}_backward").default
         keeps_format = "2d" in packet.__name__ and packet is not aten.upsample_bicubic2d
         _override(gradient, DispatchKey.Meta, functools.partial(_example_gradient, keeps_format))
+
+
+def _keep_margin_losses_whole() -> None:
+    """Eager leaves a NaN out of the sum, and their decompositions do not."""
+    _keep_whole(aten.multi_margin_loss.default)
+    _keep_whole(aten.multilabel_margin_loss_forward.default)
+    for gradient in (aten.multi_margin_loss_backward.default, aten.multilabel_margin_loss_backward.default):
+        if not gradient.has_kernel_for_dispatch_key(DispatchKey.Meta):
+            torch.library.register_fake(gradient, lambda _, x, *rest: x.new_empty(x.shape))
 
 
 def _roll(traced: Callable[..., torch.Tensor], x: torch.Tensor, shifts: Any, dims: Any = ()) -> torch.Tensor:
@@ -102,4 +115,5 @@ def _correct_strides() -> None:
 
 
 _keep_resizing_whole()
+_keep_margin_losses_whole()
 _correct_strides()

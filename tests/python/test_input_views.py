@@ -28,6 +28,41 @@ def test_a_returned_view_has_eagers_elements(wrap, part):
         assert_like_eager(returns_views, lambda n=n: (PARTS[part](n),), compiled=compiled)
 
 
+@pytest.mark.parametrize("wrap", [fused, fusee.jit], ids=["compile", "jit"])
+def test_views_of_inputs_that_overlap(wrap):
+    def function(x, y):
+        x.add_(1)
+        return y[1], x[1:].view(-1, 2, 2)
+
+    def make_inputs(n):
+        whole = torch.randn(n, 4)
+        return whole[:-2], whole[2:]
+
+    compiled = wrap(function, effort="none")
+    for n in (6, 6, 7, 7):
+        assert_like_eager(function, lambda n=n: make_inputs(n), compiled=compiled)
+
+
+@pytest.mark.parametrize("columns", [slice(1, 5), slice(5, 8)], ids=["overlapping", "apart"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_two_blocks_of_a_matrix(dynamic, columns):
+    def make_inputs():
+        whole = torch.randn(5, 8)
+        return whole[:-2, 1:5], whole[2:, columns]
+
+    falls_back = ["blocks of a matrix"] if columns.start < 5 else []
+    assert_like_eager(lambda x, y: (x.add_(1), y * 2), make_inputs, falls_back=falls_back, dynamic=dynamic)
+
+
+def test_a_view_as_another_dtype_with_symbolic_sizes_runs_in_pytorch():
+    assert_like_eager(
+        lambda x: x.relu_().view(torch.int16)[: len(x) - 1],
+        lambda: (PARTS["columns"](5),),
+        falls_back=["as another dtype"],
+        dynamic=True,
+    )
+
+
 def scales(x, factor):
     x.mul_(factor)
     return x.view(len(x), 2, 2), x.contiguous().add_(1)

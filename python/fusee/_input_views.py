@@ -1,16 +1,19 @@
-"""Corrects what AOTAutograd makes of a graph that writes its inputs.
+"""Corrects what AOTAutograd makes of the views of a graph's inputs.
 
-It traces each write as a new, dense tensor, and takes later views of that one. So they have other strides and offsets
-than eager's views of the input, and address other elements when they are applied to the input's memory.
+It traces each write to an input as a new, dense tensor, and takes later views of that one. So they have other strides
+and offsets than eager's, and address other elements when they are applied to the input's memory.
 """
 
+import contextlib
 import operator
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
+from torch._functorch import config
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTOutput
 from torch._ops import OpOverload
 from torch._prims_common import is_non_overlapping_and_dense_or_false
@@ -23,7 +26,17 @@ class Mistraced(RuntimeError):
     """The traced graph would not give eager's results."""
 
 
-def correct_written_inputs(graph: fx.Graph, *, training: bool) -> None:
+def views_by_layout_if_shared(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
+    """AOTAutograd merges written inputs that share memory into one base, and would then apply the ops of a returned
+    view to that base in place of the input. Within this, it goes by the layout of the graph's result."""
+    tensors = [x for x in inputs if isinstance(x, torch.Tensor) and x.layout == torch.strided]
+    if len({x.untyped_storage()._cdata for x in tensors}) == len(tensors):
+        return contextlib.nullcontext()
+    patch: contextlib.AbstractContextManager[Any] = config.patch(view_replay_for_aliased_outputs=False)
+    return patch
+
+
+def correct_input_views(graph: fx.Graph, *, training: bool) -> None:
     """For an inference or a forward graph. Raises Mistraced for one that it cannot correct."""
     copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
     inputs: dict[Any, Any] = {copy.args[1]: copy.args[0] for copy in copies}  # By their last values.
@@ -36,6 +49,8 @@ def correct_written_inputs(graph: fx.Graph, *, training: bool) -> None:
     if inputs:
         _return_views_of_inputs(graph, inputs)
         _check_as_strided(graph, inputs)
+        _check_apart(graph, set(inputs.values()))
+    _check_dtype_views(graph)
 
 
 def _results(graph: fx.Graph) -> list[tuple[Any, Any]]:
@@ -119,6 +134,40 @@ def _check_as_strided(graph: fx.Graph, inputs: Mapping[fx.Node, fx.Node]) -> Non
                 continue
             if any(_has_type_of(base.meta["val"], x) for base in chain for x in moved):
                 raise Mistraced("it applies as_strided to an input that is a strided view, and writes that input")
+
+
+def _check_apart(graph: fx.Graph, written: Set[fx.Node]) -> None:
+    """AOTAutograd takes two blocks of a matrix for disjoint if the second one's rows end within the matrix's."""
+    examples = {node: node.meta.get("val") for node in graph.find_nodes(op="placeholder")}
+    matrices = defaultdict(list)
+    for node, x in examples.items():
+        if isinstance(x, torch.Tensor) and x.layout == torch.strided and x.dim() == 2:
+            matrices[x.untyped_storage()._cdata].append(node)
+    for nodes in matrices.values():
+        for block in (node for node in nodes if len(nodes) > 1 and not _is_dense(node)):
+            for other in nodes:
+                is_written = block in written or other in written
+                if other is not block and is_written and _blocks_overlap(examples[block], examples[other]):
+                    raise Mistraced("it writes one of two blocks of a matrix that overlap")
+
+
+def _blocks_overlap(a: Any, b: Any) -> bool:
+    if a.storage_offset() > b.storage_offset():
+        a, b = b, a
+    if a.stride() != b.stride() or a.stride(1) != 1 or a.stride(0) == 0:
+        return False
+    distance = b.storage_offset() - a.storage_offset()
+    return bool(distance // a.stride(0) < a.size(0) and distance % a.stride(0) < a.size(1))
+
+
+def _check_dtype_views(graph: fx.Graph) -> None:
+    """AOTAutograd goes by the layout of a returned view that has a symbolic argument, and loses a change of dtype."""
+    for result, role in _results(graph) if graph.find_nodes(op="call_function", target=aten.view.dtype) else ():
+        if isinstance(role, PlainAOTOutput) and isinstance(result, fx.Node):
+            *views, base = _bases(result)
+            by_layout = not config.view_replay_for_aliased_outputs or any(len(v.all_input_nodes) > 1 for v in views)
+            if base.op == "placeholder" and by_layout and any(view.target is aten.view.dtype for view in views):
+                raise Mistraced("it returns a view of an input as another dtype")
 
 
 def _has_type_of(value: object, x: torch.Tensor) -> bool:
