@@ -2,6 +2,7 @@
 //
 // Eager's kernels ignore a scale factor at some sizes, and differ in how they round a position. Both decide which
 // elements are read, so this file follows them, also where only a call's sizes tell which rule applies.
+#include <algorithm>
 #include <bit>
 
 #include "import/aten/promotion.h"
@@ -18,6 +19,8 @@ namespace {
 
 enum class Filter : uint8_t { kNearest, kNearestExact, kLinear, kCubic };
 using enum Filter;
+
+bool is_nearest(Filter filter) { return filter == kNearest || filter == kNearestExact; }
 
 constexpr int kFirstSpatialAxis = 2;
 
@@ -136,11 +139,20 @@ Value index_at(Value position, const ResizedAxis& resized) {
   return minimum(cast(position, DType::kI64), size_value(position.builder(), resized.from - 1));
 }
 
-Value nearest(Value x, const ResizedAxis& resized, bool exact, const Flag& channels_last_kernel) {
-  if (const std::optional<int64_t> factor = resized.exact_factor()) return ops::repeat_each(x, resized.axis, *factor);
-  const Value position = choose(channels_last_kernel, positions_in_channels_last_kernel(x.builder(), resized, exact),
-                                positions_in_general_kernel(x.builder(), resized, exact, position_dtype(x)));
-  return ops::take(x, resized.axis, index_at(position, resized));
+/// One gather serves all the axes, unless each only repeats its elements.
+Value nearest(Value x, const ResizedAxes& axes, bool exact, const Flag& channels_last_kernel) {
+  if (std::ranges::all_of(axes, [](const ResizedAxis& resized) { return resized.exact_factor().has_value(); })) {
+    for (const ResizedAxis& resized : axes) x = ops::repeat_each(x, resized.axis, resized.exact_factor().value());
+    return x;
+  }
+  Values indices(axes.size());
+  for (const ResizedAxis& resized : axes) {
+    const Value position = choose(channels_last_kernel, positions_in_channels_last_kernel(x.builder(), resized, exact),
+                                  positions_in_general_kernel(x.builder(), resized, exact, position_dtype(x)));
+    const int place = resized.axis - kFirstSpatialAxis;
+    indices[place] = ops::along(index_at(position, resized), place, static_cast<int>(axes.size()));
+  }
+  return ops::take(x, ops::axis_range(kFirstSpatialAxis, x.rank()), indices, kFirstSpatialAxis, false);
 }
 
 /// Where each output element samples the input, whose element j lies at j.
@@ -173,21 +185,15 @@ Value cubic(Value x, const ResizedAxis& resized, bool align_corners) {
 }
 
 Value resize(const Call& c, Value x, const ResizedAxes& axes, Filter filter, const Flag& channels_last_kernel) {
-  for (const ResizedAxis& resized : axes) {
-    if (filter == kNearest || filter == kNearestExact) {
-      x = nearest(x, resized, filter == kNearestExact, channels_last_kernel);
-    } else {
-      x = (filter == kLinear ? linear : cubic)(x, resized, c.flag("align_corners"));
-    }
-  }
+  if (is_nearest(filter)) return nearest(x, axes, filter == kNearestExact, channels_last_kernel);
+  for (const ResizedAxis& resized : axes) x = (filter == kLinear ? linear : cubic)(x, resized, c.flag("align_corners"));
   return x;
 }
 
 template <Filter kFilter>
 Value interpolate(const Call& c) {
   const Value x = c.tensor(0);
-  const bool only_moves =
-      (kFilter == kNearest || kFilter == kNearestExact) && (is_float(x.dtype()) || x.dtype() == DType::kU8);
+  const bool only_moves = is_nearest(kFilter) && (is_float(x.dtype()) || x.dtype() == DType::kU8);
   const ResizedAxes axes = axes_of(c, x.shape());
   return cast(resize(c, only_moves ? x : float_tensor(c, 0), axes, kFilter, takes_channels_last_kernel(c, axes)),
               x.dtype());
