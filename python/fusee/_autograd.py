@@ -1,5 +1,6 @@
 """Takes a graph through AOTAutograd, which gives a forward and maybe a backward graph of ATen ops."""
 
+import functools
 from collections.abc import Callable, Sequence, Set
 from typing import Any
 
@@ -12,19 +13,23 @@ from torch._functorch.aot_autograd import aot_module_simplified
 from fusee import _graph, _native
 from fusee._assemble import BoxedFunction
 from fusee._freeze import Freezable
-from fusee._overrides import tracing_as_eager
-from fusee._training import expect_saved_layouts, lstms_unrolled, split_joint
 from fusee._input_views import Mistraced, correct_input_views, views_by_layout_if_shared
+from fusee._overrides import tracing_as_eager
+from fusee._placement import Writes, where_placement_holds
+from fusee._training import expect_saved_layouts, lstms_unrolled, split_joint
 
 
 def compile_by_tracing(
     module: fx.GraphModule, inputs: Sequence[Any], freezable: Freezable, options: _native.Options
 ) -> Callable[..., Any]:
+    writes = Writes()
+
     def compile_graph(graph: fx.GraphModule, frozen: Set[fx.Node]) -> BoxedFunction:
         return _graph.compile_graph(graph, frozen, options, eager_random=torch._inductor.config.fallback_random)
 
     def compile_forward(graph: fx.GraphModule, training: bool) -> BoxedFunction:
-        correct_input_views(graph.graph, training=training)
+        nonlocal writes
+        writes = correct_input_views(graph.graph, training=training)
         return compile_graph(graph, freezable.inputs(graph, training=training))
 
     def compile_backward(graph: fx.GraphModule, _: Any) -> BoxedFunction:
@@ -33,7 +38,7 @@ def compile_by_tracing(
 
     try:
         with lstms_unrolled(module.graph), tracing_as_eager(), views_by_layout_if_shared(inputs):
-            return aot_autograd(
+            compiled = aot_autograd(
                 inference_compiler=lambda graph, _: compile_forward(graph, training=False),
                 fw_compiler=lambda graph, _: compile_forward(graph, training=True),
                 bw_compiler=compile_backward,
@@ -43,6 +48,19 @@ def compile_by_tracing(
     except Mistraced as reason:
         _graph.leave_to_pytorch(str(reason), options)
         return module.forward
+    return where_placement_holds(compiled, inputs, writes, _in_eager(module, options)) if writes.places else compiled
+
+
+def _in_eager(module: fx.GraphModule, options: _native.Options) -> Callable[..., Any]:
+    @functools.cache
+    def report() -> None:
+        _graph.leave_to_pytorch("an input that it writes overlaps another, or lies elsewhere than when traced", options)
+
+    def run(*arguments: Any) -> Any:
+        report()
+        return module.forward(*arguments)
+
+    return run
 
 
 def trace_for_inference(

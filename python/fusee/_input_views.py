@@ -7,17 +7,19 @@ and offsets than eager's, and address other elements when they are applied to th
 import contextlib
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch import config
-from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTOutput
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTInput, PlainAOTOutput
 from torch._ops import OpOverload
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+
+from fusee._placement import Writes
 
 aten = torch.ops.aten
 
@@ -36,7 +38,7 @@ def views_by_layout_if_shared(inputs: Sequence[Any]) -> contextlib.AbstractConte
     return patch
 
 
-def correct_input_views(graph: fx.Graph, *, training: bool) -> None:
+def correct_input_views(graph: fx.Graph, *, training: bool) -> Writes:
     """For an inference or a forward graph. Raises Mistraced for one that it cannot correct."""
     copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
     inputs: dict[Any, Any] = {copy.args[1]: copy.args[0] for copy in copies}  # By their last values.
@@ -51,6 +53,19 @@ def correct_input_views(graph: fx.Graph, *, training: bool) -> None:
         _check_as_strided(graph, inputs)
         _check_apart(graph, set(inputs.values()))
     _check_dtype_views(graph)
+    return _writes_to(graph, inputs.values())
+
+
+def _writes_to(graph: fx.Graph, written: Collection[fx.Node]) -> Writes:
+    writes = Writes()
+    for node in written:
+        origin = node.meta.get("desc")
+        writes.uses_offsets |= hasattr(origin, "base_of")  # It stands for several inputs that share its memory.
+        if isinstance(origin := getattr(origin, "base_of", origin), PlainAOTInput):
+            writes.places.add(origin.idx)
+    examples = [node.meta["val"] for node in written]
+    writes.uses_offsets |= any(_may_address(node, examples) for node in _as_strided_nodes(graph))
+    return writes
 
 
 def _results(graph: fx.Graph) -> list[tuple[Any, Any]]:
@@ -120,20 +135,27 @@ def _same_view_of(base: fx.Node, view: fx.Node) -> fx.Node:
 
 
 def _check_as_strided(graph: fx.Graph, inputs: Mapping[fx.Node, fx.Node]) -> None:
-    """The graph does not say which nodes are an input's values between two writes, so any of its type may be."""
     moved = [
         target.meta["val"]
         for value, target in inputs.items()
         if not _is_like_a_new_tensor(target)
         or not statically_known_true(sym_eq(value.meta["val"].stride(), target.meta["val"].stride()))
     ]
+    if any(_may_address(node, moved) for node in _as_strided_nodes(graph)):
+        raise Mistraced("it applies as_strided to an input that is a strided view, and writes that input")
+
+
+def _as_strided_nodes(graph: fx.Graph) -> Iterator[fx.Node]:
+    """But for those that only read an input itself."""
     for op in (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default):
-        for node in graph.find_nodes(op="call_function", target=op) if moved else ():
-            chain = _bases(node.all_input_nodes[0])
-            if chain[-1].op == "placeholder" and op is not aten.as_strided_scatter.default:
-                continue
-            if any(_has_type_of(base.meta["val"], x) for base in chain for x in moved):
-                raise Mistraced("it applies as_strided to an input that is a strided view, and writes that input")
+        for node in graph.find_nodes(op="call_function", target=op):
+            if op is aten.as_strided_scatter.default or _bases(node.all_input_nodes[0])[-1].op != "placeholder":
+                yield node
+
+
+def _may_address(node: fx.Node, inputs: Sequence[torch.Tensor]) -> bool:
+    """The graph does not say which nodes are an input's values between two writes, so any of its type may be."""
+    return any(_has_type_of(base.meta["val"], x) for base in _bases(node.all_input_nodes[0]) for x in inputs)
 
 
 def _check_apart(graph: fx.Graph, written: Set[fx.Node]) -> None:

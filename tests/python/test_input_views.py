@@ -54,6 +54,43 @@ def test_two_blocks_of_a_matrix(dynamic, columns):
     assert_like_eager(lambda x, y: (x.add_(1), y * 2), make_inputs, falls_back=falls_back, dynamic=dynamic)
 
 
+@pytest.mark.parametrize(
+    ("starts", "falls_back"),
+    [
+        ([None, (0, 6), (5, 1), None], False),
+        ([None, (0, 2), (2, 0), None], True),
+        ([(0, 6), (0, 2)], True),
+        ([(0, 2), (0, 2)], False),
+        ([(0, 2), (0, 1), (3, 5), (0, 6), None], True),
+    ],
+)
+def test_inputs_that_lie_otherwise_in_a_later_call(starts, falls_back):
+    def function(x, y):
+        x.add_(1)
+        return y * 2
+
+    def run(callee, start):
+        whole = torch.arange(12.0)
+        x, y = (whole[at : at + 4] for at in start) if start else (whole[:4], torch.ones(4))
+        return whole, callee(x, y)
+
+    compiled = fused(function, fallback="allow")
+    with fusee_warnings() as messages:
+        for start in starts:
+            torch.testing.assert_close(run(compiled, start), run(function, start))
+    assert len(messages) == falls_back
+
+
+def test_an_offset_that_as_strided_reads_differs_in_a_later_call():
+    def function(x):
+        return x.add_(1).as_strided((2,), (1,), 0) * 2
+
+    compiled = fused(function, fallback="allow")
+    with fusee_warnings():
+        for start in (0, 4):
+            torch.testing.assert_close(*(callee(torch.arange(9.0)[start:][:4]) for callee in (compiled, function)))
+
+
 def test_a_view_as_another_dtype_with_symbolic_sizes_runs_in_pytorch():
     assert_like_eager(
         lambda x: x.relu_().view(torch.int16)[: len(x) - 1],
