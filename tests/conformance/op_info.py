@@ -1,10 +1,11 @@
 """Runs PyTorch's OpInfo database through torch.compile or fusee.jit, and counts how it compares with eager.
 
-An entry is run for each dtype that it supports on the CPU, and for its float32 gradients. The exit code is 1 if any
-result is wrong or any run crashes.
+An entry is run for each dtype that it supports on the CPU, and for its float32 gradients. The exit code is 1 for any
+outcome but "native" that op_info_expected.py does not list.
 """
 
 import argparse
+import atexit
 import collections
 import contextlib
 import gc
@@ -19,6 +20,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
+from op_info_expected import MODES, OUTCOMES, group_for
 from torch.testing._internal import common_methods_invocations
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo import utils
@@ -26,9 +28,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import fusee
 
-MODES = ["float32", "float64", "bfloat16", "float16", "int64", "int32", "uint8", "bool", "gradients"]
-# From the best to the worst. An entry has the worst outcome of its samples.
-OUTCOMES = ["native", "fallback", "untraced", "mistraced", "wrong", "crashed"]
 BATCH = 24  # Samples in one compile.
 
 LAPACK_FFT_SPARSE = re.compile(
@@ -81,6 +80,10 @@ def other_values(x):
     if x.layout == torch.strided and x.is_floating_point() and x.untyped_storage().nbytes():
         x.new_empty(0).set_(x.untyped_storage()).mul_(0.5)
     return x
+
+
+def summary_of(x):
+    return x.tolist() if x.layout == torch.strided and x.numel() < 3 else f"T{list(x.shape)}"
 
 
 def run(function, samples, prepare=copied):
@@ -146,7 +149,7 @@ class Case:
             return first if first[0] == "untraced" else worst([first, self.outcome(samples[half:])])
         if outcome != "untraced" and not self.jit and self._outcome(samples, "aot_eager")[0] == outcome:
             outcome = "mistraced" if outcome == "wrong" else "untraced"
-        described = tree_map_only(torch.Tensor, lambda x: x.tolist() if x.numel() < 3 else f"T{list(x.shape)}", samples)
+        described = tree_map_only(torch.Tensor, summary_of, samples)
         return outcome, f"{' '.join(cause.split())[:300]}, for {str(described[0])[:300]}"
 
     def _compiled(self, samples, backend):
@@ -204,6 +207,7 @@ def worst(outcomes):
 
 
 def serve(entry, modes, arguments, pipe):
+    torch.set_num_threads(1)  # This renews a pool that the fork has broken, before autograd's threads race to.
     for mode in modes:
         case = Case(entry, mode, arguments.jit)
         samples = case.samples(arguments.samples, arguments.seed)
@@ -244,8 +248,25 @@ def prepare_torch():
         torch.compile(lambda x: x.sinc(), backend=backend)(torch.ones(()))
     torch.compile(lambda x: x.add_(1), backend="fusee")(torch.ones(()))
     fusee.jit(lambda x: x.add_(1))(torch.ones(()))
-    importlib.import_module("networkx")
+    transpose = Case(next(entry for entry in op_db if entry.name == "T"), "float32")  # Its op is a Python function.
+    transpose.outcome(transpose.samples(1, 0))
+    for module in ("networkx", "torch._inductor.pattern_matcher", "torch.distributed.tensor.experimental"):
+        importlib.import_module(module)
     gc.freeze()  # A collection in a child would copy every page.
+    atexit.register(gc.unfreeze)  # Or extensions report their objects as leaked.
+
+
+def report(name, mode, outcome, cause, arguments):
+    """Prints an outcome that is not native, and returns whether it is as expected."""
+    group = group_for(name, mode, outcome, arguments.jit)
+    if outcome == "native":
+        if group and not arguments.samples and not arguments.jit:
+            print(f"{'improved':<11}{name} {mode}: it is native, though listed because {group.reason}", flush=True)
+    elif group:
+        print(f"{outcome:<11}{name} {mode}: {group.reason}", flush=True)
+    else:
+        print(f"{'UNEXPECTED':<11}{name} {mode}, {outcome}: {cause}", flush=True)
+    return outcome == "native" or group is not None
 
 
 def main():
@@ -266,6 +287,7 @@ def main():
     counts = {mode: collections.Counter() for mode in arguments.modes}
     samples = collections.Counter()
     compilable = collections.Counter()
+    unexpected = 0
     with ThreadPoolExecutor(arguments.jobs) as pool:
         for entry, outcomes in zip(entries, pool.map(lambda e: outcomes_of(e, arguments), entries), strict=True):
             outside = LAPACK_FFT_SPARSE.match(name_of(entry))
@@ -274,10 +296,9 @@ def main():
                 samples[mode] += count
                 if mode == "float32" and not outside:
                     compilable[outcome] += 1
-                if outcome != "native" and not (outside and outcome == "fallback"):
-                    print(f"{outcome:<10}{name_of(entry)} {mode}: {cause}", flush=True)
+                unexpected += not report(name_of(entry), mode, outcome, cause, arguments)
             if outcomes and (reason := exclusion_of(entry)):
-                print(f"{'excluded':<10}{name_of(entry)}: {reason}, so only shapes and dtypes are compared")
+                print(f"{'excluded':<11}{name_of(entry)}: {reason}, so only shapes and dtypes are compared")
 
     print(f"\ntorch {torch.__version__}\n{'':<10}" + "".join(f"{x:>10}" for x in ("samples", "entries", *OUTCOMES)))
     for mode, counted in counts.items():
@@ -286,7 +307,8 @@ def main():
     if total := compilable.total():
         native = compilable["native"]
         print(f"Outside LAPACK, FFT and sparse, {native} of {total} float32 entries are native ({native / total:.1%})")
-    return int(any(counted["wrong"] or counted["crashed"] for counted in counts.values()))
+    print(f"Unexpected outcomes: {unexpected}")
+    return int(unexpected > 0)
 
 
 if __name__ == "__main__":
