@@ -14,7 +14,7 @@ import torch
 from torch import DispatchKey
 from torch._decomp.decompositions import upsample_compute_output_size
 from torch._ops import OpOverload
-from torch._prims_common import suggest_memory_format
+from torch._prims_common import is_contiguous_or_false, suggest_memory_format
 
 aten = torch.ops.aten
 
@@ -100,7 +100,7 @@ def _roll(traced: Callable[..., torch.Tensor], x: torch.Tensor, shifts: Any, dim
 def _batch_norm(traced: Callable[..., Any], x: torch.Tensor, *rest: Any) -> Any:
     """Eager's result is contiguous or channels last, whatever other order the input's axes have."""
     result, *statistics = traced(x, *rest)
-    memory_format = torch.contiguous_format if x.is_contiguous() else suggest_memory_format(x)
+    memory_format = torch.contiguous_format if is_contiguous_or_false(x) else suggest_memory_format(x)
     return result.contiguous(memory_format=memory_format), *statistics
 
 
