@@ -68,7 +68,7 @@ class Traffic:
             if saved.get(node):
                 region.export_freely(node)
             elif not region.export(node) or not (isinstance(offset, int) and offset == 0):
-                value_of = self._parts.sources.value_of
+                value_of = functools.partial(self._parts.sources.value_of, stage=index)
                 strides = Computed(_as_tuple, tuple(map(value_of, tensor.stride())))
                 copy = functools.partial(self._copier.copy_output, node.name)
                 self.restrided[node] = Computed(copy, (node, strides, value_of(offset)))
