@@ -70,7 +70,8 @@ std::shared_ptr<const Prepared> Executable::reserve() const {
 }
 
 std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const> inputs, Threads threads,
-                                                    std::shared_ptr<const Prepared> reserved) const {
+                                                    std::shared_ptr<const Prepared> reserved,
+                                                    const Relay& relay) const {
   const Plan& plan = program().prepare;
   require_count("inputs", inputs.size(), plan.inputs.size());
   if (plan.outputs.empty()) return nullptr;
@@ -82,7 +83,7 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
   ArenaPool once;
   step.close();
   run_plan(sized, state_->code.entries(), inputs, prepared->buffers(), once, *threads.executor, threads.count,
-           state_->traced());
+           state_->traced(), relay ? legs_of(plan, sized) : std::vector<Leg>(), relay);
   step.next("free memory");
   return prepared;
 }

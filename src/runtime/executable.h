@@ -30,9 +30,11 @@ class Executable {
   /// longer than packing them. It is null where it would not pay.
   std::shared_ptr<const Prepared> reserve() const;
 
-  /// Reads the frozen inputs. The result is null for a program with nothing to prepare.
+  /// Reads the frozen inputs. The result is null for a program with nothing to prepare. A `relay` learns which are
+  /// spent.
   std::shared_ptr<const Prepared> prepare(std::span<const void* const> inputs, Threads threads,
-                                          std::shared_ptr<const Prepared> reserved = nullptr) const;
+                                          std::shared_ptr<const Prepared> reserved = nullptr,
+                                          const Relay& relay = {}) const;
 
   /// Throws Error for sizes that break the program's requirements, and IndexError or ZeroDivisionError for a fault.
   /// The executable stays usable after any of them. With a `relay`, an output needs no address until its leg.
