@@ -17,15 +17,9 @@ if(FUSEE_CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${FUSEE_CCACHE})
 endif()
 
-# GNU ld takes many seconds over each program that holds LLVM.
-include(CheckLinkerFlag)
-foreach(linker lld mold)
-  check_linker_flag(CXX -fuse-ld=${linker} FUSEE_LINKER_${linker})
-  if(FUSEE_LINKER_${linker})
-    add_link_options(-fuse-ld=${linker})
-    break()
-  endif()
-endforeach()
+# Not the faster lld: it keeps the unwind entries of empty functions, which GCC's cold clones and LLVM's libraries have.
+# Such an entry hides that of the next function, and an exception that passes through that one aborts the process.
+add_link_options(-fuse-ld=bfd)
 # This drops the unused parts of LLVM, and with them its need for Z3 at run time.
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
