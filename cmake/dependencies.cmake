@@ -30,11 +30,11 @@ find_path(FUSEE_PROTOZERO protozero/pbf_reader.hpp)
 if(NOT FUSEE_PROTOZERO)
   list(APPEND missing_packages libprotozero-dev)
 endif()
-find_path(FUSEE_MINIZIP_INCLUDE minizip/unzip.h)
-# The static library spares the wheel a dependency.
-find_library(FUSEE_MINIZIP NAMES libminizip.a minizip)
-if(NOT FUSEE_MINIZIP_INCLUDE OR NOT FUSEE_MINIZIP)
-  list(APPEND missing_packages libminizip-dev)
+# Debian's CMake package for libzip fails unless its command-line tools are installed too.
+find_path(FUSEE_LIBZIP_INCLUDE zip.h)
+find_library(FUSEE_LIBZIP zip)
+if(NOT FUSEE_LIBZIP_INCLUDE OR NOT FUSEE_LIBZIP)
+  list(APPEND missing_packages libzip-dev)
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/llvm.cmake)
 

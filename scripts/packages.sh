@@ -70,12 +70,11 @@ find_missing() {
   need_command cmake
   need_command ninja ninja-build
   need_command ccache
-  need_command ld.lld lld
   need_command valgrind
   need_python
   need_llvm
   need_packages zlib1g-dev libzstd-dev libfmt-dev libcli11-dev nlohmann-json3-dev libsqlite3-dev libxxhash-dev
-  need_packages libprotozero-dev libminizip-dev
+  need_packages libprotozero-dev libzip-dev
   local group
   for group; do
     case $group in

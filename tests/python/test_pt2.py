@@ -1,6 +1,8 @@
 """Archives from torch.export.save: their weights, sizes, writes and refusals."""
 
 import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -16,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 import fusee as package
 from backend_checks import fusee, run_python
-from exported import call, save
+from exported import Function, call, save
 
 
 @pytest.fixture(autouse=True)
@@ -176,6 +178,204 @@ def test_state_is_refused_only_where_a_result_depends_on_it(decompose):
         package.load(save("m.pt2", Counter(), (torch.ones(2),), decompose=decompose))
     if not decompose:
         check(nn.BatchNorm1d(3).train(), torch.randn(5, 3), torch.randn(6, 3))
+
+
+class Shared(nn.Module):
+    """It writes to the first row of a storage, and reads the rows that it is told."""
+
+    def __init__(self, rows, keep):
+        super().__init__()
+        storage = torch.arange(12.0).view(3, 4)
+        self.register_buffer("first", storage[0])
+        keep(self, "others", storage[rows])
+
+    def forward(self, x):
+        self.first.copy_(x)
+        return self.others.sum(0) + x
+
+
+def as_parameter(module, name, tensor):
+    module.register_parameter(name, nn.Parameter(tensor, requires_grad=False))
+
+
+@pytest.mark.parametrize("keep", [nn.Module.register_buffer, as_parameter, setattr])
+def test_state_is_refused_where_a_result_reads_it_through_another_weight(keep):
+    with pytest.raises(RuntimeError, match="updates its buffer 'first' and so 'others', which shares its memory"):
+        package.load(save("m.pt2", Shared(slice(0, 2), keep), (torch.ones(4),)))
+    check(Shared(slice(1, 3), keep), torch.randn(4), torch.randn(4))
+
+
+def batch_norm(x, mean, variance):
+    return F.batch_norm(x, mean, variance, training=True, momentum=0.3)
+
+
+def native_batch_norm(x, mean, variance):
+    return torch.native_batch_norm(x, None, None, mean, variance, True, 0.3, 1e-5)[0]
+
+
+def instance_norm(x, mean, variance):
+    return F.instance_norm(x, mean, variance, momentum=0.3)
+
+
+@pytest.mark.parametrize("norm", [batch_norm, native_batch_norm, instance_norm])
+def test_a_norm_in_training_writes_to_its_statistics(norm):
+    def on_its_own(x):
+        both = torch.ones(2, 3) + x.sum()
+        return norm(x, both[0], both[1]), both
+
+    check(on_its_own, torch.randn(4, 3, 5), torch.randn(2, 3, 7))
+    inputs = torch.randn(4, 3, 5), torch.randn(3), torch.rand(3)
+    model = package.load(save("m.pt2", norm, inputs))
+    assert model.outputs == ("output", "inputs_1_updated", "inputs_2_updated")
+    torch.testing.assert_close(call(model, *inputs), [norm(*inputs), *inputs[1:]])
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: torch.einsum("ij->ji", x),
+        lambda x: torch.einsum("ii->i", x),
+        lambda x: torch.einsum("ij->i", x),
+        lambda x: torch.broadcast_tensors(torch.ones(3), x)[1],
+        lambda x: torch.meshgrid(torch.ones(1), x[1], indexing="xy")[1],
+        lambda x: x.as_strided((2, 2), (3, 1), 1),
+    ],
+)
+def test_a_write_through_a_view_that_no_schema_declares_reaches_the_base(view):
+    def function(x):
+        view(x).mul_(2)
+        return x + 1
+
+    x = torch.randn(3, 3)
+    actual = call(package.load(save("m.pt2", function, (x,))), x)
+    original = x.clone()
+    expected = function(x)
+    torch.testing.assert_close(actual, [expected] if x.equal(original) else [expected, x])
+
+
+def positive(x):
+    torch._assert_async((x > 0).all(), "x must be positive")
+    return x * 2
+
+
+def at_the_top(x):
+    y = positive(x)
+    torch._assert_async((x < 9).all(), "x must be small")
+    return y
+
+
+def in_a_branch(x):
+    return torch.cond(x[0, 0] > 0, at_the_top, torch.neg, (x,))
+
+
+def in_a_loop(x):
+    return map_rows(at_the_top, x)
+
+
+def in_an_unused_loop(x):
+    while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, at_the_top(y) / 2), (torch.tensor(0), x.clone()))
+    return x + 1
+
+
+@pytest.mark.parametrize("function", [at_the_top, in_a_branch, in_a_loop, in_an_unused_loop])
+def test_an_assertion_on_values_raises_its_message_from_one_compile(function):
+    model = check(function, torch.rand(4, 3) + 1, torch.rand(5, 3) + 1)
+    fusee("compile", "m.pt2", "-o", "m.fusee")
+    for loaded in (model, package.load("m.fusee")):
+        for value, message, other in ((-1, "positive", "small"), (10, "small", "positive")):
+            with pytest.raises(RuntimeError, match=f"x must be {message}") as raised:
+                call(loaded, torch.tensor([[1.0, 1, 1], [1, value, 1]]))
+            assert other not in str(raised.value)
+        call(loaded, torch.ones(2, 3))
+    if function is in_a_branch:
+        assert call(model, -torch.ones(2, 3))[0].equal(torch.ones(2, 3))
+
+
+def checks_an_item(x):
+    torch._check(x.sum().item() <= 5)
+    return x + 1
+
+
+def constrains_an_item(x):
+    torch.sym_constrain_range(x.sum().item(), max=5)
+    return x + 1
+
+
+@pytest.mark.parametrize("function", [checks_an_item, constrains_an_item])
+def test_an_assertion_on_an_item_needs_no_compile_for_each_value(function):
+    model = check(function, torch.tensor([1, 2]), torch.tensor([2, 3]))
+    with pytest.raises(RuntimeError, match="<= 5"):
+        call(model, torch.tensor([3, 3]))
+
+
+def test_an_integer_input_stays_in_its_range():
+    shapes = (({}, Dim.DYNAMIC(min=3, max=6)),)
+    torch.export.save(torch.export.export(Function(torch.add), (torch.ones(2), 4), dynamic_shapes=shapes), "m.pt2")
+    model = package.load("m.pt2")
+    assert model([1, 2], 6)[0].tolist() == [7, 8]
+    for n, bound in ((2, ">= 3"), (7, "<= 6")):
+        with pytest.raises(RuntimeError, match=f"exported for inputs_1 {bound}"):
+            model([1, 2], n)
+
+
+def test_a_branch_that_writes_to_a_tensor_from_outside_is_refused():
+    def function(x):
+        y = x + 1
+        return torch.cond(x.sum() > 0, lambda z: z.add_(1) * 2, torch.neg, (y,)) + y
+
+    with pytest.raises(RuntimeError, match="it writes to a tensor from outside its branch or loop"):
+        package.load(save("m.pt2", function, (torch.ones(2),)))
+
+
+@pytest.mark.parametrize("copy", [torch.Tensor.contiguous, torch.flatten])
+def test_a_copy_that_a_size_of_one_makes_a_view_shares_its_writes(copy):
+    def function(x):
+        y = x + 1
+        copy(y.t()).add_(1)
+        return y
+
+    check(function, *(torch.randn(shape) for shape in ((3, 4), (5, 2), (1, 3), (4, 4), (3, 1))), compiles=3)
+    check(lambda x: copy(x.t()).relu_(), *(torch.randn(shape) for shape in ((3, 4), (5, 2), (1, 3))))
+    check(lambda x: function(x[x[:, 0] > 0]), torch.rand(3, 4), torch.rand(3, 4), compiles=2)
+
+
+class Limited(Counter):
+    def forward(self, x):
+        self.calls.add_(1)
+        torch._assert_async(self.calls < 3)
+        return x + 1
+
+
+def test_an_assertion_that_cannot_be_checked_is_refused():
+    with pytest.raises(RuntimeError, match="it updates its buffer 'calls'"):
+        package.load(save("m.pt2", Limited(), (torch.ones(2),)))
+    with pytest.raises(RuntimeError, match="it has assertions on values, but no result with any elements"):
+        package.load(save("m.pt2", lambda x: positive(x)[:0], (torch.ones(2),)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.logcumsumexp(1), lambda x: F.conv1d(x, torch.ones(x.shape[1], 1, 3), groups=x.shape[1])],
+    ids=["logcumsumexp", "groups"],
+)
+def test_an_op_that_needs_a_size_as_a_number_compiles_for_each(function):
+    check(function, torch.randn(2, 3, 8), torch.randn(2, 4, 8), compiles=2)
+
+
+def test_random_exports_give_the_results_of_eager():
+    script = Path(__file__).with_name("random_exports.py")
+    result = subprocess.run([sys.executable, script, "0-19"], capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert int(result.stdout.split(" right")[0].split()[-1]) >= 50
+
+
+def test_an_archive_with_the_fields_of_one_over_four_gigabytes(monkeypatch):
+    module, x = nn.Linear(8, 8), torch.randn(8)
+    save("m.pt2", module, (x,))
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)
+    for compression in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        model = package.load(rewrite(lambda _, content: content, compression=compression))
+        torch.testing.assert_close(call(model, x), [module(x)])
 
 
 def test_autocast():

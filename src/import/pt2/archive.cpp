@@ -1,107 +1,105 @@
 #include "import/pt2/archive.h"
 
-#include <minizip/unzip.h>
+#include <zip.h>
 #include <zlib.h>
 
-#include <algorithm>
+#include <array>
 
 #include "support/error.h"
 
 namespace fusee::pt2 {
-namespace {
 
-/// Lets minizip read from memory.
-struct Cursor {
+/// Lets libzip read from memory, and shows where it did.
+struct Archive::Cursor {
   std::string_view bytes;
   uint64_t position = 0;
+  uint64_t last_read = 0;
+  zip_error_t error{};
 
-  static Cursor& of(void* stream) { return *static_cast<Cursor*>(stream); }
+  static zip_int64_t serve(void* cursor, void* data, zip_uint64_t size, zip_source_cmd_t command) {
+    Cursor& self = *static_cast<Cursor*>(cursor);
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+      case ZIP_SOURCE_ERROR: return zip_error_to_data(&self.error, data, size);
+      case ZIP_SOURCE_TELL: return static_cast<zip_int64_t>(self.position);
+      case ZIP_SOURCE_SEEK: return self.seek(data, size);
+      case ZIP_SOURCE_READ:
+        self.last_read = self.position;
+        self.position += self.bytes.copy(static_cast<char*>(data), size, self.position);
+        return static_cast<zip_int64_t>(self.position - self.last_read);
+      case ZIP_SOURCE_STAT:
+        static_cast<zip_stat_t*>(data)->size = self.bytes.size();
+        static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
+        return sizeof(zip_stat_t);
+      default: return 0;
+    }
+  }
 
-  zlib_filefunc64_def functions() {
-    return {.zopen64_file = [](void* self, const void*, int) { return self; },
-            .zread_file = [](void*, void* stream, void* buffer, uLong size) -> uLong {
-              Cursor& self = of(stream);
-              if (self.position > self.bytes.size()) return 0;
-              const size_t count = self.bytes.copy(static_cast<char*>(buffer), size, self.position);
-              self.position += count;
-              return count;
-            },
-            .ztell64_file = [](void*, void* stream) -> ZPOS64_T { return of(stream).position; },
-            .zseek64_file = [](void*, void* stream, ZPOS64_T offset, int origin) -> long {
-              Cursor& self = of(stream);
-              if (origin == ZLIB_FILEFUNC_SEEK_SET) self.position = 0;
-              if (origin == ZLIB_FILEFUNC_SEEK_END) self.position = self.bytes.size();
-              self.position += offset;
-              return self.position > self.bytes.size() ? -1 : 0;
-            },
-            .zclose_file = [](void*, void*) { return 0; },
-            .zerror_file = [](void*, void*) { return 0; },
-            .opaque = this};
+  zip_int64_t seek(void* request, zip_uint64_t size) {
+    const zip_int64_t target = zip_source_seek_compute_offset(position, bytes.size(), request, size, &error);
+    if (target < 0) return -1;
+    position = target;
+    return 0;
   }
 };
 
-/// It grows with what the stream holds, whatever size the directory claims. Empty for a broken stream.
-std::string inflated(std::string_view stored, uint64_t size) {
-  constexpr size_t kPiece = 1 << 20;
-  z_stream stream{};
-  invariant(inflateInit2(&stream, -MAX_WBITS) == Z_OK);
-  const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
+namespace {
+
+using Member = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
+
+/// It grows with what the stream holds, whatever size the directory claims.
+std::string inflated(zip_file_t* member, uint64_t size) {
   std::string bytes;
-  int status = Z_OK;
-  while (status == Z_OK && stream.total_out <= size) {
-    const std::string_view piece = stored.substr(stream.total_in, kPiece);
-    bytes.resize(stream.total_out + kPiece);
-    stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(piece.data()));
-    stream.avail_in = piece.size();
-    stream.next_out = reinterpret_cast<Bytef*>(bytes.data() + stream.total_out);
-    stream.avail_out = kPiece;
-    status = inflate(&stream, Z_NO_FLUSH);
+  std::array<char, 1 << 16> piece{};
+  while (bytes.size() <= size) {
+    const zip_int64_t count = zip_fread(member, piece.data(), piece.size());
+    if (count <= 0) break;
+    bytes.append(piece.data(), count);
   }
-  bytes.resize(status == Z_STREAM_END ? stream.total_out : 0);
   return bytes;
 }
 
 }  // namespace
 
-Archive::Archive(Bytes file) : file_(std::move(file)) {
-  Cursor cursor{file_.view};
-  zlib_filefunc64_def functions = cursor.functions();
-  const std::unique_ptr<void, decltype(&unzClose)> zip(unzOpen2_64("", &functions), unzClose);
-  require(zip != nullptr, "it is cut short or corrupt: it does not end as a zip archive does");
-  for (int status = unzGoToFirstFile(zip.get()); status != UNZ_END_OF_LIST_OF_FILE;
-       status = unzGoToNextFile(zip.get())) {
-    unz_file_info64 info{};
-    std::string name(1024, '\0');
-    require(status == UNZ_OK &&
-                unzGetCurrentFileInfo64(zip.get(), &info, name.data(), name.size(), nullptr, 0, nullptr, 0) == UNZ_OK &&
-                unzOpenCurrentFile2(zip.get(), nullptr, nullptr, 1) == UNZ_OK,
-            "it is corrupt: the directory of the zip archive is damaged");
-    const uint64_t start = unzGetCurrentFileZStreamPos64(zip.get());
-    unzCloseCurrentFile(zip.get());
-    name.resize(std::min<size_t>(name.size(), info.size_filename));
-    require(start <= file_.view.size() && info.compressed_size <= file_.view.size() - start,
-            "it is cut short or corrupt: {} lies outside it", name);
-    members_[name.substr(name.find('/') + 1)] = {file_.view.substr(start, info.compressed_size), info.uncompressed_size,
-                                                 static_cast<uint32_t>(info.crc), info.compression_method != 0};
+Archive::Archive(Bytes file)
+    : file_(std::move(file)), cursor_(std::make_unique<Cursor>(Cursor{file_.view})), zip_(nullptr, zip_discard) {
+  zip_source_t* const source = zip_source_function_create(Cursor::serve, cursor_.get(), nullptr);
+  if (source) zip_.reset(zip_open_from_source(source, ZIP_RDONLY, nullptr));
+  if (!zip_) zip_source_free(source);
+  require(zip_ != nullptr, "it is cut short or corrupt: it does not end with the directory of a zip archive");
+  for (zip_int64_t index = 0; index < zip_get_num_entries(zip_.get(), 0); ++index) {
+    const char* const path = zip_get_name(zip_.get(), index, ZIP_FL_ENC_RAW);
+    const std::string_view name = path ? path : "";
+    indices_[std::string(name.substr(name.find('/') + 1))] = index;
   }
 }
 
+Archive::~Archive() = default;
+
 std::vector<std::string> Archive::names() const {
   std::vector<std::string> names;
-  for (const auto& [name, member] : members_) names.push_back(name);
+  for (const auto& [name, index] : indices_) names.push_back(name);
   return names;
 }
 
 Bytes Archive::read(const std::string& name) const {
-  const auto found = members_.find(name);
-  require(found != members_.end(), "the archive lacks {}", name);
-  const Member& member = found->second;
-  Bytes bytes = member.deflated ? Bytes::of(inflated(member.stored, member.size)) : file_.part(member.stored);
+  const auto found = indices_.find(name);
+  require(found != indices_.end(), "the archive lacks {}", name);
+  zip_stat_t info{};
+  const Member member(zip_fopen_index(zip_.get(), found->second, 0), zip_fclose);
+  require(member && zip_stat_index(zip_.get(), found->second, 0, &info) == 0, "it is corrupt: {} cannot be opened: {}",
+          name, zip_strerror(zip_.get()));
+  Bytes bytes;
+  if (info.comp_method != ZIP_CM_STORE) {
+    bytes = Bytes::of(inflated(member.get(), info.size));
+  } else if (char first = 0; zip_fread(member.get(), &first, 1) == 1) {
+    // libzip has no call that gives a member's place.
+    bytes = file_.part(file_.view.substr(cursor_->last_read, info.size));
+  }
   // PyTorch can be told to compute no checksums, and then writes zeros.
   const auto* data = reinterpret_cast<const Bytef*>(bytes.view.data());
-  require(
-      bytes.view.size() == member.size && (member.checksum == 0 || crc32_z(0, data, member.size) == member.checksum),
-      "it is corrupt: {} does not match its checksum", name);
+  require(bytes.view.size() == info.size && (info.crc == 0 || crc32_z(0, data, info.size) == info.crc),
+          "it is corrupt: {} does not match its checksum", name);
   return bytes;
 }
 

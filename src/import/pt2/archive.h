@@ -1,10 +1,13 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "support/bytes.h"
+
+struct zip;
 
 namespace fusee::pt2 {
 
@@ -13,22 +16,22 @@ class Archive {
  public:
   /// Throws an Error for a file that is damaged.
   explicit Archive(Bytes file);
+  ~Archive();
+  Archive(const Archive&) = delete;
+  Archive& operator=(const Archive&) = delete;
 
-  bool has(const std::string& name) const { return members_.contains(name); }
+  bool has(const std::string& name) const { return indices_.contains(name); }
   std::vector<std::string> names() const;
   /// A member that is not compressed stays in the file. Throws an Error if it is missing, or fails its checksum.
   Bytes read(const std::string& name) const;
 
  private:
-  struct Member {
-    std::string_view stored;
-    uint64_t size = 0;
-    uint32_t checksum = 0;
-    bool deflated = false;
-  };
+  struct Cursor;
 
   Bytes file_;
-  std::map<std::string, Member> members_;
+  std::unique_ptr<Cursor> cursor_;
+  std::unique_ptr<zip, void (*)(zip*)> zip_;
+  std::map<std::string, uint64_t> indices_;
 };
 
 }  // namespace fusee::pt2

@@ -12,6 +12,22 @@
 namespace fusee::pt2 {
 namespace {
 
+/// The results of a view op, with `base` in the place of one operand.
+std::vector<Value> replay(aten::Invocation call, const OperandPlace& operand, Value base) {
+  aten::Argument& argument = call.arguments[operand.argument];
+  if (operand.item) {
+    auto& list = std::get<aten::Argument::List>(argument.value);
+    for (aten::Argument& other : list) other = {cast(std::get<Value>(other.value), base.dtype())};
+    list[*operand.item] = {base};
+  } else {
+    argument = {base};
+  }
+  for (std::optional<Type>& type : call.result_types) {
+    if (type) type->dtype = base.dtype();
+  }
+  return aten::import_op(base.builder(), call);
+}
+
 class AtenCall {
  public:
   AtenCall(Translation& translation, const Operation& operation, const Scope& scope)
@@ -182,27 +198,31 @@ class AtenCall {
     }
   }
 
+  /// Without trust the sizes are fixed, and decide what is a view in place of those that were traced.
+  std::optional<OperandPlace> viewed(size_t index) {
+    const std::optional<OperandPlace> traced = viewed_operand(operation_, index, scope_.block);
+    if (traced || translation_.trusting() || translation_.has_sizes_from_values()) return traced;
+    return viewed_operand(operation_, index, scope_.block,
+                          [&](const Size& size) { return translation_.example(size); });
+  }
+
   /// The tensor that result `index` is: a new one, a view, or the first argument itself.
   Item place(Value value, size_t index) {
-    if (!writes_ && !shares_memory(operation_, index, scope_.block)) return translation_.add(value);
-    Item self = translation_.item(operation_.arguments.at(0), scope_);
+    const std::optional<OperandPlace> shared = writes_ ? OperandPlace() : viewed(index);
+    if (!shared && may_be_view(operation_, scope_.block))
+      return translation_.add_possible_view(value, translation_.item(operation_.arguments[0], scope_));
+    if (!shared) return translation_.add(value);
+    Item self = translation_.item(shared->in(operation_), scope_);
     const Value old = translation_.tensor(self);
-    const auto id = std::get<aten::Aliases::Id>(self.content);
     if (writes_) {
-      translation_.aliases().write(id, aten::conform(cast(value, old.dtype()), old.shape()));
-      translation_.note_write(self);
+      translation_.write(self, aten::conform(cast(value, old.dtype()), old.shape()));
       return self;
     }
     if (aten::sharing_of(call_.op) == aten::Sharing::kIfUnchanged) return self;
     if (!replayed_) replayed_ = std::make_shared<const aten::Invocation>(call_);
-    self.content = translation_.aliases().add_view(id, value, [call = replayed_, index](Value base) {
-      aten::Invocation again = *call;
-      again.arguments[0] = {base};
-      for (std::optional<Type>& type : again.result_types) {
-        if (type) type->dtype = base.dtype();
-      }
-      return aten::import_op(base.builder(), again)[index];
-    });
+    self.content = translation_.aliases().add_view(
+        std::get<aten::Aliases::Id>(self.content), value,
+        [call = replayed_, operand = *shared, index](Value base) { return replay(*call, operand, base)[index]; });
     return self;
   }
 

@@ -2,7 +2,7 @@
 #include "ops/control.h"
 
 #include "import/aten/sizes.h"
-#include "import/pt2/operations.h"
+#include "import/pt2/assertions.h"
 #include "ops/indexing.h"
 
 namespace fusee::pt2 {
@@ -62,27 +62,58 @@ Items items_of(Translation& t, const ops::Values& values, const Block& block, co
 
 Value truth_of(Value x) { return cast(reshape(x, {}), DType::kBool); }
 
+/// Removes the last of the values, which is Translation::passed() on its way into or out of a body.
+void take_passed(Translation& t, ops::Values& values) {
+  t.set_passed(values.back());
+  values.pop_back();
+}
+
 Items branch(Translation& t, const Operation& operation, const Scope& scope) {
   const Value condition = truth_of(t.value(t.item(operation.arguments.at(0), scope)));
   const Items given = operands(t, operation, scope, 3);
+  const Value passed = t.passed();
+  const bool asserts = calls_assertions(operation);
+  // Assertions in a side leave it as one more result.
   const auto side = [&](bool taken) {
-    return values_of(t, t.run_block(block_at(operation, taken ? 1 : 2), given, scope.autocast));
+    t.set_passed(passed);
+    ops::Values values = values_of(t, t.run_block(block_at(operation, taken ? 1 : 2), given, scope.autocast));
+    if (asserts) values.push_back(t.passed());
+    return values;
+  };
+  const auto finish = [&](ops::Values results) {
+    if (asserts) take_passed(t, results);
+    return items_of(t, results, scope.block, operation.results);
   };
   try {
     if (!t.draft().folder().peek(condition)) {
-      const ops::Values results = ops::branch(condition, [&] { return side(true); }, [&] { return side(false); });
-      return items_of(t, results, scope.block, operation.results);
+      return finish(ops::branch(condition, [&] { return side(true); }, [&] { return side(false); }));
     }
   } catch (const Unsupported&) {   // NOLINT(bugprone-empty-catch): the sides differ in shape.
   } catch (const VariesInBody&) {  // NOLINT(bugprone-empty-catch): a shape in one depends on values.
   }
-  return items_of(t, side(std::get<bool>(t.resolve(condition).value)), scope.block, operation.results);
+  return finish(side(std::get<bool>(t.resolve(condition).value)));
 }
 
 /// Gives states the form of their sizes that they began with.
 ops::Values like(ops::Values values, const ops::Values& states) {
   for (size_t i = 0; i < states.size(); ++i) values.at(i) = aten::conform(values.at(i), states[i].shape());
   return values;
+}
+
+/// As ops::loop. Assertions in the body pass from trip to trip as one more state.
+ops::Looped loop(Translation& t, const Operation& operation, const Scope& scope, const std::optional<Dim>& trips,
+                 Value condition, ops::Values first, const ops::LoopBody& body) {
+  if (!calls_assertions(operation)) return ops::loop(t.builder(), trips, condition, first, body);
+  for (const Item& item : operands(t, operation, scope, 0)) t.note_asserted(item);
+  first.push_back(t.passed());
+  ops::Looped looped = ops::loop(t.builder(), trips, condition, first, [&](Value index, ops::Values states) {
+    take_passed(t, states);
+    ops::Trip trip = body(index, states);
+    trip.states.push_back(t.passed());
+    return trip;
+  });
+  take_passed(t, looped.states);
+  return looped;
 }
 
 Items while_loop(Translation& t, const Operation& operation, const Scope& scope) {
@@ -93,11 +124,11 @@ Items while_loop(Translation& t, const Operation& operation, const Scope& scope)
     return values_of(t, t.run_block(block, arguments, scope.autocast));
   };
   const ops::Values first = values_of(t, operands(t, operation, scope, 2, 3));
-  const ops::Looped looped =
-      ops::loop(t.builder(), std::nullopt, truth_of(run(0, first).at(0)), first, [&](Value, const ops::Values& states) {
-        const ops::Values next = like(run(1, states), states);
-        return ops::Trip{.states = next, .again = truth_of(run(0, next).at(0))};
-      });
+  const ops::Looped looped = loop(t, operation, scope, std::nullopt, truth_of(run(0, first).at(0)), first,
+                                  [&](Value, const ops::Values& states) {
+                                    const ops::Values next = like(run(1, states), states);
+                                    return ops::Trip{.states = next, .again = truth_of(run(0, next).at(0))};
+                                  });
   return items_of(t, looped.states, scope.block, operation.results);
 }
 
@@ -117,8 +148,8 @@ Items walk(Translation& t, const Operation& operation, const Scope& scope) {
     return ops::Trip{{results.begin(), rows}, {rows, results.end()}};
   };
   for (const Value& x : walked) require(x.rank() > 0, "it cannot walk along a tensor of rank 0");
-  ops::Looped looped =
-      ops::loop(t.builder(), walked.at(0).size(0), {}, values_of(t, operands(t, operation, scope, 1, kWalked)), body);
+  ops::Looped looped = loop(t, operation, scope, walked.at(0).size(0), {},
+                            values_of(t, operands(t, operation, scope, 1, kWalked)), body);
   looped.states.insert(looped.states.end(), looped.stacks.begin(), looped.stacks.end());
   return items_of(t, looped.states, scope.block, operation.results);
 }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "import/aten/sizes.h"
+#include "import/pt2/assertions.h"
 #include "import/pt2/sharing.h"
 #include "ops/indexing.h"
 
@@ -59,13 +60,6 @@ Items only_element(Translation& t, const Operation& operation, const Scope& scop
   return {{Number(cast(reshape(x, {}), dtype))}};
 }
 
-Items assertion(Translation& t, const Operation& operation, const Scope& scope) {
-  const Number holds = calculate(t.builder(), "not_", std::array{Translation::number(operand(t, operation, scope, 0))});
-  const auto* message = std::get_if<std::string>(&operation.arguments.at(1).value);
-  require(!std::get<bool>(t.resolve(holds).value), "{}", message ? *message : "an assertion fails");
-  return {};
-}
-
 /// A row for each axis.
 Value true_coordinates(Translation& t, const Operation& operation, const Scope& scope) {
   const Value x = tensor_at(t, operation, scope, 0);
@@ -117,12 +111,8 @@ const std::map<std::string_view, Importer> kImporters{
     {"aten.sym_numel.default", element_count},
     {"aten.item.default", only_element},
     {"aten._local_scalar_dense.default", only_element},
-    {"aten._assert_scalar.default", assertion},
-    {"aten._assert_async.default", nothing},
-    {"aten._assert_async.msg", nothing},
+    // It checks a dtype, a device or a layout, which tracing has settled.
     {"aten._assert_tensor_metadata.default", nothing},
-    {"aten.sym_constrain_range.default", nothing},
-    {"aten.sym_constrain_range_for_size.default", nothing},
     {"aten.requires_grad_.default", itself},
     {"aten.nonzero.default", nonzero},
     {"aten.nonzero_numpy.default", nonzero_by_axis},
@@ -135,6 +125,7 @@ const std::map<std::string_view, Importer> kImporters{
 
 Importer find_importer(std::string_view target) {
   if (const auto found = kImporters.find(target); found != kImporters.end()) return found->second;
+  if (const Importer assertion = find_assertion(target)) return assertion;
   if (const auto entry = entry_of(target); aten::sharing_of(entry)) {
     // A file has no generator to seed such an op from.
     const bool is_random =

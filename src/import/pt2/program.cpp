@@ -85,7 +85,7 @@ class Reader {
     }
     if (root.contains("guards_code")) root.at("guards_code").get_to(program_.guards);
     span.next("check the weights");
-    read_inputs(module.at("signature").at("input_specs"));
+    read_inputs(module);
     read_outputs(module);
     return std::move(program_);
   }
@@ -139,6 +139,7 @@ class Reader {
   TensorInfo tensor_info(const Json& json) {
     layout(json.at("layout"));
     TensorInfo info{.dtype = dtype(json.at("dtype")), .offset = size(json.at("storage_offset"))};
+    if (json.contains("device")) info.device = text(json.at("device").at("type"));
     for (const Json& each : items(json.at("sizes"))) info.sizes.push_back(size(each));
     for (const Json& each : items(json.at("strides"))) info.strides.push_back(size(each));
     require(info.sizes.size() <= kMaxRank, "a tensor has rank {}, and the limit is {}", info.sizes.size(), kMaxRank);
@@ -237,7 +238,16 @@ class Reader {
     fail("the archive lacks the weight '{}'", name);
   }
 
-  void read_inputs(const Json& specs) {
+  /// "s0" for an integer whose expression is "Symbol('s0', integer=True)".
+  static std::string symbol_of(const Json& graph, const std::string& name) {
+    constexpr std::string_view kStart = "Symbol('";
+    const std::string expression = size(graph.at("sym_int_values").at(name)).expression;
+    if (!expression.starts_with(kStart)) return "";
+    return expression.substr(kStart.size(), expression.find('\'', kStart.size()) - kStart.size());
+  }
+
+  void read_inputs(const Json& module) {
+    const Json& specs = module.at("signature").at("input_specs");
     require(items(specs).size() == program_.main.inputs.size(), "it is corrupt: its signature does not fit its graph");
     for (const Json& spec : specs) {
       const auto [kind, value] = alternative(spec);
@@ -250,6 +260,7 @@ class Reader {
         const std::string_view form = alternative(value.at("arg")).first;
         input = {Input::Kind::kUser, name->text};
         input.dtype = form == "as_sym_float" ? DType::kF64 : form == "as_sym_bool" ? DType::kBool : DType::kI64;
+        if (form == "as_sym_int") input.symbol = symbol_of(module.at("graph"), name->text);
       } else if (kind != "user_input" && kind != "constant_input") {
         program_.missing.insert(fmt::format("inputs of the kind {}", kind));
       }

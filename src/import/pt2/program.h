@@ -28,6 +28,7 @@ struct TensorInfo {
   std::vector<Size> sizes;
   std::vector<Size> strides;
   Size offset;
+  std::string device;  ///< That it was traced on. It tells only whether `to` made a copy.
 };
 
 struct Block;
@@ -78,6 +79,7 @@ struct Input {
   /// The output of main that holds its new values, in a program without ops in place.
   std::optional<size_t> update;
   DType dtype = DType::kI64;  ///< Of a user's input that is a number.
+  std::string symbol;         ///< Of one that is an integer: its key in Program::ranges.
 };
 
 /// One that the user gets.

@@ -4,20 +4,43 @@
 
 #include "graph/view.h"
 #include "import/aten/importer.h"
+#include "import/pt2/expression.h"
+#include "import/pt2/statistics.h"
+#include "support/error.h"
 
 namespace fusee::pt2 {
 namespace {
 
 using aten::Sharing;
 
-/// Empty if one of them depends on data.
-std::optional<std::vector<Dim>> traced(const std::vector<Size>& sizes) {
+/// Empty if one of them has no value.
+std::optional<std::vector<Dim>> values_of(const std::vector<Size>& sizes, const SizeValue& value) {
   std::vector<Dim> values;
   for (const Size& size : sizes) {
-    if (size.traced < 0) return std::nullopt;
-    values.emplace_back(size.traced);
+    const int64_t number = value(size);
+    if (number < 0) return std::nullopt;
+    values.emplace_back(number);
   }
   return values;
+}
+
+/// Sizes that depend on data were not traced, but any that are large enough give the same layout.
+int64_t at_a_usual_size(const Size& size) {
+  constexpr int64_t kUsual = 24;
+  if (size.expression.empty()) return size.traced;
+  try {
+    Builder builder;
+    const Number number = evaluate(builder, size.expression, [](auto /*path*/) { return Number(Dim(kUsual)); });
+    return std::holds_alternative<Dim>(number) ? std::get<Dim>(number).constant() : -1;
+  } catch (const Unsupported&) {
+    return -1;
+  }
+}
+
+SizeValue as_traced(const TensorInfo& info) {
+  const auto is_traced = [](const Size& size) { return size.traced >= 0; };
+  if (std::ranges::all_of(info.sizes, is_traced) && std::ranges::all_of(info.strides, is_traced)) return &Size::traced;
+  return at_a_usual_size;
 }
 
 /// By position, `copy` is the second flag of `to`.
@@ -30,6 +53,82 @@ bool asks_for_a_copy(const Operation& operation) {
            const bool* flag = std::get_if<bool>(&keyword.second.value);
            return keyword.first == "copy" && flag && *flag;
          });
+}
+
+/// Whether no label of the operand is summed over: "ij->ji" or "ii->i", but not "ij->i" or "ii".
+bool only_moves_axes(std::string_view equation) {
+  const size_t arrow = equation.find("->");
+  return std::ranges::all_of(equation.substr(0, arrow), [&](char label) {
+    if (arrow != std::string_view::npos) return label == ' ' || equation.find(label, arrow) != std::string_view::npos;
+    return label == ' ' || label == '.' || std::ranges::count(equation, label) == 1;
+  });
+}
+
+/// For the ops that give views of the items of a list, which their schemas do not say.
+std::optional<OperandPlace> viewed_item(const Operation& operation, size_t index) {
+  const auto length = [&](size_t place) {
+    const auto* list =
+        place < operation.arguments.size() ? std::get_if<Argument::List>(&operation.arguments[place].value) : nullptr;
+    return list ? list->size() : 0;
+  };
+  if (operation.target == "aten.broadcast_tensors.default" || operation.target.starts_with("aten.meshgrid."))
+    return index < length(0) ? std::optional(OperandPlace{0, index}) : std::nullopt;
+  if (operation.target != "aten.einsum.default" || length(1) != 1) return std::nullopt;
+  const auto* equation = std::get_if<std::string>(&operation.arguments[0].value);
+  return equation && only_moves_axes(*equation) ? std::optional(OperandPlace{1, 0}) : std::nullopt;
+}
+
+Sharing sharing_of(const Operation& operation) {
+  // These have no entry.
+  if (operation.target == "aten.as_strided.default" || operation.target == "aten.requires_grad_.default")
+    return Sharing::kAlways;
+  return aten::sharing_of(entry_of(operation.target)).value_or(Sharing::kNever);
+}
+
+bool views_first_argument(const Operation& operation, size_t index, const Block& block, SizeValue value) {
+  const Sharing sharing = sharing_of(operation);
+  if (sharing == Sharing::kNever || operation.arguments.empty() || index >= operation.results.size()) return false;
+  const TensorInfo* operand = block.info(operation.arguments[0]);
+  const TensorInfo* result = block.info(operation.results[index]);
+  if (!operand || !result || operand->dtype != result->dtype) return false;
+  if (sharing == Sharing::kAlways) return true;
+  if (sharing == Sharing::kIfUnchanged && (asks_for_a_copy(operation) || operand->device != result->device))
+    return false;
+  if (!value) value = as_traced(*operand);
+  const auto sizes = values_of(operand->sizes, value);
+  const auto strides = values_of(operand->strides, value);
+  const auto shape = values_of(result->sizes, value);
+  if (!sizes || !strides || !shape || numel(*shape) == 0 || numel(*shape) != numel(*sizes)) return true;
+  if (sharing == Sharing::kIfUnchanged) {
+    // The stride of an axis of size 1 does not keep a tensor from being contiguous.
+    const bool skips_ones = operation.target == "aten.contiguous.default";
+    for (size_t axis = 0; axis < sizes->size(); ++axis) {
+      if ((*strides)[axis] != value(result->strides.at(axis)) && (!skips_ones || (*sizes)[axis] != 1)) return false;
+    }
+    return true;
+  }
+  return *strides == dense_strides(*sizes) || compose({*shape, dense_strides(*shape)}, {*sizes, *strides}).has_value();
+}
+
+std::vector<size_t> written_arguments(const Operation& operation) {
+  if (updates_statistics(operation)) return {kStatistics.begin(), kStatistics.end()};
+  return writes_in_place(operation) ? std::vector<size_t>{0} : std::vector<size_t>();
+}
+
+/// The bytes of a storage from a tensor's first element to the end of its last.
+struct Extent {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+Extent extent_of(const TensorInfo& info) {
+  Dim span = 1;
+  for (size_t axis = 0; axis < info.sizes.size(); ++axis) {
+    if (info.sizes[axis].traced == 0) return {};
+    span += Dim(info.sizes[axis].traced - 1) * info.strides[axis].traced;
+  }
+  const Dim first = info.offset.traced;
+  return {(first * size_of(info.dtype)).constant(), ((first + span) * size_of(info.dtype)).constant()};
 }
 
 /// For each of some tensors, the program's input in whose memory it lies.
@@ -54,10 +153,15 @@ Owners find_writes(const Block& block, const Owners& given, std::set<size_t>& wr
     });
     if (inner) results = find_writes(*inner, operands, written);
     results.resize(operation.results.size());
-    const bool of_an_input = !operands.empty() && operands[0];
-    if (of_an_input && writes_in_place(operation)) written.insert(operands[0].value());
-    for (size_t i = 0; i < results.size(); ++i)
-      owner(operation.results[i]) = of_an_input && shares_memory(operation, i, block) ? operands[0] : results[i];
+    for (const size_t place : written_arguments(operation)) {
+      if (const std::optional<size_t> input = owner(operation.arguments.at(place))) written.insert(*input);
+    }
+    for (size_t i = 0; i < results.size(); ++i) {
+      const std::optional<OperandPlace> viewed = viewed_operand(operation, i, block);
+      if (viewed) results[i] = owner(viewed->in(operation));
+      if (writes_in_place(operation)) results[i] = owner(operation.arguments.at(0));
+      owner(operation.results[i]) = results[i];
+    }
   }
   Owners results;
   for (const Argument& output : block.outputs) results.push_back(owner(output));
@@ -73,20 +177,29 @@ bool writes_in_place(const Operation& operation) {
   return functional && aten::sharing_of(*functional) == Sharing::kNever;
 }
 
-bool shares_memory(const Operation& operation, size_t index, const Block& block) {
-  const Sharing sharing = aten::sharing_of(entry_of(operation.target)).value_or(Sharing::kNever);
-  if (sharing == Sharing::kNever || operation.arguments.empty() || index >= operation.results.size()) return false;
-  const TensorInfo* operand = block.info(operation.arguments[0]);
-  const TensorInfo* result = block.info(operation.results[index]);
-  if (!operand || !result || operand->dtype != result->dtype) return false;
-  if (sharing == Sharing::kAlways) return true;
-  if (sharing == Sharing::kIfUnchanged && asks_for_a_copy(operation)) return false;
-  const auto sizes = traced(operand->sizes);
-  const auto strides = traced(operand->strides);
-  const auto shape = traced(result->sizes);
-  if (!sizes || !strides || !shape || numel(*shape) == 0 || numel(*shape) != numel(*sizes)) return true;
-  if (sharing == Sharing::kIfUnchanged) return strides == traced(result->strides);
-  return *strides == dense_strides(*sizes) || compose({*shape, dense_strides(*shape)}, {*sizes, *strides}).has_value();
+const Argument& OperandPlace::in(const Operation& operation) const {
+  const Argument& whole = operation.arguments.at(argument);
+  return item ? std::get<Argument::List>(whole.value).at(*item) : whole;
+}
+
+std::optional<OperandPlace> viewed_operand(const Operation& operation, size_t index, const Block& block,
+                                           const SizeValue& value) {
+  return views_first_argument(operation, index, block, value) ? OperandPlace() : viewed_item(operation, index);
+}
+
+bool may_be_view(const Operation& operation, const Block& block) {
+  return views_first_argument(operation, 0, block, [](const Size& /*size*/) { return -1; });
+}
+
+bool overlap(const Weight& a, const Weight& b) {
+  const Extent first = extent_of(a.info);
+  const Extent second = extent_of(b.info);
+  if (first.begin >= second.end || second.begin >= first.end) return false;
+  if (a.storage.view.data() == b.storage.view.data()) return true;
+  // An archive has a storage twice if it is viewed in two dtypes, or from both inside and outside the state dict. That
+  // shows in equal bytes, of which a weight uses only a part.
+  const int64_t used = std::min(first.end - first.begin, second.end - second.begin);
+  return used < std::ssize(a.storage.view) && a.storage.view == b.storage.view;
 }
 
 std::set<size_t> updated_inputs(const Program& program) {

@@ -11,8 +11,26 @@ std::string entry_of(std::string_view target);
 /// Whether it puts its result into its first argument.
 bool writes_in_place(const Operation& operation);
 
-/// Whether eager's result `index` lay in the first argument's memory, for the tensors that were traced.
-bool shares_memory(const Operation& operation, size_t index, const Block& block);
+/// An argument, or an item of one that is a list.
+struct OperandPlace {
+  size_t argument = 0;
+  std::optional<size_t> item;
+
+  const Argument& in(const Operation& operation) const;
+};
+
+/// The value to take for a size or a stride. Negative if there is none.
+using SizeValue = std::function<int64_t(const Size&)>;
+
+/// The operand in whose memory eager's result `index` lies: at the sizes that `value` gives, or else at those traced.
+std::optional<OperandPlace> viewed_operand(const Operation& operation, size_t index, const Block& block,
+                                           const SizeValue& value = {});
+
+/// Whether the result is a view of the first argument at some sizes, as that of `reshape` or `contiguous` can be.
+bool may_be_view(const Operation& operation, const Block& block);
+
+/// Whether two weights lie in one storage, and one begins before the other ends.
+bool overlap(const Weight& a, const Weight& b);
 
 /// The places among the program's inputs of those of the user that it updates.
 std::set<size_t> updated_inputs(const Program& program);

@@ -1,11 +1,13 @@
 #include "import/pt2/translation.h"
 
-#include <array>
+#include <algorithm>
 #include <utility>
 
 #include "graph/scalar.h"
 #include "graph/value.h"
-#include "import/pt2/operations.h"
+#include "import/pt2/assertions.h"
+#include "import/pt2/sharing.h"
+#include "import/pt2/statistics.h"
 #include "support/overloaded.h"
 #include "support/trace.h"
 
@@ -27,18 +29,24 @@ std::vector<Dim> traced(const std::vector<Size>& sizes) {
   return values;
 }
 
-/// Where batch and instance norm take their running statistics.
-constexpr std::array<size_t, 2> kStatistics{3, 4};
-
-/// A norm in training does, and its result does not depend on them.
-bool updates_statistics(const Operation& operation) {
-  const Argument::List& given = operation.arguments;
-  if (operation.target != "aten.batch_norm.default" && operation.target != "aten.instance_norm.default") return false;
-  const bool* training = given.size() > 5 ? std::get_if<bool>(&given[5].value) : nullptr;
-  return training && *training && std::holds_alternative<Argument::Name>(given[kStatistics[0]].value);
+bool has_size_from_values(const Block& block) {
+  return std::ranges::any_of(block.tensors, [](const auto& entry) {
+    return std::ranges::any_of(entry.second.sizes, [](const Size& size) { return size.traced < 0; });
+  });
 }
 
 }  // namespace
+
+Origin origin_of(const Operation& operation) {
+  return {operation.target.substr(0, operation.target.rfind('.')), operation.module};
+}
+
+Translation::Translation(const Program& program, const Signature& signature, Draft& draft, bool trusting)
+    : program_(program),
+      signature_(signature),
+      draft_(draft),
+      trusting_(trusting),
+      has_sizes_from_values_(has_size_from_values(program.main)) {}
 
 void Translation::run() && {
   signature_.add_guards(draft_);
@@ -53,11 +61,13 @@ void Translation::run() && {
     if (input.kind == Input::Kind::kWeight) item = weight(input.name, input.weight.value());
     if (input.kind == Input::Kind::kUser) item = is_tensor ? add(*next++) : Item{Number(*next++)};
     if (item.origin < 0) item.origin = add_origin({});
+    if (const auto range = program_.ranges.find(input.symbol); range != program_.ranges.end())
+      check_range(*this, input.name, number(item), range->second);
   }
   const Items results = run_block(program_.main, inputs, false);
 
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (program_.inputs[i].update) note_write(inputs[i]);
+    if (program_.inputs[i].update) written_.insert(inputs[i].origin);
   }
   Items shown;
   for (const Output& output : program_.outputs) shown.push_back(results[output.place]);
@@ -65,7 +75,10 @@ void Translation::run() && {
     const std::optional<size_t> update = program_.inputs[input].update;
     shown.push_back(update ? results[*update] : inputs[input]);
   }
-  for (size_t i = 0; i < shown.size(); ++i) builder().output(signature_.outputs()[i], value(shown[i]));
+  std::vector<Value> outputs;
+  for (const Item& item : shown) outputs.push_back(value(item));
+  depend_on_assertions(outputs, passed(), draft_.assumptions());
+  for (size_t i = 0; i < outputs.size(); ++i) builder().output(signature_.outputs()[i], outputs[i]);
   refuse_state(inputs, shown);
 }
 
@@ -115,7 +128,7 @@ void Translation::run_operation(const Operation& operation, Scope& scope) {
   };
   try {
     draft_.count_step();
-    builder().set_origin({operation.target.substr(0, operation.target.rfind('.')), operation.module});
+    builder().set_origin(origin_of(operation));
     Items results = results_of(operation, scope);
     require(results.size() == operation.results.size(), "it gives {} results, not {}", results.size(),
             operation.results.size());
@@ -145,11 +158,7 @@ void Translation::run_operation(const Operation& operation, Scope& scope) {
 }
 
 Items Translation::results_of(const Operation& operation, const Scope& scope) {
-  if (updates_statistics(operation)) {
-    Operation plain = operation;
-    for (const size_t i : kStatistics) note_write(item(std::exchange(plain.arguments[i], {}), scope));
-    return results_of(plain, scope);
-  }
+  if (updates_statistics(operation)) return norm_in_training(operation, scope);
   Items results = find_importer(operation.target)(*this, operation, scope);
   std::vector<int> sources;
   if (!operation.target.starts_with("aten.sym_")) {  // Those read only a shape.
@@ -166,16 +175,31 @@ Items Translation::results_of(const Operation& operation, const Scope& scope) {
   return results;
 }
 
+Items Translation::norm_in_training(const Operation& operation, const Scope& scope) {
+  Operation plain = operation;
+  for (const size_t place : kStatistics) plain.arguments[place] = {};
+  Items results = results_of(plain, scope);
+  const Value x = tensor(item(operation.arguments[0], scope));
+  const Value momentum = value(item(operation.arguments[kMomentum], scope));
+  for (const size_t place : kStatistics) {
+    const Item running = item(operation.arguments[place], scope);
+    if (!running.is_tensor()) continue;
+    write(running, updated_statistic(operation, place, x, tensor(running), momentum));
+    if (running.origin >= 0) sources_[running.origin].push_back(results.at(0).origin);
+  }
+  return results;
+}
+
 int Translation::add_origin(std::vector<int> sources) {
   std::erase(sources, -1);
   sources_.push_back(std::move(sources));
   return static_cast<int>(sources_.size()) - 1;
 }
 
-/// An update that no result depends on, such as batch norm's count of batches, is dropped.
-void Translation::refuse_state(const Items& inputs, const Items& results) const {
+/// For each origin, whether a result or an assertion depends on it.
+std::vector<bool> Translation::needed_origins(const Items& results) const {
   std::vector<bool> needed(sources_.size());
-  std::vector<int> waiting;
+  std::vector<int> waiting = asserted_;
   for (const Item& result : results) waiting.push_back(result.origin);
   while (!waiting.empty()) {
     const int origin = waiting.back();
@@ -184,12 +208,24 @@ void Translation::refuse_state(const Items& inputs, const Items& results) const 
     needed[origin] = true;
     waiting.insert(waiting.end(), sources_[origin].begin(), sources_[origin].end());
   }
+  return needed;
+}
+
+/// An update that no result depends on, such as batch norm's count of batches, is dropped.
+void Translation::refuse_state(const Items& inputs, const Items& results) const {
+  const std::vector<bool> needed = needed_origins(results);
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!program_.inputs[i].weight || !written_.contains(inputs[i].origin) || !needed[inputs[i].origin]) continue;
-    fail<Unsupported>(
-        "it updates its buffer '{}', on which its results depend, and a loaded model keeps no state; "
-        "call eval() on it, or export it with that tensor as an input and an output",
-        program_.inputs[i].name);
+    const Input& updated = program_.inputs[i];
+    if (!updated.weight || !written_.contains(inputs[i].origin)) continue;
+    for (size_t j = 0; j < inputs.size(); ++j) {
+      const Input& read = program_.inputs[j];
+      const bool is_same = inputs[i].origin == inputs[j].origin;
+      if (!read.weight || !needed[inputs[j].origin] || (!is_same && !overlap(*updated.weight, *read.weight))) continue;
+      fail<Unsupported>(
+          "it updates its buffer '{}'{}, on which its results depend, and a loaded model keeps no state; "
+          "call eval() on it, or export it with that tensor as an input and an output",
+          updated.name, is_same ? "" : fmt::format(" and so '{}', which shares its memory", read.name));
+    }
   }
 }
 
@@ -205,9 +241,35 @@ Item Translation::item(const Argument& argument, const Scope& scope) {
                     argument.value);
 }
 
+Item Translation::add(Value value) {
+  const aten::Aliases::Id id = aliases_.add(value);
+  bodies_[id] = builder().body();
+  return {id};
+}
+
+Item Translation::add_possible_view(Value value, const Item& source) {
+  Item copy = add(value);
+  possible_views_.add(aliases_.owner(std::get<aten::Aliases::Id>(source.content)),
+                      std::get<aten::Aliases::Id>(copy.content), tensor(source).shape());
+  return copy;
+}
+
+void Translation::write(const Item& item, Value value) {
+  const auto id = std::get<aten::Aliases::Id>(item.content);
+  require(bodies_.at(aliases_.owner(id)) == builder().body(),
+          "it writes to a tensor from outside its branch or loop; return the new values from there instead");
+  aliases_.write(id, value);
+  possible_views_.note_write(aliases_.owner(id));
+  written_.insert(item.origin);
+}
+
 Value Translation::tensor(const Item& item) {
   require(item.is_tensor(), "an operand is no tensor that Fusee computes");
-  return aliases_.read(std::get<aten::Aliases::Id>(item.content));
+  const auto id = std::get<aten::Aliases::Id>(item.content);
+  for (const Dim& size : possible_views_.deciding_sizes(aliases_.owner(id))) {
+    if (draft_.assumptions().same(size, 1)) throw Distrust();
+  }
+  return aliases_.read(id);
 }
 
 Number Translation::number(const Item& item) {
@@ -227,6 +289,11 @@ aten::Argument Translation::resolve(const Number& number) {
   if (is_float(x.dtype())) return {std::get<double>(load_scalar(draft_.folder().tensor(x).bytes.data(), x.dtype(), 0))};
   const Dim whole = draft_.folder().dims(x)[0];
   return x.dtype() == DType::kBool ? aten::Argument{whole != 0} : aten::Argument{whole};
+}
+
+int64_t Translation::example(const Size& size) {
+  const std::optional<Dim> dim = signature_.size(builder(), size);
+  return dim ? draft_.assumptions().example(*dim) : -1;
 }
 
 std::optional<Shape> Translation::sizes(const std::vector<Size>& sizes) {

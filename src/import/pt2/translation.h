@@ -1,7 +1,9 @@
 #pragma once
 
+#include "graph/value.h"
 #include "import/aten/aliases.h"
 #include "import/aten/importer.h"
+#include "import/pt2/possible_views.h"
 #include "import/pt2/signature.h"
 
 namespace fusee::pt2 {
@@ -25,14 +27,17 @@ struct Scope {
   std::unordered_map<std::string_view, Item> items;
 };
 
-/// Thrown to import again with no trust in the sizes that PyTorch inferred, which can be wrong beside a size of 0 or 1.
+/// Thrown to import again with no trust in the sizes and views that PyTorch inferred, which a size of 0 or 1 can
+/// change.
 struct Distrust {};
+
+/// The op without its overload, and its module.
+Origin origin_of(const Operation& operation);
 
 /// One attempt to turn a program into a graph.
 class Translation {
  public:
-  Translation(const Program& program, const Signature& signature, Draft& draft, bool trusting)
-      : program_(program), signature_(signature), draft_(draft), trusting_(trusting) {}
+  Translation(const Program& program, const Signature& signature, Draft& draft, bool trusting);
 
   /// Gives the draft its outputs.
   void run() &&;
@@ -47,7 +52,11 @@ class Translation {
   /// Of a name, a number or None.
   Item item(const Argument& argument, const Scope& scope);
   /// A new tensor.
-  Item add(Value value) { return {aliases_.add(value)}; }
+  Item add(Value value);
+  /// A new tensor that was traced as a copy of `source`, but that other sizes could make a view of it.
+  Item add_possible_view(Value value, const Item& source);
+  /// Gives a tensor new values of its own type, and so too all that share its memory.
+  void write(const Item& item, Value value);
   /// Each throws an Error for an item of another kind.
   Value tensor(const Item& item);
   static Number number(const Item& item);
@@ -58,25 +67,41 @@ class Translation {
 
   /// Empty unless the sizes are trusted, and follow from those of the inputs.
   std::optional<Shape> sizes(const std::vector<Size>& sizes);
-  void note_write(const Item& item) { written_.insert(item.origin); }
+  /// At the example's sizes. Negative if it does not follow from those of the inputs.
+  int64_t example(const Size& size);
+  /// Whether the shape of some tensor depends on values.
+  bool has_sizes_from_values() const { return has_sizes_from_values_; }
+
+  /// A bool of rank 0, which is true. To compute it is to check the assertions so far, in their order.
+  Value passed() { return passed_ ? passed_ : constant(builder(), DType::kBool, int64_t{1}); }
+  void set_passed(Value passed) { passed_ = passed; }
+  /// Whether the call raises depends on it, as a result would.
+  void note_asserted(const Item& item) { asserted_.push_back(item.origin); }
 
  private:
   Item weight(const std::string& name, const Weight& weight);
   void run_operation(const Operation& operation, Scope& scope);
   Items results_of(const Operation& operation, const Scope& scope);
+  Items norm_in_training(const Operation& operation, const Scope& scope);
   int add_origin(std::vector<int> sources);
+  std::vector<bool> needed_origins(const Items& results) const;
   void refuse_state(const Items& inputs, const Items& results) const;
 
   const Program& program_;
   const Signature& signature_;
   Draft& draft_;
   bool trusting_;
+  bool has_sizes_from_values_;
   aten::Aliases aliases_;
+  std::unordered_map<aten::Aliases::Id, NodeId> bodies_;  ///< The branch or loop in which each tensor was made.
+  PossibleViews possible_views_;
+  Value passed_;
   std::unordered_map<std::string, std::optional<Dim>> sizes_;
   /// Tied weights have one place in one storage.
   std::map<std::tuple<const char*, DType, std::vector<int64_t>>, Item> weights_;
   std::vector<std::vector<int>> sources_;  ///< For each origin, those that it was computed from.
   std::set<int> written_;
+  std::vector<int> asserted_;
 };
 
 }  // namespace fusee::pt2
