@@ -6,7 +6,6 @@ import json
 import os
 from collections import deque
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from fusee import _native
@@ -55,7 +54,10 @@ class Report:
         spans = [span for timeline in self._timelines for span in timeline.events()]
         fallbacks = list(self.fallbacks.items())
         page = _native.make_page(self._compilations, self.name, self._notes, fallbacks, spans, all_configs)
-        Path(path).write_bytes(page)
+        try:
+            _native.write_file(os.fsencode(path), page)
+        except RuntimeError as error:
+            raise OSError(str(error)) from None
 
     def __repr__(self) -> str:
         return f"<fusee report of {self._heading()}>"

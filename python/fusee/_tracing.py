@@ -29,7 +29,7 @@ class FirstCall:
         self._timers = self._until_compiled.enter_context(contextlib.ExitStack())
 
     def trace_to(self, path: str) -> None:
-        """A process empties the file once, and then adds each first call to it."""
+        """A process replaces the file once, and then adds each first call to it."""
         if not path or self._path:
             return
         path = os.path.abspath(path)

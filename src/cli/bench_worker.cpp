@@ -69,14 +69,14 @@ ModelRequest request_of(const Json& job, const Graph& graph) {
 /// They suit what the graph does with them, or if Fusee cannot import it, their types: other engines may still run it.
 Tensors made_up_inputs(const Json& job) {
   const std::string path = job.at("model");
-  const Bytes file = api::map_model(path);
+  const Bytes file = api::read_model(path, FileAccess::kMap);
   const Graph graph = bench::has_suffix(path, ".onnx")
-                          ? api::naming_file(path, [&] { return onnx::inputs_of(file, fs::path(path).parent_path()); })
-                          : api::open_source(file, path)->inputs();
+                          ? api::naming_file(path, [&] { return onnx::inputs_of(file, path); })
+                          : api::open_source(file, path, FileAccess::kMap)->inputs();
   Inputs made = read_inputs(graph, {}, request_of(job, graph).shapes);
   Module module{{graph}};
   try {
-    module = api::open_source(file, path)->import({made.sizes.values}).module;
+    module = api::open_source(file, path, FileAccess::kMap)->import({made.sizes.values}).module;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): Fusee's own experiments will say why.
   }
   make_up_inputs(module, 1, !is_artefact(file.view), made);
@@ -89,9 +89,9 @@ Tensors made_up_inputs(const Json& job) {
 }
 
 Tensors interpreted(const Json& job) {
-  const Bytes file = api::map_model(job.at("model"));
+  const Bytes file = api::read_model(job.at("model"), FileAccess::kMap);
   require(!is_artefact(file.view), "a compiled file holds its weights only as packed");
-  const std::unique_ptr<const Source> source = api::open_source(file, job.at("model"));
+  const std::unique_ptr<const Source> source = api::open_source(file, job.at("model"), FileAccess::kMap);
   Tensors inputs = made_up_inputs(job);
   Example example{read_inputs(source->inputs(), {}, request_of(job, source->inputs()).shapes).sizes.values};
   for (const Tensor& input : inputs) example.inputs.push_back(input.bytes.data());

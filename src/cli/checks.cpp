@@ -73,10 +73,10 @@ bool check_gate(const GateRequest& request, std::ostream& out) {
   const gate::Counts renewed = renews ? gate::updated(expected, results, request.update) : expected;
   const gate::Check check = gate::check(request.update ? renewed : expected, results, base ? &*base : nullptr);
   if (request.update) {
-    replace_file(request.expected, gate::write_expectations(renewed));
+    write_file(request.expected, gate::write_expectations(renewed));
     print(out, "updated", request.expected);
   }
-  if (!request.new_expected.empty()) replace_file(request.new_expected, gate::write_expectations(renewed));
+  if (!request.new_expected.empty()) write_file(request.new_expected, gate::write_expectations(renewed));
   if (!request.markdown.empty()) write_file(request.markdown, gate::to_markdown(check));
   out << gate::to_text(check);
   return check.passed();

@@ -235,6 +235,8 @@ int execute(std::span<const char* const> arguments, std::ostream& out, std::ostr
     return report("there is not enough memory for tensors of these sizes", kExitBadInput);
   } catch (const std::exception& error) {
     return report(error.what(), kExitFault);
+  } catch (...) {
+    return report("a fault in Fusee: an exception of an unknown type", kExitFault);
   }
 }
 

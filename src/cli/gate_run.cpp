@@ -164,7 +164,7 @@ void run_gate(const GateRunRequest& request, std::ostream& out, std::ostream& er
 
   gate::Counts results{.conditions = {{"counter", choose_counter(request.counter, err)}}};
   const auto write_results = [&] {
-    if (!request.output.empty()) return replace_file(request.output, gate::write_results(results));
+    if (!request.output.empty()) return write_file(request.output, gate::write_results(results));
     out << gate::write_results(results);
   };
   const Runner runner(request, results.conditions["counter"]);

@@ -66,7 +66,7 @@ void inspect(const InspectRequest& request, std::ostream& out, std::ostream& err
   }();
   warn_of_store(*compilation, err);
   if (request.command == "report") {
-    replace_file(request.page, result);
+    write_file(request.page, result);
     print(out, "wrote", request.page);
   } else {
     out << result;

@@ -24,11 +24,12 @@ void add_model_flags(const ModelRequest& request, std::vector<std::string>& comm
 
 Model::Model(const ModelRequest& request, Values values) {
   trace::Span span("read options");
-  settings = settings_from(parse_options(request.options), available_cpus(), true);
-  span.next("map the file");
-  file = api::map_model(request.model);
+  const Options options = parse_options(request.options);
+  settings = settings_from(options, available_cpus(), true);
+  span.next("read the file");
+  file = api::read_model(request.model, api::file_access(options));
   span.close();
-  source = api::open_source(file, request.model);
+  source = api::open_source(file, request.model, api::file_access(options));
   span.next("read inputs");
   inputs = read_inputs(source->inputs(), request.inputs, request.shapes);
   span.close();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/compiler/cross_check.h"
+#include "api/compiler/originals.h"
 #include "api/runtime/model.h"
 #include "cli/file_names.h"
 #include "cli/first_call.h"
@@ -51,7 +52,11 @@ class ProgramCall {
       outputs.push_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes_)));
     for (Tensor& output : outputs) output_pointers_.push_back(output.bytes.data());
     span.close();
-    prepared_ = executable_->prepare(input_pointers_, threads_);
+    std::vector<Feed> feeds(model.inputs.tensors.size());
+    for (const Bytes& weight : model.imported.weights) feeds.push_back({.weight = weight});
+    api::Originals originals(program, feeds);
+    prepared_ =
+        executable_->prepare(input_pointers_, threads_, nullptr, originals.release_while_packing(Release::kMoveToDisk));
   }
 
   void operator()() const { executable_->run(sizes_, input_pointers_, prepared_.get(), output_pointers_, threads_); }

@@ -1,17 +1,17 @@
 #include "compiler/dump.h"
 
-#include <cerrno>
-#include <fstream>
-
+#include "support/files.h"
 #include "support/trace.h"
 
 namespace fusee {
 namespace {
 
 void write(const std::filesystem::path& path, std::string_view text) {
-  std::ofstream file(path, std::ios::binary);
-  file << text << std::flush;
-  if (!file) fail<DumpError>("dump: cannot write {}: {}", path.string(), std::generic_category().message(errno));
+  try {
+    write_file(path, text);
+  } catch (const Error& error) {
+    fail<DumpError>("dump: {}", error.what());
+  }
 }
 
 }  // namespace

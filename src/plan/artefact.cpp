@@ -124,7 +124,7 @@ void write_artefact(const std::filesystem::path& path, const Artefact& artefact)
   kMagic.copy(header.magic.data(), kMagic.size());
   pieces[0] = {reinterpret_cast<const char*>(&header), sizeof header};
   pieces[1] = index;
-  replace_file(path, pieces);
+  write_file(path, pieces);
 }
 
 Artefact read_artefact(const Bytes& file, bool check_weights) {

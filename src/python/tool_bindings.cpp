@@ -12,6 +12,7 @@
 #include "python/observer.h"
 #include "python/timeline.h"
 #include "runtime/perf_map.h"
+#include "support/files.h"
 #include "support/trace_file.h"
 #include "tools/gate/meter.h"
 #include "tools/report/page.h"
@@ -130,6 +131,12 @@ void bind_trace(nb::module_& module) {
         self.written += events.size();
         trace::append_to_file(path, events);
       });
+  module.def("write_file", [](const nb::bytes& path, const nb::bytes& content) {
+    const std::string name(path.c_str(), path.size());
+    const std::string_view bytes(content.c_str(), content.size());
+    const WithoutGil release;
+    write_file(name, bytes);
+  });
   module.def("start_trace_file", trace::start_file);
   module.def("enable_perf_map", enable_perf_map);
 }

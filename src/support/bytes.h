@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -7,13 +8,18 @@
 
 namespace fusee {
 
+enum class FileAccess : uint8_t {
+  kCopy,  ///< Nothing that happens to the file afterwards changes the bytes.
+  kMap,   ///< Processes share the pages, and the file must not be overwritten in place or cut short.
+};
+
 /// Read-only memory that stays for as long as any part of it is held.
 struct Bytes {
   std::string_view view;
   std::shared_ptr<const void> owner;
 
-  /// The file, mapped and not read, so that processes share its pages. Throws an Error that names it.
-  static Bytes of_file(const std::filesystem::path& path);
+  /// Throws an Error that names the file.
+  static Bytes of_file(const std::filesystem::path& path, FileAccess access = FileAccess::kCopy);
   static Bytes of(std::string text);
 
   /// `inside` lies in this view.

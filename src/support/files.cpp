@@ -1,32 +1,104 @@
 #include "support/files.h"
 
-#include <unistd.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <array>
-#include <cerrno>
+#include <atomic>
 #include <cstdio>
 #include <memory>
 #include <system_error>
 
+#include "support/descriptor.h"
 #include "support/error.h"
 
 namespace fusee {
 namespace {
 
+namespace fs = std::filesystem;
+
 using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-void check(bool succeeded, std::string_view action, const std::filesystem::path& path) {
+void check(bool succeeded, std::string_view action, const fs::path& path) {
   if (!succeeded) fail("cannot {} {}: {}", action, path.string(), std::generic_category().message(errno));
 }
 
-void write_pieces(const std::filesystem::path& path, const std::filesystem::path& name,
-                  std::span<const std::string_view> pieces) {
-  File file(std::fopen(path.c_str(), "wb"), std::fclose);
-  check(file != nullptr, "write", name);
-  for (const std::string_view piece : pieces) {
-    check(piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file.get()) == piece.size(), "write", name);
+fs::path folder_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+/// A link there stands for a file that is open, and not for the name that it shows.
+bool is_in_proc(const fs::path& path) {
+  struct statfs system{};
+  return statfs(folder_of(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
+/// Where the links end, whether or not a file is there. They end at the latest in /proc.
+fs::path follow_links(fs::path path) {
+  constexpr int kMostLinks = 40;
+  std::error_code error;
+  for (int i = 0; i < kMostLinks && fs::is_symlink(path, error) && !is_in_proc(path); ++i)
+    path = path.parent_path() / fs::read_symlink(path, error);
+  return path;
+}
+
+bool can_be_replaced(const fs::path& target) {
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(target, ignored);
+  return !fs::exists(status) || fs::is_regular_file(status);
+}
+
+/// The standard streams are not opened again, which would empty a file that the shell appends to.
+int open_in_place(const fs::path& target) {
+  std::error_code ignored;
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (target.filename() == std::to_string(stream) && fs::equivalent(folder_of(target), "/proc/self/fd", ignored))
+      return fcntl(stream, F_DUPFD_CLOEXEC, 0);
   }
-  check(std::fclose(file.release()) == 0, "write", name);
+  return open(target.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC);
+}
+
+void write_pieces(const Descriptor& file, std::span<const std::string_view> pieces, const fs::path& name) {
+  check(file.is_open(), "write", name);
+  for (const std::string_view piece : pieces) check(file.write_all(piece), "write", name);
+}
+
+/// Gives `partial` the name of the new file.
+int create_beside(const fs::path& target, mode_t mode, fs::path& partial) {
+  static std::atomic<uint64_t> count = 0;
+  for (;;) {
+    partial = folder_of(target) / fmt::format(".fusee.{}.{}.partial", getpid(), count++);
+    const int file = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (file >= 0 || errno != EEXIST) return file;
+  }
+}
+
+/// As far as this user may. Only root gives a file away, but others may keep its group.
+void copy_ownership(const struct stat& old, const Descriptor& file) {
+  const bool has_group =
+      fchown(file.number(), old.st_uid, old.st_gid) == 0 || fchown(file.number(), -1, old.st_gid) == 0;
+  fchmod(file.number(), old.st_mode & (S_IRWXU | S_IRWXO | (has_group ? S_IRWXG : (old.st_mode & S_IRWXO) << 3)));
+}
+
+void replace(const fs::path& target, std::span<const std::string_view> pieces, const fs::path& name) {
+  struct stat old{};
+  const bool exists = stat(target.c_str(), &old) == 0;
+  // A rename asks only the folder, and would replace a file that is read-only.
+  check(!exists || access(target.c_str(), W_OK) == 0, "write", name);
+  fs::path partial;
+  const Descriptor file(create_beside(target, exists ? S_IRUSR | S_IWUSR : DEFFILEMODE, partial));
+  check(file.is_open(), exists ? "make a file beside" : "write", name);
+  try {
+    write_pieces(file, pieces, name);
+    if (exists) copy_ownership(old, file);
+    // A network file system reports a full disk only when a descriptor is closed.
+    check(close(dup(file.number())) == 0, "write", name);
+    check(!exists || fdatasync(file.number()) == 0 || errno == EINVAL, "write", name);
+    check(std::rename(partial.c_str(), target.c_str()) == 0, "replace", name);
+  } catch (...) {
+    unlink(partial.c_str());
+    throw;
+  }
 }
 
 }  // namespace
@@ -43,23 +115,10 @@ std::string read_file(const std::filesystem::path& path) {
   return bytes;
 }
 
-void write_file(const std::filesystem::path& path, std::string_view bytes) { write_pieces(path, path, {&bytes, 1}); }
-
-void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const bool is_new = !fs::exists(fs::symlink_status(path, error));
-  if (!is_new && !fs::is_regular_file(path, error)) return write_pieces(path, path, pieces);
-  const fs::path target = is_new ? path : fs::canonical(path);
-  const fs::path partial = fmt::format("{}.{}.partial", target.string(), getpid());
-  try {
-    write_pieces(partial, path, pieces);
-    if (!is_new) fs::permissions(partial, fs::status(target).permissions(), error);
-    check(std::rename(partial.c_str(), target.c_str()) == 0, "replace", path);
-  } catch (const Error&) {
-    fs::remove(partial, error);
-    throw;
-  }
+void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces) {
+  const fs::path target = follow_links(path);
+  if (can_be_replaced(target)) return replace(target, pieces, path);
+  write_pieces(Descriptor(open_in_place(target)), pieces, path);
 }
 
 void make_folder(const std::filesystem::path& path) {
@@ -76,8 +135,11 @@ void require_writable(const std::filesystem::path& path, std::span<const std::st
     require(input.empty() || !same, "{} is named twice, and would be overwritten", input);
   }
   require(!std::filesystem::is_directory(path, ignored), "cannot write {}: it is a folder", path.string());
-  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  check(access((std::filesystem::exists(path, ignored) ? path : folder).c_str(), W_OK) == 0, "write", path);
+  const fs::path target = follow_links(path);
+  const bool exists = fs::exists(target, ignored);
+  check(!exists || access(target.c_str(), W_OK) == 0, "write", path);
+  check(!can_be_replaced(target) || access(folder_of(target).c_str(), W_OK) == 0,
+        exists ? "make a file beside" : "write", path);
 }
 
 TemporaryFolder::TemporaryFolder() {

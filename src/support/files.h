@@ -9,10 +9,11 @@
 namespace fusee {
 
 std::string read_file(const std::filesystem::path& path);
-void write_file(const std::filesystem::path& path, std::string_view bytes);
-/// A failure leaves the file as it was, and a process that has mapped it keeps the old bytes.
-void replace_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
-inline void replace_file(const std::filesystem::path& path, std::string_view bytes) { replace_file(path, {&bytes, 1}); }
+/// Replaces the file at once: a failure leaves the old one, and a process that has it open or mapped keeps the old
+/// bytes. Symbolic links are followed and kept, and so are the permissions. What cannot be replaced, such as a pipe, a
+/// device or /dev/stdout, is written to.
+void write_file(const std::filesystem::path& path, std::span<const std::string_view> pieces);
+inline void write_file(const std::filesystem::path& path, std::string_view bytes) { write_file(path, {&bytes, 1}); }
 void make_folder(const std::filesystem::path& path);
 
 /// For before long work whose result goes to `path`, which must be none of its `inputs`. It changes nothing.

@@ -100,8 +100,10 @@ constexpr auto kDefinitions = std::to_array<Definition>({
        options.trace = value;
        return true;
      }},
-    {{"check_weights", "on, off", "Compare the weights of a .fusee file with their checksum, which reads them all"},
+    {{"check_weights", "on, off", "Compare the weights of a .fusee file with their checksums"},
      [](Options& options, std::string_view value) { return set_switch(options.check_weights, value); }},
+    {{"map_weights", "on, off", "Map a model's files, so that processes share them; they must then stay unchanged"},
+     [](Options& options, std::string_view value) { return set_switch(options.map_weights, value); }},
     {{"verify", "on, off", "Compare each call with eager PyTorch, or for a file with the interpreter"},
      [](Options& options, std::string_view value) { return set_switch(options.verify, value); }},
 });

@@ -39,6 +39,7 @@ struct Options {
   std::string trace;
   std::optional<bool> check_weights;
   std::optional<bool> verify;
+  std::optional<bool> map_weights;
 };
 
 /// One option: a Python keyword, the flag --NAME and the variable FUSEE_<NAME>.

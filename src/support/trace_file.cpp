@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <nlohmann/json.hpp>
+#include <tuple>
 
+#include "support/descriptor.h"
 #include "support/error.h"
+#include "support/files.h"
 
 namespace fusee::trace {
 namespace {
@@ -17,36 +20,56 @@ constexpr std::string_view kHead = R"({"displayTimeUnit":"ms","otherData":{"fuse
 {"ph":"M","name":"process_name","pid":0,"args":{"name":"Fusee"}})";
 constexpr std::string_view kTail = "\n]}\n";
 
+/// A file as it is at one time.
+using Version = std::tuple<dev_t, ino_t, time_t, int64_t, off_t>;
+
+Version version_of(const struct stat& file) {
+  return {file.st_dev, file.st_ino, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_size};
+}
+
+/// The files that the next append replaces. The list has no lock, which a fork could leave held, and only grows.
+struct Outdated {
+  Version version;
+  const Outdated* next;
+};
+std::atomic<const Outdated*> outdated_files = nullptr;
+
 class LockedFile {
  public:
   explicit LockedFile(const std::string& path)
       : path_(path), file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-    check(file_ >= 0);
-    flock(file_, LOCK_EX);  // Where locks do not work, a lone process is still served.
+    check(file_.is_open());
+    flock(file_.number(), LOCK_EX);  // Where locks do not work, a lone process is still served.
+    fstat(file_.number(), &status_);
   }
-  ~LockedFile() {
-    flock(file_, LOCK_UN);
-    close(file_);
-  }
+  ~LockedFile() { flock(file_.number(), LOCK_UN); }
   LockedFile(const LockedFile&) = delete;
   LockedFile& operator=(const LockedFile&) = delete;
 
-  /// Where its tail begins, or 0 if it is no trace of ours.
-  off_t end_of_events() const {
-    const off_t place = lseek(file_, 0, SEEK_END) - std::ssize(kTail);
-    return place > 0 && holds(0, kHead) && holds(place, kTail) ? place : 0;
+  /// By whoever held the lock before.
+  bool was_replaced() const {
+    struct stat named{};
+    return stat(path_.c_str(), &named) == 0 && named.st_ino != status_.st_ino;
   }
 
-  void replace_from(off_t place, std::string_view text) const {
-    struct stat status{};
-    check(fstat(file_, &status) == 0);
-    if (S_ISREG(status.st_mode)) check(ftruncate(file_, place) == 0);
-    while (!text.empty()) {
-      const ssize_t written = pwrite(file_, text.data(), text.size(), place);
-      check(written > 0);
-      text.remove_prefix(written);
-      place += written;
+  bool is_empty_file() const { return S_ISREG(status_.st_mode) && status_.st_size == 0; }
+
+  void mark_outdated() const {
+    auto* const entry = new Outdated{version_of(status_), outdated_files};
+    while (!outdated_files.compare_exchange_weak(entry->next, entry)) {
     }
+  }
+
+  /// `events` is JSON, with a comma before each.
+  void add(std::string_view events) const {
+    const off_t place = status_.st_size - std::ssize(kTail);
+    if (is_outdated() || place <= 0 || !holds(0, kHead) || !holds(place, kTail)) return replace(events);
+    if (write_at(place, events) && file_.write_all(kTail)) return;
+    // The old tail needs no new space.
+    const int reason = errno;
+    if (ftruncate(file_.number(), status_.st_size) == 0) write_at(place, kTail);
+    errno = reason;
+    check(false);
   }
 
  private:
@@ -54,13 +77,32 @@ class LockedFile {
     if (!succeeded) fail("trace: cannot write {}: {}", path_, std::generic_category().message(errno));
   }
 
+  bool is_outdated() const {
+    const Outdated* entry = outdated_files;
+    while (entry && entry->version != version_of(status_)) entry = entry->next;
+    return entry != nullptr;
+  }
+
+  void replace(std::string_view events) const {
+    try {
+      write_file(path_, std::array{kHead, events, kTail});
+    } catch (const Error& error) {
+      fail("trace: {}", error.what());
+    }
+  }
+
+  bool write_at(off_t place, std::string_view text) const {
+    return lseek(file_.number(), place, SEEK_SET) == place && file_.write_all(text);
+  }
+
   bool holds(off_t place, std::string_view text) const {
     std::string found(text.size(), '\0');
-    return pread(file_, found.data(), found.size(), place) == std::ssize(found) && found == text;
+    return pread(file_.number(), found.data(), found.size(), place) == std::ssize(found) && found == text;
   }
 
   std::string path_;
-  int file_;
+  Descriptor file_;
+  struct stat status_{};
 };
 
 std::string json_string(const std::string& text) {
@@ -71,7 +113,11 @@ std::string json_string(const std::string& text) {
 
 }  // namespace
 
-void start_file(const std::string& path) { LockedFile(path).replace_from(0, fmt::format("{}{}", kHead, kTail)); }
+void start_file(const std::string& path) {
+  const LockedFile file(path);
+  if (file.is_empty_file()) return file.add("");
+  file.mark_outdated();
+}
 
 void append_to_file(const std::string& path, std::span<const Event> events) {
   std::vector<const Event*> ordered;
@@ -87,9 +133,10 @@ void append_to_file(const std::string& path, std::span<const Event> events) {
                     event->start_ns % 1000, event->duration_ns / 1000, event->duration_ns % 1000);
     text += event->detail.empty() ? "}" : fmt::format(R"(,"args":{{"detail":{}}}}})", json_string(event->detail));
   }
-  const LockedFile file(path);
-  const off_t place = file.end_of_events();
-  file.replace_from(place, fmt::format("{}{}{}", place == 0 ? kHead : "", text, kTail));
+  for (;;) {
+    const LockedFile file(path);
+    if (!file.was_replaced()) return file.add(text);
+  }
 }
 
 }  // namespace fusee::trace

@@ -144,7 +144,7 @@ def test_a_file_of_each_released_version_runs(version):
     numpy.testing.assert_array_equal(z, y[[4, 0]])
 
 
-def test_weights_of_over_two_gigabytes_are_mapped_and_not_read():
+def test_weights_of_over_two_gigabytes_are_read_and_their_holes_take_no_memory():
     rows, last = 2**27 + 8, normal(4)
     with open("m/large.bin", "wb") as file:  # All but its end is a hole.
         file.seek(16 * (rows - 1))
@@ -176,7 +176,9 @@ def test_a_damaged_compiled_file_is_refused():
     for version in (0, 3):
         assert f"version {version} of the .fusee format" in cause(whole[:8] + bytes([version]) + whole[9:])
     assert "code and plan do not match" in cause(flipped(300))
-    assert "weights do not match" in cause(flipped(len(whole) - 9), "--check-weights", "on")
+    for flags in ([], ["--map-weights", "on"]):
+        assert "weights do not match" in cause(flipped(len(whole) - 9), *flags)
+    fusee("run", "bad.fusee", "--check-weights", "off")
 
 
 def test_compile_states_what_it_assumed_and_refuses_a_model_that_needs_values():

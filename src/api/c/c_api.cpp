@@ -32,17 +32,26 @@ api::TensorView view_of(const fusee_tensor& tensor) {
 
 Type type_of(DType dtype, std::span<const int64_t> shape) { return {dtype, {shape.begin(), shape.end()}}; }
 
+fusee_status failure(fusee_status status, const char* message) noexcept {
+  try {
+    last_error = message;
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";  // So short a string needs none.
+  }
+  return status;
+}
+
 template <class Work>
 fusee_status guarded(Work work) noexcept {
   try {
     work();
     return FUSEE_OK;
   } catch (const Error& error) {
-    last_error = error.what();
-    return FUSEE_BAD_INPUT;
+    return failure(FUSEE_BAD_INPUT, error.what());
   } catch (const std::exception& error) {
-    last_error = error.what();
-    return FUSEE_FAULT;
+    return failure(FUSEE_FAULT, error.what());
+  } catch (...) {
+    return failure(FUSEE_FAULT, "an exception of an unknown type was thrown");
   }
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "api/compiler/cross_check.h"
+#include "api/compiler/originals.h"
 #include "import/onnx/source.h"
 #include "import/pt2/source.h"
 #include "runtime/perf_map.h"
@@ -23,8 +24,10 @@ Interface interface_of(const Source& source) {
 
 class SourceModel final : public Model {
  public:
-  SourceModel(std::unique_ptr<const Source> source, const CompileSettings& settings, const Options& options, Host host)
+  SourceModel(Bytes file, std::unique_ptr<const Source> source, const CompileSettings& settings, const Options& options,
+              Host host)
       : Model(interface_of(*source), {host.executor, settings.threads}),
+        file_(std::move(file)),
         source_(std::move(source)),
         settings_(settings),
         trace_(options.trace),
@@ -32,7 +35,8 @@ class SourceModel final : public Model {
         host_(std::move(host)) {
     if (!interface().symbols.empty()) return;
     try {
-      const Variant& variant = variants_.emplace_back(compile({}));
+      const Variant& variant = variants_.emplace_back(compile({}, true));
+      release_originals();
       if (host_.on_compile) host_.on_compile(variant.compilation, variant.timeline);
     } catch (const NeedsValues&) {  // NOLINT(bugprone-empty-catch): a call will bring them.
     }
@@ -48,8 +52,9 @@ class SourceModel final : public Model {
     if (known) {
       variants_.splice(variants_.begin(), variants_, found);
     } else {
-      variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}));
+      variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}, false));
       if (variants_.size() > kMostVariants) variants_.pop_back();
+      release_originals();
     }
     Variant& variant = variants_.front();
     if (variant.revision != variant.compilation->revision()) adopt_program(variant);
@@ -111,7 +116,38 @@ class SourceModel final : public Model {
     if (failure) std::rethrow_exception(failure);
   }
 
-  Variant compile(const Example& example) const {
+  /// Whether nothing will be imported again, if this is the model's first variant.
+  bool is_last(const Variant& variant) const {
+    return variant.guards.empty() && variant.inspected.empty() && !verifies_;
+  }
+
+  /// Weights that another variant has packed in the same way are not kept twice.
+  std::shared_ptr<const Prepared> prepare(const Runnable& runnable, Release how) const {
+    Originals originals(runnable.executable.program(), runnable.feeds, file_);
+    std::shared_ptr<const Prepared> fresh =
+        runnable.executable.prepare(runnable.bind({}), threads(), nullptr, originals.release_while_packing(how));
+    std::vector<std::shared_ptr<const Prepared>> others;
+    for (const Variant& variant : variants_) {
+      if (variant.runnable->prepared) others.push_back(variant.runnable->prepared);
+    }
+    return fresh && !others.empty() ? Prepared::sharing(std::move(fresh), others) : fresh;
+  }
+
+  /// For the variant that has just been added. A later import finds the originals on the disk.
+  void release_originals() const {
+    const Variant& variant = variants_.front();
+    const bool for_good = variants_.size() == 1 && is_last(variant);
+    traced(variant.timeline, [&] {
+      Originals(variant.runnable->executable.program(), variant.runnable->feeds, file_)
+          .release(for_good ? Release::kDiscard : Release::kMoveToDisk);
+    });
+    if (!for_good) return;
+    source_.reset();
+    file_ = {};
+  }
+
+  /// While `loading`, a failure leaves no model, so the originals need not outlast it.
+  Variant compile(const Example& example, bool loading) const {
     Variant variant;
     traced(variant.timeline, [&] {
       Imported imported = source_->import(example);
@@ -130,7 +166,7 @@ class SourceModel final : public Model {
       variant.compilation = std::make_shared<Compilation>(imported.module, settings);
       variant.revision = variant.compilation->revision();
       const auto runnable = std::make_shared<Runnable>(*variant.compilation->program(), std::move(feeds));
-      runnable->prepared = runnable->executable.prepare(runnable->bind({}), threads());
+      runnable->prepared = prepare(*runnable, loading && is_last(variant) ? Release::kDiscard : Release::kMoveToDisk);
       variant.runnable = runnable;
     });
     return variant;
@@ -152,7 +188,9 @@ class SourceModel final : public Model {
     variant.runnable = runnable;
   }
 
-  std::unique_ptr<const Source> source_;
+  /// Both are dropped once one variant serves every call.
+  mutable Bytes file_;
+  mutable std::unique_ptr<const Source> source_;
   CompileSettings settings_;
   std::string trace_;
   bool verifies_;
@@ -163,26 +201,30 @@ class SourceModel final : public Model {
 
 }  // namespace
 
-std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path) {
+std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path, FileAccess access) {
   if (is_artefact(file.view))
     return fir_source(naming_file(path, [&] { return read_artefact(file, false).graph; }), path);
   require(!path.ends_with(".fusee"), "{}: it is cut short or corrupt, and does not begin as a .fusee file does", path);
   if (pt2::is_archive(file.view) || path.ends_with(".pt2")) return naming_file(path, [&] { return pt2::open(file); });
   // A model's first field is nearly always ir_version.
   if (!path.ends_with(".onnx") && !file.view.starts_with('\x08')) return fir_source(file.view, path);
-  return naming_file(path, [&] { return onnx::open(file, std::filesystem::path(path).parent_path()); });
+  return naming_file(path, [&] { return onnx::open(file, path, access); });
 }
 
 std::unique_ptr<Model> load(const std::string& path, const Options& options, Host host) {
-  const Bytes file = map_model(path);
+  const Bytes file = read_model(path, file_access(options));
   if (!options.trace.empty()) {
     require_writable(options.trace, std::array{path});
     trace::start_file(options.trace);
     enable_perf_map();
   }
-  if (is_artefact(file.view)) return load_artefact(file, path, options, *host.executor);
-  return std::make_unique<SourceModel>(open_source(file, path), settings_from(options, available_cpus(), true), options,
-                                       std::move(host));
+  if (is_artefact(file.view)) {
+    // It compiles nothing, so its trace is empty.
+    if (!options.trace.empty()) trace::append_to_file(options.trace, {});
+    return load_artefact(file, path, options, *host.executor);
+  }
+  return std::make_unique<SourceModel>(file, open_source(file, path, file_access(options)),
+                                       settings_from(options, available_cpus(), true), options, std::move(host));
 }
 
 }  // namespace fusee::api

@@ -11,7 +11,9 @@ namespace fusee::api {
 inline constexpr size_t kMostVariants = 8;
 
 /// Tells the format by the bytes, and by the name. For a .fusee file it gives the graph inside, without the weights.
-std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path);
+/// `access` is for the files that this one names.
+std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path,
+                                          FileAccess access = FileAccess::kCopy);
 
 struct Host {
   Executor* executor = &own_executor();
@@ -22,6 +24,7 @@ struct Host {
 };
 
 /// Any format. A model that is not compiled yet is compiled here if its graph is fixed, and else by its calls.
+/// Unless the options ask to map them, no file is read afterwards.
 std::unique_ptr<Model> load(const std::string& path, const Options& options, Host host = {});
 
 }  // namespace fusee::api

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/compiler/originals.h"
 #include "api/runtime/model.h"
 #include "graph/text.h"
 
@@ -21,11 +22,8 @@ Program without_preparation(Program program, const std::vector<Requirement>& gua
 void drop_unread_weights(Artefact& artefact) {
   std::vector<bool> read(artefact.feeds.size());
   for (const Program& program : artefact.programs) {
-    for (const Step& step : program.run.steps) {
-      for (const Location& location : step.buffers) {
-        if (location.space == Location::Space::kInput) read[location.index] = true;
-      }
-    }
+    const std::vector<bool> own = inputs_read_by(program.run);
+    for (size_t i = 0; i < read.size(); ++i) read[i] = read[i] || own[i];
   }
   for (size_t i = 0; i < read.size(); ++i) {
     if (!read[i]) artefact.feeds[i].weight = {};
@@ -47,8 +45,9 @@ Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const
 
   Compilation own(shipment.module, settings);
   const Runnable packer(*own.program(), artefact.feeds);
-  const std::shared_ptr<const Prepared> prepared =
-      packer.executable.prepare(packer.bind({}), {.count = settings.threads});
+  Originals originals(packer.executable.program(), packer.feeds);
+  const std::shared_ptr<const Prepared> prepared = packer.executable.prepare(
+      packer.bind({}), {.count = settings.threads}, nullptr, originals.release_while_packing(Release::kMoveToDisk));
   const std::vector<Port>& packed = packer.executable.program().prepare.outputs;
   for (size_t i = 0; i < packed.size(); ++i) {
     const std::string_view bytes(static_cast<const char*>(prepared->buffers()[i]), packed[i].type.bytes().constant());

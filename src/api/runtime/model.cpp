@@ -92,8 +92,12 @@ void Model::run(std::span<const TensorView> inputs, const Allocate& allocate) co
   check(sizes, addresses, outputs);
 }
 
-Bytes map_model(const std::string& path) {
-  Bytes file = Bytes::of_file(path);
+FileAccess file_access(const Options& options) {
+  return options.map_weights.value_or(false) ? FileAccess::kMap : FileAccess::kCopy;
+}
+
+Bytes read_model(const std::string& path, FileAccess access) {
+  Bytes file = Bytes::of_file(path, access);
   require(!file.view.empty(), "{} is empty", path);
   require(!file.view.starts_with("version https://git-lfs"),
           "{} is a Git LFS pointer, not the model; run 'git lfs pull'", path);
@@ -104,7 +108,7 @@ std::unique_ptr<Model> load_artefact(const Bytes& file, const std::string& path,
                                      Executor& executor) {
   return naming_file(path, [&] {
     require(!options.verify.value_or(false), "its weights are packed, so verify needs the file that it was made from");
-    Artefact artefact = read_artefact(file, options.check_weights.value_or(false));
+    Artefact artefact = read_artefact(file, options.check_weights.value_or(true));
     const Program& program = choose_program(artefact, options.isa);
     Interface interface{program.symbols, std::move(artefact.inputs)};
     for (const Port& output : program.outputs()) interface.outputs.push_back(output.name);

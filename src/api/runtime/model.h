@@ -67,8 +67,11 @@ class Model {
   Threads threads_;
 };
 
+/// As the option `map_weights` asks.
+FileAccess file_access(const Options& options);
+
 /// The file's bytes. Throws an Error for one that is empty, or is a Git LFS pointer.
-Bytes map_model(const std::string& path);
+Bytes read_model(const std::string& path, FileAccess access);
 
 /// With the best ISA in it that this CPU runs, unless the options name one. It also reads `threads` and
 /// `check_weights`.

@@ -21,26 +21,44 @@ uint64_t number_of(const TensorProto& tensor, std::string_view key, uint64_t oth
   return otherwise;
 }
 
-/// Links are followed, since Hugging Face's cache is made of them. So only the path that the model gives is judged.
-Bytes map_data(const fs::path& folder, std::string_view location) {
-  const fs::path path(location);
-  require(!path.empty() && path.is_relative() && std::ranges::find(path, "..") == path.end() &&
+/// Both are real paths. A folder that could not be resolved is empty, and holds nothing.
+bool is_inside(const fs::path& file, const fs::path& folder) {
+  return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+/// Hugging Face's cache keeps large files once for all its repositories, as CACHE/blobs/PREFIX/HASH.
+bool is_shared_blob_of_its_cache(const fs::path& file, const fs::path& model) {
+  const fs::path store = file.parent_path().parent_path();
+  std::error_code ignored;
+  return fs::exists(store / ".huggingface-shared-blobs", ignored) && is_inside(model, store.parent_path());
+}
+
+}  // namespace
+
+Bytes ExternalData::read(std::string_view location) const {
+  const fs::path given(location);
+  require(!given.empty() && given.is_relative() && std::ranges::find(given, "..") == given.end() &&
               location.find('\0') == std::string_view::npos,
           "the path of its external data, '{}', leaves the model's folder", location);
   std::error_code ignored;
-  require(fs::is_regular_file(folder / path, ignored), "its external data {} is missing", (folder / path).string());
-  Bytes file = Bytes::of_file(folder / path);
+  const fs::path path = model_.parent_path() / given;
+  const fs::path real = fs::canonical(path, ignored);
+  require(fs::is_regular_file(real, ignored), "its external data {} is missing", path.string());
+  const fs::path real_model = fs::canonical(model_, ignored);
+  // In Hugging Face's cache, both the model and its data are links into one other folder.
+  require(is_inside(real, fs::canonical(model_.parent_path() / ".", ignored)) ||
+              is_inside(real, real_model.parent_path()) || is_shared_blob_of_its_cache(real, real_model),
+          "its external data {} is a link to {}, which leaves the model's folder", location, real.string());
+  Bytes file = Bytes::of_file(real, access_);
   require(!file.view.starts_with("version https://git-lfs"),
           "its external data {} is a Git LFS pointer; run 'git lfs pull'", location);
   return file;
 }
 
-}  // namespace
-
 Bytes ExternalData::find(const TensorProto& tensor) {
   require(tensor.external.contains("location"), "the tensor '{}' is external, but names no file", tensor.name);
   const std::string_view location = tensor.external.at("location");
-  if (!files_.contains(location)) files_[location] = map_data(folder_, location);
+  if (!files_.contains(location)) files_[location] = read(location);
   const Bytes& file = files_[location];
   int64_t needed = size_of(dtype_of(tensor.type));
   for (const int64_t size : tensor.shape) needed = checked_mul(needed, std::max<int64_t>(size, 0));

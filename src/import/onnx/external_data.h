@@ -6,16 +6,20 @@
 
 namespace fusee::onnx {
 
-/// The files beside a model that hold its tensors. Each is mapped once.
+/// The files beside a model that hold its tensors. Each is read once.
 class ExternalData {
  public:
-  explicit ExternalData(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// `model` is the path of the model's own file.
+  ExternalData(std::filesystem::path model, FileAccess access) : model_(std::move(model)), access_(access) {}
 
-  /// Throws an Error if the file is missing or too short, or if its path leaves the folder.
+  /// Throws an Error if the file is missing or too short, or if it is outside the model's folder.
   Bytes find(const TensorProto& tensor);
 
  private:
-  std::filesystem::path folder_;
+  Bytes read(std::string_view location) const;
+
+  std::filesystem::path model_;
+  FileAccess access_;
   std::map<std::string_view, Bytes> files_;
 };
 

@@ -356,8 +356,8 @@ std::string NodeProto::full_op() const { return fmt::format("{}{}{}", domain, do
 
 std::string key_of(const NodeProto& call) { return fmt::format("{}:{}:{}", call.domain, call.op, call.overload); }
 
-ModelProto decode_model(const Bytes& file, const std::filesystem::path& folder) {
-  ExternalData external(folder);
+ModelProto decode_model(const Bytes& file, const std::filesystem::path& path, FileAccess access) {
+  ExternalData external(path, access);
   return Decoder(file, &external).model();
 }
 

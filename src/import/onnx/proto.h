@@ -90,8 +90,8 @@ struct ModelProto {
 
 std::string key_of(const NodeProto& call);
 
-/// External data is mapped from `folder`. A path that leaves it is an Error, as is anything malformed.
-ModelProto decode_model(const Bytes& file, const std::filesystem::path& folder);
+/// `path` is that of the file, beside which its external data lies. Throws an Error for anything malformed.
+ModelProto decode_model(const Bytes& file, const std::filesystem::path& path, FileAccess access);
 
 /// A .pb file that holds one TensorProto.
 Tensor decode_tensor(const Bytes& file);

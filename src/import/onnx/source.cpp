@@ -137,18 +137,18 @@ class OnnxSource final : public Source {
 
 }  // namespace
 
-std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::path& folder) {
+std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::path& path, FileAccess access) {
   trace::Span span("parse");
   span.describe("{} bytes", file.view.size());
-  ModelProto model = decode_model(file, folder);
+  ModelProto model = decode_model(file, path, access);
   span.next("verify");
   Survey(model).run();
   Graph inputs = input_graph(model.graph);
   return std::make_unique<OnnxSource>(std::move(model), std::move(inputs));
 }
 
-Graph inputs_of(const Bytes& file, const std::filesystem::path& folder) {
-  return input_graph(decode_model(file, folder).graph);
+Graph inputs_of(const Bytes& file, const std::filesystem::path& path) {
+  return input_graph(decode_model(file, path, FileAccess::kMap).graph);
 }
 
 }  // namespace fusee::onnx

@@ -7,10 +7,11 @@ namespace fusee::onnx {
 inline constexpr int kOldestOpset = 7;
 inline constexpr int kNewestOpset = 29;
 
-/// Reads a model whose external data is in `folder`. One Error lists all the ops and types in it that Fusee lacks.
-std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::path& folder);
+/// Reads a model, with the external data beside its `path`. One Error lists all the ops and types that Fusee lacks.
+std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::path& path,
+                                   FileAccess access = FileAccess::kCopy);
 
 /// Its Source::inputs(), even if it has ops that Fusee lacks.
-Graph inputs_of(const Bytes& file, const std::filesystem::path& folder);
+Graph inputs_of(const Bytes& file, const std::filesystem::path& path);
 
 }  // namespace fusee::onnx

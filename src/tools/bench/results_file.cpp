@@ -84,8 +84,8 @@ std::optional<fs::path> set_aside(const fs::path& path, const std::function<bool
     (chosen(results.records[i].key) ? moved : kept).append(results.lines[i]).push_back('\n');
   if (moved.empty()) return std::nullopt;
   fs::path other = unused_name(path);
-  replace_file(other, moved);
-  replace_file(path, kept);
+  write_file(other, moved);
+  write_file(path, kept);
   return other;
 }
 

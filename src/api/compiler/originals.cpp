@@ -1,0 +1,55 @@
+#include "api/compiler/originals.h"
+
+#include <algorithm>
+#include <map>
+
+#include "support/trace.h"
+
+namespace fusee::api {
+
+std::vector<bool> inputs_read_by(const Plan& plan) {
+  std::vector<bool> read(plan.inputs.size());
+  const auto note = [&](const Location& location) {
+    if (location.space == Location::Space::kInput) read[location.index] = true;
+  };
+  for (const Step& step : plan.steps) std::ranges::for_each(step.buffers, note);
+  for (const Loop& loop : plan.loops) {
+    note(loop.first_condition.value_or(loop.index));
+    note(loop.next_condition.value_or(loop.index));
+  }
+  return read;
+}
+
+Originals::Originals(const Program& program, std::span<const Feed> feeds, const Bytes& file)
+    : file_(file), read_by_run_(inputs_read_by(program.run)) {
+  for (const Feed& feed : feeds) weights_.push_back(feed.weight);
+}
+
+Relay Originals::release_while_packing(Release how) {
+  constexpr size_t kLeastBatchBytes = size_t{32} << 20;
+  constexpr size_t kMostBatches = 32;
+  size_t total = 0;
+  for (size_t i = 0; i < weights_.size(); ++i) total += read_by_run_[i] ? 0 : weights_[i].view.size();
+  if (total < 2 * kLeastBatchBytes) return {};
+  const size_t batch = std::max(kLeastBatchBytes, total / kMostBatches);
+  return [this, how, batch, kept = std::vector(weights_.size(), true), spent = size_t{0}](const Leg& leg) mutable {
+    for (const int input : leg.spent_inputs) {
+      kept[input] = read_by_run_[input];
+      if (!kept[input]) spent += weights_[input].view.size();
+    }
+    if (spent < batch) return;
+    spent = 0;
+    keep_only(kept, how);
+  };
+}
+
+void Originals::keep_only(const std::vector<bool>& kept, Release how) const {
+  const trace::Span span(how == Release::kDiscard ? "free the original weights" : "move the original weights to disk");
+  std::map<PrivatePages*, std::vector<std::string_view>> parts{{PrivatePages::holding(file_), {}}};
+  for (size_t i = 0; i < weights_.size(); ++i)
+    parts[PrivatePages::holding(weights_[i])].push_back(kept[i] ? weights_[i].view : std::string_view());
+  parts.erase(nullptr);
+  for (auto& [pages, views] : parts) pages->keep_only(std::move(views), how);
+}
+
+}  // namespace fusee::api

@@ -1,0 +1,158 @@
+#include "support/private_pages.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <system_error>
+
+#include "support/descriptor.h"
+#include "support/error.h"
+
+namespace fusee {
+namespace {
+
+/// Each run that is given back splits a mapping, of which a process may have only so many.
+constexpr size_t kLeastRunBytes = size_t{64} << 10;
+
+size_t page_size() { return sysconf(_SC_PAGESIZE); }
+size_t pages_for(size_t bytes) { return (bytes + page_size() - 1) / page_size(); }
+
+/// As the deleter of a Bytes' owner, it leads from those to their pages.
+struct PagesOwner {
+  PrivatePages* pages;
+  void operator()(const void* /*data*/) const { delete pages; }
+};
+
+/// Leaves out the holes of a sparse file, so that they take no memory either. Returns whether the file had `size`
+/// bytes.
+bool read_data(int file, char* data, off_t size) {
+  for (off_t at = 0; at < size;) {
+    const off_t start = lseek(file, at, SEEK_DATA);
+    if (start < 0 && errno == ENXIO) return true;
+    at = std::max(at, start);
+    const off_t hole = lseek(file, at, SEEK_HOLE);
+    for (const off_t end = hole > at ? std::min(hole, size) : size; at < end;) {
+      const ssize_t count = pread(file, data + at, end - at, at);
+      if (count == 0) errno = ENODATA;
+      if (count <= 0 && errno != EINTR) return false;
+      at += std::max<ssize_t>(count, 0);
+    }
+  }
+  return true;
+}
+
+int open_nameless_file() {
+  // Unlike /tmp, /var/tmp is seldom held in memory.
+  const char* folder = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  return open(folder && *folder != '\0' ? folder : "/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR);
+}
+
+/// A write past this limit would end the process with a signal.
+bool may_have_size(size_t file_bytes) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 && file_bytes <= limit.rlim_cur;
+}
+
+}  // namespace
+
+PrivatePages::PrivatePages(size_t bytes) {
+  void* const address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  require(address != MAP_FAILED,
+          "there is no memory for {} bytes; the option map_weights needs none for a model's file", bytes);
+  madvise(address, bytes, MADV_HUGEPAGE);
+  data_ = static_cast<char*>(address);
+  on_disk_.resize(pages_for(bytes));
+}
+
+PrivatePages::~PrivatePages() { munmap(data_, on_disk_.size() * page_size()); }
+
+Bytes PrivatePages::allocate(size_t bytes) {
+  auto* const pages = new PrivatePages(bytes);
+  return {{pages->data_, bytes}, {pages->data_, PagesOwner{pages}}};
+}
+
+PrivatePages* PrivatePages::holding(const Bytes& bytes) {
+  const auto* owner = std::get_deleter<PagesOwner>(bytes.owner);
+  return owner ? owner->pages : nullptr;
+}
+
+Bytes PrivatePages::copy(std::string_view bytes) {
+  Bytes result = allocate(bytes.size());
+  bytes.copy(holding(result)->data_, bytes.size());
+  return result;
+}
+
+Bytes PrivatePages::read(int file, const std::filesystem::path& name) {
+  struct stat before{};
+  struct stat after{};
+  fstat(file, &before);
+  Bytes result = allocate(before.st_size);
+  const bool whole = read_data(file, holding(result)->data_, before.st_size);
+  const std::string reason = std::generic_category().message(errno);
+  fstat(file, &after);
+  require(after.st_size == before.st_size && after.st_mtim.tv_sec == before.st_mtim.tv_sec &&
+              after.st_mtim.tv_nsec == before.st_mtim.tv_nsec,
+          "cannot read {}: it was changed while it was being read", name.string());
+  require(whole, "cannot read {}: {}", name.string(), reason);
+  return result;
+}
+
+std::vector<PrivatePages::Run> PrivatePages::runs_between(std::vector<std::string_view> kept) const {
+  std::erase_if(kept, [](std::string_view bytes) { return bytes.empty(); });
+  std::ranges::sort(kept, {}, [](std::string_view bytes) { return bytes.data(); });
+  kept.emplace_back(data_ + on_disk_.size() * page_size(), 0);
+  std::vector<Run> runs;
+  size_t begin = 0;
+  for (const std::string_view bytes : kept) {
+    const size_t offset = bytes.data() - data_;
+    const size_t end = offset / page_size();
+    if (end >= begin + pages_for(kLeastRunBytes)) runs.push_back({begin, end});
+    begin = std::max(begin, pages_for(offset + bytes.size()));
+  }
+  return runs;
+}
+
+void PrivatePages::keep_only(std::vector<std::string_view> kept, Release how) {
+  const std::vector<Run> runs = runs_between(std::move(kept));
+  if (how == Release::kMoveToDisk) return move_to_disk(runs);
+  // With madvise(MADV_DONTNEED), the kernel would fill the runs again in order to make huge pages.
+  for (const auto [begin, end] : runs) {
+    char* const address = data_ + begin * page_size();
+    const size_t size = (end - begin) * page_size();
+    if (mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != address) return;
+  }
+}
+
+void PrivatePages::move_to_disk(std::span<const Run> runs) {
+  std::vector<Run> in_memory;
+  for (auto [begin, end] : runs) {
+    while (begin < end) {
+      const auto first = on_disk_.begin() + static_cast<ptrdiff_t>(begin);
+      const size_t count = std::find(first, first + static_cast<ptrdiff_t>(end - begin), !*first) - first;
+      // What has been read back since it moved leaves the process again.
+      if (*first) madvise(data_ + begin * page_size(), count * page_size(), MADV_DONTNEED);
+      if (!*first) in_memory.push_back({begin, begin + count});
+      begin += count;
+    }
+  }
+  if (in_memory.empty()) return;
+
+  const Descriptor file(open_nameless_file());
+  size_t offset = 0;
+  for (const auto [begin, end] : in_memory) {
+    char* const address = data_ + begin * page_size();
+    const size_t size = (end - begin) * page_size();
+    if (!may_have_size(offset + size) || !file.write_all({address, size}) ||
+        mmap(address, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.number(), static_cast<off_t>(offset)) != address) {
+      return;
+    }
+    std::fill_n(on_disk_.begin() + static_cast<ptrdiff_t>(begin), end - begin, true);
+    offset += size;
+  }
+}
+
+}  // namespace fusee
