@@ -1,10 +1,9 @@
 #include "tune/store_admin.h"
 
-#include <unistd.h>
-
 #include <optional>
 #include <tuple>
 
+#include "support/files.h"
 #include "tune/store_format.h"
 
 namespace fusee::tune {
@@ -108,16 +107,11 @@ std::vector<Holding> export_store(const fs::path& folder, const fs::path& file) 
   return with_context("export to", file, [&] {
     require_distinct(folder, file);
     if (fs::exists(file)) with_context("replace", "what is there", [&] { open_checked(file); });
-    const fs::path partial = fmt::format("{}.{}.partial", file.string(), getpid());
-    try {
-      std::vector<Holding> copied = merge(source, {partial, Database::Mode::kCreate, kPatienceSeconds});
-      fs::rename(partial, file);
-      return copied;
-    } catch (...) {
-      std::error_code ignored;
-      fs::remove(partial, ignored);
-      throw;
-    }
+    const TemporaryFolder scratch;
+    const fs::path copy = scratch.path() / "export";
+    std::vector<Holding> copied = merge(source, {copy, Database::Mode::kCreate, kPatienceSeconds});
+    write_file(file, read_file(copy));
+    return copied;
   });
 }
 
