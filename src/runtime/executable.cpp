@@ -84,7 +84,8 @@ std::shared_ptr<const Prepared> Executable::reserve() const {
 }
 
 std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const> inputs, Threads threads,
-                                                    std::shared_ptr<const Prepared> reserved) const {
+                                                    std::shared_ptr<const Prepared> reserved,
+                                                    const Relay& relay) const {
   const Plan& plan = program().prepare;
   require_count("inputs", inputs.size(), plan.inputs.size());
   if (plan.outputs.empty()) return nullptr;
@@ -98,7 +99,7 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
   const FloatModeScope default_mode;
   step.close();
   run_plan(sized, state_->code.entries(), inputs, prepared->buffers(), once, *threads.executor, threads.count,
-           state_->traced());
+           state_->traced(), relay ? legs_of(plan, sized) : std::vector<Leg>(), relay);
   step.next("free memory");
   return prepared;
 }
