@@ -71,7 +71,8 @@ fuzz: setup-test build ## Run libFuzzer on the parsers: make fuzz FUZZ_SECONDS=6
 sweep: build-tests ## Run many random graphs and programs, and the ULP tests on every float32
 	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler$$'
 	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen$$'
-	$(bin)/python tests/python/stateful_programs.py 0 5000
+	$(bin)/python tests/python/stateful_programs.py 0-4999
+	$(bin)/python tests/python/random_exports.py 0-999
 
 conformance: setup-test build ## Run PyTorch's operator tests, and count the outcomes: make conformance OP_ARGS="--samples 3"
 	$(bin)/python tests/conformance/op_info.py $(OP_ARGS)

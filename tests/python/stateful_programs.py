@@ -1,7 +1,7 @@
 """Seeded Python programs that read and change state in many ways, for comparing fusee.jit with eager.
 
 A program keeps a few numbers, each at the end of a random chain of holders. Its function reads them, and may write
-some. Between calls, the program's driver writes them too. As a script, it takes the range of seeds to run.
+some. Between calls, the program's driver writes them too. As a script, it takes a range of seeds, such as 0-999.
 """
 
 import contextlib
@@ -288,5 +288,6 @@ def compare_program(program, title=""):
 
 
 if __name__ == "__main__":
-    replays = [compare(seed) for seed in range(*map(int, sys.argv[1:]))]
+    first, last = map(int, sys.argv[1].split("-"))
+    replays = [compare(seed) for seed in range(first, last + 1)]
     print(f"{len(replays)} programs agree with eager; {sum(map(bool, replays))} were replayed, {sum(replays)} times")
