@@ -45,7 +45,8 @@ class _Handlers:
 
     def refuse(self, _argument: int) -> None:
         frame = sys._getframe(1)
-        raise NeedsEager(f"runs the instruction {dis.opname[frame.f_code.co_code[frame.f_lasti]]}")
+        name = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+        raise NeedsEager("defines a class" if name == "LOAD_BUILD_CLASS" else f"runs the instruction {name}")
 
     def make_function(self, _flags: int, code: CodeType) -> None:
         self._accesses.make_function(code)

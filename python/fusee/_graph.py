@@ -62,7 +62,7 @@ def leave_to_pytorch(reason: str, options: _native.Options) -> None:
     fallbacks = {_WHOLE_GRAPH: reason}
     _check_allowed(fallbacks, options.allow_fallback)
     with _tracing.first_call(options.trace) as call:
-        _reports.record([], fallbacks, call.timeline)
+        _reports.record([], fallbacks, call.timeline, Counter())
     _warn_of(fallbacks)
 
 
