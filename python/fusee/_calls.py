@@ -219,14 +219,17 @@ class Calls:
     def _hand_on(self, callee: Any, receiver: str | Native) -> None:
         """Native code will call it, with arguments that are not known, but whose contents are watched."""
         cls = type(callee)
-        if cls is MethodType or cls is functools.partial:
-            self._accesses.watch_contents(*((callee.args, callee.keywords) if cls is not MethodType else ()))
-            return self._hand_on(callee.__func__ if cls is MethodType else callee.func, receiver)
+        if cls is MethodType:
+            return self._hand_on(callee.__func__, receiver)
+        if cls is functools.partial:
+            return self._apply(
+                Use.CALLS, receiver, (callee.func, *callee.args, *callee.keywords.values(), callee.keywords)
+            )
         if cls in NATIVE_FUNCTIONS:
             native, bound = identify(callee)
             self._accesses.watch_contents(*bound)
             is_pure = use_by(native) in (Use.NOTHING, Use.CONTENTS, Use.OWN_ITEMS)
-            is_known = callee is len or (is_pure and self._special(native) in (None, *self._KEYED.values()))
+            is_known = callee in (len, max, min) or (is_pure and self._special(native) in (None, *self._KEYED.values()))
         elif issubclass(cls, type):
             self._accesses.watch_class(callee)
             is_known = callee is type or use_by_constructor(callee) in (Use.NOTHING, Use.CONTENTS)

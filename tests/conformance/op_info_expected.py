@@ -124,8 +124,16 @@ GROUPS = [
     ),
 ]
 
-# fusee.jit hands these to torch.compile, which its warning makes a fallback.
+# fusee.jit hands these to torch.compile or to eager, which its warning makes a fallback.
 JIT_GROUPS = [
+    Group(
+        "fallback",
+        "it defines a class on each call",
+        """masked.amax masked.amin masked.argmax masked.argmin masked.cumprod masked.cumsum masked.log_softmax
+        masked.logaddexp masked.logsumexp masked.mean masked.median masked.norm masked.normalize masked.prod
+        masked.softmax masked.softmin masked.std masked.sum masked.var""",
+    ),
+    Group("fallback", "it warns on each call that it is deprecated", "F.upsample_bilinear F.upsample_nearest"),
     Group("fallback", "an argument is a module, which may change unseen", "F.triplet_margin_with_distance_loss"),
     Group("fallback", "the size of a result depends on data", "__getitem__ argwhere nonzero repeat_interleave"),
     Group(
