@@ -1,7 +1,7 @@
 #include "python/frame_slots.h"
 
 #if PY_VERSION_HEX < 0x030F0000
-#define Py_BUILD_CORE
+#define Py_BUILD_CORE  // NOLINT(readability-identifier-naming)
 #include <internal/pycore_frame.h>
 #if PY_VERSION_HEX >= 0x030E0000
 #include <internal/pycore_interpframe_structs.h>

@@ -144,13 +144,14 @@ TEST(Choices, AnyConfigsKeepWhatIsNotFiniteToTheSameOutputs) {
   };
   const std::string winograd =
       "x = parameter f32[2, 9, n, 35]; w = parameter f32[3, 3, 35, 70] frozen; y = conv x, w window=[3, 3]";
-  for (const std::string& conv : std::vector<std::string>{
-           winograd, winograd + " skips_padding",
-           "x = parameter f32[1, 4, n, 5]; w = parameter f32[2, 3, 5, 70]; y = conv x, w window=[2, 3] skips_padding",
-           "x = parameter f32[1, 3, n, 450]; w = parameter f32[1, 1, 450, 20]; y = conv x, w window=[1, 1] "
-           "skips_padding",
-           "x = parameter f32[1, 4, n, 21]; w = parameter f32[3, 3, 1, 21]; y = conv x, w window=[3, 3] groups=21 "
-           "skips_padding"}) {
+  const std::string plain =
+      "x = parameter f32[1, 4, n, 5]; w = parameter f32[2, 3, 5, 70]; y = conv x, w window=[2, 3]";
+  const std::string deep =
+      "x = parameter f32[1, 3, n, 450]; w = parameter f32[1, 1, 450, 20]; y = conv x, w window=[1, 1]";
+  const std::string depthwise =
+      "x = parameter f32[1, 4, n, 21]; w = parameter f32[3, 3, 1, 21]; y = conv x, w window=[3, 3] groups=21";
+  const std::string skips = " skips_padding";
+  for (const std::string& conv : {winograd, winograd + skips, plain + skips, deep + skips, depthwise + skips}) {
     expect_right_in_any_config(conv + " before=[1, 2] after=[4, 1]", 10, 3e-4, spoil);
   }
 }

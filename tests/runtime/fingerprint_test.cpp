@@ -3,7 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <random>
+
+#include "testing/random.h"
 
 namespace fusee::test {
 namespace {
@@ -29,12 +30,12 @@ class Fingerprints : public testing::Test {
   }
 
   std::span<std::byte> anywhere_in_the_largest(size_t size) {
-    return std::span(tensors_[3]).subspan(random_() % (tensors_[3].size() - size), size);
+    return std::span(tensors_[3]).subspan(random_.bits() % (tensors_[3].size() - size), size);
   }
 
   std::vector<std::vector<std::byte>> tensors_;
   Fingerprint fingerprint_;
-  std::mt19937 random_{0};
+  Random random_{0};
 };
 
 TEST_F(Fingerprints, MatchWhileNothingChanges) {
