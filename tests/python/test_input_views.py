@@ -100,13 +100,17 @@ def test_a_view_as_another_dtype_with_symbolic_sizes_runs_in_pytorch():
     )
 
 
-def scales(x, factor):
-    x.mul_(factor)
-    return x.view(len(x), 2, 2), x.contiguous().add_(1)
-
-
+@pytest.mark.parametrize("update", ["add_", "mul_"])
 @pytest.mark.parametrize("part", PARTS)
-def test_a_view_that_has_a_gradient(part):
+def test_a_view_that_has_a_gradient(part, update, request):
+    if update == "mul_" and part != "columns" and torch.__version__ < "2.15":
+        reason = "this AOTAutograd saves the input that it then overwrites, and raises under any back end"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=RuntimeError))
+
+    def scales(x, factor):
+        getattr(x, update)(factor)
+        return x.view(len(x), 2, 2), x.contiguous().add_(1)
+
     def run(function, n):
         torch.manual_seed(n)
         x, factor = PARTS[part](n), torch.randn(4, requires_grad=True)
