@@ -14,6 +14,7 @@ from fusee._signature import reader
 
 ABSENT = object()  # The value of a missing key, and of a read that raises.
 WHOLE = object()  # The key of a change that is not to one entry or attribute.
+_SLOW = (Check.call, Check.layout)
 
 
 class Change(NamedTuple):
@@ -103,7 +104,8 @@ class State:
     def seal(self) -> None:
         """Afterwards `watch.holds()` tells whether every place still has its value."""
         dicts = [entries.as_check() for entries in self._entries.values() if entries.values]
-        self._sealed = (*dicts, *self._checks.values())
+        # The slower checks come last, so that the loads of the quick ones overlap.
+        self._sealed = (*dicts, *sorted(self._checks.values(), key=lambda check: check[0] in _SLOW))
         self.watch = Watch(reader, self._sealed, ABSENT)
 
     def joined_with(self, other: "State") -> "State":

@@ -22,7 +22,7 @@ void bind_watch(nb::module_& module) {
   static const std::array<PyType_Slot, 2> kSlots = {{{Py_tp_traverse, reinterpret_cast<void*>(Watch::traverse)}, {}}};
   nb::class_<Watch>(module, "Watch", nb::type_slots(kSlots.data()))
       .def(nb::init<const CallReader&, nb::tuple, nb::handle>(), nb::keep_alive<1, 2>())
-      .def("holds", nb::overload_cast<>(&Watch::holds))
+      .def("holds", &Watch::holds)
       .def("failures", &Watch::failures);
 }
 

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
+#include <string_view>
 #include <utility>
 
 namespace fusee::python {
 namespace {
-
-/// How far ahead of the check its subject is prefetched. The kernels of the last call have evicted them all.
-constexpr size_t kPrefetchDistance = 12;
 
 bool matches(PyObject* actual, PyObject* expected) {
   if (actual == expected) return true;
@@ -21,13 +20,43 @@ bool matches(PyObject* actual, PyObject* expected) {
          PyObject_RichCompareBool(actual, expected, Py_EQ) == 1;
 }
 
-/// A number that changes with the dict, where Python keeps one. Else 0.
-uint64_t stamp_of([[maybe_unused]] PyObject* dict) {
+uint64_t word_at(const void* address) {
+  uint64_t word = 0;
+  std::memcpy(&word, address, sizeof(word));
+  return word;
+}
+
+/// A number that changes with the dict, where Python keeps one. Else null.
+const void* version_of([[maybe_unused]] PyObject* dict) {
 #if PY_VERSION_HEX < 0x030C0000
-  return reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
+  return &reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
 #else
-  return 0;
+  return nullptr;
 #endif
+}
+
+/// The pointer that one of the usual descriptors reads. Else null.
+const void* field_of(PyObject* object, PyObject* descriptor) {
+  const std::string_view name = PyUnicode_AsUTF8(PyDescr_NAME(descriptor));
+  if (name == "__class__") return &object->ob_type;
+  if (PyType_Check(object)) return name == "__mro__" ? &reinterpret_cast<PyTypeObject*>(object)->tp_mro : nullptr;
+  if (name == "__dict__") return _PyObject_GetDictPtr(object);
+  if (PyCell_Check(object)) return &reinterpret_cast<PyCellObject*>(object)->ob_ref;
+  if (!PyFunction_Check(object)) return nullptr;
+  const auto* const function = reinterpret_cast<PyFunctionObject*>(object);
+  if (name == "__code__") return &function->func_code;
+  if (name == "__defaults__") return &function->func_defaults;
+  return name == "__kwdefaults__" ? &function->func_kwdefaults : nullptr;
+}
+
+/// The kernels of the last call have evicted every tensor's description, which is the object that the first field
+/// points to. Nothing but speed depends on that.
+void prefetch_descriptions(std::span<PyObject* const> tensors) {
+  constexpr int kLines = 3;
+  for (PyObject* const tensor : tensors) {
+    const char* const description = std::bit_cast<const char*>(word_at(tensor + 1));
+    for (int line = 0; line < kLines; ++line) __builtin_prefetch(description + 64 * line, 0, 2);
+  }
 }
 
 bool is_whole_dict(PyObject* dict, std::span<PyObject*> entries) {
@@ -49,11 +78,13 @@ Watch::Watch(const CallReader& reader, nb::tuple checks, nb::handle absent)
   items_.reserve(checks_.size());
   for (const nb::handle check : checks_) {
     const std::span<PyObject*> parts = items_of(nb::cast<nb::tuple>(check).ptr());
-    Item& item = items_.emplace_back(Item{nb::cast<Check>(nb::handle(parts[0])), parts[1], parts.subspan(2)});
-    if (item.kind == Check::kDescriptor) item.descriptor = item.rest.front();
-    if (!item.rest.empty()) item.value = item.rest.back();
+    items_.push_back({nb::cast<Check>(nb::handle(parts[0])), parts[1], parts.subspan(2)});
+    if (items_.back().kind == Check::kLayout) tensors_.push_back(parts[1]);
   }
+  shortcuts_.resize(items_.size());
 }
+
+bool Watch::Shortcut::holds() const { return word != nullptr && word_at(word) == value; }
 
 bool Watch::has_entries(PyObject* dict, std::span<PyObject*> size_and_entries) const {
   PyObject* const size = size_and_entries[0];
@@ -73,36 +104,41 @@ bool Watch::gives(PyObject* result, PyObject* expected) const {
   return expected == absent_.ptr();
 }
 
-bool Watch::holds(Item& item, std::string& scratch) const {
-  PyObject* const subject = item.subject;
-  switch (item.kind) {
+bool Watch::check(size_t place, std::string& scratch) {
+  const auto [kind, subject, rest] = items_[place];
+  switch (kind) {
     case Check::kEntries:
     case Check::kWholeDict: {
-      const uint64_t stamp = stamp_of(subject);
-      if (stamp != 0 && stamp == item.stamp) return true;
-      if (!(item.kind == Check::kEntries ? has_entries(subject, item.rest) : is_whole_dict(subject, item.rest))) {
-        return false;
-      }
-      item.stamp = stamp;
+      const void* const version = version_of(subject);
+      const Shortcut shortcut{version, version != nullptr ? word_at(version) : 0};
+      if (!(kind == Check::kEntries ? has_entries(subject, rest) : is_whole_dict(subject, rest))) return false;
+      shortcuts_[place] = shortcut;
       return true;
     }
-    case Check::kDescriptor:
-      return gives(Py_TYPE(item.descriptor)->tp_descr_get(item.descriptor, subject, nullptr), item.value);
-    case Check::kCall: return gives(PyObject_Call(subject, item.rest[0], nullptr), item.value);
+    case Check::kDescriptor: {
+      if (!gives(Py_TYPE(rest[0])->tp_descr_get(rest[0], subject, nullptr), rest[1])) return false;
+      // Another object that only matches could be freed, and its address used again.
+      const void* const field = field_of(subject, rest[0]);
+      if (field != nullptr && (word_at(field) == 0 || word_at(field) == std::bit_cast<uint64_t>(rest[1]))) {
+        shortcuts_[place] = {field, word_at(field)};
+      }
+      return true;
+    }
+    case Check::kCall: return gives(PyObject_Call(subject, rest[0], nullptr), rest[1]);
     case Check::kLayout:
       scratch.clear();
       return reader_.append_layout(scratch, subject) &&
-             scratch == std::string_view(PyBytes_AS_STRING(item.value), PyBytes_GET_SIZE(item.value));
+             scratch == std::string_view(PyBytes_AS_STRING(rest[0]), PyBytes_GET_SIZE(rest[0]));
   }
   return false;
 }
 
 bool Watch::holds() {
+  prefetch_descriptions(tensors_);
   std::string scratch;
   scratch.reserve(128);
   for (size_t i = 0; i < items_.size(); ++i) {
-    if (i + kPrefetchDistance < items_.size()) __builtin_prefetch(items_[i + kPrefetchDistance].subject);
-    if (!holds(items_[i], scratch)) return false;
+    if (!shortcuts_[i].holds() && !check(i, scratch)) return false;
   }
   return true;
 }
@@ -111,7 +147,7 @@ std::vector<size_t> Watch::failures() {
   std::string scratch;
   std::vector<size_t> places;
   for (size_t i = 0; i < items_.size(); ++i) {
-    if (!holds(items_[i], scratch)) places.push_back(i);
+    if (!check(i, scratch)) places.push_back(i);
   }
   return places;
 }

@@ -39,12 +39,18 @@ class Watch {
     Check kind;
     PyObject* subject;
     std::span<PyObject*> rest;
-    PyObject* descriptor = nullptr;  ///< These two repeat `rest`, so that a usual check does not touch the tuple.
-    PyObject* value = nullptr;
-    uint64_t stamp = 0;  ///< The dict's version when it last matched, or 0.
   };
 
-  bool holds(Item& item, std::string& scratch) const;
+  /// A check surely holds while this word of memory has this value. Most need no more than that one load.
+  struct Shortcut {
+    const void* word = nullptr;
+    uint64_t value = 0;
+
+    bool holds() const;
+  };
+
+  /// Also renews its shortcut.
+  bool check(size_t place, std::string& scratch);
   bool has_entries(PyObject* dict, std::span<PyObject*> size_and_entries) const;
   bool gives(PyObject* result, PyObject* expected) const;
 
@@ -52,6 +58,8 @@ class Watch {
   nb::tuple checks_;
   nb::object absent_;
   std::vector<Item> items_;
+  std::vector<Shortcut> shortcuts_;  ///< One for each item.
+  std::vector<PyObject*> tensors_;
 };
 
 }  // namespace fusee::python
