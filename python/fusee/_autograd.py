@@ -17,6 +17,7 @@ from fusee._input_views import Mistraced, correct_input_views, views_by_layout_i
 from fusee._overrides import tracing_as_eager
 from fusee._placement import Writes, where_placement_holds
 from fusee._training import expect_saved_layouts, lstms_unrolled, split_joint
+from fusee._written_strides import keep_written_strides
 
 
 def compile_by_tracing(
@@ -36,6 +37,7 @@ def compile_by_tracing(
         expect_saved_layouts(graph.graph)
         return compile_graph(graph, frozenset())
 
+    keep_written_strides(module)
     try:
         with lstms_unrolled(module.graph), tracing_as_eager(), views_by_layout_if_shared(inputs):
             compiled = aot_autograd(
@@ -73,5 +75,6 @@ def trace_for_inference(
         return compile_graph(graph)
 
     compiler: Any = compile_corrected
+    keep_written_strides(module)
     with tracing_as_eager(), views_by_layout_if_shared(inputs):
         return aot_module_simplified(module, inputs, compiler, keep_inference_input_mutations=True)
