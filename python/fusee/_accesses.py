@@ -81,7 +81,7 @@ class Accesses:
         self.lines: dict[tuple[int, Hashable], Line] = {}  # Where each place may first have been written.
         self.cell_names: dict[int, str] = {}
         self.reads_buffers = False
-        self.misleads_dynamo = False  # Dynamo would replace NumPy by its own, and pass by an `lru_cache`.
+        self.misleads_dynamo = False  # As by using NumPy, which Dynamo replaces, or an `lru_cache`, which it skips.
         self.imports: set[str] = set()
         self._old = self.state.objects
         self._made: set[int] = set()  # The code of the functions that the call has made.
@@ -164,7 +164,6 @@ class Accesses:
                 self.state.watch_size(_dict_of_class(cls))
         for name in self.imports:
             self.state.watch_entry(sys.modules, name)
-        self.state.seal()
         return self.state
 
     def watch_type_of(self, value: object) -> Kind:

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 from torch._dynamo import convert_frame
 
-from fusee import _fork, _options, _tracing
+from fusee import _fork, _options, _padded_encoder, _tracing
 from fusee._freeze import Freezable
 from fusee._shortcut import compile_by_recording
 
@@ -60,9 +60,13 @@ def _compile_with_inductor(module: fx.GraphModule, inputs: Sequence[Any], mode: 
     return inductor(module, list(inputs), config_patches=list_mode_options(mode))
 
 
-def _trace_of(compiler: Any) -> str:
+def _is_ours(compiler: Any) -> bool:
     """`compiler` is torch.compile's wrapper of a back end, which holds the options."""
-    if getattr(compiler, "compiler_fn", compiler) is not backend:
+    return getattr(compiler, "compiler_fn", compiler) is backend
+
+
+def _trace_of(compiler: Any) -> str:
+    if not _is_ours(compiler):
         return ""
     return _options.parse(getattr(compiler, "kwargs", {}).get("options") or {}).trace
 
@@ -77,5 +81,6 @@ def _other_devices(module: fx.GraphModule) -> list[str]:
     return sorted(devices - {"cpu"})
 
 
+_padded_encoder.replace_forward_for(_is_ours)
 _tracing.follow_torch(_trace_of)
 _fork.wait_for(convert_frame.compile_lock)

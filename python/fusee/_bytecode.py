@@ -15,12 +15,20 @@ import torch
 from fusee import _native
 from fusee._accesses import Accesses
 from fusee._calls import Calls
+from fusee._known_functions import for_names
 from fusee._native import Operands, Visibility
 from fusee._object_kinds import CONSTANTS
 from fusee._refusal import CannotFollow, NeedsEager
 from fusee._visibility import visibility_of, without_dynamo
 
 _SUBSCRIPT = 26  # The argument of BINARY_OP that, from Python 3.14 on, stands for `a[b]`.
+
+
+def _refuse_padded_batch(arguments: Mapping[str, Any]) -> None:
+    """While ops are recorded, the encoder would not take the path that zeroes its padded positions."""
+    encoder, is_padded = arguments["self"], arguments["src_key_padding_mask"] is not None
+    if is_padded and arguments["mask"] is None and getattr(encoder, "use_nested_tensor", False):
+        raise CannotFollow("gives a padded batch to an nn.TransformerEncoder, which makes a nested tensor of it")
 
 
 class _Handlers:
@@ -38,6 +46,9 @@ class _Handlers:
         if function is torch.manual_seed:  # For a clearer message than its insides would give.
             raise NeedsEager("seeds the random generator")
         is_settled = self._accesses.enter(function)
+        if function is torch.nn.TransformerEncoder.forward:
+            _refuse_padded_batch(sys._getframe(1).f_locals)
+            return False
         if function.__closure__ and visibility_of(function) is Visibility.transparent:
             for cell in function.__closure__:  # One of them holds the function that it wraps.
                 self._accesses.load_cell(cell)
@@ -126,10 +137,6 @@ class _Form(NamedTuple):
     name_shift: int = 0  # The low bits of its argument that are no part of a name's index.
 
 
-def _each(names: str, form: _Form) -> dict[str, _Form]:
-    return dict.fromkeys(names.split(), form)
-
-
 # These move values, make containers, jump, or use an iterator that an earlier instruction has shown.
 _HARMLESS = """
     CACHE NOP NOT_TAKEN RESUME POP_TOP POP_ITER PUSH_NULL COPY SWAP LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT
@@ -155,14 +162,14 @@ _UNARY = """
     UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT CALL_INTRINSIC_1 CONVERT_VALUE FORMAT_SIMPLE RETURN_VALUE YIELD_VALUE
 """
 _FORMS = {
-    **_each(_HARMLESS, _Form("refuse", Operands.none)),
-    **_each(_TRUTH_TESTS, _Form("length", taken=1)),
-    **_each(_ITERATIONS, _Form("items", taken=1)),
-    **_each(_UNARY, _Form("contents", taken=1)),
-    **_each("COMPARE_OP FORMAT_WITH_SPEC", _Form("contents", taken=2)),
-    **_each("STORE_GLOBAL DELETE_GLOBAL", _Form("store_global", Operands.global_)),
-    **_each("STORE_DEREF DELETE_DEREF", _Form("store_cell", Operands.cell)),
-    **_each("LOAD_METHOD IMPORT_FROM", _Form("load_attribute", Operands.attribute, 1)),
+    **for_names(_HARMLESS, _Form("refuse", Operands.none)),
+    **for_names(_TRUTH_TESTS, _Form("length", taken=1)),
+    **for_names(_ITERATIONS, _Form("items", taken=1)),
+    **for_names(_UNARY, _Form("contents", taken=1)),
+    **for_names("COMPARE_OP FORMAT_WITH_SPEC", _Form("contents", taken=2)),
+    **for_names("STORE_GLOBAL DELETE_GLOBAL", _Form("store_global", Operands.global_)),
+    **for_names("STORE_DEREF DELETE_DEREF", _Form("store_cell", Operands.cell)),
+    **for_names("LOAD_METHOD IMPORT_FROM", _Form("load_attribute", Operands.attribute, 1)),
     "LOAD_GLOBAL": _Form("load_global", Operands.global_, name_shift=1),
     "IMPORT_NAME": _Form("import_module", Operands.attribute, 2),
     "LOAD_DEREF": _Form("load_cell", Operands.cell),
@@ -228,9 +235,14 @@ _tracer = _native.InstructionTracer(
 
 
 def follow(
-    accesses: Accesses, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    accesses: Accesses,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    give_up: Callable[[], bool] = lambda: True,
 ) -> tuple[Any, CannotFollow | None]:
-    """Calls the function. Returns its result, and the first thing that it did which cannot be watched."""
+    """Calls the function. Returns its result, and the first thing that it did which cannot be watched. From that
+    point on, `give_up` is called until it returns True."""
     calls = Calls(accesses)
     handlers = _Handlers(accesses, calls)
     accesses.state.add(function)
@@ -240,12 +252,13 @@ def follow(
     except Exception as error:
         failure = error
     if failure:
+        give_up()
         result = function(*args, **kwargs)
     else:
         by_opcode = [getattr(handlers, form.handler) for form in _BY_OPCODE]
         with without_dynamo():
-            result, failure = _tracer.run(by_opcode, handlers.enter, function, args, dict(kwargs))
-    accesses.state.seal()
+            result, failure = _tracer.run(by_opcode, handlers.enter, give_up, function, args, dict(kwargs))
+    accesses.state.sealed()
     if failure is None or isinstance(failure, CannotFollow):
         return result, failure and failure.with_traceback(None)
     return result, NeedsEager(f"cannot be followed ({type(failure).__name__}: {failure})")

@@ -17,6 +17,7 @@ from fusee._effects import first_effect, kept_tensor
 from fusee._hand_over import HandOver
 from fusee._native import is_tracing_instructions
 from fusee._object_kinds import CONSTANTS
+from fusee._placement import placement_finder
 from fusee._programs import Programs, TooMany
 from fusee._reads import ReadCatcher
 from fusee._recorder import Recorder
@@ -24,7 +25,7 @@ from fusee._refusal import CannotFollow, NeedsEager
 from fusee._results import Builder, take_apart
 from fusee._signature import Nested, objects_in, reader
 from fusee._state import ABSENT, State
-from fusee._variant import MISSED, Variant, placement_finder, replay_any
+from fusee._variant import MISSED, Variant, replay_any
 
 _MOST_SIGNATURES = 4096  # Of one state. Beyond that, the oldest must be recorded again.
 _MOST_STATES = 4
@@ -141,8 +142,11 @@ class Jitted:
             accesses = Accesses(objects_in([*call.args, *call.kwargs.values()]))
             accesses.watch_attribute(torch.autograd.forward_ad, "_current_level")
             recorder = Recorder(call.tensors, _module_paths(self._function))
-            with _native.Span("record"), recorder.recording(), ReadCatcher(recorder):
-                result, failure = _bytecode.follow(accesses, self._function, call.args, call.kwargs)
+            catcher = ReadCatcher(recorder)
+            with _native.Span("record"), recorder.recording(), catcher:
+                result, failure = _bytecode.follow(
+                    accesses, self._function, call.args, call.kwargs, catcher.leave_early
+                )
             if effect := failure or first_effect(accesses) or kept_tensor(accesses, recorder):
                 if not self._hand_over.excuses(call.key):
                     self._refuse(call.key, effect, accesses)
@@ -166,7 +170,7 @@ class Jitted:
         held, build = _finish(call, accesses, recorder, result)
         tape, inputs = recorder.tape, call.tensors + held
         current = next((table for table in self._tables if table.state.watch.holds()), None)
-        state = current.state.joined_with(accesses.finish()) if current else accesses.finish()
+        state = current.state.joined_with(accesses.finish()) if current else accesses.finish().sealed()
         key, _ = _read(call.args, call.kwargs, state.objects)
         earlier = current.variants.get(key, ()) if current else ()
         if len(earlier) == self._options.max_variants:

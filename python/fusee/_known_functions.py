@@ -16,7 +16,7 @@ import re
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -43,8 +43,12 @@ class Native(NamedTuple):
         return (self.owner if isinstance(self.owner, str) else self.owner.__module__).partition(".")[0] == "numpy"
 
 
-def _named(use: Use, names: str, prefix: str = "") -> dict[str, Use]:
-    return dict.fromkeys((prefix + name for name in names.split()), use)
+_Value = TypeVar("_Value")
+
+
+def for_names(names: str, value: _Value, prefix: str = "") -> dict[str, _Value]:
+    """Rows of a table: one for each word of `names`."""
+    return dict.fromkeys((prefix + name for name in names.split()), value)
 
 
 # The signature holds the modes that these ask for or set, and it is read again after the recording.
@@ -56,24 +60,28 @@ _TORCH_MODES = """
     _get_function_stack_at _pop_torch_function_stack _push_on_torch_function_stack _len_torch_dispatch_stack
 """
 _FUNCTIONS = {
-    **_named(
-        Use.NOTHING, "callable issubclass isinstance globals sys.exc_info sys.exception sys.intern _typing._idfunc"
+    **for_names(
+        "callable issubclass isinstance globals sys.exc_info sys.exception sys.intern _typing._idfunc", Use.NOTHING
     ),
-    **_named(Use.NOTHING, "object.__new__ object.__init__ object.__eq__ object.__ne__ type.mro function.__get__"),
-    **_named(Use.NOTHING, "type.__instancecheck__ type.__subclasscheck__ object.__subclasshook__ property.__get__"),
-    **_named(Use.NOTHING, "object.__repr__ object.__str__ object.__format__ type.__repr__ _contextvars.copy_context"),
-    **_named(Use.NOTHING, "_filters_mutated _filters_mutated_lock_held _acquire_lock _release_lock", "_warnings."),
-    **_named(Use.NOTHING, _TORCH_MODES, "torch."),
-    **_named(
-        Use.NOTHING,
+    **for_names("object.__new__ object.__init__ object.__eq__ object.__ne__ type.mro function.__get__", Use.NOTHING),
+    **for_names("type.__instancecheck__ type.__subclasscheck__ object.__subclasshook__ property.__get__", Use.NOTHING),
+    **for_names(
+        "object.__repr__ object.__str__ object.__format__ type.__repr__ _contextvars.copy_context", Use.NOTHING
+    ),
+    **for_names("_filters_mutated _filters_mutated_lock_held _acquire_lock _release_lock", Use.NOTHING, "_warnings."),
+    **for_names(_TORCH_MODES, Use.NOTHING, "torch."),
+    **for_names(
         "_log_api_usage_once _cuda_isCurrentStreamCapturing _stash_obj_in_tls _remove_obj_from_tls __enter__ __exit__",
+        Use.NOTHING,
         "torch.",
     ),
-    **_named(Use.CONTENTS, "abs all any ascii bin chr divmod format hex next oct ord pow repr round sum"),
-    **_named(Use.CONTENTS, "_collections._count_elements torch._infer_size"),
-    **_named(Use.CONTENTS, "_FunctionBase.apply _EngineBase.run_backward Generator.get_state"),
-    **_named(Use.CALLS, "iter max min sorted _functools.reduce list.sort Pattern.sub Pattern.subn"),
-    **_named(Use.QUERY, "_thread.get_ident posix.getpid posix.cpu_count sys.getrecursionlimit sys.getdefaultencoding"),
+    **for_names("abs all any ascii bin chr divmod format hex next oct ord pow repr round sum", Use.CONTENTS),
+    **for_names("_collections._count_elements torch._infer_size", Use.CONTENTS),
+    **for_names("_FunctionBase.apply _EngineBase.run_backward Generator.get_state", Use.CONTENTS),
+    **for_names("iter max min sorted _functools.reduce list.sort Pattern.sub Pattern.subn", Use.CALLS),
+    **for_names(
+        "_thread.get_ident posix.getpid posix.cpu_count sys.getrecursionlimit sys.getdefaultencoding", Use.QUERY
+    ),
 }
 _PURE_MODULES = re.compile(
     r"c?math|_operator|binascii|unicodedata|_s(truct|re|tring)|torch\._(ops\..*|nn|fft|linalg|special|functorch)"
@@ -88,29 +96,14 @@ _UNSEEN_IN_TORCH = frozenset(
 _UNSEEN_IN_NUMPY = re.compile(r"fromfile|tofile|dump|frompyfunc|_load_from_filelike|_?set_\w+|datetime\w+|.*busday.*")
 _OWN_ITEMS = frozenset(
     """append appendleft extend insert pop popleft clear copy reverse keys values items get setdefault update add
-    discard move_to_end __init__ __len__ __getitem__ __setitem__ __delitem__""".split()  # noqa: SIM905
+    discard __init__ __len__ __getitem__ __setitem__ __delitem__""".split()  # noqa: SIM905
 )
 
 # Making one of these, and each of its methods, is pure.
 _PURE_TYPES = frozenset(
     {
-        *(
-            bool,
-            int,
-            float,
-            complex,
-            str,
-            bytes,
-            bytearray,
-            memoryview,
-            range,
-            slice,
-            tuple,
-            list,
-            dict,
-            set,
-            frozenset,
-        ),
+        *(bool, int, float, complex, str, bytes, bytearray, memoryview),
+        *(range, slice, tuple, list, dict, set, frozenset),
         *(enumerate, zip, reversed, types.GeneratorType, types.MappingProxyType, types.SimpleNamespace, array.array),
         *(collections.OrderedDict, collections.deque, io.StringIO, io.BytesIO, re.Pattern, re.Match),
         *(operator.itemgetter, torch.Size, torch.device, torch.dtype, torch.finfo, torch.iinfo),

@@ -148,6 +148,7 @@ class InstructionTracer:
         self,
         handlers: list[Callable[..., Any]],
         enter: Callable[[Any], bool],
+        give_up: Callable[[], bool],
         function: Callable[..., Any],
         arguments: tuple[Any, ...],
         keywords: dict[str, Any],

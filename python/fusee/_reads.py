@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode, _get_current_function_mode, redispatch_function
 
 from fusee._recorder import Recorder, hide_from_dynamo
 
@@ -65,6 +65,19 @@ class ReadCatcher(TorchFunctionMode):
         super().__init__()
         self._recorder = recorder
         self._inside: object = None
+        self._has_left = False
+
+    def leave_early(self) -> bool:
+        """For a run that will not be replayed. Under a mode some modules take another path than in eager, since
+        `has_torch_function` is then true. Returns False if it cannot leave at this moment."""
+        if self._inside is None and _get_current_function_mode() is self:
+            super().__exit__(None, None, None)  # type: ignore[no-untyped-call]
+            self._has_left = True
+        return self._has_left
+
+    def __exit__(self, *error: Any) -> None:
+        if not self._has_left:
+            super().__exit__(*error)  # type: ignore[no-untyped-call]
 
     def __torch_function__(
         self,
@@ -100,3 +113,4 @@ class ReadCatcher(TorchFunctionMode):
 
 
 hide_from_dynamo(ReadCatcher.__torch_function__)
+hide_from_dynamo(ReadCatcher.leave_early)

@@ -83,9 +83,8 @@ class Recorder(TorchDispatchMode):
         self._slots: dict[int, tuple[weakref.ref[torch.Tensor], Slot]] = {}
         self._input_memories: dict[int, Memory] = {}
         self._held: list[torch.Tensor | weakref.ref[torch.Tensor]] = []
-        self._foreign: list[
-            tuple[torch.Tensor, torch.Tensor]
-        ] = []  # Each with a copy of its bytes when it was wrapped.
+        # Tensors that wrap an array, each with a copy of its bytes when it was wrapped.
+        self._foreign: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._generator = torch.get_rng_state()
         for argument in arguments:
             self._add_input(argument, Variation.EVERY_CALL)

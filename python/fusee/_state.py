@@ -101,12 +101,13 @@ class State:
             self._checks[key] = Check.call, function, arguments, value
             self.add(value)
 
-    def seal(self) -> None:
+    def sealed(self) -> "State":
         """Afterwards `watch.holds()` tells whether every place still has its value."""
         dicts = [entries.as_check() for entries in self._entries.values() if entries.values]
         # The slower checks come last, so that the loads of the quick ones overlap.
         self._sealed = (*dicts, *sorted(self._checks.values(), key=lambda check: check[0] in _SLOW))
         self.watch = Watch(reader, self._sealed, ABSENT)
+        return self
 
     def joined_with(self, other: "State") -> "State":
         """The sealed union of two states that both hold now. It is this one if the other adds nothing."""
@@ -122,8 +123,7 @@ class State:
             union._checks |= part._checks
             for mapping, values in part._entries.values():
                 union._values_of(mapping).update(values)
-        union.seal()
-        return union
+        return union.sealed()
 
     def changes(self) -> Iterator[Change]:
         for place in self.watch.failures():

@@ -1,47 +1,18 @@
 """One recording of a jitted function, and its replay."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import torch
 
 from fusee import _guards
 from fusee._assemble import BoxedFunction
+from fusee._placement import placement_finder
 from fusee._results import Builder
-from fusee._tape import Tape, storage_address
+from fusee._tape import Tape
 
 MISSED = object()
-
-
-def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable] | None:
-    """For a tape that cares, a function of its inputs that tells where in memory they lie. That is None for inputs
-    that lie anywhere, and apart."""
-    written = [place for place, slot in enumerate(tape.inputs) if slot.memory.is_written]
-    count, uses_offsets = len(tape.inputs), tape.uses_offsets
-    if not written and not uses_offsets:
-        return None
-
-    def find(inputs: Sequence[torch.Tensor]) -> Hashable:
-        tensors = inputs[:count]
-        addresses = list(map(storage_address, tensors))
-        sharers = Counter(addresses)
-        shared = {addresses[place] for place in written if sharers[addresses[place]] > 1}
-        if not shared and not uses_offsets:
-            return None
-        return tuple(
-            (addresses.index(address), x.storage_offset(), x.untyped_storage().nbytes(), _layout_of_base(x))
-            for x, address in zip(tensors, addresses, strict=True)
-            if uses_offsets or address in shared
-        ) + tuple(address in shared for address in addresses)
-
-    return find
-
-
-def _layout_of_base(x: torch.Tensor) -> Hashable:
-    """AOTAutograd passes the base for inputs that share it."""
-    return None if x._base is None else (x._base.shape, x._base.stride(), x._base.dtype)
 
 
 class Variant:

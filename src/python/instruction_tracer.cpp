@@ -45,19 +45,20 @@ bool pause_collecting() {
 
 class Tracer {
  public:
-  Tracer(const TracerSettings& settings, const nb::list& handlers, nb::handle enter)
-      : settings_(settings), handlers_(handlers), enter_(enter) {}
+  Tracer(const TracerSettings& settings, const nb::list& handlers, nb::handle enter, nb::handle give_up)
+      : settings_(settings), handlers_(handlers), enter_(enter), give_up_(give_up) {}
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer() { resume_collecting(); }
 
   /// Returns false if an exception, such as KeyboardInterrupt, is to be raised in the traced function.
   bool on_event(PyFrameObject* frame, int event, PyObject* value) noexcept {
-    if (!failure_.is_none()) {
-      resume_collecting();
-      return true;
-    }
     try {
+      if (!failure_.is_none()) {
+        resume_collecting();
+        if (event == PyTrace_CALL && !has_given_up_) has_given_up_ = nb::cast<bool>(give_up_());
+        return true;
+      }
       if (event == PyTrace_OPCODE) on_instruction(frame);
       if (event == PyTrace_CALL) on_entry(frame);
       if (event == PyTrace_RETURN) on_exit(frame, value);
@@ -212,6 +213,8 @@ class Tracer {
   const TracerSettings& settings_;
   const nb::list& handlers_;
   nb::handle enter_;
+  nb::handle give_up_;
+  bool has_given_up_ = false;
   nb::object failure_ = nb::none();
   bool has_paused_collecting_ = pause_collecting();
   nb::str own_tracer_name_{"f_trace"};
@@ -234,9 +237,10 @@ int trace(PyObject* /*payload*/, PyFrameObject* frame, int event, PyObject* valu
 }  // namespace
 
 nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
-                             nb::handle function, const nb::tuple& arguments, const nb::dict& keywords) {
+                             nb::handle give_up, nb::handle function, const nb::tuple& arguments,
+                             const nb::dict& keywords) {
   if (settings.forms.size() != 256 || handlers.size() != 256) throw nb::value_error("there are 256 opcodes");
-  Tracer tracer(settings, handlers, enter);
+  Tracer tracer(settings, handlers, enter, give_up);
   PyThreadState* const thread = PyThreadState_Get();
   if (!kKnowsFrames) tracer.fail("Fusee does not know the frames of this release of Python");
   if (thread->tracing != 0) tracer.fail("a debugger or another trace function has called it");

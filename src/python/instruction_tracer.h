@@ -47,9 +47,11 @@ struct TracerSettings {
 ///
 /// `handlers` has one for each opcode, and `enter` is called with each function that starts and is not hidden. A
 /// handler of an attribute, global or cell, or `enter`, may return True to hear no more of that subject, which it must
-/// then keep alive. If one raises an Exception, the function runs on without tracing.
+/// then keep alive. If one raises an Exception, the function runs on without tracing, and `give_up` is called as each
+/// further function starts, until it returns True.
 nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
-                             nb::handle function, const nb::tuple& arguments, const nb::dict& keywords);
+                             nb::handle give_up, nb::handle function, const nb::tuple& arguments,
+                             const nb::dict& keywords);
 
 /// Whether this thread is inside `trace_instructions`.
 bool is_tracing_instructions();

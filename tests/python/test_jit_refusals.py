@@ -1,5 +1,6 @@
 """What fusee.jit cannot follow still gets eager's answer, with one warning that names the line."""
 
+import collections
 import inspect
 import threading
 from types import SimpleNamespace
@@ -184,3 +185,16 @@ def test_whoever_watches_the_ops_sees_them():
     with pytest.warns(UserWarning, match="forward-mode"), torch.autograd.forward_ad.dual_level():
         result = jitted(torch.autograd.forward_ad.make_dual(x, torch.eye(4)))
         torch.testing.assert_close(torch.autograd.forward_ad.unpack_dual(result).tangent, 2 * x)
+
+
+def test_an_argument_is_reordered_on_every_call():
+    def function(x, recent):
+        recent.move_to_end(next(iter(recent)))
+        return x * next(iter(recent.values()))
+
+    jitted, x = fusee.jit(function), torch.ones(2)
+    ours, theirs = (collections.OrderedDict(a=1, b=2, c=3) for _ in range(2))
+    with pytest.warns(UserWarning, match="in eager"):
+        for _ in range(7):
+            assert torch.equal(jitted(x, ours), function(x, theirs))
+            assert ours == theirs
