@@ -7,7 +7,9 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <future>
 #include <system_error>
+#include <thread>
 
 #include "support/descriptor.h"
 #include "support/error.h"
@@ -27,22 +29,38 @@ struct PagesOwner {
   void operator()(const void* /*data*/) const { delete pages; }
 };
 
-/// Leaves out the holes of a sparse file, so that they take no memory either. Returns whether the file had `size`
-/// bytes.
-bool read_data(int file, char* data, off_t size) {
-  for (off_t at = 0; at < size;) {
+/// Leaves out the holes of a sparse file, so that they take no memory either. Returns 0, or the errno of a failure.
+int read_range(int file, char* data, off_t begin, off_t end) {
+  for (off_t at = begin; at < end;) {
     const off_t start = lseek(file, at, SEEK_DATA);
-    if (start < 0 && errno == ENXIO) return true;
+    if (start < 0 && errno == ENXIO) return 0;
     at = std::max(at, start);
     const off_t hole = lseek(file, at, SEEK_HOLE);
-    for (const off_t end = hole > at ? std::min(hole, size) : size; at < end;) {
-      const ssize_t count = pread(file, data + at, end - at, at);
-      if (count == 0) errno = ENODATA;
-      if (count <= 0 && errno != EINTR) return false;
+    for (const off_t stop = hole > at ? std::min(hole, end) : end; at < stop;) {
+      const ssize_t count = pread(file, data + at, stop - at, at);
+      if (count == 0) return ENODATA;
+      if (count < 0 && errno != EINTR) return errno;
       at += std::max<ssize_t>(count, 0);
     }
   }
-  return true;
+  return 0;
+}
+
+/// As read_range. Most of the time goes to clearing and filling new pages, which threads can share.
+int read_in_parallel(int file, char* data, off_t size) {
+  constexpr off_t kLeastPartBytes = off_t{16} << 20;
+  constexpr off_t kMostParts = 4;
+  const off_t cpus = std::thread::hardware_concurrency();
+  const off_t parts = std::clamp(std::min(size / kLeastPartBytes, cpus), off_t{1}, kMostParts);
+  std::vector<std::future<int>> others;
+  for (off_t part = 1; part < parts; ++part) {
+    // With both policies, a part for which no thread can be started is read by get().
+    others.push_back(std::async(std::launch::async | std::launch::deferred, read_range, file, data, size * part / parts,
+                                size * (part + 1) / parts));
+  }
+  int error = read_range(file, data, 0, size / parts);
+  for (std::future<int>& other : others) error = std::max(error, other.get());
+  return error;
 }
 
 int open_nameless_file() {
@@ -91,13 +109,12 @@ Bytes PrivatePages::read(int file, const std::filesystem::path& name) {
   struct stat after{};
   fstat(file, &before);
   Bytes result = allocate(before.st_size);
-  const bool whole = read_data(file, holding(result)->data_, before.st_size);
-  const std::string reason = std::generic_category().message(errno);
+  const int error = read_in_parallel(file, holding(result)->data_, before.st_size);
   fstat(file, &after);
   require(after.st_size == before.st_size && after.st_mtim.tv_sec == before.st_mtim.tv_sec &&
               after.st_mtim.tv_nsec == before.st_mtim.tv_nsec,
           "cannot read {}: it was changed while it was being read", name.string());
-  require(whole, "cannot read {}: {}", name.string(), reason);
+  require(error == 0, "cannot read {}: {}", name.string(), std::generic_category().message(error));
   return result;
 }
 

@@ -66,6 +66,13 @@ TEST_F(Files, TheHolesOfASparseFileAreReadAsZeros) {
   EXPECT_TRUE(Bytes::of_file(at("sparse")).view == read_file(at("sparse")));
 }
 
+TEST_F(Files, ALargeFileIsReadWholeByItsThreads) {
+  std::string bytes((size_t{33} << 20) + 1, '\0');
+  for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<char>(1 + i % 251);
+  write_file(at("large"), bytes);
+  EXPECT_TRUE(Bytes::of_file(at("large")).view == bytes);
+}
+
 TEST(PrivatePages, KeepsWhatIsAskedForAndWhatHasMovedToDisk) {
   std::string text(size_t{4} << 20, '\0');
   for (size_t i = 0; i < text.size(); ++i) text[i] = static_cast<char>(1 + i % 251);
