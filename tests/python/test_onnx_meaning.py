@@ -131,6 +131,22 @@ def test_a_node_with_no_one_meaning_is_an_error(path, node, x, weights, cause):
         fusee.load(one_node(path, 18, node, x, *weights), effort="none")(x)
 
 
+@pytest.mark.parametrize(
+    ("node", "length", "cause"),
+    [
+        ("MaxPool <kernel_shape = [2], pads = [1, 1]> (x)", 0, "a spatial axis is empty"),
+        ("GlobalAveragePool(x)", 0, "a spatial axis is empty"),
+        ("Conv(x, w)", 1, "the filter is larger than the padded input"),
+    ],
+)
+def test_an_image_that_is_too_small_is_an_error(path, node, length, cause):
+    save(path, f"g (float[b, 1, n] x) => (y) {{ y = {node} }}", 18, w=normal(1, 1, 2))
+    model = fusee.load(path, effort="none")
+    assert model(normal(0, 1, 3))[0].shape[0] == 0
+    with pytest.raises(RuntimeError, match=cause):
+        model(normal(2, 1, length))
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_integer_reductions_saturate(path, dtype):
     ops = ["Sum", "Prod", "L1", "L2", "SumSquare"]

@@ -96,9 +96,16 @@ Results causal_convolution(Call& c) {
   return {c.choice("activation", {"none", "silu", "swish"}) == "none" ? y : silu(y), state};
 }
 
+/// Those of a pool's input. As in ONNX Runtime, none may be empty.
+Axes pooled_axes(const Call& c) {
+  Axes axes = axis_range(2, c[0].rank());
+  for (const int axis : axes) require(c.at_most(1, c[0].size(axis)), "a spatial axis is empty");
+  return axes;
+}
+
 Pooling pooling_of(const Call& c) {
   const Value x = c.ranked(0, 3, kMaxRank);
-  Pooling pooling{window_over(c, x, c.list("kernel_shape", x.rank() - 2, 0))};
+  Pooling pooling{window_over(c, x, c.list("kernel_shape", pooled_axes(c).size(), 0))};
   const bool ceil = c.flag("ceil_mode") && !auto_pad(c).starts_with("SAME") && auto_pad(c) != "VALID";
   for (int i = 0; i < x.rank() - 2; ++i) {
     const op::WindowAxis& axis = pooling.window[i];
@@ -196,12 +203,13 @@ Value local_response_norm(const Call& c) {
                             -c.real("beta", 0.75));
 }
 
-Axes spatial_axes(const Call& c) { return axis_range(2, c[0].rank()); }
 double order_of(const Call& c) { return static_cast<double>(c.integer("p", 2)); }
 
 /// The window of a convolution, and x with the channels that its filters take.
 std::pair<Window, Value> fitted(const Call& c, Value x, Value weight) {
   Window window = window_over(c, x, filter_sizes(c, x, weight));
+  for (int i = 0; i < std::ssize(window); ++i)
+    require(c.at_most(1, window_positions(x.size(i + 2), window[i])), "the filter is larger than the padded input");
   return {std::move(window), c.with_size(x, 1, weight.size(1) * groups_of(c))};
 }
 
@@ -234,9 +242,9 @@ Entries window_entries() {
        [](Call& c) {
          return constant_power(sum_pool(constant_power(abs(c[0]), order_of(c)), pooling_of(c)), 1 / order_of(c));
        }},
-      {"GlobalMaxPool", kWide, [](Call& c) { return amax(c[0], spatial_axes(c)); }},
-      {"GlobalAveragePool", kWide, [](Call& c) { return mean(c[0], spatial_axes(c)); }},
-      {"GlobalLpPool", kWide, [](Call& c) { return vector_norm(c[0], spatial_axes(c), order_of(c)); }},
+      {"GlobalMaxPool", kWide, [](Call& c) { return amax(c[0], pooled_axes(c)); }},
+      {"GlobalAveragePool", kWide, [](Call& c) { return mean(c[0], pooled_axes(c)); }},
+      {"GlobalLpPool", kWide, [](Call& c) { return vector_norm(c[0], pooled_axes(c), order_of(c)); }},
       {"MaxUnpool", kPlain, max_unpool},
       {"Col2Im", kWide, columns_to_image},
       {"LRN", kWide, local_response_norm},
