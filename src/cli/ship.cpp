@@ -1,6 +1,7 @@
 #include "cli/ship.h"
 
 #include <algorithm>
+#include <set>
 
 #include "api/compiler/ship.h"
 #include "cli/first_call.h"
@@ -59,7 +60,10 @@ void ship(ShipRequest request, std::ostream& out) {
       print(out, "input", fmt::format("{}: {}", port.name, to_string(port.type, names_of(symbols))));
     if (!symbols.empty())
       print(out, "sizes", describe(symbols, model.inputs.sizes) + "; it is tuned for these, and runs at others");
-    for (const Requirement& guard : model.imported.guards) print(out, "limit", guard.failure);
+    std::set<std::string_view> limits;
+    for (const Requirement& guard : model.imported.guards) {
+      if (limits.insert(guard.failure).second) print(out, "limit", guard.failure);
+    }
     for (const Program& program : artefact.programs)
       print(out, "code", fmt::format("{}, {}", to_string(program.isa), count_text(program.kernels.size(), "kernel")));
   });

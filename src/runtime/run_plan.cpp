@@ -60,7 +60,10 @@ class Region {
     const KernelFrame& report = earliest->report;
     if (static_cast<Fault>(report.fault) == Fault::kZeroDivisor)
       fail<ZeroDivisionError>("{}integer division by zero", where);
-    require(static_cast<Fault>(report.fault) != Fault::kBadValue, "{}a value is outside the allowed range", where);
+    if (static_cast<Fault>(report.fault) == Fault::kBadValue) {
+      const bool has_own_message = origin.find(": ") != std::string::npos;  // As that of an assertion does.
+      fail("{}", has_own_message ? origin : where + "a value is outside the allowed range");
+    }
     fail<IndexError>("{}index {} is out of bounds for an axis of size {}", where, report.bad_index,
                      report.bad_index_extent);
   }

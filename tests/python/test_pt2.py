@@ -283,7 +283,7 @@ def test_an_assertion_on_values_raises_its_message_from_one_compile(function):
     fusee("compile", "m.pt2", "-o", "m.fusee")
     for loaded in (model, package.load("m.fusee")):
         for value, message, other in ((-1, "positive", "small"), (10, "small", "positive")):
-            with pytest.raises(RuntimeError, match=f"x must be {message}") as raised:
+            with pytest.raises(RuntimeError, match=f"aten._assert_async.*: x must be {message}$") as raised:
                 call(loaded, torch.tensor([[1.0, 1, 1], [1, value, 1]]))
             assert other not in str(raised.value)
         call(loaded, torch.ones(2, 3))
@@ -407,6 +407,51 @@ def test_arithmetic_on_sizes_needs_one_compile():
 @pytest.mark.parametrize("function", [lambda x: x[:2].sum(0), lambda x: x.squeeze() * 2], ids=["slice", "squeeze"])
 def test_a_size_of_one_is_right_where_tracing_ruled_it_out(function):
     check(function, *(torch.randn(n, 3) for n in (6, 9, 1, 2)), compiles=2)
+
+
+FILTERS = torch.linspace(-1, 1, 16).view(2, 2, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "cause"),
+    [
+        (torch.max, (0, 2, 4, 6), "a reduced axis is empty"),
+        (lambda x: x.argmin(2), (3, 2, 0, 6), "a reduced axis is empty"),
+        (lambda x: F.normalize(x, torch.inf, 3), (3, 2, 4, 0), "a reduced axis is empty"),
+        (lambda x: x.topk(1, 2), (0, 2, 0, 6), "k is larger than the axis"),
+        (lambda x: x[:, :, -1], (0, 2, 0, 6), "it indexes an empty axis"),
+        (lambda x: x.narrow(2, 1, 1), (0, 2, 1, 6), "it reaches past the axis"),
+        (lambda x: x.unfold(2, 2, 1), (3, 2, 1, 6), "the window is longer than the axis"),
+        (lambda x: x.view(x.shape[0], -1), (0, 2, 4, 6), "a size of -1 stands beside one of 0"),
+        (lambda x: F.max_pool2d(x, 2, padding=1), (3, 2, 0, 6), "a spatial axis is empty"),
+        (lambda x: F.avg_pool2d(x, 2), (3, 2, 1, 6), "the window is larger than the input"),
+        (lambda x: F.conv2d(x, FILTERS, padding=2), (3, 2, 4, 0), "a spatial axis is empty"),
+        (lambda x: F.conv2d(x, FILTERS), (3, 2, 1, 6), "a spatial axis of the result would be empty"),
+        (lambda x: F.interpolate(x, scale_factor=2), (3, 2, 0, 6), "a spatial axis is empty"),
+        (lambda x: F.group_norm(x, 1), (3, 2, 0, 6), "a spatial axis is empty"),
+        (F.instance_norm, (3, 2, 1, 1), "only one value for each channel"),
+        (lambda x: F.batch_norm(x, None, None, training=True), (1, 2, 1, 1), "only one value for each channel"),
+    ],
+)
+def test_a_small_size_that_eager_refuses_is_an_error(function, shape, cause):
+    model = check(function, torch.randn(3, 2, 6, 8), torch.randn(4, 2, 8, 10))
+    with pytest.raises((RuntimeError, IndexError, ValueError)):
+        function(torch.ones(shape))
+    with pytest.raises(RuntimeError, match=cause):
+        call(model, torch.ones(shape))
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+def test_an_empty_batch_runs_where_an_empty_image_is_refused(decompose):
+    def function(x):
+        return F.max_pool2d(F.conv2d(x, FILTERS, padding=1), 2).amax((2, 3))
+
+    check(function, torch.randn(3, 2, 6, 8), torch.randn(4, 2, 8, 10), torch.ones(0, 2, 6, 8), decompose=decompose)
+    fusee("compile", "m.pt2", "-o", "m.fusee", "--isa", "baseline")
+    model = package.load("m.fusee")
+    assert call(model, torch.ones(0, 2, 6, 8))[0].shape == (0, 2)
+    with pytest.raises(RuntimeError, match=r"aten\.conv\w+ cannot run if a spatial axis is empty"):
+        call(model, torch.ones(3, 2, 0, 8))
 
 
 def test_the_guards_of_the_export_hold():

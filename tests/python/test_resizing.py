@@ -76,6 +76,19 @@ def test_a_file(tmp_path):
     check_sizes(lambda *inputs: exported.call(model, *inputs), SIZES[1:2])
 
 
+@pytest.mark.parametrize("decompose", [False, True])
+def test_a_file_with_a_factor_and_symbolic_sizes(tmp_path, decompose):
+    def function(x):
+        return in_every_mode(x, 1.1) + in_every_mode(x, 0.7)
+
+    # In float64, 90 * 0.7 is just under 63.
+    images = [inputs_of(1, *size)[1] for size in ((12, 13), (20, 9), (10, 90))]
+    path = exported.save(tmp_path / "resize.pt2", function, images[:1], images[1:2], decompose)
+    model = fusee.load(path, effort="none")
+    for x in images[1:]:
+        torch.testing.assert_close(exported.call(model, x), function(x))
+
+
 def test_a_file_with_symbolic_sizes(tmp_path):
     def function(x):
         sizes = [size * 11 // 10 for size in x.shape[2:]]

@@ -8,11 +8,11 @@
 namespace fusee::pt2 {
 namespace {
 
-/// The error of a check names its node's origin, so that holds the message.
+/// The error of a check names its node's origin, so that holds the message, after a colon.
 void check_when_run(Translation& t, const Origin& origin, Value holds, std::string_view message) {
   const Known* known = t.draft().folder().peek(holds);
   if (known && known->tensor.bytes.at(0) != std::byte{0}) return;
-  t.builder().set_origin({message.empty() ? origin.op : fmt::format("{} ({})", origin.op, message), origin.module});
+  t.builder().set_origin(message.empty() ? origin : Origin{fmt::format("{}: {}", to_string(origin), message)});
   const Value check = elementwise(ScalarOp::kCheck, t.passed(), holds);
   t.builder().set_origin(origin);
   // In a kernel of its own, it raises before any later op does, and with no other's message.

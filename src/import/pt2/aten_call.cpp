@@ -6,6 +6,7 @@
 #include "import/aten/sizes.h"
 #include "import/pt2/operations.h"
 #include "import/pt2/sharing.h"
+#include "import/pt2/size_conditions.h"
 #include "ops/indexing.h"
 #include "support/overloaded.h"
 
@@ -62,6 +63,7 @@ class AtenCall {
   Items run() {
     check_small_sizes();
     const std::vector<Value> values = import();
+    guard_sizes(values);
     Items results;
     for (size_t i = 0; i < values.size(); ++i) results.push_back(values[i] ? place(values[i], i) : Item());
     return results;
@@ -183,6 +185,16 @@ class AtenCall {
         try_other_sizes();
         throw;
       }
+    }
+  }
+
+  /// A call that fails a guard imports again, and so ends here.
+  void guard_sizes(std::span<const Value> results) {
+    if (translation_.builder().symbols().empty() && !translation_.has_sizes_from_values()) return;
+    for (Requirement& condition : size_conditions(translation_.builder(), call_, results)) {
+      const std::string cause = condition.failure;
+      condition.failure = fmt::format("{} cannot run if {}", to_string(origin_of(operation_)), cause);
+      require(translation_.draft().assumptions().add(std::move(condition)), "{}", cause);
     }
   }
 
