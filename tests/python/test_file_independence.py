@@ -113,6 +113,34 @@ def test_weights_are_held_once_even_while_they_are_packed():
         assert peak < 1.65 * weight_bytes
 
 
+def save_large(last):
+    """The weights are packed in several batches. Its result is x * 2**6, and then the node `last` of that."""
+    chain = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(6))
+    weights = {f"w{i}": numpy.eye(2048, dtype="float32") * 2 for i in range(6)}
+    text = f"g (float[n, 2048] x0) => (float y) {{ {chain} {last} }}"
+    return save("m/m.onnx", text, external=True, far=numpy.int64([0, 2048]), **weights)
+
+
+def test_a_model_with_one_graph_for_all_sizes_writes_no_weights_to_disk():
+    def bytes_written():
+        return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
+
+    model = package.load(save_large("y = Identity(x6)"))
+    before = bytes_written()
+    for rows in (3, 5):
+        assert (model(numpy.ones((rows, 2048), "float32"))[0] == 64).all()
+    assert bytes_written() - before < 2**22
+
+
+def test_a_failure_while_weights_are_packed_leaves_no_model_with_zeros_for_them():
+    model = package.load(save_large("rows = Gather <axis = 1> (w5, far)  y = MatMul(x6, rows)"))
+    x = numpy.ones((3, 2048), "float32")
+    with pytest.raises(IndexError, match="index 2048"):
+        model(x)
+    with pytest.raises(RuntimeError, match="load the model again"):
+        model(x)
+
+
 @pytest.mark.parametrize("file", ["m/weights.bin", "m/m.fusee"])
 def test_mapping_is_an_option(file, monkeypatch):
     compiled(save("m/m.onnx", FIXED, external=True, **WEIGHTS))

@@ -37,7 +37,7 @@ class SourceModel final : public Model {
         host_(std::move(host)) {
     if (!interface().symbols.empty()) return;
     try {
-      const Variant& variant = variants_.emplace_back(compile({}, true));
+      const Variant& variant = variants_.emplace_back(compile({}));
       release_originals();
       if (host_.on_compile) host_.on_compile(variant.compilation, variant.timeline);
     } catch (const NeedsValues&) {  // NOLINT(bugprone-empty-catch): a call will bring them.
@@ -55,7 +55,7 @@ class SourceModel final : public Model {
     if (known) {
       variants_.splice(variants_.begin(), variants_, found);
     } else {
-      variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}, false));
+      variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}));
       if (variants_.size() > kMostVariants) variants_.pop_back();
       release_originals();
     }
@@ -128,8 +128,13 @@ class SourceModel final : public Model {
   /// Weights that another variant has packed in the same way are not kept twice.
   std::shared_ptr<const Prepared> prepare(const Runnable& runnable, Release how) const {
     Originals originals(runnable.executable.program(), runnable.feeds, file_);
+    const Relay release = originals.release_while_packing(how);
+    const Relay note_and_release = [&](const Leg& leg) {
+      has_freed_originals_ = has_freed_originals_ || (how == Release::kDiscard && !leg.spent_inputs.empty());
+      release(leg);
+    };
     std::shared_ptr<const Prepared> fresh =
-        runnable.executable.prepare(runnable.bind({}), threads(), nullptr, originals.release_while_packing(how));
+        runnable.executable.prepare(runnable.bind({}), threads(), nullptr, release ? note_and_release : Relay());
     std::vector<std::shared_ptr<const Prepared>> others;
     for (const Variant& variant : variants_) {
       if (variant.runnable->prepared) others.push_back(variant.runnable->prepared);
@@ -150,8 +155,8 @@ class SourceModel final : public Model {
     file_ = {};
   }
 
-  /// While `loading`, a failure leaves no model, so the originals need not outlast it.
-  Variant compile(const Example& example, bool loading) const {
+  Variant compile(const Example& example) const {
+    require(!has_freed_originals_, "an earlier call failed while it packed the model's weights; load the model again");
     Variant variant;
     traced(variant.timeline, [&] {
       Imported imported = source_->import(example);
@@ -170,7 +175,8 @@ class SourceModel final : public Model {
       variant.compilation = std::make_shared<Compilation>(imported.module, settings);
       variant.revision = variant.compilation->revision();
       const auto runnable = std::make_shared<Runnable>(*variant.compilation->program(), std::move(feeds));
-      runnable->prepared = prepare(*runnable, loading && is_last(variant) ? Release::kDiscard : Release::kMoveToDisk);
+      runnable->prepared =
+          prepare(*runnable, variants_.empty() && is_last(variant) ? Release::kDiscard : Release::kMoveToDisk);
       variant.runnable = runnable;
     });
     return variant;
@@ -195,6 +201,7 @@ class SourceModel final : public Model {
   /// Both are dropped once one variant serves every call.
   mutable Bytes file_;
   mutable std::unique_ptr<const Source> source_;
+  mutable bool has_freed_originals_ = false;  ///< They read as zeros then, so nothing may be compiled from them.
   CompileSettings settings_;
   std::string trace_;
   bool verifies_;
