@@ -454,6 +454,17 @@ def test_an_empty_batch_runs_where_an_empty_image_is_refused(decompose):
         call(model, torch.ones(3, 2, 0, 8))
 
 
+def test_only_the_side_that_is_taken_refuses_an_empty_input():
+    def function(x, reduces):
+        return torch.cond(reduces, lambda x: x.max(), lambda x: x.sum(), (x,))
+
+    yes, no = torch.tensor(True), torch.tensor(False)
+    model = check(function, (torch.randn(3), yes), (torch.randn(4), no))
+    assert call(model, torch.ones(0), no)[0] == 0
+    with pytest.raises(RuntimeError, match="a reduced axis is empty"):
+        call(model, torch.ones(0), yes)
+
+
 def test_the_guards_of_the_export_hold():
     def function(x, y):
         return x + y[:-1] if x.shape[0] % 4 != 0 and x.shape[0] ** 2 < 200 else x

@@ -169,8 +169,7 @@ class AtenCall {
     });
     restart_with_fixed_sizes(operands);
     if (!restart.symbols.empty()) throw std::move(restart);
-    const auto is_small = [](const Symbol& symbol) { return symbol.hint < 2; };
-    if (translation_.trusting() && std::ranges::any_of(translation_.builder().symbols(), is_small)) throw Distrust();
+    if (translation_.trusting() && has_small_size(translation_.builder())) throw Distrust();
   }
 
   std::vector<Value> import() {

@@ -3,6 +3,7 @@
 
 #include "import/aten/sizes.h"
 #include "import/pt2/assertions.h"
+#include "import/pt2/size_conditions.h"
 #include "ops/indexing.h"
 
 namespace fusee::pt2 {
@@ -90,6 +91,9 @@ Items branch(Translation& t, const Operation& operation, const Scope& scope) {
     }
   } catch (const Unsupported&) {   // NOLINT(bugprone-empty-catch): the sides differ in shape.
   } catch (const VariesInBody&) {  // NOLINT(bugprone-empty-catch): a shape in one depends on values.
+  } catch (const Error&) {
+    // The side that refuses a size of 0 or 1 may not be the one that is taken.
+    if (!has_small_size(t.builder())) throw;
   }
   return finish(side(std::get<bool>(t.resolve(condition).value)));
 }

@@ -7,6 +7,9 @@
 
 namespace fusee::pt2 {
 
+/// Whether a symbol is 0 or 1 in the call that the program is imported for.
+bool has_small_size(const Builder& builder);
+
 /// What eager demands of the sizes of an op that has been imported, and that gave `results`.
 ///
 /// Tracing takes each size to be at least 2, so an archive has no guard against, say, the maximum of an empty axis.
