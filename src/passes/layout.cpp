@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "graph/view.h"
+#include "ops/views.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
 
@@ -63,8 +64,33 @@ Op permuted(Op op, const Order& order) {
   return op;
 }
 
+/// Where a gather copies its source's innermost axis, the axes that it copies keep their order in memory.
+Value sink_through_gather(const Site& site) {
+  constexpr int64_t kShortAxis = 7;  // So few elements make too short an inner loop.
+  const Value source = site.operands[0];
+  if (!source.node().is<op::View>()) return {};
+  const int indexed = static_cast<int>(site.operands.size()) - 1;
+  const Order order = memory_order(as_view(source));
+  if (order.back() < indexed || provably_le(source.size(order.back()), kShortAxis)) return {};
+
+  const int index_rank = site.operands[1].rank();
+  Order source_order = ops::axis_range(0, indexed);
+  Order result_order = ops::axis_range(0, index_rank);
+  for (const int axis : order) {
+    if (axis < indexed) continue;
+    source_order.push_back(axis);
+    result_order.push_back(axis - indexed + index_rank);
+  }
+  if (std::ranges::is_sorted(source_order)) return {};
+
+  std::vector<Value> operands = site.operands;
+  operands[0] = permute(source, source_order);
+  return permute(site.builder.add(site.node.op, operands), inverse(result_order));
+}
+
 Value sink_permutes(const Site& site) {
   const Node& node = site.node;
+  if (node.is<op::Gather>()) return sink_through_gather(site);
   const bool any_order = (node.is<op::Elementwise>() && !node.is(ScalarOp::kCopy)) || node.is<op::Reduce>() ||
                          node.is<op::Scan>() || node.is<op::Concat>() || node.is<op::Pad>();
   if (!any_order) return {};

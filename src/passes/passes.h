@@ -18,8 +18,8 @@ Graph thaw(const Graph& graph);
 /// identity, and nothing is computed once for each copy of a broadcast. No result changes by a bit.
 Graph simplify(const Graph& graph);
 
-/// Afterwards permutes have sunk below elementwise nodes, reductions, scans, pads and concats, so that these run in
-/// the memory order of their main operand. What follows a convolution thus stays channels last.
+/// Afterwards permutes have sunk below elementwise nodes, reductions, scans, pads, concats and gathers, so that these
+/// run in the memory order of their main operand. What follows a convolution thus stays channels last.
 Graph choose_layout(const Graph& graph);
 
 /// For each output, its axes from outermost to innermost in the order that it is cheapest to write in.

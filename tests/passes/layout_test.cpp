@@ -40,6 +40,12 @@ TEST(Layout, MovesTheAxesOfReductionsScansAndConcats) {
   EXPECT_EQ(first(joined, "concat").as<op::Concat>()->axis, 0);
 }
 
+TEST(Layout, KeepsChannelsLastThroughAGather) {
+  const Graph graph = after(choose_layout, R"(x = parameter f32[5, 4, 9]; t = view x shape=[4, 9, 5] strides=[9, 1, 36]
+                                              i = iota size=2; y = gather t, i; output y)");
+  EXPECT_EQ(first(graph, "gather").type.shape, (Shape{2, 5, 9}));
+}
+
 TEST(Layout, FollowsTheOperandThatIsNotBroadcast) {
   expect_unchanged(choose_layout, R"(b = parameter f32[3, 2]; x = parameter f32[4, 2, 3]
                                      t = view b shape=[4, 2, 3] strides=[0, 1, 2]; y = add t, x; output y)");
