@@ -1,11 +1,14 @@
 // Along an axis, tap t takes element i of the input to position i * stride + t * dilation. The positions with one
 // remainder modulo the stride, a phase, are thus an ordinary convolution with no stride, by some of the taps, mirrored.
 // No zeros are put among the taps or the inputs, since zero times infinity is NaN.
+// With few output channels it is quicker to multiply every tap with every pixel, and then add the products that
+// overlap.
 #include "ops/transposed_convolution.h"
 
 #include <algorithm>
 #include <numeric>
 
+#include "ops/contractions.h"
 #include "ops/indexing.h"
 #include "ops/views.h"
 #include "support/error.h"
@@ -111,6 +114,67 @@ Value among_all_phases(Value y, const std::vector<Phases>& part, const std::vect
   return pad(y, before, after, constant(y.builder(), y.dtype(), 0));
 }
 
+/// x[N, C, spatial...] and weight[C, O / groups, window...] give [N, spatial..., groups, phases..., outputs].
+Value by_convolutions(Value x, Value weight, const std::vector<op::WindowAxis>& window, int64_t groups) {
+  x = move_axes(x, 1, x.rank() - 1);
+  weight = split_axis(weight, 0, groups, floor_div(weight.size(0), groups));
+  const std::vector<std::vector<Phases>> parts = split_into_phases(window);
+  Value y;
+  for (const std::vector<Phases>& part : parts) {
+    const Value own = among_all_phases(convolve_phases(x, weight, part), part, window);
+    y = y ? y + own : own;
+  }
+  // The parts are joined a vector of channels at a time, which the interleaving could not do.
+  return parts.size() > 1 ? stored(y) : y;
+}
+
+/// Whether the outputs would leave most of a convolution's vectors empty, and the products of all the taps are few
+/// enough to store.
+bool suits_overlap_add(Value weight, const std::vector<op::WindowAxis>& window, int64_t groups) {
+  constexpr int64_t kFewOutputs = 4;
+  constexpr int64_t kMostOverlaps = 16;
+  int64_t overlaps = 1;
+  for (const op::WindowAxis& axis : window) {
+    overlaps *= ceil_quotient(axis.size, axis.stride);
+    if (axis.dilation > 1 || overlaps > kMostOverlaps) return false;
+  }
+  return groups == 1 && provably_le(weight.size(1), kFewOutputs);
+}
+
+/// Turns the axis `taps` of y into phases: each run of `stride` taps is added one place further along `spatial`.
+Value add_overlaps(Value y, int taps, int spatial, const op::WindowAxis& axis) {
+  const int64_t runs = ceil_quotient(axis.size, axis.stride);
+  Value sum;
+  for (int64_t run = 0; run < runs; ++run) {
+    const int64_t count = std::min(axis.stride, axis.size - run * axis.stride);
+    std::vector<Dim> before(y.rank());
+    std::vector<Dim> after(y.rank());
+    after[taps] = axis.stride - count;
+    before[spatial] = run;
+    after[spatial] = runs - 1 - run;
+    const Value term =
+        pad(slice(y, taps, run * axis.stride, count), before, after, constant(y.builder(), y.dtype(), 0));
+    sum = sum ? sum + term : term;
+  }
+  return pad_with_zeros(stored(sum), spatial, -cropped_early(axis, axis.before), -cropped_early(axis, axis.after));
+}
+
+/// The same as by_convolutions for one group, from one matmul of every tap with every pixel.
+Value by_overlap_add(Value x, Value weight, const std::vector<op::WindowAxis>& window) {
+  const int count = static_cast<int>(window.size());
+  const auto columns = std::span(weight.shape()).subspan(1);
+  const auto pixels = std::span(x.shape()).subspan(2);
+  Shape shape{x.size(0)};
+  shape.insert(shape.end(), columns.begin(), columns.end());
+  shape.insert(shape.end(), pixels.begin(), pixels.end());
+  const Value taps = transpose(reshape(weight, {weight.size(0), numel(columns)}), 0, 1);
+  const Value for_each_image = broadcast_to(taps, {x.size(0), taps.size(0), taps.size(1)});
+  Value y = reshape(matmul(for_each_image, reshape(x, {x.size(0), x.size(1), numel(pixels)})), shape);
+  for (int i = 0; i < count; ++i) y = add_overlaps(y, 2 + i, 2 + count + i, window[i]);
+  y = move_axes(move_axes(y, 2 + count, 1, count), 1 + count, y.rank() - 1);
+  return unsqueeze(y, 1 + count);
+}
+
 /// From [N, spatial..., groups, phases..., outputs] to the cropped result, with its channels last.
 Value interleaved(Value y, const std::vector<op::WindowAxis>& window) {
   const int count = static_cast<int>(window.size());
@@ -142,14 +206,9 @@ Value transposed_convolution(Value x, Value weight, Value bias, const std::vecto
     require(axis.size >= 1 && axis.stride >= 1 && axis.dilation >= 1, "sizes, strides and dilations must be positive");
     require(weight.shape()[2 + i] == axis.size, "the weights do not have the window's size");
   }
-  x = move_axes(x, 1, x.rank() - 1);
-  weight = split_axis(weight, 0, groups, floor_div(weight.size(0), groups));
-  Value y;
-  for (const std::vector<Phases>& part : split_into_phases(window)) {
-    const Value own = among_all_phases(convolve_phases(x, weight, part), part, window);
-    y = y ? y + own : own;
-  }
-  y = interleaved(y, window);
+  const Value phases = suits_overlap_add(weight, window, groups) ? by_overlap_add(x, weight, window)
+                                                                 : by_convolutions(x, weight, window, groups);
+  const Value y = interleaved(phases, window);
   return move_axes(bias ? y + bias : y, y.rank() - 1, 1);
 }
 

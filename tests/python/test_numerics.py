@@ -151,6 +151,8 @@ def test_a_transposed_convolution_keeps_an_extreme_value_to_the_outputs_that_it_
     for value in (NAN, -INF):
         check(with_value(x, (1, 1, *[2] * len(stride)), value))
     for value, tap in itertools.product((NAN, INF), (0, -1)):
+    ((5, 3, 4, 7), (1, 3), (2, 4), (0, 2), 1, (1, 1)),
+    ((5, 6, 3, 3), (2, 2), (1, 1), (1, 1), 1, (1, 1)),
         weight.normal_()[1, 0, *[tap] * len(stride)] = value
         check(x)
 
