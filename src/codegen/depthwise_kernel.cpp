@@ -46,15 +46,57 @@ struct Taps {
   Val begin;
   Val end;
   Val first_row;
+  Val padded_rows;  ///< How many of the other taps must be multiplied by zeros. That is all of them, or none.
 };
 
-Taps taps_inside(Scope& scope, const DepthwiseKernel& k, Val output_row, const InputRows& input) {
+/// Whether a whole row of the window may be padding, as each is over an image of no width.
+bool may_pad_rows(const DepthwiseKernel& k) {
+  const auto pads = [](const ConvAxis& axis) { return axis.window.before != 0 || axis.window.after != 0; };
+  return pads(k.vertical) || (pads(k.horizontal) && !provably_le(1, k.horizontal.input));
+}
+
+/// The sum over the window's rows that are padding. It is zero unless one of their weights is not finite.
+Val sum_padded_rows(Scope& scope, const DepthwiseKernel& k, const Taps& taps, const Lanes& lanes) {
+  Emitter& e = scope.emitter();
+  const Val zeros = e.constant(k.dtype, 0.0, lanes.count);
+  if (!taps.padded_rows) return zeros;
+  const Ptr filter = scope.buffer(k.weights) + lanes.first;
+  const int64_t width = k.horizontal.window.size;
+  return e.fold(0, taps.padded_rows, 1, {zeros}, [&](Val i, Vals sum) {
+    const Ptr row = filter + select(i < taps.begin, i, i + (taps.end - taps.begin)) * (width * k.channels);
+    for (int64_t tap = 0; tap < width; ++tap) {
+      sum[0] = fma(load(row + tap * k.channels, lanes.count, lanes.mask), 0.0, sum[0]);
+    }
+    return sum;
+  })[0];
+}
+
+/// Whether the padded rows make a NaN in any of the channels. It is asked once for a row of the output, so that its
+/// tiles can skip them.
+Val padded_rows_matter(Scope scope, const DepthwiseKernel& k, const Taps& taps, const Columns& channels) {
+  Emitter& e = scope.emitter();
+  const int width = e.lanes(k.dtype);
+  const Val end = select(taps.padded_rows > 0, channels.end, channels.begin);
+  const Vals total = e.fold(channels.begin, end, width, {e.constant(k.dtype, 0.0, width)}, [&](Val first, Vals sum) {
+    const Val mask = k.channels % width == 0 ? Val() : e.first_lanes(min(end - first, width), width);
+    sum[0] = sum[0] + sum_padded_rows(scope, k, taps, {first, width, mask});
+    return sum;
+  });
+  return any(is_nan(total[0]));
+}
+
+Taps find_taps(Scope& scope, const DepthwiseKernel& k, Val output_row, const InputRows& input,
+               const Columns& channels) {
   const op::WindowAxis& window = k.vertical.window;
   const Val top = output_row % scope(k.vertical.output) * window.stride - scope(window.before);
   const auto taps_above = [&](Val y) { return (max(y - top, 0) + (window.dilation - 1)) / window.dilation; };
   const Val begin = taps_above(scope.emitter().index(0));
   const Val end = select(scope(k.horizontal.input) > 0, min(taps_above(scope(k.vertical.input)), window.size), 0);
-  return {begin, end, input.offset(top + begin * window.dilation)};
+  Taps taps{begin, max(begin, end), input.offset(top + begin * window.dilation)};
+  if (k.skips_padding || !may_pad_rows(k)) return taps;
+  taps.padded_rows = window.size - (taps.end - taps.begin);
+  taps.padded_rows = select(padded_rows_matter(scope, k, taps, channels), taps.padded_rows, 0);
+  return taps;
 }
 
 /// Zero where the optional `keep` of a Source is, even for a NaN.
@@ -71,7 +113,7 @@ Vals sum_window(Scope& scope, const DepthwiseKernel& k, std::vector<Source> sour
   const Ptr filter = scope.buffer(k.weights) + lanes.first;
   const int64_t filter_row = k.horizontal.window.size * k.channels;
   // The row's place rides behind the sums.
-  Vals state(k.config.pixels, e.constant(k.dtype, 0.0, lanes.count));
+  Vals state(k.config.pixels, sum_padded_rows(scope, k, taps, lanes));
   state.push_back(taps.first_row);
   state = e.fold(taps.begin * filter_row, taps.end * filter_row, filter_row, state, [&](Val first_weight, Vals sums) {
     Vals weights;
@@ -115,7 +157,7 @@ void emit_row(Scope& scope, const DepthwiseKernel& k, Val row, Val first_channel
   const Columns channels{first_channel, first_channel + block_extent(scope, k.channels, first_channel, block),
                          k.channels};
   const Val width = scope(k.horizontal.output);
-  const Taps taps = taps_inside(scope, k, row, input);
+  const Taps taps = find_taps(scope, k, row, input, channels);
   const Ptr tile_sums = scope.scratch(0, k.dtype);
 
   // Where there is room, the last tile steps back over pixels that are done, so that none is past the row's end.

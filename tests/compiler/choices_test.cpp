@@ -151,7 +151,8 @@ TEST(Choices, AnyConfigsKeepWhatIsNotFiniteToTheSameOutputs) {
   const std::string depthwise =
       "x = parameter f32[1, 4, n, 21]; w = parameter f32[3, 3, 1, 21]; y = conv x, w window=[3, 3] groups=21";
   const std::string skips = " skips_padding";
-  for (const std::string& conv : {winograd, winograd + skips, plain + skips, deep + skips, depthwise + skips}) {
+  for (const std::string& conv :
+       {winograd, winograd + skips, plain + skips, deep + skips, depthwise, depthwise + skips}) {
     expect_right_in_any_config(conv + " before=[1, 2] after=[4, 1]", 10, 3e-4, spoil);
   }
 }

@@ -99,6 +99,20 @@ def test_winograd_keeps_an_extreme_value_to_the_outputs_that_it_touches(size):
         check(x)
 
 
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(("channels", "window", "dilation"), [(21, 3, 1), (32, 5, 2)])
+def test_a_depthwise_convolution_multiplies_the_zeros_of_a_pad(channels, window, dilation, frozen):
+    weight = torch.nn.Parameter(torch.randn(channels, 1, window, window), requires_grad=False)
+
+    def layer(x):
+        return F.conv2d(F.pad(x, (1, 2, 3, 11)), weight, groups=channels, dilation=dilation)
+
+    compiled, x = fused(layer, freeze=frozen), torch.randn(2, channels, 6, 13)
+    for value, tap in itertools.product((NAN, INF), (0, 1, -1)):
+        weight.normal_()[-1, 0, tap, 1] = value
+        torch.testing.assert_close(compiled(x), layer(x), rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
 def scattered(x, w, stride, padding, output_padding, groups, dilation):
     """A transposed convolution by its definition. Some of eager's kernels multiply a weight with padding."""
     sizes = [
@@ -124,6 +138,8 @@ TRANSPOSED = [
     ((6, 3, 3, 4), (2, 4), (1, 0), (0, 3), 1, (3, 2)),
     ((6, 1, 3, 4), (1, 2), (0, 1), (0, 1), 6, (2, 1)),
     ((32, 32, 3, 5), (1, 2), (1, 0), (0, 0), 1, (1, 1)),
+    ((5, 3, 4, 7), (1, 3), (2, 4), (0, 2), 1, (1, 1)),
+    ((5, 6, 3, 3), (2, 2), (1, 1), (1, 1), 1, (1, 1)),
     ((9, 2, 2), (5,), (1,), (4,), 1, (1,)),
     ((2, 3, 3, 1, 2), (2, 2, 1), (1, 0, 0), (1, 1, 0), 1, (1, 1, 1)),
 ]
@@ -151,8 +167,6 @@ def test_a_transposed_convolution_keeps_an_extreme_value_to_the_outputs_that_it_
     for value in (NAN, -INF):
         check(with_value(x, (1, 1, *[2] * len(stride)), value))
     for value, tap in itertools.product((NAN, INF), (0, -1)):
-    ((5, 3, 4, 7), (1, 3), (2, 4), (0, 2), 1, (1, 1)),
-    ((5, 6, 3, 3), (2, 2), (1, 1), (1, 1), 1, (1, 1)),
         weight.normal_()[1, 0, *[tap] * len(stride)] = value
         check(x)
 
