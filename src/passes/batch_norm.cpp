@@ -1,3 +1,4 @@
+#include "ops/math.h"
 #include "passes/frozen.h"
 #include "passes/passes.h"
 #include "passes/rewrite.h"
@@ -12,6 +13,15 @@ Value per_channel(Value x) {
     if (spread.shape[axis] != 1 && spread.strides[axis] != 0) return {};
   }
   return view(x.node().is<op::View>() ? x.operand(0) : x, {{x.size(-1)}, {spread.strides.back()}, spread.offset});
+}
+
+/// The scale, after a check that faults if it is infinite. Scaled weights would then add infinities of both signs, and
+/// give NaN for a result that is infinite. The check runs when the weights are prepared.
+Value checked_scale(Value scale, const Origin& origin) {
+  scale.builder().set_origin(
+      {origin.op + " (an infinite scale cannot be folded into a convolution's weights; turn freeze off)",
+       origin.module});
+  return ops::checked(scale, ~ops::is_inf(scale));
 }
 
 class Folder {
@@ -33,8 +43,9 @@ class Folder {
     const auto* attributes = graph_[id].as<op::Conv>();
     if (!attributes || attributes->packed_columns || attributes->pairs) return {};
     if (uses_[id] != 1 || !frozen_[graph_[id].operands[1]]) return {};
-    const Value scale = per_channel(site.operands[1]);
+    Value scale = per_channel(site.operands[1]);
     if (!scale) return {};
+    scale = checked_scale(scale, site.node.origin);
     site.builder.set_origin(graph_[id].origin);
     const Value folded = site.builder.add(*attributes, {conv.operand(0), conv.operand(1) * scale});
     return bias ? folded + bias * scale : folded;

@@ -35,6 +35,7 @@ Graph permute_outputs(const Graph& graph, const std::vector<std::vector<int>>& o
 Graph shape_contractions(const Graph& graph);
 
 /// Afterwards no convolution with frozen weights is only scaled by frozen values for each channel, as batch norm does.
+/// An infinite scale is a fault.
 Graph fold_batch_norm(const Graph& graph);
 
 /// Afterwards frozen weights reach matmuls and convolutions through a copy in the layout that their kernels read.

@@ -113,6 +113,33 @@ def test_a_depthwise_convolution_multiplies_the_zeros_of_a_pad(channels, window,
         torch.testing.assert_close(compiled(x), layer(x), rtol=1e-4, atol=1e-4, equal_nan=True)
 
 
+@pytest.mark.parametrize(("name", "value"), [("running_var", -1e-5), ("weight", INF), ("weight", -INF)])
+def test_a_batch_norm_with_an_infinite_scale_gives_eagers_infinities_or_is_refused(name, value):
+    norm = torch.nn.BatchNorm2d(6, eps=1e-5)
+    model = torch.nn.Sequential(torch.nn.Conv2d(6, 6, 3), norm).eval().requires_grad_(False)
+    norm.running_mean.fill_(0.1)
+    frozen, x = fused(model, freeze=True), torch.randn(2, 6, 8, 8)
+    torch.testing.assert_close(frozen(x), model(x))
+
+    getattr(norm, name)[1] = value
+    with pytest.raises(RuntimeError, match="an infinite scale cannot be folded"):
+        frozen(x)
+    assert model(x).isinf().any()
+    torch.testing.assert_close(fused(model)(x), model(x), equal_nan=True)
+
+    getattr(norm, name)[1] = NAN
+    torch.testing.assert_close(frozen(x), model(x), equal_nan=True)
+
+
+def test_a_file_with_an_infinite_scale_after_a_convolution_is_refused(tmp_path):
+    text = "g (float[1, 2, 3] x) => (y) { c = Conv (x, w)  y = Mul (c, s) }"
+    path = save(tmp_path / "model.onnx", text, w=numpy.float32([[[2], [-1]]] * 2), s=numpy.float32([[1], [INF]]))
+    x = numpy.ones((1, 2, 3), "float32")
+    with pytest.raises(RuntimeError, match="an infinite scale cannot be folded"):
+        fusee.load(path)(x)
+    numpy.testing.assert_array_equal(fusee.load(path, freeze=False)(x)[0].reshape(2, 3), [[1] * 3, [INF] * 3])
+
+
 def scattered(x, w, stride, padding, output_padding, groups, dilation):
     """A transposed convolution by its definition. Some of eager's kernels multiply a weight with padding."""
     sizes = [
