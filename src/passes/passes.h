@@ -18,8 +18,8 @@ Graph thaw(const Graph& graph);
 /// identity, and nothing is computed once for each copy of a broadcast. No result changes by a bit.
 Graph simplify(const Graph& graph);
 
-/// Afterwards permutes have sunk below elementwise nodes, reductions, scans, pads and concats, so that these run in
-/// the memory order of their main operand. What follows a convolution thus stays channels last.
+/// Afterwards permutes have sunk below elementwise nodes, reductions, scans, pads, concats and gathers, so that these
+/// run in the memory order of their main operand. What follows a convolution thus stays channels last.
 Graph choose_layout(const Graph& graph);
 
 /// For each output, its axes from outermost to innermost in the order that it is cheapest to write in.
@@ -35,6 +35,7 @@ Graph permute_outputs(const Graph& graph, const std::vector<std::vector<int>>& o
 Graph shape_contractions(const Graph& graph);
 
 /// Afterwards no convolution with frozen weights is only scaled by frozen values for each channel, as batch norm does.
+/// An infinite scale is a fault.
 Graph fold_batch_norm(const Graph& graph);
 
 /// Afterwards frozen weights reach matmuls and convolutions through a copy in the layout that their kernels read.
