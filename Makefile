@@ -11,6 +11,9 @@ SEEDS ?= 0-9999
 PYTEST_ARGS ?=
 # More for `fusee gate check`, such as "--update" or "--base parent.csv".
 GATE_ARGS ?=
+# The commit that `make replay` compares with, and more for it, such as "--only bert".
+BASE ?= HEAD
+REPLAY_ARGS ?=
 # What `make conformance` is given, such as "--modes float32".
 OP_ARGS ?=
 # The parsers that `make fuzz` runs, and the time for each.
@@ -27,7 +30,7 @@ pytest = pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(PYTES
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
-.PHONY: conformance clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
+.PHONY: replay conformance clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
 	@$(configure_dev)
@@ -73,6 +76,10 @@ sweep: build-tests ## Run many random graphs and programs, and the ULP tests on 
 	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen$$'
 	$(bin)/python tests/python/stateful_programs.py 0-4999
 	$(bin)/python tests/python/random_exports.py 0-999
+
+replay: configure-tests build ## Compare the generated plans and kernels with those of a commit: make replay BASE=main
+	@cmake --build build/dev --target write_graphs
+	$(bin)/python tests/replay/replay.py $(BASE) $(REPLAY_ARGS)
 
 conformance: setup-test build ## Run PyTorch's operator tests, and count the outcomes: make conformance OP_ARGS="--samples 3"
 	$(bin)/python tests/conformance/op_info.py $(OP_ARGS)

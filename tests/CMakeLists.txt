@@ -40,6 +40,9 @@ fusee_tests(cli fusee_commands)
 fusee_tests(neon fusee_compiler)
 include(neon/runner/runner.cmake)
 
+add_executable(write_graphs EXCLUDE_FROM_ALL replay/write_graphs.cpp)
+target_link_libraries(write_graphs PRIVATE fusee_testing fusee_tools_gate)
+
 if(FUSEE_SANITIZE MATCHES "fuzzer-no-link")
   add_subdirectory(fuzz)
 endif()
