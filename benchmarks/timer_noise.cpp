@@ -3,12 +3,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <csignal>
 
-#include "codegen/generate.h"
+#include "cpu/backend.h"
 #include "graph/text.h"
 #include "support/error.h"
-#include "tune/bench.h"
 #include "tune/race.h"
 
 namespace fusee::tune {
@@ -23,17 +23,16 @@ struct Case {
 
 int count_winners(std::string_view text) {
   const Threads threads{.count = available_cpus()};
-  const CostModel costs(Target::of(best_host_isa()), threads.count, {});
-  const Schedule chosen = schedule(parse_module(fmt::format("fir 1\n{}\noutput y", text), "case").main(), costs);
-  const KernelImage image = codegen::generate(chosen.kernels[0], costs.target(), "kernel");
-  Setting setting(chosen, {}, {}, threads);
-  const Contender contender{{{chosen.plan.steps[0], chosen.sources.data(), chosen.kernels.data(), &image}},
-                            setting.residence};
+  const cpu::Backend backend(Target::of(best_host_isa()), threads.count, {});
+  const Schedule chosen = schedule(parse_module(fmt::format("fir 1\n{}\noutput y", text), "case").main(), backend);
+  const KernelImage image = backend.generate(chosen.kernels[0]).image;
+  const std::unique_ptr<Timer> timer = backend.timer_for(chosen, {}, threads);
+  const Contender contender{{{chosen.plan.steps[0], chosen.step_infos.data(), chosen.kernels.data(), &image}}};
   int winners = 0;
   for (int trial = 0; trial < kTrials; ++trial) {
-    Bench bench(setting, {contender, contender});
-    invariant(bench.matches(1));
-    winners += race(2, [&](int which) { return bench.sample(which); }, [] { return false; }).winner;
+    const std::unique_ptr<Bench> bench = timer->set_up({contender, contender}, INFINITY);
+    invariant(bench->matches(1));
+    winners += race(2, [&](int which) { return bench->sample(which); }, [] { return false; }).winner;
   }
   return winners;
 }

@@ -41,7 +41,7 @@ endif()
 # fusee_library(import/aten USES...) makes the target fusee_import_aten from the sources in src/import/aten.
 function(fusee_library folder)
   string(REPLACE "/" "_" name "fusee_${folder}")
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${name} PUBLIC ${ARGN})

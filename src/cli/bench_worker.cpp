@@ -13,6 +13,7 @@
 #include "api/compiler/load.h"
 #include "cli/bench.h"
 #include "cli/model.h"
+#include "compiler/lower.h"
 #include "graph/interpreter.h"
 #include "import/onnx/source.h"
 #include "import/source/npy.h"
@@ -99,7 +100,7 @@ Tensors interpreted(const Json& job) {
   const Graph& whole = imported.module.main();
   for (const Bytes& weight : imported.weights)
     inputs.push_back(api::tensor_at(weight.view.data(), whole[whole.parameters[inputs.size()]].type, {}));
-  return interpret(imported.module, inputs, example.sizes);
+  return interpret(flatten(imported.module, true), inputs, example.sizes);
 }
 
 void write_reference(const Json& job) {

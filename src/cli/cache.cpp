@@ -1,10 +1,10 @@
 #include "cli/cache.h"
 
 #include "cli/model.h"
-#include "codegen/generate.h"
+#include "codegen/version.h"
+#include "cpu/timing/machine.h"
 #include "tools/report/table.h"
 #include "tune/disk_cache.h"
-#include "tune/machine.h"
 #include "tune/store.h"
 #include "tune/store_admin.h"
 #include "tune/store_format.h"
@@ -13,7 +13,7 @@ namespace fusee::cli {
 namespace {
 
 std::string usability(const tune::Platform& platform) {
-  if (platform.cpu != tune::Machine::host().cpu) return "no: another CPU";
+  if (platform.cpu != cpu::Machine::host().cpu) return "no: another CPU";
   return platform.generator == codegen::version() ? "yes" : "no: another generator";
 }
 
@@ -64,7 +64,7 @@ void manage_cache(const CacheRequest& request, std::ostream& out) {
     const tune::DiskCache::Contents held = tune::DiskCache::contents(folder);
     print(out, "code",
           fmt::format("{} ({}, {})", code, count_text(held.entries, "file"), count_text(held.bytes, "byte")));
-    print(out, "here", fmt::format("{}, generator {}", tune::Machine::host().cpu, codegen::version()));
+    print(out, "here", fmt::format("{}, generator {}", cpu::Machine::host().cpu, codegen::version()));
     print_holdings(out, tune::list_store(folder));
   }
 }

@@ -8,6 +8,7 @@
 #include "cli/file_names.h"
 #include "cli/first_call.h"
 #include "cli/watch.h"
+#include "compiler/compiled_function.h"
 #include "graph/scalar.h"
 #include "import/source/npy.h"
 #include "runtime/executable.h"
@@ -40,11 +41,11 @@ using Call = std::function<void()>;
 /// For a program that was compiled here, on weights that are prepared once.
 class ProgramCall {
  public:
-  ProgramCall(const Program& program, const Model& model, std::vector<Tensor>& outputs)
-      : executable_(std::make_shared<Executable>(program)),
-        sizes_(model.inputs.sizes.values),
-        threads_{.count = model.settings.threads} {
+  ProgramCall(std::shared_ptr<CompiledFunction> function, const Model& model, std::vector<Tensor>& outputs)
+      : function_(std::move(function)), sizes_(model.inputs.sizes.values), threads_{.count = model.settings.threads} {
     trace::Span span("allocate outputs");
+    const std::shared_ptr<const Executable> executable = function_->executable();
+    const Program& program = executable->program();
     for (const Tensor& input : model.inputs.tensors) input_pointers_.push_back(input.bytes.data());
     for (const Bytes& weight : model.imported.weights) input_pointers_.push_back(weight.view.data());
     outputs.clear();
@@ -55,20 +56,17 @@ class ProgramCall {
     std::vector<Feed> feeds(model.inputs.tensors.size());
     for (const Bytes& weight : model.imported.weights) feeds.push_back({.weight = weight});
     api::Originals originals(program, feeds);
-    prepared_ =
-        executable_->prepare(input_pointers_, threads_, nullptr, originals.release_while_packing(Release::kMoveToDisk));
+    prepared_ = function_->prepare(input_pointers_, threads_, originals.release_while_packing(Release::kMoveToDisk));
   }
 
-  void operator()() const { executable_->run(sizes_, input_pointers_, prepared_.get(), output_pointers_, threads_); }
-
-  void tune(Compilation& compilation) {
-    Watch watch;
-    compilation.tune(run_inputs(input_pointers_, prepared_.get()), *threads_.executor, watch.observer());
-    executable_ = std::make_shared<Executable>(*compilation.program());
+  void operator()() const {
+    function_->executable()->run(sizes_, input_pointers_, prepared_.get(), output_pointers_, threads_);
   }
+
+  void tune() const { function_->tune(input_pointers_, prepared_.get(), *threads_.executor, Watch().observer()); }
 
  private:
-  std::shared_ptr<Executable> executable_;
+  std::shared_ptr<CompiledFunction> function_;
   std::vector<int64_t> sizes_;
   Threads threads_;
   std::vector<const void*> input_pointers_;
@@ -136,18 +134,18 @@ void report_outputs(std::ostream& out, const Graph& graph, const std::vector<Ten
 Call compile_and_run(Model& model, std::vector<Tensor>& outputs, std::ostream& out, std::ostream& err) {
   const CompileSettings& settings = model.settings;
   const Stopwatch compiling;
-  Compilation compilation(model.imported.module, settings);
+  const auto function = std::make_shared<CompiledFunction>(model.imported.module, settings);
   print(out, "compile",
         fmt::format("{} ({}, {}, {})", duration_text(compiling.seconds()),
-                    count_text(compilation.program()->kernels.size(), "kernel"), to_string(settings.target.isa),
-                    count_text(settings.threads, "thread")));
-  ProgramCall call = first_call(model, [&] { return ProgramCall(*compilation.program(), model, outputs); });
-  if (compilation.wants_tuning(model.inputs.sizes.values)) {
+                    count_text(function->executable()->program().kernels.size(), "kernel"),
+                    to_string(settings.target.isa), count_text(settings.threads, "thread")));
+  ProgramCall call = first_call(model, [&] { return ProgramCall(function, model, outputs); });
+  if (function->wants_tuning(model.inputs.sizes.values)) {
     const Stopwatch tuning;
-    call.tune(compilation);
+    call.tune();
     print(out, "tuning", duration_text(tuning.seconds()));
   }
-  warn_of_store(compilation, err);
+  warn_of_store(*function->compilation(), err);
   return call;
 }
 

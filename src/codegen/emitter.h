@@ -143,6 +143,10 @@ Val with_lane(Val x, const Arg& index, Val value);
 /// Whether any lane of a bool is set.
 Val any(Val mask);
 
+/// Calls an intrinsic of LLVM that is not overloaded. Each argument is passed as the vector that it declares, and the
+/// result is like the first.
+Val call_intrinsic(std::string_view name, std::initializer_list<Val> arguments);
+
 Ptr operator+(Ptr pointer, const Arg& elements);
 Ptr select(Val condition, Ptr if_true, Ptr if_false);
 /// A pointer as an i64, and back.

@@ -231,6 +231,24 @@ Val any(Val mask) {
   return mask.lanes == 1 ? mask : Val{mask.emitter, builder_of(mask.emitter).CreateOrReduce(mask.ir), DType::kBool};
 }
 
+Val call_intrinsic(std::string_view name, std::initializer_list<Val> arguments) {
+#if LLVM_VERSION_MAJOR >= 20
+  const llvm::Intrinsic::ID id = llvm::Intrinsic::lookupIntrinsicID(name);
+#else
+  const llvm::Intrinsic::ID id = llvm::Function::lookupIntrinsicID(name);
+#endif
+  invariant(id != llvm::Intrinsic::not_intrinsic, "LLVM has no such intrinsic");
+  Val result = *arguments.begin();
+  Emitter::Ir& ir = result.emitter->ir();
+  const llvm::FunctionType* signature = llvm::Intrinsic::getType(ir.context, id);
+  llvm::SmallVector<llvm::Value*, 3> values;
+  for (const Val& argument : arguments) {
+    values.push_back(ir.builder.CreateBitCast(argument.ir, signature->getParamType(values.size())));
+  }
+  result.ir = ir.builder.CreateIntrinsic(signature->getReturnType(), id, values);
+  return result;
+}
+
 Ptr operator+(Ptr pointer, const Arg& elements) {
   const Val offset = elements.or_constant(*pointer.emitter, DType::kI64);
   invariant(offset.lanes == 1, "a pointer moves by a scalar");

@@ -2,28 +2,9 @@
 
 #include <bit>
 
-#include "codegen/evaluator.h"
 #include "codegen/scalar_ops.h"
-#include "schedule/cost_model.h"
 
 namespace fusee::codegen {
-namespace {
-
-/// An epilogue in one row.
-struct EpilogueRow {
-  EpilogueRow(const Evaluator& outer, const Access& results, Val row)
-      : values(outer.with(kRow, row)),
-        target(values.scope().address({results.buffer, substitute_index(results.position, kColumn, 0)})) {}
-
-  void finish(const Lanes& lanes, Val sums) const {
-    store(target + lanes.first, splat(values.with(lanes, sums).result(), lanes.count), lanes.mask);
-  }
-
-  Evaluator values;
-  Ptr target;
-};
-
-}  // namespace
 
 Lanes tail_lanes(Scope& scope, Val first, const Dim& total, int width) {
   Emitter& e = scope.emitter();
@@ -72,39 +53,6 @@ Val accumulate(Scope& scope, ReduceKind kind, DType dtype, int lanes, const Dim&
 Val fold_lanes(Val x, const std::function<Val(Val, Val)>& combine) {
   while (x.lanes > 1) x = combine(lane_range(x, 0, x.lanes / 2), lane_range(x, x.lanes / 2, x.lanes / 2));
   return x;
-}
-
-void emit_epilogue(const Scope& scope, const Store& epilogue, const Block& block) {
-  Emitter& e = scope.emitter();
-  const int width = std::min(2 * natural_lanes(epilogue.value, e.target()), op::panel_width(block.sums.dtype));
-  const Evaluator outer(scope, epilogue.value);
-  e.loop(0, block.rows, 1, [&](Val r) {
-    EpilogueRow row(outer, epilogue.target, block.first_row + r);
-    const Ptr sums = block.sums + (r * block.stride - block.columns.begin);
-    for_each_vector(row.values.scope(), block.columns, width,
-                    [&](const Lanes& lanes) { row.finish(lanes, load(sums + lanes.first, lanes.count)); });
-  });
-}
-
-bool is_short(const Store& epilogue) {
-  constexpr int kMostInstructions = 8;
-  int count = 0;
-  for (const Expr& expr : epilogue.value.exprs) {
-    if (expr.kind == Expr::Kind::kLiteral || expr.kind == Expr::Kind::kAccumulator) continue;
-    const std::optional<Dim> stride = stride_along(expr.position, kColumn);
-    const bool plain_load = expr.kind == Expr::Kind::kLoad && (stride == Dim(1) || stride == Dim(0));
-    if ((!plain_load && expr.kind != Expr::Kind::kApply) || is_half(expr.dtype)) return false;
-    count += plain_load ? 1 : info(expr.op).cost;
-  }
-  return count <= kMostInstructions;
-}
-
-void emit_epilogue(const Scope& scope, const Store& epilogue, const Lanes& lanes, Val first_row, const Vals& sums,
-                   Val last_row) {
-  const Evaluator outer(scope, epilogue.value);
-  for (size_t r = 0; r < sums.size(); ++r) {
-    EpilogueRow(outer, epilogue.target, last_row ? min(first_row + r, last_row) : first_row + r).finish(lanes, sums[r]);
-  }
 }
 
 }  // namespace fusee::codegen

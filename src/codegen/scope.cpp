@@ -80,9 +80,9 @@ Scope Scope::with(int variable, Val value) const {
   return inner;
 }
 
-Scope Scope::handing_on(Ptr origin) const {
+Scope Scope::passing_through(Ptr origin) const {
   Scope inner = *this;
-  inner.handed_on_ = origin;
+  inner.passed_rows_ = origin;
   return inner;
 }
 
@@ -155,7 +155,7 @@ Val Scope::quotient(const Atom& atom) {
 }
 
 Ptr Scope::buffer(int slot) {
-  if (slot == kHandedOn) return handed_on_;
+  if (slot == kPassedInScratch) return passed_rows_;
   const Kernel::Buffer& buffer = kernel_->buffers[slot];
   return buffer.scratch_offset ? scratch(*buffer.scratch_offset, buffer.dtype) : emitter_->buffer(slot, buffer.dtype);
 }

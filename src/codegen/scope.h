@@ -26,7 +26,6 @@ class Scope {
   Scope(Emitter& emitter, const Kernel& kernel) : emitter_(&emitter), kernel_(&kernel) {}
 
   Emitter& emitter() const { return *emitter_; }
-  const Kernel& kernel() const { return *kernel_; }
   const Lanes& lanes() const { return lanes_; }
   /// A bit for each variable that has a value.
   uint64_t bound() const { return bound_; }
@@ -37,8 +36,8 @@ class Scope {
   /// Binds kColumn.
   void bind(const Lanes& lanes);
   Scope with(int variable, Val value) const;
-  /// In the result, buffer kHandedOn starts at `origin`.
-  Scope handing_on(Ptr origin) const;
+  /// In the result, buffer kPassedInScratch starts at `origin`.
+  Scope passing_through(Ptr origin) const;
 
   /// An i64; a vector if it differs between lanes.
   Val operator()(const Dim& dim);
@@ -68,7 +67,7 @@ class Scope {
   uint64_t bound_ = 0;
   uint64_t varying_ = 0;  ///< The variables that are vectors.
   Lanes lanes_;
-  Ptr handed_on_;
+  Ptr passed_rows_;
   std::vector<std::pair<AtomPtr, Val>> atoms_;
 };
 

@@ -2,7 +2,7 @@
 
 #include <llvm/IR/LegacyPassManager.h>
 
-#include "codegen/backend.h"
+#include "codegen/assemble.h"
 
 namespace fusee::codegen {
 

@@ -1,6 +1,6 @@
-#include <llvm/Config/llvm-config.h>
+#include "codegen/version.h"
 
-#include "codegen/generate.h"
+#include <llvm/Config/llvm-config.h>
 
 namespace fusee::codegen {
 

@@ -3,65 +3,26 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
-#include "codegen/generate.h"
+#include "codegen/version.h"
+#include "compiler/lower.h"
+#include "cpu/timing/machine.h"
 #include "graph/text.h"
 #include "graph/verify.h"
-#include "passes/passes.h"
-#include "schedule/overwrites.h"
 #include "support/float_mode.h"
 #include "support/fork.h"
 #include "support/trace.h"
-#include "tune/machine.h"
 
 namespace fusee {
 namespace {
 
-template <class... Ops>
-bool is_any(const Node& node) {
-  return (node.is<Ops>() || ...);
-}
-
-struct Pass {
-  std::string_view name;
-  Graph (*run)(const Graph&);
-  /// A graph without such a node is left as it is. Null for a pass that every graph needs.
-  bool (*needed_by)(const Node&) = nullptr;
-  bool for_frozen = false;
-};
-
-constexpr auto kPasses = std::to_array<Pass>({
-    {"simplify", simplify},
-    {"layout", choose_layout, is_any<op::View>},
-    {"shape_contractions", shape_contractions, is_any<op::MatMul, op::Conv>},
-    {"fold_batch_norm", fold_batch_norm, is_any<op::Conv>, true},
-    {"pack_weights", pack_weights, is_any<op::MatMul, op::Conv>},
-    {"order_sums", order_sums, is_any<op::Reduce>},
-});
-
 constexpr std::string_view kPreparePrefix = "prepare_";
 
-template <class Stage>
-void run_stage(std::string_view name, const Graph& graph, Stage stage) {
-  trace::Span span(name);
-  span.describe("{} nodes", graph.size());
-  stage();
-}
-
-tune::Generator generator_for(const Target& target) {
-  return [target](const Kernel& kernel) {
-    codegen::Usage usage;
-    KernelImage image = codegen::generate(kernel, target, std::string(kernel.family()), nullptr, &usage);
-    return tune::Code{std::move(image), usage.registers, usage.spills};
-  };
-}
-
-tune::Store open_store(const CompileSettings& settings, int threads) {
+tune::Store open_store(const CompileSettings& settings) {
   if (!settings.uses_store()) return {};
   return {tune::cache_folder(settings.cache_dir),
-          {tune::Machine::host().cpu, std::string(to_string(settings.target.isa)), threads,
+          {cpu::Machine::host().cpu, std::string(to_string(settings.target.isa)), std::max(settings.threads, 1),
            std::string(codegen::version())}};
 }
 
@@ -87,8 +48,9 @@ bool allows_hints(const Program& program) {
 
 Compilation::Compilation(const Module& module, CompileSettings settings)
     : settings_(std::move(settings)),
+      device_(device_for(settings_, module.main().symbols)),
       dump_(settings_.dump),
-      code_(generator_for(settings_.target), open_disk_cache(settings_)) {
+      code_([this](const Kernel& kernel) { return device_->generate(kernel); }, open_disk_cache(settings_)) {
   const ForkDelay delay;
   const FloatModeScope default_mode;
   const trace::Span span("compile");
@@ -113,11 +75,12 @@ bool Compilation::load_cached() {
   std::optional<CachedPlan> plan = cache_.load();
   if (!plan) return false;
   // Another run may have measured more since, or the results may have been imported or cleared.
-  tune::Store store = open_store(settings_, std::max(settings_.threads, 1));
+  tune::Store store = open_store(settings_);
   const tune::GraphRecord stored = store.load({&plan->key, 1}).graphs[plan->key];
   if (!store.problem().empty() || stored.seconds_spent != plan->record.seconds_spent ||
       stored.complete != plan->record.complete)
     return false;
+  plan->program.aliases = settings_.aliases;
   outline_ = {plan->program.isa, plan->program.symbols, plan->program.requirements};
   program_ = std::make_shared<const Program>(std::move(plan->program));
   key_ = plan->key;
@@ -134,47 +97,39 @@ void Compilation::catch_up(Executor& executor) {
 
 void Compilation::run_stages(const Module& module, Executor& executor) {
   dump_.stage("input.fir", [&] { return to_text(module); });
-  Graph graph;
-  run_stage("inline", module.main(),
-            [&] { graph = settings_.freeze ? inline_calls(module) : thaw(inline_calls(module)); });
-  if (!skipped_)
-    run_stage("requirements", graph,
-              [&] { outline_ = {settings_.target.isa, graph.symbols, size_requirements(graph)}; });
-
-  for (const Pass& pass : kPasses) {
-    if (pass.for_frozen && !settings_.freeze) continue;
-    run_stage(pass.name, graph, [&] {
-      if (!pass.needed_by || std::ranges::any_of(graph.nodes, pass.needed_by)) graph = pass.run(graph);
-    });
-    dump_.stage(std::string(pass.name) + ".fir", [&] { return to_text(graph); });
+  Graph graph = flatten(module, settings_.freeze);
+  if (!skipped_) {
+    trace::Span span("requirements");
+    span.describe("{} nodes", graph.size());
+    outline_ = {settings_.target.isa, graph.symbols, size_requirements(graph)};
   }
-  FrozenSplit split;
-  run_stage("split_frozen", graph, [&] { split = split_frozen(std::exchange(graph, {})); });
+  FrozenSplit split = lower(std::move(graph), *device_, [&](std::string_view pass, const Graph& after) {
+    dump_.stage(std::string(pass) + ".fir", [&] { return to_text(after); });
+  });
   dump_.stage("prepare.fir", [&] { return to_text(split.prepare); });
   dump_.stage("run.fir", [&] { return to_text(split.run); });
 
-  const CostModel costs(settings_.target, std::max(settings_.threads, 1), hints_of(outline_.symbols));
-  prepare_ = schedule(split.prepare, costs, {.fuse = settings_.fuse});
-  choose(split.run, costs, executor);
+  prepare_ = schedule(split.prepare, *device_, {.fuse = settings_.fuse});
+  choose(split.run, executor);
   dump_program("");
 
   const trace::Span last("free graphs");
   split = {};
 }
 
-void Compilation::choose(const Graph& run, const CostModel& costs, Executor& executor) {
+void Compilation::choose(const Graph& run, Executor& executor) {
   try {
     trace::Span span("identify the machine");
-    tune::Store store = open_store(settings_, costs.threads());
+    tune::Store store = open_store(settings_);
     span.next("copy the graph");
     Graph copy = run;
     span.close();
-    choices_.emplace(std::move(copy), costs, settings_.fuse, std::move(store));
+    choices_.emplace(std::move(copy), device_, settings_.fuse, settings_.aliases, std::move(store));
     publish(executor);
   } catch (const std::exception&) {
     // Nothing that is stored may fail a compile.
     if (!settings_.uses_store()) throw;
-    choices_.emplace(run, costs, settings_.fuse, tune::Store());
+    choices_.emplace(run, device_, settings_.fuse, settings_.aliases, tune::Store());
     publish(executor);
   }
 }
@@ -205,7 +160,7 @@ void Compilation::publish(Executor& executor) {
   span.next("assemble the program");
   auto program = std::make_shared<Program>(outline_);
   program->run = run.plan;
-  program->overwrites = safe_overwrites(run, settings_.overwrites);
+  program->aliases = settings_.aliases;
   program->prepare = prepare_.plan;
   for (Step& step : program->prepare.steps) step.kernel += static_cast<int>(run.kernels.size());
   for (size_t i = 0; i < codes.size(); ++i) program->kernels.emplace_back(codes[i]->image).name = names[i];
@@ -223,8 +178,7 @@ void Compilation::publish(Executor& executor) {
 }
 
 KernelText Compilation::text_of(const Kernel& kernel, const std::string& name) const {
-  codegen::Listing listing;
-  codegen::generate(kernel, settings_.target, name, &listing);
+  tune::CodeListing listing = device_->list_code(kernel, name);
   return {name, to_string(kernel), std::move(listing.llvm_ir), std::move(listing.assembly)};
 }
 
@@ -285,7 +239,7 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   const Stopwatch stopwatch;
   tune::SharedBudget& budget = *settings_.shared_budget;
   // The regions before this one may have measured its kernels since it was compiled.
-  if (budget.has_several() && !skipped_) choose(Graph(choices_->graph()), CostModel(choices_->costs()), executor);
+  if (budget.has_several() && !skipped_) choose(Graph(choices_->graph()), executor);
   catch_up(executor);
   if (tune::is_settled(choices_->graph_record(), budget_seconds())) return;
 

@@ -1,3 +1,4 @@
+// A compilation holds the best program so far for one graph, and improves it by measuring.
 #pragma once
 
 #include <atomic>
@@ -57,7 +58,7 @@ class Compilation {
   bool load_cached();
   void run_stages(const Module& module, Executor& executor);
   void catch_up(Executor& executor);
-  void choose(const Graph& run, const CostModel& costs, Executor& executor);
+  void choose(const Graph& run, Executor& executor);
   double budget_seconds() const;
   void publish(Executor& executor);
   std::unique_lock<std::mutex> wait_for_measuring();
@@ -69,6 +70,7 @@ class Compilation {
   void dump_program(const std::string& prefix);
 
   CompileSettings settings_;
+  std::shared_ptr<const tune::Device> device_;
   Dump dump_;
   PlanCache cache_;
   Program outline_;  ///< Without plans and kernels.

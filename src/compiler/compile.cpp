@@ -1,6 +1,7 @@
 #include "compiler/compile.h"
 
 #include "compiler/compilation.h"
+#include "cpu/backend.h"
 
 namespace fusee {
 
@@ -15,6 +16,10 @@ CompileSettings settings_from(const Options& options, int usual_threads, bool us
           .tune_seconds = options.tune_seconds,
           .cache_dir = options.cache_dir,
           .cache_bytes = int64_t{options.cache_megabytes} << 20};
+}
+
+std::shared_ptr<const tune::Device> device_for(const CompileSettings& settings, std::span<const Symbol> symbols) {
+  return std::make_shared<cpu::Backend>(settings.target, std::max(settings.threads, 1), hints_of(symbols));
 }
 
 Program compile(const Module& module, const CompileSettings& settings) {

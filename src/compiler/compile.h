@@ -1,3 +1,4 @@
+// The settings of a compile, and the simplest way to get a program.
 #pragma once
 
 #include <memory>
@@ -11,6 +12,10 @@
 
 namespace fusee {
 
+namespace tune {
+class Device;
+}  // namespace tune
+
 struct CompileSettings {
   Target target = Target::of(best_host_isa());
   /// The threads that the program will probably run on, which also compile it. It affects only speed.
@@ -19,8 +24,8 @@ struct CompileSettings {
   bool freeze = true;
   /// Off, every node gets a kernel of its own. The results have the same bits.
   bool fuse = true;
-  /// The outputs that the caller would like to write over inputs. No port is in two.
-  std::vector<Overwrite> overwrites;
+  /// As in Program.
+  std::vector<OutputAlias> aliases;
   /// A folder for the IR after each stage and each kernel's assembly. It is made if need be.
   std::string dump;
 
@@ -39,6 +44,9 @@ struct CompileSettings {
 
 /// For code that will run here. Throws an Error for an ISA that this CPU lacks.
 CompileSettings settings_from(const Options& options, int usual_threads, bool usually_frozen);
+
+/// The back end that the settings choose, set up for a graph with these symbols.
+std::shared_ptr<const tune::Device> device_for(const CompileSettings& settings, std::span<const Symbol> symbols);
 
 /// Compiles the module's entry point. It runs nothing, so the target need not be the host's.
 /// To measure, use a Compilation.

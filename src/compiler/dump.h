@@ -1,3 +1,4 @@
+// The option `dump`, which shows every stage of a compile as a file.
 #pragma once
 
 #include <filesystem>

@@ -1,18 +1,17 @@
 #include "compiler/plan_cache.h"
 
-#include "codegen/generate.h"
+#include "codegen/version.h"
+#include "cpu/timing/machine.h"
 #include "graph/text.h"
 #include "plan/serial.h"
 #include "support/error.h"
-#include "tune/machine.h"
 #include "tune/store.h"
 
 namespace fusee {
 namespace {
 
 void transfer(auto& archive, CachedPlan& x) {
-  archive(x.program, x.program.prepare, x.program.overwrites, x.key, x.record.seconds_spent, x.record.complete,
-          x.estimated_seconds);
+  archive(x.program, x.program.prepare, x.key, x.record.seconds_spent, x.record.complete, x.estimated_seconds);
 }
 
 }  // namespace
@@ -26,8 +25,8 @@ tune::DiskCache open_disk_cache(const CompileSettings& settings) {
 PlanCache::PlanCache(const Module& module, const CompileSettings& settings) : disk_(open_disk_cache(settings)) {
   if (!enabled()) return;
   std::string text = fmt::format("plan {} {} {} {}", settings.threads, settings.freeze, settings.fuse,
-                                 settings.uses_store() ? tune::Machine::host().cpu : "untuned");
-  for (const auto [output, input] : settings.overwrites) text += fmt::format(" {}:{}", output, input);
+                                 settings.uses_store() ? cpu::Machine::host().cpu : "untuned");
+  for (const auto [output, input] : settings.aliases) text += fmt::format(" {}:{}", output, input);
   key_ = disk_.key_of(text + "\n" + to_text(module));
 }
 

@@ -1,3 +1,4 @@
+// Keeps whole programs on the disk, so that a later process need not run the stages.
 #pragma once
 
 #include <optional>

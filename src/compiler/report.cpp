@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "cpu/timing/machine.h"
 #include "runtime/sized_plan.h"
-#include "schedule/config.h"
-#include "tune/machine.h"
 
 namespace fusee {
 namespace {
@@ -16,9 +15,9 @@ void add_once(std::vector<std::string>& list, std::string item) {
 
 std::string op_of(const Node& node) { return node.origin.op.empty() ? std::string(name_of(node.op)) : node.origin.op; }
 
-std::string shapes_of(const Schedule::Source& source, std::span<const Symbol> symbols) {
+std::string shapes_of(const Schedule::StepInfo& info, std::span<const Symbol> symbols) {
   std::array<std::string, 2> sides;
-  for (const Schedule::Operand& operand : source.operands) {
+  for (const Schedule::Operand& operand : info.operands) {
     std::string& side = sides[operand.written ? 1 : 0];
     side += (side.empty() ? "" : " ") + to_string(operand.type, names_of(symbols));
   }
@@ -30,12 +29,12 @@ KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
   const Schedule& schedule = choices.schedule();
   const std::vector<size_t>& steps = choices.uses()[kernel].steps;
   KernelRow row{.name = schedule.name(kernel),
-                .shapes = shapes_of(schedule.sources[steps[0]], choices.graph().symbols),
+                .shapes = shapes_of(schedule.step_infos[steps[0]], choices.graph().symbols),
                 .calls = static_cast<int>(std::min<int64_t>(choices.uses()[kernel].calls, INT32_MAX)),
-                .traffic = traffic(schedule, steps[0], choices.costs().hints()),
+                .traffic = traffic(schedule, steps[0], choices.device().hints()),
                 .raced = choices.kernel_record(kernel).timings.size() > 1};
   for (const size_t step : steps) {
-    const std::vector<NodeId>& nodes = schedule.sources[step].nodes;
+    const std::vector<NodeId>& nodes = schedule.step_infos[step].nodes;
     const auto works = [&](NodeId id) {
       const Node& node = choices.graph()[id];
       return !node.operands.empty() && !node.is<op::View>();
@@ -54,14 +53,14 @@ KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
 
 MemoryUse memory_use(const Schedule& schedule, std::span<const int64_t> sizes) {
   MemoryUse use{.arena_bytes = SizedPlan(schedule.plan, sizes).arena_bytes};
-  std::vector<int64_t> changes(schedule.sources.size() + 1);
-  for (const Schedule::Life& life : schedule.lives) {
-    const int64_t bytes = life.bytes.evaluate(sizes);
-    if (life.space == Location::Space::kArena) {
-      changes[life.first_step] += bytes;
-      changes[life.last_step + 1] -= bytes;
+  std::vector<int64_t> changes(schedule.step_infos.size() + 1);
+  for (const BufferLifetime& lifetime : schedule.lifetimes) {
+    const int64_t bytes = lifetime.bytes.evaluate(sizes);
+    if (lifetime.space == Location::Space::kArena) {
+      changes[lifetime.first_step] += bytes;
+      changes[lifetime.last_step + 1] -= bytes;
     } else {
-      (life.space == Location::Space::kInput ? use.input_bytes : use.output_bytes) += bytes;
+      (lifetime.space == Location::Space::kInput ? use.input_bytes : use.output_bytes) += bytes;
     }
   }
   int64_t live = 0;
@@ -79,30 +78,30 @@ std::string label(const Node& node, const Node& other) {
   return node.origin.module.empty() ? text : text + " in " + node.origin.module;
 }
 
-std::string reason_for(const tune::PairGroup& group, const tune::FusionRecord* record) {
-  const Pair& pair = group.pairs[0];
-  if (!pair.legal()) return fmt::format("not legal: {}", pair.obstacle);
+std::string reason_for(const tune::CandidateGroup& group, const tune::FusionRecord* record) {
+  const FusionCandidate& candidate = group.candidates[0];
+  if (!candidate.legal()) return fmt::format("not legal: {}", candidate.obstacle);
   if (!record) return "cost model; not measured" + (group.hindrance.empty() ? "" : ": " + group.hindrance);
   const std::string_view finding = record->fused_seconds < record->separate_seconds ? "faster" : "slower";
-  if (record->fused != pair.fused) return fmt::format("measured: {} fused, against the cost model", finding);
+  if (record->fused != candidate.fused) return fmt::format("measured: {} fused, against the cost model", finding);
   if (record->fused == (finding == "faster")) return fmt::format("measured: {} fused", finding);
   return fmt::format("measured: not clearly {} fused, so the cost model stands", finding);
 }
 
-FusionRow describe_pair(const tune::Choices& choices, int index) {
+FusionRow describe_candidate(const tune::Choices& choices, int index) {
   static constexpr auto kKinds =
       std::to_array<std::string_view>({"inline", "epilogue", "recompute", "rows", "sibling"});
-  const tune::PairGroup& group = choices.groups()[index];
-  const Pair& pair = group.pairs[0];
-  const Node& producer = choices.graph()[pair.producer];
-  const Node& consumer = choices.graph()[pair.consumer];
-  const tune::FusionRecord* record = pair.legal() ? choices.fusion_record(index) : nullptr;
-  return {.kind = kKinds[static_cast<size_t>(pair.kind)],
+  const tune::CandidateGroup& group = choices.groups()[index];
+  const FusionCandidate& candidate = group.candidates[0];
+  const Node& producer = choices.graph()[candidate.producer];
+  const Node& consumer = choices.graph()[candidate.consumer];
+  const tune::FusionRecord* record = candidate.legal() ? choices.fusion_record(index) : nullptr;
+  return {.kind = kKinds[static_cast<size_t>(candidate.kind)],
           .producer = label(producer, consumer),
           .consumer = label(consumer, producer),
-          .count = static_cast<int>(group.pairs.size()),
+          .count = static_cast<int>(group.candidates.size()),
           .measured = record ? std::optional(*record) : std::nullopt,
-          .fused = record ? record->fused : pair.fused,
+          .fused = record ? record->fused : candidate.fused,
           .reason = reason_for(group, record)};
 }
 
@@ -115,30 +114,30 @@ double KernelRow::seconds() const {
 
 KernelReport report_kernels(Compilation& compilation, const std::function<bool(const KernelRow&)>& searched,
                             Executor& executor, const tune::Observer& observer) {
-  KernelReport report{.cpu = tune::Machine::host().cpu};
+  KernelReport report{.cpu = cpu::Machine::host().cpu};
   compilation.survey(executor, observer, [&](tune::Tuner& tuner, const tune::Choices& choices) {
     std::set<int> to_search;
     for (int kernel = 0; kernel < std::ssize(choices.uses()); ++kernel) {
       if (searched(report.rows.emplace_back(describe_kernel(choices, kernel)))) to_search.insert(kernel);
     }
-    const auto measure_roofline = [&] {
-      return tune::Roofline::measure(choices.costs().target().isa, {&executor, choices.costs().threads()});
-    };
+    const Target& target = compilation.settings().target;
+    const int threads = std::max(compilation.settings().threads, 1);
+    const auto measure_roofline = [&] { return cpu::Roofline::measure(target.isa, {&executor, threads}); };
     measure_roofline();
     tuner.survey_kernels(to_search);
     report.roofline = measure_roofline();
-    report.memory = memory_use(choices.schedule(), choices.costs().hints());
+    report.memory = memory_use(choices.schedule(), choices.device().hints());
+    const cpu::Residence residence = cpu::residence_of(choices.schedule(), choices.device().hints(), threads);
 
     for (int index = 0; index < std::ssize(report.rows); ++index) {
       KernelRow& row = report.rows[index];
       const Kernel& kernel = choices.schedule().kernels[index];
-      row.config = config_text(kernel);
+      row.config = kernel.config_text();
       if (tuner.failures().contains(index)) row.failure = tuner.failures().at(index);
       row.timings = choices.kernel_record(index).timings;
       std::erase_if(row.timings, [](const tune::Timing& timing) { return timing.seconds <= 0; });
       std::ranges::sort(row.timings, {}, &tune::Timing::seconds);
-      row.roofline_seconds = report.roofline.least_seconds(
-          row.traffic, instruction_width(kernel, choices.costs().target()), tuner.residence());
+      row.roofline_seconds = report.roofline.least_seconds(kernel, row.traffic, target, residence);
     }
   });
   return report;
@@ -150,16 +149,16 @@ std::vector<FusionRow> report_fusions(Compilation& compilation, const std::funct
   compilation.survey(executor, observer, [&](tune::Tuner& tuner, const tune::Choices& choices) {
     std::vector<int> groups;
     for (int group = 0; group < std::ssize(choices.groups()); ++group) {
-      if (wanted(describe_pair(choices, group))) groups.push_back(group);
+      if (wanted(describe_candidate(choices, group))) groups.push_back(group);
     }
     const auto position = [&](int group) {
-      const Pair& pair = choices.groups()[group].pairs[0];
-      return std::pair(pair.consumer, pair.producer);
+      const FusionCandidate& candidate = choices.groups()[group].candidates[0];
+      return std::pair(candidate.consumer, candidate.producer);
     };
     std::ranges::stable_sort(groups, {}, position);
     if (measure) tuner.survey_fusions(groups);
     for (const int group : groups) {
-      if (choices.stands(group)) rows.push_back(describe_pair(choices, group));
+      if (choices.stands(group)) rows.push_back(describe_candidate(choices, group));
     }
   });
   return rows;

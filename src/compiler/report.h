@@ -1,3 +1,4 @@
+// The figures of reports: what a compilation's kernels and fusions are, and what they measure.
 #pragma once
 
 #include <functional>
@@ -6,9 +7,8 @@
 #include <vector>
 
 #include "compiler/compilation.h"
-#include "tune/roofline.h"
+#include "cpu/timing/roofline.h"
 
-// What a compilation's kernels and fusions are, and what they measure.
 namespace fusee {
 
 struct KernelRow {
@@ -44,7 +44,7 @@ struct MemoryUse {
 struct KernelReport {
   std::vector<KernelRow> rows;
   MemoryUse memory;
-  tune::Roofline roofline;
+  cpu::Roofline roofline;
   std::string cpu;
 };
 
@@ -62,7 +62,7 @@ struct FusionRow {
 KernelReport report_kernels(Compilation& compilation, const std::function<bool(const KernelRow&)>& searched,
                             Executor& executor, const tune::Observer& observer = {});
 
-/// Lists the pairs that are `wanted`. With `measure`, it first times those that tuning has not, and adopts the
+/// Lists the candidates that are `wanted`. With `measure`, it first times those that tuning has not, and adopts the
 /// verdicts.
 std::vector<FusionRow> report_fusions(Compilation& compilation, const std::function<bool(const FusionRow&)>& wanted,
                                       bool measure, Executor& executor, const tune::Observer& observer = {});

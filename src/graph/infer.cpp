@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "graph/scalar.h"
-#include "graph/winograd.h"
 #include "support/error.h"
 
 namespace fusee {
@@ -153,10 +152,8 @@ class Inference {
     const Shape& b = in(1).shape;
     check(a.size() >= 2 && b.size() == a.size() + (matmul.packed_columns ? 1 : 0), "the ranks do not fit");
     check(std::equal(a.begin(), a.end() - 2, b.begin()), "the batch sizes differ");
-    const Dim& inner = b[b.size() - 2];
-    check(narrow && matmul.packed_columns ? a.back() == inner * step : a.back() == inner, "the inner sizes differ");
+    check(matmul.packed_columns || a.back() == b[b.size() - 2], "the inner sizes differ");
     check(!narrow || mod(a.back(), step) == 0, "the inner size of narrow operands must fill words of 32 bits");
-    if (matmul.packed_columns) check_panels(*matmul.packed_columns);
     Type type = in(0);
     if (narrow) type.dtype = bytes ? DType::kI32 : DType::kF32;
     type.shape.back() = matmul.packed_columns.value_or(b.back());
@@ -173,29 +170,16 @@ class Inference {
           "the ranks do not fit the window");
     check(conv.groups >= 1, "groups must be positive");
     Type type = in(0);
-    Dim taps = 1;
     for (size_t i = 0; i < spatial; ++i) {
       const op::WindowAxis& axis = conv.window[i];
       check(axis.size >= 1 && axis.stride >= 1 && axis.dilation >= 1, "sizes, strides and dilations must be positive");
       check(!negative(axis.before) && !negative(axis.after), "padding is negative");
       check(conv.packed_columns || w[i] == axis.size, "the weights do not have the window's size");
       type.shape[i + 1] = window_positions(type.shape[i + 1], axis);
-      taps *= axis.size;
     }
     const Dim& channels = in(0).shape.back();
-    if (conv.winograd != 0) {
-      check(conv.packed_columns && Winograd::applies(conv, conv.winograd),
-            "winograd is 2 or 4, for packed weights in one group and a 3 x 3 window with no stride or dilation");
-      check(w[0] == Winograd(conv.winograd).planes() && w[2] == channels,
-            "the transformed weights do not fit the input");
-      check(operands_.size() == 2 || in(2).shape == Shape{taps, w[1], w[2], w[3]},
-            "the taps do not fit the transformed weights");
-    } else if (conv.packed_columns) {
-      check(w[0] == conv.groups && exact_div(channels, conv.groups) && w[2] * conv.groups == taps * channels,
-            "the packed weights do not fit the input");
-    }
+    check(conv.packed_columns || conv.winograd == 0, "winograd is for packed weights");
     if (conv.packed_columns) {
-      check_panels(*conv.packed_columns);
       type.shape.back() = *conv.packed_columns * conv.groups;
     } else {
       check(w[spatial] * conv.groups == channels, "the weights do not have the input's channels");
@@ -292,13 +276,6 @@ class Inference {
         if (!fits) check(false, fmt::format("the operands must all be f32 or all be f64{}", unless));
       }
     }
-  }
-
-  void check_panels(const Dim& columns) const {
-    const Shape& b = in(1).shape;
-    const int width = op::panel_width(in(1).dtype);
-    check(b.back() == width && b[b.size() - 3] == ceil_div(columns, width / op::step_elements(in(1).dtype)),
-          "the panels do not hold the columns");
   }
 
   const Op& op_;

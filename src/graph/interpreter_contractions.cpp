@@ -7,12 +7,14 @@
 
 #include "graph/interpreter_ops.h"
 #include "graph/scalar.h"
-#include "graph/winograd.h"
+#include "support/error.h"
 
 namespace fusee::reference {
 namespace {
 
 using Reals = std::vector<double>;
+
+constexpr std::string_view kPacked = "weights must be unpacked before they are interpreted";
 
 Reals widen(const Tensor& tensor) {
   if (tensor.dtype == DType::kF32) return {tensor.data<float>(), tensor.data<float>() + tensor.numel()};
@@ -39,26 +41,6 @@ void add_scaled(double* sums, double scale, const double* row, int64_t count) {
   for (int64_t i = 0; i < count; ++i) sums[i] += scale * row[i];
 }
 
-/// From [matrices, panels, steps, width] to [matrices, rows, columns].
-Reals unpack(const Tensor& packed, int64_t matrices, int64_t columns) {
-  const Reals source = widen(packed);
-  const auto last = packed.shape.rbegin();
-  const int64_t step = op::step_elements(packed.dtype);
-  const int64_t width = last[0] / step;
-  const int64_t steps = last[1];
-  const int64_t panels = last[2];
-  Reals result;
-  for (int64_t matrix = 0; matrix < matrices; ++matrix) {
-    for (int64_t row = 0; row < steps * step; ++row) {
-      for (int64_t column = 0; column < columns; ++column) {
-        const int64_t line = (matrix * panels + column / width) * steps + row / step;
-        result.push_back(source[(line * width + column % width) * step + row % step]);
-      }
-    }
-  }
-  return result;
-}
-
 /// From [rows, groups * columns] to [groups, rows, columns].
 Reals split_groups(const Tensor& weights, int64_t groups, int64_t columns) {
   const Reals source = widen(weights);
@@ -69,34 +51,6 @@ Reals split_groups(const Tensor& weights, int64_t groups, int64_t columns) {
     }
   }
   return result;
-}
-
-/// From the [points * points, size] of transformed filters to [taps * taps, size]. Each tap is read off as the first
-/// pixel of a patch whose input is 1 under that tap alone.
-Reals untransformed(const Winograd& winograd, const Reals& filters) {
-  const int points = winograd.points();
-  const int64_t size = std::ssize(filters) / winograd.planes();
-  const Winograd::Matrix input = winograd.of_input();
-  const std::vector<double> first_pixel = winograd.to_output()[0];
-  const auto share = [&](int point, int tap) { return first_pixel[point] * input[point][tap]; };
-  constexpr int kTaps = Winograd::kTaps;
-  Reals result(size * kTaps * kTaps);
-  for (int tap = 0; tap < kTaps * kTaps; ++tap) {
-    for (int point = 0; point < winograd.planes(); ++point) {
-      add_scaled(result.data() + tap * size, share(point / points, tap / kTaps) * share(point % points, tap % kTaps),
-                 filters.data() + point * size, size);
-    }
-  }
-  return result;
-}
-
-/// [groups, rows, columns]
-Reals filters_of(const op::Conv& conv, Operands operands, int64_t columns) {
-  const Tensor& weights = *operands.back();
-  if (!conv.packed_columns) return split_groups(weights, conv.groups, columns);
-  const Reals matrices = unpack(weights, weights.shape[0], columns);
-  const bool transformed = conv.winograd != 0 && operands.size() == 2;
-  return transformed ? untransformed(Winograd(conv.winograd), matrices) : matrices;
 }
 
 /// A product of pairs, from `multiply` on the f64 values of each half. Those sums are exact.
@@ -134,6 +88,7 @@ bool softmax(const op::Attention& attention, Reals& scores) {
 }  // namespace
 
 void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
+  invariant(!matmul.packed_columns, kPacked);
   if (operands[0]->dtype == DType::kI32) {
     return by_halves(operands, result, [&](Operands halves, Tensor& sums) { reference::matmul(matmul, halves, sums); });
   }
@@ -142,7 +97,7 @@ void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
   const int64_t depth = operands[0]->shape.back();
   const int64_t batch = result.numel() / (rows * columns);
   const Reals a = widen(*operands[0]);
-  const Reals b = matmul.packed_columns ? unpack(*operands[1], batch, columns) : widen(*operands[1]);
+  const Reals b = widen(*operands[1]);
   Reals sums(result.numel());
   for (int64_t row = 0; row < batch * rows; ++row) {
     for (int64_t k = 0; k < depth; ++k) {
@@ -153,6 +108,7 @@ void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
 }
 
 void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> sizes, Tensor& result) {
+  invariant(!conv.packed_columns, kPacked);
   if (result.dtype == DType::kI32) {
     return by_halves(operands, result,
                      [&](Operands halves, Tensor& sums) { reference::conv(conv, halves, sizes, sums); });
@@ -161,7 +117,7 @@ void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> size
   const int64_t channels = input_shape.back() / conv.groups;
   const int64_t columns = result.shape.back() / conv.groups;
   const Reals x = widen(*operands[0]);
-  const Reals w = filters_of(conv, operands, columns);
+  const Reals w = split_groups(*operands[1], conv.groups, columns);
   std::vector<int64_t> window;
   std::vector<int64_t> before;
   for (const op::WindowAxis& axis : conv.window) {

@@ -8,6 +8,7 @@
 #include "graph/scalar_op.h"
 #include "shape/integer.h"
 #include "shape/type.h"
+#include "support/fields.h"
 
 // The kinds of node, with their attributes. An op and its operands' types fix the result's type (graph/infer.h).
 namespace fusee::op {
@@ -92,6 +93,7 @@ struct Scatter {
   bool combine = false;
   ReduceKind kind = ReduceKind::kSum;
   bool operator==(const Scatter&) const = default;
+  FUSEE_FIELDS(combine, kind)
 };
 
 /// The i64 positions that put each line along the last axis in order. Equal elements keep theirs, and NaN is the
@@ -99,24 +101,15 @@ struct Scatter {
 struct Sort {
   bool descending = false;
   bool operator==(const Sort&) const = default;
+  FUSEE_FIELDS(descending)
 };
-
-/// Packed weights lie in panels of columns, one cache line wide, with zeros past the last column:
-/// a [K, N] matrix is stored as [ceil(N / width), K, width]. The layout is the same for every ISA.
-constexpr int panel_width(DType dtype) { return 64 / size_of(dtype); }
 
 /// The elements of a matmul's operand that make one step of its depth. Narrow ones fill a word of 32 bits.
 constexpr int step_elements(DType dtype) { return size_of(dtype) < 4 ? 4 / size_of(dtype) : 1; }
 
-/// A matmul or convolution adds its products one after another, which loses accuracy beyond about kLongestSum of them.
-/// A longer sum goes in pieces of kSumPiece.
-inline constexpr int64_t kLongestSum = 16384;
-inline constexpr int64_t kSumPiece = 4096;
-
 /// [batch..., M, K] times [batch..., K, N], in f32 or f64. Of narrow operands, bf16 times bf16 gives f32, u8 times i8
 /// gives i32, and K is in whole steps.
-/// With `packed_columns` (N), the second operand is [batch..., panels, steps, width], and a line holds each column's
-/// elements of that step side by side.
+/// With `packed_columns` (N), a back end has given the second operand a layout of its own, which only it can read.
 /// With `pairs`, all are i32, and an operand's element holds two i16. A product is that of the low halves plus that of
 /// the high ones, and sums wrap.
 struct MatMul {
@@ -133,16 +126,15 @@ struct WindowAxis {
   Dim before = 0;
   Dim after = 0;
   bool operator==(const WindowAxis&) const = default;
+  FUSEE_FIELDS(size, stride, dilation, before, after)
 
   /// The input's positions from a window's first to its last.
   int64_t span() const { return checked_add(checked_mul(size - 1, dilation), 1); }
 };
 
 /// Channels last, in f32 or f64: x[N, spatial..., C] and w[window..., C / groups, O] give [N, spatial..., O].
-/// With `packed_columns` (O / groups), w is [groups, panels, window elements * C / groups, width].
-/// With `winograd`, the side of a patch (graph/winograd.h), w is transformed too: [points * points, panels, C, width].
-/// An optional third operand then holds the filter's own taps, [9, panels, C, width]. With it, a patch whose results
-/// are huge or not finite is summed again directly, so that such a value reaches only the outputs that it touches.
+/// With `packed_columns` (O / groups), a back end has packed w, as for a matmul. `winograd` and a third operand then
+/// belong to that back end too (cpu/passes.h).
 /// `pairs` is as for a matmul.
 /// With `skips_padding`, the padding is left out of the sums. That differs from zeros for a weight that is not finite.
 struct Conv {
@@ -164,6 +156,7 @@ struct Attention {
   bool plain_softmax = false;  ///< A row of -infinity has the weights that the formula gives, NaN, and so is no zeros.
   bool nan_guard = false;      ///< Weights that are NaN are replaced by 0 before they multiply v.
   bool operator==(const Attention&) const = default;
+  FUSEE_FIELDS(scale, causal, plain_softmax, nan_guard)
 };
 
 /// Output `result`, of `type`, of the module's function number `callee`.

@@ -81,10 +81,9 @@ std::vector<bool> frozen_nodes(const Graph& graph) {
   return frozen;
 }
 
-Graph thaw(const Graph& graph) {
-  Graph thawed = graph;
-  for (const NodeId id : thawed.parameters) std::get<op::Parameter>(thawed.nodes[id].op).frozen = false;
-  return thawed;
+Graph thaw(Graph graph) {
+  for (const NodeId id : graph.parameters) std::get<op::Parameter>(graph.nodes[id].op).frozen = false;
+  return graph;
 }
 
 FrozenSplit split_frozen(const Graph& graph) {

@@ -74,11 +74,11 @@ struct Plan {
   std::vector<Loop> loops;  ///< In the order in which they begin, an outer one first. Each has a step.
 };
 
-/// An output of a plan in the memory of one of its inputs.
-struct Overwrite {
+/// An output that the caller may place in the memory of an input, which the call then updates in place.
+struct OutputAlias {
   int output = 0;
   int input = 0;
-  bool operator==(const Overwrite&) const = default;
+  bool operator==(const OutputAlias&) const = default;
 };
 
 /// A compiled graph.
@@ -91,8 +91,9 @@ struct Program {
   Plan prepare;
   /// Takes the graph's inputs followed by prepare's outputs, and gives the graph's outputs.
   Plan run;
-  /// Those that were asked for and that `run` allows, in any combination. Files do not keep them.
-  std::vector<Overwrite> overwrites;
+  /// `run` is right whichever of these the caller uses. A call that fails has changed such an input at most by the
+  /// updates of a scatter. No port is in two.
+  std::vector<OutputAlias> aliases;
 
   const std::vector<Port>& inputs() const { return prepare.inputs; }
   const std::vector<Port>& outputs() const { return run.outputs; }

@@ -23,7 +23,6 @@ void fields(auto& archive, Loop& x) {
   archive(x.begin, x.end, x.trips, x.index, x.first_condition, x.next_condition, x.cursors);
 }
 void fields(auto& archive, Plan& x) { archive(x.inputs, x.outputs, x.slot_bytes, x.steps, x.loops); }
-void fields(auto& archive, Overwrite& x) { archive(x.output, x.input); }
 void fields(auto& archive, Program& x) { archive(x.isa, x.symbols, x.requirements, x.kernels, x.run); }
 
 /// Takes each value apart, down to what `Archive::transfer` has an overload for.

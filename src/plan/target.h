@@ -2,7 +2,6 @@
 
 #include <string_view>
 
-#include "shape/dtype.h"
 #include "support/options.h"
 
 namespace fusee {
@@ -21,8 +20,6 @@ struct Target {
   bool has_bf16_dot = false;
 
   static Target of(Isa isa);
-  /// Whether one instruction multiplies and adds the narrow elements in each word, into sums of this dtype.
-  bool has_dot_for(DType sums) const { return is_float(sums) ? has_bf16_dot : has_byte_dot; }
 };
 
 /// Whether this CPU and its operating system can run code for `isa`.

@@ -76,13 +76,11 @@ struct CompiledRegion::Call {
   nb::list results;
 };
 
-CompiledRegion::CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> compilation, Signature signature,
+CompiledRegion::CompiledRegion(TorchApi torch, std::unique_ptr<CompiledFunction> function, Signature signature,
                                std::optional<int> threads, nb::object copy_input)
     : torch_(std::move(torch)),
-      compilation_(std::move(compilation)),
-      revision_(compilation_->revision()),
-      executable_(std::make_shared<const Executable>(*compilation_->program())),
-      prepared_bytes_(prepared_bytes(executable_->program())),
+      function_(std::move(function)),
+      prepared_bytes_(prepared_bytes(function_->executable()->program())),
       signature_(std::move(signature)),
       threads_(threads),
       copy_input_(std::move(copy_input)) {
@@ -114,50 +112,40 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   bind_sizes(call);
   bind_inputs(call);
   const Threads threads{.executor = &shared_executor(), .count = threads_ ? *threads_ : torch_.thread_count()};
-  const int64_t cycles = call.weights.empty() ? 0 : executable_->cycles(call.sizes, threads.count);
+  std::shared_ptr<const Executable> executable = function_->executable();
+  const int64_t cycles = call.weights.empty() ? 0 : executable->cycles(call.sizes, threads.count);
   if (!call.weights.empty()) span.next("check weights");
   const std::shared_ptr<const Prepared> prepared = weights_.get(torch_, call.weights, cycles, threads, [&] {
-    const std::shared_ptr<const Executable> current = executable();
-    std::shared_ptr<const Prepared> reserved = std::move(reserved_);
     const WithoutGil release;
     span.close();
-    std::shared_ptr<const Prepared> made = current->prepare(call.inputs, threads, std::move(reserved));
+    std::shared_ptr<const Prepared> made = function_->prepare(call.inputs, threads);
     span.next("watch weights");
     return made;
   });
-  if (compilation_->wants_tuning(call.sizes)) {
+  if (function_->wants_tuning(call.sizes)) {
     span.close();
     tune(call, prepared.get());
+    executable = function_->executable();
   }
   span.next("allocate outputs");
-  const std::shared_ptr<const Executable> current = executable();
   call.arguments.clear();
-  const Relay relay = bind_outputs(call, current->program());
+  const SegmentHook hook = bind_outputs(call, executable->program());
   span.close();
   {
     const WithoutGil release;
-    current->run(call.sizes, call.inputs, prepared.get(), call.outputs, threads, relay);
+    executable->run(call.sizes, call.inputs, prepared.get(), call.outputs, threads, hook);
     span.next("release inputs");
   }
   return std::move(call.results);
 }
 
-std::shared_ptr<const Executable> CompiledRegion::executable() {
-  if (const int revision = compilation_->revision(); revision != revision_) {
-    executable_ = std::make_shared<const Executable>(*compilation_->program());
-    revision_ = revision;
-  }
-  return executable_;
-}
-
 void CompiledRegion::tune(const Call& call, const Prepared* prepared) {
   {
     const WithoutGil release;
-    measure_interruptibly([&](const tune::Observer& observer) {
-      compilation_->tune(run_inputs(call.inputs, prepared), shared_executor(), observer);
-    });
+    measure_interruptibly(
+        [&](const tune::Observer& observer) { function_->tune(call.inputs, prepared, shared_executor(), observer); });
   }
-  log_store_problem(*compilation_);
+  log_store_problem(*compilation());
 }
 
 CompiledRegion::Allocation CompiledRegion::allocation(const StridedType& layout, std::span<const int64_t> sizes) {
@@ -177,7 +165,7 @@ void CompiledRegion::bind_sizes(Call& call) const {
 }
 
 void CompiledRegion::bind_inputs(Call& call) const {
-  call.inputs.resize(executable_->program().inputs().size());
+  call.inputs.resize(prepared_bytes_.size());
   call.owners.resize(call.inputs.size());
   call.copied.resize(call.inputs.size());
   call.weights.reserve(call.inputs.size());
@@ -214,7 +202,7 @@ void CompiledRegion::reuse_inputs(Call& call, const Program& program) const {
                                    bytes_at(program.inputs()[input.port].type, call.sizes));
   }
   const std::vector<bool> alone = lie_alone(ranges);
-  for (const auto [output, input] : program.overwrites) {
+  for (const auto [output, input] : program.aliases) {
     if (!alone[input] || call.copied[input]) continue;
     call.outputs[output] = torch_.borrow(call.owners[input]).data;
     call.results[output] = call.owners[input];
@@ -232,7 +220,7 @@ void CompiledRegion::allocate_output(Call& call, size_t index) const {
 
 bool CompiledRegion::can_trade(const Call& call, const Program& program) const {
   constexpr int64_t kLeastBytes = int64_t{8} << 20;
-  if (!program.overwrites.empty()) return false;  // A failure to allocate must not come after a write.
+  if (!program.aliases.empty()) return false;  // A failure to allocate must not come after a write.
   int64_t bytes = 0;
   for (const Signature::Input& input : signature_.inputs) {
     if (Py_REFCNT(call.owners[input.port].ptr()) == 1) bytes += bytes_at(input.layout.type, call.sizes);
@@ -240,19 +228,19 @@ bool CompiledRegion::can_trade(const Call& call, const Program& program) const {
   return bytes >= kLeastBytes;
 }
 
-Relay CompiledRegion::bind_outputs(Call& call, const Program& program) const {
+SegmentHook CompiledRegion::bind_outputs(Call& call, const Program& program) const {
   call.outputs.resize(signature_.outputs.size());
   for (size_t i = 0; i < call.outputs.size(); ++i) call.results.append(nb::none());
   if (can_trade(call, program)) {
-    return [this, &call](const Leg& leg) {
+    return [this, &call](const Segment& segment) {
       const WithGil gil;
-      for (const size_t input : leg.spent_inputs) {
+      for (const size_t input : segment.spent_inputs) {
         if (input < call.owners.size()) call.owners[input].reset();
       }
-      for (const size_t output : leg.new_outputs) allocate_output(call, output);
+      for (const size_t output : segment.new_outputs) allocate_output(call, output);
     };
   }
-  if (!program.overwrites.empty()) reuse_inputs(call, program);
+  if (!program.aliases.empty()) reuse_inputs(call, program);
   for (size_t i = 0; i < call.outputs.size(); ++i) {
     if (call.outputs[i] == nullptr) allocate_output(call, i);
   }

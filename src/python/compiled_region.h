@@ -5,10 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "compiler/compilation.h"
+#include "compiler/compiled_function.h"
 #include "python/torch_api.h"
 #include "python/weight_cache.h"
-#include "runtime/executable.h"
 #include "support/trace.h"
 
 namespace fusee::python {
@@ -50,17 +49,17 @@ class CompiledRegion {
  public:
   /// Without `threads`, each call asks PyTorch. `copy_input(name, tensor, strides)` returns a plain copy with those
   /// strides.
-  CompiledRegion(TorchApi torch, std::shared_ptr<Compilation> compilation, Signature signature,
+  CompiledRegion(TorchApi torch, std::unique_ptr<CompiledFunction> function, Signature signature,
                  std::optional<int> threads, nb::object copy_input);
 
   /// Empties `arguments`, as AOTAutograd's boxed convention asks, so that they die with the call.
   nb::list operator()(const nb::list& arguments);
 
-  /// For a region that will be called soon: gets the memory for its packed weights meanwhile.
-  void reserve() { reserved_ = executable_->reserve(); }
+  /// For the first call's weights. Dynamo still has its guards to build, which leaves the other cores idle.
+  void reserve() { function_->reserve(); }
 
   size_t prepared_count() const { return weights_.size(); }
-  const std::shared_ptr<Compilation>& compilation() const { return compilation_; }
+  const std::shared_ptr<Compilation>& compilation() const { return function_->compilation(); }
 
  private:
   struct Call;
@@ -73,8 +72,6 @@ class CompiledRegion {
   };
 
   static Allocation allocation(const StridedType& layout, std::span<const int64_t> sizes);
-  /// For the compilation's latest program. A call keeps its own, as another thread may replace it.
-  std::shared_ptr<const Executable> executable();
   nb::list run(const nb::list& arguments);
   void tune(const Call& call, const Prepared* prepared);
   void bind_sizes(Call& call) const;
@@ -84,16 +81,11 @@ class CompiledRegion {
   void allocate_output(Call& call, size_t index) const;
   /// Whether much memory dies with this call, as the tensors saved for a backward pass do.
   bool can_trade(const Call& call, const Program& program) const;
-  /// Now, or else by the relay that it returns, which also lets go of each input after its last use.
-  Relay bind_outputs(Call& call, const Program& program) const;
+  /// Now, or else by the hook that it returns, which also lets go of each input after its last use.
+  SegmentHook bind_outputs(Call& call, const Program& program) const;
 
   TorchApi torch_;
-  std::shared_ptr<Compilation> compilation_;
-  /// The GIL guards these three.
-  int revision_;
-  std::shared_ptr<const Executable> executable_;
-  /// For the first call's weights. Dynamo still has its guards to build, which leaves the other cores idle.
-  std::shared_ptr<const Prepared> reserved_;
+  std::unique_ptr<CompiledFunction> function_;
   std::vector<size_t> prepared_bytes_;  ///< For each port.
   Signature signature_;
   std::optional<int> threads_;

@@ -123,7 +123,7 @@ void RegionBuilder::free_output(std::string name, Value value) {
 void RegionBuilder::overwrite(size_t output, const std::string& input) {
   const auto found = std::ranges::find(signature_.inputs, input, &Signature::Input::name);
   if (found == signature_.inputs.end() || found->frozen || found->layout != signature_.outputs.at(output)) return;
-  overwrites_.push_back({static_cast<int>(output), static_cast<int>(found->port)});
+  aliases_.push_back({static_cast<int>(output), static_cast<int>(found->port)});
 }
 
 Graph RegionBuilder::with_free_outputs_laid_out(Graph graph) {
@@ -175,13 +175,13 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
   CompileSettings settings = settings_from(options, torch.thread_count(), false);
   settings.dump = std::move(dump);
   settings.shared_budget = budget.shared;
-  settings.overwrites = overwrites_;
-  std::shared_ptr<Compilation> compilation = [&] {
+  settings.aliases = aliases_;
+  std::unique_ptr<CompiledFunction> function = [&] {
     const WithoutGil release;
     span.close();
     // PyTorch can still run a graph that is beyond one of our limits, or that meets a fault of ours.
     try {
-      auto made = std::make_shared<Compilation>(module_, settings);
+      auto made = std::make_unique<CompiledFunction>(module_, settings);
       span.next("take the GIL");
       return made;
     } catch (const DumpError&) {
@@ -191,8 +191,8 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
     }
   }();
   span.close();
-  return std::make_unique<CompiledRegion>(std::move(torch), std::move(compilation), std::move(signature),
-                                          options.threads, std::move(copy_input));
+  return std::make_unique<CompiledRegion>(std::move(torch), std::move(function), std::move(signature), options.threads,
+                                          std::move(copy_input));
 }
 
 }  // namespace fusee::python

@@ -62,7 +62,7 @@ class RegionBuilder {
   size_t integers_ = 0;
   std::vector<size_t> free_outputs_;
   std::vector<std::vector<int>> output_orders_;
-  std::vector<Overwrite> overwrites_;
+  std::vector<OutputAlias> aliases_;
 };
 
 Dim to_dim(nb::handle size);

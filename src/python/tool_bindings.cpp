@@ -8,6 +8,7 @@
 
 #include <atomic>
 
+#include "cpu/timing/peak_loops.h"
 #include "python/gil.h"
 #include "python/observer.h"
 #include "python/timeline.h"
@@ -17,7 +18,6 @@
 #include "support/trace_file.h"
 #include "tools/gate/meter.h"
 #include "tools/report/page.h"
-#include "tune/peak_loops.h"
 
 namespace fusee::python {
 namespace {
@@ -60,14 +60,14 @@ void bind_limits(nb::module_& module) {
   module.def("compute_at_peak", [=](int threads, int64_t pieces) {
     constexpr int64_t kRounds = 10'000;
     std::atomic<double> flops = 0;
-    share_out(threads, pieces, [&](int64_t) { flops += tune::compute_at_peak(isa(), kRounds); });
+    share_out(threads, pieces, [&](int64_t) { flops += cpu::compute_at_peak(isa(), kRounds); });
     return flops.load();
   });
   module.def("read_at_peak", [=](int threads, uintptr_t address, int64_t bytes) {
     constexpr int64_t kPiece = int64_t{1} << 20;
     const auto* start = reinterpret_cast<const std::byte*>(address);
     share_out(threads, bytes / kPiece,
-              [&](int64_t piece) { tune::read_at_peak(isa(), start + piece * kPiece, kPiece); });
+              [&](int64_t piece) { cpu::read_at_peak(isa(), start + piece * kPiece, kPiece); });
     return bytes - bytes % kPiece;
   });
 }

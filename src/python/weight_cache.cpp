@@ -10,23 +10,6 @@
 namespace fusee::python {
 namespace {
 
-/// Among all the caches of the process.
-std::shared_ptr<const Prepared> shared_with_others(std::shared_ptr<const Prepared> fresh) {
-  static std::vector<std::weak_ptr<const Prepared>> all;  // The GIL guards it.
-  if (!fresh) return fresh;
-  std::erase_if(all, [](const auto& each) { return each.expired(); });
-  std::vector<std::shared_ptr<const Prepared>> others;
-  for (const auto& each : all) {
-    if (auto other = each.lock()) others.push_back(std::move(other));
-  }
-  if (!others.empty()) {
-    const WithoutGil release;
-    fresh = Prepared::sharing(std::move(fresh), others);
-  }
-  all.push_back(fresh);
-  return fresh;
-}
-
 /// A line that misses the TLB costs up to 400 cycles in a virtual machine, so this is at most 0.4% of a call.
 int64_t lines_to_check(int64_t call_cycles) {
   constexpr int64_t kCyclesForEachLine = 100'000;
@@ -66,7 +49,7 @@ std::shared_ptr<const Prepared> WeightCache::get(const TorchApi& torch, std::spa
   }
   // Before packing, so that a write by another thread in between counts as a change.
   Fingerprint fingerprint = fingerprint_of(weights, threads);
-  std::shared_ptr<const Prepared> prepared = shared_with_others(prepare());
+  std::shared_ptr<const Prepared> prepared = prepare();
   Entry entry{.stamps = std::move(stamps),
               .fingerprint = std::move(fingerprint),
               .prepared = prepared,

@@ -19,7 +19,7 @@ struct Weight {
 };
 
 /// One Prepared for each set of weights. An entry goes when the storage of any of its weights does, so an address
-/// is never mistaken for an earlier tensor's. Entries with equal bytes share them. The GIL guards it.
+/// is never mistaken for an earlier tensor's. The GIL guards it.
 ///
 /// A weight has changed if it is another tensor, or has another version, or fails a check of the entry's Fingerprint.
 /// The last is for the many writes that PyTorch does not count, such as those to `.data` and by fused optimisers.

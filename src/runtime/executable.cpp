@@ -85,7 +85,7 @@ std::shared_ptr<const Prepared> Executable::reserve() const {
 
 std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const> inputs, Threads threads,
                                                     std::shared_ptr<const Prepared> reserved,
-                                                    const Relay& relay) const {
+                                                    const SegmentHook& hook) const {
   const Plan& plan = program().prepare;
   require_count("inputs", inputs.size(), plan.inputs.size());
   if (plan.outputs.empty()) return nullptr;
@@ -99,13 +99,13 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
   const FloatModeScope default_mode;
   step.close();
   run_plan(sized, state_->code.entries(), inputs, prepared->buffers(), once, *threads.executor, threads.count,
-           state_->traced(), relay ? legs_of(plan, sized) : std::vector<Leg>(), relay);
+           state_->traced(), hook ? segments_of(plan, sized) : std::vector<Segment>(), hook);
   step.next("free memory");
   return prepared;
 }
 
 void Executable::run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
-                     std::span<void* const> outputs, Threads threads, const Relay& relay) const {
+                     std::span<void* const> outputs, Threads threads, const SegmentHook& hook) const {
   const trace::Span span("run");
   trace::Span step("size the plan");
   require_count("symbols", sizes.size(), program().symbols.size());
@@ -114,10 +114,10 @@ void Executable::run(std::span<const int64_t> sizes, std::span<const void* const
   require_count("prepared weights", prepared ? prepared->buffers().size() : 0, program().prepare.outputs.size());
   const std::shared_ptr<const SizedPlan> sized = state_->sized(sizes);
   const std::vector<const void*> all_inputs = run_inputs(inputs, prepared);
-  const std::vector<Leg> legs = relay ? legs_of(program().run, *sized) : std::vector<Leg>();
+  const std::vector<Segment> segments = hook ? segments_of(program().run, *sized) : std::vector<Segment>();
   step.close();
   run_plan(*sized, state_->code.entries(), all_inputs, outputs, *state_->arenas, *threads.executor, threads.count,
-           state_->traced(), legs, relay);
+           state_->traced(), segments, hook);
 }
 
 std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes,

@@ -6,8 +6,8 @@
 
 #include "plan/plan.h"
 #include "runtime/executor.h"
-#include "runtime/legs.h"
 #include "runtime/prepared.h"
+#include "runtime/segments.h"
 #include "shape/tensor.h"
 
 namespace fusee {
@@ -15,7 +15,7 @@ namespace fusee {
 /// A Program, mapped and ready. It is immutable, and may be called from many threads at once.
 ///
 /// Inputs and outputs are dense, row-major, of the ports' types at `sizes`, and may lie at any address.
-/// Outputs overlap neither each other nor the inputs, but for the program's overwrites.
+/// Outputs overlap neither each other nor the inputs, but for the program's aliases.
 class Executable {
  public:
   /// Throws an Error if this CPU cannot run the program's ISA.
@@ -33,16 +33,16 @@ class Executable {
   /// longer than packing them. It is null where it would not pay.
   std::shared_ptr<const Prepared> reserve() const;
 
-  /// Reads the frozen inputs. The result is null for a program with nothing to prepare. A `relay` learns which are
+  /// Reads the frozen inputs. The result is null for a program with nothing to prepare. A `hook` learns which are
   /// spent.
   std::shared_ptr<const Prepared> prepare(std::span<const void* const> inputs, Threads threads,
                                           std::shared_ptr<const Prepared> reserved = nullptr,
-                                          const Relay& relay = {}) const;
+                                          const SegmentHook& hook = {}) const;
 
   /// Throws Error for sizes that break the program's requirements, and IndexError or ZeroDivisionError for a fault.
-  /// The executable stays usable after any of them. With a `relay`, an output needs no address until its leg.
+  /// The executable stays usable after any of them. With a `hook`, an output needs no address until its segment.
   void run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
-           std::span<void* const> outputs, Threads threads, const Relay& relay = {}) const;
+           std::span<void* const> outputs, Threads threads, const SegmentHook& hook = {}) const;
 
   /// Checks the inputs against the ports, then prepares, allocates the outputs and runs.
   std::vector<Tensor> operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes = {},

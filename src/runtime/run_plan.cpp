@@ -39,13 +39,14 @@ class Region {
     images_ = images;
   }
 
-  void work(const Leg& leg, int thread, int granted) {
+  void work(const Segment& segment, int thread, int granted) {
     Progress self{
         thread,
         granted,
         {.sizes = plan_.sizes.data(), .scratch = scratch_ + thread * plan_.scratch_bytes, .math = math_table()},
         thread == 0 ? span_ : nullptr};
-    run_steps(self, leg.begin, leg.end, 0);
+    const auto first_loop = std::ranges::lower_bound(plan_.loops, segment.begin, {}, &SizedPlan::Loop::begin);
+    run_steps(self, segment.begin, segment.end, first_loop - plan_.loops.begin());
   }
 
   void throw_any_fault() const {
@@ -243,9 +244,9 @@ std::vector<void*> bind_buffers(const SizedPlan& plan, std::span<const void* con
   return buffers;
 }
 
-void run_leg(Region& region, const Leg& leg, Executor& executor, int threads, int useful) {
+void run_segment(Region& region, const Segment& segment, Executor& executor, int threads, int useful) {
   if (useful == 1) {
-    region.work(leg, 0, 1);
+    region.work(segment, 0, 1);
   } else {
     std::fenv_t mode;
     std::fegetenv(&mode);
@@ -254,7 +255,7 @@ void run_leg(Region& region, const Leg& leg, Executor& executor, int threads, in
       if (thread >= useful) return;
       std::optional<FloatModeScope> borrowed;
       if (thread != 0) borrowed.emplace(&mode);
-      region.work(leg, thread, std::min(granted, useful));
+      region.work(segment, thread, std::min(granted, useful));
     });
   }
   region.throw_any_fault();
@@ -264,7 +265,7 @@ void run_leg(Region& region, const Leg& leg, Executor& executor, int threads, in
 
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
-              std::span<const KernelImage> traced, std::span<const Leg> legs, const Relay& relay) {
+              std::span<const KernelImage> traced, std::span<const Segment> segments, const SegmentHook& hook) {
   trace::Span span;
   if (!traced.empty()) {
     span.next("bind buffers");
@@ -273,16 +274,16 @@ void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::
   const int useful = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
   const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, useful)));
 
-  const Leg whole{.end = plan.launches.size()};
-  for (const Leg& leg : legs.empty() ? std::span(&whole, 1) : legs) {
-    if (relay) {
+  const Segment whole{.end = plan.launches.size()};
+  for (const Segment& segment : segments.empty() ? std::span(&whole, 1) : segments) {
+    if (hook) {
       if (!traced.empty()) span.next("trade tensors");
-      relay(leg);
+      hook(segment);
     }
     std::vector<void*> buffers = bind_buffers(plan, inputs, outputs, arena.data());
     Region region(plan, code, buffers, arena.data() + plan.arena_bytes, useful);
     if (!traced.empty()) region.trace_steps(span, traced);
-    run_leg(region, leg, executor, threads, useful);
+    run_segment(region, segment, executor, threads, useful);
   }
 }
 

@@ -10,13 +10,14 @@ namespace {
 /// A state lies where its final value is wanted, so nothing is copied when a loop ends.
 class Carrier {
  public:
-  Carrier(const Graph& graph, const Nesting& nesting) : graph_(graph), nesting_(nesting), uses_(count_uses(graph)) {}
+  Carrier(const Graph& graph, const Nesting& nesting, BufferId first_copy)
+      : graph_(graph), nesting_(nesting), first_copy_(first_copy), uses_(count_uses(graph)) {}
 
   Carrying plan() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (graph_[id].is<op::Loop>()) add_loop(id);
     }
-    for (const auto& entry : result_.homes) shorten(entry.first);
+    for (const auto& entry : result_.aliases) shorten(entry.first);
     return std::move(result_);
   }
 
@@ -31,9 +32,9 @@ class Carrier {
     for (const NodeId result : nesting_[id].results) {
       const NodeId value = graph_[result].operands[1];
       if (graph_[result].is<op::Final>()) {
-        result_.homes[value] = result;
+        result_.aliases[value] = result;
       } else {
-        result_.homes[copy(without_reshapes(graph_, value), graph_[value].type, loop.after_trip, true)] = result;
+        result_.aliases[copy(without_reshapes(graph_, value), value, loop.after_trip, true)] = result;
       }
     }
     Copies updates;
@@ -42,53 +43,62 @@ class Carrier {
       const NodeId next = without_reshapes(graph_, end.operands[i + 1]);
       if (!takes_over_first_value(state, id)) loop.started.push_back(state);
       if (next == state || computes_in_place(state, next, id)) continue;
-      const Type& type = graph_[state].type;
-      result_.homes[copy(is_state(next, id) ? copy(next, type, loop.after_trip) : next, type, updates)] = state;
+      result_.aliases[copy(is_state(next, id) ? copy(next, state, loop.after_trip) : next, state, updates)] = state;
     }
     loop.after_trip.insert(loop.after_trip.end(), updates.begin(), updates.end());
   }
 
   bool is_state(NodeId id, NodeId loop) const { return graph_[id].is<op::State>() && nesting_.loop_of(id) == loop; }
 
-  /// Returns the target.
-  int copy(int source, const Type& type, Copies& copies, bool stacks = false) {
-    const auto target = static_cast<int>(graph_.size() + graph_.outputs.size() + result_.target_types.size());
-    result_.target_types.push_back(type);
-    copies.push_back({source, target, &type, stacks});
+  /// Returns the target, which has the type of the node `like`.
+  BufferId copy(BufferId source, NodeId like, Copies& copies, bool stacks = false) {
+    const BufferId target = first_copy_ + static_cast<int>(result_.copies.size());
+    result_.copies.push_back(like);
+    copies.push_back({source, target, &graph_[like].type, stacks});
     return target;
   }
 
   /// The runtime reads it after the states have moved on. Only kernels read inputs, so their steps show which are used.
-  int condition(NodeId id, NodeId loop, Copies& copies) {
-    if (is_always(graph_[id])) return Carrying::kNoBuffer;
+  BufferId condition(NodeId id, NodeId loop, Copies& copies) {
+    if (is_always(graph_[id])) return kNoBuffer;
     const NodeId source = without_reshapes(graph_, id);
-    return is_state(source, loop) || graph_[source].is<op::Parameter>() ? copy(source, graph_[id].type, copies)
-                                                                        : source;
+    return is_state(source, loop) || graph_[source].is<op::Parameter>() ? copy(source, id, copies) : source;
   }
 
   /// As the second side of a branch does from the first.
   bool takes_over_first_value(NodeId state, NodeId loop) {
     const NodeId first = graph_[state].operands[0];
     return graph_[first].is<op::Final>() && uses_[first] == 1 && nesting_.loop_of(first) == nesting_[loop].outer &&
-           result_.homes.emplace(first, state).second;
+           result_.aliases.emplace(first, state).second;
   }
 
-  /// Possible where the body does not read the state, as in a branch.
+  /// Possible where the body does not read the state, as in a branch, or only scatters into it, as into a cache.
   bool computes_in_place(NodeId state, NodeId next, NodeId loop) {
-    const bool unread = uses_[state] == (result_.homes.contains(state) ? 2 : 1);
-    return unread && nesting_.loop_of(next) == loop && next != loop && !is_state(next, loop) &&
-           result_.homes.emplace(next, state).second;
+    const int reads = uses_[state] - (result_.aliases.contains(state) ? 2 : 1);
+    const bool is_free = reads == 0 || (reads == 1 && only_updates(next, state));
+    return is_free && nesting_.loop_of(next) == loop && next != loop && !is_state(next, loop) &&
+           result_.aliases.emplace(next, state).second;
   }
 
-  /// Points all on the way from `buffer` at the last home.
-  void shorten(int buffer) {
-    int last = buffer;
-    while (result_.homes.contains(last)) last = result_.homes.at(last);
-    while (buffer != last) buffer = std::exchange(result_.homes.at(buffer), last);
+  /// Whether `id` is a scatter into the state, by way of reshapes that nothing else uses.
+  bool only_updates(NodeId id, NodeId state) const {
+    if (!graph_[id].is<op::Scatter>() || updated_by(graph_, id) != state) return false;
+    for (NodeId base = graph_[id].operands[0]; base != state; base = graph_[base].operands[0]) {
+      if (uses_[base] != 1) return false;
+    }
+    return true;
+  }
+
+  /// Points all on the way from `buffer` at the owner of the memory.
+  void shorten(BufferId buffer) {
+    BufferId last = buffer;
+    while (result_.aliases.contains(last)) last = result_.aliases.at(last);
+    while (buffer != last) buffer = std::exchange(result_.aliases.at(buffer), last);
   }
 
   const Graph& graph_;
   const Nesting& nesting_;
+  BufferId first_copy_;
   std::vector<int> uses_;
   Carrying result_;
 };
@@ -104,6 +114,8 @@ Graph with_captures_as_views(Graph graph) {
   return graph;
 }
 
-Carrying plan_carrying(const Graph& graph, const Nesting& nesting) { return Carrier(graph, nesting).plan(); }
+Carrying plan_carrying(const Graph& graph, const Nesting& nesting, BufferId first_copy) {
+  return Carrier(graph, nesting, first_copy).plan();
+}
 
 }  // namespace fusee

@@ -52,15 +52,15 @@ std::vector<uint64_t> Formula::dependencies() const {
   return masks;
 }
 
-std::string to_string(const Formula& formula) {
+std::string to_string(const Formula& formula, int indent) {
   std::string text;
   for (ExprId id = 0; id < std::ssize(formula.exprs); ++id) {
     const Expr& expr = formula.exprs[id];
-    text += fmt::format("    v{}: {} = {}", id, to_string(expr.dtype), attributes(expr));
+    text.append(indent, ' ') += fmt::format("v{}: {} = {}", id, to_string(expr.dtype), attributes(expr));
     for (const ExprId operand : expr.operands) text += fmt::format(" v{}", operand);
     text += expr.guard == kNoExpr ? "\n" : fmt::format(" if v{}\n", expr.guard);
   }
-  return text + fmt::format("    give v{}\n", formula.result);
+  return text.append(indent, ' ') + fmt::format("give v{}\n", formula.result);
 }
 
 }  // namespace fusee

@@ -1,3 +1,4 @@
+// A formula says how to compute one element of a tensor from the loop variables. Fused ops become one formula.
 #pragma once
 
 #include <string>
@@ -18,6 +19,12 @@ enum Variable : uint8_t {
   kFlat,   ///< A row-major position, until it is split into a row and a column.
   kFirstLocal,
 };
+
+/// While scheduling, one of the graph's buffers (grouping.h). In a finished kernel, the position among its own.
+using BufferId = int;
+inline constexpr BufferId kNoBuffer = -1;
+/// In place of a buffer: the rows that one part of a kernel passes to the next, which never reach memory.
+inline constexpr BufferId kPassedInScratch = -2;
 
 using ExprId = int;
 inline constexpr ExprId kNoExpr = -1;
@@ -44,7 +51,7 @@ struct Expr {
   Scalar literal;
   Dim position;
   Dim extent;
-  int buffer = -1;
+  BufferId buffer = kNoBuffer;
   int variable = -1;
   ScalarOp op = ScalarOp::kCopy;
   ReduceKind reduction = ReduceKind::kSum;
@@ -64,6 +71,6 @@ struct Formula {
 };
 
 /// One line for each Expr. Equal text means equal code.
-std::string to_string(const Formula& formula);
+std::string to_string(const Formula& formula, int indent);
 
 }  // namespace fusee

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "graph/view.h"
-#include "schedule/contractions.h"
-#include "schedule/reorderings.h"
 #include "support/hash.h"
 
 namespace fusee {
@@ -22,7 +20,6 @@ constexpr int kFewColumns = 8;
 
 constexpr std::string_view kInMemory =
     "an output, or an operand of a matrix product, scatter, sort or loop, must be in memory";
-constexpr std::string_view kOutsideLoop = "the consumer is in a loop or a branch, and the producer is not";
 
 /// How the kernels decided so far use a node.
 struct Demand {
@@ -78,9 +75,10 @@ std::vector<int> costs_from_parameters(const Graph& graph) {
 
 class Chooser {
  public:
-  Chooser(const Graph& graph, const Nesting& nesting, const FusionPolicy& policy)
+  Chooser(const Graph& graph, const Nesting& nesting, const Backend& backend, const FusionPolicy& policy)
       : graph_(graph),
         nesting_(nesting),
+        backend_(backend),
         policy_(policy),
         costs_(costs_from_parameters(graph)),
         demands_(graph.size()),
@@ -108,7 +106,7 @@ class Chooser {
         store(id);
       }
     }
-    std::ranges::reverse(fusion_.pairs);
+    std::ranges::reverse(fusion_.candidates);
     return std::move(fusion_);
   }
 
@@ -121,28 +119,29 @@ class Chooser {
       return !demand.buffer && (demand.changes < kMaxIndexChanges || graph_[node.operands[0]].operands.empty());
     }
     // Grouping decides what follows a reduction. A copy is there to be stored.
-    if (demand.user < 0 || node.is(ScalarOp::kCopy) || reduces_along_lanes(graph_, node)) return false;
+    if (demand.user < 0 || node.is(ScalarOp::kCopy) || backend_.reduces_columns(graph_, node)) return false;
     const bool irregular = demand.moved || demand.repeated || !node.is<op::Elementwise>();
-    const Pair::Kind kind = demand.repeated ? Pair::Kind::kRecompute : Pair::Kind::kInline;
+    const FusionCandidate::Kind kind =
+        demand.repeated ? FusionCandidate::Kind::kRecompute : FusionCandidate::Kind::kInline;
     const bool expected = !demand.repeated || pads_whole_vectors(node) || costs_[id] <= kMaxRepeatedCost;
     // Along a chain, such as a residual stream, each node would otherwise recompute all those before it.
     const std::string_view obstacle =
         demand.overruled && !expected ? "its consumer is recomputed already" : obstacle_to_inlining(node, demand);
-    const Pair pair = policy_.decide({kind, id, demand.user, obstacle, irregular}, expected);
-    demands_[id].overruled |= pair.fused && !expected;
+    const FusionCandidate candidate = policy_.decide({kind, id, demand.user, obstacle, irregular}, expected);
+    demands_[id].overruled |= candidate.fused && !expected;
     const bool one_op = !node.origin.op.empty() && node.origin == graph_[demand.user].origin;
-    if (irregular || !one_op || !pair.fused) fusion_.pairs.push_back(pair);
-    return pair.fused;
+    if (irregular || !one_op || !candidate.fused) fusion_.candidates.push_back(candidate);
+    return candidate.fused;
   }
 
   std::string_view obstacle_to_inlining(const Node& node, const Demand& demand) const {
     if (demand.buffer) return kInMemory;
-    if (demand.crosses) return kOutsideLoop;
+    if (demand.crosses) return FusionCandidate::kOutsideLoop;
     if (node.is<op::Scan>()) return "a scan runs in order, in a kernel of its own";
     // Eager raises for an element that nobody reads, too.
     // What repeats some elements, as a gather or a broadcast does, may skip others.
     if ((demand.partial || demand.repeated) && node.may_fault()) {
-      return Pair::kMayRaiseUnread;
+      return FusionCandidate::kMayRaiseUnread;
     }
     const bool too_large = nests_[demand.nest].size + size_in_kernel(node) > kMaxKernelSize ||
                            (!node.is<op::Elementwise>() && demand.changes >= kMaxIndexChanges) ||
@@ -152,7 +151,7 @@ class Chooser {
 
   std::string_view obstacle_to_epilogue(const Node& node, const Demand& demand) const {
     if (demand.buffer) return kInMemory;
-    if (demand.crosses) return kOutsideLoop;
+    if (demand.crosses) return FusionCandidate::kOutsideLoop;
     if (node.is<op::Attention>()) return "attention takes no epilogue";
     if (demand.repeated) return "the product is read more than once";
     const Nest& nest = nests_[demand.nest];
@@ -175,18 +174,25 @@ class Chooser {
     const Node& node = graph_[id];
     const Demand& demand = demands_[id];
     const bool narrow = provably_le(node.type.shape.back(), kFewColumns);
-    const Pair pair =
-        policy_.decide({Pair::Kind::kEpilogue, id, demand.user, obstacle_to_epilogue(node, demand), narrow}, true);
-    if (demand.user >= 0) fusion_.pairs.push_back(pair);
-    const bool epilogue = pair.fused;
+    const FusionCandidate candidate = policy_.decide(
+        {FusionCandidate::Kind::kEpilogue, id, demand.user, obstacle_to_epilogue(node, demand), narrow}, true);
+    if (demand.user >= 0) fusion_.candidates.push_back(candidate);
+    const bool epilogue = candidate.fused;
     if (epilogue) nests_[demand.nest].takes_epilogue = false;
     fusion_.stored[id] = !epilogue;
     fusion_.contraction[epilogue ? nests_[demand.nest].root : id] = id;
-    for (const NodeId source : contraction_sources(graph_, id)) {
+    for (const NodeId source : read_from_memory(id)) {
       demands_[source].buffer = true;
       demands_[source].user = id;
     }
     if (node.operands.size() == 4) add_demand(node.operands[3], new_nest(id, false));
+  }
+
+  /// What each operand views, where the back end's kernel can follow the view's strides, and else the operand itself.
+  std::vector<BufferId> read_from_memory(NodeId id) const {
+    const auto no_store = [](const Dim&) { return ElementStore(); };
+    const auto no_formula = [](size_t, const Dim&) { return Formula(); };
+    return backend_.kernel_for({graph_, id, no_store, no_formula}).mentioned_buffers();
   }
 
   void place_reordering(NodeId id) {
@@ -265,6 +271,7 @@ class Chooser {
 
   const Graph& graph_;
   const Nesting& nesting_;
+  const Backend& backend_;
   const FusionPolicy& policy_;
   std::vector<int64_t> hints_ = hints_of(graph_.symbols);
   std::vector<int> costs_;
@@ -276,15 +283,17 @@ class Chooser {
 }  // namespace
 
 Fusion choose_fusion(const Graph& graph, const Nesting& nesting, std::span<const NodeId> results,
-                     const FusionPolicy& policy) {
-  return Chooser(graph, nesting, policy).choose(results);
+                     const Backend& backend, const FusionPolicy& policy) {
+  return Chooser(graph, nesting, backend, policy).choose(results);
 }
 
-bool reduces_along_lanes(const Graph& graph, const Node& node) {
-  constexpr int64_t kTooShort = 7;
-  if (!node.is<op::Reduce>()) return false;
-  const Shape& shape = graph[node.operands[0]].type.shape;
-  return shape[2] == 1 && !provably_le(shape[1], kTooShort);
+BufferId updated_by(const Graph& graph, NodeId scatter) {
+  const auto operand = [&](size_t i) { return without_reshapes(graph, graph[scatter].operands[i]); };
+  return operand(0) == operand(1) || operand(0) == operand(2) ? kNoBuffer : operand(0);
+}
+
+Access KernelRequest::dense_operand(size_t operand) const {
+  return {without_reshapes(graph, node().operands[operand])};
 }
 
 NodeId without_reshapes(const Graph& graph, NodeId id) {

@@ -1,10 +1,12 @@
+// Fusion: decides which nodes are stored in a buffer, and which are computed inside the kernels that use them.
 #pragma once
 
 #include <span>
 #include <vector>
 
 #include "graph/nesting.h"
-#include "schedule/pair.h"
+#include "schedule/backend.h"
+#include "schedule/candidate.h"
 
 namespace fusee {
 
@@ -14,17 +16,21 @@ struct Fusion {
   /// For a stored node, the matmul or convolution that it is the epilogue of (perhaps itself), or -1.
   std::vector<NodeId> contraction;
   /// The decisions, but those between the elementwise steps of one source op.
-  std::vector<Pair> pairs;
+  std::vector<FusionCandidate> candidates;
 };
 
 /// Decides by legality, then by the policy's verdicts, then by the cost model. `results` are stored in any case, and
 /// so is all that passes into or out of a loop.
 Fusion choose_fusion(const Graph& graph, const Nesting& nesting, std::span<const NodeId> results,
-                     const FusionPolicy& policy);
+                     const Backend& backend, const FusionPolicy& policy);
 
-/// Whether a reduction of order_sums' form runs along the vector's lanes. The others give one result to each lane.
-/// This is the order of its sum, so it depends on the node alone.
-bool reduces_along_lanes(const Graph& graph, const Node& node);
+/// Each of these has a kernel of its own, which the elementwise users of a matmul or convolution can join.
+inline bool is_contraction(const Node& node) { return is_any<op::MatMul, op::Conv, op::Attention>(node); }
+/// Their data decides where they write. Each has a kernel of its own, with its operands in memory.
+inline bool is_reordering(const Node& node) { return is_any<op::Scatter, op::Sort>(node); }
+
+/// The stored node that a scatter starts from, or kNoBuffer if its indices or updates are that node too.
+BufferId updated_by(const Graph& graph, NodeId scatter);
 
 /// The node whose elements `id` lists in the same order, under any reshapes.
 NodeId without_reshapes(const Graph& graph, NodeId id);

@@ -3,10 +3,9 @@
 #include <algorithm>
 
 #include "schedule/carrying.h"
-#include "schedule/contractions.h"
+#include "schedule/element_formula.h"
 #include "schedule/fusion.h"
 #include "schedule/loop_nest.h"
-#include "schedule/reorderings.h"
 
 namespace fusee {
 namespace {
@@ -17,11 +16,12 @@ constexpr size_t kMaxStages = 16;
 /// How many launches back a sibling may be. Joining one makes a result live longer.
 constexpr int kSiblingReach = 6;
 
-bool reads_own_row(const Stage& stage, const LoopKernel& kernel) {
+bool reads_own_row(const Stage& stage, const RowLoops& kernel) {
   for (const Expr& expr : stage.store.value.exprs) {
     for (const Stage& earlier : kernel.stages) {
       if (expr.kind == Expr::Kind::kLoad && expr.buffer == earlier.store.target.buffer &&
-          !within_row(expr.position, kernel.rows, row_length(earlier))) {
+          !provably_within(expr.position - Dim::index(kRow, kernel.rows) * earlier.row_length(),
+                           earlier.row_length())) {
         return false;
       }
     }
@@ -29,7 +29,7 @@ bool reads_own_row(const Stage& stage, const LoopKernel& kernel) {
   return true;
 }
 
-bool loads(const LoopKernel& kernel, const std::function<bool(const Expr&)>& test) {
+bool loads(const RowLoops& kernel, const std::function<bool(const Expr&)>& test) {
   return std::ranges::any_of(kernel.stages, [&](const Stage& stage) {
     return std::ranges::any_of(stage.store.value.exprs,
                                [&](const Expr& expr) { return expr.kind == Expr::Kind::kLoad && test(expr); });
@@ -38,20 +38,20 @@ bool loads(const LoopKernel& kernel, const std::function<bool(const Expr&)>& tes
 
 class Grouper {
  public:
-  Grouper(const Graph& graph, const Nesting& nesting, Carrying carrying, const CostModel& costs,
+  Grouper(const Graph& graph, const Nesting& nesting, Carrying carrying, const Backend& backend,
           const FusionPolicy& policy)
       : graph_(graph),
         nesting_(nesting),
         carrying_(std::move(carrying)),
-        costs_(costs),
+        backend_(backend),
         policy_(policy),
-        writer_(graph.size() + graph.outputs.size() + carrying_.target_types.size(), -1) {}
+        writer_(Grouping::first_loop_copy(graph) + carrying_.copies.size(), -1) {}
 
   Grouping group() {
-    std::vector<int> outputs;
+    std::vector<BufferId> outputs;
     for (const Output& output : graph_.outputs) outputs.push_back(without_reshapes(graph_, output.node));
-    Fusion fusion = choose_fusion(graph_, nesting_, outputs, policy_);
-    pairs_ = std::move(fusion.pairs);
+    Fusion fusion = choose_fusion(graph_, nesting_, outputs, backend_, policy_);
+    candidates_ = std::move(fusion.candidates);
     for (const NodeId id : nesting_.running_order(graph_)) {
       if (!fusion.stored[id] || graph_[id].is<op::Parameter>()) continue;
       if (graph_[id].is<op::Loop>()) begin_loop(fusion, id);
@@ -60,9 +60,9 @@ class Grouper {
       if (fusion.contraction[id] >= 0) {
         place_contraction(fusion, id);
       } else if (is_reordering(graph_[id])) {
-        start({reordering_kernel(graph_, id), {id}, 0, {id}}, std::nullopt);
+        start({backend_.kernel_for(KernelRequest{graph_, id}), {id}, 0, {id}}, std::nullopt);
       } else {
-        for (LoopNest& nest : loop_nests(graph_, fusion, id)) place(std::move(nest));
+        for (LoopNest& nest : loop_nests(graph_, fusion, id, backend_)) place(std::move(nest));
       }
     }
 
@@ -71,39 +71,40 @@ class Grouper {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const NodeId id = outputs[i];
       if (taken[id] || graph_[id].is<op::Parameter>()) {
-        outputs[i] = graph_.size() + static_cast<int>(i);
+        outputs[i] = Grouping::output_copy(graph_, static_cast<int>(i));
         place(copy_nest(graph_[id].type, id, outputs[i]));
       }
       taken[id] = true;
     }
+    for (int index = 0; index < count(); ++index) {
+      if (open_[index]) launches_[index].kernel = backend_.kernel_for(std::move(open_[index]->loops));
+    }
     std::erase_if(loops_, [](const LaunchLoop& loop) { return loop.begin == loop.end; });
-    return {std::move(launches_),
-            std::move(outputs),
-            std::move(pairs_),
-            std::move(loops_),
-            std::move(carrying_.target_types),
-            std::move(carrying_.homes)};
+    return {std::move(launches_), std::move(outputs),          std::move(candidates_),
+            std::move(loops_),    std::move(carrying_.copies), std::move(carrying_.aliases)};
   }
 
  private:
-  /// What a launch needs in order to take more stages.
+  /// A launch that can take more stages, and gets its kernel only at the end.
   struct Open {
+    RowLoops loops;
     /// Its only nest, while nothing has fixed its rows.
     std::optional<LoopNest> movable;
   };
 
   /// A launch's kernel with one more stage.
   struct Joined {
-    LoopKernel kernel;
+    RowLoops kernel;
     std::string_view obstacle;
     bool worthwhile = true;
   };
 
   int count() const { return static_cast<int>(launches_.size()); }
-  const LoopKernel& loops(int launch) const { return std::get<LoopKernel>(launches_[launch].kernel.body); }
+  const RowLoops& loops(int launch) const { return open_[launch]->loops; }
 
   void start(Launch launch, std::optional<Open> open) {
     writer_[launch.writes[0]] = count();
+    launch.loop = open_loops_.empty() ? kNoLoop : loops_[open_loops_.back()].index;
     launches_.push_back(std::move(launch));
     open_.push_back(std::move(open));
   }
@@ -111,7 +112,7 @@ class Grouper {
   void begin_loop(const Fusion& fusion, NodeId id) {
     const Carrying::Loop& carried = carrying_.loops.at(id);
     for (const NodeId state : carried.started) {
-      if (graph_[state].type.numel() != 0) place(std::move(loop_nests(graph_, fusion, state)[0]));
+      if (graph_[state].type.numel() != 0) place(std::move(loop_nests(graph_, fusion, state, backend_)[0]));
     }
     for (const Carrying::Copy& copy : carried.before) place(copy_nest(*copy.type, copy.source, copy.target));
     first_joinable_ = count();
@@ -122,33 +123,50 @@ class Grouper {
 
   void end_loop() {
     LaunchLoop& loop = loops_[open_loops_.back()];
-    open_loops_.pop_back();
     for (const Carrying::Copy& copy : carrying_.loops.at(loop.index).after_trip) {
       if (copy.type->numel() == 0) continue;
       // A copy's buffers are its source and its target.
       if (copy.stacks) loop.cursors.push_back({count(), 1, copy.type->bytes()});
       place(copy_nest(*copy.type, copy.source, copy.target));
     }
+    open_loops_.pop_back();
     first_joinable_ = loop.end = count();
   }
 
-  void place_contraction(const Fusion& fusion, NodeId id) {
-    Launch launch{.writes = {id}};
-    launch.kernel = contraction_kernel(graph_, fusion, id, launch.nodes);
-    const auto* matmul = std::get_if<MatMulKernel>(&launch.kernel.body);
-    for (int index = count() - 1; matmul && index >= std::max(count() - kSiblingReach, first_joinable_); --index) {
-      const auto* other = std::get_if<MatMulKernel>(&launches_[index].kernel.body);
-      if (!other || other->left.buffer != matmul->left.buffer) continue;
-      pairs_.push_back({Pair::Kind::kSibling, fusion.contraction[launches_[index].writes[0]], fusion.contraction[id],
-                        "a kernel holds one matrix product"});
-      break;
-    }
+  /// `root` is the contraction, or the last node of its epilogue.
+  void place_contraction(const Fusion& fusion, NodeId root) {
+    const NodeId id = fusion.contraction[root];
+    Launch launch{.writes = {root}, .nodes = {id}};
+    const auto formula = [&](NodeId of, const Dim& position) {
+      FusedFormula fused = element_formula(graph_, fusion, root, of, position);
+      launch.nodes.insert(launch.nodes.end(), fused.nodes.begin(), fused.nodes.end());
+      return std::move(fused.formula);
+    };
+    launch.kernel = backend_.kernel_for(
+        {graph_, id, [&](const Dim& position) { return ElementStore{formula(root, position), {root, position}}; },
+         [&](size_t operand, const Dim& position) { return formula(graph_[id].operands[operand], position); }});
+    note_sibling_product(id);
     start(std::move(launch), std::nullopt);
+  }
+
+  /// So that reports can say why two products of one input, such as Q and K, are not fused.
+  void note_sibling_product(NodeId id) {
+    const auto input_of = [&](NodeId product) {
+      const bool is_product = is_any<op::MatMul, op::Conv>(graph_[product]);
+      return is_product ? without_reshapes(graph_, graph_[product].operands[0]) : kNoBuffer;
+    };
+    const BufferId input = input_of(id);
+    for (int index = count() - 1; index >= std::max(count() - kSiblingReach, first_joinable_); --index) {
+      const std::vector<NodeId>& nodes = launches_[index].nodes;
+      if (input == kNoBuffer || nodes.empty() || input_of(nodes[0]) != input) continue;
+      candidates_.push_back({FusionCandidate::Kind::kSibling, nodes[0], id, "a kernel holds one matrix product"});
+      return;
+    }
   }
 
   void place(LoopNest nest) {
     if (nest.elements == 0 && !nest.rows) return;
-    LoopKernel alone = best_split(nest, costs_);
+    RowLoops alone = best_split(nest, backend_);
     if (policy_.fuse && nest.whole && nest.target() < graph_.size()) {
       NodeId latest = -1;
       for (const Expr& expr : nest.stage.store.value.exprs) {
@@ -159,40 +177,45 @@ class Grouper {
       }
       if (latest >= 0 && (join_producer(latest, nest, alone) || join_sibling(writer_[latest], nest, alone))) return;
     }
-    Launch launch{{std::move(alone)}, {nest.target()}, nest.target_offset, nest.nodes};
-    if (!nest.whole) return start(std::move(launch), std::nullopt);
-    const bool fixed = nest.rows.has_value();
-    start(std::move(launch), fixed ? Open{} : Open{std::move(nest)});
+    Launch launch{{}, {nest.target()}, nest.target_offset, nest.nodes};
+    if (!nest.whole) {
+      launch.kernel = backend_.kernel_for(std::move(alone));
+      return start(std::move(launch), std::nullopt);
+    }
+    Open open{std::move(alone)};
+    if (!nest.rows) open.movable = std::move(nest);
+    start(std::move(launch), std::move(open));
   }
 
   /// Adds the nest to the last launch that it reads from. All else that it reads is ready by then.
-  bool join_producer(NodeId producer, const LoopNest& nest, const LoopKernel& alone) {
+  bool join_producer(NodeId producer, const LoopNest& nest, const RowLoops& alone) {
     const int index = writer_[producer];
     if (index < first_joinable_ || !open_[index] || (open_[index]->movable && !nest.rows)) return false;
     Joined joined = with_stage(index, nest, alone, nest.rows.value_or(1));
-    const Pair pair{Pair::Kind::kRows, producer, nest.target(), joined.obstacle};
-    return conclude(policy_.decide(pair, joined.worthwhile), index, nest, std::move(joined.kernel));
+    const FusionCandidate candidate{FusionCandidate::Kind::kRows, producer, nest.target(), joined.obstacle};
+    return conclude(policy_.decide(candidate, joined.worthwhile), index, nest, std::move(joined.kernel));
   }
 
   /// Adds the nest to the last launch after `ready` that reads one of its large inputs.
-  bool join_sibling(int ready, const LoopNest& nest, const LoopKernel& alone) {
+  bool join_sibling(int ready, const LoopNest& nest, const RowLoops& alone) {
     for (int index = count() - 1; index > ready && index >= std::max(count() - kSiblingReach, first_joinable_);
          --index) {
       const NodeId shared = open_[index] ? shared_input(nest, loops(index)) : -1;
       if (shared < 0) continue;
       Joined joined = with_stage(index, nest, alone, sibling_rows(nest, alone, loops(index)));
       const bool expected = joined.obstacle.empty() && joined.worthwhile && reads_again(joined.kernel, shared) &&
-                            costs_.worth_reading_once(graph_[shared].type.bytes(), joined.kernel.rows);
-      const Pair pair{Pair::Kind::kSibling, launches_[index].writes.back(), nest.target(), joined.obstacle, true};
-      return conclude(policy_.decide(pair, expected), index, nest, std::move(joined.kernel));
+                            backend_.worth_reading_once(graph_[shared].type.bytes(), joined.kernel.rows);
+      const FusionCandidate candidate{FusionCandidate::Kind::kSibling, launches_[index].writes.back(), nest.target(),
+                                      joined.obstacle, true};
+      return conclude(policy_.decide(candidate, expected), index, nest, std::move(joined.kernel));
     }
     return false;
   }
 
-  NodeId shared_input(const LoopNest& nest, const LoopKernel& kernel) const {
+  NodeId shared_input(const LoopNest& nest, const RowLoops& kernel) const {
     for (const Expr& expr : nest.stage.store.value.exprs) {
       if (expr.kind == Expr::Kind::kLoad &&
-          2 * costs_.hinted(graph_[expr.buffer].type.numel()) >= costs_.hinted(nest.elements) &&
+          2 * backend_.hinted(graph_[expr.buffer].type.numel()) >= backend_.hinted(nest.elements) &&
           loads(kernel, [&](const Expr& load) { return load.buffer == expr.buffer; })) {
         return expr.buffer;
       }
@@ -201,15 +224,15 @@ class Grouper {
   }
 
   /// Whether the last stage reads the same elements of `buffer` as an earlier one.
-  static bool reads_again(const LoopKernel& kernel, NodeId buffer) {
-    const LoopKernel earlier{kernel.rows, {kernel.stages.begin(), kernel.stages.end() - 1}};
+  static bool reads_again(const RowLoops& kernel, NodeId buffer) {
+    const RowLoops earlier{kernel.rows, {kernel.stages.begin(), kernel.stages.end() - 1}};
     return loads({kernel.rows, {kernel.stages.back()}}, [&](const Expr& last) {
       return last.buffer == buffer &&
              loads(earlier, [&](const Expr& load) { return load.buffer == buffer && load.position == last.position; });
     });
   }
 
-  Dim sibling_rows(const LoopNest& nest, const LoopKernel& alone, const LoopKernel& other) const {
+  Dim sibling_rows(const LoopNest& nest, const RowLoops& alone, const RowLoops& other) const {
     if (nest.rows || alone.rows != 1) return alone.rows;
     if (other.rows != 1) return other.rows;
     // Each is one long row, which would leave the cache between the stages.
@@ -221,30 +244,29 @@ class Grouper {
   }
 
   /// `rows` counts only for a launch that is movable.
-  Joined with_stage(int index, const LoopNest& nest, const LoopKernel& alone, const Dim& rows) const {
+  Joined with_stage(int index, const LoopNest& nest, const RowLoops& alone, const Dim& rows) const {
     constexpr std::string_view kOtherRows = "the two do not divide into the same rows";
     Joined joined{loops(index)};
     if (joined.kernel.stages.size() >= kMaxStages) return {.obstacle = "the kernel would have too many stages"};
     if (const std::optional<LoopNest>& first = open_[index]->movable) {
       std::optional<Stage> stage = split_into_rows(*first, rows);
       if (!stage) return {.obstacle = kOtherRows};
-      joined.worthwhile = costs_.worth_sharing_rows(*stage, rows, loops(index));
+      joined.worthwhile = backend_.worth_sharing_rows(*stage, rows, loops(index));
       joined.kernel = {rows, {std::move(*stage)}};
     }
     std::optional<Stage> stage = split_into_rows(nest, joined.kernel.rows);
     if (!stage) return {.obstacle = kOtherRows};
     if (!reads_own_row(*stage, joined.kernel)) return {.obstacle = "the consumer reads other rows than its own"};
-    joined.worthwhile = joined.worthwhile && costs_.worth_sharing_rows(*stage, joined.kernel.rows, alone);
+    joined.worthwhile = joined.worthwhile && backend_.worth_sharing_rows(*stage, joined.kernel.rows, alone);
     joined.kernel.stages.push_back(std::move(*stage));
     return joined;
   }
 
-  bool conclude(const Pair& pair, int index, const LoopNest& nest, LoopKernel joined) {
-    pairs_.push_back(pair);
-    if (!pair.fused) return false;
+  bool conclude(const FusionCandidate& candidate, int index, const LoopNest& nest, RowLoops joined) {
+    candidates_.push_back(candidate);
+    if (!candidate.fused) return false;
     Launch& launch = launches_[index];
-    launch.kernel.body = std::move(joined);
-    open_[index] = Open{};
+    open_[index] = Open{std::move(joined)};
     writer_[nest.target()] = index;
     launch.writes.push_back(nest.target());
     launch.nodes.insert(launch.nodes.end(), nest.nodes.begin(), nest.nodes.end());
@@ -254,12 +276,12 @@ class Grouper {
   const Graph& graph_;
   const Nesting& nesting_;
   Carrying carrying_;
-  const CostModel& costs_;
+  const Backend& backend_;
   const FusionPolicy& policy_;
   std::vector<int> writer_;  ///< For each buffer, the last launch that writes it.
   std::vector<Launch> launches_;
   std::vector<std::optional<Open>> open_;
-  std::vector<Pair> pairs_;
+  std::vector<FusionCandidate> candidates_;
   std::vector<LaunchLoop> loops_;
   std::vector<size_t> open_loops_;
   int first_joinable_ = 0;  ///< The first launch since a loop began or ended.
@@ -267,16 +289,33 @@ class Grouper {
 
 }  // namespace
 
-Grouping group_into_kernels(const Graph& graph, const CostModel& costs, const FusionPolicy& policy) {
+Grouping group_into_kernels(const Graph& graph, const Backend& backend, const FusionPolicy& policy) {
   const Nesting nesting(graph);
-  if (nesting.size() == 0) return Grouper(graph, nesting, {}, costs, policy).group();
+  if (nesting.size() == 0) return Grouper(graph, nesting, {}, backend, policy).group();
   const Graph plain = with_captures_as_views(graph);
-  return Grouper(plain, nesting, plan_carrying(plain, nesting), costs, policy).group();
+  return Grouper(plain, nesting, plan_carrying(plain, nesting, Grouping::first_loop_copy(graph)), backend, policy)
+      .group();
 }
 
-std::optional<Dim> within_row(const Dim& position, const Dim& rows, const Dim& row_length) {
-  Dim local = position - Dim::index(kRow, rows) * row_length;
-  return provably_within(local, row_length) ? std::optional(std::move(local)) : std::nullopt;
+bool Launch::may_fault(const Graph& graph) const {
+  return std::ranges::any_of(nodes, [&](NodeId id) { return graph[id].may_fault(); });
+}
+
+const Type& Grouping::type_of(const Graph& graph, BufferId id) const {
+  if (id < graph.size()) return graph[id].type;
+  const BufferId first = first_loop_copy(graph);
+  return graph[id < first ? graph.outputs[(id - graph.size()) / 2].node : loop_copies[id - first]].type;
+}
+
+void Grouping::remove_empty_launches() {
+  std::vector<int> kept_before{0};
+  for (const Launch& launch : launches) kept_before.push_back(kept_before.back() + (launch.writes.empty() ? 0 : 1));
+  for (LaunchLoop& loop : loops) {
+    loop.begin = kept_before[loop.begin];
+    loop.end = kept_before[loop.end];
+    for (Loop::Cursor& cursor : loop.cursors) cursor.step = kept_before[cursor.step];
+  }
+  std::erase_if(launches, [](const Launch& launch) { return launch.writes.empty(); });
 }
 
 }  // namespace fusee

@@ -1,55 +1,66 @@
+// Grouping: divides a graph into kernels, once fusion has decided which nodes are stored.
 #pragma once
 
 #include <unordered_map>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/nesting.h"
 #include "plan/plan.h"
-#include "schedule/cost_model.h"
-#include "schedule/kernel.h"
-#include "schedule/pair.h"
+#include "schedule/backend.h"
+#include "schedule/candidate.h"
 
 namespace fusee {
 
-/// A kernel and what it runs on. Its buffers are still global ids: a stored node's own, or from the graph's size on,
-/// an output that needed a copy, and after those the targets of the loops' copies.
+/// A kernel and what it runs on. It becomes a step of the plan. Its buffers still have the graph's numbering.
 struct Launch {
   Kernel kernel;
-  std::vector<int> writes;
-  Dim target_offset = 0;      ///< Elements to add to the address of what it writes.
-  std::vector<NodeId> nodes;  ///< As in Lowered.
+  std::vector<BufferId> writes;  ///< Several only for RowLoops, one for each stage.
+  Dim target_offset = 0;         ///< Elements to add to the address of what it writes.
+  std::vector<NodeId> nodes;     ///< Those that it computes, operands first. One may be there more than once.
+  NodeId loop = kNoLoop;         ///< The innermost that it runs in.
+
+  bool may_fault(const Graph& graph) const;
 };
 
-/// A plan's Loop, whose locations are still global ids, or negative for none.
+/// A plan's Loop, with buffers in place of locations.
 struct LaunchLoop {
   int begin = 0;
   int end = 0;
   Dim trips;
-  int index = 0;
-  int first_condition = -1;
-  int next_condition = -1;
+  BufferId index = 0;
+  BufferId first_condition = kNoBuffer;
+  BufferId next_condition = kNoBuffer;
   std::vector<Loop::Cursor> cursors;
 };
 
+/// A buffer has the same number in every schedule of one graph. Each node has its own id. After those come the targets
+/// of copies: two for each output, and then those of the loops.
 struct Grouping {
-  std::vector<Launch> launches;  ///< In an order in which they can run.
-  std::vector<int> outputs;      ///< The buffer of each of the graph's outputs.
-  std::vector<Pair> pairs;
+  std::vector<Launch> launches;   ///< In an order in which they can run.
+  std::vector<BufferId> outputs;  ///< The buffer of each of the graph's outputs.
+  std::vector<FusionCandidate> candidates;
   std::vector<LaunchLoop> loops;  ///< In a plan's order.
   // As in Carrying.
-  std::vector<Type> target_types;
-  std::unordered_map<int, int> homes;
+  std::vector<NodeId> loop_copies;
+  std::unordered_map<BufferId, BufferId> aliases;
+
+  /// For an output that is an input, or is another output too.
+  static BufferId output_copy(const Graph& graph, int output) { return graph.size() + 2 * output; }
+  /// For an output that must alias an input, and cannot be computed in place.
+  static BufferId alias_copy(const Graph& graph, int output) { return output_copy(graph, output) + 1; }
+  static BufferId first_loop_copy(const Graph& graph) {
+    return graph.size() + 2 * static_cast<int>(graph.outputs.size());
+  }
+
+  int buffer_count(const Graph& graph) const { return first_loop_copy(graph) + static_cast<int>(loop_copies.size()); }
+  const Type& type_of(const Graph& graph, BufferId id) const;
+
+  /// Removes those that write nothing, as after a back end has joined them to others, and renumbers the loops' steps.
+  void remove_empty_launches();
 };
 
-/// Divides a graph into kernels. A reduction can share one with the neighbours that need only the same row, as in a
-/// norm or a softmax, and so can siblings that read one input.
-Grouping group_into_kernels(const Graph& graph, const CostModel& costs, const FusionPolicy& policy);
-
-/// For a stage's `position` in a buffer of `row_length` elements a row: the position within the stage's own row,
-/// if it provably stays in that row.
-std::optional<Dim> within_row(const Dim& position, const Dim& rows, const Dim& row_length);
-
-/// The elements that a stage writes for each row.
-inline Dim row_length(const Stage& stage) { return stage.kind == Stage::Kind::kReduce ? 1 : stage.columns; }
+/// A reduction can share a kernel with the neighbours that need only the same row, as in a norm or a softmax, and so
+/// can siblings that read one input.
+Grouping group_into_kernels(const Graph& graph, const Backend& backend, const FusionPolicy& policy);
 
 }  // namespace fusee

@@ -4,17 +4,17 @@
 #include <utility>
 
 #include "graph/view.h"
-#include "schedule/lower.h"
+#include "schedule/element_formula.h"
 
 namespace fusee {
 namespace {
 
-LoopNest make_nest(Lowered lowered, Access target, const Dim& elements) {
+LoopNest make_nest(FusedFormula fused, Access target, const Dim& elements) {
   target.position = without_promises(target.position);
-  lowered.nodes.push_back(target.buffer);
-  return {.stage = {.store = {std::move(lowered.formula), std::move(target)}},
+  fused.nodes.push_back(target.buffer);
+  return {.stage = {.store = {std::move(fused.formula), std::move(target)}},
           .elements = elements,
-          .nodes = std::move(lowered.nodes)};
+          .nodes = std::move(fused.nodes)};
 }
 
 std::vector<LoopNest> concat_nests(const Graph& graph, const Fusion& fusion, NodeId id, int axis) {
@@ -26,7 +26,8 @@ std::vector<LoopNest> concat_nests(const Graph& graph, const Fusion& fusion, Nod
     const Dim flat = Dim::index(kFlat, whole.outer * run);
     const std::vector<Dim> index = unflatten(flat, Shape{whole.outer, run});
     const Access target{id, index[0] * whole.length * whole.inner + index[1]};
-    LoopNest& nest = nests.emplace_back(make_nest(lower(graph, fusion, id, piece, flat), target, whole.outer * run));
+    LoopNest& nest =
+        nests.emplace_back(make_nest(element_formula(graph, fusion, id, piece, flat), target, whole.outer * run));
     nest.target_offset = std::exchange(offset, offset + run);
     nest.whole = false;
   }
@@ -38,7 +39,7 @@ LoopNest scan_nest(const Graph& graph, const Fusion& fusion, NodeId id, const op
   const Dim lines = shape.outer * shape.inner;
   const std::vector<Dim> index = unflatten(Dim::index(kFlat, lines), Shape{shape.outer, shape.inner});
   const Dim position = flatten(std::vector{index[0], Dim::index(kDepth, shape.length), index[1]}, shape.shape());
-  LoopNest nest = make_nest(lower(graph, fusion, id, graph[id].operands[0], position), {id, position}, lines);
+  LoopNest nest = make_nest(element_formula(graph, fusion, id, graph[id].operands[0], position), {id, position}, lines);
   nest.stage.kind = Stage::Kind::kScan;
   nest.stage.reduction = scan.kind;
   nest.stage.depth = shape.length;
@@ -46,11 +47,12 @@ LoopNest scan_nest(const Graph& graph, const Fusion& fusion, NodeId id, const op
   return nest;
 }
 
-LoopNest lane_reduction_nest(const Graph& graph, const Fusion& fusion, NodeId id) {
+LoopNest column_reduction_nest(const Graph& graph, const Fusion& fusion, NodeId id) {
   const NodeId operand = graph[id].operands[0];
   const Type& type = graph[operand].type;
   const Access target{id, Dim::index(kRow, type.shape[0])};
-  LoopNest nest = make_nest(lower(graph, fusion, id, operand, Dim::index(kFlat, type.numel())), target, type.numel());
+  LoopNest nest =
+      make_nest(element_formula(graph, fusion, id, operand, Dim::index(kFlat, type.numel())), target, type.numel());
   nest.stage.kind = Stage::Kind::kReduce;
   nest.stage.reduction = graph[id].as<op::Reduce>()->kind;
   nest.stage.columns = type.shape[1];
@@ -78,17 +80,17 @@ void add_divisors(const Dim& position, std::vector<Dim>& divisors) {
 
 }  // namespace
 
-std::vector<LoopNest> loop_nests(const Graph& graph, const Fusion& fusion, NodeId id) {
+std::vector<LoopNest> loop_nests(const Graph& graph, const Fusion& fusion, NodeId id, const Backend& backend) {
   const Node& node = graph[id];
   if (const auto* concat = node.as<op::Concat>()) return concat_nests(graph, fusion, id, concat->axis);
   if (const auto* scan = node.as<op::Scan>()) return {scan_nest(graph, fusion, id, *scan)};
-  if (reduces_along_lanes(graph, node)) return {lane_reduction_nest(graph, fusion, id)};
+  if (backend.reduces_columns(graph, node)) return {column_reduction_nest(graph, fusion, id)};
   const Dim flat = Dim::index(kFlat, node.type.numel());
   const NodeId value = node.is<op::State>() ? node.operands[0] : id;
-  return {make_nest(lower(graph, fusion, id, value, flat), {id, flat}, node.type.numel())};
+  return {make_nest(element_formula(graph, fusion, id, value, flat), {id, flat}, node.type.numel())};
 }
 
-LoopNest copy_nest(const Type& type, int source, int target) {
+LoopNest copy_nest(const Type& type, BufferId source, BufferId target) {
   const Dim flat = Dim::index(kFlat, type.numel());
   const Expr load{.kind = Expr::Kind::kLoad, .dtype = type.dtype, .position = flat, .buffer = source};
   LoopNest nest = make_nest({{{load}, 0}}, {target, flat}, type.numel());
@@ -102,20 +104,20 @@ std::optional<Stage> split_into_rows(const LoopNest& nest, const Dim& rows) {
   return columns ? std::optional(split(nest, rows, *columns)) : std::nullopt;
 }
 
-LoopKernel best_split(const LoopNest& nest, const CostModel& costs) {
+RowLoops best_split(const LoopNest& nest, const Backend& backend) {
   if (nest.rows) return {*nest.rows, {split(nest, *nest.rows, nest.stage.columns)}};
   std::vector<Dim> lengths;
   for (const Expr& expr : nest.stage.store.value.exprs) add_divisors(expr.position, lengths);
   add_divisors(nest.stage.store.target.position, lengths);
 
-  LoopKernel best{1, {split(nest, 1, nest.elements)}};
-  double least = costs.cycles(best.stages[0], 1);
+  RowLoops best{1, {split(nest, 1, nest.elements)}};
+  double least = backend.cost_of(best.stages[0], 1);
   for (const Dim& columns : lengths) {
     const std::optional<Dim> rows = exact_div(nest.elements, columns);
     if (!rows) continue;
     Stage stage = split(nest, *rows, columns);
-    if (const double cycles = costs.cycles(stage, *rows); cycles < least) {
-      least = cycles;
+    if (const double cost = backend.cost_of(stage, *rows); cost < least) {
+      least = cost;
       best = {*rows, {std::move(stage)}};
     }
   }

@@ -2,22 +2,15 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <unordered_map>
 #include <utility>
 
-#include "schedule/chains.h"
-#include "schedule/fusion.h"
-#include "schedule/grouping.h"
-#include "schedule/memory_plan.h"
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/trace.h"
 
 namespace fusee {
 namespace {
-
-using Space = Location::Space;
 
 /// The source ops among `nodes` that can fault.
 std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes) {
@@ -32,214 +25,96 @@ std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes
   return text;
 }
 
-/// Gives every buffer its place, and every kernel its own numbering of those that it uses.
-class Planner {
+/// Turns launches into steps, and gives every kernel its own numbering of the buffers that it uses.
+class StepWriter {
  public:
-  Planner(const Graph& graph, const CostModel& costs, Grouping grouping)
-      : graph_(graph),
-        costs_(costs),
-        launches_(std::move(grouping.launches)),
-        loops_(std::move(grouping.loops)),
-        target_types_(std::move(grouping.target_types)),
-        buffers_(graph.size() + graph.outputs.size()),
-        slots_(costs.hints()) {
-    result_.pairs = std::move(grouping.pairs);
-    for (NodeId id = 0; id < graph.size(); ++id) buffers_[id].type = &graph[id].type;
-    for (const Type& type : target_types_) buffers_.push_back({&type});
-    for (const auto& [id, home] : grouping.homes) buffers_[id].home = home;
-    for (const NodeId id : graph.parameters) {
-      buffers_[id].location = {Space::kInput, static_cast<int>(plan_.inputs.size())};
-      plan_.inputs.push_back({graph[id].as<op::Parameter>()->name, graph[id].type});
-    }
-    for (const Output& output : graph.outputs) {
-      const int index = static_cast<int>(plan_.outputs.size());
-      buffers_[grouping.outputs[index]] = {&graph[output.node].type, Location{Space::kOutput, index}};
-      plan_.outputs.push_back({output.name, graph[output.node].type});
-    }
+  StepWriter(const Graph& graph, const Backend& backend, Grouping& grouping, BufferAssignment buffers)
+      : graph_(graph), backend_(backend), grouping_(grouping), locations_(std::move(buffers.locations)) {
+    result_.candidates = std::move(grouping.candidates);
+    result_.lifetimes = std::move(buffers.lifetimes);
+    plan_.slot_bytes = std::move(buffers.slot_bytes);
   }
 
   Schedule finish() {
-    if (loops_.empty()) scatter_in_place();
-    find_lifetimes();
-    auto loop = loops_.begin();
-    for (int step = 0; step < std::ssize(launches_); ++step) {
-      for (; loop != loops_.end() && loop->begin == step; ++loop) add_loop(*loop);
-      for (; !after_loops_.empty() && after_loops_.begin()->first <= before(step);
-           after_loops_.erase(after_loops_.begin())) {
-        slots_.release(after_loops_.begin()->second);
-      }
-      add_step(step);
+    for (const NodeId id : graph_.parameters) {
+      plan_.inputs.push_back({graph_[id].as<op::Parameter>()->name, graph_[id].type});
     }
-    for (const LaunchLoop& launched : loops_) count_runs(launched);
-    plan_.slot_bytes = slots_.slot_bytes();
-    result_.fit_steps(costs_);
+    for (const Output& output : graph_.outputs) plan_.outputs.push_back({output.name, graph_[output.node].type});
+    for (Launch& launch : grouping_.launches) add_step(launch);
+    for (const LaunchLoop& loop : grouping_.loops) add_loop(loop);
+    result_.fit_steps(backend_);
     return std::move(result_);
   }
 
  private:
-  /// Moments in the plan. Loops begin and end between steps.
-  static int before(int step) { return 2 * step; }
-  static int during(int step) { return 2 * step + 1; }
-
-  struct Buffer {
-    const Type* type = nullptr;
-    std::optional<Location> location;
-    int home = -1;  ///< The buffer that stands for this one in all below, if that is another.
-    int first_use = -1;
-    int last_use = -1;
-    bool placed = false;
-  };
-
-  Buffer& home_of(int id) { return buffers_[buffers_[id].home < 0 ? id : buffers_[id].home]; }
-
-  /// What a scatter starts from is computed straight into its result, unless a later step reads it.
-  void scatter_in_place() {
-    std::vector<bool> read_later(buffers_.size());
-    for (auto launch = launches_.rbegin(); launch != launches_.rend(); ++launch) {
-      const auto* k = std::get_if<ScatterKernel>(&launch->kernel.body);
-      if (k && !read_later[k->base] && !buffers_[k->base].location && k->base != k->index && k->base != k->updates) {
-        buffers_[k->base].home = static_cast<int>(&home_of(k->target) - buffers_.data());
-      }
-      launch->kernel.for_each_buffer([&](int& id, Dim*) { read_later[id] = true; });
+  void add_loop(const LaunchLoop& loop) {
+    const auto location = [&](BufferId id) { return id == kNoBuffer ? std::nullopt : locations_[id]; };
+    plan_.loops.push_back({loop.begin, loop.end, loop.trips, *location(loop.index), location(loop.first_condition),
+                           location(loop.next_condition), loop.cursors});
+    if (loop.next_condition != kNoBuffer) return;
+    constexpr int64_t kMostRuns = 1'000'000;
+    const int64_t trips = std::min(backend_.hinted(loop.trips), kMostRuns);
+    for (int step = loop.begin; step < loop.end; ++step) {
+      result_.step_infos[step].runs = std::min(result_.step_infos[step].runs * trips, kMostRuns);
     }
   }
 
-  /// What a loop keeps from its first trip to its last, beside its states.
-  std::vector<int> kept_by(const LaunchLoop& loop) const {
-    std::vector<int> ids{loop.index};
-    for (const Loop::Cursor& cursor : loop.cursors) ids.push_back(launches_[cursor.step].writes[0]);
+  /// For a buffer that passes rows between the stages of a launch.
+  static Dim row_length(const Launch& launch, BufferId id) {
+    return launch.kernel.row_loops()->stages[std::ranges::find(launch.writes, id) - launch.writes.begin()].row_length();
+  }
+
+  /// Returns the graph's number for each of the kernel's buffers. Those in scratch come last, and hold one row.
+  std::vector<BufferId> renumber_buffers(Launch& launch) const {
+    Kernel& kernel = launch.kernel;
+    std::vector<BufferId> ids = kernel.mentioned_buffers();
+    std::ranges::stable_partition(ids, [&](BufferId id) { return locations_[id].has_value(); });
+    kernel.for_each_buffer([&](BufferId& id, Dim& position) {
+      if (!locations_[id]) position = position - Dim::index(kRow, kernel.row_loops()->rows) * row_length(launch, id);
+      id = static_cast<BufferId>(std::ranges::find(ids, id) - ids.begin());
+    });
     return ids;
   }
 
-  /// A buffer that a loop uses, and that is older than the loop, lives until the loop ends.
-  void find_lifetimes() {
-    std::vector<const LaunchLoop*> open;
-    const auto use = [&](int id, int moment) {
-      if (id < 0) return;
-      Buffer& buffer = home_of(id);
-      if (buffer.first_use < 0) buffer.first_use = moment;
-      const auto younger =
-          std::ranges::find_if(open, [&](const LaunchLoop* loop) { return buffer.first_use <= before(loop->begin); });
-      buffer.last_use = std::max(buffer.last_use, younger == open.end() ? moment : before((*younger)->end));
-    };
-    auto next = loops_.begin();
-    for (int step = 0; step < std::ssize(launches_); ++step) {
-      for (; next != loops_.end() && next->begin == step; ++next) {
-        use(next->first_condition, before(step));
-        open.push_back(&*next);
-        for (const int id : kept_by(*next)) use(id, before(step));
-      }
-      launches_[step].kernel.for_each_buffer([&](int& id, Dim*) { use(id, during(step)); });
-      for (; !open.empty() && open.back()->end == step + 1; open.pop_back()) {
-        use(open.back()->next_condition, before(step + 1));
-      }
-    }
-  }
-
-  /// Its first call for a buffer takes the memory.
-  Location place(int id) {
-    Buffer& buffer = home_of(id);
-    if (std::exchange(buffer.placed, true)) return *buffer.location;
-    Dim bytes = buffer.type->bytes();
-    if (!buffer.location) {
-      buffer.location = {Space::kArena, slots_.acquire(bytes)};
-      if (buffer.last_use % 2 == 0) after_loops_.emplace(buffer.last_use, buffer.location->index);
-    }
-    result_.lives.push_back({buffer.location->space, std::move(bytes), static_cast<size_t>(buffer.first_use / 2),
-                             static_cast<size_t>(std::max(buffer.last_use - 1, buffer.first_use) / 2)});
-    return *buffer.location;
-  }
-
-  void add_loop(const LaunchLoop& launched) {
-    for (const int id : kept_by(launched)) place(id);
-    Loop loop{launched.begin, launched.end, launched.trips, place(launched.index)};
-    if (launched.first_condition >= 0) loop.first_condition = place(launched.first_condition);
-    if (launched.next_condition >= 0) loop.next_condition = place(launched.next_condition);
-    loop.cursors = launched.cursors;
-    plan_.loops.push_back(std::move(loop));
-  }
-
-  void count_runs(const LaunchLoop& loop) {
-    constexpr int64_t kMostRuns = 1'000'000;
-    if (loop.next_condition >= 0) return;
-    const int64_t trips = std::clamp<int64_t>(costs_.hinted(loop.trips), 1, kMostRuns);
-    for (int step = loop.begin; step < loop.end; ++step) {
-      result_.sources[step].runs = std::min(result_.sources[step].runs * trips, kMostRuns);
-    }
-  }
-
-  /// The row lengths of the buffers that only this launch sees.
-  std::map<int, Dim> private_rows(int step) {
-    std::map<int, Dim> lengths;
-    const auto* loops = std::get_if<LoopKernel>(&launches_[step].kernel.body);
-    if (!loops || loops->stages.size() == 1) return lengths;
-    for (const Stage& stage : loops->stages) {
-      const Buffer& buffer = home_of(stage.store.target.buffer);
-      if (!buffer.location && buffer.last_use == during(step)) lengths[stage.store.target.buffer] = row_length(stage);
-    }
-    return lengths;
-  }
-
-  void add_step(int index) {
-    Launch& launch = launches_[index];
+  void add_step(Launch& launch) {
+    constexpr int64_t kRowAlignment = 64;
     Kernel& kernel = launch.kernel;
-    const std::map<int, Dim> in_scratch = private_rows(index);
-    std::vector<int> ids;
-    kernel.for_each_buffer([&](int& id, Dim*) {
-      if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
-    });
-    std::ranges::stable_partition(ids, [&](int id) { return !in_scratch.contains(id); });
-    kernel.for_each_buffer([&](int& id, Dim* position) {
-      if (const auto row = in_scratch.find(id); row != in_scratch.end()) {
-        *position = *position - Dim::index(kRow, std::get<LoopKernel>(kernel.body).rows) * row->second;
-      }
-      id = static_cast<int>(std::ranges::find(ids, id) - ids.begin());
-    });
-
     Step step{.origin = describe_faults(graph_, launch.nodes)};
-    Schedule::Source& source = result_.sources.emplace_back();
+    Schedule::StepInfo& info = result_.step_infos.emplace_back();
     for (const NodeId id : launch.nodes) {
-      if (std::ranges::find(source.nodes, id) == source.nodes.end()) source.nodes.push_back(id);
-      source.may_fault |= graph_[id].may_fault();
+      if (std::ranges::find(info.nodes, id) == info.nodes.end()) info.nodes.push_back(id);
     }
-    for (const int id : ids) {
-      const Buffer& buffer = buffers_[id];
-      const DType dtype = buffer.type->dtype;
-      if (const auto row = in_scratch.find(id); row != in_scratch.end()) {
-        kernel.buffers.push_back({dtype, kernel.row_bytes});
-        kernel.row_bytes += round_up(row->second * size_of(dtype), 64);
+    for (const BufferId id : renumber_buffers(launch)) {
+      const Type& type = grouping_.type_of(graph_, id);
+      if (!locations_[id]) {
+        kernel.buffers.push_back({type.dtype, kernel.row_bytes});
+        kernel.row_bytes += round_up(row_length(launch, id) * size_of(type.dtype), kRowAlignment);
         continue;
       }
-      kernel.buffers.push_back({dtype});
-      step.buffers.push_back(place(id));
-      source.operands.push_back({id, *buffer.type, std::ranges::find(launch.writes, id) != launch.writes.end()});
-      if (id == launch.writes[0]) step.buffers.back().offset = launch.target_offset * size_of(dtype);
+      kernel.buffers.push_back({type.dtype});
+      step.buffers.push_back(*locations_[id]);
+      if (id == launch.writes[0]) step.buffers.back().offset = launch.target_offset * size_of(type.dtype);
+      info.operands.push_back({id, type, std::ranges::find(launch.writes, id) != launch.writes.end()});
     }
-    for (const int id : ids) {
-      const Buffer& buffer = home_of(id);
-      if (buffer.location && buffer.location->space == Space::kArena && buffer.last_use == during(index)) {
-        slots_.release(buffer.location->index);
-      }
-    }
-
-    const auto [entry, fresh] = kernel_indices_.emplace(to_string(kernel), result_.kernels.size());
-    if (fresh) {
-      costs_.configure(kernel);
-      result_.kernels.push_back(std::move(kernel));
-      result_.identities.push_back(hash_text(entry->first));
-    }
-    step.kernel = entry->second;
+    step.kernel = intern(std::move(kernel));
     plan_.steps.push_back(std::move(step));
   }
 
+  /// Equal kernels are compiled once.
+  int intern(Kernel kernel) {
+    const auto [entry, fresh] = kernel_indices_.emplace(to_string(kernel), result_.kernels.size());
+    if (fresh) {
+      backend_.set_default_config(kernel);
+      result_.kernels.push_back(std::move(kernel));
+      result_.identities.push_back(hash_text(entry->first));
+    }
+    return entry->second;
+  }
+
   const Graph& graph_;
-  const CostModel& costs_;
-  std::vector<Launch> launches_;
-  std::vector<LaunchLoop> loops_;
-  std::vector<Type> target_types_;
-  std::vector<Buffer> buffers_;
-  SlotAllocator slots_;
-  std::multimap<int, int> after_loops_;  ///< The slots that are free once a loop has begun or ended, by that moment.
+  const Backend& backend_;
+  Grouping& grouping_;
+  std::vector<std::optional<Location>> locations_;
   Schedule result_;
   Plan& plan_ = result_.plan;
   std::unordered_map<std::string, int> kernel_indices_;
@@ -263,9 +138,9 @@ std::string describe(const Loop& loop) {
 
 std::string Schedule::name(int kernel) const { return fmt::format("{}_{}", kernels[kernel].family(), kernel); }
 
-void Schedule::fit_steps(const CostModel& costs) {
+void Schedule::fit_steps(const Backend& backend) {
   std::vector<Step> fitted(kernels.size());
-  for (size_t i = 0; i < kernels.size(); ++i) fit_step(fitted[i], kernels[i], costs);
+  for (size_t i = 0; i < kernels.size(); ++i) backend.fit_step(fitted[i], kernels[i]);
   for (Step& step : plan.steps) {
     step.tasks = fitted[step.kernel].tasks;
     step.scratch_bytes = fitted[step.kernel].scratch_bytes;
@@ -273,22 +148,16 @@ void Schedule::fit_steps(const CostModel& costs) {
   }
 }
 
-Schedule schedule(const Graph& graph, const CostModel& costs, const FusionPolicy& policy) {
+Schedule schedule(const Graph& graph, const Backend& backend, const FusionPolicy& policy,
+                  std::span<const OutputAlias> aliases) {
   trace::Span span("fuse");
   span.describe("{} nodes", graph.size());
-  Grouping grouping = group_into_kernels(graph, costs, policy);
-  if (grouping.loops.empty() && grouping.homes.empty()) chain_convolutions(grouping, graph, costs, policy);
+  Grouping grouping = group_into_kernels(graph, backend, policy);
+  backend.join_kernels(grouping, graph, policy);
   span.next("plan");
   span.describe("{} steps", grouping.launches.size());
-  return Planner(graph, costs, std::move(grouping)).finish();
-}
-
-void fit_step(Step& step, const Kernel& kernel, const CostModel& costs) {
-  step.tasks = kernel.tasks();
-  step.scratch_bytes = kernel.scratch_bytes();
-  step.work = costs.work(kernel);
-  if (kernel.split == Split::kFine) step.work *= 4;
-  if (kernel.split == Split::kSerial) step.work = floor_div(step.work, costs.hinted(step.work) / Step::kLeastShare + 1);
+  BufferAssignment buffers = assign_buffers(grouping, graph, aliases, backend);
+  return StepWriter(graph, backend, grouping, std::move(buffers)).finish();
 }
 
 std::string to_string(const Schedule& schedule, std::string_view prefix) {

@@ -1,12 +1,15 @@
+// Counts the arithmetic and the bytes of a kernel, for the roofline in reports and for estimates of its time.
 #pragma once
 
 #include <numeric>
 #include <span>
 #include <vector>
 
-#include "schedule/schedule.h"
+#include "schedule/kernel.h"
 
 namespace fusee {
+
+struct Schedule;
 
 /// What one run of a step must do, whatever its config.
 struct Traffic {
@@ -20,9 +23,24 @@ struct Traffic {
   double bytes() const { return std::reduce(buffer_bytes.begin(), buffer_bytes.end()); }
 };
 
-Traffic traffic(const Schedule& schedule, size_t step, std::span<const int64_t> sizes);
+/// A kernel family reports to it its operations, and an upper bound on the elements that it touches.
+class TrafficCounter {
+ public:
+  TrafficCounter(size_t buffers, std::span<const int64_t> sizes) : elements(buffers), sizes_(sizes) {}
 
-/// The operations in one of the kernel's multiply-adds, over those in one of float32.
-double instruction_width(const Kernel& kernel, const Target& target);
+  double size(const Dim& dim) const { return static_cast<double>(dim.evaluate(sizes_)); }
+  void touch(const Access& access, double count);
+  /// For one that is evaluated so many times.
+  void count(const Formula& formula, double times);
+  void count(const ElementStore& store, double times);
+
+  double flops = 0;
+  std::vector<double> elements;  ///< Of each buffer.
+
+ private:
+  std::span<const int64_t> sizes_;
+};
+
+Traffic traffic(const Schedule& schedule, size_t step, std::span<const int64_t> sizes);
 
 }  // namespace fusee

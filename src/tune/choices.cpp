@@ -4,7 +4,6 @@
 #include <set>
 #include <unordered_map>
 
-#include "schedule/config.h"
 #include "schedule/traffic.h"
 #include "support/hash.h"
 #include "support/trace.h"
@@ -12,64 +11,59 @@
 namespace fusee::tune {
 namespace {
 
-// A middling machine. Estimates only share out the budget, and must not vary from run to run.
-constexpr double kCyclesPerSecond = 2.5e9;
-constexpr double kMemoryBytesPerSecond = 25e9;
-
-/// The share of a kernel's time that measuring a pair in it is expected to save.
-double promise(const Pair& pair, const Kernel& kernel) {
+/// The share of a kernel's time that measuring a candidate in it is expected to save.
+double promise(const FusionCandidate& candidate, const Kernel& kernel) {
   constexpr double kIrregular = 0.1;
   constexpr double kRows = 0.01;
   constexpr double kPlain = 0.001;
   // A contraction's time goes into its products, whatever is fused with its epilogue.
-  const bool affected = pair.kind == Pair::Kind::kEpilogue || std::holds_alternative<LoopKernel>(kernel.body);
-  if (pair.irregular && affected) return kIrregular;
-  return pair.kind == Pair::Kind::kRows ? kRows : kPlain;
+  const bool affected = candidate.kind == FusionCandidate::Kind::kEpilogue || kernel.row_loops() != nullptr;
+  if (candidate.irregular && affected) return kIrregular;
+  return candidate.kind == FusionCandidate::Kind::kRows ? kRows : kPlain;
 }
 
-void add_verdicts(FusionPolicy& policy, const PairGroup& group, bool fused) {
-  for (const Pair& pair : group.pairs) {
-    if (pair.fused != fused) policy.verdicts[pair.site()] = fused;
+void add_verdicts(FusionPolicy& policy, const CandidateGroup& group, bool fused) {
+  for (const FusionCandidate& candidate : group.candidates) {
+    if (candidate.fused != fused) policy.verdicts[candidate.site()] = fused;
   }
 }
 
 }  // namespace
 
-std::vector<KernelUse> kernel_uses(const Schedule& schedule, const CostModel& costs) {
+std::vector<KernelUse> kernel_uses(const Schedule& schedule, const Backend& backend) {
   std::vector<KernelUse> uses(schedule.kernels.size());
   for (size_t step = 0; step < schedule.plan.steps.size(); ++step) {
     KernelUse& use = uses[schedule.plan.steps[step].kernel];
     use.steps.push_back(step);
-    use.calls += schedule.sources[step].runs;
+    use.calls += schedule.step_infos[step].runs;
   }
   for (size_t i = 0; i < uses.size(); ++i) {
-    const int64_t work = costs.hinted(costs.work(schedule.kernels[i]));
+    const int64_t work = backend.hinted_work(schedule.kernels[i]);
     // With symbolic sizes, equal kernels share results while their work has the same order of magnitude.
     uses[i].key = hash_combine(schedule.identities[i], std::bit_width<uint64_t>(work));
-    const int64_t threads = std::clamp<int64_t>(work / Step::kLeastShare, 1, costs.threads());
-    uses[i].estimated_seconds =
-        std::max(static_cast<double>(work) / kCyclesPerSecond / static_cast<double>(threads),
-                 traffic(schedule, uses[i].steps[0], costs.hints()).input_bytes / kMemoryBytesPerSecond);
+    uses[i].estimated_seconds = backend.estimated_seconds(work, traffic(schedule, uses[i].steps[0], backend.hints()));
   }
   return uses;
 }
 
-Choices::Choices(Graph graph, CostModel costs, bool fuse, Store store)
+Choices::Choices(Graph graph, std::shared_ptr<const Device> device, bool fuse, std::vector<OutputAlias> aliases,
+                 Store store)
     : graph_(std::move(graph)),
-      costs_(std::move(costs)),
+      device_(std::move(device)),
       policy_{.fuse = fuse},
+      aliases_(std::move(aliases)),
       store_(std::move(store)),
-      schedule_(fusee::schedule(graph_, costs_, policy_)) {
+      schedule_(schedule_with(policy_)) {
   trace::Span span("estimate");
-  uses_ = kernel_uses(schedule_, costs_);
+  uses_ = kernel_uses(schedule_, *device_);
   for (const Step& step : schedule_.plan.steps) graph_key_ = hash_combine(graph_key_, uses_[step.kernel].key);
   for (const KernelUse& use : uses_) estimated_seconds_ += use.estimated_seconds * static_cast<double>(use.calls);
-  span.next("group pairs");
-  span.describe("{} pairs", schedule_.pairs.size());
-  if (fuse) group_pairs();
+  span.next("group candidates");
+  span.describe("{} candidates", schedule_.candidates.size());
+  if (fuse) group_candidates();
 
   std::vector<Key> keys{graph_key_};
-  for (const PairGroup& group : groups_) keys.push_back(group.key);
+  for (const CandidateGroup& group : groups_) keys.push_back(group.key);
   for (const KernelUse& use : uses_) keys.push_back(use.key);
   span.close();
   load(keys);
@@ -79,18 +73,18 @@ Choices::Choices(Graph graph, CostModel costs, bool fuse, Store store)
     if (const FusionRecord* record = fusion_record(group)) add_verdicts(policy_, groups_[group], record->fused);
   }
   span.close();
-  if (!policy_.verdicts.empty()) schedule_ = fusee::schedule(graph_, costs_, policy_);
+  if (!policy_.verdicts.empty()) schedule_ = schedule_with(policy_);
   uses_ = configure(schedule_);
 }
 
-void Choices::group_pairs() {
+void Choices::group_candidates() {
   struct Place {
     Key key = 0;
     int step = -1;  ///< The first that computes the node.
   };
   std::vector<Place> places(graph_.size());
-  for (int step = 0; step < std::ssize(schedule_.sources); ++step) {
-    const std::vector<NodeId>& nodes = schedule_.sources[step].nodes;
+  for (int step = 0; step < std::ssize(schedule_.step_infos); ++step) {
+    const std::vector<NodeId>& nodes = schedule_.step_infos[step].nodes;
     for (size_t i = 0; i < nodes.size(); ++i) {
       Place& place = places[nodes[i]];
       place.key = hash_combine(hash_combine(place.key, uses_[schedule_.plan.steps[step].kernel].key), i);
@@ -99,24 +93,25 @@ void Choices::group_pairs() {
   }
 
   std::unordered_map<Key, size_t> indices;
-  for (const Pair& pair : schedule_.pairs) {
-    const Place& producer = places[pair.producer];
-    const Place& consumer = places[pair.consumer];
+  for (const FusionCandidate& candidate : schedule_.candidates) {
+    const Place& producer = places[candidate.producer];
+    const Place& consumer = places[candidate.consumer];
     if (producer.step < 0 || consumer.step < 0) continue;  // It has no elements.
-    const Key key = hash_combine(hash_combine(producer.key, consumer.key),
-                                 hash_combine(2 * static_cast<int>(pair.kind) + pair.fused, hash_text(pair.obstacle)));
+    const Key key = hash_combine(
+        hash_combine(producer.key, consumer.key),
+        hash_combine(2 * static_cast<int>(candidate.kind) + candidate.fused, hash_text(candidate.obstacle)));
     const auto [entry, fresh] = indices.emplace(key, groups_.size());
-    PairGroup& group = fresh ? groups_.emplace_back(PairGroup{key}) : groups_[entry->second];
-    group.pairs.push_back(pair);
+    CandidateGroup& group = fresh ? groups_.emplace_back(CandidateGroup{key}) : groups_[entry->second];
+    group.candidates.push_back(candidate);
     for (const int step : std::set{producer.step, consumer.step}) {
       const int kernel = schedule_.plan.steps[step].kernel;
       group.estimated_seconds += uses_[kernel].estimated_seconds;
-      const auto runs = static_cast<double>(schedule_.sources[step].runs);
-      group.promised_seconds += runs * uses_[kernel].estimated_seconds * promise(pair, schedule_.kernels[kernel]);
+      const auto runs = static_cast<double>(schedule_.step_infos[step].runs);
+      group.promised_seconds += runs * uses_[kernel].estimated_seconds * promise(candidate, schedule_.kernels[kernel]);
     }
   }
-  // Pairs can affect each other, as along a chain, so a verdict does not carry over to a group of another size.
-  for (PairGroup& group : groups_) group.key = hash_combine(group.key, group.pairs.size());
+  // Candidates can affect each other, as along a chain, so a verdict does not carry over to a group of another size.
+  for (CandidateGroup& group : groups_) group.key = hash_combine(group.key, group.candidates.size());
 }
 
 void Choices::load(const std::vector<Key>& keys) {
@@ -128,7 +123,7 @@ void Choices::load(const std::vector<Key>& keys) {
 
 std::vector<KernelUse> Choices::configure(Schedule& schedule) {
   trace::Span span("estimate");
-  std::vector<KernelUse> uses = kernel_uses(schedule, costs_);
+  std::vector<KernelUse> uses = kernel_uses(schedule, *device_);
   std::vector<Key> unknown;
   for (const KernelUse& use : uses) {
     if (!records_.kernels.contains(use.key)) unknown.push_back(use.key);
@@ -140,11 +135,11 @@ std::vector<KernelUse> Choices::configure(Schedule& schedule) {
   for (size_t i = 0; i < uses.size(); ++i) {
     Kernel& kernel = schedule.kernels[i];
     KernelRecord& record = records_.kernels[uses[i].key];
-    if (std::optional<Kernel> chosen = with_config(kernel, record.chosen)) kernel = std::move(*chosen);
-    record.work = costs_.hinted(costs_.work(kernel));
+    if (std::optional<Kernel> chosen = kernel.with_config(record.chosen)) kernel = std::move(*chosen);
+    record.work = device_->hinted_work(kernel);
     std::erase_if(record.timings, [&](const Timing& timing) { return timing.work != record.work; });
   }
-  schedule.fit_steps(costs_);
+  schedule.fit_steps(*device_);
   return uses;
 }
 
@@ -159,26 +154,26 @@ GraphRecord Choices::graph_record() const {
 }
 
 bool Choices::stands(int group) const {
-  const Pair& own = groups_[group].pairs[0];
+  const FusionCandidate& own = groups_[group].candidates[0];
   const bool fused = fusion_record(group) && own.legal() ? fusion_record(group)->fused : own.fused;
-  return std::ranges::any_of(schedule_.pairs, [&](const Pair& pair) {
-    return pair.site() == own.site() && pair.fused == fused && pair.legal() == own.legal();
+  return std::ranges::any_of(schedule_.candidates, [&](const FusionCandidate& candidate) {
+    return candidate.site() == own.site() && candidate.fused == fused && candidate.legal() == own.legal();
   });
 }
 
 Schedule Choices::flipped(int group) {
   FusionPolicy policy = policy_;
-  add_verdicts(policy, groups_[group], !groups_[group].pairs[0].fused);
-  Schedule result = fusee::schedule(graph_, costs_, policy);
+  add_verdicts(policy, groups_[group], !groups_[group].candidates[0].fused);
+  Schedule result = schedule_with(policy);
   configure(result);
   return result;
 }
 
 void Choices::record_kernel(int kernel, KernelRecord record) {
   Kernel& current = schedule_.kernels[kernel];
-  if (record.chosen != config_text(current)) {
-    current = with_config(current, record.chosen).value_or(current);
-    schedule_.fit_steps(costs_);
+  if (record.chosen != current.config_text()) {
+    current = current.with_config(record.chosen).value_or(current);
+    schedule_.fit_steps(*device_);
     ++revision_;
   }
   const Key key = uses_[kernel].key;
@@ -186,9 +181,9 @@ void Choices::record_kernel(int kernel, KernelRecord record) {
 }
 
 void Choices::record_fusion(int group, FusionRecord record, Schedule flipped) {
-  if (record.fused != groups_[group].pairs[0].fused) {
+  if (record.fused != groups_[group].candidates[0].fused) {
     add_verdicts(policy_, groups_[group], record.fused);
-    uses_ = kernel_uses(flipped, costs_);
+    uses_ = kernel_uses(flipped, *device_);
     schedule_ = std::move(flipped);
     ++revision_;
   }

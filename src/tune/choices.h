@@ -1,19 +1,21 @@
+// The state of one graph's tuning: its schedule, and the measurements that have overruled the cost model.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "schedule/schedule.h"
+#include "tune/device.h"
 #include "tune/records.h"
 #include "tune/store.h"
 
 namespace fusee::tune {
 
-/// The pairs of the cost model's schedule that are at the same place in equal kernels. One verdict serves them all.
-struct PairGroup {
+/// The candidates of the cost model's schedule that are at the same place in equal kernels. One verdict serves them
+/// all.
+struct CandidateGroup {
   Key key = 0;
-  std::vector<Pair> pairs;
+  std::vector<FusionCandidate> candidates;
   /// By the cost model, for the kernels that hold all of them.
   double estimated_seconds = 0;
   /// What measuring it is expected to save, over all the runs of those kernels.
@@ -32,18 +34,18 @@ struct KernelUse {
 };
 
 /// One for each of the schedule's kernels.
-std::vector<KernelUse> kernel_uses(const Schedule& schedule, const CostModel& costs);
+std::vector<KernelUse> kernel_uses(const Schedule& schedule, const Backend& backend);
 
 /// A graph's schedule: the cost model's, overruled by what has been measured, in this process or an earlier one.
 class Choices {
  public:
-  Choices(Graph graph, CostModel costs, bool fuse, Store store);
+  Choices(Graph graph, std::shared_ptr<const Device> device, bool fuse, std::vector<OutputAlias> aliases, Store store);
 
   const Graph& graph() const { return graph_; }
-  const CostModel& costs() const { return costs_; }
+  const Device& device() const { return *device_; }
   const Schedule& schedule() const { return schedule_; }
   const std::vector<KernelUse>& uses() const { return uses_; }
-  const std::vector<PairGroup>& groups() const { return groups_; }
+  const std::vector<CandidateGroup>& groups() const { return groups_; }
   /// By the cost model, for a run of its own schedule.
   double estimated_seconds() const { return estimated_seconds_; }
   /// Of the cost model's schedule.
@@ -57,7 +59,7 @@ class Choices {
   const FusionRecord* fusion_record(int group) const;
   GraphRecord graph_record() const;
 
-  /// Whether the schedule still has the group's pairs as they were decided, after the verdicts on others.
+  /// Whether the schedule still has the group's candidates as they were decided, after the verdicts on others.
   bool stands(int group) const;
   /// The schedule if a group that has no record were decided the other way.
   Schedule flipped(int group);
@@ -72,18 +74,22 @@ class Choices {
   bool save();
 
  private:
-  void group_pairs();
+  void group_candidates();
+  Schedule schedule_with(const FusionPolicy& policy) const {
+    return fusee::schedule(graph_, *device_, policy, aliases_);
+  }
   void load(const std::vector<Key>& keys);
   /// Gives the kernels their chosen configs.
   std::vector<KernelUse> configure(Schedule& schedule);
 
   Graph graph_;
-  CostModel costs_;
+  std::shared_ptr<const Device> device_;
   FusionPolicy policy_;
+  std::vector<OutputAlias> aliases_;
   Store store_;
   Schedule schedule_;
   std::vector<KernelUse> uses_;
-  std::vector<PairGroup> groups_;
+  std::vector<CandidateGroup> groups_;
   Key graph_key_ = 0;
   double estimated_seconds_ = 0;
   int revision_ = 0;

@@ -1,3 +1,4 @@
+// Keeps the code of kernels, in memory and on disk, by their text.
 #pragma once
 
 #include <functional>
@@ -7,21 +8,12 @@
 #include <unordered_set>
 #include <vector>
 
-#include "plan/plan.h"
-#include "runtime/executor.h"
-#include "schedule/kernel.h"
+#include "tune/device.h"
 #include "tune/disk_cache.h"
 
 namespace fusee::tune {
 
-struct Code {
-  KernelImage image;
-  int registers = 0;  ///< Vector registers.
-  int spills = 0;
-  double compile_seconds = 0;
-};
-
-/// Must be safe to call from several threads. It need not set `compile_seconds`.
+/// As Device::generate.
 using Generator = std::function<Code(const Kernel&)>;
 
 /// Generates each kernel's code once.

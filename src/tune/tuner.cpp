@@ -20,8 +20,9 @@ constexpr size_t kChallengers = 4;
 Tuner::Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer)
     : choices_(choices),
       code_(code),
-      setting_(choices.schedule(), choices.costs().hints(), inputs, threads),
-      contests_(choices, code, setting_, [this] { return expired(); }),
+      threads_(threads.count),
+      timer_(choices.device().timer_for(choices.schedule(), inputs, threads)),
+      measurer_(choices, code, *timer_, threads, [this] { return observe(); }),
       observer_(std::move(observer)),
       deadline_(kInfinity) {}
 
@@ -34,9 +35,11 @@ void Tuner::tune(double budget_seconds, double extra_seconds) {
   spent_before_ = choices_.graph_record().seconds_spent;
   deadline_ = budget_seconds - *spent_before_ + extra_seconds;
   saving([&] {
-    // A verdict replaces kernels, so the doubtful pairs come before the configs, with more time the more they promise.
+    // A verdict replaces kernels, so the doubtful candidates come before the configs, with more time the more they
+    // promise.
     double promised = 0;
-    for (const PairGroup& group : choices_.groups()) promised += group.pairs[0].legal() ? group.promised_seconds : 0;
+    for (const CandidateGroup& group : choices_.groups())
+      promised += group.candidates[0].legal() ? group.promised_seconds : 0;
     const double share = promised > kLargePromise * choices_.estimated_seconds() ? 1 : kFusionShare;
     tune_fusions(share * deadline_, kLeastSaving * choices_.estimated_seconds());
     tune_kernels();
@@ -48,26 +51,26 @@ void Tuner::tune(double budget_seconds, double extra_seconds) {
 }
 
 void Tuner::tune_fusions(double until, double least_value) {
-  trace::Span span("choose a pair");
+  trace::Span span("choose a candidate");
   const auto value = [&](int group) { return choices_.groups()[group].promised_seconds; };
   std::vector<int> order(choices_.groups().size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), value);
   for (const int group : order) {
     if (!is_open(group) || value(group) < least_value) continue;
-    const PairGroup& pairs = choices_.groups()[group];
-    const double one_run = pairs.estimated_seconds / static_cast<double>(pairs.pairs.size());
+    const CandidateGroup& candidates = choices_.groups()[group];
+    const double one_run = candidates.estimated_seconds / static_cast<double>(candidates.candidates.size());
     const double left = until - clock_.seconds();
-    const bool may_fit = code_.seconds_for(2, setting_.threads.count) + 2 * kRoundsToWin * one_run < left;
+    const bool may_fit = code_.seconds_for(2, threads_) + 2 * kRoundsToWin * one_run < left;
     span.close();
     const bool measured = may_fit && try_fusion(group, kQuickRounds, left);
-    span.next("choose a pair");
+    span.next("choose a candidate");
     if (!measured && least_value == 0) passed_over_ = true;
   }
 }
 
 void Tuner::tune_kernels() {
-  for (trace::Span span("choose configs"); !expired(); span.next("choose configs")) {
+  for (trace::Span span("choose configs"); observe() > 0; span.next("choose configs")) {
     int next = -1;
     double highest = 0;
     for (int kernel = 0; kernel < std::ssize(choices_.uses()); ++kernel) {
@@ -84,7 +87,7 @@ void Tuner::tune_kernels() {
 
     // A first race is small, so that a short budget reaches many kernels.
     const bool first = choices_.kernel_record(next).timings.empty();
-    std::vector<Kernel> challengers = contests_.challengers(next, first ? 2 : kChallengers);
+    std::vector<Kernel> challengers = measurer_.challengers(next, first ? 2 : kChallengers);
     const bool exhausted = challengers.empty();
     while (!challengers.empty() && race_seconds(next, challengers.size()) > remaining()) challengers.pop_back();
     if (challengers.empty()) passed_over_ = passed_over_ || !exhausted;
@@ -102,16 +105,15 @@ double Tuner::race_seconds(int kernel, size_t challengers) const {
   const double once = known ? known->seconds : 1.5 * choices_.uses()[kernel].estimated_seconds;
   const auto count = static_cast<double>(challengers);
   const double runs = 2 * (kRoundsToWin + 1) + (count - 1) * (kQuickRounds + 2);
-  return runs * once + code_.seconds_for(challengers, setting_.threads.count);
+  return runs * once + code_.seconds_for(challengers, threads_);
 }
 
 std::optional<std::string> Tuner::failure_of(const std::function<void()>& measure) {
-  setting_.affordable_seconds = remaining();
   std::string failure;
   try {
     measure();
     return std::nullopt;
-  } catch (const TooDear&) {
+  } catch (const TooLargeToTime&) {
     failure = "";
   } catch (const Error& error) {
     failure = error.what();
@@ -127,7 +129,7 @@ std::optional<std::string> Tuner::failure_of(const std::function<void()>& measur
 bool Tuner::try_configs(int kernel, std::vector<Kernel> challengers, int least_rounds) {
   subject_ = choices_.schedule().name(kernel);
   const std::optional<std::string> failure =
-      failure_of([&] { contests_.race_configs(kernel, challengers, least_rounds); });
+      failure_of([&] { measurer_.race_configs(kernel, challengers, least_rounds); });
   if (failure) failures_[kernel] = *failure;
   checkpoint(false);
   return !failure;
@@ -136,7 +138,7 @@ bool Tuner::try_configs(int kernel, std::vector<Kernel> challengers, int least_r
 bool Tuner::try_fusion(int group, int least_rounds, double seconds) {
   subject_ = "fusions";
   bool ended = true;
-  if (auto failure = failure_of([&] { ended = contests_.race_fusion(group, least_rounds, seconds); })) {
+  if (auto failure = failure_of([&] { ended = measurer_.race_fusion(group, least_rounds, seconds); })) {
     choices_.record_hindrance(group, std::move(*failure));
   }
   checkpoint(false);
@@ -144,8 +146,9 @@ bool Tuner::try_fusion(int group, int least_rounds, double seconds) {
 }
 
 bool Tuner::is_open(int group) const {
-  const PairGroup& pairs = choices_.groups()[group];
-  return pairs.pairs[0].legal() && pairs.hindrance.empty() && !choices_.fusion_record(group) && choices_.stands(group);
+  const CandidateGroup& candidates = choices_.groups()[group];
+  return candidates.candidates[0].legal() && candidates.hindrance.empty() && !choices_.fusion_record(group) &&
+         choices_.stands(group);
 }
 
 void Tuner::survey_kernels(const std::set<int>& searched) {
@@ -155,7 +158,7 @@ void Tuner::survey_kernels(const std::set<int>& searched) {
     for (int kernel = 0; kernel < count; ++kernel) {
       done_ = static_cast<double>(kernel) / count;
       while (searched.contains(kernel)) {
-        std::vector<Kernel> challengers = contests_.challengers(kernel, kChallengers);
+        std::vector<Kernel> challengers = measurer_.challengers(kernel, kChallengers);
         if (challengers.empty() || !try_configs(kernel, std::move(challengers), kSurveyRounds)) break;
       }
     }
@@ -176,14 +179,14 @@ void Tuner::survey_fusions(std::span<const int> groups) {
   });
 }
 
-bool Tuner::expired() {
+double Tuner::observe() {
   constexpr double kObservingSeconds = 0.05;
   const double now = clock_.seconds();
   if (observer_ && now - last_observed_ >= kObservingSeconds) {
     last_observed_ = now;
     observer_(spent_before_ ? now / deadline_ : done_, subject_);
   }
-  return now >= deadline_;
+  return deadline_ - now;
 }
 
 void Tuner::checkpoint(bool last) {

@@ -1,3 +1,4 @@
+// The tuner shares out a budget of time between a graph's kernels and fusion candidates.
 #pragma once
 
 #include <functional>
@@ -8,7 +9,7 @@
 
 #include "support/stopwatch.h"
 #include "tune/budget.h"
-#include "tune/contests.h"
+#include "tune/measurer.h"
 
 namespace fusee::tune {
 
@@ -19,10 +20,8 @@ using Observer = std::function<void(double done, std::string_view subject)>;
 /// Decides what to measure next. However a method ends, what it has measured is in the choices and in their store.
 class Tuner {
  public:
-  /// As for Setting, `inputs` may be empty. The sizes are the cost model's hints.
+  /// As for Device::timer_for, `inputs` may be empty.
   Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer);
-
-  Residence residence() const { return setting_.residence; }
 
   /// Spends what is left of the budget, first on what costs the model most.
   /// `extra_seconds` may be spent too, but are not recorded as this graph's.
@@ -48,15 +47,17 @@ class Tuner {
   bool is_open(int group) const;
 
   double remaining() const { return deadline_ - clock_.seconds(); }
-  bool expired();
+  /// The same, after the observer has had its turn.
+  double observe();
   void checkpoint(bool last);
   void saving(const std::function<void()>& work);
 
   Stopwatch clock_;
   Choices& choices_;
   CodeCache& code_;
-  Setting setting_;
-  Contests contests_;
+  int threads_;
+  std::unique_ptr<Timer> timer_;
+  Measurer measurer_;
   Observer observer_;
 
   double deadline_;

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "codegen/backend.h"
+#include "codegen/assemble.h"
 #include "codegen/scalar_ops.h"
 
 namespace fusee::codegen {

@@ -1,11 +1,11 @@
 // Whatever tuning may choose gives the cost model's bits, and stays inside its buffers.
 #include <cmath>
 
-#include "codegen/generate.h"
 #include "compiler/harness.h"
+#include "compiler/lower.h"
+#include "cpu/backend.h"
+#include "cpu/families/chain.h"
 #include "graph/interpreter.h"
-#include "passes/passes.h"
-#include "schedule/config.h"
 #include "schedule/schedule.h"
 #include "testing/graphs.h"
 #include "testing/random_graph.h"
@@ -16,25 +16,25 @@ namespace {
 
 /// Weights are packed within the one plan.
 Graph lowered(const Module& module) {
-  return order_sums(pack_weights(shape_contractions(choose_layout(simplify(inline_calls(module))))));
+  return run_passes(flatten(module, true), cpu::Backend(Target::of(Isa::kAvx2), 2, hints_of(module.main().symbols)));
 }
 
-std::vector<Tensor> run(Schedule chosen, const Graph& graph, const CostModel& costs, std::span<const Tensor> inputs,
-                        std::span<const int64_t> sizes) {
-  chosen.fit_steps(costs);
-  Program program{.isa = costs.target().isa, .symbols = graph.symbols, .run = chosen.plan};
+std::vector<Tensor> run(Schedule chosen, const Graph& graph, const cpu::Backend& backend,
+                        std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
+  chosen.fit_steps(backend);
+  Program program{.isa = backend.target().isa, .symbols = graph.symbols, .run = chosen.plan};
   program.prepare.inputs = chosen.plan.inputs;
-  for (const Kernel& kernel : chosen.kernels) program.kernels.push_back(codegen::generate(kernel, costs.target(), "k"));
+  for (const Kernel& kernel : chosen.kernels) program.kernels.push_back(backend.generate(kernel).image);
   return run_guarded(Executable(program), inputs, sizes, 2);
 }
 
 /// A few steps through the search space.
-void wander(Schedule& chosen, const CostModel& costs, Random& random) {
+void wander(Schedule& chosen, const cpu::Backend& backend, Random& random) {
   for (Kernel& kernel : chosen.kernels) {
-    EXPECT_TRUE(has_valid_config(kernel)) << config_text(kernel);
+    EXPECT_TRUE(kernel.with_config(kernel.config_text())) << kernel.config_text();
     for (int step = 0; step < 5; ++step) {
-      const std::vector<Kernel> next = step == 0 ? shortlist(kernel, costs) : neighbours(kernel, costs);
-      if (!next.empty()) kernel = with_config(kernel, config_text(random.pick(next))).value();
+      const std::vector<Kernel> next = step == 0 ? backend.shortlist(kernel) : backend.neighbours(kernel);
+      if (!next.empty()) kernel = kernel.with_config(random.pick(next).config_text()).value();
     }
   }
 }
@@ -45,20 +45,20 @@ TEST(Choices, AnyVerdictsAndConfigsGiveTheSameBitsInRandomGraphs) {
     SCOPED_TRACE(source.describe());
     const CrashNote note(source.describe());
     const Graph graph = lowered(source.module);
-    const CostModel costs(runnable_targets()[seed % runnable_targets().size()], 2, source.hints());
-    const Schedule usual = schedule(graph, costs);
+    const cpu::Backend backend(runnable_targets()[seed % runnable_targets().size()], 2, source.hints());
+    const Schedule usual = schedule(graph, backend);
     Random random(seed);
     FusionPolicy policy;
-    for (const Pair& pair : usual.pairs) {
-      if (random.chance(pair.fused ? 0.25 : 0.75)) policy.verdicts[pair.site()] = !pair.fused;
+    for (const FusionCandidate& candidate : usual.candidates) {
+      if (random.chance(candidate.fused ? 0.25 : 0.75)) policy.verdicts[candidate.site()] = !candidate.fused;
     }
-    Schedule changed = schedule(graph, costs, policy);
-    wander(changed, costs, random);
+    Schedule changed = schedule(graph, backend, policy);
+    wander(changed, backend, random);
 
     std::vector<int64_t> sizes = source.hints();
     for (int64_t& size : sizes) size = random.between(0, RandomGraph::kLargestSymbol);
     const std::vector<Tensor> inputs = source.inputs(sizes);
-    expect_same_bits(run(changed, graph, costs, inputs, sizes), run(usual, graph, costs, inputs, sizes));
+    expect_same_bits(run(changed, graph, backend, inputs, sizes), run(usual, graph, backend, inputs, sizes));
   }
 }
 
@@ -93,14 +93,14 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
     }
     const Graph graph = lowered(module_of(symbolic ? "symbol n = 77;" + text : text));
     Random random(seed);
-    const CostModel costs(random.pick(targets_with_dot_products()), 2, hints_of(graph.symbols));
-    const Schedule usual = schedule(graph, costs);
+    const cpu::Backend backend(random.pick(targets_with_dot_products()), 2, hints_of(graph.symbols));
+    const Schedule usual = schedule(graph, backend);
     Schedule changed = usual;
-    wander(changed, costs, random);
+    wander(changed, backend, random);
     SCOPED_TRACE(fmt::format("seed {}, {}", seed, to_string(changed.kernels.back())));
     const std::vector<int64_t> sizes(graph.symbols.size(), random.between(1, 140));
     const std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
-    expect_same_bits(run(changed, graph, costs, inputs, sizes), run(usual, graph, costs, inputs, sizes));
+    expect_same_bits(run(changed, graph, backend, inputs, sizes), run(usual, graph, backend, inputs, sizes));
   }
 }
 
@@ -115,14 +115,14 @@ void expect_right_in_any_config(const std::string& text, int64_t n, double toler
     Random random(seed);
     std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
     if (spoil) spoil(inputs[seed % inputs.size()], random);
-    const CostModel costs(targets[seed % targets.size()], 2, hints_of(graph.symbols));
-    const Schedule usual = schedule(graph, costs);
+    const cpu::Backend backend(targets[seed % targets.size()], 2, hints_of(graph.symbols));
+    const Schedule usual = schedule(graph, backend);
     Schedule changed = usual;
-    wander(changed, costs, random);
+    wander(changed, backend, random);
     SCOPED_TRACE(fmt::format("seed {}, {}", seed, to_string(changed.kernels.back())));
-    const std::vector<Tensor> outputs = run(usual, graph, costs, inputs, sizes);
+    const std::vector<Tensor> outputs = run(usual, graph, backend, inputs, sizes);
     expect_close(outputs, interpret(module, inputs, sizes), tolerance);
-    expect_same_bits(run(changed, graph, costs, inputs, sizes), outputs);
+    expect_same_bits(run(changed, graph, backend, inputs, sizes), outputs);
   }
 }
 
@@ -181,22 +181,23 @@ TEST(Choices, AChainGivesTheBitsOfItsParts) {
     const std::string text = random_block(random);
     SCOPED_TRACE(fmt::format("seed {}, {}", seed, text));
     const Graph graph = lowered(module_of(text));
-    const CostModel costs(random.pick(runnable_targets()), 2, hints_of(graph.symbols));
-    const Schedule apart = schedule(graph, costs, {.fuse = false});
+    const cpu::Backend backend(random.pick(runnable_targets()), 2, hints_of(graph.symbols));
+    const Schedule apart = schedule(graph, backend, {.fuse = false});
     FusionPolicy policy;
     const uint64_t left_out = seed % 4;  // Neither part, for 2 and 3.
-    for (const Pair& pair : schedule(graph, costs).pairs) {
-      if (pair.kind == Pair::Kind::kRows) policy.verdicts.emplace(pair.site(), policy.verdicts.size() != left_out);
+    for (const FusionCandidate& candidate : schedule(graph, backend).candidates) {
+      if (candidate.kind == FusionCandidate::Kind::kRows)
+        policy.verdicts.emplace(candidate.site(), policy.verdicts.size() != left_out);
     }
-    Schedule chained = schedule(graph, costs, policy);
+    Schedule chained = schedule(graph, backend, policy);
     const auto chain = std::ranges::find(chained.kernels, "chain", &Kernel::family);
     ASSERT_NE(chain, chained.kernels.end());
-    EXPECT_EQ(std::get<ChainKernel>(chain->body).before.has_value(), left_out != 0);
-    EXPECT_EQ(std::get<ChainKernel>(chain->body).after.has_value(), left_out != 1);
-    wander(chained, costs, random);
+    EXPECT_EQ(cpu::as_family<cpu::ChainKernel>(*chain)->before.has_value(), left_out != 0);
+    EXPECT_EQ(cpu::as_family<cpu::ChainKernel>(*chain)->after.has_value(), left_out != 1);
+    wander(chained, backend, random);
     const std::vector<int64_t> sizes{random.between(0, 40)};
     const std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
-    expect_same_bits(run(chained, graph, costs, inputs, sizes), run(apart, graph, costs, inputs, sizes));
+    expect_same_bits(run(chained, graph, backend, inputs, sizes), run(apart, graph, backend, inputs, sizes));
   }
 }
 
@@ -209,8 +210,8 @@ TEST(Choices, WhatIsReadOutsideAChainOrOutgrowsTheCacheStaysInMemory) {
            y = conv b, p window=[1, 1]; output y; {0})",
         outputs, dilation)));
     std::string parts;
-    for (const Kernel& kernel : schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, {})).kernels) {
-      if (const auto* chain = std::get_if<ChainKernel>(&kernel.body)) {
+    for (const Kernel& kernel : schedule(graph, cpu::Backend(Target::of(Isa::kAvx2), 2, {})).kernels) {
+      if (const auto* chain = cpu::as_family<cpu::ChainKernel>(kernel)) {
         parts += fmt::format("{}depthwise{}", chain->before ? "before " : "", chain->after ? " after" : "");
       }
     }
@@ -223,11 +224,33 @@ TEST(Choices, WhatIsReadOutsideAChainOrOutgrowsTheCacheStaysInMemory) {
   for (const int dilation : {6, 100'000}) EXPECT_EQ(chained_parts("", dilation), "depthwise after");
 }
 
+TEST(Choices, ChainsFormBesideAndInsideABranch) {
+  const Module module = module_of(R"(x = parameter f32[1, 56, 56, 24]; e = parameter f32[1, 1, 24, 144] frozen
+    d = parameter f32[3, 3, 1, 144] frozen; p = parameter f32[1, 1, 144, 24] frozen; flag = parameter bool[]
+    yes = constant bool true
+    a = conv x, e window=[1, 1]; b = conv a, d window=[3, 3] before=[1, 1] after=[1, 1] groups=144
+    y = conv b, p window=[1, 1]
+    side = loop flag trips=1; s = state y, side; x2 = capture y, side
+    a2 = conv x2, e window=[1, 1]; b2 = conv a2, d window=[3, 3] before=[1, 1] after=[1, 1] groups=144
+    y2 = conv b2, p window=[1, 1]; end = repeat side, yes, s, y2; z = final end, s; output z)");
+  const Graph graph = lowered(module);
+  const cpu::Backend backend(runnable_targets()[0], 2, {});
+  const Schedule chained = schedule(graph, backend);
+  const auto is_chain = [&](const Step& step) { return chained.kernels[step.kernel].family() == "chain"; };
+  EXPECT_EQ(std::ranges::count_if(chained.plan.steps, is_chain), 2);
+  std::vector<Tensor> inputs = random_inputs(graph);
+  for (const std::byte flag : {std::byte{0}, std::byte{1}}) {
+    inputs.back().bytes = {flag};
+    expect_same_bits(run(chained, graph, backend, inputs, {}),
+                     run(schedule(graph, backend, {.fuse = false}), graph, backend, inputs, {}));
+  }
+}
+
 TEST(Choices, OnlyAValidConfigInItsOneSpellingIsRead) {
   const Graph graph = graph_of("a = parameter f32[64, 64]; y = matmul a, a; output y");
-  const Kernel kernel = schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, {})).kernels[0];
+  const Kernel kernel = schedule(graph, cpu::Backend(Target::of(Isa::kAvx2), 2, {})).kernels[0];
   const auto reads = [&](std::string_view tile, std::string_view block, std::string_view end = " split=fine") {
-    return with_config(kernel, fmt::format("tile={} unroll=2 block={} rows_first=1 prefetch=0{}", tile, block, end))
+    return kernel.with_config(fmt::format("tile={} unroll=2 block={} rows_first=1 prefetch=0{}", tile, block, end))
         .has_value();
   };
   EXPECT_TRUE(reads("4x2 ragged=1", "8x64x16"));

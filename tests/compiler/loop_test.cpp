@@ -173,12 +173,20 @@ class RandomNest {
   Value arithmetic(const Values& known) {
     const Value a = pick(known);
     const Value b = pick(known);
-    switch (random_.below(4)) {
+    switch (random_.below(6)) {
       case 0: return a * 3 + b;
       case 1: return ops::flip(a, {0});
       case 2: return a / (b | 1);
+      case 3:
+      case 4: return with_one_column_replaced(a, b);
       default: return a - reduce(ReduceKind::kSum, b, {random_.below(2)});
     }
+  }
+
+  /// In each row of `a`, by a scatter.
+  Value with_one_column_replaced(Value a, Value b) {
+    const Value first = reshape(slice(b, 1, 0, 1), {a.size(0), 1, 1});
+    return reshape(builder_.add(op::Scatter{}, {reshape(a, {a.size(0), 3, 1}), first & 1, first + 7}), a.shape());
   }
 
   Values control(const Values& known, int depth) {
@@ -220,6 +228,52 @@ TEST(Loops, ThatAreNestedAtRandomAgreeWithTheInterpreter) {
     expect_right(parse_module(text), all_sizes, seed);
     if (HasFailure()) return;
   }
+}
+
+TEST(Aliases, HoldInRandomNestsOfLoops) {
+  for (const uint64_t seed : seeds(40)) {
+    const Module module = RandomNest(seed).make();
+    SCOPED_TRACE(fmt::format("with seed {}:\n{}", seed, to_text(module)));
+    const int first = static_cast<int>(seed % 3);
+    const std::vector<OutputAlias> aliases{{first, 0}, {(first + 1) % 3, 1}};
+    const Executable executable(compile(module, {.threads = 2, .aliases = aliases}));
+    const Sizes sizes{5};
+    std::vector<Tensor> inputs = random_inputs(module.main(), seed, sizes);
+    const std::vector<Tensor> expected = interpret(module, inputs, sizes);
+    expect_same_bits(run_guarded(executable, inputs, sizes), expected);
+
+    std::vector<Tensor> outputs(3, Tensor::zeros(DType::kI64, {5, 3}));
+    for (const auto [output, input] : aliases) outputs[output] = inputs[input];
+    const std::vector<const void*> from{outputs[aliases[0].output].bytes.data(),
+                                        outputs[aliases[1].output].bytes.data()};
+    const std::vector<void*> to{outputs[0].bytes.data(), outputs[1].bytes.data(), outputs[2].bytes.data()};
+    executable.run(sizes, from, nullptr, to, {.count = 2});
+    expect_same_bits(outputs, expected);
+    if (HasFailure()) return;
+  }
+}
+
+TEST(Loops, RunInSegmentsThatFreeInputsAndAllocateOutputs) {
+  const Module module = module_of(R"(yes = constant bool true
+    a = parameter f32[1100000]; b = parameter f32[1100000]; c = parameter f32[1100000]
+    first = neg a
+    i = loop yes trips=3; s = state b, i; t = add s, first; next = reduce t kind=max axes=[0]
+    wide = view next shape=[1100000] strides=[0]; u = sub t, wide; end = repeat i, yes, s, u; second = final end, s
+    third = add second, c; output first, second, third)");
+  const Executable executable(compile(module, {.threads = 2}));
+  std::vector<Tensor> inputs = random_inputs(module.main());
+  const std::vector<Tensor> expected = interpret(module, inputs);
+  const std::vector<const void*> from{inputs[0].bytes.data(), inputs[1].bytes.data(), inputs[2].bytes.data()};
+  std::vector<Tensor> outputs(3, Tensor::zeros(DType::kF32, {1'100'000}));
+  std::vector<void*> to(3);
+  std::vector<int> spent;
+  executable.run({}, from, nullptr, to, {.count = 2}, [&](const Segment& segment) {
+    for (const int input : segment.spent_inputs)
+      std::ranges::fill(inputs[spent.emplace_back(input)].bytes, std::byte{1});
+    for (const int output : segment.new_outputs) to[output] = outputs[output].bytes.data();
+  });
+  EXPECT_EQ(spent, (std::vector{0, 1}));
+  expect_same_bits(outputs, expected);
 }
 
 }  // namespace

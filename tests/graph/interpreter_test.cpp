@@ -91,26 +91,6 @@ TEST(Interpreter, Conv) {
             (Values{21, 42, 129, 172}));
 }
 
-TEST(Interpreter, PackedWeightsGiveWhatPlainOnesDo) {
-  // Both have 2 matrices of 6 rows and 20 columns, which take 2 panels each.
-  const Graph graph = graph_of(R"(
-    zero = constant f32 0
-    a = parameter f32[2, 3, 6]
-    b = parameter f32[2, 6, 20]
-    wide = pad b, zero before=[0, 0, 0] after=[0, 0, 12]
-    packed = view wide shape=[2, 2, 6, 16] strides=[192, 16, 32, 1]
-    plain_product = matmul a, b
-    packed_product = matmul a, packed packed_columns=20
-    by_group = view b shape=[2, 3, 2, 20] strides=[60, 20, 120, 1]
-    w = view by_group shape=[2, 3, 40] strides=[120, 40, 1]
-    plain_conv = conv a, w window=[2] groups=2 before=[1]
-    packed_conv = conv a, packed window=[2] groups=2 before=[1] packed_columns=20
-    output plain_product, packed_product, plain_conv, packed_conv)");
-  const std::vector<Tensor> outputs = interpret(graph, random_inputs(graph));
-  expect_same_bits(outputs[1], outputs[0]);
-  expect_same_bits(outputs[3], outputs[2]);
-}
-
 TEST(Interpreter, Attention) {
   const std::string head =
       "q = parameter f64[1, 2, 1, 1]; k = parameter f64[1, 2, 1, 1]; v = parameter f64[1, 2, 1, 1]\n"

@@ -23,7 +23,8 @@ MAY_USE = {
     "schedule": ["graph", "plan"],
     "codegen": ["schedule"],
     "tune": ["schedule", "runtime"],
-    "compiler": ["import/aten", "passes", "codegen", "tune"],
+    "cpu": ["passes", "codegen", "tune"],
+    "compiler": ["import/aten", "cpu"],
     "api/runtime": ["runtime"],
     "api/compiler": ["api/runtime", "compiler", "import/onnx", "import/pt2"],
     "api/c": ["api/compiler"],
@@ -73,11 +74,27 @@ def faults(sources):
             yield f"{name} includes LLVM, itself or through a header"
 
 
-def test_includes_follow_the_table():
+@pytest.fixture(scope="module")
+def sources():
     files = [file for file in SRC.rglob("*") if file.suffix in (".h", ".cpp", ".inc", ".def")]
-    sources = {file.relative_to(SRC).as_posix(): file.read_text() for file in files}
+    return {file.relative_to(SRC).as_posix(): file.read_text() for file in files}
+
+
+def test_includes_follow_the_table(sources):
     assert list(faults(sources)) == []
     assert {folder_of(name) for name in sources} == set(MAY_USE)
+
+
+def test_the_portable_folders_know_nothing_of_the_cpu(sources):
+    portable = [name for name in MAY_USE if name.startswith(("graph", "ops", "passes", "import", "schedule", "tune"))]
+    assert [folder for folder in [*portable, "codegen"] if "cpu" in usable_from(folder)] == []
+    assert {folder_of(name) for name, text in sources.items() if "panel_width" in text} == {"cpu"}
+
+
+@pytest.mark.parametrize("family", ["Attention", "Chain", "Depthwise", "Loop", "Scatter", "Sort", "Winograd"])
+def test_a_kernel_family_is_named_only_beside_its_own_files(sources, family):
+    folders = {name.rpartition("/")[0] for name, text in sources.items() if f"{family}Kernel" in text}
+    assert folders == {"cpu/families"}
 
 
 @pytest.mark.parametrize(
@@ -86,13 +103,19 @@ def test_includes_follow_the_table():
         ("runtime/a.cpp", '#include "graph/op.h"', "may not include graph/op.h"),
         ("runtime/a.cpp", "# include <graph/op.h>", "may not include graph/op.h"),
         ("runtime/a.cpp", '#include "../graph/op.h"', "not the path of a file"),
+        ("tune/a.cpp", '#include "cpu/layout.h"', "may not include cpu/layout.h"),
         ("graph/a.cpp", "#include <llvm/IR/Value.h>", "includes LLVM"),
         ("compiler/a.cpp", '#include "codegen/emitter.h"', "includes LLVM"),
         ("elsewhere/a.cpp", "", "the table lacks"),
     ],
 )
 def test_a_breach_is_found(name, text, fault):
-    sources = {"graph/op.h": "", "codegen/emitter.h": '#include "graph/op.h"\n#include <llvm/IR/Value.h>', name: text}
+    sources = {
+        "graph/op.h": "",
+        "cpu/layout.h": "",
+        "codegen/emitter.h": '#include "graph/op.h"\n#include <llvm/IR/Value.h>',
+        name: text,
+    }
     (found,) = faults(sources)
     assert found.startswith(name)
     assert fault in found

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "cpu/passes.h"
 #include "graph/interpreter.h"
 #include "graph/text.h"
 #include "graph/verify.h"
@@ -15,16 +16,16 @@
 
 namespace fusee::test {
 
-using Pass = Graph (*)(const Graph&);
+using PassFunction = Graph (*)(const Graph&);
 
 /// The pass's result, after checking that it is valid and gives the same values.
-inline Graph after(Pass pass, std::string_view text, double tolerance = 0) {
+inline Graph after(PassFunction pass, std::string_view text, double tolerance = 0) {
   const Graph graph = graph_of(text);
   Graph result = pass(graph);
   verify(result);
   const std::vector<int64_t> sizes = hints_of(graph.symbols);
   const std::vector<Tensor> inputs = random_inputs(graph, 0, sizes);
-  expect_close(interpret(result, inputs, sizes), interpret(graph, inputs, sizes), tolerance);
+  expect_close(interpret(cpu::unpack_weights(result), inputs, sizes), interpret(graph, inputs, sizes), tolerance);
   return result;
 }
 
@@ -42,7 +43,7 @@ inline const Node& first(const Graph& graph, std::string_view name) {
                         graph.nodes.begin());
 }
 
-inline void expect_unchanged(Pass pass, std::string_view text) {
+inline void expect_unchanged(PassFunction pass, std::string_view text) {
   EXPECT_EQ(to_text(pass(graph_of(text))), to_text(graph_of(text)));
 }
 

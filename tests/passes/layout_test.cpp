@@ -51,40 +51,5 @@ TEST(Layout, FollowsTheOperandThatIsNotBroadcast) {
                                      t = view b shape=[4, 2, 3] strides=[0, 1, 2]; y = add t, x; output y)");
 }
 
-std::vector<Shape> reduced_shapes(const std::string& shape, const std::string& axes) {
-  const Graph graph = after(
-      order_sums,
-      fmt::format("symbol n = 9000; x = parameter f32{}; y = reduce x kind=sum axes={}; output y", shape, axes), 1e-4);
-  std::vector<Shape> shapes;
-  for (const Node& node : graph.nodes) {
-    if (node.is<op::Reduce>()) shapes.push_back(graph[node.operands[0]].type.shape);
-  }
-  return shapes;
-}
-
-TEST(OrderSums, GoesDownALargeMatrixByBands) {
-  EXPECT_EQ(reduced_shapes("[392, 400]", "[0]"), (std::vector<Shape>{{28, 14, 400}, {1, 28, 400}}));
-  EXPECT_EQ(reduced_shapes("[392, 40]", "[0]"), (std::vector<Shape>{{1, 392, 40}}));
-}
-
-TEST(OrderSums, MergesNeighbouringAxes) {
-  EXPECT_EQ(reduced_shapes("[2, 3, 4, 5]", "[1, 2]"), (std::vector<Shape>{{2, 12, 5}}));
-}
-
-TEST(OrderSums, ChainsSeparateAxesFromTheInnermost) {
-  EXPECT_EQ(reduced_shapes("[2, 3, 4]", "[0, 2]"), (std::vector<Shape>{{6, 4, 1}, {1, 2, 3}}));
-}
-
-TEST(OrderSums, CutsALongSumIntoPiecesForThreads) {
-  EXPECT_EQ(reduced_shapes("[40963]", "[0]"), (std::vector<Shape>{{10, 4096, 1}, {1, 10, 1}, {1, 3, 1}}));
-  EXPECT_EQ(reduced_shapes("[n]", "[0]").size(), 3);
-  EXPECT_EQ(reduced_shapes("[4, n]", "[1]").size(), 1);
-}
-
-TEST(OrderSums, TheSumOfOneNegativeZeroIsPositive) {
-  const Graph graph = order_sums(graph_of("x = parameter f32[1]; y = reduce x kind=sum axes=[0]; output y"));
-  expect_same_bits(interpret(graph, std::vector{tensor(DType::kF32, {1}, {-0.0})})[0], tensor(DType::kF32, {1}, {0.0}));
-}
-
 }  // namespace
 }  // namespace fusee::test

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 import fusee
-from backend_checks import fused
+from backend_checks import fused, fusee_warnings, twice
 from fusee import _native
 from onnx_models import normal, save
 
@@ -103,6 +103,11 @@ def test_new_values_that_cannot_be_written_in_place_are_in_the_report():
     x = torch.arange(6.0)
     fused(lambda x: x.copy_(x.flip(0)))(x)
     assert x.tolist() == [5, 4, 3, 2, 1, 0]
+    assert ["copy"] in [row["ops"] for row in fusee.reports()[-1].kernels().rows]
+    assert not fusee.reports()[-1].copies
+
+    with fusee_warnings():
+        fused(lambda x: twice(x.add_(1)), fallback="allow")(x)
     ((what, size),) = fusee.reports()[-1].copies.items()
     assert (what.split(", ")[1], size) == ("to give it its new values", 24)
 

@@ -113,6 +113,23 @@ def test_weights_are_held_once_even_while_they_are_packed():
         assert peak < 1.65 * weight_bytes
 
 
+def test_a_file_that_is_compiled_for_three_shapes_holds_its_packed_weights_once():
+    weights = {f"w{i}": numpy.eye(2048, dtype="float32") * (i + 1) for i in range(6)}
+    chain = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(6))
+    save("m/m.onnx", f"g (float[n] x, int64[2] shape) => (float x6) {{ x0 = Reshape(x, shape) {chain} }}", **weights)
+    program = """
+        import numpy, fusee
+        model, resident = fusee.load("m/m.onnx", threads=1), []
+        for rows in (3, 4, 5):
+            assert (model(numpy.ones(rows * 2048, "float32"), [rows, 2048])[0] == 720).all()
+            resident.append(1024 * int(open("/proc/self/status").read().split("VmRSS:")[1].split()[0]))
+        print((len(fusee.reports()), resident[-1] - resident[0]))
+    """
+    compiles, growth = ast.literal_eval(run_python(program))
+    assert compiles == 3
+    assert growth < 0.2 * sum(weight.nbytes for weight in weights.values())
+
+
 def save_large(last):
     """The weights are packed in several batches. Its result is x * 2**6, and then the node `last` of that."""
     chain = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(6))

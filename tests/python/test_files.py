@@ -134,16 +134,6 @@ def test_a_compiled_file_stands_alone_and_picks_its_code():
     assert "which this CPU lacks; compile it with --isa" in fusee("run", "far.fusee", code=2).stderr
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_file_of_each_released_version_runs(version):
-    """Each is version_1.fir, compiled for avx2, baseline and neon with w = arange(12) / 12."""
-    x, w = normal(5, 4), numpy.arange(12, dtype="float32").reshape(4, 3) / 12
-    path = Path(__file__).parents[1] / f"api/released/version_{version}.fusee"
-    y, z = package.load(path, check_weights=True)(x, [4, 0])
-    numpy.testing.assert_allclose(y, numpy.tanh(x @ w), atol=1e-6)
-    numpy.testing.assert_array_equal(z, y[[4, 0]])
-
-
 def test_weights_of_over_two_gigabytes_are_read_and_their_holes_take_no_memory():
     rows, last = 2**27 + 8, normal(4)
     with open("m/large.bin", "wb") as file:  # All but its end is a hole.

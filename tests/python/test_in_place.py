@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import fusee
 from backend_checks import assert_like_eager, fused
 
 
@@ -79,6 +80,21 @@ def test_a_cache_is_updated_in_place(graphs):
     function, graph = graphs[0]
     by_shape = {x.shape: x for x in arguments()}
     assert copies_in(function, *(by_shape[n.meta["val"].shape] for n in graph.find_nodes(op="placeholder"))) == 0
+
+
+def test_a_cache_is_updated_in_place_beside_a_branch(graphs):
+    def step(cache, position, row):
+        return append_to_cache(cache, position, torch.cond(row.sum() > 0, torch.sin, torch.cos, (row,)))
+
+    def arguments():
+        return torch.randn(2, 50, 8), torch.tensor([7]), torch.randn(2, 1, 8)
+
+    assert_like_eager(step, arguments)
+    function, graph = graphs[0]
+    by_shape = {x.shape: x for x in arguments()}
+    assert copies_in(function, *(by_shape[n.meta["val"].shape] for n in graph.find_nodes(op="placeholder"))) == 0
+    kernels = str(fusee.reports()[-1].kernels()).splitlines()
+    assert [line.split("_")[0] for line in kernels if line.endswith("-> f32[2, 50, 8]")] == ["scatter"]
 
 
 @pytest.mark.parametrize("position", [50, -1])

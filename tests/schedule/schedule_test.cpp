@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
-#include "passes/passes.h"
-#include "schedule/memory_plan.h"
+#include "cpu/backend.h"
+#include "cpu/passes.h"
+#include "cpu/timing/roofline.h"
+#include "schedule/slot_allocator.h"
 #include "schedule/traffic.h"
 #include "testing/graphs.h"
 
@@ -11,9 +13,11 @@ namespace fusee::test {
 namespace {
 
 struct Scheduled : Schedule {
-  explicit Scheduled(std::string_view text, const FusionPolicy& policy = {}) {
-    const Graph graph = order_sums(graph_of(text));
-    Schedule::operator=(schedule(graph, CostModel(Target::of(Isa::kAvx2), 2, hints_of(graph.symbols)), policy));
+  explicit Scheduled(std::string_view text, const FusionPolicy& policy = {},
+                     const std::vector<OutputAlias>& aliases = {}) {
+    const Graph graph = cpu::order_sums(graph_of(text));
+    Schedule::operator=(
+        schedule(graph, cpu::Backend(Target::of(Isa::kAvx2), 2, hints_of(graph.symbols)), policy, aliases));
   }
 
   /// The family of each step: "matmul map".
@@ -52,7 +56,7 @@ TEST(Traffic, TheRooflineOfAProductFollowsItsInstructions) {
   const auto width = [](std::string_view left, std::string_view right, Isa isa) {
     const Scheduled product(
         fmt::format("x = parameter {}[8, 64]; w = parameter {}[64, 32]; y = matmul x, w; output y", left, right));
-    return instruction_width(product.kernels[0], Target::of(isa));
+    return cpu::instruction_width(product.kernels[0], Target::of(isa));
   };
   EXPECT_EQ(width("f32", "f32", Isa::kAvx512Bf16), 1);
   EXPECT_EQ(width("f64", "f64", Isa::kAvx512Bf16), 0.5);
@@ -68,6 +72,38 @@ TEST(Memory, AScatterStartsFromItsResultsMemoryUnlessItsBaseIsReadLater) {
   EXPECT_TRUE(Scheduled(scatter + "output y").plan.slot_bytes.empty());
   const Plan plan = Scheduled(scatter + "z = add y, base; output z").plan;
   EXPECT_EQ(plan.slot_bytes.size(), 2);
+}
+
+constexpr std::string_view kCache =
+    "cache = parameter f32[1, 9, 4]; i = parameter i64[1, 2, 1]; u = parameter f32[1, 2, 4];";
+
+TEST(Memory, AnAliasedOutputIsCopiedOnlyWhereItCannotBeWrittenInPlace) {
+  const auto steps = [](std::string_view text) { return Scheduled(std::string(kCache) += text, {}, {{0, 0}}).steps(); };
+  EXPECT_EQ(steps("y = scatter cache, i, u; output y"), "scatter");
+  EXPECT_EQ(steps("y = exp cache; output y"), "map");
+  EXPECT_EQ(steps("y = view cache shape=[1, 9, 4] strides=[0, -4, 1] offset=32; output y"), "map map");
+  EXPECT_EQ(steps("y = scatter cache, i, u; z = add y, cache; output y, z"), "scatter map map");
+  // The division can fail, and must then leave the input as it was.
+  EXPECT_EQ(steps("y = exp cache; z = div i, i; output y, z"), "map map map");
+}
+
+TEST(Memory, ABranchElsewhereLeavesACacheInPlace) {
+  const Scheduled scheduled(std::string(kCache) + R"(flag = parameter bool[]; yes = constant bool true
+    side = loop flag trips=1; s = state u, side; inside = capture u, side; e = exp inside
+    end = repeat side, yes, s, e; chosen = final end, s
+    y = scatter cache, i, chosen; output y)",
+                            {}, {{0, 0}});
+  const Step& last = scheduled.plan.steps.back();
+  EXPECT_EQ(scheduled.plan.loops.size(), 1);
+  EXPECT_EQ(scheduled.kernels[last.kernel].family(), "scatter");
+  EXPECT_EQ(last.buffers.back().space, Location::Space::kOutput);
+}
+
+TEST(Memory, ALoopScattersIntoItsStateInPlace) {
+  EXPECT_EQ(Scheduled(std::string(kCache) + R"(yes = constant bool true; trip = loop yes trips=5; s = state cache, trip
+                        next = scatter s, i, u; end = repeat trip, yes, s, next; y = final end, s; output y)")
+                .steps(),
+            "map scatter");
 }
 
 TEST(Fusion, CanBeTurnedOff) {
@@ -131,7 +167,8 @@ TEST(Fusion, NoVerdictSkipsAnElementThatCanFault) {
   for (const char* use : {"y = gather all, j", "y = view all shape=[64] strides=[0]"}) {
     const std::string text = fmt::format(
         "x = parameter i64[64]; i = parameter i64[64]; j = parameter i64[4]; all = div x, i; {}; output y", use);
-    EXPECT_EQ(Scheduled(text, {.verdicts = {{Scheduled(text).pairs.at(0).site(), true}}}).steps(), "map map") << use;
+    EXPECT_EQ(Scheduled(text, {.verdicts = {{Scheduled(text).candidates.at(0).site(), true}}}).steps(), "map map")
+        << use;
   }
 }
 
@@ -145,9 +182,9 @@ TEST(Fusion, RecomputingDoesNotRunAlongAChain) {
   text += "; output v20";
   FusionPolicy policy;
   const Scheduled usual(text);
-  for (const Pair& pair : usual.pairs) policy.verdicts[pair.site()] = true;
+  for (const FusionCandidate& candidate : usual.candidates) policy.verdicts[candidate.site()] = true;
   const Scheduled recomputed(text, policy);
-  for (const Schedule::Source& source : recomputed.sources) EXPECT_LT(source.nodes.size(), 12);
+  for (const Schedule::StepInfo& source : recomputed.step_infos) EXPECT_LT(source.nodes.size(), 12);
 }
 
 constexpr std::string_view kSiblings = "x = parameter f32[{0}, {0}]; a = exp x; b = tanh x; output a, b";
@@ -156,13 +193,14 @@ TEST(Fusion, SiblingsShareAKernelIfTheirInputIsLargeOrAVerdictSaysSo) {
   EXPECT_EQ(Scheduled(fmt::format(kSiblings, 1024)).steps(), "map");
   const Scheduled small(fmt::format(kSiblings, 64));
   EXPECT_EQ(small.steps(), "map map");
-  EXPECT_EQ(Scheduled(fmt::format(kSiblings, 64), {.verdicts = {{small.pairs.at(0).site(), true}}}).steps(), "map");
+  EXPECT_EQ(Scheduled(fmt::format(kSiblings, 64), {.verdicts = {{small.candidates.at(0).site(), true}}}).steps(),
+            "map");
 }
 
 TEST(Fusion, AVerdictUndoesAFusionOrRecomputesButIsNeverIllegal) {
   const auto flipped = [](const std::string& text) {
-    const Pair pair = Scheduled(text).pairs.at(0);
-    return Scheduled(text, {.verdicts = {{pair.site(), !pair.fused}}}).steps();
+    const FusionCandidate candidate = Scheduled(text).candidates.at(0);
+    return Scheduled(text, {.verdicts = {{candidate.site(), !candidate.fused}}}).steps();
   };
   EXPECT_EQ(flipped(std::string(kProduct) + "y = tanh p; output y"), "matmul map");
   EXPECT_EQ(flipped(std::string(kProduct) + "y = tanh p; output y, p"), "matmul map");
@@ -185,7 +223,7 @@ TEST(Fusion, ALongChainIsCutIntoKernelsThatShareCodeAndMemory) {
 TEST(Fusion, StencilsDoNotMultiply) {
   const Scheduled scheduled(chain(40, "r{0} = view v{1} shape=[1024] strides=[-1] offset=1023; v{0} = add v{1}, r{0}"));
   for (const Kernel& kernel : scheduled.kernels) {
-    EXPECT_LT(std::get<LoopKernel>(kernel.body).stages[0].store.value.exprs.size(), 20);
+    EXPECT_LT(kernel.row_loops()->stages[0].store.value.exprs.size(), 20);
   }
 }
 
@@ -198,7 +236,7 @@ TEST(Schedule, ThePiecesOfAConcatShareOneKernel) {
 
 TEST(Schedule, RowsAreChosenSoThatLoadsAreContiguous) {
   const Scheduled scheduled("x = parameter f32[3, 5, 64]; y = view x shape=[5, 3, 64] strides=[64, 320, 1]; output y");
-  EXPECT_EQ(std::get<LoopKernel>(scheduled.kernels[0].body).stages[0].columns, 64);
+  EXPECT_EQ(scheduled.kernels[0].row_loops()->stages[0].columns, 64);
 }
 
 TEST(SlotAllocator, ASharedSlotFitsEachTenantAtAnySizes) {

@@ -1,9 +1,9 @@
 // Real kernels are run here, but no test depends on how long they take.
 #include "tune/tuner.h"
 
-#include "codegen/generate.h"
-#include "passes/passes.h"
-#include "schedule/config.h"
+#include "cpu/backend.h"
+#include "cpu/families/loop.h"
+#include "cpu/passes.h"
 #include "testing/graphs.h"
 #include "testing/guarded.h"
 #include "testing/scratch_folder.h"
@@ -23,9 +23,8 @@ constexpr double kPlenty = 1e4;
 class TunerTest : public ::testing::Test {
  protected:
   Choices choices(std::string_view text) const {
-    const Graph graph = order_sums(test::graph_of(text));
-    return {graph, CostModel(target_, 2, hints_of(graph.symbols)), true,
-            Store(folder_ / "cache", {"cpu", "isa", 2, "1"})};
+    const Graph graph = cpu::order_sums(test::graph_of(text));
+    return {graph, device_, true, {}, Store(folder_ / "cache", {"cpu", "isa", 2, "1"})};
   }
 
   Tuner tuner(Choices& chosen, Observer observer = {}, std::span<const void* const> inputs = {}) {
@@ -33,12 +32,13 @@ class TunerTest : public ::testing::Test {
   }
 
   test::ScratchFolder folder_;
-  Target target_ = Target::of(best_host_isa());
+  std::shared_ptr<const Device> device_ =
+      std::make_shared<cpu::Backend>(Target::of(best_host_isa()), 2, std::vector<int64_t>());
   std::function<Kernel(const Kernel&)> meddle_ = [](const Kernel& kernel) { return kernel; };
   std::atomic<int> generated_ = 0;
   CodeCache code_{[this](const Kernel& kernel) {
     ++generated_;
-    return Code{codegen::generate(meddle_(kernel), target_, "kernel")};
+    return device_->generate(meddle_(kernel));
   }};
 };
 
@@ -50,7 +50,7 @@ TEST_F(TunerTest, StoresEveryTimingAndThenIsSettled) {
   Choices later = choices(kLayers);
   EXPECT_EQ(to_string(later.schedule()), to_string(first.schedule()));
   const KernelRecord& record = later.kernel_record(0);
-  EXPECT_EQ(config_text(later.schedule().kernels[0]), first.kernel_record(0).chosen);
+  EXPECT_EQ(later.schedule().kernels[0].config_text(), first.kernel_record(0).chosen);
   EXPECT_EQ(record.timings.size(), first.kernel_record(0).timings.size());
   EXPECT_GT(record.timings.size(), 5);
   EXPECT_THAT(record.timings, Each(Field(&Timing::seconds, ::testing::Gt(0))));
@@ -74,8 +74,9 @@ TEST_F(TunerTest, AConfigWithOtherBitsIsRejectedHoweverFast) {
   const Kernel usual = chosen.schedule().kernels[0];
   meddle_ = [&](Kernel kernel) {
     if (to_string(kernel) == to_string(usual)) return kernel;
-    std::get<LoopKernel>(kernel.body).stages[0].store.value.exprs.back().op = ScalarOp::kNeg;
-    return kernel;
+    cpu::LoopKernel wrong = *cpu::as_family<cpu::LoopKernel>(kernel);
+    wrong.loops.stages[0].store.value.exprs.back().op = ScalarOp::kNeg;
+    return Kernel(kernel, cpu::kernel_of(wrong).body().clone());
   };
   tuner(chosen).tune(kPlenty);
   EXPECT_EQ(to_string(chosen.schedule().kernels[0]), to_string(usual));
@@ -93,7 +94,7 @@ TEST_F(TunerTest, AGeneratorThatFailsCostsOnlyTheTuning) {
 TEST_F(TunerTest, OneConfigThatFailsToCompileDoesNotEndTheSearch) {
   Choices chosen = choices(kExp);
   meddle_ = [](const Kernel& kernel) {
-    invariant(std::get<LoopKernel>(kernel.body).config.vectors != 4);
+    invariant(cpu::as_family<cpu::LoopKernel>(kernel)->config.vectors != 4);
     return kernel;
   };
   tuner(chosen).tune(kPlenty);
@@ -145,7 +146,7 @@ TEST_F(TunerTest, MakesUpValidIndicesAndDivisors) {
 TEST_F(TunerTest, AVerdictAppliesToEveryEqualPairAndInLaterCompiles) {
   Choices chosen = choices(kLayers);
   ASSERT_EQ(chosen.schedule().plan.steps.size(), 2);
-  ASSERT_EQ(chosen.groups()[0].pairs.size(), 2);
+  ASSERT_EQ(chosen.groups()[0].candidates.size(), 2);
   chosen.record_fusion(0, {false, 1, 2}, chosen.flipped(0));
   chosen.save();
   EXPECT_EQ(chosen.schedule().plan.steps.size(), 4);
@@ -156,7 +157,7 @@ TEST_F(TunerTest, AStoredConfigThatIsNotValidIsIgnored) {
   const Choices fresh = choices(kExp);
   Store(folder_ / "cache", {"cpu", "isa", 2, "1"})
       .save({.kernels = {{fresh.uses()[0].key, {"vectors=4 block=3 prefetch=0 split=auto"}}}});
-  EXPECT_EQ(config_text(choices(kExp).schedule().kernels[0]), config_text(fresh.schedule().kernels[0]));
+  EXPECT_EQ(choices(kExp).schedule().kernels[0].config_text(), fresh.schedule().kernels[0].config_text());
 }
 
 TEST_F(TunerTest, AProducerThatIsTooLargeToStoreIsNotTried) {

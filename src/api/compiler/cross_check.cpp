@@ -5,13 +5,13 @@
 #include <cstdlib>
 #include <map>
 
+#include "compiler/lower.h"
 #include "graph/builder.h"
 #include "graph/interpreter.h"
 #include "graph/nesting.h"
 #include "graph/scalar.h"
 #include "graph/text.h"
 #include "import/source/npy.h"
-#include "passes/passes.h"
 #include "runtime/executable.h"
 #include "support/files.h"
 
@@ -120,7 +120,7 @@ Engine engine_of(CompileSettings settings) {
 void cross_check(const Imported& model, const Example& example, std::span<const Tensor> outputs, const Engine& engine,
                  const std::string& parent) {
   const std::vector<int64_t>& sizes = example.sizes;
-  Case whole{inline_calls(model.module), {}};
+  Case whole{flatten(model.module, true), {}};
   const Graph& graph = whole.graph;
   for (const NodeId id : graph.parameters) {
     const size_t i = whole.inputs.size();

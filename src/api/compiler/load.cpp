@@ -39,7 +39,7 @@ class SourceModel final : public Model {
     try {
       const Variant& variant = variants_.emplace_back(compile({}));
       release_originals();
-      if (host_.on_compile) host_.on_compile(variant.compilation, variant.timeline);
+      if (host_.on_compile) host_.on_compile(variant.function->compilation(), variant.timeline);
     } catch (const NeedsValues&) {  // NOLINT(bugprone-empty-catch): a call will bring them.
     }
   }
@@ -60,14 +60,17 @@ class SourceModel final : public Model {
       release_originals();
     }
     Variant& variant = variants_.front();
-    if (variant.revision != variant.compilation->revision()) adopt_program(variant);
-    const bool tunes = variant.compilation->wants_tuning(sizes);
+    if (auto latest = variant.function->executable(); latest != variant.runnable->executable) {
+      const Runnable& old = *variant.runnable;
+      variant.runnable = std::make_shared<Runnable>(Runnable{std::move(latest), old.feeds, old.prepared});
+    }
+    const bool tunes = variant.function->wants_tuning(sizes);
     if (known && !tunes) return variant.runnable;
     // Other threads do not wait for tuning, and the host's code may call this model.
     const Variant copy = variant;
     lock.unlock();
     if (tunes) tune(copy, inputs);
-    if (!known && host_.on_compile) host_.on_compile(copy.compilation, copy.timeline);
+    if (!known && host_.on_compile) host_.on_compile(copy.function->compilation(), copy.timeline);
     return copy.runnable;
   }
 
@@ -89,8 +92,7 @@ class SourceModel final : public Model {
     std::vector<Requirement> guards;
     std::vector<std::pair<size_t, std::string>> inspected;  ///< Inputs, with their bytes.
     std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
-    std::shared_ptr<Compilation> compilation;
-    int revision = 0;
+    std::shared_ptr<CompiledFunction> function;
     std::shared_ptr<const Runnable> runnable;
   };
 
@@ -125,21 +127,14 @@ class SourceModel final : public Model {
     return variant.guards.empty() && variant.inspected.empty() && !verifies_;
   }
 
-  /// Weights that another variant has packed in the same way are not kept twice.
-  std::shared_ptr<const Prepared> prepare(const Runnable& runnable, Release how) const {
-    Originals originals(runnable.executable.program(), runnable.feeds, file_);
-    const Relay release = originals.release_while_packing(how);
-    const Relay note_and_release = [&](const Leg& leg) {
-      has_freed_originals_ = has_freed_originals_ || (how == Release::kDiscard && !leg.spent_inputs.empty());
-      release(leg);
+  std::shared_ptr<const Prepared> prepare(CompiledFunction& function, const Runnable& runnable, Release how) const {
+    Originals originals(runnable.executable->program(), runnable.feeds, file_);
+    const SegmentHook release = originals.release_while_packing(how);
+    const SegmentHook note_and_release = [&](const Segment& segment) {
+      has_freed_originals_ = has_freed_originals_ || (how == Release::kDiscard && !segment.spent_inputs.empty());
+      release(segment);
     };
-    std::shared_ptr<const Prepared> fresh =
-        runnable.executable.prepare(runnable.bind({}), threads(), nullptr, release ? note_and_release : Relay());
-    std::vector<std::shared_ptr<const Prepared>> others;
-    for (const Variant& variant : variants_) {
-      if (variant.runnable->prepared) others.push_back(variant.runnable->prepared);
-    }
-    return fresh && !others.empty() ? Prepared::sharing(std::move(fresh), others) : fresh;
+    return function.prepare(runnable.bind({}), threads(), release ? note_and_release : SegmentHook());
   }
 
   /// For the variant that has just been added. A later import finds the originals on the disk.
@@ -147,7 +142,7 @@ class SourceModel final : public Model {
     const Variant& variant = variants_.front();
     const bool for_good = variants_.size() == 1 && is_last(variant);
     traced(variant.timeline, [&] {
-      Originals(variant.runnable->executable.program(), variant.runnable->feeds, file_)
+      Originals(variant.runnable->executable->program(), variant.runnable->feeds, file_)
           .release(for_good ? Release::kDiscard : Release::kMoveToDisk);
     });
     if (!for_good) return;
@@ -172,11 +167,10 @@ class SourceModel final : public Model {
       if (imported.weights.empty()) settings.freeze = false;
       // Code that serves one set of values may never run again.
       if (!imported.inspected.empty() && settings.effort == Effort::kDefault) settings.effort = Effort::kNone;
-      variant.compilation = std::make_shared<Compilation>(imported.module, settings);
-      variant.revision = variant.compilation->revision();
-      const auto runnable = std::make_shared<Runnable>(*variant.compilation->program(), std::move(feeds));
-      runnable->prepared =
-          prepare(*runnable, variants_.empty() && is_last(variant) ? Release::kDiscard : Release::kMoveToDisk);
+      variant.function = std::make_shared<CompiledFunction>(imported.module, settings);
+      const auto runnable = std::make_shared<Runnable>(Runnable{variant.function->executable(), std::move(feeds)});
+      runnable->prepared = prepare(*variant.function, *runnable,
+                                   variants_.empty() && is_last(variant) ? Release::kDiscard : Release::kMoveToDisk);
       variant.runnable = runnable;
     });
     return variant;
@@ -185,17 +179,10 @@ class SourceModel final : public Model {
   void tune(const Variant& variant, std::span<const void* const> inputs) const {
     traced(variant.timeline, [&] {
       host_.measure([&](const tune::Observer& observer) {
-        variant.compilation->tune(run_inputs(variant.runnable->bind(inputs), variant.runnable->prepared.get()),
-                                  *host_.executor, observer);
+        variant.function->tune(variant.runnable->bind(inputs), variant.runnable->prepared.get(), *host_.executor,
+                               observer);
       });
     });
-  }
-
-  static void adopt_program(Variant& variant) {
-    variant.revision = variant.compilation->revision();
-    const auto runnable = std::make_shared<Runnable>(*variant.compilation->program(), variant.runnable->feeds);
-    runnable->prepared = variant.runnable->prepared;
-    variant.runnable = runnable;
   }
 
   /// Both are dropped once one variant serves every call.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/runtime/model.h"
-#include "compiler/compilation.h"
+#include "compiler/compiled_function.h"
 #include "import/source/source.h"
 #include "support/trace.h"
 

@@ -25,22 +25,23 @@ Originals::Originals(const Program& program, std::span<const Feed> feeds, const 
   for (const Feed& feed : feeds) weights_.push_back(feed.weight);
 }
 
-Relay Originals::release_while_packing(Release how) {
+SegmentHook Originals::release_while_packing(Release how) {
   constexpr size_t kLeastBatchBytes = size_t{32} << 20;
   constexpr size_t kMostBatches = 32;
   size_t total = 0;
   for (size_t i = 0; i < weights_.size(); ++i) total += read_by_run_[i] ? 0 : weights_[i].view.size();
   if (total < 2 * kLeastBatchBytes) return {};
   const size_t batch = std::max(kLeastBatchBytes, total / kMostBatches);
-  return [this, how, batch, kept = std::vector(weights_.size(), true), spent = size_t{0}](const Leg& leg) mutable {
-    for (const int input : leg.spent_inputs) {
-      kept[input] = read_by_run_[input];
-      if (!kept[input]) spent += weights_[input].view.size();
-    }
-    if (spent < batch) return;
-    spent = 0;
-    keep_only(kept, how);
-  };
+  return
+      [this, how, batch, kept = std::vector(weights_.size(), true), spent = size_t{0}](const Segment& segment) mutable {
+        for (const int input : segment.spent_inputs) {
+          kept[input] = read_by_run_[input];
+          if (!kept[input]) spent += weights_[input].view.size();
+        }
+        if (spent < batch) return;
+        spent = 0;
+        keep_only(kept, how);
+      };
 }
 
 void Originals::keep_only(const std::vector<bool>& kept, Release how) const {

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "plan/artefact.h"
-#include "runtime/legs.h"
+#include "runtime/segments.h"
 #include "support/private_pages.h"
 
 namespace fusee::api {
@@ -17,7 +17,7 @@ class Originals {
 
   /// For Executable::prepare, so that a large model is never held twice, even for a moment. It is empty for a small
   /// one.
-  Relay release_while_packing(Release how);
+  SegmentHook release_while_packing(Release how);
   /// After Executable::prepare. Only what the run plan reads stays in memory.
   void release(Release how) const { keep_only(read_by_run_, how); }
 

@@ -4,6 +4,7 @@
 
 #include "api/compiler/originals.h"
 #include "api/runtime/model.h"
+#include "compiler/compiled_function.h"
 #include "graph/text.h"
 #include "support/float_mode.h"
 
@@ -45,12 +46,12 @@ Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const
   }
   artefact.graph = to_text(shipment.module);
 
-  Compilation own(shipment.module, settings);
-  const Runnable packer(*own.program(), artefact.feeds);
-  Originals originals(packer.executable.program(), packer.feeds);
-  const std::shared_ptr<const Prepared> prepared = packer.executable.prepare(
-      packer.bind({}), {.count = settings.threads}, nullptr, originals.release_while_packing(Release::kMoveToDisk));
-  const std::vector<Port>& packed = packer.executable.program().prepare.outputs;
+  CompiledFunction own(shipment.module, settings);
+  const Runnable packer{own.executable(), artefact.feeds};
+  Originals originals(packer.executable->program(), packer.feeds);
+  const std::shared_ptr<const Prepared> prepared =
+      own.prepare(packer.bind({}), {.count = settings.threads}, originals.release_while_packing(Release::kMoveToDisk));
+  const std::vector<Port>& packed = packer.executable->program().prepare.outputs;
   for (size_t i = 0; i < packed.size(); ++i) {
     const std::string_view bytes(static_cast<const char*>(prepared->buffers()[i]), packed[i].type.bytes().constant());
     artefact.feeds.push_back({.weight = {bytes, prepared}});
@@ -58,11 +59,11 @@ Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const
 
   for (const Isa isa : shipment.isas) {
     const bool is_own = isa == settings.target.isa;
-    if (is_own) own.tune({}, own_executor(), observer);
+    if (is_own) own.compilation()->tune({}, own_executor(), observer);
     CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze};
     if (!settings.dump.empty()) other.dump = fmt::format("{}/{}", settings.dump, to_string(isa));
     const Program& program = artefact.programs.emplace_back(
-        without_preparation(is_own ? *own.program() : compile(shipment.module, other), shipment.guards));
+        without_preparation(is_own ? *own.compilation()->program() : compile(shipment.module, other), shipment.guards));
     invariant(program.inputs().size() == artefact.feeds.size(), "two ISAs prepare different weights");
   }
   drop_unread_weights(artefact);

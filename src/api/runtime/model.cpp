@@ -83,12 +83,12 @@ void Model::run(std::span<const TensorView> inputs, const Allocate& allocate) co
     addresses.push_back(input.data);
   }
   const std::shared_ptr<const Runnable> runnable = select(sizes, addresses);
-  const Program& program = runnable->executable.program();
+  const Program& program = runnable->executable->program();
   check_sizes(program.requirements, program.symbols, sizes);
   std::vector<void*> outputs;
   for (const Port& port : program.outputs())
     outputs.push_back(allocate(outputs.size(), port.type.dtype, evaluate(port.type.shape, sizes)));
-  runnable->executable.run(sizes, runnable->bind(addresses), runnable->prepared.get(), outputs, threads_);
+  runnable->executable->run(sizes, runnable->bind(addresses), runnable->prepared.get(), outputs, threads_);
   check(sizes, addresses, outputs);
 }
 
@@ -112,9 +112,10 @@ std::unique_ptr<Model> load_artefact(const Bytes& file, const std::string& path,
     const Program& program = choose_program(artefact, options.isa);
     Interface interface{program.symbols, std::move(artefact.inputs)};
     for (const Port& output : program.outputs()) interface.outputs.push_back(output.name);
-    return std::make_unique<ArtefactModel>(std::move(interface),
-                                           Threads{&executor, options.threads.value_or(available_cpus())},
-                                           std::make_shared<const Runnable>(program, std::move(artefact.feeds)));
+    return std::make_unique<ArtefactModel>(
+        std::move(interface), Threads{&executor, options.threads.value_or(available_cpus())},
+        std::make_shared<const Runnable>(
+            Runnable{std::make_shared<const Executable>(program), std::move(artefact.feeds)}));
   });
 }
 

@@ -31,12 +31,10 @@ struct Interface {
 
 /// Code with its weights.
 struct Runnable {
-  Runnable(const Program& program, std::vector<Feed> all_feeds) : executable(program), feeds(std::move(all_feeds)) {}
-
   /// The program's inputs, for the caller's.
   std::vector<const void*> bind(std::span<const void* const> inputs) const;
 
-  Executable executable;
+  std::shared_ptr<const Executable> executable;
   std::vector<Feed> feeds;
   std::shared_ptr<const Prepared> prepared;
 };

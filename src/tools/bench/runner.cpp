@@ -7,12 +7,12 @@
 #include <list>
 #include <nlohmann/json.hpp>
 
+#include "cpu/timing/machine.h"
 #include "runtime/executor.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/stopwatch.h"
 #include "tools/bench/child.h"
-#include "tune/machine.h"
 
 namespace fusee::bench {
 namespace {
@@ -30,7 +30,7 @@ Json hardware(const Key& key) {
   utsname system{};
   uname(&system);
   return {{"host", system.nodename},
-          {"cpu", tune::Machine::host().cpu},
+          {"cpu", cpu::Machine::host().cpu},
           {"cpus", available_cpus()},
           {"threads", threads_of(key)},
           {"memory_bytes", sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)},
@@ -122,7 +122,7 @@ class Worker {
                 {"experiment",
                  {{"accelerator", key_.accelerator},
                   {"accelerator_model",
-                   key_.accelerator == "cpu" ? Json(tune::Machine::host().cpu) : answer("accelerator_model")},
+                   key_.accelerator == "cpu" ? Json(cpu::Machine::host().cpu) : answer("accelerator_model")},
                   {"xla", nullptr},
                   {"xla_flags", nullptr},
                   {"dynamo", key_.backend == "eager" ? Json() : Json(key_.backend)},

@@ -6,7 +6,7 @@
 #include <array>
 #include <map>
 
-#include "codegen/generate.h"
+#include "codegen/version.h"
 #include "support/error.h"
 
 namespace fusee::gate {

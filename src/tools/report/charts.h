@@ -13,7 +13,7 @@ namespace fusee::report {
 std::string flame_chart(std::vector<trace::Event> spans);
 
 /// The point of `rows[i]` links to the element "kernel-i".
-std::string roofline_plot(std::span<const KernelRow> rows, const tune::Roofline& roofline);
+std::string roofline_plot(std::span<const KernelRow> rows, const cpu::Roofline& roofline);
 
 std::string memory_plot(const MemoryUse& memory);
 

@@ -31,7 +31,7 @@ struct Request {
 struct KernelListing : Listing {
   std::vector<Table> overview;  ///< The tables, without those of configs.
   std::vector<KernelRow> rows;  ///< Dearest first.
-  tune::Roofline roofline;
+  cpu::Roofline roofline;
   std::vector<MemoryUse> memory;  ///< For each graph.
 };
 

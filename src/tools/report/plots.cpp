@@ -75,7 +75,7 @@ std::string bytes_text(double bytes) {
 
 }  // namespace
 
-std::string roofline_plot(std::span<const KernelRow> rows, const tune::Roofline& roofline) {
+std::string roofline_plot(std::span<const KernelRow> rows, const cpu::Roofline& roofline) {
   const double peak = roofline.flops / 1e9;
   const double from_memory = roofline.memory_bytes_per_second / 1e9;
   std::vector<Point> points;
@@ -114,7 +114,7 @@ std::string roofline_plot(std::span<const KernelRow> rows, const tune::Roofline&
     canvas.line(style, x(ridge), y(peak), kRight, y(peak));
   };
   std::string caches;
-  for (const tune::Roofline::Level& level : roofline.caches) {
+  for (const cpu::Roofline::Level& level : roofline.caches) {
     roof("cache", level.bytes_per_second / 1e9);
     caches += fmt::format("{}{} GB/s", caches.empty() ? "" : ", ", figure(level.bytes_per_second / 1e9));
   }

@@ -1,0 +1,85 @@
+#include "compiler/compiled_function.h"
+
+#include <utility>
+#include <vector>
+
+#include "support/fork.h"
+
+namespace fusee {
+namespace {
+
+/// All the packed weights that are alive in the process.
+class PreparedRegistry {
+ public:
+  std::vector<std::shared_ptr<const Prepared>> all() {
+    std::vector<std::shared_ptr<const Prepared>> alive;
+    const BriefLock lock(mutex_);
+    std::erase_if(entries_, [](const auto& entry) { return entry.expired(); });
+    for (const auto& entry : entries_) {
+      if (auto prepared = entry.lock()) alive.push_back(std::move(prepared));
+    }
+    return alive;
+  }
+
+  void add(const std::shared_ptr<const Prepared>& prepared) {
+    const BriefLock lock(mutex_);
+    entries_.push_back(prepared);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::weak_ptr<const Prepared>> entries_;
+};
+
+std::shared_ptr<const Prepared> shared_with_others(std::shared_ptr<const Prepared> fresh) {
+  static auto* const kRegistry = new PreparedRegistry;  // Never destroyed: a thread may still pack during exit().
+  if (!fresh) return fresh;
+  if (const auto others = kRegistry->all(); !others.empty()) fresh = Prepared::sharing(std::move(fresh), others);
+  kRegistry->add(fresh);
+  return fresh;
+}
+
+}  // namespace
+
+CompiledFunction::CompiledFunction(const Module& module, CompileSettings settings)
+    : compilation_(std::make_shared<Compilation>(module, std::move(settings))),
+      revision_(compilation_->revision()),
+      executable_(std::make_shared<const Executable>(*compilation_->program())) {}
+
+std::shared_ptr<const Executable> CompiledFunction::executable() const {
+  const int latest = compilation_->revision();
+  {
+    const BriefLock lock(mutex_);
+    if (revision_ >= latest) return executable_;
+  }
+  auto mapped = std::make_shared<const Executable>(*compilation_->program());
+  const BriefLock lock(mutex_);
+  if (revision_ < latest) {
+    revision_ = latest;
+    executable_.swap(mapped);  // The old one is unmapped after the lock.
+  }
+  return executable_;
+}
+
+void CompiledFunction::reserve() {
+  std::shared_ptr<const Prepared> memory = executable()->reserve();
+  const BriefLock lock(mutex_);
+  reserved_.swap(memory);
+}
+
+std::shared_ptr<const Prepared> CompiledFunction::prepare(std::span<const void* const> inputs, Threads threads,
+                                                          const SegmentHook& hook) {
+  std::shared_ptr<const Prepared> memory;
+  {
+    const BriefLock lock(mutex_);
+    reserved_.swap(memory);
+  }
+  return shared_with_others(executable()->prepare(inputs, threads, std::move(memory), hook));
+}
+
+void CompiledFunction::tune(std::span<const void* const> inputs, const Prepared* prepared, Executor& executor,
+                            const tune::Observer& observer) const {
+  compilation_->tune(run_inputs(inputs, prepared), executor, observer);
+}
+
+}  // namespace fusee

@@ -1,0 +1,42 @@
+// Finds the operands of a contraction in memory. A kernel reads through an operand's views wherever it can follow their
+// strides, so that nothing is copied.
+#pragma once
+
+#include "cpu/family.h"
+#include "schedule/backend.h"
+
+namespace fusee::cpu {
+
+/// The right side of a contraction: element (tap, depth, column) is at start + the dot product with the strides.
+struct Matrix {
+  Access start;
+  Dim tap_stride;
+  Dim depth_stride;
+  Dim column_stride;
+
+  FUSEE_FIELDS(start, tap_stride, depth_stride, column_stride)
+};
+
+/// One spatial axis of a convolution.
+struct ConvAxis {
+  op::WindowAxis window;
+  Dim input;
+  Dim output;
+
+  FUSEE_FIELDS(window, input, output)
+};
+
+/// Whether a kernel can read at this position.
+using Readable = std::function<bool(const Dim& position)>;
+Readable linear_in(std::vector<Variable> variables);
+
+/// Where the operand's element at `position` is: under its views if that is `readable`, else in the operand itself.
+Access locate(const KernelRequest& request, size_t operand, const Dim& position, const Readable& readable);
+
+/// Moves `variable` out of the position, and returns its stride.
+Dim take_stride(Access& access, Variable variable);
+
+/// `position` is in kTap, kDepth and kColumn.
+Matrix locate_matrix(const KernelRequest& request, size_t operand, const Dim& position);
+
+}  // namespace fusee::cpu

@@ -1,0 +1,178 @@
+#include "cpu/families/reordering.h"
+
+#include <array>
+
+#include "codegen/scalar_ops.h"
+#include "cpu/family.h"
+
+namespace fusee::cpu {
+namespace {
+
+/// A task is one of the `outer` planes, whose updates it makes in order. The base and the target may be the same
+/// memory.
+struct ScatterKernel {
+  op::Scatter attributes;
+  Dim outer;
+  Dim length;
+  Dim updated;  ///< The indices along `length`, in each plane.
+  Dim inner;
+  bool index_has_columns = false;
+  Access base;
+  Access index;
+  Access updates;
+  Access target;
+
+  FUSEE_FIELDS(attributes, outer, length, updated, inner, index_has_columns, base, index, updates, target)
+
+  static std::string_view name() { return "scatter"; }
+  Dim tasks() const { return outer; }
+  static Dim scratch_bytes() { return 0; }
+  void emit(Scope& scope, Val task) const;
+  Dim work(const CostModel& /*costs*/) const { return outer * inner * (floor_div(length, 4) + 3 * updated); }
+  void count(TrafficCounter& counter) const {
+    for (const Access& whole : {base, target}) counter.touch(whole, counter.size(outer * length * inner));
+    for (const Access& part : {index, updates}) counter.touch(part, counter.size(outer * updated * inner));
+  }
+};
+
+/// A task is a merge sort of one row's positions.
+struct SortKernel {
+  static constexpr int kCyclesPerElement = 80;
+
+  op::Sort attributes;
+  Dim rows;
+  Dim length;
+  Access source;
+  Access target;
+
+  FUSEE_FIELDS(attributes, rows, length, source, target)
+
+  static std::string_view name() { return "sort"; }
+  Dim tasks() const { return rows; }
+  Dim scratch_bytes() const { return length * size_of(DType::kI64); }
+  void emit(Scope& scope, Val task) const;
+  Dim work(const CostModel& /*costs*/) const { return rows * length * kCyclesPerElement; }
+  void count(TrafficCounter& counter) const {
+    for (const Access& whole : {source, target}) counter.touch(whole, counter.size(rows * length));
+  }
+};
+
+/// Calls visit(first, lanes) for whole vectors of the elements in [0, count), and then for each that is left.
+void for_each_part(Val count, int lanes, const std::function<void(Val first, int lanes)>& visit) {
+  Emitter& e = *count.emitter;
+  const Val whole = count & -lanes;
+  e.loop(0, whole, lanes, [&](Val first) { visit(first, lanes); });
+  e.loop(whole, count, 1, [&](Val first) { visit(first, 1); });
+}
+
+void copy(Ptr from, Ptr to, Val count) {
+  for_each_part(count, from.emitter->lanes(from.dtype),
+                [&](Val i, int lanes) { store(to + i, load(from + i, lanes)); });
+}
+
+/// Merges the runs [begin, middle) and [middle, end) of `from`. The first wins a tie.
+void merge(Ptr from, Ptr to, Val begin, Val middle, Val end, const std::function<Val(Val, Val)>& comes_before) {
+  from.emitter->fold(begin, end, 1, {begin, middle}, [&](Val place, const Vals& next) {
+    const Val left = load(from + min(next[0], end - 1));
+    const Val right = load(from + min(next[1], end - 1));
+    const Val takes_right = (next[0] >= middle) | ((next[1] < end) & comes_before(right, left));
+    store(to + place, select(takes_right, right, left));
+    return Vals{select(takes_right, next[0], next[0] + 1), select(takes_right, next[1] + 1, next[1])};
+  });
+}
+
+void emit_task(Scope& scope, const ScatterKernel& k, Val task) {
+  Emitter& e = scope.emitter();
+  const Val length = scope(k.length);
+  const Val count = scope(k.updated);
+  const Val inner = scope(k.inner);
+  const Ptr target = scope.address(k.target) + task * length * inner;
+  const Ptr base = scope.address(k.base) + task * length * inner;
+  e.when(not_equal(address_of(base), address_of(target)), [&] { copy(base, target, length * inner); });
+
+  const auto with_row = [&](Val position, const std::function<void(Ptr row)>& write) {
+    const Val raw = load(scope.address(k.index) + position);
+    const Val index = select(raw < 0, raw + length, raw);
+    const Val valid = (index >= 0) & (index < length);
+    e.when(~valid, [&] { e.record_fault(Fault::kBadIndex, raw, length); }, Emitter::Odds::kRarely);
+    e.when(valid, [&] { write(target + index * inner); });
+  };
+  e.loop(task * count, (task + 1) * count, 1, [&](Val update) {
+    const auto put = [&](Ptr row, Val column, int lanes) {
+      Val value = load(scope.address(k.updates) + update * inner + column, lanes);
+      if (k.attributes.combine) {
+        value = emit_scalar_op(combiner(k.attributes.kind, value.dtype), value.dtype,
+                               std::array{load(row + column, lanes), value});
+      }
+      store(row + column, value);
+    };
+    if (k.index_has_columns) {
+      e.loop(0, inner, 1,
+             [&](Val column) { with_row(update * inner + column, [&](Ptr row) { put(row, column, 1); }); });
+    } else {
+      e.when(inner > 0, [&] {
+        with_row(update, [&](Ptr row) {
+          for_each_part(inner, e.lanes(row.dtype), [&](Val column, int lanes) { put(row, column, lanes); });
+        });
+      });
+    }
+  });
+}
+
+void emit_task(Scope& scope, const SortKernel& k, Val task) {
+  Emitter& e = scope.emitter();
+  const Val length = scope(k.length);
+  const Ptr keys = scope.address(k.source) + task * length;
+  const Ptr order = scope.address(k.target) + task * length;
+  const Ptr spare = scope.scratch(0, DType::kI64);
+  const auto comes_before = [&](Val i, Val j) {
+    const Val a = load(keys + (k.attributes.descending ? j : i));
+    const Val b = load(keys + (k.attributes.descending ? i : j));
+    return is_float(a.dtype) ? (a < b) | (is_nan(b) & ~is_nan(a)) : a < b;
+  };
+
+  e.loop(0, length, 1, [&](Val i) { store(order + i, i); });
+  const Val passes = e.fold(0, 63, 1, {e.index(0)}, [&](Val bit, const Vals& sum) {
+    return Vals{select((1 << bit) < length, bit + 1, sum[0])};
+  })[0];
+  e.loop(0, passes, 1, [&](Val pass) {
+    const Val width = 1 << pass;
+    e.loop(0, (length + 2 * width - 1) >> (pass + 1), 1, [&](Val pair) {
+      const Val begin = pair * 2 * width;
+      merge(order, spare, begin, min(begin + width, length), min(begin + 2 * width, length), comes_before);
+    });
+    copy(spare, order, length);
+  });
+}
+
+void ScatterKernel::emit(Scope& scope, Val task) const { emit_task(scope, *this, task); }
+void SortKernel::emit(Scope& scope, Val task) const { emit_task(scope, *this, task); }
+
+}  // namespace
+
+std::optional<Kernel> scatter_kernel(const KernelRequest& request) {
+  const auto* scatter = request.node().as<op::Scatter>();
+  if (!scatter) return std::nullopt;
+  const Shape& shape = request.node().type.shape;
+  const Shape& index = request.operand_type(1).shape;
+  return kernel_of(ScatterKernel{*scatter,
+                                 shape[0],
+                                 shape[1],
+                                 index[1],
+                                 shape[2],
+                                 index[2] != 1,
+                                 request.dense_operand(0),
+                                 request.dense_operand(1),
+                                 request.dense_operand(2),
+                                 {request.id}});
+}
+
+std::optional<Kernel> sort_kernel(const KernelRequest& request) {
+  const auto* sort = request.node().as<op::Sort>();
+  if (!sort) return std::nullopt;
+  const Shape& shape = request.node().type.shape;
+  const Dim rows = numel(std::span(shape).first(shape.size() - 1));
+  return kernel_of(SortKernel{*sort, rows, shape.back(), request.dense_operand(0), {request.id}});
+}
+
+}  // namespace fusee::cpu

@@ -1,0 +1,39 @@
+// The passes that give a graph the forms which the CPU's kernels are best at. Each keeps its signature and meaning.
+// cpu/backend.cpp has their order.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace fusee::cpu {
+
+/// Afterwards each matmul and convolution has the form that its kernel is best at: a shared right side is not
+/// batched, matrix-vector products are reductions, very long sums are split, bf16 operands stay narrow, and zero
+/// padding is part of the convolution, unless its input has so few channels that rows of the window should be read as
+/// one run.
+Graph shape_contractions(const Graph& graph);
+
+/// Afterwards frozen weights reach matmuls and convolutions through a copy in the layout that their kernels read.
+/// So does any filter that a kernel would have to gather, and a small one in a graph with depthwise convolutions.
+/// Frozen 3 x 3 filters are transformed for Winograd's method where that pays.
+///
+/// A matmul's packed operand is [batch..., panels, steps, width] (cpu/layout.h), and a line holds each column's
+/// elements of that step side by side. A convolution's is [groups, panels, window elements * C / groups, width].
+/// With `winograd`, the side of a patch, it is [planes, panels, C, width] (cpu/winograd_transform.h), and a third
+/// operand holds the filter's own taps, [9, panels, C, width].
+Graph pack_weights(const Graph& graph);
+
+/// Afterwards no weights are packed. A graph from a dump may have such, which no other pass and not the interpreter can
+/// read. Throws an Error for an operand that does not have the shape which pack_weights would give it.
+Graph unpack_weights(const Graph& graph);
+bool has_packed_weights(const Node& node);
+
+/// Afterwards each reduction is over the middle axis of [outer, length, inner], and a long one with few results, or
+/// down the columns of a large matrix, is in levels. This fixes the order of every sum, whatever fusion and threads
+/// do later.
+Graph order_sums(const Graph& graph);
+
+/// The rows in each of the bands by which order_sums goes down a matrix, or 0 for no bands. They divide the rows
+/// evenly, so that the operand need not be stored.
+int64_t band_height(const Dim& length, const Dim& inner);
+
+}  // namespace fusee::cpu

@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <utility>
+
+#include "cpu/convolution.h"
+#include "cpu/layout.h"
+#include "cpu/passes.h"
+#include "graph/scalar.h"
+#include "graph/view.h"
+#include "ops/views.h"
+#include "passes/frozen.h"
+#include "passes/rewrite.h"
+
+namespace fusee::cpu {
+namespace {
+
+/// Smaller weights stay in the cache, where the order of reading them does not matter.
+constexpr int64_t kLargeWeights = 262144;
+
+Value matmul(Value a, Value b) { return a.builder().add(op::MatMul{}, {a, b}); }
+
+Value as_reduction(Value a, Value b) {
+  const int rows = a.rank() - 2;
+  const Value left = ops::split_axis(a, rows, a.size(-2), 1);
+  const Value right = ops::split_axis(transpose(b, rows, rows + 1), rows, 1, b.size(-1));
+  return reduce(ReduceKind::kSum, left * right, {rows + 2});
+}
+
+/// For one row: a sum of b's rows, each scaled by its element of a.
+Value as_sum_of_rows(Value a, Value b) {
+  const int rows = a.rank() - 2;
+  return reduce(ReduceKind::kSum, transpose(a, rows, rows + 1) * b, {rows});
+}
+
+/// For a fixed length. The pieces become a batch, which threads can share. Any other is cut by its kernel.
+Value in_pieces(Value a, Value b) {
+  const int rows = a.rank() - 2;
+  const int64_t pieces = a.size(-1).constant() / kSumPiece;
+  const int64_t head = pieces * kSumPiece;
+  const Dim tail = a.size(-1) - head;
+  const Value left =
+      transpose(ops::split_axis(slice(a, rows + 1, 0, head), rows + 1, pieces, kSumPiece), rows, rows + 1);
+  const Value right = ops::split_axis(slice(b, rows, 0, head), rows, pieces, kSumPiece);
+  const Value sum = reduce(ReduceKind::kSum, matmul(left, right), {rows});
+  if (tail == 0) return sum;
+  const Value rest = matmul(slice(a, rows + 1, head, tail), slice(b, rows, head, tail));
+  return reshape(sum, rest.shape()) + rest;
+}
+
+/// The bf16 values that x widens, under any views; empty for another x.
+Value before_widening(Value x) {
+  if (const auto* strided = x.node().as<op::View>()) {
+    const Value source = before_widening(x.operand(0));
+    return source ? view(source, *strided) : Value();
+  }
+  return x.node().is(ScalarOp::kCast) && x.operand(0).dtype() == DType::kBF16 ? x.operand(0) : Value();
+}
+
+/// A kernel reads bf16 where it lies, unless it would have to transpose the left side. The products are the same.
+Value matmul_of_narrowest(Value a, Value b) {
+  const Value left = a.dtype() == DType::kF32 ? before_widening(a) : Value();
+  const Value right = left ? before_widening(b) : Value();
+  const bool narrow =
+      right && as_view(left).strides.back() == 1 && mod(a.size(-1), op::step_elements(DType::kBF16)) == 0;
+  return narrow ? matmul(left, right) : matmul(a, b);
+}
+
+/// The batch axes that share the right side become rows of the left.
+void share_right_side(Value& a, Value& b) {
+  if (a.rank() == 2) return;
+  op::View right = as_view(b);
+  const int batch_axes = a.rank() - 2;
+  const auto shared = [&](int axis) { return right.shape[axis] == 1 || right.strides[axis] == 0; };
+  int own_axes = batch_axes;
+  while (own_axes > 0 && shared(own_axes - 1)) --own_axes;
+  // The batch may be empty, and must not be the only reason that the right side is.
+  const Value source = b.node().is<op::View>() ? b.operand(0) : b;
+  const Dim rows = numel(std::span(a.shape()).subspan(own_axes, batch_axes - own_axes + 1));
+  if (own_axes < batch_axes && (rows.is_constant() || provably_le(1, source.type().numel()))) {
+    Shape left(a.shape().begin(), a.shape().begin() + own_axes);
+    left.insert(left.end(), {rows, a.size(-1)});
+    a = reshape(a, left);
+    right.shape.erase(right.shape.begin() + own_axes, right.shape.begin() + batch_axes);
+    right.strides.erase(right.strides.begin() + own_axes, right.strides.begin() + batch_axes);
+    b = view(source, right);
+  }
+}
+
+/// For f32 or f64. The result has a * b's elements in order, in any shape.
+Value shaped_matmul(Value a, Value b, bool frozen) {
+  const op::View right = as_view(b);
+  // Weights that are not packed are read fastest along their own rows.
+  const bool rows_of_weights = a.size(-2) == 1 && !frozen && right.strides[right.strides.size() - 2] == 1;
+  if (b.size(-1) == 1 || rows_of_weights) return as_reduction(a, b);
+  if (a.size(-2) == 1 && !frozen && right.strides.back() == 1 && provably_le(kLargeWeights, b.size(-2) * b.size(-1)) &&
+      band_height(b.size(-2), b.size(-1)) > 0) {
+    return as_sum_of_rows(a, b);
+  }
+  if (a.size(-1).is_constant() && a.size(-1).constant() > kLongestSum) return in_pieces(a, b);
+  return matmul_of_narrowest(a, b);
+}
+
+/// Takes the padding from `conv`. A row of pixels is padded as one run, since a pixel is much shorter than a vector.
+Value padded_in_memory(op::Conv& conv, Value x) {
+  Shape shape = x.shape();
+  std::vector<Dim> before(1);
+  std::vector<Dim> after(1);
+  for (op::WindowAxis& axis : conv.window) {
+    shape[before.size()] += axis.before + axis.after;
+    before.push_back(std::exchange(axis.before, 0));
+    after.push_back(std::exchange(axis.after, 0));
+  }
+  if (shape == x.shape()) return x;
+  before.back() *= shape.back();
+  after.back() *= shape.back();
+  const Value rows = ops::merge_axes(is_reshape(as_view(x), x.type().numel()) ? x : stored(x), x.rank() - 2);
+  return reshape(pad(rows, before, after, constant(x.builder(), x.dtype(), 0.0)), shape);
+}
+
+Value shaped_conv(op::Conv conv, Value x, Value w) {
+  // Zeros in memory are multiplied, so they cannot trade places with padding that is skipped.
+  if (conv.skips_padding) return x.builder().add(std::move(conv), {x, w});
+  const int spatial = static_cast<int>(conv.window.size());
+  if (const auto* padding = x.node().as<op::Pad>()) {
+    const std::optional<Scalar> fill = constant_value(x.operand(1));
+    const Shape& inside = x.operand(0).shape();
+    if (fill && bits_of(*fill) == 0 && inside.front() == x.size(0) && inside.back() == x.size(-1)) {
+      for (int i = 0; i < spatial; ++i) {
+        conv.window[i].before += padding->before[i + 1];
+        conv.window[i].after += padding->after[i + 1];
+      }
+      x = x.operand(0);
+    }
+  }
+  if (has_few_channels(conv, x.type())) x = padded_in_memory(conv, x);
+  return x.builder().add(std::move(conv), {x, w});
+}
+
+}  // namespace
+
+Graph shape_contractions(const Graph& graph) {
+  const std::vector<bool> frozen = frozen_nodes(graph);
+  return rewrite(graph, [&](const Site& site) -> Value {
+    if (const auto* product = site.node.as<op::MatMul>()) {
+      Value a = site.operands[0];
+      Value b = site.operands[1];
+      share_right_side(a, b);
+      const bool plain = is_float(a.dtype()) && !is_half(a.dtype());
+      const Value result =
+          plain ? shaped_matmul(a, b, frozen[site.node.operands[1]]) : site.builder.add(*product, {a, b});
+      return reshape(result, site.node.type.shape);
+    }
+    const auto* conv = site.node.as<op::Conv>();
+    return conv ? shaped_conv(*conv, site.operands[0], site.operands[1]) : Value();
+  });
+}
+
+}  // namespace fusee::cpu

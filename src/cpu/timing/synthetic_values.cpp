@@ -1,0 +1,40 @@
+#include "cpu/timing/synthetic_values.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "graph/scalar.h"
+#include "support/hash.h"
+
+namespace fusee::cpu {
+
+void fill(std::span<std::byte> buffer, DType dtype, IntegerRange integers, uint64_t seed) {
+  // A prime, so that no two rows are alike. The rest of the buffer repeats it.
+  constexpr int64_t kPeriod = 1021;
+  const int64_t drawn = std::min(kPeriod, std::ssize(buffer) / size_of(dtype));
+  if (dtype == DType::kBool) integers = {0, 2};
+  for (int64_t i = 0; i < drawn; ++i) {
+    const uint64_t bits = hash_combine(seed, i);
+    const Scalar value = is_float(dtype) ? Scalar(0.25 + static_cast<double>(bits >> 11) * 0x1p-54)
+                                         : Scalar(integers.least + static_cast<int64_t>(bits % integers.count));
+    store_scalar(buffer.data(), dtype, i, convert(value, dtype));
+  }
+  const size_t period = drawn * size_of(dtype);
+  for (size_t done = period; done < buffer.size(); done += period) {
+    std::memcpy(buffer.data() + done, buffer.data(), std::min(period, buffer.size() - done));
+  }
+}
+
+bool same_bits(std::span<const std::byte> a, std::span<const std::byte> b, DType dtype) {
+  if (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0) return true;
+  if (!is_float(dtype)) return false;
+  for (int64_t i = 0; i < std::ssize(a) / size_of(dtype); ++i) {
+    const Scalar x = load_scalar(a.data(), dtype, i);
+    const Scalar y = load_scalar(b.data(), dtype, i);
+    if (bits_of(x) != bits_of(y) && !(std::isnan(std::get<double>(x)) && std::isnan(std::get<double>(y)))) return false;
+  }
+  return true;
+}
+
+}  // namespace fusee::cpu

@@ -1,0 +1,81 @@
+// What the portable stages ask of a device: its passes, its kernels, and what those would cost. src/cpu implements it.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "graph/pass.h"
+#include "plan/plan.h"
+#include "schedule/kernel.h"
+
+namespace fusee {
+
+struct FusionPolicy;
+struct Grouping;
+struct Traffic;
+
+/// Asks for the kernel of a node that needs one of its own: a matmul, convolution, attention, scatter or sort.
+/// The kernel names each buffer by the node that is stored in it.
+struct KernelRequest {
+  const Graph& graph;
+  NodeId id;
+  /// How the result at a row-major position is stored. It includes the elementwise ops that are fused as an epilogue.
+  std::function<ElementStore(const Dim& position)> store_result;
+  /// For an operand that is computed inside the kernel, as an attention's mask is.
+  std::function<Formula(size_t operand, const Dim& position)> compute_operand;
+
+  const Node& node() const { return graph[id]; }
+  const Type& operand_type(size_t operand) const { return graph[node().operands[operand]].type; }
+  /// The start of an operand that is read from memory, dense and row-major.
+  Access dense_operand(size_t operand) const;
+};
+
+/// A back end, set up for one graph. It knows the hints of the graph's symbols, which may decide speed but no result.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::span<const int64_t> hints() const = 0;
+  /// The size at the hints, or 1 if that is more.
+  int64_t hinted(const Dim& size) const { return std::max<int64_t>(size.evaluate(hints()), 1); }
+
+  /// They follow the portable passes. Afterwards each reduction must be over the middle axis of [outer, length, inner].
+  virtual std::span<const Pass> passes() const = 0;
+
+  // Kernels. They come without a config.
+
+  virtual Kernel kernel_for(RowLoops loops) const = 0;
+  /// A scatter's kernel must also work if its base and its result are the same memory.
+  virtual Kernel kernel_for(const KernelRequest& request) const = 0;
+  /// Whether a reduction is a Stage, whose columns it combines. Any other is a loop inside the formula of each result.
+  /// This is the order of its sum, so it may depend on the node alone.
+  virtual bool reduces_columns(const Graph& graph, const Node& node) const = 0;
+  /// Makes the fusions that only this back end knows, and adds them to the grouping's candidates.
+  virtual void join_kernels(Grouping& grouping, const Graph& graph, const FusionPolicy& policy) const = 0;
+
+  // The cost model.
+
+  /// To compare the ways in which one loop nest can be split into rows.
+  virtual double cost_of(const Stage& stage, const Dim& rows) const = 0;
+  /// Whether to run `stage` in a kernel of so many rows, with other stages, rather than as `alone`.
+  virtual bool worth_sharing_rows(const Stage& stage, const Dim& rows, const RowLoops& alone) const = 0;
+  /// Whether siblings that share so many rows gain from reading an input of this size only once.
+  virtual bool worth_reading_once(const Dim& bytes, const Dim& rows) const = 0;
+  /// A rough count of the kernel's cycles at the hints, whatever its config.
+  virtual int64_t hinted_work(const Kernel& kernel) const = 0;
+  /// For one run, on a middling device. It only shares out the budget for tuning, and must not vary from run to run.
+  virtual double estimated_seconds(int64_t work, const Traffic& traffic) const = 0;
+
+  // Configs.
+
+  virtual void set_default_config(Kernel& kernel) const = 0;
+  /// The runners-up to a default config, most promising first: each is the best under another assumption.
+  virtual std::vector<Kernel> shortlist(const Kernel& kernel) const = 0;
+  /// The valid configs that are one step away along one coordinate, most promising first.
+  virtual std::vector<Kernel> neighbours(const Kernel& kernel) const = 0;
+  /// Sets the fields of `step` that depend on its kernel's config.
+  virtual void fit_step(Step& step, const Kernel& kernel) const = 0;
+};
+
+}  // namespace fusee

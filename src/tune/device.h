@@ -1,0 +1,83 @@
+// What tuning asks of a back end, beyond what scheduling does: to generate code, and to time it. src/cpu implements it.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/executor.h"
+#include "schedule/schedule.h"
+#include "support/error.h"
+
+namespace fusee::tune {
+
+struct Code {
+  KernelImage image;
+  int registers = 0;  ///< Vector registers.
+  int spills = 0;
+  double compile_seconds = 0;
+};
+
+/// A kernel's code, for people.
+struct CodeListing {
+  std::string llvm_ir;
+  std::string assembly;
+};
+
+/// Steps that are timed as one.
+struct Contender {
+  struct Call {
+    Step step;  ///< Its `kernel` is unused.
+    const Schedule::StepInfo* info;
+    const Kernel* kernel;
+    const KernelImage* image;
+  };
+
+  std::vector<Call> calls;
+  /// Set if the steps are from another schedule than the timer's, which may leave other data in the caches.
+  const Schedule* other_schedule = nullptr;
+};
+
+/// Runs contenders that compute the same thing, on the same operands. It writes only to memory of its own.
+class Bench {
+ public:
+  virtual ~Bench() = default;
+
+  /// Runs a contender, which warms it up, and tells whether it gives the bits of contender 0.
+  virtual bool matches(int contender) = 0;
+  /// The seconds that one run takes, with the caches as the model leaves them.
+  virtual double sample(int contender) = 0;
+};
+
+/// To fill a bench's buffers would take longer than the time that is left.
+class TooLargeToTime : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Times steps of one model, under the conditions that they meet inside it.
+class Timer {
+ public:
+  virtual ~Timer() = default;
+
+  /// Runs contender 0. Throws an Error if the buffers would be too large, or if it finds no integers that are valid.
+  /// One bench may exist at a time.
+  virtual std::unique_ptr<Bench> set_up(std::vector<Contender> contenders, double seconds_left) = 0;
+  /// From now on the model runs by this schedule.
+  virtual void adopt(const Schedule& schedule) = 0;
+};
+
+/// A whole back end.
+class Device : public Backend {
+ public:
+  /// Safe to call from several threads. It need not set `compile_seconds`.
+  virtual Code generate(const Kernel& kernel) const = 0;
+  virtual CodeListing list_code(const Kernel& kernel, const std::string& name) const = 0;
+
+  /// At the hints. `inputs` are those of the plan, and are only read. With none, it times on synthetic values.
+  virtual std::unique_ptr<Timer> timer_for(const Schedule& schedule, std::span<const void* const> inputs,
+                                           Threads threads) const = 0;
+};
+
+}  // namespace fusee::tune
