@@ -27,10 +27,12 @@ configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE=
 configure_sanitized = $(configure) -DCMAKE_CXX_COMPILER=clang++-19 -DFUSEE_TESTS=ON
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
 pytest = pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
+# The files in tests/python that use PyTorch only through its public interface, if at all.
+without_torch_internals := bench cache checks commands file* layout linking load_inputs models onnx* output_files page tuning
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
-.PHONY: replay conformance clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
+.PHONY: gate-files gate-jit replay conformance clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
 	@$(configure_dev)
@@ -45,14 +47,14 @@ test: build-tests ## Run the C++ and Python tests
 	$(ctest) --test-dir build/dev
 	$(bin)/python -m $(pytest)
 
-test-torch: build ## Run the Python tests on another release of torch: make test-torch TORCH=2.14
+test-torch: build ## Run the tests that touch torch's internals on another release of it: make test-torch TORCH=2.14
 	@$(bin)/python scripts/environment.py build/torch-$(TORCH) --torch $(TORCH) --group test
 	@ln -sfr build/dev/src/cli/fusee build/torch-$(TORCH)/bin/fusee
-	build/torch-$(TORCH)/bin/python -m $(pytest)
+	build/torch-$(TORCH)/bin/python -m $(pytest) $(addprefix --ignore-glob=*/test_,$(without_torch_internals:=.py))
 
-test-install: setup-test build wheel ## Check that pip, from a wheel and from git, and CMake install a working Fusee
+test-install: setup-test build ## Check that pip and CMake install a working Fusee
 	scripts/test_embedding.sh build/dev
-	scripts/test_install.sh dist/fusee-*.whl
+	scripts/test_install.sh
 
 # LLVM's headers poison memory that its libraries, built without ASan, never unpoison.
 sanitize: export ASAN_OPTIONS ?= allow_user_poisoning=0
@@ -72,8 +74,8 @@ fuzz: setup-test build ## Run libFuzzer on the parsers: make fuzz FUZZ_SECONDS=6
 	scripts/fuzz.sh build/fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 sweep: build-tests ## Run many random graphs and programs, and the ULP tests on every float32
-	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler$$'
-	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen$$'
+	FUSEE_TEST_SEEDS=$(SEEDS) $(ctest) --test-dir build/dev --tests-regex '^test_compiler'
+	FUSEE_TEST_EXHAUSTIVE=1 $(ctest) --test-dir build/dev --tests-regex '^test_codegen'
 	$(bin)/python tests/python/stateful_programs.py 0-4999
 	$(bin)/python tests/python/random_exports.py 0-999
 
@@ -87,9 +89,13 @@ conformance: setup-test build ## Run PyTorch's operator tests, and count the out
 conformance-onnx: setup-test build ## Run the node tests of the onnx package, and count the outcomes
 	$(bin)/python tests/conformance/onnx_nodes.py
 
-gate: build ## Count the instructions of the compile-time benchmarks, and judge them: make gate GATE_ARGS=--update
+gate: gate-files gate-jit ## Count the instructions of the compile-time benchmarks, and judge them: make gate GATE_ARGS=--update
+
+gate-files: build
 	$(bin)/fusee gate run --counter callgrind --output build/gate.csv
 	$(bin)/fusee gate check benchmarks/gate.csv build/gate.csv --markdown build/gate.md $(GATE_ARGS)
+
+gate-jit: build
 	$(bin)/fusee gate run --counter callgrind --backend fusee-jit --output build/gate_jit.csv \
 	  jit_inlining=benchmarks/inlining.py:build
 	$(bin)/fusee gate check benchmarks/gate_jit.csv build/gate_jit.csv --markdown build/gate_jit.md $(GATE_ARGS)
