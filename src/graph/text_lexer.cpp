@@ -142,9 +142,7 @@ class Lexer {
 
 std::vector<Token> tokenize(std::string_view text) {
   if (looks_like_utf16(text)) return {{Kind::kInvalid, "the file is UTF-16 or UTF-32; save it as UTF-8"}};
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  Lexer lexer(text);
+  Lexer lexer(without_byte_order_mark(text));
   std::vector<Token> tokens{lexer.next()};
   while (tokens.back().kind != Kind::kEnd && tokens.back().kind != Kind::kInvalid) tokens.push_back(lexer.next());
   return tokens;

@@ -107,7 +107,7 @@ class Assigner {
         open.push_back(&*next);
         for (const BufferId id : kept_by(*next)) use(id, before(step));
       }
-      for (const BufferId id : used_.emplace_back(grouping_.launches[step].kernel.mentioned_buffers())) {
+      for (const BufferId id : result_.used.emplace_back(grouping_.launches[step].kernel.mentioned_buffers())) {
         use(id, during(step));
       }
       for (; !open.empty() && open.back()->end == step + 1; open.pop_back()) {
@@ -176,7 +176,7 @@ class Assigner {
     buffers_[source].last_use = now;
     RowLoops copy = best_split(copy_nest(graph_[node].type, source, target), backend_);
     grouping_.launches.push_back({backend_.kernel_for(std::move(copy)), {target}});
-    used_.push_back({source, target});
+    result_.used.push_back({source, target});
   }
 
   void fill_arena() {
@@ -191,10 +191,10 @@ class Assigner {
       while (!freed_between_steps_.empty() && freed_between_steps_.begin()->first <= before(step)) {
         slots_.release(freed_between_steps_.extract(freed_between_steps_.begin()).mapped());
       }
-      for (const BufferId id : used_[step]) {
+      for (const BufferId id : result_.used[step]) {
         if (!stays_in_scratch(id, step)) place(id);
       }
-      for (const BufferId id : used_[step]) {
+      for (const BufferId id : result_.used[step]) {
         Buffer& buffer = owner_of(id);
         if (!buffer.location || buffer.location->space != Space::kArena || buffer.last_use != during(step)) continue;
         slots_.release(buffer.location->index);
@@ -228,7 +228,6 @@ class Assigner {
   const Graph& graph_;
   const Backend& backend_;
   std::vector<Buffer> buffers_;
-  std::vector<std::vector<BufferId>> used_;  ///< By each step.
   SlotAllocator slots_;
   std::multimap<Moment, int> freed_between_steps_;  ///< The slots that are free once a loop has begun or ended.
   BufferAssignment result_;

@@ -21,6 +21,7 @@ struct BufferAssignment {
   /// By BufferId. A buffer that a kernel uses and that has none only passes rows between that kernel's stages, and
   /// lies in the thread's scratch.
   std::vector<std::optional<Location>> locations;
+  std::vector<std::vector<BufferId>> used;  ///< By each step, in the order in which its kernel mentions them.
   std::vector<Dim> slot_bytes;
   std::vector<BufferLifetime> lifetimes;
 };

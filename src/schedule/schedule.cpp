@@ -29,7 +29,11 @@ std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes
 class StepWriter {
  public:
   StepWriter(const Graph& graph, const Backend& backend, Grouping& grouping, BufferAssignment buffers)
-      : graph_(graph), backend_(backend), grouping_(grouping), locations_(std::move(buffers.locations)) {
+      : graph_(graph),
+        backend_(backend),
+        grouping_(grouping),
+        locations_(std::move(buffers.locations)),
+        used_(std::move(buffers.used)) {
     result_.candidates = std::move(grouping.candidates);
     result_.lifetimes = std::move(buffers.lifetimes);
     plan_.slot_bytes = std::move(buffers.slot_bytes);
@@ -65,9 +69,8 @@ class StepWriter {
   }
 
   /// Returns the graph's number for each of the kernel's buffers. Those in scratch come last, and hold one row.
-  std::vector<BufferId> renumber_buffers(Launch& launch) const {
+  std::vector<BufferId> renumber_buffers(Launch& launch, std::vector<BufferId> ids) const {
     Kernel& kernel = launch.kernel;
-    std::vector<BufferId> ids = kernel.mentioned_buffers();
     std::ranges::stable_partition(ids, [&](BufferId id) { return locations_[id].has_value(); });
     kernel.for_each_buffer([&](BufferId& id, Dim& position) {
       if (!locations_[id]) position = position - Dim::index(kRow, kernel.row_loops()->rows) * row_length(launch, id);
@@ -84,7 +87,7 @@ class StepWriter {
     for (const NodeId id : launch.nodes) {
       if (std::ranges::find(info.nodes, id) == info.nodes.end()) info.nodes.push_back(id);
     }
-    for (const BufferId id : renumber_buffers(launch)) {
+    for (const BufferId id : renumber_buffers(launch, std::move(used_[plan_.steps.size()]))) {
       const Type& type = grouping_.type_of(graph_, id);
       if (!locations_[id]) {
         kernel.buffers.push_back({type.dtype, kernel.row_bytes});
@@ -115,6 +118,7 @@ class StepWriter {
   const Backend& backend_;
   Grouping& grouping_;
   std::vector<std::optional<Location>> locations_;
+  std::vector<std::vector<BufferId>> used_;
   Schedule result_;
   Plan& plan_ = result_.plan;
   std::unordered_map<std::string, int> kernel_indices_;

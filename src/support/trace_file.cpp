@@ -1,17 +1,14 @@
 #include "support/trace_file.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <nlohmann/json.hpp>
 #include <tuple>
 
-#include "support/descriptor.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/locked_file.h"
 
 namespace fusee::trace {
 namespace {
@@ -34,76 +31,42 @@ struct Outdated {
 };
 std::atomic<const Outdated*> outdated_files = nullptr;
 
-class LockedFile {
- public:
-  explicit LockedFile(const std::string& path)
-      : path_(path), file_(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
-    check(file_.is_open());
-    flock(file_.number(), LOCK_EX);  // Where locks do not work, a lone process is still served.
-    fstat(file_.number(), &status_);
-  }
-  ~LockedFile() { flock(file_.number(), LOCK_UN); }
-  LockedFile(const LockedFile&) = delete;
-  LockedFile& operator=(const LockedFile&) = delete;
+bool is_outdated(const LockedFile& file) {
+  const Outdated* entry = outdated_files;
+  while (entry && entry->version != version_of(file.status)) entry = entry->next;
+  return entry != nullptr;
+}
 
-  /// By whoever held the lock before.
-  bool was_replaced() const {
-    struct stat named{};
-    return stat(path_.c_str(), &named) == 0 && named.st_ino != status_.st_ino;
-  }
-
-  bool is_empty_file() const { return S_ISREG(status_.st_mode) && status_.st_size == 0; }
-
-  void mark_outdated() const {
-    auto* const entry = new Outdated{version_of(status_), outdated_files};
-    while (!outdated_files.compare_exchange_weak(entry->next, entry)) {
-    }
-  }
-
-  /// `events` is JSON, with a comma before each.
-  void add(std::string_view events) const {
-    const off_t place = status_.st_size - std::ssize(kTail);
-    if (is_outdated() || place <= 0 || !holds(0, kHead) || !holds(place, kTail)) return replace(events);
-    if (write_at(place, events) && file_.write_all(kTail)) return;
-    // The old tail needs no new space.
-    const int reason = errno;
-    if (ftruncate(file_.number(), status_.st_size) == 0) write_at(place, kTail);
-    errno = reason;
-    check(false);
-  }
-
- private:
-  void check(bool succeeded) const {
-    if (!succeeded) fail("trace: cannot write {}: {}", path_, std::generic_category().message(errno));
-  }
-
-  bool is_outdated() const {
-    const Outdated* entry = outdated_files;
-    while (entry && entry->version != version_of(status_)) entry = entry->next;
-    return entry != nullptr;
-  }
-
-  void replace(std::string_view events) const {
-    try {
-      write_file(path_, std::array{kHead, events, kTail});
-    } catch (const Error& error) {
-      fail("trace: {}", error.what());
-    }
-  }
-
-  bool write_at(off_t place, std::string_view text) const {
-    return lseek(file_.number(), place, SEEK_SET) == place && file_.write_all(text);
-  }
-
-  bool holds(off_t place, std::string_view text) const {
+/// `events` is JSON, with a comma before each.
+void add(const LockedFile& file, std::string_view events) {
+  const Descriptor& descriptor = *file.descriptor;
+  const auto holds = [&](off_t place, std::string_view text) {
     std::string found(text.size(), '\0');
-    return pread(file_.number(), found.data(), found.size(), place) == std::ssize(found) && found == text;
+    return pread(descriptor.number(), found.data(), found.size(), place) == std::ssize(found) && found == text;
+  };
+  const off_t tail = file.status.st_size - std::ssize(kTail);
+  if (is_outdated(file) || tail <= 0 || !holds(0, kHead) || !holds(tail, kTail)) {
+    return write_file(file.path, std::array{kHead, events, kTail});
   }
+  const auto replace_tail = [&](std::string_view text) {
+    return lseek(descriptor.number(), tail, SEEK_SET) == tail && descriptor.write_all(text);
+  };
+  if (replace_tail(events) && descriptor.write_all(kTail)) return;
+  // The old tail needs no new space.
+  const int reason = errno;
+  if (ftruncate(descriptor.number(), file.status.st_size) == 0) replace_tail(kTail);
+  errno = reason;
+  file.check(false);
+}
 
-  std::string path_;
-  Descriptor file_;
-  struct stat status_{};
-};
+/// An Error of `use` gains the option's name.
+void with_file(const std::string& path, const std::function<void(const LockedFile&)>& use) {
+  try {
+    use(LockedFile(path));
+  } catch (const Error& error) {
+    fail("trace: {}", error.what());
+  }
+}
 
 std::string json_string(const std::string& text) {
   const auto plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
@@ -114,9 +77,12 @@ std::string json_string(const std::string& text) {
 }  // namespace
 
 void start_file(const std::string& path) {
-  const LockedFile file(path);
-  if (file.is_empty_file()) return file.add("");
-  file.mark_outdated();
+  with_file(path, [](const LockedFile& file) {
+    if (S_ISREG(file.status.st_mode) && file.status.st_size == 0) return add(file, "");
+    auto* const entry = new Outdated{version_of(file.status), outdated_files};
+    while (!outdated_files.compare_exchange_weak(entry->next, entry)) {
+    }
+  });
 }
 
 void append_to_file(const std::string& path, std::span<const Event> events) {
@@ -133,10 +99,7 @@ void append_to_file(const std::string& path, std::span<const Event> events) {
                     event->start_ns % 1000, event->duration_ns / 1000, event->duration_ns % 1000);
     text += event->detail.empty() ? "}" : fmt::format(R"(,"args":{{"detail":{}}}}})", json_string(event->detail));
   }
-  for (;;) {
-    const LockedFile file(path);
-    if (!file.was_replaced()) return file.add(text);
-  }
+  with_file(path, [&](const LockedFile& file) { add(file, text); });
 }
 
 }  // namespace fusee::trace

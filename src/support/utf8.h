@@ -21,6 +21,12 @@ inline size_t character_size(std::string_view text) {
   return size;
 }
 
+/// Some editors put one at the start of a file.
+inline std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view kMark = "\xef\xbb\xbf";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
+
 inline bool is_utf8(std::string_view text) {
   while (!text.empty() && character_size(text) != 0) text.remove_prefix(character_size(text));
   return text.empty();

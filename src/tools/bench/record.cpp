@@ -8,6 +8,7 @@
 
 #include "runtime/executor.h"
 #include "support/error.h"
+#include "support/utf8.h"
 
 namespace fusee::bench {
 namespace {
@@ -172,7 +173,7 @@ Results parse_results(std::string_view text, const std::string& path) {
     text.remove_prefix(end == std::string_view::npos ? text.size()
                                                      : end + (text.substr(end).starts_with("\r\n") ? 2 : 1));
     // Files that were joined have a mark at the start of each.
-    if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
+    line = without_byte_order_mark(line);
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     if (end == std::string_view::npos && line.starts_with('{') && !Json::accept(line)) {
       results.torn_line = number;

@@ -1,62 +1,30 @@
 #include "tools/bench/results_file.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "support/error.h"
 #include "support/files.h"
+#include "support/locked_file.h"
 
 namespace fusee::bench {
 namespace {
 
 namespace fs = std::filesystem;
 
-class LockedFile {
- public:
-  /// Makes the file if need be.
-  explicit LockedFile(fs::path path) : path_(std::move(path)) {
-    // Whoever held the lock may have put another file in its place.
-    for (struct stat opened{}, named{};; close(descriptor_)) {
-      descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-      check(descriptor_ >= 0);
-      flock(descriptor_, LOCK_EX);  // Some network file systems have no locks.
-      if (fstat(descriptor_, &opened) != 0 || (stat(path_.c_str(), &named) == 0 && named.st_ino == opened.st_ino))
-        break;
-    }
-  }
-  ~LockedFile() { close(descriptor_); }
-  LockedFile(const LockedFile&) = delete;
-  LockedFile& operator=(const LockedFile&) = delete;
+void write_through(const LockedFile& file, std::string_view bytes) {
+  file.check(file.descriptor->write_all(bytes) && (fsync(file.descriptor->number()) == 0 || errno == EINVAL));
+}
 
-  void write(std::string_view bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-      check(count > 0);
-      bytes.remove_prefix(count);
-    }
-    check(fsync(descriptor_) == 0 || errno == EINVAL);
-  }
-
-  /// Afterwards the file is empty, or ends with a whole line.
-  void mend() const {
-    char last = '\n';
-    const off_t size = lseek(descriptor_, 0, SEEK_END);
-    if (size <= 0 || pread(descriptor_, &last, 1, size - 1) != 1 || last == '\n') return;
-    const std::string text = read_file(path_);
-    if (!parse_results(text, path_).torn_line) return write("\n");
-    check(ftruncate(descriptor_, static_cast<off_t>(text.find_last_of("\r\n") + 1)) == 0);
-  }
-
- private:
-  void check(bool done) const {
-    require(done, "cannot write {}: {}", path_.string(), std::generic_category().message(errno));
-  }
-
-  fs::path path_;
-  int descriptor_ = -1;
-};
+/// Afterwards the file is empty, or ends with a whole line.
+void mend(const LockedFile& file) {
+  char last = '\n';
+  const int number = file.descriptor->number();
+  if (file.status.st_size <= 0 || pread(number, &last, 1, file.status.st_size - 1) != 1 || last == '\n') return;
+  const std::string text = read_file(file.path);
+  if (!parse_results(text, file.path).torn_line) return write_through(file, "\n");
+  file.check(ftruncate(number, static_cast<off_t>(text.find_last_of("\r\n") + 1)) == 0);
+}
 
 /// Such as results.jsonl.1, which a pattern for results does not match.
 fs::path unused_name(const fs::path& path) {
@@ -69,8 +37,8 @@ fs::path unused_name(const fs::path& path) {
 }  // namespace
 
 std::vector<Record> resume(const fs::path& path) {
-  const LockedFile file(path);
-  file.mend();
+  const LockedFile file(path, O_APPEND);
+  mend(file);
   return parse_results(read_file(path), path).records;
 }
 
@@ -100,9 +68,9 @@ std::optional<fs::path> set_aside(const fs::path& path) {
 }
 
 void append(const fs::path& path, const std::string& line) {
-  const LockedFile file(path);
-  file.mend();
-  file.write(line + "\n");
+  const LockedFile file(path, O_APPEND);
+  mend(file);
+  write_through(file, line + "\n");
 }
 
 }  // namespace fusee::bench

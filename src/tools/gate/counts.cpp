@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/utf8.h"
 #include "tools/report/table.h"
 
 namespace fusee::gate {
@@ -64,7 +65,7 @@ class Reader {
   Counts read(std::string_view text) && {
     require(!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff"), "{} is UTF-16; save it as UTF-8",
             counts_.file);
-    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+    text = without_byte_order_mark(text);
     while (!text.empty()) {
       const size_t end = std::min(text.find_first_of("\r\n"), text.size());
       ++line_;

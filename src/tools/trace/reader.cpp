@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "support/error.h"
+#include "support/utf8.h"
 #include "tools/trace/gzip.h"
 
 namespace fusee::trace {
@@ -160,7 +161,7 @@ bool read_log(std::string_view text, Collector& collector) {
 }
 
 Recording read_text(std::string_view text) {
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  text = without_byte_order_mark(text);
   const size_t first = text.find_first_not_of(" \t\r\n");
   require(first != std::string_view::npos, "it is empty");
   const bool json = (text[first] == '[' || text[first] == '{') && !text.substr(first).starts_with(kMarker);
