@@ -36,7 +36,7 @@ build: setup ## Install what is missing, and build .venv/bin/fusee and the Pytho
 	@$(bin)/python -m compileall -q python/fusee
 
 demo: build ## Compile a small transformer, compare it with eager PyTorch, and tour its timings
-	@$(bin)/python -m fusee._demo build/demo
+	@$(bin)/python -m fusee._tools.demo build/demo
 
 test: build-tests ## Run the C++ and Python tests
 	$(ctest) --test-dir build/dev

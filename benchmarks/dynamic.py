@@ -5,7 +5,7 @@ import argparse
 import torch
 from paired import compile_and_call, time_in_turns
 
-from fusee import _suite
+from fusee._tools import suite
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     torch.set_grad_enabled(False)
     for name in arguments.models:
         torch.compiler.reset()
-        model, example = getattr(_suite, name)()
+        model, example = getattr(suite, name)()
         x = example if len(example) > 1 else torch.cat([example] * 2)  # Dynamo fixes a size of 1.
         varying = x.clone()
         torch._dynamo.mark_dynamic(varying, [0] if x.is_floating_point() else [0, 1])

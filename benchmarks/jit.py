@@ -26,10 +26,11 @@ def resident_megabytes() -> int:
 
 def first_calls(name: str, engine: str) -> tuple[float, float, int]:
     """Also counts the kernels that were compiled or timed."""
-    from fusee import _native, _suite
+    from fusee import _native
+    from fusee._tools import suite
 
     torch.set_grad_enabled(False)
-    model, x = getattr(_suite, name)()
+    model, x = getattr(suite, name)()
     model.eval()(x)  # As in the first call of any engine, PyTorch has set itself up.
     with _native.Timeline() as timeline:
         start = time.perf_counter()

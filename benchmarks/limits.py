@@ -13,7 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import fusee
-from fusee import _native, _suite
+from fusee import _native
+from fusee._tools import suite
 
 
 def frozen(model: torch.nn.Module, x: torch.Tensor, **options: Any) -> Compiled:
@@ -37,7 +38,7 @@ def peaks(seconds: float) -> None:
     """Each model takes turns with a loop at the limit, since the speed of a shared machine drifts."""
     print("| workload | ms | limit | share | its best | share of that |\n|---|--:|--:|--:|--:|--:|")
     for name in ("bert_base", "vit_base", "llama_135m"):
-        model, x = getattr(_suite, name)()
+        model, x = getattr(suite, name)()
         if name == "llama_135m":
             work = sum(layer.weight.nbytes for layer in model.modules() if isinstance(layer, torch.nn.Linear))
             way, limit, unit = frozen(model, x[:, :1].contiguous()), reading(work), "GB/s"
@@ -70,7 +71,7 @@ def sharing(seconds: float) -> None:
     print("| case | time, over that with a core for each thread |\n|---|--:|")
     ways = []
     for name in ("minilm", "resnet50", "mobilenet_v2", "llama_135m"):
-        model, x = getattr(_suite, name)()
+        model, x = getattr(suite, name)()
         ways.append(frozen(model, x, threads=cores))
         for threads in (cores + 1, 4 * cores):
             alone, crowded = Compiled(ways[-1].call, None, None, 0), frozen(model, x, threads=threads)

@@ -8,12 +8,12 @@ import torch
 from paired import called, relative_error, time_in_turns
 
 import fusee
-from fusee import _suite
+from fusee._tools import suite
 
 
 @torch.no_grad()
 def bfloat16(seconds: float) -> None:
-    model, x = _suite.bert_base()
+    model, x = suite.bert_base()
     narrow = copy.deepcopy(model.eval()).bfloat16()
     ways = {
         "Fusee, float32": called(fusee.jit(model, freeze=True, fallback="error"), [x]),

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from fusee import _suite
+from fusee._tools import suite
 
 
 def main() -> None:
@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     torch.manual_seed(0)
-    model, example = getattr(_suite, arguments.model)()
+    model, example = getattr(suite, arguments.model)()
     x = example[torch.arange(arguments.batch_size) % len(example)]
     calls = {name: model if name == "eager" else torch.compile(model, backend=name) for name in arguments.engines}
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-OLDEST_TORCH = "2.14"
-DEFAULT_TORCH = "2.15"
+OLDEST_TORCH = "2.11"
+DEFAULT_TORCH = "2.16"
 
 # Lies beside a torch for as long as its installation has not finished.
 UNFINISHED = "fusee-unfinished"

@@ -25,7 +25,7 @@ def jit(function: _typing.Any = None, /, **options: object) -> _typing.Any:
     It is also a decorator, with or without options.
     """
     with _fork.importing:
-        from fusee._wrappers import wrap  # Files are loaded without torch.
+        from fusee._jit.wrappers import wrap  # Files are loaded without torch.
 
     return wrap(function, options) if function is not None else lambda decorated: wrap(decorated, options)
 

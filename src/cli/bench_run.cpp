@@ -210,7 +210,7 @@ bool run_bench(BenchRequest request, std::ostream& out) {
   const std::string& program = request.arguments[0];
   method.fusee_version = FUSEE_VERSION;
   method.native_worker = {program, "bench", "worker"};
-  method.python_worker = module_command(find_python(program), "fusee._bench");
+  method.python_worker = module_command(find_python(program), "fusee._tools.bench");
   out.flush();
   const size_t failed = run_groups(open, method, path, out);
   out << fmt::format("{}{}\n", failed == 0 ? "" : count_text(failed, "experiment") + " failed. ",

@@ -126,7 +126,7 @@ class Runner {
   }
 
   std::vector<std::string> python_command(const Job& job, const std::string& python) const {
-    std::vector<std::string> command = module_command(python, "fusee._count");
+    std::vector<std::string> command = module_command(python, "fusee._tools.count");
     command.insert(command.end(), {"--model=" + job.model, "--backend=" + request_.backend});
     add_model_flags(request_, command);
     return command;

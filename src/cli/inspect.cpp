@@ -16,7 +16,7 @@ namespace {
 [[noreturn]] void inspect_in_python(const InspectRequest& request) {
   if (const std::string trace = parse_options(request.options).trace; !trace.empty())
     require_writable(trace, files_of(request));
-  std::vector<std::string> command = module_command(find_python(request.program), "fusee._inspect");
+  std::vector<std::string> command = module_command(find_python(request.program), "fusee._tools.inspect_model");
   command.insert(command.end(),
                  {request.command, "--model=" + request.model, "--filter=" + request.filter, "--page=" + request.page});
   if (request.all_configs) command.emplace_back("--all-configs");

@@ -18,14 +18,14 @@ def fresh_compiler(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def graphs(monkeypatch):
     """The boxed functions that have been compiled, each with its FX graph."""
-    from fusee import _graph
+    from fusee._backend import pipeline
 
     compiled = []
-    original = _graph.compile_graph
+    original = pipeline.compile_graph
 
     def record(module, *rest, **keywords):
         compiled.append((original(module, *rest, **keywords), module.graph))
         return compiled[-1][0]
 
-    monkeypatch.setattr(_graph, "compile_graph", record)
+    monkeypatch.setattr(pipeline, "compile_graph", record)
     return compiled

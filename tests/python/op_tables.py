@@ -15,7 +15,8 @@ from torch.utils._pytree import tree_leaves, tree_structure
 
 import exported
 import fusee
-from fusee import _graph, _native
+from fusee import _native
+from fusee._backend import pipeline
 
 INF = float("inf")
 NAN = float("nan")
@@ -91,7 +92,7 @@ def defined_cases(table, inputs):
 def compile_recorded(function, inputs):
     structure = tree_structure(function(*inputs))
     graph = make_fx(lambda *arguments: tree_leaves(function(*arguments)))(*inputs)
-    compiled = _graph.compile_graph(graph, frozenset(), _native.parse_options([("fallback", "error")]))
+    compiled = pipeline.compile_graph(graph, frozenset(), _native.parse_options([("fallback", "error")]))
     return lambda *arguments: structure.unflatten(compiled(list(arguments)))
 
 

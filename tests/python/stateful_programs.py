@@ -18,7 +18,7 @@ import numpy
 import torch
 
 import fusee
-from fusee import _bytecode
+from fusee._jit import bytecode
 
 CALLS = 10
 
@@ -276,7 +276,7 @@ def compare_program(program, title=""):
     """Raises if fusee.jit differs from eager. Returns how many of the calls were replays."""
     with (
         warnings.catch_warnings(record=True) as caught,
-        mock.patch.object(_bytecode, "follow", wraps=_bytecode.follow) as recordings,
+        mock.patch.object(bytecode, "follow", wraps=bytecode.follow) as recordings,
     ):
         warnings.simplefilter("always")
         actual = run(program, lambda function: fusee.jit(function, effort="none"))

@@ -129,10 +129,10 @@ def test_a_misspelled_engine_is_explained():
 
 
 def test_the_suites_are_those_that_python_builds():
-    from fusee import _suite
+    from fusee._tools import suite
 
     lines = run("--suite-name=standard", "--suite-name=dummy", "--engine=eager", "-x", "^GPT", "--dry-run").stdout
-    built = {name for name, value in vars(_suite).items() if name.islower() and name[0] != "_" and callable(value)}
+    built = {name for name, value in vars(suite).items() if name.islower() and name[0] != "_" and callable(value)}
     assert set(re.findall(r"\^(\w+)\$", lines)) == built - {"gpt2"}
 
 

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional
 
 from backend_checks import assert_like_eager, fused, fusee_warnings, twice
-from fusee import _decompose
+from fusee._backend import decompose
 
 aten = torch.ops.aten
 NAN, INF = float("nan"), float("inf")
@@ -80,14 +80,14 @@ def test_a_decomposition_may_specialise_a_size(monkeypatch):
     def by_rows(x):
         return torch.stack([row * 2 for row in x])
 
-    monkeypatch.setitem(_decompose._decompositions(), torch.ops.fusee_test.twice.default, by_rows)
+    monkeypatch.setitem(decompose._decompositions(), torch.ops.fusee_test.twice.default, by_rows)
     compiled = fused(lambda x: twice(x + 1) + x, dynamic=True)
     for x in (torch.randn(5, 3), torch.randn(4, 3)):
         torch.testing.assert_close(compiled(x), 3 * x + 2)
 
 
 def test_an_op_with_a_piece_that_cannot_be_compiled_runs_whole(monkeypatch):
-    monkeypatch.setitem(_decompose._decompositions(), torch.ops.fusee_test.twice.default, torch.special.airy_ai)
+    monkeypatch.setitem(decompose._decompositions(), torch.ops.fusee_test.twice.default, torch.special.airy_ai)
     assert_like_eager(lambda x, _: twice(x), every_pair, falls_back=["twice.default (aten.special_airy_ai"])
 
 

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import fusee
+from fusee._torch import internals
 import test_aliasing
 import test_in_place
 from backend_checks import assert_like_eager, fusee_warnings, run_python, twice
@@ -393,7 +394,11 @@ def test_a_part_that_is_under_torch_compile():
     compiled = torch.compile(model, backend="fusee")
     compiled(torch.randn(4, 8))
     counted = Counted(lambda x: compiled(x) + 1)
-    assert [counted(torch.randn(4, 8)) for _ in range(2)] == [1, 1]
+    if internals.can_suspend_dynamo():
+        assert [counted(torch.randn(4, 8)) for _ in range(2)] == [1, 1]
+    else:
+        with pytest.warns(UserWarning, match="runs it in eager.*set_eval_frame"):
+            assert [counted(torch.randn(4, 8)) for _ in range(3)] == [1, 2, 2]
 
 
 class Decorated(nn.Module):

@@ -15,8 +15,8 @@ import torch
 from torch import nn
 
 import fusee
-from fusee._lru_cache import remembered_answer
-from fusee._state import ABSENT
+from fusee._jit.lru_cache import remembered_answer
+from fusee._jit.state import ABSENT
 
 SCENARIOS = []
 INPUTS = [torch.full((2,), float(value)) for value in range(1, 6)]

@@ -32,7 +32,7 @@ import fusee
 import stateful_programs
 from backend_checks import fusee_warnings
 from fusee import _native
-from fusee._bytecode import stack_depths
+from fusee._jit.bytecode import stack_depths
 from jit_checks import Counted, count_recordings
 
 LOGGER = logging.getLogger("silent")

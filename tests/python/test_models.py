@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import fusee
 from backend_checks import fused, fusee_warnings
-from fusee._backend import backend
+from fusee._backend.entry_point import backend
 
 transformers = pytest.importorskip("transformers")
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from backend_checks import fused, run_python
-from fusee import _torch_timers
+from fusee._backend import torch_timers
 
 
 @pytest.fixture
@@ -43,9 +43,9 @@ def test_the_whole_first_call_is_one_tree(path, monkeypatch, by_variable):
     if by_variable:
         monkeypatch.setenv("FUSEE_TRACE", str(path))
     compiled = fused(model, freeze=True, tune_seconds=0.2, threads=2, trace=None if by_variable else path)
-    before = list(_torch_timers.found()), list(gc.callbacks)
+    before = list(torch_timers.found()), list(gc.callbacks)
     torch.testing.assert_close(compiled(x), model(x))
-    assert (list(_torch_timers.found()), gc.callbacks) == before
+    assert (list(torch_timers.found()), gc.callbacks) == before
 
     by_name = {span["name"]: span for span in spans(path)}
     assert all(inside(span, by_name["first call"]) for span in spans(path))
@@ -116,8 +116,8 @@ def test_another_back_end_is_not_traced(path, monkeypatch):
 
 
 def test_a_function_that_this_release_lacks_is_skipped(path, monkeypatch):
-    monkeypatch.setitem(_torch_timers.TIMED, "torch._dynamo.utils", ("gone", "Gone.method"))
-    monkeypatch.setitem(_torch_timers.TIMED, "torch.gone", ("function",))
+    monkeypatch.setitem(torch_timers.TIMED, "torch._dynamo.utils", ("gone", "Gone.method"))
+    monkeypatch.setitem(torch_timers.TIMED, "torch.gone", ("function",))
     fused(lambda x: x + 1, trace=path)(torch.ones(3, requires_grad=True))
     assert "aot_stage1_graph_capture" in names(path)
 

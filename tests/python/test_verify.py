@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from backend_checks import fused, twice
-from fusee import _decompose
+from fusee._backend import decompose
 
 
 class Doubler(nn.Module):
@@ -25,7 +25,7 @@ class Net(nn.Module):
 
 
 def test_it_names_the_first_wrong_op_and_writes_a_reproducer(monkeypatch, tmp_path):
-    monkeypatch.setitem(_decompose._decompositions(), torch.ops.fusee_test.twice.default, lambda x: x * 2.01)
+    monkeypatch.setitem(decompose._decompositions(), torch.ops.fusee_test.twice.default, lambda x: x * 2.01)
     with torch.no_grad(), pytest.raises(RuntimeError, match=r"fusee_test.twice.default in layers.1 disagrees") as error:
         fused(Net(), verify=True, dump=tmp_path)(torch.randn(5, 8))
     (script,) = tmp_path.glob("fusee-verify-*/reproduce.py")
@@ -38,7 +38,7 @@ def test_it_names_the_first_wrong_op_and_writes_a_reproducer(monkeypatch, tmp_pa
     with pytest.raises(AssertionError, match="not close"):
         reproduce()
     torch.compiler.reset()
-    monkeypatch.setitem(_decompose._decompositions(), torch.ops.fusee_test.twice.default, lambda x: x * 2)
+    monkeypatch.setitem(decompose._decompositions(), torch.ops.fusee_test.twice.default, lambda x: x * 2)
     reproduce()
 
 

@@ -1,0 +1,82 @@
+"""Takes a graph through AOTAutograd, which gives a forward and maybe a backward graph of ATen ops."""
+
+import functools
+from collections.abc import Callable, Sequence, Set
+from typing import Any
+
+from torch import fx
+
+from fusee import _native
+from fusee._backend import pipeline
+from fusee._backend.assemble import BoxedFunction
+from fusee._backend.freeze import Freezable
+from fusee._backend.input_views import Mistraced, correct_input_views, views_by_layout_if_shared
+from fusee._backend.overrides import tracing_as_eager
+from fusee._backend.placement import Writes, where_placement_holds
+from fusee._backend.training import expect_saved_layouts, lstms_unrolled, split_joint
+from fusee._backend.written_strides import keep_written_strides
+from fusee._torch import internals
+
+
+def compile_by_tracing(
+    module: fx.GraphModule, inputs: Sequence[Any], freezable: Freezable, options: _native.Options
+) -> Callable[..., Any]:
+    writes = Writes()
+
+    def compile_graph(graph: fx.GraphModule, frozen: Set[fx.Node]) -> BoxedFunction:
+        return pipeline.compile_graph(graph, frozen, options, eager_random=internals.inductor_config.fallback_random)
+
+    def compile_forward(graph: fx.GraphModule, training: bool) -> BoxedFunction:
+        nonlocal writes
+        writes = correct_input_views(graph.graph, training=training)
+        return compile_graph(graph, freezable.inputs(graph, training=training))
+
+    def compile_backward(graph: fx.GraphModule, _: Any) -> BoxedFunction:
+        expect_saved_layouts(graph.graph)
+        return compile_graph(graph, frozenset())
+
+    keep_written_strides(module)
+    try:
+        with lstms_unrolled(module.graph), tracing_as_eager(), views_by_layout_if_shared(inputs):
+            compiled = internals.aot_backend(
+                inference_compiler=lambda graph, _: compile_forward(graph, training=False),
+                fw_compiler=lambda graph, _: compile_forward(graph, training=True),
+                bw_compiler=compile_backward,
+                partition_fn=split_joint,
+                keep_inference_input_mutations=True,
+            )(module, inputs)
+    except Mistraced as reason:
+        pipeline.leave_to_pytorch(str(reason), options)
+        return module.forward
+    return where_placement_holds(compiled, inputs, writes, _in_eager(module, options)) if writes.places else compiled
+
+
+def _in_eager(module: fx.GraphModule, options: _native.Options) -> Callable[..., Any]:
+    @functools.cache
+    def report() -> None:
+        pipeline.leave_to_pytorch(
+            "an input that it writes overlaps another, or lies elsewhere than when traced", options
+        )
+
+    def run(*arguments: Any) -> Any:
+        report()
+        return module.forward(*arguments)
+
+    return run
+
+
+def trace_for_inference(
+    module: fx.GraphModule, inputs: Sequence[Any], compile_graph: Callable[[fx.GraphModule], BoxedFunction]
+) -> Callable[..., Any]:
+    """For a graph that is not Dynamo's, and needs no gradient. It may raise Mistraced."""
+
+    def compile_corrected(graph: fx.GraphModule, _: Any) -> BoxedFunction:
+        correct_input_views(graph.graph, training=False)
+        return compile_graph(graph)
+
+    keep_written_strides(module)
+    with tracing_as_eager(), views_by_layout_if_shared(inputs):
+        compiled: Callable[..., Any] = internals.aot_compile_module(
+            module, inputs, compile_corrected, keep_inference_input_mutations=True
+        )
+    return compiled

@@ -1,0 +1,85 @@
+"""The torch.compile back end: Dynamo's graph is recorded or goes through AOTAutograd, and then to the compiler."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusee import _fork, _options
+from fusee._backend import padded_encoder, spans
+from fusee._backend.by_recording import compile_by_recording
+from fusee._backend.freeze import Freezable
+from fusee._torch import internals
+
+# Fusee's options for each of torch.compile's modes. CUDA graphs and Inductor's passes mean nothing to it.
+_MODES: dict[str, dict[str, str]] = {
+    "default": {},
+    "lite": {},
+    "reduce-overhead": {},
+    "max-autotune": {"effort": "max"},
+    "max-autotune-no-cudagraphs": {"effort": "max"},
+}
+
+
+def backend(
+    module: fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, object] | None = None,
+    name: str | None = None,
+) -> Callable[..., Any]:
+    """The keywords are torch.compile's own, which passes each one that is set."""
+    if mode is not None and mode not in _MODES:
+        raise ValueError(f"Fusee has no mode {mode!r}; the valid modes are: {', '.join(_MODES)}")
+    settings = _options.parse({**_MODES[mode or "default"], **(options or {})})
+
+    if devices := _other_devices(module):
+        warnings.warn(
+            f"Fusee generates CPU code only, so this graph on {', '.join(devices)} goes to Inductor", stacklevel=1
+        )
+        return _compile_with_inductor(module, example_inputs, mode)
+
+    freezable = Freezable(example_inputs if settings.freeze else ())
+    with spans.first_call(settings.trace) as call:
+        if recorded := compile_by_recording(module, example_inputs, freezable.static_places(module), settings):
+            return recorded
+        call.time_aot_autograd()
+        from fusee._backend.by_tracing import compile_by_tracing  # Its imports take longer than many a recording.
+
+        return compile_by_tracing(module, example_inputs, freezable, settings)
+
+
+def _compile_with_inductor(module: fx.GraphModule, inputs: Sequence[Any], mode: str | None) -> Callable[..., Any]:
+    inductor: Callable[..., Callable[..., Any]] = internals.lookup_backend("inductor")
+    if mode is None:
+        return inductor(module, list(inputs))
+    return inductor(module, list(inputs), config_patches=internals.inductor_options_of_mode(mode))
+
+
+def _is_ours(compiler: Any) -> bool:
+    """`compiler` is torch.compile's wrapper of a back end, which holds the options."""
+    return getattr(compiler, "compiler_fn", compiler) is backend
+
+
+def _trace_of(compiler: Any) -> str:
+    if not _is_ours(compiler):
+        return ""
+    return _options.parse(getattr(compiler, "kwargs", {}).get("options") or {}).trace
+
+
+def _other_devices(module: fx.GraphModule) -> list[str]:
+    devices = set()
+    for node in module.graph.nodes:
+        value = node.meta.get("example_value")
+        for item in value if isinstance(value, (list, tuple)) else (value,):
+            if isinstance(item, torch.Tensor):
+                devices.add(item.device.type)
+    return sorted(devices - {"cpu"})
+
+
+padded_encoder.replace_forward_for(_is_ours)
+spans.follow_torch(_trace_of)
+_fork.wait_for(internals.compile_lock)

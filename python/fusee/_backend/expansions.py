@@ -1,0 +1,96 @@
+"""Decompositions that PyTorch lacks, or has wrong. They run on fake tensors, as its own do."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from fusee._native import Unsupported
+from fusee._torch import internals
+from fusee._torch.internals import OpOverload
+
+aten = torch.ops.aten
+
+_FOREACH = "_foreach_"
+# The ops whose form for one tensor has another name, or other arguments.
+_FOR_ONE: dict[str, Callable[..., Any]] = {
+    "addcdiv": lambda x, a, b, value=1: aten.addcdiv(x, a, b, value=value),
+    "addcmul": lambda x, a, b, value=1: aten.addcmul(x, a, b, value=value),
+    "maximum": aten.clamp_min,
+    "minimum": aten.clamp_max,
+    "norm": lambda x, order=2, dtype=None: aten.linalg_vector_norm(x, order, dtype=dtype),
+    "zero": aten.zeros_like,
+}
+
+
+def _for_each(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Any]:
+    """A list has an item for each call. Any other argument goes to all of them."""
+    count = next(len(each) for each in arguments if isinstance(each, (list, tuple)))
+    columns = [each if isinstance(each, (list, tuple)) else [each] * count for each in arguments]
+    return [function(*row, **keywords) for row in zip(*columns, strict=True)]
+
+
+def _memory_of(x: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
+    """All of x's storage as a vector, and the order of the axes there."""
+    order = list(x.dim_order())
+    stored = x.permute(order)
+    if not stored.is_contiguous() or x.storage_offset() != 0 or x.untyped_storage().nbytes() != x.numel() * x.itemsize:
+        raise Unsupported("its operand is only a part of its memory")
+    return stored.reshape(-1), order
+
+
+def _places(sizes: Sequence[int], strides: Sequence[int], offset: int | None) -> torch.Tensor:
+    places = torch.full((), offset or 0, dtype=torch.int64)
+    for size, stride in zip(sizes, strides, strict=True):
+        places = places[..., None] + torch.arange(size) * stride
+    return places
+
+
+def _as_strided_copy(x: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int | None = None) -> Any:
+    return aten.take(_memory_of(x)[0], _places(sizes, strides, offset))
+
+
+def _as_strided_scatter(
+    x: torch.Tensor, source: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> Any:
+    """AOTAutograd writes to inputs that share memory with this."""
+    memory, order = _memory_of(x)
+    written = aten.put(memory, _places(sizes, strides, offset), source.to(x.dtype))
+    return written.view([x.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(x.dim())])
+
+
+def _soft_margin_loss(x: torch.Tensor, target: torch.Tensor, reduction: int = 1) -> Any:
+    """Eager rounds after each step, and so overflows where PyTorch's decomposition does not."""
+    losses = (-x * target).exp().log1p()
+    return losses if reduction == 0 else losses.mean() if reduction == 1 else losses.sum()
+
+
+def _linspace(op: OpOverload, *arguments: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
+    if dtype is not None and not dtype.is_floating_point:
+        raise Unsupported("its decomposition rounds to other integers")
+    return internals.all_decompositions[op](*arguments, dtype=dtype, **options)
+
+
+# By name, since PyTorch defines some of them late.
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    "aten::as_strided_copy": _as_strided_copy,
+    "aten::as_strided_scatter": _as_strided_scatter,
+    "aten::narrow_copy": aten.narrow,
+    "aten::permute_copy": aten.permute,
+    "aten::soft_margin_loss": _soft_margin_loss,
+    "aten::unbind_copy.int": aten.unbind,
+    "aten::view_copy": aten.view,
+    "prims::fma": lambda a, b, c: a * b + c,  # Dynamo's form of `add_` and `addcmul_` with a factor that varies.
+}
+
+
+def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
+    name: str = op.overloadpacket.__name__
+    if op.namespace == "aten" and name.startswith(_FOREACH):
+        name = name.removeprefix(_FOREACH)
+        function = _FOR_ONE.get(name) or getattr(aten, name, None)
+        return function and functools.partial(_for_each, function)
+    if op.overloadpacket is aten.linspace:
+        return functools.partial(_linspace, op)
+    return _BY_NAME.get(op.name())

@@ -1,0 +1,201 @@
+"""Splits an ATen graph between PyTorch and native regions.
+
+A call runs PyTorch stage 0, region 0, stage 1, region 1, and so on. Ops in PyTorch keep their order.
+Views, and arithmetic on sizes, are done on whichever side needs them: a view that leaves a region
+does so as its base, and PyTorch applies the view, which gives it eager's strides and sharing.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Set
+from typing import NamedTuple
+
+import torch
+from torch import fx
+
+from fusee._backend.region import CONTROL, Region
+from fusee._backend.sizes import Computed, Sources
+from fusee._native import Kind, Span, Unsupported
+from fusee._recording import guards
+from fusee._recording.op_facts import is_random
+from fusee._torch.internals import HigherOrderOperator, OpOverload
+
+aten = torch.ops.aten
+
+# Their results share memory with the operand, though their schemas do not say so.
+_UNDECLARED_VIEWS = {aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default}
+_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default, aten.sym_storage_offset.default}
+# These only read a value, or check one.
+_READS = {
+    aten._local_scalar_dense.default,
+    aten._assert_async.default,
+    aten._assert_async.msg,
+    aten._assert_scalar.default,
+    aten._assert_tensor_metadata.default,
+    aten.sym_constrain_range.default,
+    aten.sym_constrain_range_for_size.default,
+}
+
+
+class _Ready(NamedTuple):
+    """The first region, and the first PyTorch stage, that can read a value."""
+
+    region: int
+    stage: int
+
+
+class Partition:
+    def __init__(self, graph: fx.Graph, frozen: Set[fx.Node], eager_random: bool, span: Span) -> None:
+        """With `eager_random`, PyTorch is asked to run the random ops. `span` goes on as that of each op."""
+        self.sources = Sources()
+        self.regions: dict[int, Region] = {}
+        self.region_of: dict[fx.Node, int] = {}  # The region that computes a node.
+        self.stages: dict[int, list[fx.Node]] = defaultdict(list)  # The other nodes, in order.
+        self.required: set[fx.Node] = set()  # Those of them that run even if nothing reads them.
+        self.replaced: dict[fx.Node, fx.Node | Computed] = {}  # Sizes that are known without their tensor.
+        self.fallbacks: dict[str, str] = {}  # For each op that Fusee could not take, the reason.
+
+        self._graph = graph
+        self._frozen = frozen
+        self._eager_random = eager_random
+        self._ready: dict[fx.Node, _Ready] = {}
+        self._views: set[fx.Node] = set()
+        self._last_region = -1
+        self._last_stage = 0
+        self._first_open_region = 0
+
+        # Integers first, so that a symbol comes from its own argument where it has one.
+        placeholders = graph.find_nodes(op="placeholder")
+        for node in sorted(placeholders, key=lambda node: isinstance(node.meta.get("val"), torch.Tensor)):
+            self._ready[node] = _Ready(0, 0)
+            self.sources.observe(node, 0)
+        for node in graph.nodes:
+            if node.op not in ("placeholder", "output"):
+                span.next(getattr(node.target, "__name__", node.op), Kind.op)
+                self._place(node)
+
+    def _place(self, node: fx.Node) -> None:
+        region = stage = 0
+        for operand in node.all_input_nodes:
+            ready = self._ready[operand]
+            region, stage = max(region, ready.region), max(stage, ready.stage)
+
+        op = node.target
+        if op is operator.getitem:
+            self._place_item(node, _Ready(region, stage))
+        elif op is guards.check:
+            self._place_between_regions(node, stage)
+        elif op in CONTROL:
+            self._place_computation(node, _Ready(region, stage))
+        elif not isinstance(op, OpOverload):
+            if node.op == "get_attr" or _is_arithmetic(node):
+                self._on_demand(node, stage)
+            else:
+                self._fall_back(node, stage, Unsupported())
+        elif op in _SIZE_QUERIES:
+            self._place_size(node, stage)
+        elif op is aten.scalar_tensor.default and _is_float_or_bool_symbol(node.args[0]):
+            self._on_demand(node, stage)  # This is how such a number gets into a region.
+        elif op in _READS or (self._eager_random and is_random(op)):
+            self._in_order(node, stage)
+        elif op._schema.is_mutable:
+            self._place_write(node, stage)
+        elif op.is_view or op in _UNDECLARED_VIEWS:
+            self._place_view(node, _Ready(region, stage))
+        else:
+            self._place_computation(node, _Ready(region, stage))
+
+    def _place_computation(self, node: fx.Node, ready: _Ready) -> None:
+        index = self._open_region(ready)
+        try:
+            self.regions[index].add(node)
+        except Unsupported as refusal:
+            self._fall_back(node, ready.stage, refusal)
+            return
+        self.region_of[node] = self._last_region = index
+        self._ready[node] = _Ready(index, index + 1)
+
+    def _place_view(self, node: fx.Node, ready: _Ready) -> None:
+        try:
+            self.regions[self._open_region(ready)].add(node)
+        except Unsupported:  # It costs nothing in PyTorch.
+            self._on_demand(node, ready.stage)
+            return
+        self._views.add(node)
+        self._ready[node] = ready
+        self.stages[ready.stage].append(node)
+
+    def _place_item(self, node: fx.Node, ready: _Ready) -> None:
+        results = node.all_input_nodes[0]
+        if results in self._views:
+            self._place_view(node, ready)
+        elif results in self.region_of:
+            self.region_of[node] = ready.region
+            self._ready[node] = ready
+            self.regions[ready.region].add(node)
+        else:
+            self._on_demand(node, ready.stage)
+
+    def _place_size(self, node: fx.Node, stage: int) -> None:
+        size = node.meta.get("val")
+        source = self.sources.find(size.node.expr) if isinstance(size, torch.SymInt) else None
+        if source is not None and source.stage < stage:
+            self.replaced[node] = source.value
+            stage = source.stage
+        self._on_demand(node, stage)
+
+    def _place_between_regions(self, node: fx.Node, stage: int) -> None:
+        """It runs after all the ops before it, and before all those after it."""
+        self._in_order(node, max(stage, self._last_region + 1))
+        self._first_open_region = self._last_stage
+
+    def _place_write(self, node: fx.Node, stage: int) -> None:
+        self._place_between_regions(node, stage)
+        # AOTAutograd ends a graph by writing its inputs back.
+        if not node.all_input_nodes or node.all_input_nodes[0].op != "placeholder":
+            self._report(node, Unsupported("it writes in place"))
+
+    def _open_region(self, ready: _Ready) -> int:
+        index = max(ready.region, self._last_region, self._first_open_region)
+        if index not in self.regions:
+            self.regions[index] = Region(self._graph, index, self.sources, self._views, self._frozen)
+        return index
+
+    def _on_demand(self, node: fx.Node, stage: int) -> None:
+        self._ready[node] = _Ready(stage, stage)
+        self.stages[stage].append(node)
+        self.sources.observe(node, stage)
+
+    def _in_order(self, node: fx.Node, stage: int) -> None:
+        self._last_stage = max(stage, self._last_stage)
+        self.required.add(node)
+        self._on_demand(node, self._last_stage)
+
+    def _fall_back(self, node: fx.Node, stage: int, refusal: Unsupported) -> None:
+        self._in_order(node, stage)
+        self._report(node, refusal)
+
+    def _report(self, node: fx.Node, refusal: Unsupported) -> None:
+        # A higher-order op that wraps one op, to order its effects or hide its writes, goes by that op's name.
+        op = next((argument for argument in node.args if isinstance(argument, OpOverload)), node.target)
+        self.fallbacks.setdefault(str(op), str(refusal).removeprefix(f"{op}: "))
+
+
+def _is_arithmetic(node: fx.Node) -> bool:
+    return not isinstance(node.target, HigherOrderOperator) and not any(
+        isinstance(each.meta.get("val"), torch.Tensor) for each in (node, *node.all_input_nodes)
+    )
+
+
+def _is_float_or_bool_symbol(argument: object) -> bool:
+    return isinstance(argument, fx.Node) and isinstance(argument.meta.get("val"), (torch.SymFloat, torch.SymBool))
+
+
+def partition(graph: fx.Graph, frozen: Set[fx.Node], eager_random: bool) -> Partition:
+    with Span("import") as whole, Span("inputs") as span:
+        whole.describe(f"{len(graph.nodes)} nodes")
+        parts = Partition(graph, frozen, eager_random, span)
+        while parts.sources.is_stale():  # An op has specialised a size that earlier nodes took as a symbol.
+            span.next("inputs")
+            parts = Partition(graph, frozen, eager_random, span)
+        return parts

@@ -1,0 +1,98 @@
+"""Compiles one ATen graph, whichever way it was captured."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Set
+from typing import Any
+
+from torch import fx
+
+from fusee import _native, _reports
+from fusee._backend import spans
+from fusee._backend.assemble import BoxedFunction, assemble
+from fusee._backend.data_dependent import count_first
+from fusee._backend.partition import partition
+from fusee._backend.verify import verified
+from fusee._torch import internals
+
+_WHOLE_GRAPH = "the whole graph"
+
+
+def compile_graph(
+    module: fx.GraphModule,
+    frozen: Set[fx.Node],
+    options: _native.Options,
+    *,
+    eager_random: bool = False,
+    only_native: bool = False,
+    reserves: bool = True,
+) -> BoxedFunction:
+    """With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported.
+    With `reserves`, it takes the memory for packed weights at once."""
+    allowed = options.allow_fallback and not only_native
+    copies: Counter[str] = Counter()
+    with spans.first_call(options.trace) as call, _native.Span("fusee"):
+        reference = _copy_of(module) if options.verify else None
+        count_first(module.graph)
+        parts = partition(module.graph, frozen, options.verify or eager_random)
+        _check_allowed(parts.fallbacks, allowed)
+        try:
+            function, regions = assemble(module, parts, options, copies)
+            fallbacks = parts.fallbacks
+        except _native.Unsupported as refusal:
+            regions, fallbacks = [], {_WHOLE_GRAPH: str(refusal)}
+            _check_allowed(fallbacks, allowed)
+
+            def function(arguments: list[Any], /) -> Any:
+                return fx.Interpreter(module).boxed_run(arguments)
+
+        for region in regions if reserves else ():
+            region.reserve()
+
+    compilations = [region.compilation for region in regions]
+    _reports.record(compilations, fallbacks, call.timeline, copies)
+    if reference is not None:
+        function = verified(function, reference, lambda graph: _compile_to_explain(graph, options), options.dump)
+    function = call.ended_by(function)
+    _warn_of(fallbacks)
+    vars(function).update({internals.BOXED_CALL_MARK: True, "_compilations": compilations})
+    return function
+
+
+def leave_to_pytorch(reason: str, options: _native.Options) -> None:
+    """Reports that a graph is to run in eager, or raises Unsupported if the options forbid that."""
+    fallbacks = {_WHOLE_GRAPH: reason}
+    _check_allowed(fallbacks, options.allow_fallback)
+    with spans.first_call(options.trace) as call:
+        _reports.record([], fallbacks, call.timeline, Counter())
+    _warn_of(fallbacks)
+
+
+def wants_tuning(function: BoxedFunction) -> bool:
+    """Whether the next call of what `compile_graph` gave will measure, if it has the sizes of the examples."""
+    return any(compilation.wants_tuning() for compilation in vars(function)["_compilations"])
+
+
+def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return fx.GraphModule(module, graph)
+
+
+def _compile_to_explain(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
+    count_first(module.graph)
+    return assemble(module, partition(module.graph, frozenset(), True), options, Counter())[0]
+
+
+def _check_allowed(fallbacks: Mapping[str, str], allowed: bool) -> None:
+    if fallbacks and not allowed:
+        raise _native.Unsupported(f"fallback is 'error', and Fusee cannot compile: {_listed(fallbacks)}")
+
+
+def _warn_of(fallbacks: Mapping[str, str]) -> None:
+    if fallbacks:
+        warnings.warn(f"Fusee runs these in PyTorch: {_listed(fallbacks)}", stacklevel=1)
+
+
+def _listed(fallbacks: Mapping[str, str]) -> str:
+    return ", ".join(f"{op} ({reason})" if reason else op for op, reason in fallbacks.items())

@@ -1,0 +1,97 @@
+"""Checks on each call how the inputs that a program writes lie in memory, which no guard or signature tells."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from fusee._recording.tape import Tape
+from fusee._torch.internals import storage_address
+
+
+@dataclass
+class Writes:
+    places: set[int] = field(default_factory=set)  # Of the written inputs, among the graph's arguments.
+    uses_offsets: bool = False  # Whether the graph addresses their memory by the offsets that it was traced with.
+
+
+def where_placement_holds(
+    compiled: Callable[..., Any], examples: Sequence[Any], writes: Writes, otherwise: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Calls `compiled` for inputs that lie as the examples do, or that lie apart if the examples do too."""
+    places = [place for place, x in enumerate(examples) if _has_a_storage(x)]
+
+    def placement_of(arguments: Sequence[Any], groups: list[list[int]]) -> list[dict[int, int]]:
+        return [{place: arguments[place].storage_offset() for place in group} for group in groups]
+
+    def lie_apart(arguments: Sequence[Any], groups: list[list[int]]) -> bool:
+        return not any(_reaches_a_written_one(arguments, group, writes) for group in groups)
+
+    traced = placement_of(examples, _groups_of(examples, places, writes))
+    may_move = not writes.uses_offsets and lie_apart(examples, _groups_of(examples, places, writes))
+
+    def checked(*arguments: Any) -> Any:
+        groups = _groups_of(arguments, places, writes)
+        holds = placement_of(arguments, groups) == traced or (may_move and lie_apart(arguments, groups))
+        return (compiled if holds else otherwise)(*arguments)
+
+    return checked
+
+
+def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable] | None:
+    """For a tape that cares, a function of its inputs that tells where in memory they lie. That is None for inputs
+    that lie anywhere, and apart."""
+    places = range(len(tape.inputs))
+    # A recording may read the offset of an input that it does not write.
+    matter = {place for place in places if tape.uses_offsets or tape.inputs[place].memory.is_written}
+    writes = Writes(matter, tape.uses_offsets)
+
+    def find(inputs: Sequence[torch.Tensor]) -> Hashable:
+        groups = _groups_of(inputs, places, writes)
+        return tuple(tuple((place, *_position_of(inputs[place])) for place in group) for group in groups) or None
+
+    return find if matter else None
+
+
+def _groups_of(arguments: Sequence[Any], places: Sequence[int], writes: Writes) -> list[list[int]]:
+    """For each written storage that matters, the places of the inputs in it."""
+    addresses = [storage_address(arguments[place]) for place in places]
+    if not writes.uses_offsets and len(set(addresses)) == len(addresses):
+        return []
+    sharers = defaultdict(list)
+    for place, address in zip(places, addresses, strict=True):
+        sharers[address].append(place)
+    written = (group for group in sharers.values() if not writes.places.isdisjoint(group))
+    return [group for group in written if writes.uses_offsets or len(group) > 1]
+
+
+def _position_of(x: torch.Tensor) -> tuple[Hashable, ...]:
+    """With the layout of its base, which AOTAutograd passes for inputs that share it."""
+    base = None if x._base is None else (x._base.shape, x._base.stride(), x._base.dtype)
+    return x.storage_offset(), x.untyped_storage().nbytes(), base
+
+
+def _has_a_storage(x: Any) -> bool:
+    return type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided and not x.is_nested
+
+
+def _reaches_a_written_one(arguments: Sequence[Any], group: Sequence[int], writes: Writes) -> bool:
+    """Whether the bytes from one input's first element to its last meet those of another, which is written."""
+    end_of_all = end_of_written = 0
+    for start, end, place in sorted(
+        (*_span_of(arguments[place]), place) for place in group if arguments[place].numel()
+    ):
+        if start < (end_of_all if place in writes.places else end_of_written):
+            return True
+        end_of_all = max(end_of_all, end)
+        if place in writes.places:
+            end_of_written = max(end_of_written, end)
+    return False
+
+
+def _span_of(x: torch.Tensor) -> tuple[int, int]:
+    start = int(x.storage_offset())
+    last = start + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+    return start * x.itemsize, (last + 1) * x.itemsize

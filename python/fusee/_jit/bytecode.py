@@ -1,0 +1,265 @@
+"""Runs a function under the native tracer, and tells `Accesses` and `Calls` what each bytecode instruction does.
+
+The table covers Python 3.11 to 3.14. An instruction that it lacks rules out a replay.
+"""
+
+import dis
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+import torch
+
+from fusee import _native
+from fusee._jit.accesses import Accesses
+from fusee._jit.calls import Calls
+from fusee._jit.known_functions import for_names
+from fusee._jit.object_kinds import CONSTANTS
+from fusee._jit.visibility import visibility_of
+from fusee._native import Operands, Visibility
+from fusee._recording.refusal import CannotFollow, NeedsEager
+from fusee._torch.internals import without_dynamo
+
+_SUBSCRIPT = 26  # The argument of BINARY_OP that, from Python 3.14 on, stands for `a[b]`.
+
+
+def _refuse_padded_batch(arguments: Mapping[str, Any]) -> None:
+    """While ops are recorded, the encoder would not take the path that zeroes its padded positions."""
+    encoder, is_padded = arguments["self"], arguments["src_key_padding_mask"] is not None
+    if is_padded and arguments["mask"] is None and getattr(encoder, "use_nested_tensor", False):
+        raise CannotFollow("gives a padded batch to an nn.TransformerEncoder, which makes a nested tensor of it")
+
+
+class _Handlers:
+    """The methods take what `Operands` says: for most, the instruction's argument and then its operands."""
+
+    def __init__(self, accesses: Accesses, calls: Calls) -> None:
+        self._accesses, self._calls = accesses, calls
+        self.load_global, self.store_global = accesses.load_global, accesses.store_global
+        self.load_cell, self.store_cell = accesses.load_cell, accesses.store_cell
+        self.call = calls.follow
+
+    def enter(self, function: FunctionType) -> bool:
+        if function is torch.cond or function is torch.while_loop:
+            raise CannotFollow(f"calls {function.__name__}")
+        if function is torch.manual_seed:  # For a clearer message than its insides would give.
+            raise NeedsEager("seeds the random generator")
+        is_settled = self._accesses.enter(function)
+        if function is torch.nn.TransformerEncoder.forward:
+            _refuse_padded_batch(sys._getframe(1).f_locals)
+            return False
+        if function.__closure__ and visibility_of(function) is Visibility.transparent:
+            for cell in function.__closure__:  # One of them holds the function that it wraps.
+                self._accesses.load_cell(cell)
+        return is_settled
+
+    def refuse(self, _argument: int) -> None:
+        frame = sys._getframe(1)
+        name = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+        raise NeedsEager("defines a class" if name == "LOAD_BUILD_CLASS" else f"runs the instruction {name}")
+
+    def make_function(self, _flags: int, code: CodeType) -> None:
+        self._accesses.make_function(code)
+
+    def import_module(self, name: str, _level: int, _names: object) -> None:
+        self._accesses.imports.add(name)
+
+    def load_attribute(self, name: str, subject: Any) -> bool:
+        if type(subject) in CONSTANTS:
+            return False
+        self._calls.load_attribute(subject, name)
+        return self._accesses.is_old(subject)
+
+    def load_inherited(self, name: str, _super: Any, cls: type, subject: Any) -> None:
+        self._calls.follow_accessors(self._accesses.watch_inherited(cls, subject, name), subject)
+
+    def assign_attribute(self, name: str, *value_and_subject: Any) -> None:
+        self._calls.assign_attribute(value_and_subject[-1], name, *value_and_subject[:-1])
+
+    def load_item(self, _: int, container: Any, key: Any) -> None:
+        self._accesses.watch_item(container, key)
+
+    def store_item(self, _: int, value: Any, container: Any, key: Any) -> None:
+        self._calls.set_item(container, key, value)
+
+    def delete_item(self, _: int, container: Any, key: Any) -> None:
+        self._accesses.watch_items(container)
+        self._accesses.watch_item(container, key)
+
+    def contains(self, _: int, key: Any, container: Any) -> None:
+        if isinstance(container, (dict, type(vars(type)), set)):
+            self._accesses.watch_item(container, key)
+        else:
+            self._accesses.watch_contents(container, key)
+
+    def binary(self, operator: int, left: Any, right: Any) -> None:
+        if operator == _SUBSCRIPT:
+            self._accesses.watch_item(left, right)
+        else:
+            self._accesses.watch_contents(left, right)
+
+    def is_same(self, _: int, left: Any, right: Any) -> None:
+        """The signature tells whether an argument is an old object, but not whether it is another argument."""
+        if type(left) is type(right) and {id(left), id(right)} <= self._accesses.arguments.keys():
+            self._calls.follow((), id, left)
+
+    def length(self, _: int, container: Any) -> None:
+        self._accesses.watch_length(container)
+
+    def items(self, _: int, *containers: Any) -> None:
+        for container in containers:
+            self._accesses.watch_items(container)
+
+    def contents(self, _: int, *values: Any) -> None:
+        self._accesses.watch_contents(*values)
+
+    def match_class(self, _: int, subject: Any, cls: type, names: tuple[str, ...]) -> None:
+        self._calls.load_attribute(cls, "__match_args__")
+        self._accesses.watch_type_of(subject)
+        for name in (*getattr(cls, "__match_args__", ()), *names) if isinstance(subject, cls) else ():
+            self._calls.load_attribute(subject, name)
+
+    def call_unpacked(self, _: int, callee: Any, arguments: Any, keywords: Any = None) -> None:
+        """Another iterable than a tuple or list is not spent here, so it stands for the items that it will give."""
+        self.items(0, arguments, keywords)
+        if type(callee) is not FunctionType:
+            given = arguments if type(arguments) in (tuple, list) else (arguments,)
+            named = keywords if type(keywords) is dict else {}
+            self._calls.follow(tuple(named), callee, *given, *named.values())
+
+
+class _Form(NamedTuple):
+    handler: str
+    operands: Operands = Operands.stack
+    taken: int = 0  # The number of values that it takes from the stack.
+    one_more_if: int = 0  # Bits of its argument.
+    name_shift: int = 0  # The low bits of its argument that are no part of a name's index.
+
+
+# These move values, make containers, jump, or use an iterator that an earlier instruction has shown.
+_HARMLESS = """
+    CACHE NOP NOT_TAKEN RESUME POP_TOP POP_ITER PUSH_NULL COPY SWAP LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT
+    LOAD_ASSERTION_ERROR LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_AND_CLEAR LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW
+    LOAD_FAST_BORROW_LOAD_FAST_BORROW STORE_FAST STORE_FAST_LOAD_FAST STORE_FAST_STORE_FAST DELETE_FAST MAKE_CELL
+    LOAD_CLOSURE COPY_FREE_VARS SET_FUNCTION_ATTRIBUTE BUILD_TUPLE BUILD_LIST BUILD_SET BUILD_MAP BUILD_CONST_KEY_MAP
+    BUILD_SLICE BUILD_STRING LIST_APPEND SET_ADD MAP_ADD LIST_TO_TUPLE JUMP_FORWARD JUMP_BACKWARD
+    JUMP_BACKWARD_NO_INTERRUPT POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE
+    POP_JUMP_FORWARD_IF_NOT_NONE POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE FOR_ITER END_FOR SEND END_SEND
+    CLEANUP_THROW RETURN_GENERATOR RETURN_CONST RAISE_VARARGS RERAISE PUSH_EXC_INFO POP_EXCEPT CHECK_EXC_MATCH
+    WITH_EXCEPT_START
+"""
+_TRUTH_TESTS = """
+    TO_BOOL UNARY_NOT GET_LEN POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE
+    POP_JUMP_BACKWARD_IF_TRUE POP_JUMP_BACKWARD_IF_FALSE JUMP_IF_TRUE_OR_POP JUMP_IF_FALSE_OR_POP
+"""
+_ITERATIONS = """
+    GET_ITER GET_YIELD_FROM_ITER UNPACK_SEQUENCE UNPACK_EX LIST_EXTEND SET_UPDATE DICT_UPDATE DICT_MERGE MATCH_MAPPING
+    MATCH_SEQUENCE BEFORE_WITH LOAD_SPECIAL
+"""
+# What a function returns or yields may go to native code, such as `sum` or `map`.
+_UNARY = """
+    UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT CALL_INTRINSIC_1 CONVERT_VALUE FORMAT_SIMPLE RETURN_VALUE YIELD_VALUE
+"""
+_FORMS = {
+    **for_names(_HARMLESS, _Form("refuse", Operands.none)),
+    **for_names(_TRUTH_TESTS, _Form("length", taken=1)),
+    **for_names(_ITERATIONS, _Form("items", taken=1)),
+    **for_names(_UNARY, _Form("contents", taken=1)),
+    **for_names("COMPARE_OP FORMAT_WITH_SPEC", _Form("contents", taken=2)),
+    **for_names("STORE_GLOBAL DELETE_GLOBAL", _Form("store_global", Operands.global_)),
+    **for_names("STORE_DEREF DELETE_DEREF", _Form("store_cell", Operands.cell)),
+    **for_names("LOAD_METHOD IMPORT_FROM", _Form("load_attribute", Operands.attribute, 1)),
+    "LOAD_GLOBAL": _Form("load_global", Operands.global_, name_shift=1),
+    "IMPORT_NAME": _Form("import_module", Operands.attribute, 2),
+    "LOAD_DEREF": _Form("load_cell", Operands.cell),
+    "LOAD_ATTR": _Form("load_attribute", Operands.attribute, 1, name_shift=int(sys.version_info >= (3, 12))),
+    "LOAD_SUPER_ATTR": _Form("load_inherited", Operands.attribute, 3, name_shift=2),
+    "STORE_ATTR": _Form("assign_attribute", Operands.attribute, 2),
+    "DELETE_ATTR": _Form("assign_attribute", Operands.attribute, 1),
+    "BINARY_SUBSCR": _Form("load_item", taken=2),
+    "STORE_SUBSCR": _Form("store_item", taken=3),
+    "DELETE_SUBSCR": _Form("delete_item", taken=2),
+    "BINARY_SLICE": _Form("items", taken=3),
+    "STORE_SLICE": _Form("contents", taken=4),
+    "BINARY_OP": _Form("binary", taken=2),
+    "CONTAINS_OP": _Form("contains", taken=2),
+    "IS_OP": _Form("is_same", taken=2),
+    "FORMAT_VALUE": _Form("contents", taken=1, one_more_if=4),
+    "MATCH_KEYS": _Form("items", taken=2),
+    "MATCH_CLASS": _Form("match_class", taken=3),
+    "MAKE_FUNCTION": _Form("make_function", taken=1),
+    "KW_NAMES": _Form("refuse", Operands.keyword_names),
+    # In Python 3.11, PRECALL stands before each CALL, and has the operands as they were pushed.
+    "CALL": _Form("call", Operands.none if "PRECALL" in dis.opmap else Operands.call, 2),
+    "PRECALL": _Form("call", Operands.call, 2),
+    "CALL_KW": _Form("call", Operands.keyword_call, 3),
+    "CALL_FUNCTION_EX": _Form("call_unpacked", taken=3 + (sys.version_info >= (3, 14)), one_more_if=1),
+}
+_BY_OPCODE = [_FORMS.get(name, _Form("refuse")) for name in dis.opname[:256]]
+_NO_NEXT = frozenset(
+    {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
+    | {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
+)
+
+
+@functools.lru_cache(maxsize=1024)
+def stack_depths(code: CodeType) -> dict[int, int]:
+    """The depth of the value stack before each instruction, by its offset. Python 3.12 and 3.13 do not store it."""
+    bytecode: Any = dis.Bytecode(code)
+    instructions = list(bytecode)
+    places = {instruction.offset: place for place, instruction in enumerate(instructions)}
+    waiting = [(0, 0), *((entry.target, entry.depth + entry.lasti + 1) for entry in bytecode.exception_entries)]
+    depths: dict[int, int] = {}
+    while waiting:
+        offset, depth = waiting.pop()
+        if offset in depths:
+            continue
+        depths[offset], instruction = depth, instructions[places[offset]]
+        effect = functools.partial(dis.stack_effect, instruction.opcode, instruction.arg)
+        if instruction.opcode in dis.hasjrel:
+            waiting.append((instruction.argval, depth + effect(jump=True)))
+        if instruction.opname not in _NO_NEXT:
+            # A generator starts with the value that it is first sent.
+            change = 1 if instruction.opname == "RETURN_GENERATOR" else effect(jump=False)
+            waiting.append((instructions[places[offset] + 1].offset, depth + change))
+    return depths
+
+
+_tracer = _native.InstructionTracer(
+    [form[1:] for form in _BY_OPCODE],
+    [*(CONSTANTS - {CodeType}), torch.Tensor, torch.nn.Parameter],
+    visibility_of,
+    stack_depths,
+)
+
+
+def follow(
+    accesses: Accesses,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    give_up: Callable[[], bool] = lambda: True,
+) -> tuple[Any, CannotFollow | None]:
+    """Calls the function. Returns its result, and the first thing that it did which cannot be watched. From that
+    point on, `give_up` is called until it returns True."""
+    calls = Calls(accesses)
+    handlers = _Handlers(accesses, calls)
+    accesses.state.add(function)
+    failure: Exception | None = None
+    try:
+        calls.follow(tuple(kwargs), function, *args, *kwargs.values())
+    except Exception as error:
+        failure = error
+    if failure:
+        give_up()
+        result = function(*args, **kwargs)
+    else:
+        by_opcode = [getattr(handlers, form.handler) for form in _BY_OPCODE]
+        with without_dynamo():
+            result, failure = _tracer.run(by_opcode, handlers.enter, give_up, function, args, dict(kwargs))
+    accesses.state.sealed()
+    if failure is None or isinstance(failure, CannotFollow):
+        return result, failure and failure.with_traceback(None)
+    return result, NeedsEager(f"cannot be followed ({type(failure).__name__}: {failure})")

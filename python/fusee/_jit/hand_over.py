@@ -1,0 +1,94 @@
+"""Decides which calls of a jitted function are not worth recording, and runs those in eager or under torch.compile."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fusee import _fork
+from fusee._recording.refusal import CannotFollow, NeedsEager
+from fusee._torch import internals
+
+_FIRST_RETRY = 16  # Calls, after which a function that has needed eager is recorded again. Each wait is twice the last.
+
+
+@dataclass
+class _Refusal:
+    needs_eager: bool
+    calls: int = 0
+
+    def is_due_for_retry(self) -> bool:
+        """The cause may pass, as when a hook is removed."""
+        self.calls += 1
+        return self.needs_eager and self.calls >= _FIRST_RETRY and self.calls.bit_count() == 1
+
+
+class HandOver:
+    """A key is a signature, or stands for all the calls that lack one for the same reason."""
+
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, object], most_signatures: int) -> None:
+        self._function = function
+        self._options = options
+        self._most_signatures = most_signatures
+        self._refusals: dict[bytes | None, _Refusal] = {}  # That of None is for all signatures.
+        self._excused: set[bytes] = set()  # Since the last recording that was kept.
+        self._warned: set[str] = set()
+
+    def runner_for(self, key: bytes) -> Callable[..., Any] | None:
+        """None if the call is to be recorded."""
+        refusal = self._refusals.get(key) or self._refusals.get(None)
+        if refusal is None or refusal.is_due_for_retry():
+            return None
+        return self._function if refusal.needs_eager else self._run_compiled
+
+    def excuses(self, key: bytes) -> bool:
+        """A first call may import modules and fill caches, so only a second one shows that it always has an effect."""
+        if key in self._excused or len(self._excused) >= self._most_signatures or self._is_refused(key):
+            return False
+        self._excused.add(key)
+        return True
+
+    def refuse(self, key: bytes | None, cause: CannotFollow) -> None:
+        """Without a key, no call is recorded any more."""
+        if self._is_refused(key):  # A retry has failed.
+            return
+        has_many = max(len(self._refusals), len(self._excused)) >= self._most_signatures
+        self._refusals[None if has_many else key] = _Refusal(isinstance(cause, NeedsEager))
+        self.warn(cause)
+
+    def accept(self, key: bytes) -> None:
+        """A recording has been kept."""
+        self._excused.clear()
+        for each in (key, None):
+            self._refusals.pop(each, None)
+
+    def _is_refused(self, key: bytes | None) -> bool:
+        return key in self._refusals or None in self._refusals
+
+    def _run_compiled(self, /, *args: Any, **kwargs: Any) -> Any:
+        compiled = self._compiled  # First, since it imports Dynamo under the lock.
+        dynamo, inductor = internals.dynamo_config, internals.inductor_config
+        # By default Dynamo misses a hook that is added to a module which had none, and random numbers are not eager's.
+        with dynamo.patch(skip_nnmodule_hook_guards=False), inductor.patch(fallback_random=True):
+            return compiled(*args, **kwargs)
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        with _fork.importing:
+            from fusee._backend.entry_point import backend
+
+            internals.inductor_config  # noqa: B018 (This imports it.)
+
+        options: Any = dict(self._options)
+        return torch.compile(self._function, backend=backend, options=options)
+
+    def warn(self, cause: CannotFollow) -> None:
+        """Once for a cause, wherever the call is made from."""
+        if cause.reason not in self._warned:
+            self._warned.add(cause.reason)
+            name = getattr(self._function, "__qualname__", type(self._function).__name__)
+            where = "in eager" if isinstance(cause, NeedsEager) else "through torch.compile"
+            warnings.warn(f"Fusee cannot replay {name}, and runs it {where}. {cause}", stacklevel=1)

@@ -1,0 +1,261 @@
+"""Runs a function's Python once for each signature, and after that replays what it did."""
+
+import contextlib
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from fusee import _fork, _native, _options
+from fusee._backend import pipeline, spans
+from fusee._backend.placement import placement_finder
+from fusee._jit import bytecode
+from fusee._jit.accesses import Accesses
+from fusee._jit.effects import first_effect, kept_tensor
+from fusee._jit.hand_over import HandOver
+from fusee._jit.object_kinds import CONSTANTS
+from fusee._jit.programs import Programs, TooMany
+from fusee._jit.signature import Nested, objects_in, reader
+from fusee._jit.state import ABSENT, State
+from fusee._jit.variant import MISSED, Variant, replay_any
+from fusee._native import is_tracing_instructions
+from fusee._recording import guards
+from fusee._recording.reads import ReadCatcher
+from fusee._recording.recorder import Recorder
+from fusee._recording.refusal import CannotFollow, NeedsEager
+from fusee._recording.results import Builder, take_apart
+from fusee._torch import internals
+
+_MOST_SIGNATURES = 4096  # Of one state. Beyond that, the oldest must be recorded again.
+_MOST_STATES = 4
+
+_read = reader.read
+
+
+class _Locks:
+    compiling = threading.RLock()  # PyTorch's tracing is not safe on two threads at once.
+    owners: ClassVar["weakref.WeakSet[Jitted]"] = weakref.WeakSet()
+
+    @classmethod
+    def renew(cls) -> None:
+        """In a forked child, where the threads that held them are gone."""
+        for owner in cls.owners:
+            owner._recording = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_Locks.renew)
+_fork.wait_for(_Locks.compiling)
+
+
+class _Table(NamedTuple):
+    """The recordings of one state, by signature."""
+
+    state: State
+    variants: dict[bytes, tuple[Variant, ...]]
+
+
+class _Call(NamedTuple):
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    key: bytes  # It does not tell which of the arguments the function can also reach by itself.
+    tensors: list[torch.Tensor]
+
+
+class Jitted:
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, object]) -> None:
+        self.__wrapped__ = self._function = function
+        self._given = dict(options)
+        self._options = _options.parse(options)
+        self._programs = Programs(self._options)
+        self._hand_over = HandOver(function, self._given, self._options.max_variants)
+        self._tables: list[_Table] = []  # The latest first. The list is replaced, never changed.
+        self._changes_in_a_row = 0
+        self._recording = threading.Lock()
+        _Locks.owners.add(self)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or is_tracing_instructions():
+            return self._function(*args, **kwargs)
+        for state, variants in self._tables:
+            if state.watch.holds():
+                try:
+                    key, tensors = _read(args, kwargs, state.objects)
+                except (CannotFollow, Nested, RecursionError):
+                    break
+                found = variants.get(key, ())
+                if found and (variant := found[0]).is_unconditional:
+                    self._changes_in_a_row = 0
+                    return variant.build(variant.program(tensors + variant.held))
+                if (result := replay_any(found, tensors)) is not MISSED:
+                    self._changes_in_a_row = 0
+                    return result
+        return self._runner(args, kwargs)(*args, **kwargs)
+
+    def _runner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
+        """For a call that no recording has served. The caller runs it, so that its errors have no context."""
+        try:
+            if getattr(torch.autograd.forward_ad, internals.FORWARD_AD_LEVEL) >= 0:
+                raise NeedsEager("is called under forward-mode differentiation")
+            call = _Call(args, kwargs, *_read(args, kwargs, {}))
+        except Nested:
+            return self._function
+        except NeedsEager as refusal:
+            self._hand_over.warn(refusal)
+            return self._function
+        except RecursionError:
+            return self._runner_without_signature(CannotFollow("is given an argument that is nested too deeply"))
+        except CannotFollow as refusal:
+            return self._runner_without_signature(refusal.with_traceback(None))
+        return self._hand_over.runner_for(call.key) or (lambda *_, **__: self._record_unless_busy(call))
+
+    def _runner_without_signature(self, cause: CannotFollow) -> Callable[..., Any]:
+        """A first such call is followed all the same, to learn whether torch.compile would be right for it."""
+        key = cause.reason.encode()
+
+        def try_out(*args: Any, **kwargs: Any) -> Any:
+            accesses = Accesses({})
+            result, failure = bytecode.follow(accesses, self._function, args, kwargs)
+            effect = failure or first_effect(accesses)
+            if not (effect and self._hand_over.excuses(key)):
+                self._refuse(key, effect or cause, accesses)
+            return result
+
+        return self._hand_over.runner_for(key) or try_out
+
+    def _refuse(self, key: bytes | None, cause: CannotFollow, accesses: Accesses) -> None:
+        cause.__traceback__ = None  # Its frames hold the call's tensors.
+        self._hand_over.refuse(key, NeedsEager(cause.reason, cause.line) if accesses.misleads_dynamo else cause)
+
+    def _record_unless_busy(self, call: _Call) -> Any:
+        """A thread does not wait for another's recording, which might itself be waiting for that thread."""
+        lock = self._recording
+        if not lock.acquire(blocking=False):
+            return self._function(*call.args, **call.kwargs)
+        try:
+            return self._record(call)
+        finally:
+            lock.release()
+
+    def _record(self, call: _Call) -> Any:
+        with spans.first_call(self._options.trace):
+            accesses = Accesses(objects_in([*call.args, *call.kwargs.values()]))
+            accesses.watch_attribute(torch.autograd.forward_ad, internals.FORWARD_AD_LEVEL)
+            recorder = Recorder(call.tensors, _module_paths(self._function))
+            catcher = ReadCatcher(recorder)
+            with _native.Span("record"), recorder.recording(), catcher:
+                result, failure = bytecode.follow(accesses, self._function, call.args, call.kwargs, catcher.leave_early)
+            if effect := failure or first_effect(accesses) or kept_tensor(accesses, recorder):
+                if not self._hand_over.excuses(call.key):
+                    self._refuse(call.key, effect, accesses)
+                return result
+            try:
+                variant, tunes = self._keep(call, accesses, recorder, result)
+            except TooMany:
+                reason = f"needs more variants than max_variants, which is {self._options.max_variants}"
+                self._refuse(None, CannotFollow(reason, recorder.tape.last_read), accesses)
+                return result
+            except CannotFollow as refusal:
+                self._refuse(call.key, refusal, accesses)
+                return result
+        if tunes:  # Only a run of the native code can.
+            with contextlib.suppress(guards.Miss):
+                variant.replay(call.tensors + variant.held)
+        return result
+
+    def _keep(self, call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[Variant, bool]:
+        """Also returns whether its program is to be tuned, and can run again without a trace."""
+        held, build = _finish(call, accesses, recorder, result)
+        tape, inputs = recorder.tape, call.tensors + held
+        current = next((table for table in self._tables if table.state.watch.holds()), None)
+        state = current.state.joined_with(accesses.finish()) if current else accesses.finish().sealed()
+        key, _ = _read(call.args, call.kwargs, state.objects)
+        earlier = current.variants.get(key, ()) if current else ()
+        if len(earlier) == self._options.max_variants:
+            raise TooMany
+
+        frozen = {
+            place
+            for place, (x, slot) in enumerate(zip(inputs, tape.inputs, strict=True))
+            if self._options.freeze and slot.line and not (slot.memory.is_written or x.is_inference())
+        }
+        find_placement = placement_finder(tape)
+        placement = find_placement(inputs) if find_placement else None
+        with _Locks.compiling:
+            program, integers, is_new = self._programs.fit(tape, inputs, frozen, placement)
+        variant = Variant(tape, program.function, [*held, *integers], build, placement)
+
+        self._count_changes(call.key, has_changed=bool(self._tables) and not current)
+        variants = self._table_for(state, current).variants
+        variants[key] = (*earlier, variant)
+        if len(variants) > _MOST_SIGNATURES:
+            del variants[next(iter(variants))]
+        return variant, is_new and program.is_pure and pipeline.wants_tuning(program.function)
+
+    def _count_changes(self, key: bytes, has_changed: bool) -> None:
+        """To record each call is slower than eager."""
+        self._changes_in_a_row = self._changes_in_a_row + 1 if has_changed else 0
+        if self._changes_in_a_row < self._options.max_variants:
+            self._hand_over.accept(key)
+        else:
+            latest = self._tables[0].state
+            names = ", ".join(sorted(set(map(latest.name_of, latest.changes()))))
+            self._hand_over.refuse(None, NeedsEager(f"finds its state changed on every call ({names})"))
+
+    def _table_for(self, state: State, current: _Table | None) -> _Table:
+        """`state` covers that of `current`, the table that holds now."""
+        if current and current.state is state:
+            return current
+        # Another thread may have checked only the smaller state, so it must not find the new recording.
+        table = _Table(state, dict(current.variants) if current else {})
+        others = [each for each in self._tables if each is not current and _may_return(each.state)]
+        self._tables = [table, *others][:_MOST_STATES]
+        return table
+
+
+def _may_return(state: State) -> bool:
+    """As `eval()` does after `train()`. A state with objects that have been replaced would only keep those alive."""
+
+    def is_constant(value: object) -> bool:
+        return all(map(is_constant, value)) if type(value) is tuple else type(value) in CONSTANTS or value is ABSENT
+
+    return all(is_constant(change.old) for change in state.changes())
+
+
+def _module_paths(function: Callable[..., Any]) -> dict[int, str]:
+    """Reports name each op by the module that ran it."""
+    root = getattr(function, "__self__", function)
+    return {id(module): path for path, module in root.named_modules()} if isinstance(root, torch.nn.Module) else {}
+
+
+def _finish(call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[list[torch.Tensor], Builder]:
+    """Returns the tape's inputs after the arguments, and the result's builder. Raises if no replay can be right."""
+    state, tape = accesses.state, recorder.tape
+    if recorder.refusal:
+        raise recorder.refusal
+    outputs, build = take_apart(result, state.objects, accesses.arguments)
+    for output in outputs:
+        if not recorder.find(output) and id(output) not in state.tensors:
+            raise NeedsEager("returns a tensor that no op of this thread has made")
+    held = recorder.finish(outputs)
+    inputs = list(zip(call.tensors + held, tape.inputs, strict=True))
+    made = [x for x in outputs if id(x) not in state.tensors and id(x) not in accesses.arguments]
+    if (
+        (torch.is_grad_enabled() and any(x.requires_grad for x in outputs))
+        or any(x.grad_fn or (x.requires_grad and x._base is None) for x in made)
+        or any(x.grad_fn and slot.memory.is_written for x, slot in inputs)
+    ):
+        raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
+    if accesses.reads_buffers and any(slot.memory.is_written for slot in tape.inputs):
+        raise NeedsEager("reads an array and writes a tensor, which may share their memory")
+    key, tensors = _read(call.args, call.kwargs, {})
+    if key != call.key or not all(map(operator.is_, tensors, call.tensors)):
+        raise CannotFollow("changes a list, a dict or the shape of a tensor that it is given, or a mode of PyTorch")
+    for x, slot in inputs:
+        if slot.line and id(x) not in state.tensors:
+            raise NeedsEager("uses a tensor from a place that cannot be watched for a new one", slot.line)
+    return held, build

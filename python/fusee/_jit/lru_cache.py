@@ -1,0 +1,36 @@
+"""Looks into a `functools.lru_cache` without running the function behind it."""
+
+import functools
+import gc
+from typing import Any
+
+from fusee._jit.state import ABSENT
+
+
+def _entries_of(wrapper: Any) -> dict[Any, Any]:
+    """Python shows a cache's dict only to the garbage collector. Any other dict before it is an answer."""
+    parts = gc.get_referents(wrapper)
+    entries: dict[Any, Any] = [part for part in parts if type(part) is dict and part is not vars(wrapper)][-1]
+    return entries
+
+
+def _keyword_marker() -> object:
+    """What separates the positional arguments from the keywords in a cache's key."""
+    sample = functools.cache(lambda keyword: keyword)
+    sample(keyword=0)
+    return next(iter(_entries_of(sample)))[0]
+
+
+_MARKER = _keyword_marker()
+
+
+def remembered_answer(wrapper: Any, names: tuple[str, ...], *arguments: object) -> object:
+    """Or ABSENT. The last of the arguments are those of the keywords that `names` has."""
+    count = len(arguments) - len(names)
+    keywords = dict(zip(names, arguments[count:], strict=True))
+    key: Any = (*arguments[:count], *((_MARKER,) if names else ()), *(x for item in keywords.items() for x in item))
+    if wrapper.cache_parameters()["typed"]:
+        key += tuple(map(type, arguments))
+    elif len(key) == 1 and type(key[0]) in (int, str):
+        key = key[0]
+    return wrapper(*arguments[:count], **keywords) if key in _entries_of(wrapper) else ABSENT

@@ -1,0 +1,134 @@
+"""The programs of one jitted function: it finds the one that fits a tape, or compiles another."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from fusee import _native
+from fusee._backend import pipeline
+from fusee._backend.assemble import BoxedFunction
+from fusee._recording import guards
+from fusee._recording.refusal import CannotFollow
+from fusee._recording.tape import Tape, outline
+from fusee._recording.tape_graph import GraphWriter, is_simple, module_of
+from fusee._torch import internals
+
+_Numbers = tuple[int, ...]
+
+
+class TooMany(Exception):
+    pass
+
+
+class Program(NamedTuple):
+    function: BoxedFunction  # Of the tape's inputs, and then the integers.
+    bind: Callable[[_Numbers], list[int] | None]  # The integers for a tape with these numbers, if it fits.
+    is_pure: bool  # Whether it is known to run in native code, and to leave no trace but its results.
+
+
+@dataclass
+class _Family:
+    """The tapes of one form."""
+
+    programs: list[Program] = field(default_factory=list)
+    witnesses: list[_Numbers] = field(default_factory=list)  # Of each tape that needed a new program, the latest first.
+    is_rigid: bool = False  # Whether its sizes cannot be symbols.
+
+
+class Programs:
+    def __init__(self, options: _native.Options) -> None:
+        self._options = options
+        self._families: dict[Hashable, _Family] = {}
+        self._count = 0
+
+    def fit(
+        self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], placement: Hashable
+    ) -> tuple[Program, list[int], bool]:
+        """Returns a program, its integers, and whether it is new. A tape with a `placement` needs that very one."""
+        with _native.Span("outline"):
+            form, numbers = outline(tape)
+            key = form, frozenset(frozen), placement
+            family = self._families.get(key) or _Family(is_rigid=placement is not None)
+            for program in family.programs:
+                if (integers := program.bind(numbers)) is not None:
+                    return program, integers, False
+        if self._count == self._options.max_variants:
+            raise TooMany
+
+        family.witnesses.insert(0, numbers)
+        with torch.inference_mode(False), torch.no_grad(), internals.without_autocast():
+            found = self._symbolic(tape, frozen, family) or self._static(tape, inputs, frozen, numbers)
+        self._families[key] = family
+        family.programs.append(found)
+        self._count += 1
+        return found, found.bind(numbers) or [], True
+
+    def _static(self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], numbers: _Numbers) -> Program:
+        try:
+            function, is_pure = self._compile(tape, frozen, lambda simple: GraphWriter(tape, simple), inputs)
+        except _native.Unsupported:
+            raise
+        except Exception as error:
+            raise CannotFollow(f"has ops that PyTorch cannot trace ({type(error).__name__}: {error})") from error
+        return Program(function, lambda others: [] if others == numbers else None, is_pure)
+
+    def _symbolic(self, tape: Tape, frozen: Set[int], family: _Family) -> Program | None:
+        if family.is_rigid or not family.programs:
+            return None
+        from fusee._jit.generalise import SymbolicWriter  # It imports SymPy and Dynamo, which take seconds.
+
+        writers: list[SymbolicWriter] = []
+
+        def new_writer(simple: bool) -> GraphWriter:
+            writers.append(SymbolicWriter(tape, simple, family.witnesses))
+            return writers[-1]
+
+        # PyTorch may be unable to infer an op's sizes as expressions, and says so in many ways.
+        with contextlib.suppress(Exception):
+            function, is_pure = self._compile(tape, frozen, new_writer, None)
+            program = Program(function, writers[-1].binder(), is_pure)
+            if program.bind(family.witnesses[0]) is not None:
+                return program
+        family.is_rigid = True
+        return None
+
+    def _compile(
+        self, tape: Tape, frozen: Set[int], new_writer: Callable[[bool], GraphWriter], inputs: Sequence[Any] | None
+    ) -> tuple[BoxedFunction, bool]:
+        if is_simple(tape):
+            with _native.Span("write the graph"):
+                graph = new_writer(True).write()
+                guards.replace_markers(graph)
+            fixed = {node for i, node in enumerate(graph.find_nodes(op="placeholder")) if i in frozen}
+            with contextlib.suppress(_native.Unsupported):
+                function = self._compile_graph(module_of(graph), fixed, only_native=True)
+                return function, not tape.is_random
+        return self._through_aot(new_writer(False).write(), frozen, inputs), False
+
+    def _compile_graph(self, module: fx.GraphModule, frozen: Set[fx.Node], only_native: bool) -> BoxedFunction:
+        # A later program may never be replayed, and would hold that memory for nothing.
+        return pipeline.compile_graph(
+            module, frozen, self._options, eager_random=True, only_native=only_native, reserves=self._count == 0
+        )
+
+    def _through_aot(self, graph: fx.Graph, frozen: Set[int], inputs: Sequence[Any] | None) -> BoxedFunction:
+        """AOTAutograd takes any writes apart, and spells some ops in others that have entries."""
+        from fusee._backend.by_tracing import trace_for_inference
+
+        def compile_traced(module: fx.GraphModule) -> BoxedFunction:
+            guards.replace_markers(module.graph)
+            origins = ((node, node.meta.get("desc")) for node in module.graph.find_nodes(op="placeholder"))
+            fixed = {
+                node for node, origin in origins if isinstance(origin, internals.PlainAOTInput) and origin.idx in frozen
+            }
+            return self._compile_graph(module, fixed, only_native=False)
+
+        if inputs is None:
+            inputs = [node.meta["val"] for node in graph.find_nodes(op="placeholder")]
+        with _native.Span("AOTAutograd", _native.Kind.torch):
+            function = trace_for_inference(module_of(graph), inputs, compile_traced)
+        return lambda arguments: function(*arguments)

@@ -1,0 +1,117 @@
+"""What tells one call of a jitted function from another, beyond what the native reader knows itself."""
+
+import dataclasses
+import enum
+import gc
+import numbers
+from collections import UserDict, defaultdict
+from collections.abc import Mapping
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+import torch
+
+from fusee import _native
+from fusee._jit.object_kinds import CONSTANTS
+from fusee._recording.recorder import Recorder, described
+from fusee._recording.refusal import CannotFollow, NeedsEager
+from fusee._torch import internals
+
+_BY_TEXT = (numbers.Number, str, bytes, range, torch.dtype, torch.device, torch.layout, torch.memory_format)
+
+
+class Nested(Exception):
+    """The back end is recording a graph, and this call is part of it."""
+
+
+_kept: dict[int, object] = {}
+
+
+def _identity(value: object) -> int:
+    """Of a class or of code, which is kept so that no other gets its id."""
+    _kept[id(value)] = value
+    return id(value)
+
+
+def _as_plain_data(value: Any) -> tuple[Any, ...]:
+    """Plain data that stands for an argument. It holds all that the function can read in it."""
+    kind, attributes = _identity(type(value)), getattr(value, "__dict__", None)
+    if isinstance(value, enum.Enum):
+        return kind, value.name, repr(value.value)
+    if isinstance(value, _BY_TEXT):
+        return kind, repr(value), attributes
+    if isinstance(value, slice):
+        return kind, value.start, value.stop, value.step
+    if isinstance(value, (tuple, list, set, frozenset)):
+        return kind, attributes, *value
+    if isinstance(value, UserDict):  # Such as a tokenizer's result, whose other attributes have no signature.
+        return kind, value.data, *vars(value)
+    if isinstance(value, Mapping):
+        return kind, attributes, isinstance(value, defaultdict) and value.default_factory, *value.items()
+    if isinstance(value, type) or (isinstance(value, BuiltinFunctionType) and _is_free(value)):
+        return kind, _identity(value)
+    if dataclasses.is_dataclass(value):
+        return kind, attributes, *(getattr(value, field.name) for field in dataclasses.fields(value))
+    if isinstance(value, FunctionType):
+        cells = [gc.get_referents(cell) for cell in value.__closure__ or ()]  # A cell may be empty.
+        code, namespace = _identity(value.__code__), id(value.__globals__)  # A recording that reads those keeps them.
+        return code, namespace, value.__name__, value.__defaults__, value.__kwdefaults__, cells, attributes
+    if isinstance(value, torch.Tensor):
+        raise CannotFollow(f"is given {described(value)}")
+    raise CannotFollow(f"is given {described(value)}, which may change unseen")
+
+
+def is_in_signature(argument: object, attribute: str) -> bool:
+    return not isinstance(argument, UserDict) or attribute == "data" or attribute not in vars(argument)
+
+
+def objects_in(arguments: list[Any]) -> dict[int, object]:
+    """For arguments that have a signature: the objects whose contents it holds, by id. Constants are left out."""
+    found: dict[int, object] = {}
+    waiting = list(arguments)
+    while waiting:
+        value = waiting.pop()
+        if type(value) in CONSTANTS or id(value) in found or isinstance(value, (type, enum.Enum, BuiltinFunctionType)):
+            continue
+        found[id(value)] = value
+        if isinstance(value, torch.Tensor):
+            waiting += vars(value).values()
+        elif type(value) is dict:
+            waiting += [*value, *value.values()]
+        else:
+            waiting += value if type(value) in (tuple, list) else _as_plain_data(value)
+    return found
+
+
+def _is_free(function: BuiltinFunctionType) -> bool:
+    """Not a method of some object."""
+    return function.__self__ is None or isinstance(function.__self__, (type, type(torch)))
+
+
+def _surroundings() -> str:
+    modes = internals.dispatch_modes()
+    if any(isinstance(mode, Recorder) for mode in modes):
+        raise Nested
+    others = [
+        mode
+        for mode in internals.function_modes()
+        if not (isinstance(mode, internals.DefaultDeviceMode) and mode.device.type == "cpu")
+    ]
+    if modes or others:
+        raise NeedsEager(f"is called under {type([*modes, *others][0]).__name__}")
+    if internals.is_under_jit_trace() or internals.is_under_torch_func():
+        raise NeedsEager("is called under torch.jit.trace or torch.func")
+    return str(torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"))
+
+
+reader = _native.CallReader(
+    _as_plain_data,
+    _surroundings,
+    [
+        internals.is_any_autocast_enabled,
+        internals.count_dispatch_modes,
+        internals.has_function_mode,
+        internals.is_under_torch_func,
+        internals.is_under_jit_trace,
+    ],
+)

@@ -1,0 +1,70 @@
+"""One recording of a jitted function, and its replay."""
+
+import contextlib
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import torch
+
+from fusee._backend.assemble import BoxedFunction
+from fusee._backend.placement import placement_finder
+from fusee._recording import guards
+from fusee._recording.results import Builder
+from fusee._recording.tape import Tape
+from fusee._torch import internals
+
+MISSED = object()
+
+
+class Variant:
+    def __init__(
+        self, tape: Tape, program: BoxedFunction, held: list[Any], build: Builder, placement: Hashable
+    ) -> None:
+        """`held` is what the program takes after the arguments. It is made under the modes of its signature."""
+        self.program = program
+        self.held = held
+        self.build = build
+        self.reads = tuple(tape.reads)
+        self._placement = placement
+        self._find_placement = placement_finder(tape)
+        self._is_random = tape.is_random
+        self._has_modes = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+        # With gradients on, none was needed through these.
+        self._untrained = [
+            x for x in held if isinstance(x, torch.Tensor) and not x.requires_grad and torch.is_grad_enabled()
+        ]
+        self.is_unconditional = not (self.reads or self._find_placement or self._has_modes)
+
+    def applies(self, inputs: list[torch.Tensor]) -> bool:
+        if self._find_placement and self._find_placement(inputs) != self._placement:
+            return False
+        return not any(x.requires_grad for x in self._untrained)
+
+    def replay(self, inputs: list[torch.Tensor]) -> object:
+        """Raises a Miss, with nothing changed, if Python would now read another value."""
+        generator = torch.get_rng_state() if self._is_random and self.reads else None
+        outer, guards.replay.reads = guards.replay.reads, self.reads
+        try:
+            with contextlib.ExitStack() as modes:
+                if self._has_modes:
+                    modes.enter_context(torch.no_grad())
+                    modes.enter_context(internals.without_autocast())
+                return self.build(self.program(inputs))
+        except guards.Miss:
+            if generator is not None:
+                torch.set_rng_state(generator)
+            raise
+        finally:
+            guards.replay.reads = outer
+
+
+def replay_any(variants: Iterable[Variant], arguments: list[torch.Tensor]) -> object:
+    """The result, or MISSED. A miss rules out each variant that has not read the same values so far."""
+    known: tuple[str, ...] = ()
+    for variant in variants:
+        if variant.reads[: len(known)] == known and variant.applies(inputs := arguments + variant.held):
+            try:
+                return variant.replay(inputs)
+            except guards.Miss as miss:
+                known = (*variant.reads[: miss.number], miss.value)
+    return MISSED

@@ -1,0 +1,96 @@
+"""What fusee.jit returns: something that can stand wherever the module or function stood."""
+
+import copy
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from types import MethodType
+from typing import Any
+
+from torch import nn
+from torch.compiler import is_dynamo_compiling
+from torch.jit import ScriptModule
+
+from fusee._jit.jitted import Jitted
+
+
+def wrap(target: Callable[..., Any], options: Mapping[str, object]) -> Any:
+    if isinstance(target, type) or not callable(target):
+        raise TypeError(f"fusee.jit takes a module or a function, not {target!r}")
+    if isinstance(target, nn.Module) and not isinstance(target, ScriptModule):
+        return _wrap_module(target, options)
+    return _Function(target, options)
+
+
+def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
+    """An instance of a subclass, with the module's own `__dict__`. So it has the same attributes and the same keys in
+    its state dict, and methods such as `generate` call the jitted forward."""
+    kind = type(module)
+
+    @functools.wraps(kind.forward)
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            return kind.forward(self, *args, **kwargs)
+        return self._jitted_forward(*args, **kwargs)
+
+    def reduced(self: Any, _protocol: int) -> Any:
+        jitted = self.__call__.__self__
+        return wrap, (jitted.__wrapped__, jitted._given)
+
+    def copied(self: Any) -> Any:
+        jitted = self.__call__.__self__
+        return wrap(copy.copy(jitted.__wrapped__), jitted._given)
+
+    members = {
+        "__slots__": ("__call__", "_jitted_forward"),
+        "__module__": kind.__module__,
+        "__qualname__": kind.__qualname__,
+        "__new__": lambda _, *args, **kwargs: kind(*args, **kwargs),  # As for a slice, or from_pretrained.
+        "__reduce_ex__": reduced,
+        "__copy__": copied,
+        "forward": forward,
+    }
+    subclass = type(kind)(kind.__name__, (kind,), members)  # type: ignore[misc]
+    wrapper: nn.Module = object.__new__(subclass)
+    object.__setattr__(wrapper, "__dict__", vars(module))
+    object.__setattr__(wrapper, "__call__", Jitted(module, options).__call__)
+    object.__setattr__(wrapper, "_jitted_forward", Jitted(MethodType(kind.forward, module), options))
+    return wrapper
+
+
+class _Bound:
+    """An instance's own jitted method. A copy of the instance starts afresh."""
+
+    def __init__(self, jitted: "_Function | None" = None) -> None:
+        self.jitted = jitted
+
+    def __reduce__(self) -> Any:
+        return _Bound, ()
+
+
+class _Function(Jitted):
+    def __init__(self, function: Callable[..., Any], options: Mapping[str, object]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        super().__init__(function, options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_function":
+            raise AttributeError(name)
+        return getattr(self._function, name)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None or not hasattr(self._function, "__get__") or isinstance(self._function, MethodType):
+            return self
+        if is_dynamo_compiling() or not hasattr(instance, "__dict__"):
+            return MethodType(self, instance)
+        name = f"_fusee {self._function.__qualname__}"
+        bound = vars(instance).get(name)
+        if bound is None or bound.jitted is None or bound.jitted._function.__self__ is not instance:
+            bound = vars(instance)[name] = _Bound(_Function(MethodType(self._function, instance), self._given))
+        return bound.jitted
+
+    def __reduce__(self) -> Any:
+        """A decorated function is found by its name, which no longer leads to the function inside."""
+        home = sys.modules.get(getattr(self._function, "__module__", ""))
+        name = getattr(self._function, "__qualname__", "")
+        return name if getattr(home, name, None) is self else (wrap, (self._function, self._given))

@@ -1,0 +1,60 @@
+"""What a recording must know about an op, from its schema and tags."""
+
+import functools
+from typing import NamedTuple
+
+import torch
+
+from fusee._torch import internals
+from fusee._torch.internals import OpOverload
+
+# These give a fact that the signature decides.
+_QUERIES = {"_fused_sdp_choice", "is_same_size", "is_pinned", "_has_compatible_shallow_copy_type", "_nnpack_available"}
+_BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+# Their sizes depend on data, though their tags do not say so.
+_COUNTING = {"_pack_padded_sequence"}
+
+
+class Facts(NamedTuple):
+    name: str  # Of an ATen op, without its overload. Else empty.
+    is_composite: bool  # Only inference mode lets such an op reach a dispatch mode whole.
+    is_ignored: bool
+    is_random: bool
+    gives_blanks: bool
+    reads_only_layouts: bool
+    counts: bool  # Its result's size may depend on data.
+    uses_strides: bool
+    written: tuple[tuple[int, str], ...]  # The position and name of each parameter.
+
+
+@functools.lru_cache(maxsize=4096)
+def is_random(op: object) -> bool:
+    """Attention has the tag too, for a dropout that it does not do on a CPU."""
+    return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name()
+
+
+@functools.cache
+def facts_of(op: OpOverload) -> Facts:
+    name = op.overloadpacket.__name__
+    keys = torch.DispatchKey
+
+    def has(key: torch.DispatchKey) -> bool:
+        return internals.has_kernel(op.name(), key)
+
+    is_ignored = op.namespace in ("profiler", "prim") or name in _QUERIES or name.startswith("sym_")
+    own_kernels = (keys.CPU, keys.CompositeExplicitAutograd, keys.CompositeExplicitAutogradNonFunctional)
+    return Facts(
+        name=name if op.namespace == "aten" else "",
+        is_composite=not is_ignored and has(keys.CompositeImplicitAutograd) and not any(map(has, own_kernels)),
+        is_ignored=is_ignored,
+        is_random=is_random(op),
+        gives_blanks=name in _BLANK,
+        reads_only_layouts=op.is_view or name.startswith("new_") or name.endswith("_like"),
+        counts=torch.Tag.dynamic_output_shape in op.tags or name in _COUNTING,
+        uses_strides=name.startswith("as_strided") or name in ("resize_", "resize_as_"),
+        written=tuple(
+            (position, parameter.name)
+            for position, parameter in enumerate(op._schema.arguments)
+            if parameter.alias_info and parameter.alias_info.is_write
+        ),
+    )

@@ -1,0 +1,124 @@
+"""The ops of one real run, without their tensors."""
+
+import enum
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from fusee._recording.refusal import Line
+from fusee._torch.internals import OpOverload
+
+
+class Variation(enum.IntEnum):
+    """What may change a tensor's values between calls of one signature."""
+
+    NOTHING = 0
+    STATE = 1
+    EVERY_CALL = 2
+
+
+class Layout(NamedTuple):
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+@dataclass(eq=False, slots=True)
+class Memory:
+    address: int  # Of its storage. Once that is freed, another may have it.
+    variation: Variation
+    is_input: bool = False
+    is_foreign: bool = False  # NumPy's, or another library's.
+    is_blank: bool = False  # Nothing that was recorded has written it.
+    is_written: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """One tensor, through all the writes to it."""
+
+    number: int
+    memory: Memory
+    layout: Layout
+    line: Line | None = None  # That made it, or first used a weight. Arguments and constants have none.
+
+
+@dataclass(slots=True)
+class Step:
+    op: OpOverload
+    args: list[Any]  # With a Slot for each tensor.
+    kwargs: dict[str, Any]
+    operands: list[Slot]
+    written: list[Slot]
+    results: Slot | list[Slot | None] | None
+    module: str
+
+
+@dataclass
+class Tape:
+    inputs: list[Slot] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    outputs: list[Slot] = field(default_factory=list)
+    reads: list[str] = field(default_factory=list)  # The values that Python read.
+    last_read: Line | None = None
+    is_random: bool = False
+    uses_strides: bool = False  # Whether an op addresses memory, as as_strided does.
+    uses_offsets: bool = False  # Whether it matters where an input lies in its memory.
+
+
+@functools.cache
+def _may_be_symbolic(op: OpOverload) -> dict[int | str, bool]:
+    """For each parameter, by position and by name: whether it takes a SymInt where it takes an int."""
+    found: dict[int | str, bool] = {}
+    for position, parameter in enumerate(op._schema.arguments):
+        kind = parameter.real_type
+        while isinstance(kind, (torch.OptionalType, torch.ListType)):
+            kind = kind.getElementType()
+        found[position] = found[parameter.name] = isinstance(
+            kind, (torch.SymIntType, torch.NumberType, torch.TensorType)
+        )
+    return found
+
+
+def map_arguments(
+    step: Step, on_slot: Callable[[Slot], Any], on_number: Callable[[int], Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The numbers are the ints that could be symbols."""
+
+    def convert(argument: Any, symbolic: bool) -> Any:
+        kind = type(argument)
+        if kind is Slot:
+            return on_slot(argument)
+        if kind is list:
+            return [convert(item, symbolic) for item in argument]
+        return on_number(argument) if symbolic and kind is int else argument
+
+    symbolic = _may_be_symbolic(step.op)
+    args = tuple([convert(argument, symbolic[i]) for i, argument in enumerate(step.args)])
+    return args, {name: convert(argument, symbolic[name]) for name, argument in step.kwargs.items()}
+
+
+def outline(tape: Tape) -> tuple[Hashable, tuple[int, ...]]:
+    """Splits a tape into its form, which one program can serve, and its numbers: the sizes and strides of each input,
+    and then those of the steps. Sizes of 0 and 1 are part of the form, since they broadcast and vanish."""
+    numbers: list[int] = []
+    form: list[Hashable] = [tuple(slot.number for slot in tape.outputs)]
+    for slot in tape.inputs:
+        dtype, shape, strides, _ = slot.layout
+        form.append((slot.number, dtype, *(min(size, 2) for size in shape)))
+        numbers += shape + strides
+
+    def taken(number: int) -> object:
+        numbers.append(number)
+        return ...
+
+    for step in tape.steps:
+        arguments = map_arguments(step, lambda slot: (slot.number,), taken)
+        results = step.results if isinstance(step.results, list) else [step.results]
+        # An op's dtype can follow from PyTorch's default, which is not among its arguments.
+        form.append((step.op, repr(arguments), *(slot and slot.layout.dtype for slot in results)))
+    return tuple(form), tuple(numbers)

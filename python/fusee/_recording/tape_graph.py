@@ -1,0 +1,119 @@
+"""Turns a tape into an ATen graph."""
+
+import functools
+import operator
+import re
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusee._recording.tape import Layout, Memory, Slot, Step, Tape, map_arguments
+from fusee._torch.internals import LazyGraphModule, OpOverload
+
+# With operands of one dtype, each of these writes just what the op without the underscore returns.
+_IN_PLACE = re.compile(
+    "(add|sub|mul|div|neg|exp|sqrt|clamp|clamp_min|clamp_max|masked_fill|fill|copy"
+    "|relu|hardtanh|leaky_relu|elu|gelu|silu|sigmoid|tanh|hardswish|hardsigmoid|threshold)_"
+)
+
+
+@functools.cache
+def _twin_of(op: OpOverload) -> OpOverload | None:
+    name = op.overloadpacket.__name__
+    if op.namespace != "aten" or not _IN_PLACE.fullmatch(name):
+        return None
+    return getattr(getattr(torch.ops.aten, name[:-1]), op._overloadname, None)
+
+
+def is_simple(tape: Tape) -> bool:
+    """Whether each write can become a new value: it is to a tensor of the run, whose other views are all done with."""
+    if tape.uses_strides:
+        return False
+    if not any(step.written for step in tape.steps):
+        return True
+    later: dict[Memory, set[Slot]] = defaultdict(set)  # Those that exist at a step, and are used after it.
+    for slot in tape.outputs:
+        later[slot.memory].add(slot)
+    for step in reversed(tape.steps):
+        for target in step.written:
+            is_alone = later[target.memory] <= {target} and not target.memory.is_input
+            has_one_dtype = all(each.layout.dtype in (target.layout.dtype, torch.bool) for each in step.operands)
+            if not (is_alone and has_one_dtype and _twin_of(step.op)):
+                return False
+        for result in step.results if isinstance(step.results, list) else [step.results]:
+            if result is not None:
+                later[result.memory].discard(result)
+        for operand in step.operands:
+            later[operand.memory].add(operand)
+    return True
+
+
+def module_of(graph: fx.Graph) -> fx.GraphModule:
+    """It generates its Python code only if that is called."""
+    module: fx.GraphModule = LazyGraphModule(torch.nn.Module(), graph)
+    return module
+
+
+class GraphWriter:
+    """Its examples have the recorded sizes. A graph that is not `simple` keeps its writes, and is for AOTAutograd."""
+
+    def __init__(self, tape: Tape, simple: bool) -> None:
+        self.graph = fx.Graph()
+        self._tape = tape
+        self._simple = simple
+        self._examples: dict[Layout, torch.Tensor] = {}
+
+    def write(self) -> fx.Graph:
+        graph = self.graph
+        nodes: dict[Slot, fx.Node] = {}
+        for position, slot in enumerate(self._tape.inputs):
+            nodes[slot] = graph.placeholder(f"arg{position}_1")  # As AOTAutograd names them.
+            nodes[slot].meta["val"] = self._input_example(slot)
+
+        for position, step in enumerate(self._tape.steps):
+            args, kwargs = map_arguments(step, nodes.__getitem__, functools.partial(self._number, step, nodes))
+            is_rebound = self._simple and bool(step.written)
+            op = _twin_of(step.op) if is_rebound else step.op
+            assert op is not None
+            node = graph.create_node("call_function", op, name=f"{op._opname}_{position}")
+            node.args = args  # Given to create_node, they would be searched for symbols, at several times the cost.
+            if kwargs:
+                node.kwargs = kwargs
+            node.meta["val"] = example = args[0].meta["val"] if is_rebound else self._result_example(step, node)
+            if step.module:
+                node.meta["nn_module_stack"] = {"": (f".{step.module}", None)}
+            if isinstance(step.results, Slot):
+                nodes[step.results] = node
+            for index, result in enumerate(step.results if isinstance(step.results, list) else ()):
+                if result is not None:
+                    nodes[result] = graph.call_function(operator.getitem, (node, index))
+                    nodes[result].meta["val"] = example[index]
+
+        graph.output([nodes[slot] for slot in self._tape.outputs])
+        for node in graph.find_nodes(op="call_function", target=operator.getitem):
+            if not node.users:
+                graph.erase_node(node)
+        return graph
+
+    def _number(self, step: Step, nodes: dict[Slot, fx.Node], number: int) -> int | fx.Node:
+        return number
+
+    def _input_example(self, slot: Slot) -> torch.Tensor:
+        return self._example(slot.layout)
+
+    def _result_example(self, step: Step, node: fx.Node) -> Any:
+        if isinstance(step.results, list):
+            return [slot and self._example(slot.layout) for slot in step.results]
+        return step.results and self._example(step.results.layout)
+
+    def _example(self, layout: Layout) -> torch.Tensor:
+        if layout not in self._examples:
+            dtype, shape, strides, offset = layout
+            example = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
+            if offset:
+                memory = example.new_empty(offset + example.untyped_storage().nbytes() // dtype.itemsize)
+                example = memory.as_strided(shape, strides, offset)
+            self._examples[layout] = example
+        return self._examples[layout]
