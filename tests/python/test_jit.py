@@ -15,10 +15,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import fusee
-from fusee._torch import internals
 import test_aliasing
 import test_in_place
 from backend_checks import assert_like_eager, fusee_warnings, run_python, twice
+from fusee._torch import internals
 from jit_checks import Counted, count_recordings
 
 SCALE = torch.tensor(2.0)
@@ -397,7 +397,7 @@ def test_a_part_that_is_under_torch_compile():
     if internals.can_suspend_dynamo():
         assert [counted(torch.randn(4, 8)) for _ in range(2)] == [1, 1]
     else:
-        with pytest.warns(UserWarning, match="runs it in eager.*set_eval_frame"):
+        with pytest.warns(UserWarning, match="runs it in eager.*calls code under torch.compile"):
             assert [counted(torch.randn(4, 8)) for _ in range(3)] == [1, 2, 2]
 
 

@@ -193,6 +193,7 @@ def test_a_seed_that_the_generator_already_has():
     assert results_and_warnings(seeded, 4)[0] == [seeded(torch.ones(())).item()] * 4
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "const_data_ptr"), reason="this torch has no const_data_ptr")
 def test_native_code_that_writes_a_tensor_unseen():
     def function(x):
         y = torch.zeros_like(x)

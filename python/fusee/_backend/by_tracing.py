@@ -54,9 +54,8 @@ def compile_by_tracing(
 def _in_eager(module: fx.GraphModule, options: _native.Options) -> Callable[..., Any]:
     @functools.cache
     def report() -> None:
-        pipeline.leave_to_pytorch(
-            "an input that it writes overlaps another, or lies elsewhere than when traced", options
-        )
+        reason = "an input that it writes overlaps another, or lies elsewhere than when traced"
+        pipeline.leave_to_pytorch(reason, options)
 
     def run(*arguments: Any) -> Any:
         report()
@@ -67,7 +66,7 @@ def _in_eager(module: fx.GraphModule, options: _native.Options) -> Callable[...,
 
 def trace_for_inference(
     module: fx.GraphModule, inputs: Sequence[Any], compile_graph: Callable[[fx.GraphModule], BoxedFunction]
-) -> Callable[..., Any]:
+) -> Any:
     """For a graph that is not Dynamo's, and needs no gradient. It may raise Mistraced."""
 
     def compile_corrected(graph: fx.GraphModule, _: Any) -> BoxedFunction:
@@ -76,7 +75,4 @@ def trace_for_inference(
 
     keep_written_strides(module)
     with tracing_as_eager(), views_by_layout_if_shared(inputs):
-        compiled: Callable[..., Any] = internals.aot_compile_module(
-            module, inputs, compile_corrected, keep_inference_input_mutations=True
-        )
-    return compiled
+        return internals.aot_compile_module(module, inputs, compile_corrected, keep_inference_input_mutations=True)

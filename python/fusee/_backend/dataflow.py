@@ -48,9 +48,8 @@ class Dataflow:
         self._ask_for_overwrites()
 
     def needs_pytorch(self) -> bool:
-        return bool(self.restrided) or any(
-            n.op != "placeholder" and n not in self._parts.region_of for n in self.needed
-        )
+        native = self._parts.region_of
+        return bool(self.restrided) or any(node.op != "placeholder" and node not in native for node in self.needed)
 
     def _need(self, value: Any) -> None:
         if isinstance(value, Computed):

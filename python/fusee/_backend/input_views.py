@@ -184,9 +184,8 @@ def _check_dtype_views(graph: fx.Graph) -> None:
     for result, role in _results(graph) if graph.find_nodes(op="call_function", target=aten.view.dtype) else ():
         if isinstance(role, internals.PlainAOTOutput) and isinstance(result, fx.Node):
             *views, base = _bases(result)
-            by_layout = not internals.aot_config.view_replay_for_aliased_outputs or any(
-                len(v.all_input_nodes) > 1 for v in views
-            )
+            replays_views = internals.aot_config.view_replay_for_aliased_outputs
+            by_layout = not replays_views or any(len(view.all_input_nodes) > 1 for view in views)
             if base.op == "placeholder" and by_layout and any(view.target is aten.view.dtype for view in views):
                 raise Mistraced("it returns a view of an input as another dtype")
 

@@ -12,7 +12,7 @@ from torch import fx
 from fusee._backend.assemble import BoxedFunction
 from fusee._backend.region import module_path
 from fusee._recording.op_facts import is_random
-from fusee._torch import internals
+from fusee._torch.internals import OpOverload, tree_leaves, tree_map_only
 
 # As shares of a tensor's largest finite value.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.complex64: 1e-4, torch.complex128: 1e-9}
@@ -43,7 +43,7 @@ def _copied(arguments: Sequence[Any]) -> list[Any]:
             storages[storage._cdata] = storage.clone()
         return x.new_empty(0).set_(storages[storage._cdata], x.storage_offset(), x.shape, x.stride())
 
-    return list(internals.tree_map_only(torch.Tensor, copy, arguments))
+    return list(tree_map_only(torch.Tensor, copy, arguments))
 
 
 def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
@@ -63,7 +63,7 @@ def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
-    return [x.to_dense() for x in internals.tree_leaves(tree) if isinstance(x, torch.Tensor)]
+    return [x.to_dense() for x in tree_leaves(tree) if isinstance(x, torch.Tensor)]
 
 
 def _difference(actual: Any, expected: Any) -> float:
@@ -86,7 +86,7 @@ def _is_rounding(node: fx.Node, operands: dict[fx.Node, Any], actual: Any, expec
     """Whether eager is about as far from the result in float64, as for a sum that cancels."""
     try:
         exact = _in_eager(
-            node, internals.tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, operands)
+            node, tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, operands)
         )
     except RuntimeError:
         return False
@@ -133,13 +133,7 @@ class _Verified:
                 self._report(source, f"by {error:.1e} of its largest value", graph, operands.values())
 
         placeholders = self._module.graph.find_nodes(op="placeholder")
-        results = list(
-            zip(
-                internals.tree_leaves(self._module.graph.output_node().args),
-                internals.tree_leaves(outputs),
-                strict=True,
-            )
-        )
+        results = list(zip(tree_leaves(self._module.graph.output_node().args), tree_leaves(outputs), strict=True))
         results += [(node.args[1], after[placeholders.index(node.args[0])]) for node in _writes(self._module.graph)]
         for node, actual in results:
             if node in values and isinstance(actual, torch.Tensor) and (error := _difference(actual, values[node])):
@@ -184,7 +178,7 @@ def _is_value(node: fx.Node) -> bool:
 
 def _is_computed(node: fx.Node) -> bool:
     op = _source_of(node).target
-    if not isinstance(op, internals.OpOverload) or not isinstance(node.meta["val"], torch.Tensor):
+    if not isinstance(op, OpOverload) or not isinstance(node.meta["val"], torch.Tensor):
         return False
     return not (op._schema.is_mutable or is_random(op) or "empty" in op.name())
 

@@ -20,7 +20,8 @@ from fusee._jit.object_kinds import CONSTANTS
 from fusee._jit.visibility import visibility_of
 from fusee._native import Operands, Visibility
 from fusee._recording.refusal import CannotFollow, NeedsEager
-from fusee._torch.internals import without_dynamo
+from fusee._torch.internals import can_suspend_dynamo, without_dynamo
+from fusee._torch.tables import COMPILE_WRAPPER
 
 _SUBSCRIPT = 26  # The argument of BINARY_OP that, from Python 3.14 on, stands for `a[b]`.
 
@@ -46,6 +47,8 @@ class _Handlers:
             raise CannotFollow(f"calls {function.__name__}")
         if function is torch.manual_seed:  # For a clearer message than its insides would give.
             raise NeedsEager("seeds the random generator")
+        if function.__code__.co_qualname == COMPILE_WRAPPER and not can_suspend_dynamo():
+            raise NeedsEager("calls code under torch.compile, which this release of torch cannot record")
         is_settled = self._accesses.enter(function)
         if function is torch.nn.TransformerEncoder.forward:
             _refuse_padded_batch(sys._getframe(1).f_locals)

@@ -5,7 +5,7 @@ import operator
 import re
 import weakref
 from collections.abc import Sequence
-from types import FunctionType, MemberDescriptorType, MethodType
+from types import FunctionType, GenericAlias, MemberDescriptorType, MethodType
 from typing import Any
 
 import torch
@@ -157,6 +157,8 @@ class Calls:
     def _is_lasting(self, value: Any) -> bool:
         if type(value) is tuple:
             return all(map(self._is_lasting, value))
+        if type(value) is GenericAlias:  # Each `list[int]` is a new object, but equal to the last.
+            return self._is_lasting((value.__origin__, value.__args__))
         if type(value) is MethodType:
             return self._is_lasting(value.__self__)
         return type(value) in CONSTANTS or self.accesses.is_old(value)

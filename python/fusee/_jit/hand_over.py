@@ -79,8 +79,7 @@ class HandOver:
     def _compiled(self) -> Callable[..., Any]:
         with _fork.importing:
             from fusee._backend.entry_point import backend
-
-            internals.inductor_config  # noqa: B018 (This imports it.)
+            from fusee._torch.internals import inductor_config  # noqa: F401 (It too is imported under the lock.)
 
         options: Any = dict(self._options)
         return torch.compile(self._function, backend=backend, options=options)

@@ -118,13 +118,12 @@ class Programs:
     def _through_aot(self, graph: fx.Graph, frozen: Set[int], inputs: Sequence[Any] | None) -> BoxedFunction:
         """AOTAutograd takes any writes apart, and spells some ops in others that have entries."""
         from fusee._backend.by_tracing import trace_for_inference
+        from fusee._torch.internals import PlainAOTInput
 
         def compile_traced(module: fx.GraphModule) -> BoxedFunction:
             guards.replace_markers(module.graph)
             origins = ((node, node.meta.get("desc")) for node in module.graph.find_nodes(op="placeholder"))
-            fixed = {
-                node for node, origin in origins if isinstance(origin, internals.PlainAOTInput) and origin.idx in frozen
-            }
+            fixed = {node for node, origin in origins if isinstance(origin, PlainAOTInput) and origin.idx in frozen}
             return self._compile_graph(module, fixed, only_native=False)
 
         if inputs is None:

@@ -92,11 +92,8 @@ def _surroundings() -> str:
     modes = internals.dispatch_modes()
     if any(isinstance(mode, Recorder) for mode in modes):
         raise Nested
-    others = [
-        mode
-        for mode in internals.function_modes()
-        if not (isinstance(mode, internals.DefaultDeviceMode) and mode.device.type == "cpu")
-    ]
+    stack = internals.function_modes()
+    others = [mode for mode in stack if not (isinstance(mode, internals.DefaultDevice) and mode.device.type == "cpu")]
     if modes or others:
         raise NeedsEager(f"is called under {type([*modes, *others][0]).__name__}")
     if internals.is_under_jit_trace() or internals.is_under_torch_func():

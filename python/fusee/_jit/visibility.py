@@ -3,27 +3,17 @@
 from types import FunctionType
 
 from fusee._native import Visibility
-from fusee._torch import internals, tables
+from fusee._torch import tables
 
 _TRANSPARENT = ("fusee._recording.reads.ReadCatcher.__torch_function__", *tables.FORWARDING_FUNCTIONS)
-_HIDDEN = (
-    # The recording itself.
-    "fusee._recording.recorder.",
-    "fusee._recording.reads.",
-    "fusee._torch.",
-    # A module is imported only once, whoever asks.
-    "importlib._bootstrap.",
-    *tables.MACHINERY,
-)
+_RECORDING = ("fusee._recording.recorder.", "fusee._recording.reads.", "fusee._torch.")
+_HIDDEN = (*_RECORDING, *tables.MACHINERY, "importlib._bootstrap.")  # A module is imported only once, whoever asks.
 
 
 def visibility_of(function: FunctionType) -> Visibility:
     name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
     if name == "torch.overrides.handle_torch_function":
         return Visibility.relay
-    if name == tables.COMPILE_WRAPPER:
-        # No recording sees inside compiled code. If the wrapper is followed, its call to start Dynamo is refused.
-        return Visibility.transparent if internals.can_suspend_dynamo() else Visibility.traced
     if name in _TRANSPARENT:
         return Visibility.transparent
     is_hidden = name.startswith(_HIDDEN) and not name.startswith(tables.NOT_MACHINERY)

@@ -93,6 +93,11 @@ class Recorder(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         return False  # To skip it, PyTorch would import it.
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """If Dynamo cannot be suspended, a frame that it met under this mode would never be compiled again."""
+        return not internals.can_suspend_dynamo()
+
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         # A cast from autocast's cache would look like a weight of its own, and never be made again.

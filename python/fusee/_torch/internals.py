@@ -49,7 +49,7 @@ resized_shape = torch._decomp.decompositions.upsample_compute_output_size
 
 # The modes and flags of a thread.
 TorchDispatchMode = torch.utils._python_dispatch.TorchDispatchMode
-DefaultDeviceMode = torch.utils._device.DeviceContext
+DefaultDevice = torch.utils._device.DeviceContext
 dispatch_modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
@@ -150,11 +150,7 @@ def backend_in_use() -> Any:
     return backend
 
 
-_OVERRIDE_CHECKS = (
-    torch._C._has_torch_function,
-    torch._C._has_torch_function_unary,
-    torch._C._has_torch_function_variadic,
-)
+_OVERRIDE_CHECKS = native._has_torch_function, native._has_torch_function_unary, native._has_torch_function_variadic
 
 
 def _redispatch_by_profile_hook(function: Any, types: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -31,14 +31,15 @@ UNSEEN_METHODS = frozenset(
 
 # For `fusee.jit`: the Python functions whose bytecode it does not follow.
 
+COMPILE_WRAPPER = "_TorchDynamoContext.__call__.<locals>.compile_wrapper"  # What torch.compile returns.
 # They only pass a call on, so it does follow what they call.
 FORWARDING_FUNCTIONS = (
     "torch.overrides.redispatch_function",
     "fusee._torch.internals._redispatch_by_profile_hook",
-    "torch._dynamo.eval_frame.DisableContext.__call__.<locals>._fn",  # What torch.compiler.disable returns.
+    # So do the wrappers of torch.compile and torch.compiler.disable, under `without_dynamo`.
+    f"torch._dynamo.eval_frame.{COMPILE_WRAPPER}",
+    "torch._dynamo.eval_frame.DisableContext.__call__.<locals>._fn",
 )
-# What torch.compile returns. It too only passes a call on, while Dynamo is suspended.
-COMPILE_WRAPPER = "torch._dynamo.eval_frame._TorchDynamoContext.__call__.<locals>.compile_wrapper"
 # Prefixes of names. It does not follow what these call either.
 MACHINERY = (
     "torch.overrides.TorchFunctionMode.",
