@@ -31,16 +31,13 @@ class Freezable:
         """The static inputs that an inference or forward graph neither writes nor differentiates."""
         if not self._needs_gradient:
             return frozenset()
-        metadata = internals.TracingContext.get().fw_metadata
-        assert metadata is not None
         placeholders = module.graph.find_nodes(op="placeholder")
         frozen = set()
-        for index in metadata.static_input_indices:
-            node = placeholders[index]
+        for place, use in internals.static_inputs():
+            node = placeholders[place]
             origin = node.meta.get("desc")
             if not isinstance(origin, internals.PlainAOTInput) or origin.idx not in self._needs_gradient:
                 continue
-            use = metadata.input_info[index - len(metadata.tokens)]
             written = use.mutates_data or use.mutates_metadata
             differentiated = training and self._needs_gradient[origin.idx]
             if not written and not differentiated and _has_fixed_layout(node.meta["val"]):

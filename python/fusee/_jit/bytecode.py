@@ -48,7 +48,7 @@ class _Handlers:
         if function is torch.manual_seed:  # For a clearer message than its insides would give.
             raise NeedsEager("seeds the random generator")
         if function.__code__.co_qualname == COMPILE_WRAPPER and not can_suspend_dynamo():
-            raise NeedsEager("calls code under torch.compile, which this release of torch cannot record")
+            raise NeedsEager("calls code under torch.compile, which needs torch 2.14 or newer")
         is_settled = self._accesses.enter(function)
         if function is torch.nn.TransformerEncoder.forward:
             _refuse_padded_batch(sys._getframe(1).f_locals)

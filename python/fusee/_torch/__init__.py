@@ -7,7 +7,8 @@ Start at `internals`, which has every private function and class that Fusee uses
 import torch
 
 OLDEST_RELEASE = (2, 11)
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 
-if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_RELEASE:
+if RELEASE < OLDEST_RELEASE:
     _oldest = ".".join(map(str, OLDEST_RELEASE))
     raise ImportError(f"Fusee needs torch {_oldest} or newer, but this is torch {torch.__version__}")

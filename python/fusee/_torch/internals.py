@@ -16,6 +16,8 @@ import torch._dispatch.python
 import torch.fx._lazy_graph_module
 import torch.utils._device
 
+from fusee._torch import RELEASE
+
 native = torch._C  # The extension module.
 
 # Tensors and ops.
@@ -41,11 +43,10 @@ suggest_memory_format = torch._prims_common.suggest_memory_format
 FakeTensor = torch._subclasses.FakeTensor
 FakeTensorMode = torch._subclasses.FakeTensorMode
 LazyGraphModule = torch.fx._lazy_graph_module._LazyGraphModule
-TracingContext = torch._guards.TracingContext
 enable_python_dispatcher = torch._dispatch.python.enable_python_dispatcher
 all_decompositions = torch._decomp.decomposition_table
 core_decompositions = torch._decomp._core_aten_decompositions_post_autograd
-resized_shape = torch._decomp.decompositions.upsample_compute_output_size
+resized_shape: Callable[..., Any] = torch._decomp.decompositions.upsample_compute_output_size
 
 # The modes and flags of a thread.
 TorchDispatchMode = torch.utils._python_dispatch.TorchDispatchMode
@@ -54,8 +55,8 @@ dispatch_modes = torch.utils._python_dispatch._get_current_dispatch_mode_stack
 count_dispatch_modes = torch._C._len_torch_dispatch_stack
 push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
 pop_dispatch_mode = torch._C._pop_torch_dispatch_stack
-function_modes = torch.overrides._get_current_function_mode_stack
-innermost_function_mode = torch.overrides._get_current_function_mode
+function_modes: Callable[[], list[Any]] = torch.overrides._get_current_function_mode_stack
+innermost_function_mode: Callable[[], Any] = torch.overrides._get_current_function_mode
 has_function_mode = torch._C._is_torch_function_mode_enabled
 without_dispatch_modes = torch._C._DisableTorchDispatch
 without_function_modes = torch._C.DisableTorchFunction
@@ -103,6 +104,15 @@ def __getattr__(name: str) -> Any:
     return globals().setdefault(name, pkgutil.resolve_name(IMPORTED_ON_DEMAND[name]))
 
 
+def static_inputs() -> list[tuple[int, Any]]:
+    """Of the graph that AOTAutograd is compiling: each weight's place among the placeholders, and how it is used."""
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    assert metadata is not None
+    tokens = len(metadata.tokens)  # These placeholders order the effects. They come first, and 2.11 leaves them out.
+    places = [index + (tokens if RELEASE < (2, 12) else 0) for index in metadata.static_input_indices]
+    return [(place, metadata.input_info[place - tokens]) for place in places]
+
+
 def hide_from_dynamo(function: Callable[..., Any]) -> None:
     """Dynamo will compile neither the function nor anything that it calls."""
     frames = torch._C._dynamo.eval_frame
@@ -111,7 +121,7 @@ def hide_from_dynamo(function: Callable[..., Any]) -> None:
 
 
 def can_suspend_dynamo() -> bool:
-    """False in the older releases, and while Dynamo is not imported, when there is nothing to suspend."""
+    """False before torch 2.14, and while Dynamo is not imported, when there is nothing to suspend."""
     return hasattr(sys.modules.get("torch._dynamo.eval_frame"), "_use_eager_on_nested_compile")
 
 
