@@ -48,7 +48,10 @@ def test_signatures_are_those_of_pytorch():
     for name in _native.supported_ops():
         arguments = functools.reduce(getattr, name.split("."), torch.ops)._schema.arguments
         parameters = [parameter.partition("=") for parameter in _native.signature_of(name).split(", ")]
-        assert [parameter[0] for parameter in parameters] == [argument.name for argument in arguments], name
+        names = [argument.name for argument in arguments]
+        if "dist_backward" in name and names[0] == "grad":  # Its name in older releases. It is given by position.
+            names[0] = "grad_output"
+        assert [parameter[0] for parameter in parameters] == names, name
         for (_, _, default), argument in zip(parameters, arguments, strict=True):
             assert bool(default) == argument.has_default_value(), (name, argument.name)
             if default:

@@ -1,5 +1,6 @@
 """The ops that only a graph from before dispatch holds, through .pt2 files."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -213,4 +214,6 @@ TABLES = [
 
 @runs_of(TABLES)
 def test_matches_eager(table, dtype, symbolic):
+    if table.name == "recurrent" and torch.__version__ < "2.13":
+        pytest.skip("this release's torch.export gives an LSTM's last states one axis too many")
     check(table, dtype, symbolic)

@@ -35,3 +35,14 @@ def test_batch_norm_gives_a_contiguous_or_channels_last_result():
         return torch.randn(3), torch.rand(3), *images
 
     assert_like_eager(function, make_inputs, dynamic=True)
+
+
+def test_the_last_states_of_an_lstm_have_eagers_shape():
+    weights = [torch.randn(12, 3, requires_grad=True) for _ in range(2)]
+
+    def function(x, state):
+        return torch.lstm(x, (state, state), weights, False, 1, 0.0, True, False, False)
+
+    x, state = torch.randn(2, 4, 3), torch.randn(1, 4, 3)
+    compiled = torch.compile(function, backend="fusee", fullgraph=True, options={"effort": "none"})
+    torch.testing.assert_close(compiled(x, state), function(x, state))

@@ -13,7 +13,14 @@ from typing import Any
 import torch
 from torch import DispatchKey
 
-from fusee._torch.internals import OpOverload, is_contiguous_or_false, resized_shape, suggest_memory_format
+from fusee._torch import RELEASE
+from fusee._torch.internals import (
+    FakeTensorMode,
+    OpOverload,
+    is_contiguous_or_false,
+    resized_shape,
+    suggest_memory_format,
+)
 
 aten = torch.ops.aten
 
@@ -113,6 +120,29 @@ def _correct_strides() -> None:
         _override(op, key, functools.partial(correction, _kernel_of(op, key)))
 
 
+def _lstm(traced: Callable[..., Any], x: torch.Tensor, states: Sequence[torch.Tensor], *rest: Any) -> Any:
+    """Torch 2.11 and 2.12 give the last states one axis too many."""
+    result, *last = traced(x, states, *rest)
+    return result, *(state.view(first.shape) for state, first in zip(last, states, strict=True))
+
+
+def _attention(traced: Callable[..., Any], query: torch.Tensor, *rest: Any, **keywords: Any) -> Any:
+    """Torch 2.11 takes the log-sum-exp for float32, even of float64 inputs."""
+    result, log_sum_exp = traced(query, *rest, **keywords)
+    return result, log_sum_exp.to(torch.promote_types(query.dtype, torch.float32))
+
+
+def _correct_older_releases() -> None:
+    for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
+        _override(aten.lstm.input, key, functools.partial(_lstm, _kernel_of(aten.lstm.input, key)))
+    # For all threads, since fake tensors cache what a meta kernel gives, also from Dynamo's trace.
+    attention = aten._scaled_dot_product_flash_attention_for_cpu.default
+    attention.py_impl(DispatchKey.Meta)(functools.partial(_attention, attention.py_kernels.pop(DispatchKey.Meta)))
+    FakeTensorMode.cache_clear()
+
+
 _keep_resizing_whole()
 _keep_margin_losses_whole()
 _correct_strides()
+if RELEASE < (2, 14):
+    _correct_older_releases()
