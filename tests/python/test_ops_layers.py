@@ -1,3 +1,4 @@
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -191,4 +192,6 @@ TABLES = [
 
 @runs_of(TABLES)
 def test_matches_eager(table, dtype, symbolic):
+    if table.name == "transformers" and symbolic and torch.__version__ < "2.13":
+        pytest.skip("this release's Dynamo cannot trace _transformer_encoder_layer_fwd with symbolic sizes")
     check(table, dtype, symbolic)
