@@ -138,6 +138,8 @@ TABLES = [
 
 @runs_of(TABLES)
 def test_table(table, dtype, symbolic):
+    if table.name == "layers" and symbolic and torch.__version__ < "2.14":
+        pytest.skip("this release's Dynamo cannot trace binary_cross_entropy with a weight and symbolic sizes")
     check(table, dtype, symbolic)
 
 

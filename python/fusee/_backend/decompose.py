@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from fusee import _native
-from fusee._backend.expansions import expansion_of
+from fusee._backend.expansions import REDEFINED, expansion_of
 from fusee._native import Unsupported, Value
 from fusee._torch import internals
 from fusee._torch.internals import OpOverload, TorchDispatchMode
@@ -37,7 +37,7 @@ def _entries() -> frozenset[str]:
 
 @functools.cache
 def has_entry(op: OpOverload) -> bool:
-    return str(op) in _entries()
+    return str(op) in _entries() and op.name() not in REDEFINED
 
 
 @functools.cache

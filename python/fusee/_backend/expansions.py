@@ -1,13 +1,14 @@
 """Decompositions that PyTorch lacks, or has wrong. They run on fake tensors, as its own do."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from fusee._native import Unsupported
-from fusee._torch import internals
+from fusee._torch import RELEASE, internals
 from fusee._torch.internals import OpOverload
 
 aten = torch.ops.aten
@@ -72,6 +73,24 @@ def _linspace(op: OpOverload, *arguments: Any, dtype: torch.dtype | None = None,
     return internals.all_decompositions[op](*arguments, dtype=dtype, **options)
 
 
+def _angle(x: torch.Tensor) -> Any:
+    """From torch 2.16 on, the angle of -0.0 is pi."""
+    x = x.to(torch.result_type(x, math.pi))
+    return torch.where(x.isnan(), x, x.signbit().to(x.dtype) * math.pi)
+
+
+def _softshrink(x: torch.Tensor, threshold: float = 0.5) -> Any:
+    """Torch 2.11 does not round the threshold to a half type."""
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return torch.where(wide.abs() <= threshold, 0, wide - wide.sign() * threshold).to(x.dtype)
+
+
+# The ops that mean something else in this release of torch than their C++ entries do.
+REDEFINED: dict[str, Callable[..., Any]] = {
+    **({"aten::angle": _angle} if RELEASE >= (2, 16) else {}),
+    **({"aten::softshrink": _softshrink} if RELEASE < (2, 12) else {}),
+}
+
 # By name, since PyTorch defines some of them late.
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "aten::as_strided_copy": _as_strided_copy,
@@ -82,6 +101,7 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     "aten::unbind_copy.int": aten.unbind,
     "aten::view_copy": aten.view,
     "prims::fma": lambda a, b, c: a * b + c,  # Dynamo's form of `add_` and `addcmul_` with a factor that varies.
+    **REDEFINED,
 }
 
 
