@@ -3,6 +3,9 @@ import torch.nn.functional as F
 
 from op_tables import ALL, FLOATS, INF, INTEGERS, NAN, Table, all_pairs, aten, check, edges, noise, runs_of
 
+# Older releases run a clamp to NaN in PyTorch, which test_overrides.py checks.
+ODD_BOUND = NAN if torch.__version__ >= "2.14" else INF
+
 
 def nonzero_divisors(dtype, n):
     x, y = all_pairs(dtype, n)
@@ -99,7 +102,7 @@ TABLES = [
             lambda x, _: (x + 0.1234, x * 0.1234, x / 0.1234, x + 300, x * True),
             lambda x, _: (0.1234 - x, x - 0, x + -0.0),
             lambda x, _: (x == 0.3, x != 1, x < -1, x <= 0.3, x > 300, x >= 0),
-            lambda x, _: (x.clamp(1, 5), x.clamp(max=2.5), x.clamp_min(1), x.clamp_max(2), x.clamp(min=NAN)),
+            lambda x, _: (x.clamp(1, 5), x.clamp(max=2.5), x.clamp_min(1), x.clamp_max(2), x.clamp(min=ODD_BOUND)),
             lambda x, y: (x.copysign(-1), torch.where(y > 0, x, -INF)),
             lambda x, _: (x & 6, x | 6, x ^ 6, x << 2, x >> 2),
             lambda x, _: (torch.bitwise_and(6, x), torch.bitwise_or(6, x), torch.bitwise_xor(6, x)),

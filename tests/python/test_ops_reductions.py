@@ -2,6 +2,8 @@ import torch
 
 from op_tables import FLOATS, INF, NAN, Table, aten, check, noise, runs_of
 
+SPLIT_AXIS = 0 if torch.__version__ >= "2.14" else 1  # The Dynamo of older releases cannot split an empty axis.
+
 
 def block(dtype, n):
     return [noise(dtype, 4, n, 6)]
@@ -65,7 +67,7 @@ TABLES = [
         [
             lambda x: (x.sum(0), x.sum(1), x.prod(0), x.mean(0), x.var(0), x.norm(dim=0), x.logsumexp(0)),
             lambda x: (x.any(0), x.all(0), x.amax(1), x.argmax(1), x.cumsum(0), x.softmax(0), x.softmax(1)),
-            lambda x: (x.t() @ x, x @ x.t(), x.roll(1, 0), x.flip(0), x.tril(), x.repeat(2, 2), x.split(2)),
+            lambda x: (x.t() @ x, x @ x.t(), x.roll(1, 0), x.flip(0), x.tril(), x.repeat(2, 2), x.split(2, SPLIT_AXIS)),
         ],
     ),
 ]

@@ -1,5 +1,6 @@
 """Ops that PyTorch would trace to other values or strides than eager's. Symbolic sizes make it trace them."""
 
+import pytest
 import torch
 import torch.nn.functional as F
 
@@ -46,3 +47,23 @@ def test_the_last_states_of_an_lstm_have_eagers_shape():
     x, state = torch.randn(2, 4, 3), torch.randn(1, 4, 3)
     compiled = torch.compile(function, backend="fusee", fullgraph=True, options={"effort": "none"})
     torch.testing.assert_close(compiled(x, state), function(x, state))
+
+
+@pytest.mark.filterwarnings("ignore:Fusee runs these in PyTorch")
+def test_a_bound_that_is_nan_means_what_it_does_in_this_release():
+    def function(x):
+        return x.clamp(min=torch.nan), x.clamp(max=torch.nan), x.clamp(0, torch.nan), x.clamp_min(torch.nan)
+
+    x = torch.randn(40)
+    compiled = torch.compile(function, backend="fusee", options={"effort": "none"})
+    torch.testing.assert_close(compiled(x), function(x), equal_nan=True)
+
+
+def test_a_dropout_that_is_off_returns_its_input():
+    def function(x):
+        y = x + 1
+        F.dropout(y, training=False).add_(1)
+        return y
+
+    x = torch.randn(5, 4)
+    torch.testing.assert_close(fused(function, dynamic=True, effort="none")(x), function(x))

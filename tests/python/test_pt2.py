@@ -143,6 +143,8 @@ def inside_a_mode(x):
 @pytest.mark.parametrize("decompose", [False, True])
 @pytest.mark.parametrize("function", [through_views, through_what_may_copy, in_another_dtype, inside_a_mode])
 def test_writes_reach_each_tensor_that_shares_the_memory(function, decompose):
+    if decompose and function is through_what_may_copy and torch.__version__ < "2.14":
+        pytest.skip("this release's run_decompositions makes a copy for a dropout that is off")
     check(function, torch.randn(5, 4), torch.randn(7, 4), decompose=decompose)
 
 
@@ -318,6 +320,7 @@ def test_an_integer_input_stays_in_its_range():
             model([1, 2], n)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="this release cannot export such a branch")
 def test_a_branch_that_writes_to_a_tensor_from_outside_is_refused():
     def function(x):
         y = x + 1

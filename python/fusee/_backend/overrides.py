@@ -132,9 +132,15 @@ def _attention(traced: Callable[..., Any], query: torch.Tensor, *rest: Any, **ke
     return result, log_sum_exp.to(torch.promote_types(query.dtype, torch.float32))
 
 
+def _dropout(traced: Callable[..., Any], x: torch.Tensor, probability: float, train: bool | None) -> Any:
+    """Where eager drops nothing, it returns the input itself. Older releases trace a copy."""
+    return traced(x, probability, train) if train and probability != 0 else x
+
+
 def _correct_older_releases() -> None:
     for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
-        _override(aten.lstm.input, key, functools.partial(_lstm, _kernel_of(aten.lstm.input, key)))
+        for op, correction in ((aten.lstm.input, _lstm), (aten.dropout.default, _dropout)):
+            _override(op, key, functools.partial(correction, _kernel_of(op, key)))
     # For all threads, since fake tensors cache what a meta kernel gives, also from Dynamo's trace.
     attention = aten._scaled_dot_product_flash_attention_for_cpu.default
     attention.py_impl(DispatchKey.Meta)(functools.partial(_attention, attention.py_kernels.pop(DispatchKey.Meta)))

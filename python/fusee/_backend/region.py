@@ -13,10 +13,11 @@ from fusee._backend.decompose import has_entry, import_decomposed
 from fusee._backend.sizes import Computed, Dims, Size, Sources, specialise
 from fusee._native import DType, Unsupported, Value
 from fusee._recording.op_facts import is_random
-from fusee._torch import internals
+from fusee._torch import RELEASE, internals
 
 aten = torch.ops.aten
 
+_CLAMPS = frozenset({aten.clamp, aten.clamp_min, aten.clamp_max})
 _DTYPES = {
     torch.bool: DType.bool,
     torch.uint8: DType.u8,
@@ -77,6 +78,8 @@ class Region:
         module = module_path(node)
         if op.overloadpacket in _EXTREMES and _may_be_unexpectedly_empty(node.all_input_nodes[0].meta["val"]):
             raise Unsupported("whether its operand is empty depends on data")
+        if RELEASE < (2, 14) and op.overloadpacket in _CLAMPS and any(bound != bound for bound in node.args[1:]):
+            raise Unsupported("this release of torch has its own rule for a bound that is NaN")
         if op is aten.convolution.default:  # Its kernels need a constant window.
             assert isinstance(node.args[1], fx.Node)
             for size in node.args[1].meta["val"].shape[2:]:
