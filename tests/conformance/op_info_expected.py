@@ -6,6 +6,8 @@ it names some.
 
 from typing import NamedTuple
 
+import torch
+
 HALVES = ("bfloat16", "float16")
 FLOATS = ("float32", "float64", *HALVES)
 INTEGERS = ("int64", "int32", "uint8")
@@ -142,6 +144,8 @@ JIT_GROUPS = [
         "empty empty_like empty_permuted empty_strided new_empty new_empty_strided",
     ),
 ]
+if torch.__version__ < "2.14":
+    JIT_GROUPS.append(Group("fallback", "older releases make it with masked_select", "combinations"))
 
 
 def group_for(name, mode, outcome, jit=False):
