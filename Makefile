@@ -4,7 +4,7 @@
 PYTHON ?= python3
 export PYTHON
 # The release for `make test-torch`.
-TORCH ?= 2.14
+TORCH ?= 2.11
 # The random graphs of `make sweep`.
 SEEDS ?= 0-9999
 # What pytest is given, such as "tests/python -k matmul".
@@ -28,7 +28,7 @@ configure_sanitized = $(configure) -DCMAKE_CXX_COMPILER=clang++-19 -DFUSEE_TESTS
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
 pytest = pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 # The files in tests/python that use PyTorch only through its public interface, if at all.
-without_torch_internals := bench cache checks commands file* layout linking load_inputs models onnx* output_files page tuning
+without_torch_internals := bench cache checks commands file* linking load_inputs models onnx* output_files page tuning
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
@@ -41,13 +41,13 @@ build: setup ## Install what is missing, and build .venv/bin/fusee and the Pytho
 	@$(bin)/python -m compileall -q python/fusee
 
 demo: build ## Compile a small transformer, compare it with eager PyTorch, and tour its timings
-	@$(bin)/python -m fusee._demo build/demo
+	@$(bin)/python -m fusee._tools.demo build/demo
 
 test: build-tests ## Run the C++ and Python tests
 	$(ctest) --test-dir build/dev
 	$(bin)/python -m $(pytest)
 
-test-torch: build ## Run the tests that touch torch's internals on another release of it: make test-torch TORCH=2.14
+test-torch: build ## Run the tests that touch torch's internals on another release of it: make test-torch TORCH=2.11
 	@$(bin)/python scripts/environment.py build/torch-$(TORCH) --torch $(TORCH) --group test
 	@ln -sfr build/dev/src/cli/fusee build/torch-$(TORCH)/bin/fusee
 	build/torch-$(TORCH)/bin/python -m $(pytest) $(addprefix --ignore-glob=*/test_,$(without_torch_internals:=.py))

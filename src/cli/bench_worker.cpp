@@ -1,4 +1,4 @@
-// The worker for model files, which needs no Python. python/fusee/_bench.py is its twin.
+// The worker for model files, which needs no Python. python/fusee/_tools/bench.py is its twin.
 #include <fmt/ranges.h>
 #include <sys/resource.h>
 

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// What a counting process leaves in its folder. python/fusee/_count.py knows both names.
+/// What a counting process leaves in its folder. python/fusee/_tools/count.py knows both names.
 constexpr const char* kPhasesFile = "phases.csv";
 constexpr const char* kInterpreterFile = "interpreter";
 /// Hardware counts include some interrupts, so the least of several runs is taken.
@@ -126,7 +126,7 @@ class Runner {
   }
 
   std::vector<std::string> python_command(const Job& job, const std::string& python) const {
-    std::vector<std::string> command = module_command(python, "fusee._count");
+    std::vector<std::string> command = module_command(python, "fusee._tools.count");
     command.insert(command.end(), {"--model=" + job.model, "--backend=" + request_.backend});
     add_model_flags(request_, command);
     return command;

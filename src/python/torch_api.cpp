@@ -51,7 +51,7 @@ const dlpack::ExchangeApi* find_exchange_api(nb::handle tensor_type) {
   }
   while (api != nullptr && api->major_version != dlpack::kMajorVersion) api = api->older;
   require(api != nullptr && api->borrow != nullptr,
-          "this PyTorch lacks version 1 of DLPack's C exchange API; Fusee needs torch 2.14 or newer");
+          "this PyTorch lacks version 1 of DLPack's C exchange API; Fusee needs torch 2.11 or newer");
   return api;
 }
 

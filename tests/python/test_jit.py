@@ -18,6 +18,7 @@ import fusee
 import test_aliasing
 import test_in_place
 from backend_checks import assert_like_eager, fusee_warnings, run_python, twice
+from fusee._torch import internals
 from jit_checks import Counted, count_recordings
 
 SCALE = torch.tensor(2.0)
@@ -393,7 +394,11 @@ def test_a_part_that_is_under_torch_compile():
     compiled = torch.compile(model, backend="fusee")
     compiled(torch.randn(4, 8))
     counted = Counted(lambda x: compiled(x) + 1)
-    assert [counted(torch.randn(4, 8)) for _ in range(2)] == [1, 1]
+    if internals.can_suspend_dynamo():
+        assert [counted(torch.randn(4, 8)) for _ in range(2)] == [1, 1]
+    else:
+        with pytest.warns(UserWarning, match="runs it in eager.*calls code under torch.compile"):
+            assert [counted(torch.randn(4, 8)) for _ in range(3)] == [1, 2, 2]
 
 
 class Decorated(nn.Module):

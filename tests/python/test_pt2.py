@@ -143,6 +143,8 @@ def inside_a_mode(x):
 @pytest.mark.parametrize("decompose", [False, True])
 @pytest.mark.parametrize("function", [through_views, through_what_may_copy, in_another_dtype, inside_a_mode])
 def test_writes_reach_each_tensor_that_shares_the_memory(function, decompose):
+    if decompose and function is through_what_may_copy and torch.__version__ < "2.14":
+        pytest.skip("this release's run_decompositions makes a copy for a dropout that is off")
     check(function, torch.randn(5, 4), torch.randn(7, 4), decompose=decompose)
 
 
@@ -318,6 +320,7 @@ def test_an_integer_input_stays_in_its_range():
             model([1, 2], n)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="this release cannot export such a branch")
 def test_a_branch_that_writes_to_a_tensor_from_outside_is_refused():
     def function(x):
         y = x + 1
@@ -418,17 +421,20 @@ FILTERS = torch.linspace(-1, 1, 16).view(2, 2, 2, 2)
         (torch.max, (0, 2, 4, 6), "a reduced axis is empty"),
         (lambda x: x.argmin(2), (3, 2, 0, 6), "a reduced axis is empty"),
         (lambda x: F.normalize(x, torch.inf, 3), (3, 2, 4, 0), "a reduced axis is empty"),
-        (lambda x: x.topk(1, 2), (0, 2, 0, 6), "k is larger than the axis"),
+        (lambda x: tuple(x.topk(1, 2)), (0, 2, 0, 6), "k is larger than the axis"),
         (lambda x: x[:, :, -1], (0, 2, 0, 6), "it indexes an empty axis"),
         (lambda x: x.narrow(2, 1, 1), (0, 2, 1, 6), "it reaches past the axis"),
         (lambda x: x.unfold(2, 2, 1), (3, 2, 1, 6), "the window is longer than the axis"),
         (lambda x: x.view(x.shape[0], -1), (0, 2, 4, 6), "a size of -1 stands beside one of 0"),
         (lambda x: F.max_pool2d(x, 2, padding=1), (3, 2, 0, 6), "a spatial axis is empty"),
-        (lambda x: F.avg_pool2d(x, 2), (3, 2, 1, 6), "the window is larger than the input"),
+        (lambda x: F.avg_pool2d(x, 2, 1), (3, 2, 1, 6), "the window is larger than the input"),
         (lambda x: F.conv2d(x, FILTERS, padding=2), (3, 2, 4, 0), "a spatial axis is empty"),
         (lambda x: F.conv2d(x, FILTERS), (3, 2, 1, 6), "a spatial axis of the result would be empty"),
         (lambda x: F.interpolate(x, scale_factor=2), (3, 2, 0, 6), "a spatial axis is empty"),
-        (lambda x: F.group_norm(x, 1), (3, 2, 0, 6), "a spatial axis is empty"),
+        pytest.param(
+            *(lambda x: F.group_norm(x, 1), (3, 2, 0, 6), "a spatial axis is empty"),
+            marks=pytest.mark.skipif(torch.__version__ < "2.14", reason="this release's eager does not refuse it"),
+        ),
         (F.instance_norm, (3, 2, 1, 1), "only one value for each channel"),
         (lambda x: F.batch_norm(x, None, None, training=True), (1, 2, 1, 1), "only one value for each channel"),
     ],

@@ -19,7 +19,7 @@
 namespace fusee::bench {
 namespace {
 
-/// python/fusee/_suite.py builds them.
+/// python/fusee/_tools/suite.py builds them.
 std::vector<std::string> models_of(const std::string& suite) {
   if (suite == "dummy") return {"dummy"};
   require(suite == "standard", "there is no suite '{}'; the suites are dummy and standard", suite);
