@@ -48,7 +48,7 @@ class Report:
         return Table(_native.list_kernels(self._compilations, filter, all_configs))
 
     def fusions(self, *, filter: str = "", measure: bool = True) -> Table:
-        """Times each pair that tuning has not, as `fusee fusions` does. Without `measure`, lists them as they stand."""
+        """Times each candidate that tuning has not, as `fusee fusions` does. Without `measure`, lists them as they stand."""
         return Table(_native.list_fusions(self._compilations, filter, measure))
 
     def save(self, path: str | os.PathLike[str], *, all_configs: bool = False) -> None:

@@ -68,7 +68,7 @@ ModelRequest request_of(const Json& job, const Graph& graph) {
 }
 
 /// They suit what the graph does with them, or if Fusee cannot import it, their types: other engines may still run it.
-Tensors made_up_inputs(const Json& job) {
+Tensors synthetic_inputs(const Json& job) {
   const std::string path = job.at("model");
   const Bytes file = api::read_model(path, FileAccess::kMap);
   const Graph graph = bench::has_suffix(path, ".onnx")
@@ -93,7 +93,7 @@ Tensors interpreted(const Json& job) {
   const Bytes file = api::read_model(job.at("model"), FileAccess::kMap);
   require(!is_artefact(file.view), "a compiled file holds its weights only as packed");
   const std::unique_ptr<const Source> source = api::open_source(file, job.at("model"), FileAccess::kMap);
-  Tensors inputs = made_up_inputs(job);
+  Tensors inputs = synthetic_inputs(job);
   Example example{read_inputs(source->inputs(), {}, request_of(job, source->inputs()).shapes).sizes.values};
   for (const Tensor& input : inputs) example.inputs.push_back(input.bytes.data());
   const Imported imported = source->import(example);
@@ -105,7 +105,7 @@ Tensors interpreted(const Json& job) {
 
 void write_reference(const Json& job) {
   try {
-    if (job.at("engine") == "inputs") return write_all(job, "input", made_up_inputs(job));
+    if (job.at("engine") == "inputs") return write_all(job, "input", synthetic_inputs(job));
   } catch (const Error& error) {
     write_file(file_of(job, "no_inputs"), error.what());
     throw;

@@ -5,10 +5,10 @@
 #include "cli/bench_flags.h"
 #include "cli/cache.h"
 #include "cli/checks.h"
+#include "cli/compile.h"
 #include "cli/gate_run.h"
 #include "cli/inspect.h"
 #include "cli/run.h"
-#include "cli/ship.h"
 #include "cli/watch.h"
 #include "support/error.h"
 #include "support/options.h"
@@ -52,7 +52,7 @@ void define_run(CLI::App& app, RunRequest& request) {
   define_model(command, "An .onnx, .pt2, .fir or .fusee file", request);
 }
 
-void define_compile(CLI::App& app, ShipRequest& request) {
+void define_compile(CLI::App& app, CompileRequest& request) {
   CLI::App& command = *app.add_subcommand("compile", "Write a model's code and weights to one file, for the runtime");
   command.add_option("-o,--output", request.output, "The file to write")->required()->type_name("OUT.fusee");
   define_model(command, "An .onnx, .pt2 or .fir file", request);
@@ -162,12 +162,12 @@ bool dispatch(std::span<const char* const> arguments, std::ostream& out, std::os
   GateRunRequest gate_run_request;
   SuiteRequest suite_request;
   CountRequest count_request;
-  ShipRequest ship_request;
+  CompileRequest compile_request;
   BenchRequest bench_request{{arguments.begin(), arguments.end()}};
   BenchReportRequest bench_report_request;
   std::string bench_job;
   define_run(app, run_request);
-  define_compile(app, ship_request);
+  define_compile(app, compile_request);
   define_inspections(app, inspect_request);
   define_cache(app, cache_request);
   define_trace(app, gaps_request);
@@ -204,7 +204,7 @@ bool dispatch(std::span<const char* const> arguments, std::ostream& out, std::os
   } else if (command() == "run") {
     run(run_request, out, err);
   } else if (command() == "compile") {
-    ship(ship_request, out);
+    compile_to_file(compile_request, out);
   } else if (command() == "cache") {
     require(!cache_request.action.empty(), "'fusee cache' needs one of info, clear, export and import");
     manage_cache(cache_request, out);

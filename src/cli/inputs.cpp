@@ -4,7 +4,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "cli/made_up.h"
+#include "cli/synthetic_inputs.h"
 #include "graph/scalar.h"
 #include "import/onnx/proto.h"
 #include "import/source/npy.h"
@@ -111,7 +111,7 @@ void make_up_inputs(const Module& module, int64_t filler, bool with_frozen, Inpu
   for (size_t i = 0; i < inputs.files.size(); ++i) {
     if (!inputs.files[i].empty() || (!with_frozen && graph[graph.parameters[i]].as<op::Parameter>()->frozen)) continue;
     const Type& type = graph[graph.parameters[i]].type;
-    inputs.tensors[i] = make_up(type.dtype, evaluate(type.shape, inputs.sizes.values), uses[i], i, filler);
+    inputs.tensors[i] = synthetic_input(type.dtype, evaluate(type.shape, inputs.sizes.values), uses[i], i, filler);
   }
 }
 

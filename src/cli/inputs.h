@@ -22,7 +22,7 @@ struct Inputs {
 /// (NAME=1x128). The other tensors are left for make_up_inputs.
 Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::span<const std::string> shapes);
 
-/// Fills each tensor that has no file, as make_up (cli/made_up.h) does.
+/// Fills each tensor that has no file, as synthetic_input (cli/synthetic_inputs.h) does.
 void make_up_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs);
 
 }  // namespace fusee::cli

@@ -11,6 +11,7 @@ namespace fusee {
 namespace {
 
 constexpr auto kPortablePasses = std::to_array<Pass>({
+    {"attention", recognise_attention, is_batched_matmul},
     {"simplify", simplify},
     {"layout", choose_layout, is_any<op::View>},
 });

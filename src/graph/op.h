@@ -41,6 +41,8 @@ struct Iota {
 struct Elementwise {
   ScalarOp op = ScalarOp::kCopy;
   std::optional<DType> to;
+  /// For a cast that rounds the result of an op to a half type: the model's format lets a reader go on in f32 instead.
+  bool skippable = false;
   bool operator==(const Elementwise&) const = default;
 };
 

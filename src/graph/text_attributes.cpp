@@ -39,7 +39,9 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       [](op::Parameter& p) -> List { return {{"frozen", &p.frozen}, {"name", &p.name}}; },
       [](op::Constant&) -> List { return {}; },
       [](op::Iota& i) -> List { return {{"size", &i.size, kRequired}, {"start", &i.start}, {"step", &i.step}}; },
-      [](op::Elementwise& e) { return e.op == ScalarOp::kCast ? List{{"to", &e.to, kRequired}} : List{}; },
+      [](op::Elementwise& e) {
+        return e.op == ScalarOp::kCast ? List{{"to", &e.to, kRequired}, {"skippable", &e.skippable}} : List{};
+      },
       [](op::View& v) -> List {
         return {{"shape", &v.shape, kRequired}, {"strides", &v.strides, kRequired}, {"offset", &v.offset}};
       },

@@ -47,6 +47,10 @@ Value scan(ReduceKind kind, Value x, int axis);
 Value elementwise(ScalarOp op, std::vector<Value> operands);
 /// Returns x itself if it has that dtype.
 Value cast(Value x, DType dtype);
+/// Whether x is a cast from one float dtype to another.
+inline bool is_float_cast(Value x) {
+  return x.node().is(ScalarOp::kCast) && is_float(x.dtype()) && is_float(x.operand(0).dtype());
+}
 /// x in dense memory of its own. No pass looks through it.
 inline Value stored(Value x) { return elementwise(ScalarOp::kCopy, {x}); }
 

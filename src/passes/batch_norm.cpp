@@ -24,9 +24,10 @@ Value checked_scale(Value scale, const Origin& origin) {
   return ops::checked(scale, ~ops::is_inf(scale));
 }
 
-class Folder {
+class BatchNormFolder {
  public:
-  explicit Folder(const Graph& graph) : graph_(graph), frozen_(frozen_nodes(graph)), uses_(count_uses(graph)) {}
+  explicit BatchNormFolder(const Graph& graph)
+      : graph_(graph), frozen_(frozen_nodes(graph)), uses_(count_uses(graph)) {}
 
   /// (conv(x, w) + bias) * scale is conv(x, w * scale) + bias * scale.
   Value operator()(const Site& site) const {
@@ -62,6 +63,6 @@ class Folder {
 
 }  // namespace
 
-Graph fold_batch_norm(const Graph& graph) { return rewrite(graph, Folder(graph)); }
+Graph fold_batch_norm(const Graph& graph) { return rewrite(graph, BatchNormFolder(graph)); }
 
 }  // namespace fusee

@@ -14,6 +14,11 @@ Graph inline_calls(const Module& module);
 /// Afterwards no parameter is frozen.
 Graph thaw(Graph graph);
 
+/// Afterwards two matmuls around a softmax are one attention node, unless that would change more than the rounding, or
+/// something else needs the scores. It looks for the nodes of ops::softmax, so it runs before any other rewrite.
+Graph recognise_attention(const Graph& graph);
+bool is_batched_matmul(const Node& node);
+
 /// Afterwards no view feeds a view that could absorb it, no elementwise node has only constant operands or is the
 /// identity, and nothing is computed once for each copy of a broadcast. No result changes by a bit.
 Graph simplify(const Graph& graph);

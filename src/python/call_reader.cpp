@@ -47,8 +47,8 @@ struct CallReader::Reading {
   nb::list tensors;
 };
 
-CallReader::CallReader(nb::object stand_in, nb::object surroundings, std::vector<nb::object> probes)
-    : stand_in_(std::move(stand_in)), surroundings_(std::move(surroundings)), probes_(std::move(probes)) {
+CallReader::CallReader(nb::object summarise, nb::object surroundings, std::vector<nb::object> probes)
+    : summarise_(std::move(summarise)), surroundings_(std::move(surroundings)), probes_(std::move(probes)) {
   const nb::module_ torch = nb::module_::import_("torch");
   tensor_type_ = torch.attr("Tensor");
   parameter_type_ = torch.attr("nn").attr("Parameter");
@@ -82,7 +82,7 @@ void CallReader::add(Reading& reading, nb::handle object, int depth) const {
   if (add_tensor(reading, object, depth)) return;
   if (PyTuple_CheckExact(raw) || PyList_CheckExact(raw)) {
     append(reading.bytes, PyTuple_CheckExact(raw) ? 't' : 'l', PySequence_Fast_GET_SIZE(raw));
-    // The stand-in runs Python, during which another thread may change a list.
+    // `summarise` runs Python, during which another thread may change a list.
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(raw); ++i) {
       add(reading, nb::borrow(PySequence_Fast_GET_ITEM(raw, i)), depth + 1);
     }
@@ -95,7 +95,7 @@ void CallReader::add(Reading& reading, nb::handle object, int depth) const {
     }
   } else {
     reading.bytes += 'o';
-    add(reading, stand_in_(object), depth + 1);
+    add(reading, summarise_(object), depth + 1);
   }
 }
 

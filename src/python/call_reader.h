@@ -16,9 +16,9 @@ inline std::span<PyObject*> items_of(PyObject* sequence) {
 /// Reads the signature of a call of fusee.jit: all about its arguments and PyTorch's modes that picks a recording.
 class CallReader {
  public:
-  /// `stand_in(object)` gives the plain data that stands for any other argument, or raises. `surroundings()` gives a
+  /// `summarise(object)` gives the plain data that stands for any other argument, or raises. `surroundings()` gives a
   /// string for autocast, modes and tracing, and is asked only if one of the `probes` returns something true.
-  CallReader(nb::object stand_in, nb::object surroundings, std::vector<nb::object> probes);
+  CallReader(nb::object summarise, nb::object surroundings, std::vector<nb::object> probes);
 
   /// Returns the signature as bytes, and the distinct tensors as a list. `known` has the ids of the objects that the
   /// function can reach by itself, which count by identity too.
@@ -36,7 +36,7 @@ class CallReader {
   bool add_tensor(Reading& reading, nb::handle tensor, int depth) const;
 
   TorchApi torch_;
-  nb::object stand_in_;
+  nb::object summarise_;
   nb::object surroundings_;
   std::vector<nb::object> probes_;
   nb::object tensor_type_;

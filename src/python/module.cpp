@@ -83,14 +83,16 @@ void bind_shapes(nb::module_& module) {
 void bind_regions(nb::module_& module) {
   module.def("supported_ops", aten::supported_ops);
   module.def("signature_of", [](const std::string& op) { return aten::signature_of(op); });
-  const nb::class_<Value> value(module, "Value");
+  module.def("functional_form", [](const std::string& op) { return aten::functional_form(op); });
+  const nb::class_<TensorHandle> tensor_handle(module, "TensorHandle");
   nb::class_<Budget>(module, "Budget").def(nb::init<>());
   nb::class_<RegionBuilder>(module, "RegionBuilder")
       .def(nb::init<>())
       .def("integer", &RegionBuilder::integer)
       .def("input", &RegionBuilder::input)
       .def("apply", &RegionBuilder::apply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           nb::arg())
+           nb::arg(), nb::arg())
+      .def("write", &RegionBuilder::write)
       .def("branch", &RegionBuilder::branch)
       .def("loop", &RegionBuilder::loop)
       .def("output", &RegionBuilder::output)

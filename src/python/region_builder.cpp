@@ -22,25 +22,6 @@ std::vector<Dim> to_dims(nb::handle sizes) {
 
 Type to_type(nb::handle type) { return {nb::cast<DType>(type[0]), to_dims(type[1])}; }
 
-aten::Argument to_argument(nb::handle object);
-
-aten::Argument::List to_arguments(nb::handle objects) {
-  aten::Argument::List list;
-  for (const nb::handle object : objects) list.push_back(to_argument(object));
-  return list;
-}
-
-aten::Argument to_argument(nb::handle object) {
-  if (object.is_none()) return {};
-  if (nb::isinstance<Value>(object)) return {nb::cast<Value>(object)};
-  if (nb::isinstance<nb::bool_>(object)) return {nb::cast<bool>(object)};
-  if (nb::isinstance<nb::float_>(object)) return {nb::cast<double>(object)};
-  if (nb::isinstance<nb::list>(object)) return {to_arguments(object)};
-  if (nb::isinstance<nb::str>(object)) return {std::string(nb::borrow<nb::str>(object).c_str())};
-  if (nb::isinstance<DType>(object)) return {nb::cast<DType>(object)};
-  return {to_dim(object)};
-}
-
 Value truth_of(Value condition) {
   require<Unsupported>(condition.type().numel() == 1, "a condition does not have one element");
   return reshape(cast(condition, DType::kBool), {});
@@ -55,6 +36,35 @@ Dim to_dim(nb::handle size) {
   return constant;
 }
 
+ops::Values RegionBuilder::read(const TensorHandles& tensors) {
+  ops::Values values;
+  for (const TensorHandle tensor : tensors) values.push_back(read(tensor));
+  return values;
+}
+
+TensorHandles RegionBuilder::add(const ops::Values& values) {
+  TensorHandles tensors;
+  for (const Value value : values) tensors.push_back({tensors_.add(value)});
+  return tensors;
+}
+
+aten::Argument::List RegionBuilder::to_arguments(nb::handle objects) {
+  aten::Argument::List list;
+  for (const nb::handle object : objects) list.push_back(to_argument(object));
+  return list;
+}
+
+aten::Argument RegionBuilder::to_argument(nb::handle object) {
+  if (object.is_none()) return {};
+  if (nb::isinstance<TensorHandle>(object)) return {read(nb::cast<TensorHandle>(object))};
+  if (nb::isinstance<nb::bool_>(object)) return {nb::cast<bool>(object)};
+  if (nb::isinstance<nb::float_>(object)) return {nb::cast<double>(object)};
+  if (nb::isinstance<nb::list>(object)) return {to_arguments(object)};
+  if (nb::isinstance<nb::str>(object)) return {std::string(nb::borrow<nb::str>(object).c_str())};
+  if (nb::isinstance<DType>(object)) return {nb::cast<DType>(object)};
+  return {to_dim(object)};
+}
+
 Dim RegionBuilder::integer(const std::string& name, int64_t hint, bool may_be_negative) {
   const size_t argument = integers_++;
   const auto symbol = [&](std::string symbol_name, int64_t symbol_hint, Signature::Part part) {
@@ -66,19 +76,19 @@ Dim RegionBuilder::integer(const std::string& name, int64_t hint, bool may_be_ne
   return positive - symbol(name + "_minus", -std::max(hint, -INT64_MAX), Signature::Part::kNegative);
 }
 
-Value RegionBuilder::input(const std::string& name, nb::handle type, nb::handle strides, bool frozen) {
+TensorHandle RegionBuilder::input(const std::string& name, nb::handle type, nb::handle strides, bool frozen) {
   StridedType layout{to_type(type), to_dims(strides)};
   const Value value = aten::import_input(builder_, name, layout.type, layout.strides, frozen);
   signature_.inputs.push_back({.name = name, .layout = std::move(layout), .frozen = frozen});
-  return value;
+  return {tensors_.add(value)};
 }
 
 nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
-                              std::string module, std::optional<Value> seed, bool channels_last) {
+                              std::string module, std::optional<TensorHandle> seed, bool channels_last, bool is_view) {
   aten::Invocation invocation{.op = std::move(op),
                               .arguments = to_arguments(arguments),
                               .module = std::move(module),
-                              .seed = seed.value_or(Value()),
+                              .seed = seed ? read(*seed) : Value(),
                               .channels_last = channels_last};
   for (const auto [name, argument] : keywords) {
     invocation.keywords.emplace_back(nb::str(name).c_str(), to_argument(argument));
@@ -87,34 +97,47 @@ nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::di
     invocation.result_types.push_back(type.is_none() ? std::nullopt : std::optional(to_type(type)));
   }
 
-  std::vector<Value> values = aten::import_op(builder_, invocation);
+  const std::vector<Value> values = aten::import_op(builder_, invocation);
+  const auto view_op = is_view ? std::make_shared<const aten::Invocation>(std::move(invocation)) : nullptr;
+  TensorHandle base;
+  require<Unsupported>(!is_view || nb::try_cast(arguments[0], base), "its first argument is no tensor");
   nb::list results;
-  for (const Value value : values) results.append(value ? nb::cast(value, nb::rv_policy::copy) : nb::none());
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (!values[i]) {
+      results.append(nb::none());
+    } else {
+      results.append(
+          TensorHandle{is_view ? tensors_.add_view(base.id, values[i], view_op, {}, i) : tensors_.add(values[i])});
+    }
+  }
   return results;
 }
 
-ops::Values RegionBuilder::branch(Value condition, const Step& if_true, const Step& if_false) {
+TensorHandles RegionBuilder::branch(TensorHandle condition, const Step& if_true, const Step& if_false) {
   builder_.set_origin({"cond"});
-  return ops::branch(truth_of(condition), [&] { return if_true({}); }, [&] { return if_false({}); });
+  return add(
+      ops::branch(truth_of(read(condition)), [&] { return read(if_true({})); }, [&] { return read(if_false({})); }));
 }
 
-ops::Values RegionBuilder::loop(const Step& condition, const Step& body, const ops::Values& states) {
-  const Value first = truth_of(condition(states).at(0));
+TensorHandles RegionBuilder::loop(const Step& condition, const Step& body, const TensorHandles& states) {
+  const Value first = truth_of(read(condition(states).at(0)));
   builder_.set_origin({"while_loop"});
   const auto trip = [&](Value /*index*/, const ops::Values& current) {
-    const ops::Values next = body(current);
-    return ops::Trip{next, {}, truth_of(condition(next).at(0))};
+    const TensorHandles next = body(add(current));
+    return ops::Trip{read(next), {}, truth_of(read(condition(next).at(0)))};
   };
-  return ops::loop(builder_, std::nullopt, first, states, trip).states;
+  return add(ops::loop(builder_, std::nullopt, first, read(states), trip).states);
 }
 
-void RegionBuilder::output(std::string name, Value value, nb::handle strides) {
+void RegionBuilder::output(std::string name, TensorHandle tensor, nb::handle strides) {
+  const Value value = read(tensor);
   StridedType layout{value.type(), to_dims(strides)};
   aten::export_output(std::move(name), value, layout.strides);
   signature_.outputs.push_back(std::move(layout));
 }
 
-void RegionBuilder::free_output(std::string name, Value value) {
+void RegionBuilder::free_output(std::string name, TensorHandle tensor) {
+  const Value value = read(tensor);
   free_outputs_.push_back(signature_.outputs.size());
   builder_.output(std::move(name), value);
   signature_.outputs.push_back({value.type()});

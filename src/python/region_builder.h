@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "import/aten/aliases.h"
 #include "ops/control.h"
 #include "python/compiled_region.h"
 #include "support/options.h"
@@ -17,29 +18,39 @@ struct Budget {
   std::shared_ptr<tune::SharedBudget> shared = std::make_shared<tune::SharedBudget>();
 };
 
+/// A tensor of a region, through all the writes to its memory.
+struct TensorHandle {
+  aten::Aliases::Id id = 0;
+};
+
+using TensorHandles = std::vector<TensorHandle>;
+
 /// Builds a CompiledRegion from Python's description of ATen ops.
 ///
 /// A size is an int or a Dim, and a type is a pair of a DType and a sequence of sizes. The builder stays usable after
 /// it throws Unsupported.
 class RegionBuilder {
  public:
-  using Step = std::function<ops::Values(const ops::Values&)>;
+  using Step = std::function<TensorHandles(const TensorHandles&)>;
 
   /// An integer that each call passes.
   Dim integer(const std::string& name, int64_t hint, bool may_be_negative);
   /// A tensor that each call passes, unless nothing reads it.
-  Value input(const std::string& name, nb::handle type, nb::handle strides, bool frozen);
-  /// A Value or None for each of `result_types`. Only a random op needs a seed.
+  TensorHandle input(const std::string& name, nb::handle type, nb::handle strides, bool frozen);
+  /// A tensor or None for each of `result_types`. Only a random op needs a seed. With `is_view`, the results share the
+  /// memory of the first argument.
   nb::list apply(std::string op, nb::handle arguments, const nb::dict& keywords, nb::handle result_types,
-                 std::string module, std::optional<Value> seed, bool channels_last);
+                 std::string module, std::optional<TensorHandle> seed, bool channels_last, bool is_view);
+  /// Gives `target` the values of `source`, and so changes all tensors that share its memory.
+  void write(TensorHandle target, TensorHandle source) { tensors_.write(target.id, read(source)); }
   /// As ops::branch. The conditions here have one element.
-  ops::Values branch(Value condition, const Step& if_true, const Step& if_false);
+  TensorHandles branch(TensorHandle condition, const Step& if_true, const Step& if_false);
   /// Replaces the states by what `body` gives, while `condition` holds for them.
-  ops::Values loop(const Step& condition, const Step& body, const ops::Values& states);
+  TensorHandles loop(const Step& condition, const Step& body, const TensorHandles& states);
   /// `strides` must be those of a dense order of the axes.
-  void output(std::string name, Value value, nb::handle strides);
+  void output(std::string name, TensorHandle tensor, nb::handle strides);
   /// An output whose memory order finish() chooses.
-  void free_output(std::string name, Value value);
+  void free_output(std::string name, TensorHandle tensor);
   /// After finish(): the axes of each free output, from outermost to innermost. For any other, none.
   const std::vector<std::vector<int>>& output_orders() const { return output_orders_; }
   /// After finish(): where that is safe, a call writes the output into the input's tensor, and returns that tensor.
@@ -53,9 +64,15 @@ class RegionBuilder {
                                           nb::object copy_input);
 
  private:
+  Value read(TensorHandle tensor) { return tensors_.read(tensor.id); }
+  ops::Values read(const TensorHandles& tensors);
+  TensorHandles add(const ops::Values& values);
+  aten::Argument to_argument(nb::handle object);
+  aten::Argument::List to_arguments(nb::handle objects);
   Graph with_free_outputs_laid_out(Graph graph);
 
   Builder builder_;
+  aten::Aliases tensors_;
   Module module_;
   /// Until compile(), a size's `argument` counts integers.
   Signature signature_;

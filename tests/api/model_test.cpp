@@ -2,8 +2,8 @@
 #include <protozero/pbf_writer.hpp>
 #include <thread>
 
+#include "api/compiler/ahead_of_time.h"
 #include "api/compiler/load.h"
-#include "api/compiler/ship.h"
 #include "graph/interpreter.h"
 #include "plan/serial.h"
 #include "support/hash.h"
@@ -23,9 +23,9 @@ std::vector<Tensor> call(const api::Model& model, const Tensor& x) {
   return outputs;
 }
 
-class Shipped : public ::testing::Test {
+class CompiledFile : public ::testing::Test {
  protected:
-  Shipped() {
+  CompiledFile() {
     const Bytes weights{{inputs_[1].data<char>(), inputs_[1].bytes.size()}};
     const std::vector<Port> ports{{"x", module_.main()[0].type}, {}};
     write_artefact(path_, api::make_artefact({module_, {std::nullopt, weights}, ports, {}, api::host_family()}, {}));
@@ -52,7 +52,7 @@ void call_from_threads(const std::function<void(int caller, int round)>& make_ca
   }
 }
 
-TEST_F(Shipped, RunsOnEachIsaOfTheHostFromManyThreads) {
+TEST_F(CompiledFile, RunsOnEachIsaOfTheHostFromManyThreads) {
   for (const Isa isa : api::host_family()) {
     if (!host_runs(isa)) continue;
     const std::unique_ptr<api::Model> model = api::load(path_, {.threads = 2, .isa = isa, .check_weights = true});
@@ -64,7 +64,7 @@ TEST_F(Shipped, RunsOnEachIsaOfTheHostFromManyThreads) {
   }
 }
 
-TEST_F(Shipped, APlanThatIsChangedBehindItsChecksumIsReadWithinBounds) {
+TEST_F(CompiledFile, APlanThatIsChangedBehindItsChecksumIsReadWithinBounds) {
   Artefact artefact = read_artefact(Bytes::of_file(path_), false);
   artefact.programs[0].kernels.clear();
   serial::Writer writer;
@@ -86,7 +86,7 @@ TEST_F(Shipped, APlanThatIsChangedBehindItsChecksumIsReadWithinBounds) {
   EXPECT_THAT([&] { api::load(path_, {}); }, throws("its plan does not fit its kernels"));
 }
 
-class ShippedLoop : public ::testing::Test {
+class CompiledFileLoop : public ::testing::Test {
  protected:
   Module module_ = module_of(R"(symbol n = 3; x = parameter f32[n, 4]; go = parameter bool[] frozen
     yes = constant bool true; i = loop yes trips=n; row = gather x, i
@@ -103,7 +103,7 @@ class ShippedLoop : public ::testing::Test {
   std::string path_ = folder_ / "m.fusee";
 };
 
-TEST_F(ShippedLoop, RunsAtAnyLength) {
+TEST_F(CompiledFileLoop, RunsAtAnyLength) {
   write_artefact(path_, artefact_);
   const std::unique_ptr<api::Model> model = api::load(path_, {});
   for (const int64_t length : {0, 1, 30}) {
@@ -112,7 +112,7 @@ TEST_F(ShippedLoop, RunsAtAnyLength) {
   }
 }
 
-TEST_F(ShippedLoop, IsRefusedIfItLeavesItsPlan) {
+TEST_F(CompiledFileLoop, IsRefusedIfItLeavesItsPlan) {
   const auto expect_refused = [&](void (*change)(Loop& outer, Loop& inner)) {
     Artefact changed = artefact_;
     change(changed.programs[0].run.loops.at(0), changed.programs[0].run.loops.at(1));

@@ -13,7 +13,7 @@ from fusee._backend.region import module_path
 from fusee._recording.reads import ReadCatcher
 from fusee._recording.recorder import Recorder, is_plain
 from fusee._recording.results import take_apart
-from fusee._recording.tape_graph import GraphWriter, is_simple, module_of
+from fusee._recording.tape_graph import GraphWriter, module_of, needs_aot_autograd
 from fusee._torch import internals
 
 # These give no tensor. Any other such node changes a mode, and must not be left half done.
@@ -67,12 +67,12 @@ def compile_by_recording(
         held = recorder.finish(outputs)
     except Exception:  # A refusal, or an error that the compiled graph will raise in its own time.
         return None
-    if any(output.requires_grad and has_gradients for output in outputs) or not is_simple(recorder.tape):
+    if any(output.requires_grad and has_gradients for output in outputs) or needs_aot_autograd(recorder.tape):
         return None
     del result, outputs
 
     with _native.Span("write the graph"):
-        graph = GraphWriter(recorder.tape, True).write()
+        graph = GraphWriter(recorder.tape).write()
     fixed = {node for place, node in enumerate(graph.find_nodes(op="placeholder")) if place in frozen}
     try:
         function = pipeline.compile_graph(module_of(graph), fixed, options, only_native=True)

@@ -5,6 +5,7 @@ and if any piece cannot be imported, it is the original op that runs in PyTorch.
 """
 
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +14,8 @@ from torch import fx
 
 from fusee import _native
 from fusee._backend.expansions import REDEFINED, expansion_of
-from fusee._native import Unsupported, Value
+from fusee._native import TensorHandle, Unsupported
+from fusee._recording.op_facts import facts_of
 from fusee._torch import internals
 from fusee._torch.internals import OpOverload, TorchDispatchMode
 
@@ -41,6 +43,16 @@ def has_entry(op: OpOverload) -> bool:
 
 
 @functools.cache
+def functional_form(op: OpOverload) -> OpOverload | None:
+    """For an op that only writes values to its first argument, the op with an entry that returns those values."""
+    name = _native.functional_form(str(op)) if facts_of(op).writes_only_self else None
+    if name is None or name not in _entries():
+        return None
+    functional: OpOverload = operator.attrgetter(name)(torch.ops)
+    return functional if has_entry(functional) else None
+
+
+@functools.cache
 def _decompositions() -> Mapping[OpOverload, Callable[..., Any]]:
     return {
         op: decomposition
@@ -57,9 +69,9 @@ def _decomposition_of(op: OpOverload) -> Callable[..., Any] | None:
 
 
 def import_decomposed(
-    node: fx.Node, value_of: Callable[[fx.Node], Value], apply: Callable[..., list[Value | None]]
-) -> list[Value | None]:
-    """A Value for each of the node's results. `apply(op, args, kwargs, example_result)` imports one piece."""
+    node: fx.Node, value_of: Callable[[fx.Node], TensorHandle], apply: Callable[..., list[TensorHandle | None]]
+) -> list[TensorHandle | None]:
+    """A TensorHandle for each of the node's results. `apply(op, args, kwargs, example_result)` imports one piece."""
     op = node.target
     assert isinstance(op, OpOverload)
     expected = _as_sequence(node.meta.get("val"))
@@ -97,12 +109,14 @@ def import_decomposed(
 class _Pieces(TorchDispatchMode):
     """Imports each op that runs on fake tensors while it is active."""
 
-    def __init__(self, apply: Callable[..., list[Value | None]]) -> None:
+    def __init__(self, apply: Callable[..., list[TensorHandle | None]]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._apply = apply
-        self._values: dict[int, tuple[torch.Tensor, Value | None]] = {}  # Holding the tensor keeps its id unique.
+        self._values: dict[
+            int, tuple[torch.Tensor, TensorHandle | None]
+        ] = {}  # Holding the tensor keeps its id unique.
 
-    def bind(self, tensor: torch.Tensor, value: Value | None) -> None:
+    def bind(self, tensor: torch.Tensor, value: TensorHandle | None) -> None:
         self._values[id(tensor)] = (tensor, value)
 
     def value_of(self, argument: Any) -> Any:

@@ -5,6 +5,7 @@ Views, and arithmetic on sizes, are done on whichever side needs them: a view th
 does so as its base, and PyTorch applies the view, which gives it eager's strides and sharing.
 """
 
+import contextlib
 import operator
 from collections import defaultdict
 from collections.abc import Set
@@ -13,17 +14,16 @@ from typing import NamedTuple
 import torch
 from torch import fx
 
+from fusee._backend.decompose import functional_form
 from fusee._backend.region import CONTROL, Region
-from fusee._backend.sizes import Computed, Sources
+from fusee._backend.sizes import Computed, SizeSources
 from fusee._native import Kind, Span, Unsupported
 from fusee._recording import guards
-from fusee._recording.op_facts import is_random
+from fusee._recording.op_facts import is_random, is_view
 from fusee._torch.internals import HigherOrderOperator, OpOverload
 
 aten = torch.ops.aten
 
-# Their results share memory with the operand, though their schemas do not say so.
-_UNDECLARED_VIEWS = {aten._unsafe_view.default, aten.unsafe_split.Tensor, aten.unsafe_split_with_sizes.default}
 _SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default, aten.sym_storage_offset.default}
 # These only read a value, or check one.
 _READS = {
@@ -47,7 +47,7 @@ class _Ready(NamedTuple):
 class Partition:
     def __init__(self, graph: fx.Graph, frozen: Set[fx.Node], eager_random: bool, span: Span) -> None:
         """With `eager_random`, PyTorch is asked to run the random ops. `span` goes on as that of each op."""
-        self.sources = Sources()
+        self.sources = SizeSources()
         self.regions: dict[int, Region] = {}
         self.region_of: dict[fx.Node, int] = {}  # The region that computes a node.
         self.stages: dict[int, list[fx.Node]] = defaultdict(list)  # The other nodes, in order.
@@ -60,6 +60,8 @@ class Partition:
         self._eager_random = eager_random
         self._ready: dict[fx.Node, _Ready] = {}
         self._views: set[fx.Node] = set()
+        self._owner_of: dict[fx.Node, fx.Node] = {}  # For a view, the node that owns its memory.
+        self._views_of: dict[fx.Node, list[fx.Node]] = defaultdict(list)  # The reverse, in the graph's order.
         self._last_region = -1
         self._last_stage = 0
         self._first_open_region = 0
@@ -81,6 +83,12 @@ class Partition:
             region, stage = max(region, ready.region), max(stage, ready.stage)
 
         op = node.target
+        base = node.args[0] if node.args else None
+        if base in self._owner_of if op is operator.getitem else isinstance(op, OpOverload) and is_view(op):
+            assert isinstance(base, fx.Node)
+            self._owner_of[node] = self._owner_of.get(base, base)
+            self._views_of[self._owner_of[node]].append(node)
+
         if op is operator.getitem:
             self._place_item(node, _Ready(region, stage))
         elif op is guards.check:
@@ -99,8 +107,8 @@ class Partition:
         elif op in _READS or (self._eager_random and is_random(op)):
             self._in_order(node, stage)
         elif op._schema.is_mutable:
-            self._place_write(node, stage)
-        elif op.is_view or op in _UNDECLARED_VIEWS:
+            self._place_write(node, _Ready(region, stage))
+        elif is_view(op):
             self._place_view(node, _Ready(region, stage))
         else:
             self._place_computation(node, _Ready(region, stage))
@@ -149,11 +157,37 @@ class Partition:
         self._in_order(node, max(stage, self._last_region + 1))
         self._first_open_region = self._last_stage
 
-    def _place_write(self, node: fx.Node, stage: int) -> None:
-        self._place_between_regions(node, stage)
-        # AOTAutograd ends a graph by writing its inputs back.
-        if not node.all_input_nodes or node.all_input_nodes[0].op != "placeholder":
+    def _place_write(self, node: fx.Node, ready: _Ready) -> None:
+        target = node.all_input_nodes[0] if node.all_input_nodes else node
+        owner = self._owner_of.get(target, target)
+        if owner.op == "call_function" and isinstance(node.target, OpOverload) and functional_form(node.target):
+            with contextlib.suppress(Unsupported):
+                self._write_natively(node, owner, ready)
+                return
+        self._place_between_regions(node, ready.stage)
+        if target.op != "placeholder":  # AOTAutograd ends a graph by writing its inputs back.
             self._report(node, Unsupported("it writes in place"))
+
+    def _write_natively(self, write: fx.Node, owner: fx.Node, ready: _Ready) -> None:
+        """A region gives PyTorch only a tensor's last values. So if the tensor was computed elsewhere, or PyTorch may
+        need its present values, the write and all later ops get a copy in its place, which costs a kernel nothing."""
+        index = self._last_region = self._open_region(ready)
+        if self.region_of.get(owner) != index or self._last_stage > index:
+            copies: dict[fx.Node, fx.Node] = {}
+            for old in [owner, *self._views_of[owner]]:
+                with self._graph.inserting_before(write):
+                    new = self._graph.node_copy(old, lambda operand: copies.get(operand, operand))
+                if old is owner:
+                    new.target, new.args, new.kwargs = aten.clone.default, (old,), {}
+                copies[old] = new
+                self._place(new)
+                old.replace_all_uses_with(new, lambda user: user not in self._ready)
+        target = write.all_input_nodes[0]
+        if self.region_of.get(self._owner_of.get(target, target)) != index or self._ready[target].region != index:
+            raise Unsupported
+        self.regions[index].add(write)
+        self._ready[write] = self._ready[target]
+        write.replace_all_uses_with(target)
 
     def _open_region(self, ready: _Ready) -> int:
         index = max(ready.region, self._last_region, self._first_open_region)

@@ -9,10 +9,10 @@ import torch
 from torch import fx
 
 from fusee import _native
-from fusee._backend.decompose import has_entry, import_decomposed
-from fusee._backend.sizes import Computed, Dims, Size, Sources, specialise
-from fusee._native import DType, Unsupported, Value
-from fusee._recording.op_facts import is_random
+from fusee._backend.decompose import functional_form, has_entry, import_decomposed
+from fusee._backend.sizes import Computed, Dims, Size, SizeSources, specialise
+from fusee._native import DType, TensorHandle, Unsupported
+from fusee._recording.op_facts import facts_of, is_random, is_view
 from fusee._torch import RELEASE, internals
 
 aten = torch.ops.aten
@@ -38,7 +38,7 @@ _EXTREMES = frozenset({aten.max, aten.min, aten.amax, aten.amin, aten.aminmax, a
 _FILLS = frozenset({aten.full, aten.full_like, aten.new_full, aten.fill, aten.masked_fill})
 CONTROL = frozenset({torch.ops.higher_order.cond, torch.ops.higher_order.while_loop})
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
-_PLAIN = frozenset({type(None), bool, int, float, str, Value})
+_PLAIN = frozenset({type(None), bool, int, float, str, TensorHandle})
 _name_of = functools.cache(str)  # PyTorch formats an op's name anew each time.
 
 
@@ -50,15 +50,15 @@ class Region:
     """
 
     def __init__(
-        self, graph: fx.Graph, index: int, sources: Sources, views: Set[fx.Node], frozen: Set[fx.Node]
+        self, graph: fx.Graph, index: int, sources: SizeSources, views: Set[fx.Node], frozen: Set[fx.Node]
     ) -> None:
         self.builder = _native.RegionBuilder()
         self._dims = Dims(self.builder, sources, index)
         self._graph = graph
         self._views = views
         self._frozen = frozen
-        self._values: dict[fx.Node, Any] = {}  # A Value, or a list of them.
-        self._scalars: dict[str, Value] = {}
+        self._values: dict[fx.Node, Any] = {}  # A TensorHandle, or a list of them.
+        self._scalars: dict[str, TensorHandle] = {}
         self._inputs: dict[str, fx.Node | Computed] = {}
 
     def add(self, node: fx.Node) -> None:
@@ -72,10 +72,10 @@ class Region:
             self._values[node] = self._control(node)
             return
 
-        op = node.target
-        assert isinstance(op, internals.OpOverload)
+        assert isinstance(node.target, internals.OpOverload)
+        op = functional_form(node.target) or node.target
+        apply = functools.partial(self._apply, module=module_path(node), is_view=is_view(op))
         example = node.meta.get("val")
-        module = module_path(node)
         if op.overloadpacket in _EXTREMES and _may_be_unexpectedly_empty(node.all_input_nodes[0].meta["val"]):
             raise Unsupported("whether its operand is empty depends on data")
         if RELEASE < (2, 14) and op.overloadpacket in _CLAMPS and any(bound != bound for bound in node.args[1:]):
@@ -91,9 +91,9 @@ class Region:
                 else None
             )
             args, kwargs = self._with_float_inputs(node)
-            values = self._apply(op, args, kwargs, example, module, seed)
+            values = apply(op, args, kwargs, example, seed=seed)
         else:
-            values = import_decomposed(node, self._value_of, functools.partial(self._apply, module=module))
+            values = import_decomposed(node, self._value_of, apply)
 
         if isinstance(example, torch.Tensor):
             read = [0]
@@ -101,6 +101,8 @@ class Region:
             read = [user.args[1] for user in node.users if user.users and isinstance(user.args[1], int)]
         if missing := [index for index in read if values[index] is None]:
             raise Unsupported(f"its result {missing[0]} is used")
+        if op is not node.target:
+            self.builder.write(self._argument(node.args[0]), values[0])
         self._values[node] = values[0] if isinstance(example, torch.Tensor) else values
 
     def export(self, node: fx.Node) -> bool:
@@ -124,8 +126,8 @@ class Region:
         """Ends the graph, and returns what each call must pass."""
         return [*self._dims.integers, *(self._inputs[name] for name in self.builder.finish())]
 
-    def _control(self, node: fx.Node) -> list[Value]:
-        def step(graph: Any, fixed: Sequence[Any]) -> Callable[[list[Value]], list[Value]]:
+    def _control(self, node: fx.Node) -> list[TensorHandle]:
+        def step(graph: Any, fixed: Sequence[Any]) -> Callable[[list[TensorHandle]], list[TensorHandle]]:
             inner = operator.attrgetter(graph.target)(node.graph.owning_module).graph
             operands = [self._value_of(each) if _is_tensor(each) else None for each in fixed]
             return lambda states: self._inline(inner, [*states, *operands])
@@ -143,14 +145,16 @@ class Region:
         pairs = zip(results, node.meta["val"], strict=True)
         return [self._apply(aten.alias.default, [value], {}, example, module_path(node))[0] for value, example in pairs]
 
-    def _inline(self, graph: fx.Graph, operands: Sequence[Value | None]) -> list[Value]:
+    def _inline(self, graph: fx.Graph, operands: Sequence[TensorHandle | None]) -> list[TensorHandle]:
         self._values.update(zip(graph.find_nodes(op="placeholder"), operands, strict=True))
         for node in graph.nodes:
             if node.op == "get_attr" and _is_tensor(node):
                 raise Unsupported("it holds a constant tensor")
             # Sizes are read from their examples.
             if node.op == "call_function" and not isinstance(node.meta.get("val"), _NUMBERS):
-                is_plain = isinstance(node.target, internals.OpOverload) and not is_random(node.target)
+                is_plain = isinstance(node.target, internals.OpOverload) and not (
+                    is_random(node.target) or facts_of(node.target).written
+                )
                 if not (is_plain or node.target is operator.getitem or node.target in CONTROL):
                     raise Unsupported(f"it holds {node.target}")
                 try:
@@ -163,7 +167,14 @@ class Region:
         return [self._values[result] for result in results]
 
     def _apply(
-        self, op: internals.OpOverload, args: Any, kwargs: Any, example: Any, module: str, seed: Value | None = None
+        self,
+        op: internals.OpOverload,
+        args: Any,
+        kwargs: Any,
+        example: Any,
+        module: str,
+        seed: TensorHandle | None = None,
+        is_view: bool = False,
     ) -> list[Any]:
         results = example if isinstance(example, (list, tuple)) else (example,)
         if not any(isinstance(result, torch.Tensor) for result in results):
@@ -176,6 +187,7 @@ class Region:
             module,
             seed,
             "upsample_nearest" in _name_of(op) and _is_tensor(args[0]) and _is_channels_last(args[0]),
+            is_view,
         )
 
     def _argument(self, argument: Any) -> Any:
@@ -231,13 +243,13 @@ class Region:
         (dtype,) = dtypes
         return internals.tree_map_only(_is_varying_float, lambda x: self._number(x, dtype), (node.args, node.kwargs))
 
-    def _number(self, node: fx.Node, dtype: torch.dtype) -> Value:
+    def _number(self, node: fx.Node, dtype: torch.dtype) -> TensorHandle:
         if not isinstance(node, fx.Node) or node.graph is not self._graph:
             raise Unsupported("a number is computed inside a branch or a loop")
         value = Computed(functools.partial(torch.tensor, dtype=dtype, device="cpu"), (node,))
         return self._scalar(f"{node.name}_{_dtype_of(dtype).name}", dtype, value)
 
-    def _scalar(self, name: str, dtype: torch.dtype, value: Computed) -> Value:
+    def _scalar(self, name: str, dtype: torch.dtype, value: Computed) -> TensorHandle:
         if name not in self._scalars:
             self._scalars[name] = self.builder.input(name, (_dtype_of(dtype), []), [], False)
             self._inputs[name] = value

@@ -29,17 +29,17 @@ class Computed:
     operands: tuple[Any, ...]
 
 
-class Source(NamedTuple):
+class SizeSource(NamedTuple):
     value: fx.Node | Computed
     stage: int  # The first PyTorch stage that has it.
     hint: int
 
 
-class Sources:
+class SizeSources:
     """Knows which value of a graph holds each symbolic integer."""
 
     def __init__(self) -> None:
-        self._known: dict[sympy.Expr, Source] = {}
+        self._known: dict[sympy.Expr, SizeSource] = {}
         self._symbols: list[tuple[torch.SymInt, sympy.Expr]] = []
 
     def observe(self, node: fx.Node, stage: int) -> None:
@@ -55,7 +55,7 @@ class Sources:
             if isinstance(offset := value.storage_offset(), torch.SymInt):
                 self._add(offset, Computed(torch.Tensor.storage_offset, (node,)), stage)
 
-    def find(self, expression: sympy.Expr) -> Source | None:
+    def find(self, expression: sympy.Expr) -> SizeSource | None:
         if source := self._known.get(expression):
             return source
         symbols = sorted(expression.free_symbols, key=str)
@@ -72,9 +72,9 @@ class Sources:
         value = Computed(evaluate, tuple(operand.value for operand in operands))
         stage = max((operand.stage for operand in operands), default=0)
         try:
-            return Source(value, stage, evaluate(*(operand.hint for operand in operands)))
+            return SizeSource(value, stage, evaluate(*(operand.hint for operand in operands)))
         except (ZeroDivisionError, TypeError):  # It is undefined at the hint made up for a size that depends on data.
-            return Source(value, stage, _UNKNOWN_HINT)
+            return SizeSource(value, stage, _UNKNOWN_HINT)
 
     def value_of(self, size: int | torch.SymInt, stage: int) -> int | fx.Node | Computed:
         """For a use after PyTorch stage `stage`."""
@@ -95,7 +95,7 @@ class Sources:
         if all(symbol in self._known and self._known[symbol].stage < stage for symbol in expression.free_symbols):
             return  # It can be computed sooner, as the region that makes this value's operands may need it to be.
         hint = size.node.hint
-        self._known[expression] = Source(value, stage, _UNKNOWN_HINT if hint is None else int(hint))
+        self._known[expression] = SizeSource(value, stage, _UNKNOWN_HINT if hint is None else int(hint))
         if expression.is_Symbol:
             self._symbols.append((size, expression))
 
@@ -113,7 +113,7 @@ _DIVISIONS = {
 class Dims:
     """One region's Dims. Whatever a Dim cannot express, Python evaluates and passes as a symbol of its own."""
 
-    def __init__(self, builder: _native.RegionBuilder, sources: Sources, stage: int) -> None:
+    def __init__(self, builder: _native.RegionBuilder, sources: SizeSources, stage: int) -> None:
         self.integers: list[fx.Node | Computed] = []  # What each call must pass.
         self._builder = builder
         self._sources = sources

@@ -26,9 +26,9 @@ _Column: TypeAlias = tuple[int, ...]
 class SymbolicWriter(GraphWriter):
     """After the tape's inputs, its graph takes one integer for each column that varies."""
 
-    def __init__(self, tape: Tape, simple: bool, witnesses: Sequence[Numbers]) -> None:
+    def __init__(self, tape: Tape, witnesses: Sequence[Numbers]) -> None:
         """The first of `witnesses` are the numbers of this tape."""
-        super().__init__(tape, simple)
+        super().__init__(tape)
         self._columns: list[_Column] = list(zip(*witnesses, strict=True))
         self._remaining = iter(self._columns)
         self._shapes = ShapeEnv(duck_shape=False)

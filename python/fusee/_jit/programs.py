@@ -14,7 +14,7 @@ from fusee._backend.assemble import BoxedFunction
 from fusee._recording import guards
 from fusee._recording.refusal import CannotFollow
 from fusee._recording.tape import Tape, outline
-from fusee._recording.tape_graph import GraphWriter, is_simple, module_of
+from fusee._recording.tape_graph import GraphWriter, module_of, needs_aot_autograd
 from fusee._torch import internals
 
 _Numbers = tuple[int, ...]
@@ -69,7 +69,7 @@ class Programs:
 
     def _static(self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], numbers: _Numbers) -> Program:
         try:
-            function, is_pure = self._compile(tape, frozen, lambda simple: GraphWriter(tape, simple), inputs)
+            function, is_pure = self._compile(tape, frozen, lambda: GraphWriter(tape), inputs)
         except _native.Unsupported:
             raise
         except Exception as error:
@@ -83,8 +83,8 @@ class Programs:
 
         writers: list[SymbolicWriter] = []
 
-        def new_writer(simple: bool) -> GraphWriter:
-            writers.append(SymbolicWriter(tape, simple, family.witnesses))
+        def new_writer() -> GraphWriter:
+            writers.append(SymbolicWriter(tape, family.witnesses))
             return writers[-1]
 
         # PyTorch may be unable to infer an op's sizes as expressions, and says so in many ways.
@@ -97,17 +97,17 @@ class Programs:
         return None
 
     def _compile(
-        self, tape: Tape, frozen: Set[int], new_writer: Callable[[bool], GraphWriter], inputs: Sequence[Any] | None
+        self, tape: Tape, frozen: Set[int], new_writer: Callable[[], GraphWriter], inputs: Sequence[Any] | None
     ) -> tuple[BoxedFunction, bool]:
-        if is_simple(tape):
+        if not needs_aot_autograd(tape):
             with _native.Span("write the graph"):
-                graph = new_writer(True).write()
+                graph = new_writer().write()
                 guards.replace_markers(graph)
             fixed = {node for i, node in enumerate(graph.find_nodes(op="placeholder")) if i in frozen}
             with contextlib.suppress(_native.Unsupported):
                 function = self._compile_graph(module_of(graph), fixed, only_native=True)
                 return function, not tape.is_random
-        return self._through_aot(new_writer(False).write(), frozen, inputs), False
+        return self._through_aot(new_writer().write(), frozen, inputs), False
 
     def _compile_graph(self, module: fx.GraphModule, frozen: Set[fx.Node], only_native: bool) -> BoxedFunction:
         # A later program may never be replayed, and would hold that memory for nothing.

@@ -13,6 +13,8 @@ _QUERIES = {"_fused_sdp_choice", "is_same_size", "is_pinned", "_has_compatible_s
 _BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # Their sizes depend on data, though their tags do not say so.
 _COUNTING = {"_pack_padded_sequence"}
+# Their results are views, though their schemas do not say so.
+_UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 
 
 class Facts(NamedTuple):
@@ -25,12 +27,21 @@ class Facts(NamedTuple):
     counts: bool  # Its result's size may depend on data.
     uses_strides: bool
     written: tuple[tuple[int, str], ...]  # The position and name of each parameter.
+    writes_only_self: (
+        bool  # It replaces the values of its first argument, keeps its layout, and draws no random number.
+    )
 
 
 @functools.lru_cache(maxsize=4096)
 def is_random(op: object) -> bool:
     """Attention has the tag too, for a dropout that it does not do on a CPU."""
     return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded in op.tags and "attention" not in op.name()
+
+
+@functools.cache
+def is_view(op: OpOverload) -> bool:
+    """Whether its results share the memory of its first argument."""
+    return op.is_view or op.overloadpacket.__name__ in _UNDECLARED_VIEWS
 
 
 @functools.cache
@@ -43,6 +54,11 @@ def facts_of(op: OpOverload) -> Facts:
 
     is_ignored = op.namespace in ("profiler", "prim") or name in _QUERIES or name.startswith("sym_")
     own_kernels = (keys.CPU, keys.CompositeExplicitAutograd, keys.CompositeExplicitAutogradNonFunctional)
+    written = tuple(
+        (position, parameter.name)
+        for position, parameter in enumerate(op._schema.arguments)
+        if parameter.alias_info and parameter.alias_info.is_write
+    )
     return Facts(
         name=name if op.namespace == "aten" else "",
         is_composite=not is_ignored and has(keys.CompositeImplicitAutograd) and not any(map(has, own_kernels)),
@@ -52,9 +68,9 @@ def facts_of(op: OpOverload) -> Facts:
         reads_only_layouts=op.is_view or name.startswith("new_") or name.endswith("_like"),
         counts=torch.Tag.dynamic_output_shape in op.tags or name in _COUNTING,
         uses_strides=name.startswith("as_strided") or name in ("resize_", "resize_as_"),
-        written=tuple(
-            (position, parameter.name)
-            for position, parameter in enumerate(op._schema.arguments)
-            if parameter.alias_info and parameter.alias_info.is_write
-        ),
+        written=written,
+        writes_only_self=written == ((0, "self"),)
+        and len(op._schema.returns) == 1
+        and torch.Tag.inplace_view not in op.tags
+        and not is_random(op),
     )

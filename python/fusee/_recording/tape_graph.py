@@ -2,37 +2,21 @@
 
 import functools
 import operator
-import re
-from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import fx
 
-from fusee._recording.tape import Layout, Memory, Slot, Step, Tape, map_arguments
-from fusee._torch.internals import LazyGraphModule, OpOverload
-
-# With operands of one dtype, each of these writes just what the op without the underscore returns.
-_IN_PLACE = re.compile(
-    "(add|sub|mul|div|neg|exp|sqrt|clamp|clamp_min|clamp_max|masked_fill|fill|copy"
-    "|relu|hardtanh|leaky_relu|elu|gelu|silu|sigmoid|tanh|hardswish|hardsigmoid|threshold)_"
-)
+from fusee._recording.op_facts import facts_of
+from fusee._recording.tape import Layout, Slot, Step, Tape, map_arguments
+from fusee._torch.internals import LazyGraphModule
 
 
-@functools.cache
-def _twin_of(op: OpOverload) -> OpOverload | None:
-    name = op.overloadpacket.__name__
-    if op.namespace != "aten" or not _IN_PLACE.fullmatch(name):
-        return None
-    return getattr(getattr(torch.ops.aten, name[:-1]), op._overloadname, None)
-
-
-def is_simple(tape: Tape) -> bool:
-    """Whether each write can become a new value: it is to a tensor of the run, whose other views are all done with."""
-    if tape.uses_strides:
-        return False
-    if not any(step.written for step in tape.steps):
-        return True
+def needs_aot_autograd(tape: Tape) -> bool:
+    """Whether it addresses memory by strides, or writes in a way that a region cannot turn into new values."""
+    return tape.uses_strides or any(
+        not facts_of(step.op).writes_only_self or step.written[0].memory.is_input for step in tape.steps if step.written
+    )
     later: dict[Memory, set[Slot]] = defaultdict(set)  # Those that exist at a step, and are used after it.
     for slot in tape.outputs:
         later[slot.memory].add(slot)
@@ -57,12 +41,11 @@ def module_of(graph: fx.Graph) -> fx.GraphModule:
 
 
 class GraphWriter:
-    """Its examples have the recorded sizes. A graph that is not `simple` keeps its writes, and is for AOTAutograd."""
+    """Its examples have the recorded sizes."""
 
-    def __init__(self, tape: Tape, simple: bool) -> None:
+    def __init__(self, tape: Tape) -> None:
         self.graph = fx.Graph()
         self._tape = tape
-        self._simple = simple
         self._examples: dict[Layout, torch.Tensor] = {}
 
     def write(self) -> fx.Graph:
@@ -74,14 +57,11 @@ class GraphWriter:
 
         for position, step in enumerate(self._tape.steps):
             args, kwargs = map_arguments(step, nodes.__getitem__, functools.partial(self._number, step, nodes))
-            is_rebound = self._simple and bool(step.written)
-            op = _twin_of(step.op) if is_rebound else step.op
-            assert op is not None
-            node = graph.create_node("call_function", op, name=f"{op._opname}_{position}")
+            node = graph.create_node("call_function", step.op, name=f"{step.op._opname}_{position}")
             node.args = args  # Given to create_node, they would be searched for symbols, at several times the cost.
             if kwargs:
                 node.kwargs = kwargs
-            node.meta["val"] = example = args[0].meta["val"] if is_rebound else self._result_example(step, node)
+            node.meta["val"] = example = self._result_example(step, node)
             if step.module:
                 node.meta["nn_module_stack"] = {"": (f".{step.module}", None)}
             if isinstance(step.results, Slot):

@@ -56,10 +56,10 @@ def _tour(trace: Path, page: Path) -> None:
             f" {config['config']}",
         )
 
-    pairs = [row for row in report.fusions(filter="gelu").rows if row["fused_ms"]]
-    pair = max(pairs, key=lambda row: row["separate_ms"] - row["fused_ms"])
-    print(f"\nA measured fusion, of {pair['producer']} and {pair['consumer']}")
-    print(f"    {pair['fused_ms']:.3f} ms fused, {pair['separate_ms']:.3f} ms apart")
+    candidates = [row for row in report.fusions(filter="gelu").rows if row["fused_ms"]]
+    candidate = max(candidates, key=lambda row: row["separate_ms"] - row["fused_ms"])
+    print(f"\nA measured fusion, of {candidate['producer']} and {candidate['consumer']}")
+    print(f"    {candidate['fused_ms']:.3f} ms fused, {candidate['separate_ms']:.3f} ms apart")
 
     command: list[str | Path] = [Path(sys.executable).with_name("fusee"), "trace", "gaps", trace]
     gaps = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1]

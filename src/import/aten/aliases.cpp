@@ -1,9 +1,29 @@
 #include "import/aten/aliases.h"
 
+#include "import/aten/sizes.h"
 #include "ops/indexing.h"
 #include "support/error.h"
 
 namespace fusee::aten {
+namespace {
+
+/// The results of a view op, with `base` in the place of one operand.
+std::vector<Value> replay(Invocation call, const OperandPlace& operand, Value base) {
+  Argument& argument = call.arguments[operand.argument];
+  if (operand.item) {
+    auto& list = std::get<Argument::List>(argument.value);
+    for (Argument& other : list) other = {cast(std::get<Value>(other.value), base.dtype())};
+    list[*operand.item] = {base};
+  } else {
+    argument = {base};
+  }
+  for (std::optional<Type>& type : call.result_types) {
+    if (type) type->dtype = base.dtype();
+  }
+  return import_op(base.builder(), call);
+}
+
+}  // namespace
 
 Aliases::Id Aliases::add(Value value) {
   const Id id = static_cast<Id>(tensors_.size());
@@ -14,6 +34,12 @@ Aliases::Id Aliases::add(Value value) {
 Aliases::Id Aliases::add_view(Id base, Value value, Replay replay) {
   tensors_.push_back({value, owner(base), base, tensors_[owner(base)].writes, std::move(replay)});
   return static_cast<Id>(tensors_.size()) - 1;
+}
+
+Aliases::Id Aliases::add_view(Id base, Value value, std::shared_ptr<const Invocation> call, OperandPlace operand,
+                              size_t index) {
+  return add_view(base, value,
+                  [=, call = std::move(call)](Value other) { return replay(*call, operand, other)[index]; });
 }
 
 Value Aliases::read(Id id) {
@@ -29,7 +55,8 @@ Value Aliases::read(Id id) {
 }
 
 void Aliases::write(Id id, Value value) {
-  read(id);
+  const Type type = read(id).type();
+  value = conform(cast(value, type.dtype), type.shape);
   const int64_t writes = tensors_[owner(id)].writes + 1;
   for (;; id = tensors_[id].base) {
     Tensor& tensor = tensors_[id];
@@ -47,8 +74,9 @@ const op::View& Aliases::place_of(Tensor& tensor) {
   const Value positions = iota(base.builder(), base.type().numel());
   const Value viewed = tensor.replay(reshape(positions, base.shape()));
   const auto* place = viewed.node().as<op::View>();
-  require<Unsupported>((place ? viewed.operand(0) : viewed).id() == positions.id(),
-                       "it writes through too complex a view");
+  require<Unsupported>(
+      (place ? viewed.operand(0) : viewed).id() == positions.id() && base.dtype() == tensor.value.dtype(),
+      "it writes through too complex a view");
   tensor.place = place ? *place : op::View{viewed.shape(), {1}};
   tensor.place->shape = tensor.value.shape();
   return *tensor.place;

@@ -1,12 +1,19 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
-#include "graph/builder.h"
+#include "import/aten/importer.h"
 
 namespace fusee::aten {
+
+/// An argument of an op, or an item of an argument that is a list.
+struct OperandPlace {
+  size_t argument = 0;
+  std::optional<size_t> item;
+};
 
 /// Tensors that share memory, for graphs that write in place. A write gives a tensor a new Value, and so too its base
 /// and all other views of that.
@@ -19,13 +26,15 @@ class Aliases {
   /// A tensor with memory of its own.
   Id add(Value value);
   Id add_view(Id base, Value value, Replay replay);
+  /// Result `index` of `call`, an op that makes a view of its `operand`, which is the tensor `base`.
+  Id add_view(Id base, Value value, std::shared_ptr<const Invocation> call, OperandPlace operand, size_t index);
 
   /// The tensor that owns the memory.
   Id owner(Id id) const { return tensors_[id].owner; }
   bool is_written(Id id) const { return tensors_[owner(id)].writes > 0; }
 
   Value read(Id id);
-  /// `value` has the tensor's type.
+  /// `value` has the tensor's shape, and is cast to its dtype.
   void write(Id id, Value value);
 
  private:

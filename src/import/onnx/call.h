@@ -41,9 +41,9 @@ class Call {
   size_t outputs() const { return node_.outputs.size(); }
   bool wants(size_t i) const { return i < outputs() && !node_.outputs[i].empty(); }
 
-  // The values of an input, as Folder::insist finds them.
-  std::vector<Dim> dims(size_t i) const { return translation_.folder().dims((*this)[i]); }
-  const Tensor& tensor(size_t i) const { return translation_.folder().tensor((*this)[i]); }
+  // The values of an input, as ConstantFolder::insist finds them.
+  std::vector<Dim> dims(size_t i) const { return translation_.constants().dims((*this)[i]); }
+  const Tensor& tensor(size_t i) const { return translation_.constants().tensor((*this)[i]); }
   Integers integers(size_t i) const;
   std::vector<double> reals(size_t i) const;
   /// An attribute in older opsets, and an input in newer ones.

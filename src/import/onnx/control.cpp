@@ -24,7 +24,7 @@ Values tensors_of(std::span<const Item> items) {
 Value condition_of(const Item& item) { return cast(scalar(tensor_of(item)), DType::kBool); }
 
 bool is_true(const Call& c, const Item& condition) {
-  return c.translation().folder().dims(scalar(tensor_of(condition)))[0] != 0;
+  return c.translation().constants().dims(scalar(tensor_of(condition)))[0] != 0;
 }
 
 bool depends_on_data(const Item& item) { return item.value && item.value.builder().nesting().varies(item.value.id()); }
@@ -83,7 +83,7 @@ Results if_else(Call& c) {
 
 /// A Loop's number of trips, if it has one that is a size.
 std::optional<Dim> counted_trips(const Call& c) {
-  if (!c.has(0) || !c.translation().folder().peek(c[0])) return std::nullopt;
+  if (!c.has(0) || !c.translation().constants().peek(c[0])) return std::nullopt;
   return c.dims(0).at(0);
 }
 

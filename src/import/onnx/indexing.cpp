@@ -87,7 +87,7 @@ Results top_k(Call& c) {
 
 Value one_hot(const Call& c) {
   const int axis = axis_of(c.integer("axis", -1), c[0].rank() + 1);
-  const Dim depth = c.translation().folder().dims(cast(c[1], DType::kI64)).at(0);
+  const Dim depth = c.translation().constants().dims(cast(c[1], DType::kI64)).at(0);
   const Value given = unsqueeze(cast(c[0], DType::kI64), axis);
   const Value index = c.opset() < 11 ? given : select(given < 0, given + c.size(depth), given);
   const Value values = c.with_size(c.ranked(2, 1, 1), 0, 2);

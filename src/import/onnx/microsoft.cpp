@@ -115,8 +115,6 @@ Value fused_matmul(const Call& c) {
     return c.flag(flag) && c[i].rank() > 1 ? transpose(c[i], c[i].rank() - 2, c[i].rank() - 1) : c[i];
   };
   const double alpha = c.real("alpha", 1);
-  const Value attended = alpha == 1 ? recognise_attention(c, side(0, "transA"), side(1, "transB")) : Value();
-  if (attended) return attended;
   const Value product = multiply_matrices(c, side(0, "transA"), side(1, "transB"));
   return alpha == 1 ? product : product * alpha;
 }

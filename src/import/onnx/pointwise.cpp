@@ -69,13 +69,6 @@ Value is_infinite(const Call& c) {
   return above | (equal(c[0], -kInfinity) & c.number(DType::kBool, c.integer("detect_negative", 1)));
 }
 
-Value cast_to(const Call& c, DType to) {
-  const Value result = cast(c[0], to);
-  if (is_float(to) && to != c[0].dtype() && size_of(to) <= size_of(c[0].dtype()))
-    c.translation().roundings().insert(result.id());
-  return result;
-}
-
 Value bit_cast(const Call& c) {
   const DType to = dtype_of(c.integer("to"));
   require(size_of(to) == size_of(c[0].dtype()), "{} and {} differ in size", to_string(c[0].dtype()), to_string(to));
@@ -161,8 +154,8 @@ Entries pointwise_entries() {
        [](Call& c) {
          return elementwise(c.choice("direction", {"LEFT", "RIGHT"}) == "LEFT" ? kShl : kShr, c[0], c[1]);
        }},
-      {"Cast", kPlain, [](Call& c) { return cast_to(c, dtype_of(c.integer("to"))); }},
-      {"CastLike", kPlain, [](Call& c) { return cast_to(c, c[1].dtype()); }},
+      {"Cast", kPlain, [](Call& c) { return cast(c[0], dtype_of(c.integer("to"))); }},
+      {"CastLike", kPlain, [](Call& c) { return cast(c[0], c[1].dtype()); }},
       {"BitCast", kPlain, bit_cast},
       {"Dropout", kPlain, dropout},
       {"Gelu", kWide, gelu_of},

@@ -66,11 +66,7 @@ Value gemm(const Call& c) {
 
 Entries product_entries() {
   return {
-      {"MatMul", kPlain,
-       [](Call& c) {
-         const Value attended = recognise_attention(c, c[0], c[1]);
-         return cast(attended ? attended : multiply_matrices(c, widen(c[0]), widen(c[1])), c[0].dtype());
-       }},
+      {"MatMul", kWide, [](Call& c) { return multiply_matrices(c, c[0], c[1]); }},
       {"Gemm", kWide, gemm},
       {"Einsum", kWide, einsum_of},
       {"GroupedMatMul", kWide, grouped_matmul},

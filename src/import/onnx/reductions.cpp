@@ -18,7 +18,7 @@ enum class OfIntegers : uint8_t {
 /// Whether x is a few integers that follow from symbolic sizes. Those cannot overflow, and must stay Dims.
 bool holds_sizes(const Call& c, Value x) {
   if (c.builder().nesting().varies(x.id()) || !provably_le(x.type().numel(), kMaxRank)) return false;
-  const Known* known = c.translation().folder().peek(x);
+  const Known* known = c.translation().constants().peek(x);
   return !known || !known->dims.empty();
 }
 
@@ -85,17 +85,15 @@ Value log_cumulative_sum(const Call& c) {
 
 /// Before opset 13, these took all the axes from `axis` on as one.
 Entry along_rows(std::string_view name, Value (*function)(Value, int)) {
-  return {name, kPlain, [=](Call& c) -> Results {
-            const Value x = widen(c[0]);
+  return {name, kWide, [=](Call& c) -> Results {
+            const Value x = c[0];
             const int axis = axis_of(c.integer("axis", c.opset() < 13 ? 1 : -1), x.rank());
             Shape shape = x.shape();
             if (c.opset() < 13) {
               shape[axis] = numel(std::span(shape).subspan(axis));
               shape.resize(axis + 1);
             }
-            const Value result = cast(reshape(function(reshape(x, shape), axis), x.shape()), c[0].dtype());
-            if (name == "Softmax" && axis == x.rank() - 1) c.translation().softmaxes()[result.id()] = c[0];
-            return result;
+            return reshape(function(reshape(x, shape), axis), x.shape());
           }};
 }
 
@@ -119,6 +117,12 @@ Value determinant(const Call& c) {
     x = slice(slice(x - factors * top, rows, 1, left - 1), rows + 1, 1, left - 1);
   }
   return squeeze(result, {rows, rows + 1});
+}
+
+/// x, without the casts between floats above it.
+Value bare(Value x) {
+  while (is_float_cast(x)) x = x.operand(0);
+  return x;
 }
 
 /// log(sum(exp(shifted))), where the greatest of `shifted` is 0. That one's 1 stays out of the sum.

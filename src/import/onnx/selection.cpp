@@ -25,7 +25,7 @@ std::pair<Value, int> along_axis(const Call& c) {
 
 Results unique(Call& c) {
   const auto [x, axis] = along_axis(c);
-  const Tensor& rows = c.translation().folder().tensor(move_axes(widen(x), axis, 0));
+  const Tensor& rows = c.translation().constants().tensor(move_axes(widen(x), axis, 0));
   const int64_t count = rows.shape[0];
   const int64_t width = count == 0 ? 0 : rows.numel() / count;
   const auto before = [&](int64_t i, int64_t j) {

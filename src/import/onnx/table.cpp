@@ -41,7 +41,9 @@ Results run_entry(const Entry& entry, Call& call) {
   for (Item& result : results) {
     if ((entry.traits & kWide) != 0 && narrow && is_half(*narrow) && result.value &&
         result.value.dtype() == DType::kF32) {
-      result.value = cast(result.value, *narrow);
+      // ONNX Runtime skips these roundings between ops on a CPU, so passes may too.
+      const op::Elementwise rounding{.op = ScalarOp::kCast, .to = narrow, .skippable = true};
+      result.value = call.builder().add(rounding, {result.value});
     }
   }
   return results;

@@ -70,12 +70,8 @@ Value gemm(const Call& c);
 Value convolve(const Call& c, Value x, Value weight, Value bias);
 /// The same, exactly, for differences of 8-bit integers in i32.
 Value convolve_centred(const Call& c, Value x, Value weight);
-/// softmax(scores) v as one attention node, if `probabilities` is that softmax of a product. Else it is empty.
-Value recognise_attention(const Call& c, Value probabilities, Value v);
 /// log(sums), to more digits, if they are the sums of a softmax's exponentials. Else it is empty.
 Value recognise_softmax_log(Value sums);
-/// x, without the casts between floats above it.
-Value bare(Value x);
 /// Of values less their zero points, as i32.
 Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero);
 Value block_quantized_matmul(const Call& c);

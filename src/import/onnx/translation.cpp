@@ -133,7 +133,7 @@ Value Translation::weight(const TensorProto& tensor) {
 
 /// A single number is a constant, however it was computed, so that ops and patterns can see it.
 Value Translation::folded(Value x) {
-  const Known* known = x.type().numel() == 1 ? folder().peek(x) : nullptr;
+  const Known* known = x.type().numel() == 1 ? constants().peek(x) : nullptr;
   if (!known || (!known->dims.empty() && x.dtype() != DType::kI64)) return x;
   if (!known->dims.empty()) return reshape(size_value(builder(), known->dims[0]), x.shape());
   return constant_like(x, load_scalar(known->tensor.bytes.data(), x.dtype(), 0));

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "import/onnx/proto.h"
 #include "import/source/draft.h"
@@ -41,7 +40,7 @@ class Translation {
   Draft& draft() { return draft_; }
   Builder& builder() { return draft_.builder(); }
   Assumptions& assumptions() { return draft_.assumptions(); }
-  Folder& folder() { return draft_.folder(); }
+  ConstantFolder& constants() { return draft_.constants(); }
 
   Value weight(const TensorProto& tensor);
   Value weight(const Tensor& tensor) { return draft_.weight(tensor); }
@@ -51,11 +50,6 @@ class Translation {
 
   /// The nodes that could not become branches or loops of the graph. Each is tried once, however often it is unrolled.
   std::set<const NodeProto*>& declined() { return declined_; }
-
-  /// The operand of each softmax over a last axis, by its result.
-  std::unordered_map<NodeId, Value>& softmaxes() { return softmaxes_; }
-  /// The casts that the file itself spells out, and that round a float. The others only end an op on a half type.
-  std::unordered_set<NodeId>& roundings() { return roundings_; }
 
  private:
   std::vector<Item> run_graph(Scope& scope, std::vector<Item> arguments);
@@ -68,8 +62,6 @@ class Translation {
   Draft& draft_;
   std::unordered_map<const TensorProto*, Value> tensors_;
   std::set<const NodeProto*> declined_;
-  std::unordered_map<NodeId, Value> softmaxes_;
-  std::unordered_set<NodeId> roundings_;
 };
 
 }  // namespace fusee::onnx

@@ -10,7 +10,7 @@ namespace {
 
 /// The error of a check names its node's origin, so that holds the message, after a colon.
 void check_when_run(Translation& t, const Origin& origin, Value holds, std::string_view message) {
-  const Known* known = t.draft().folder().peek(holds);
+  const Known* known = t.draft().constants().peek(holds);
   if (known && known->tensor.bytes.at(0) != std::byte{0}) return;
   t.builder().set_origin(message.empty() ? origin : Origin{fmt::format("{}: {}", to_string(origin), message)});
   const Value check = elementwise(ScalarOp::kCheck, t.passed(), holds);

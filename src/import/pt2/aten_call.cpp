@@ -27,22 +27,6 @@ bool takes_channels_last(const Operation& operation, const Block& block) {
   return true;
 }
 
-/// The results of a view op, with `base` in the place of one operand.
-std::vector<Value> replay(aten::Invocation call, const OperandPlace& operand, Value base) {
-  aten::Argument& argument = call.arguments[operand.argument];
-  if (operand.item) {
-    auto& list = std::get<aten::Argument::List>(argument.value);
-    for (aten::Argument& other : list) other = {cast(std::get<Value>(other.value), base.dtype())};
-    list[*operand.item] = {base};
-  } else {
-    argument = {base};
-  }
-  for (std::optional<Type>& type : call.result_types) {
-    if (type) type->dtype = base.dtype();
-  }
-  return aten::import_op(base.builder(), call);
-}
-
 class AtenCall {
  public:
   AtenCall(Translation& translation, const Operation& operation, const Scope& scope)
@@ -76,7 +60,7 @@ class AtenCall {
     if (std::holds_alternative<Dim>(number) || (condition && condition->slack.is_constant()))
       return translation_.resolve(number);
     Value x = as_tensor(translation_.builder(), number);
-    if (translation_.draft().folder().peek(x)) return translation_.resolve(number);
+    if (translation_.draft().constants().peek(x)) return translation_.resolve(number);
     if (is_float(x.dtype()) && dtype_ && is_float(*dtype_)) x = cast(x, std::max(*dtype_, DType::kF32));
     numbers_.emplace(x.id(), number);
     return {x};
@@ -239,17 +223,16 @@ class AtenCall {
     if (!shared && may_be_view(operation_, scope_.block))
       return translation_.add_possible_view(value, translation_.item(operation_.arguments[0], scope_));
     if (!shared) return translation_.add(value);
-    Item self = translation_.item(shared->in(operation_), scope_);
-    const Value old = translation_.tensor(self);
+    Item self = translation_.item(operand_at(operation_, *shared), scope_);
+    translation_.tensor(self);  // Guards the sizes that decide whose memory it shares.
     if (writes_) {
-      translation_.write(self, aten::conform(cast(value, old.dtype()), old.shape()));
+      translation_.write(self, value);
       return self;
     }
     if (aten::sharing_of(call_.op) == aten::Sharing::kIfUnchanged) return self;
     if (!replayed_) replayed_ = std::make_shared<const aten::Invocation>(call_);
-    self.content = translation_.aliases().add_view(
-        std::get<aten::Aliases::Id>(self.content), value,
-        [call = replayed_, operand = *shared, index](Value base) { return replay(*call, operand, base)[index]; });
+    self.content =
+        translation_.aliases().add_view(std::get<aten::Aliases::Id>(self.content), value, replayed_, *shared, index);
     return self;
   }
 

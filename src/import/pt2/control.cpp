@@ -86,7 +86,7 @@ Items branch(Translation& t, const Operation& operation, const Scope& scope) {
     return items_of(t, results, scope.block, operation.results);
   };
   try {
-    if (!t.draft().folder().peek(condition)) {
+    if (!t.draft().constants().peek(condition)) {
       return finish(ops::branch(condition, [&] { return side(true); }, [&] { return side(false); }));
     }
   } catch (const Unsupported&) {   // NOLINT(bugprone-empty-catch): the sides differ in shape.

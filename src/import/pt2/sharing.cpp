@@ -158,7 +158,7 @@ Owners find_writes(const Block& block, const Owners& given, std::set<size_t>& wr
     }
     for (size_t i = 0; i < results.size(); ++i) {
       const std::optional<OperandPlace> viewed = viewed_operand(operation, i, block);
-      if (viewed) results[i] = owner(viewed->in(operation));
+      if (viewed) results[i] = owner(operand_at(operation, *viewed));
       if (writes_in_place(operation)) results[i] = owner(operation.arguments.at(0));
       owner(operation.results[i]) = results[i];
     }
@@ -177,9 +177,9 @@ bool writes_in_place(const Operation& operation) {
   return functional && aten::sharing_of(*functional) == Sharing::kNever;
 }
 
-const Argument& OperandPlace::in(const Operation& operation) const {
-  const Argument& whole = operation.arguments.at(argument);
-  return item ? std::get<Argument::List>(whole.value).at(*item) : whole;
+const Argument& operand_at(const Operation& operation, const OperandPlace& place) {
+  const Argument& whole = operation.arguments.at(place.argument);
+  return place.item ? std::get<Argument::List>(whole.value).at(*place.item) : whole;
 }
 
 std::optional<OperandPlace> viewed_operand(const Operation& operation, size_t index, const Block& block,

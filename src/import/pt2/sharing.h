@@ -1,5 +1,6 @@
 #pragma once
 
+#include "import/aten/aliases.h"
 #include "import/pt2/program.h"
 
 // Which tensors of a program lie in the same memory. The file leaves that to the ops and the strides.
@@ -11,13 +12,9 @@ std::string entry_of(std::string_view target);
 /// Whether it puts its result into its first argument.
 bool writes_in_place(const Operation& operation);
 
-/// An argument, or an item of one that is a list.
-struct OperandPlace {
-  size_t argument = 0;
-  std::optional<size_t> item;
+using aten::OperandPlace;
 
-  const Argument& in(const Operation& operation) const;
-};
+const Argument& operand_at(const Operation& operation, const OperandPlace& place);
 
 /// The value to take for a size or a stride. Negative if there is none.
 using SizeValue = std::function<int64_t(const Size&)>;

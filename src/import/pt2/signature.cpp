@@ -117,10 +117,10 @@ void Signature::add_guard(Draft& draft, const std::string& guard) const {
     return;
   }
   const auto* condition = std::get_if<Condition>(&holds);
-  insist(
-      draft,
-      condition ? condition->slack : draft.folder().dims(cast(as_tensor(draft.builder(), holds), DType::kBool))[0] - 1,
-      readable(guard));
+  insist(draft,
+         condition ? condition->slack
+                   : draft.constants().dims(cast(as_tensor(draft.builder(), holds), DType::kBool))[0] - 1,
+         readable(guard));
 }
 
 void Signature::add_guards(Draft& draft) const {

@@ -286,8 +286,9 @@ aten::Argument Translation::resolve(const Number& number) {
   if (const auto* condition = std::get_if<Condition>(&number))
     return {draft_.assumptions().at_most(0, condition->slack)};
   const Value x = as_tensor(builder(), number);
-  if (is_float(x.dtype())) return {std::get<double>(load_scalar(draft_.folder().tensor(x).bytes.data(), x.dtype(), 0))};
-  const Dim whole = draft_.folder().dims(x)[0];
+  if (is_float(x.dtype()))
+    return {std::get<double>(load_scalar(draft_.constants().tensor(x).bytes.data(), x.dtype(), 0))};
+  const Dim whole = draft_.constants().dims(x)[0];
   return x.dtype() == DType::kBool ? aten::Argument{whole != 0} : aten::Argument{whole};
 }
 

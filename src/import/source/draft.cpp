@@ -40,7 +40,8 @@ Draft::Draft(const Graph& inputs, const Example& example, const std::set<int>& f
       fixed_(fixed),
       builder_(inputs.symbols),
       assumptions_(inputs.symbols),
-      folder_(assumptions_, [this](const op::Parameter& parameter, bool insist) { return read(parameter, insist); }) {
+      constants_(assumptions_,
+                 [this](const op::Parameter& parameter, bool insist) { return read(parameter, insist); }) {
   for (const int symbol : fixed) assumptions_.same(Dim::symbol(symbol), example.sizes[symbol]);
   for (const NodeId id : inputs.parameters) {
     Type type = inputs[id].type;
@@ -71,7 +72,7 @@ Value Draft::weight(const Tensor& tensor) {
 }
 
 Value Draft::true_positions(Value x) {
-  const Tensor& flags = folder_.tensor(cast(x, DType::kBool));
+  const Tensor& flags = constants_.tensor(cast(x, DType::kBool));
   std::vector<int64_t> found;
   for (int64_t i = 0; i < flags.numel(); ++i) {
     if (flags.bytes[i] != std::byte{0}) found.push_back(i);

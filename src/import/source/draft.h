@@ -1,6 +1,6 @@
 #pragma once
 
-#include "import/source/folder.h"
+#include "import/source/constant_folder.h"
 
 namespace fusee {
 
@@ -15,7 +15,7 @@ class Draft {
 
   Builder& builder() { return builder_; }
   Assumptions& assumptions() { return assumptions_; }
-  Folder& folder() { return folder_; }
+  ConstantFolder& constants() { return constants_; }
   const std::vector<Value>& inputs() const { return inputs_; }
 
   /// With the fixed symbols as their values.
@@ -39,7 +39,7 @@ class Draft {
   const std::set<int>& fixed_;
   Builder builder_;
   Assumptions assumptions_;
-  Folder folder_;
+  ConstantFolder constants_;
   std::vector<Value> inputs_;
   std::vector<Bytes> weights_;
   std::set<size_t> inspected_;

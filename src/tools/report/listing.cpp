@@ -183,7 +183,7 @@ Listing list_fusions(const Request& request, bool measure) {
                       {"reason", row.reason}});
     }
   }
-  if (table.rows.empty()) table.caption = nothing_listed("pair", request);
+  if (table.rows.empty()) table.caption = nothing_listed("fusion candidate", request);
   return {{std::move(table)}, dump(json)};
 }
 

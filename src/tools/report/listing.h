@@ -38,7 +38,7 @@ struct KernelListing : Listing {
 KernelListing list_kernels(const Request& request, bool all_configs);
 Table config_table(const KernelRow& row);
 
-/// Without `measure`, pairs are listed as they stand.
+/// Without `measure`, candidates are listed as they stand.
 Listing list_fusions(const Request& request, bool measure);
 
 /// Tells whether `pattern` is found in a text. Throws an Error for one that is no regular expression.

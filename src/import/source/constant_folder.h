@@ -21,12 +21,12 @@ struct Known {
 struct VariesInBody {};
 
 /// Finds the values of nodes while a graph is built. It turns shapes that are computed as tensors into Dims.
-class Folder {
+class ConstantFolder {
  public:
   /// The elements of a parameter. Without `insist` it gives null for an input; with it, it may throw NeedsValues.
   using Reader = std::function<const void*(const op::Parameter&, bool insist)>;
 
-  Folder(Assumptions& assumptions, Reader read) : assumptions_(assumptions), read_(std::move(read)) {}
+  ConstantFolder(Assumptions& assumptions, Reader read) : assumptions_(assumptions), read_(std::move(read)) {}
 
   /// Whatever it takes: guards, the values of inputs, a Restart or a VariesInBody.
   const Known& insist(Value x) { return *find(x, true); }

@@ -23,6 +23,6 @@ struct Use {
 std::vector<Use> find_uses(const Module& module, std::span<const int64_t> sizes);
 
 /// Seeded values that suit `use`. Integers that index nothing directly are all `filler`.
-Tensor make_up(DType dtype, std::vector<int64_t> shape, const Use& use, uint64_t seed, int64_t filler);
+Tensor synthetic_input(DType dtype, std::vector<int64_t> shape, const Use& use, uint64_t seed, int64_t filler);
 
 }  // namespace fusee::cli

@@ -1,4 +1,4 @@
-#include "cli/made_up.h"
+#include "cli/synthetic_inputs.h"
 
 #include <algorithm>
 #include <cmath>
@@ -80,7 +80,7 @@ std::vector<Use> find_uses(const Module& module, std::span<const int64_t> sizes)
   return uses;
 }
 
-Tensor make_up(DType dtype, std::vector<int64_t> shape, const Use& use, uint64_t seed, int64_t filler) {
+Tensor synthetic_input(DType dtype, std::vector<int64_t> shape, const Use& use, uint64_t seed, int64_t filler) {
   // Weights in this range keep a product's variance, so a deep model neither overflows nor slows down on denormals.
   const double range = std::min(1.0, std::sqrt(3.0 / static_cast<double>(use.sum_length)));
   const auto value = [&](uint64_t bits) -> Scalar {

@@ -8,10 +8,10 @@
 namespace fusee::cli {
 
 /// The arguments of `fusee compile`. Its option `isa` may repeat.
-struct ShipRequest : ModelRequest {
+struct CompileRequest : ModelRequest {
   std::string output;
 };
 
-void ship(ShipRequest request, std::ostream& out);
+void compile_to_file(CompileRequest request, std::ostream& out);
 
 }  // namespace fusee::cli

@@ -1,4 +1,4 @@
-#include "api/compiler/ship.h"
+#include "api/compiler/ahead_of_time.h"
 
 #include <algorithm>
 
@@ -34,19 +34,19 @@ void drop_unread_weights(Artefact& artefact) {
 
 }  // namespace
 
-Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const tune::Observer& observer) {
+Artefact make_artefact(ArtefactContents contents, const CompileSettings& settings, const tune::Observer& observer) {
   const FloatModeScope default_mode;
   Artefact artefact;
-  Graph& graph = shipment.module.functions.back();
+  Graph& graph = contents.module.functions.back();
   for (size_t i = 0; i < graph.parameters.size(); ++i) {
-    const std::optional<Bytes>& weight = shipment.weights[i];
+    const std::optional<Bytes>& weight = contents.weights[i];
     std::get<op::Parameter>(graph.nodes[graph.parameters[i]].op).frozen = weight.has_value();
     artefact.feeds.push_back(weight ? Feed{.weight = *weight} : Feed{static_cast<int>(artefact.inputs.size())});
-    if (!weight) artefact.inputs.push_back(shipment.declared[i]);
+    if (!weight) artefact.inputs.push_back(contents.declared[i]);
   }
-  artefact.graph = to_text(shipment.module);
+  artefact.graph = to_text(contents.module);
 
-  CompiledFunction own(shipment.module, settings);
+  CompiledFunction own(contents.module, settings);
   const Runnable packer{own.executable(), artefact.feeds};
   Originals originals(packer.executable->program(), packer.feeds);
   const std::shared_ptr<const Prepared> prepared =
@@ -57,13 +57,13 @@ Artefact make_artefact(Shipment shipment, const CompileSettings& settings, const
     artefact.feeds.push_back({.weight = {bytes, prepared}});
   }
 
-  for (const Isa isa : shipment.isas) {
+  for (const Isa isa : contents.isas) {
     const bool is_own = isa == settings.target.isa;
     if (is_own) own.compilation()->tune({}, own_executor(), observer);
     CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze};
     if (!settings.dump.empty()) other.dump = fmt::format("{}/{}", settings.dump, to_string(isa));
     const Program& program = artefact.programs.emplace_back(
-        without_preparation(is_own ? *own.compilation()->program() : compile(shipment.module, other), shipment.guards));
+        without_preparation(is_own ? *own.compilation()->program() : compile(contents.module, other), contents.guards));
     invariant(program.inputs().size() == artefact.feeds.size(), "two ISAs prepare different weights");
   }
   drop_unread_weights(artefact);

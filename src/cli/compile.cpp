@@ -1,9 +1,9 @@
-#include "cli/ship.h"
+#include "cli/compile.h"
 
 #include <algorithm>
 #include <set>
 
-#include "api/compiler/ship.h"
+#include "api/compiler/ahead_of_time.h"
 #include "cli/first_call.h"
 #include "cli/watch.h"
 #include "support/files.h"
@@ -12,7 +12,7 @@ namespace fusee::cli {
 namespace {
 
 /// Takes them out of the request, whose other settings are for this CPU.
-std::vector<Isa> take_isas(ShipRequest& request) {
+std::vector<Isa> take_isas(CompileRequest& request) {
   std::vector<Isa> isas;
   for (const auto& option : request.options) {
     if (option.first == "isa") isas.push_back(parse_options({option}).isa.value());
@@ -27,8 +27,9 @@ std::vector<Isa> take_isas(ShipRequest& request) {
 }
 
 /// A frozen parameter of a .fir file becomes a weight if the request gives its values.
-api::Shipment shipment_of(const Model& model, std::vector<Isa> isas) {
-  api::Shipment shipment{.module = model.imported.module, .guards = model.imported.guards, .isas = std::move(isas)};
+api::ArtefactContents contents_of(const Model& model, std::vector<Isa> isas) {
+  api::ArtefactContents contents{
+      .module = model.imported.module, .guards = model.imported.guards, .isas = std::move(isas)};
   const Graph& graph = model.source->inputs();
   for (const NodeId id : graph.parameters) {
     const auto& parameter = *graph[id].as<op::Parameter>();
@@ -36,22 +37,22 @@ api::Shipment shipment_of(const Model& model, std::vector<Isa> isas) {
     const bool kept = parameter.frozen && !model.inputs.files[parameter.index].empty();
     require(!kept || std::ranges::all_of(parameter.type.shape, &Dim::is_constant),
             "the weight {} has a size that varies", parameter.name);
-    shipment.weights.push_back(kept ? std::optional(Bytes{{given.data<char>(), given.bytes.size()}}) : std::nullopt);
-    shipment.declared.push_back({parameter.name, parameter.type});
+    contents.weights.push_back(kept ? std::optional(Bytes{{given.data<char>(), given.bytes.size()}}) : std::nullopt);
+    contents.declared.push_back({parameter.name, parameter.type});
   }
-  shipment.weights.insert(shipment.weights.end(), model.imported.weights.begin(), model.imported.weights.end());
-  return shipment;
+  contents.weights.insert(contents.weights.end(), model.imported.weights.begin(), model.imported.weights.end());
+  return contents;
 }
 
 }  // namespace
 
-void ship(ShipRequest request, std::ostream& out) {
+void compile_to_file(CompileRequest request, std::ostream& out) {
   const std::vector<Isa> isas = take_isas(request);
   require_writable(request.output, files_of(request));
   trace_first_call(request, [&] {
     const Model model(request, Model::Values::kRefused);
     require(!is_artefact(model.file.view), "{} is compiled already", request.model);
-    const Artefact artefact = api::make_artefact(shipment_of(model, isas), model.settings, Watch().observer());
+    const Artefact artefact = api::make_artefact(contents_of(model, isas), model.settings, Watch().observer());
     const trace::Span span("write the file");
     write_artefact(request.output, artefact);
 

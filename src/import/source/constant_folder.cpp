@@ -1,4 +1,4 @@
-#include "import/source/folder.h"
+#include "import/source/constant_folder.h"
 
 #include <algorithm>
 #include <cmath>
@@ -74,19 +74,19 @@ std::nullopt_t give_up(const std::set<int>& symbols, bool insist) {
 
 }  // namespace
 
-std::vector<Dim> Folder::dims(Value x) {
+std::vector<Dim> ConstantFolder::dims(Value x) {
   std::optional<std::vector<Dim>> dims = as_dims(insist(x));
   require(dims.has_value(), "a size or an index is not a whole number");
   return std::move(*dims);
 }
 
-const Tensor& Folder::tensor(Value x) {
+const Tensor& ConstantFolder::tensor(Value x) {
   const Known& known = insist(x);
   for (const Dim& dim : known.dims) Assumptions::fix(dim);
   return known.tensor;
 }
 
-const Known* Folder::find(Value x, bool insist) {
+const Known* ConstantFolder::find(Value x, bool insist) {
   // A state has no one value, and an input's would bind even the calls that do not run the body.
   if (insist && x.builder().body() != kNoLoop && !known_.contains(x.id()) && x.builder().nesting().varies(x.id())) {
     throw VariesInBody();
@@ -122,7 +122,7 @@ const Known* Folder::find(Value x, bool insist) {
 }
 
 /// The nodes that x is computed from, as far as those that are known tell. Only insist() goes into a branch or a loop.
-std::span<const NodeId> Folder::needs(Value x, bool insist) {
+std::span<const NodeId> ConstantFolder::needs(Value x, bool insist) {
   const std::span<const NodeId> operands = x.node().operands;
   if (!is_control(x.node().op)) return operands;
   if (x.node().is<op::Capture>()) return operands.first(1);
@@ -145,7 +145,7 @@ std::span<const NodeId> Folder::needs(Value x, bool insist) {
 }
 
 /// For a part of a loop, with the values that it needs().
-Known Folder::follow(NodeId id, const Operands& needed) const {
+Known ConstantFolder::follow(NodeId id, const Operands& needed) const {
   const auto loop = detached_.find(id);
   // The index of a single trip needs nothing.
   if (loop == detached_.end()) return needed.empty() ? Known{Tensor::zeros(DType::kI64, {})} : *needed[0];
@@ -157,7 +157,7 @@ Known Folder::follow(NodeId id, const Operands& needed) const {
   return {std::move(interpret(loop->second.graph, inputs)[0])};
 }
 
-Folder::Detached Folder::detach(Value result) {
+ConstantFolder::Detached ConstantFolder::detach(Value result) {
   Builder& whole = result.builder();
   const Value end = result.operand(0);
   const NodeId loop = end.node().operands[0];
@@ -198,7 +198,7 @@ Folder::Detached Folder::detach(Value result) {
   return {builder.finish(), std::move(inputs)};
 }
 
-std::optional<Known> Folder::compute(const Node& node, const Operands& operands, bool insist) {
+std::optional<Known> ConstantFolder::compute(const Node& node, const Operands& operands, bool insist) {
   std::set<int> symbols;
   const auto* iota = node.as<op::Iota>();
   for (const Dim& dim : iota ? node.type.shape : dims_of(node)) add_symbols(dim, symbols);
@@ -233,7 +233,7 @@ std::optional<Known> Folder::compute(const Node& node, const Operands& operands,
   return give_up(symbols, insist);
 }
 
-std::optional<std::vector<Dim>> Folder::compute_dims(const Node& node, const Operands& operands, bool insist) {
+std::optional<std::vector<Dim>> ConstantFolder::compute_dims(const Node& node, const Operands& operands, bool insist) {
   if (node.is<op::View>() || node.is<op::Concat>() || node.is<op::Pad>() || node.is<op::Gather>())
     return move_dims(node, operands);
   const int64_t count = node.type.numel().constant();
@@ -269,7 +269,7 @@ std::optional<std::vector<Dim>> Folder::compute_dims(const Node& node, const Ope
 }
 
 /// A size itself is taken to fit in any dtype of four bytes or more.
-std::optional<Dim> Folder::combine(ScalarOp op, DType dtype, std::span<const Dim> operands, bool insist) {
+std::optional<Dim> ConstantFolder::combine(ScalarOp op, DType dtype, std::span<const Dim> operands, bool insist) {
   using enum ScalarOp;
   const Dim& a = operands.front();
   const Dim& b = operands.back();
