@@ -68,7 +68,7 @@ GROUPS = [
         "the op is rare, and has no entry",
         """_segment_reduce.lengths _segment_reduce.offsets _upsample_bilinear2d_aa bincount frexp hash_tensor
         histogram histogramdd ldexp nextafter tril_indices triu_indices unique unique_consecutive
-        F.fractional_max_pool2d F.fractional_max_pool3d""",
+        F.fractional_max_pool2d F.fractional_max_pool3d F.interpolate.inter-area""",
     ),
     Group(
         "fallback",
