@@ -17,21 +17,6 @@ def needs_aot_autograd(tape: Tape) -> bool:
     return tape.uses_strides or any(
         not facts_of(step.op).writes_only_self or step.written[0].memory.is_input for step in tape.steps if step.written
     )
-    later: dict[Memory, set[Slot]] = defaultdict(set)  # Those that exist at a step, and are used after it.
-    for slot in tape.outputs:
-        later[slot.memory].add(slot)
-    for step in reversed(tape.steps):
-        for target in step.written:
-            is_alone = later[target.memory] <= {target} and not target.memory.is_input
-            has_one_dtype = all(each.layout.dtype in (target.layout.dtype, torch.bool) for each in step.operands)
-            if not (is_alone and has_one_dtype and _twin_of(step.op)):
-                return False
-        for result in step.results if isinstance(step.results, list) else [step.results]:
-            if result is not None:
-                later[result.memory].discard(result)
-        for operand in step.operands:
-            later[operand.memory].add(operand)
-    return True
 
 
 def module_of(graph: fx.Graph) -> fx.GraphModule:
