@@ -5,6 +5,10 @@
 #include "tools/bench/report.h"
 #include "tools/bench/runner.h"
 
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
 namespace fusee::cli {
 
 /// The arguments of `fusee bench run`.
@@ -40,5 +44,8 @@ bool report_bench(const BenchReportRequest& request, std::ostream& out, std::ost
 
 /// The worker for a model file, which `bench run` starts with a job.
 void serve_bench(const std::string& job);
+
+/// Adds `bench`, with `run`, `report` and the hidden `worker`.
+CLI::App& define_bench(CLI::App& app, BenchRequest& run, BenchReportRequest& report, std::string& job);
 
 }  // namespace fusee::cli

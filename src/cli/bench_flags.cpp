@@ -1,9 +1,9 @@
-#include "cli/bench_flags.h"
-
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <charconv>
+
+#include "cli/bench.h"
+#include "tools/report/text.h"
 
 namespace fusee::cli {
 namespace {
@@ -12,13 +12,12 @@ std::string test_name(const std::string& name) {
   return name == "inference" ? "eval" : name == "training" ? "train" : name;
 }
 
-CLI::Validator counting() { return CLI::Range(1, 1'000'000'000).description(""); }
+CLI::Validator positive_count() { return CLI::Range(1, 1'000'000'000).description(""); }
 
 CLI::Validator at_least(double least) {
   const auto check = [least](const std::string& text) {
-    double value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    const bool valid = error == std::errc() && *end == '\0' && value >= least && value <= 1e11;
+    const std::optional<double> value = report::parse_number<double>(text);
+    const bool valid = value && *value >= least && *value <= 1e11;
     return valid ? "" : fmt::format("{} is not a number from {:g} to 1e11", text, least);
   };
   return {check, ""};
@@ -43,7 +42,7 @@ void define_axes(CLI::App& command, bench::Axes& axes) {
   axis("--test", axes.tests, "", "Also inference and training; the default is eval")
       ->transform(test_name)
       ->check(CLI::IsMember({"eval", "train"}));
-  axis("--batch-size", axes.batch_sizes, "N", "The first axis of each input")->check(counting());
+  axis("--batch-size", axes.batch_sizes, "N", "The first axis of each input")->check(positive_count());
   axis("--shape", axes.shapes, "NAME=1x128", "The shape of an input; join several with +");
   axis("--threads", axes.threads, "N", "The default is all the CPUs")->check(CLI::Range(1, 1024).description(""));
 }
@@ -54,14 +53,15 @@ void define_run(CLI::App& parent, BenchRequest& run) {
   define_axes(command, run.axes);
   bench::Method& method = run.method;
   command.add_option("--repeat", method.repeat, "Samples; reports leave out the first three")
-      ->check(counting())
+      ->check(positive_count())
       ->capture_default_str();
   command
       .add_option("--iterations-per-run", method.iterations,
                   "Calls in each sample, or auto for a quarter of a second of them")
       ->transform([](std::string text) {
         if (text == "auto") return std::string("0");
-        if (!counting()(text).empty()) throw CLI::ValidationError(text + " is neither a positive number nor auto");
+        if (!positive_count()(text).empty())
+          throw CLI::ValidationError(text + " is neither a positive number nor auto");
         return text;
       })
       ->capture_default_str();
@@ -78,7 +78,7 @@ void define_run(CLI::App& parent, BenchRequest& run) {
   command.add_flag("--dry-run", run.dry_run, "Print a command for each experiment, and run none");
   CLI::Option* total =
       command.add_option("--total-partitions", run.total_partitions, "Split the run into so many parts")
-          ->check(counting());
+          ->check(positive_count());
   CLI::Option* id = command.add_option("--partition-id", run.partition_id, "The part to run here, from 0");
   CLI::Option* launcher =
       command.add_option("--launcher", run.launcher, "A command that starts each job, such as 'srun -c 8'")

@@ -74,17 +74,17 @@ Tensors synthetic_inputs(const Json& job) {
   const Graph graph = bench::has_suffix(path, ".onnx")
                           ? api::naming_file(path, [&] { return onnx::inputs_of(file, path); })
                           : api::open_source(file, path, FileAccess::kMap)->inputs();
-  Inputs made = read_inputs(graph, {}, request_of(job, graph).shapes);
+  Inputs generated = read_inputs(graph, {}, request_of(job, graph).shapes);
   Module module{{graph}};
   try {
-    module = api::open_source(file, path, FileAccess::kMap)->import({made.sizes.values}).module;
+    module = api::open_source(file, path, FileAccess::kMap)->import({generated.sizes.values}).module;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): Fusee's own experiments will say why.
   }
-  make_up_inputs(module, 1, !is_artefact(file.view), made);
+  fill_synthetic_inputs(module, 1, !is_artefact(file.view), generated);
   Tensors inputs;
   for (const NodeId id : graph.parameters) {
     const auto& input = *graph[id].as<op::Parameter>();
-    if (!input.frozen || !is_artefact(file.view)) inputs.push_back(std::move(made.tensors[input.index]));
+    if (!input.frozen || !is_artefact(file.view)) inputs.push_back(std::move(generated.tensors[input.index]));
   }
   return inputs;
 }

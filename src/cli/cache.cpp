@@ -1,6 +1,4 @@
-#include "cli/cache.h"
-
-#include "cli/model.h"
+#include "cli/commands.h"
 #include "codegen/version.h"
 #include "cpu/timing/machine.h"
 #include "tools/report/table.h"

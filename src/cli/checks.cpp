@@ -1,8 +1,6 @@
-#include "cli/checks.h"
-
 #include <array>
 
-#include "cli/model.h"
+#include "cli/commands.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "tools/gate/check.h"

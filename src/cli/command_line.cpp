@@ -2,14 +2,9 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cli/bench_flags.h"
-#include "cli/cache.h"
-#include "cli/checks.h"
-#include "cli/compile.h"
-#include "cli/gate_run.h"
-#include "cli/inspect.h"
-#include "cli/run.h"
-#include "cli/watch.h"
+#include "cli/bench.h"
+#include "cli/commands.h"
+#include "cli/progress_monitor.h"
 #include "support/error.h"
 #include "support/options.h"
 

@@ -1,11 +1,9 @@
-#include "cli/compile.h"
-
 #include <algorithm>
 #include <set>
 
 #include "api/compiler/ahead_of_time.h"
-#include "cli/first_call.h"
-#include "cli/watch.h"
+#include "cli/commands.h"
+#include "cli/progress_monitor.h"
 #include "support/files.h"
 
 namespace fusee::cli {
@@ -52,7 +50,8 @@ void compile_to_file(CompileRequest request, std::ostream& out) {
   trace_first_call(request, [&] {
     const Model model(request, Model::Values::kRefused);
     require(!is_artefact(model.file.view), "{} is compiled already", request.model);
-    const Artefact artefact = api::make_artefact(contents_of(model, isas), model.settings, Watch().observer());
+    const Artefact artefact =
+        api::make_artefact(contents_of(model, isas), model.settings, ProgressMonitor().observer());
     const trace::Span span("write the file");
     write_artefact(request.output, artefact);
 

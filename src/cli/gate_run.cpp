@@ -1,14 +1,13 @@
-#include "cli/gate_run.h"
-
 #include <algorithm>
 #include <future>
 #include <optional>
 #include <set>
 
 #include "api/compiler/load.h"
+#include "cli/commands.h"
 #include "cli/process.h"
+#include "cli/progress_monitor.h"
 #include "cli/python_model.h"
-#include "cli/watch.h"
 #include "support/files.h"
 #include "tools/gate/meter.h"
 #include "tools/gate/suite.h"

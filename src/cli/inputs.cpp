@@ -104,7 +104,7 @@ Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::
   return inputs;
 }
 
-void make_up_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs) {
+void fill_synthetic_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs) {
   const trace::Span span("make up inputs");
   const Graph& graph = module.main();
   const std::vector<Use> uses = find_uses(module, inputs.sizes.values);

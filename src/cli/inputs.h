@@ -19,10 +19,10 @@ struct Inputs {
 };
 
 /// Reads the `files` (NAME=FILE.npy, or an ONNX tensor in FILE.pb), and finds the sizes from them and the `shapes`
-/// (NAME=1x128). The other tensors are left for make_up_inputs.
+/// (NAME=1x128). The other tensors are left for fill_synthetic_inputs.
 Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::span<const std::string> shapes);
 
 /// Fills each tensor that has no file, as synthetic_input (cli/synthetic_inputs.h) does.
-void make_up_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs);
+void fill_synthetic_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs);
 
 }  // namespace fusee::cli

@@ -1,12 +1,10 @@
-#include "cli/inspect.h"
-
 #include <optional>
 #include <sstream>
 
-#include "cli/first_call.h"
+#include "cli/commands.h"
 #include "cli/process.h"
+#include "cli/progress_monitor.h"
 #include "cli/python_model.h"
-#include "cli/watch.h"
 #include "support/files.h"
 #include "tools/report/page.h"
 
@@ -22,7 +20,7 @@ namespace {
   if (request.all_configs) command.emplace_back("--all-configs");
   if (request.json) command.emplace_back("--json");
   add_model_flags(request, command);
-  become(command);
+  replace_process(command);
 }
 
 std::vector<std::string> notes_on(const Model& model) {
@@ -51,12 +49,12 @@ void inspect(const InspectRequest& request, std::ostream& out, std::ostream& err
     model.describe(request.json ? err : out);
     subject.notes = notes_on(model);
     compilation = std::make_shared<Compilation>(model.imported.module, model.settings);
-    if (request.command != "fusions") compilation->tune({}, own_executor(), Watch().observer());
+    if (request.command != "fusions") compilation->tune({}, own_executor(), ProgressMonitor().observer());
   });
 
   const std::string result = [&] {
-    Watch watch;
-    const report::Request wanted{.graphs = {compilation}, .filter = request.filter, .observer = watch.observer()};
+    ProgressMonitor monitor;
+    const report::Request wanted{.graphs = {compilation}, .filter = request.filter, .observer = monitor.observer()};
     if (request.command == "report") return report::make_page(wanted, subject, request.all_configs);
     const auto text_of = [&](const report::Listing& listing) {
       return request.json ? listing.json : "\n" + report::to_text(listing.tables);
@@ -64,7 +62,7 @@ void inspect(const InspectRequest& request, std::ostream& out, std::ostream& err
     if (request.command == "fusions") return text_of(report::list_fusions(wanted, true));
     return text_of(report::list_kernels(wanted, request.all_configs));
   }();
-  warn_of_store(*compilation, err);
+  warn_of_store_problem(*compilation, err);
   if (request.command == "report") {
     write_file(request.page, result);
     print(out, "wrote", request.page);

@@ -5,8 +5,10 @@
 #include "api/compiler/load.h"
 #include "graph/verify.h"
 #include "runtime/executor.h"
+#include "runtime/perf_map.h"
 #include "support/error.h"
-#include "support/trace.h"
+#include "support/files.h"
+#include "support/trace_file.h"
 
 namespace fusee::cli {
 
@@ -76,12 +78,30 @@ void Model::describe(std::ostream& out) const {
   if (!graph.symbols.empty()) print(out, "sizes", fusee::describe(graph.symbols, inputs.sizes));
 }
 
-void print(std::ostream& out, std::string_view heading, std::string_view text) {
-  out << fmt::format("{:<9}{}\n", heading, text);
+std::vector<trace::Event> trace_first_call(const ModelRequest& request, const std::function<void()>& work) {
+  const std::string path = parse_options(request.options).trace;
+  if (!path.empty()) {
+    require_writable(path, files_of(request));
+    trace::start_file(path);
+    enable_perf_map();
+  }
+  const auto timeline = std::make_shared<trace::Timeline>();
+  std::exception_ptr failure;
+  try {
+    const trace::Listening listening({timeline});
+    const trace::Span span("first call");
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  std::vector<trace::Event> events = timeline->events();
+  if (!path.empty()) trace::append_to_file(path, events);
+  if (failure) std::rethrow_exception(failure);
+  return events;
 }
 
-std::string count_text(size_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+void print(std::ostream& out, std::string_view heading, std::string_view text) {
+  out << fmt::format("{:<9}{}\n", heading, text);
 }
 
 }  // namespace fusee::cli

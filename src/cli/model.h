@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -7,8 +8,12 @@
 #include "cli/inputs.h"
 #include "compiler/compile.h"
 #include "import/source/source.h"
+#include "support/trace.h"
+#include "tools/report/text.h"
 
 namespace fusee::cli {
+
+using report::count_text;
 
 /// The arguments that every command with a MODEL takes, as they were typed.
 struct ModelRequest {
@@ -42,9 +47,11 @@ struct Model {
   Imported imported;
 };
 
+/// Does `work` as the span "first call", and returns its spans. With the option `trace` it also writes them to that
+/// file, even if the work fails.
+std::vector<trace::Event> trace_first_call(const ModelRequest& request, const std::function<void()>& work);
+
 /// A line of a command's account of what it does.
 void print(std::ostream& out, std::string_view heading, std::string_view text);
-/// "1 kernel", "2 kernels"
-std::string count_text(size_t count, std::string_view noun);
 
 }  // namespace fusee::cli

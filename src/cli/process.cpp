@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/watch.h"
+#include "cli/progress_monitor.h"
 #include "support/error.h"
 
 namespace fusee::cli {
@@ -39,7 +39,7 @@ int run_process(const std::vector<std::string>& command, const Environment& envi
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-  const Watch watch;
+  const ProgressMonitor monitor;
   pid_t child = 0;
   const int code = posix_spawnp(&child, command[0].c_str(), &actions, nullptr, pointers_to(command).data(),
                                 pointers_to(variables).data());
@@ -47,11 +47,11 @@ int run_process(const std::vector<std::string>& command, const Environment& envi
   if (code != 0) fail_to_start(command[0], code);
   int status = 0;
   while (waitpid(child, &status, 0) < 0) invariant(errno == EINTR, "a child process is lost");
-  Watch::stop_if_interrupted();
+  ProgressMonitor::stop_if_interrupted();
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-void become(const std::vector<std::string>& command) {
+void replace_process(const std::vector<std::string>& command) {
   execvp(command[0].c_str(), pointers_to(command).data());
   fail_to_start(command[0], errno);
 }

@@ -15,6 +15,6 @@ Environment own_environment();
 int run_process(const std::vector<std::string>& command, const Environment& environment);
 
 /// Replaces this process with the program, or throws an Error.
-[[noreturn]] void become(const std::vector<std::string>& command);
+[[noreturn]] void replace_process(const std::vector<std::string>& command);
 
 }  // namespace fusee::cli

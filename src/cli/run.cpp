@@ -1,13 +1,11 @@
-#include "cli/run.h"
-
 #include <algorithm>
 
 #include "api/compiler/cross_check.h"
 #include "api/compiler/originals.h"
 #include "api/runtime/model.h"
+#include "cli/commands.h"
 #include "cli/file_names.h"
-#include "cli/first_call.h"
-#include "cli/watch.h"
+#include "cli/progress_monitor.h"
 #include "compiler/compiled_function.h"
 #include "graph/scalar.h"
 #include "import/source/npy.h"
@@ -63,7 +61,9 @@ class ProgramCall {
     function_->executable()->run(sizes_, input_pointers_, prepared_.get(), output_pointers_, threads_);
   }
 
-  void tune() const { function_->tune(input_pointers_, prepared_.get(), *threads_.executor, Watch().observer()); }
+  void tune() const {
+    function_->tune(input_pointers_, prepared_.get(), *threads_.executor, ProgressMonitor().observer());
+  }
 
  private:
   std::shared_ptr<CompiledFunction> function_;
@@ -80,7 +80,7 @@ template <class Make>
 auto first_call(Model& model, Make make) {
   Inputs& inputs = model.inputs;
   const auto attempt = [&](int64_t filler) {
-    make_up_inputs(model.imported.module, filler, !is_artefact(model.file.view), inputs);
+    fill_synthetic_inputs(model.imported.module, filler, !is_artefact(model.file.view), inputs);
     auto call = make();
     call();
     return call;
@@ -145,7 +145,7 @@ Call compile_and_run(Model& model, std::vector<Tensor>& outputs, std::ostream& o
     call.tune();
     print(out, "tuning", duration_text(tuning.seconds()));
   }
-  warn_of_store(*function->compilation(), err);
+  warn_of_store_problem(*function->compilation(), err);
   return call;
 }
 

@@ -32,52 +32,40 @@ Use elementwise_use(ScalarOp op, size_t i, const Use& result) {
   }
 }
 
-class UseFinder {
- public:
-  explicit UseFinder(std::span<const int64_t> sizes) : sizes_(sizes) {}
-
-  /// The uses of its parameters. Functions must be added in the module's order.
-  const std::vector<Use>& add(const Graph& graph) {
-    std::vector<Use> uses(graph.size());
-    for (NodeId id = graph.size(); id-- > 0;) {
-      const Node& node = graph[id];
-      for (size_t i = 0; i < node.operands.size(); ++i)
-        merge(uses[node.operands[i]], operand_use(graph, node, i, uses[id]));
-    }
-    std::vector<Use>& parameters = functions_.emplace_back();
-    for (const NodeId id : graph.parameters) parameters.push_back(uses[id]);
-    return parameters;
+/// What `node` asks of its operand `i`. `callees` holds the uses of the parameters of each earlier function.
+Use operand_use(const Graph& graph, const Node& node, size_t i, const Use& result,
+                std::span<const std::vector<Use>> callees, std::span<const int64_t> sizes) {
+  if (node.is<op::View>() || node.is<op::Concat>() || node.is<op::Pad>()) return result;
+  if (node.is<op::Capture>() || node.is<op::State>()) return i == 0 ? result : Use();
+  if (const auto* elementwise = node.as<op::Elementwise>()) return elementwise_use(elementwise->op, i, result);
+  if (const auto* call = node.as<op::Call>()) return callees[call->callee][i];
+  const Shape& first = graph[node.operands[0]].type.shape;
+  if (node.is<op::Gather>()) return i == 0 ? result : Use{.index_limit = first[i - 1].evaluate(sizes)};
+  if (node.is<op::Scatter>()) return i == 1 ? Use{.index_limit = first[1].evaluate(sizes)} : result;
+  if (i == 0 || !(node.is<op::MatMul>() || node.is<op::Conv>())) return {};
+  Dim length = first.back();
+  if (const auto* conv = node.as<op::Conv>()) {
+    length = floor_div(length, conv->groups);
+    for (const op::WindowAxis& axis : conv->window) length *= axis.size;
   }
-
- private:
-  Use operand_use(const Graph& graph, const Node& node, size_t i, const Use& result) const {
-    if (node.is<op::View>() || node.is<op::Concat>() || node.is<op::Pad>()) return result;
-    if (node.is<op::Capture>() || node.is<op::State>()) return i == 0 ? result : Use();
-    if (const auto* elementwise = node.as<op::Elementwise>()) return elementwise_use(elementwise->op, i, result);
-    if (const auto* call = node.as<op::Call>()) return functions_[call->callee][i];
-    const Shape& first = graph[node.operands[0]].type.shape;
-    if (node.is<op::Gather>()) return i == 0 ? result : Use{.index_limit = first[i - 1].evaluate(sizes_)};
-    if (node.is<op::Scatter>()) return i == 1 ? Use{.index_limit = first[1].evaluate(sizes_)} : result;
-    if (i == 0 || !(node.is<op::MatMul>() || node.is<op::Conv>())) return {};
-    Dim length = first.back();
-    if (const auto* conv = node.as<op::Conv>()) {
-      length = floor_div(length, conv->groups);
-      for (const op::WindowAxis& axis : conv->window) length *= axis.size;
-    }
-    return {.sum_length = length.evaluate(sizes_)};
-  }
-
-  std::span<const int64_t> sizes_;
-  std::vector<std::vector<Use>> functions_;
-};
+  return {.sum_length = length.evaluate(sizes)};
+}
 
 }  // namespace
 
 std::vector<Use> find_uses(const Module& module, std::span<const int64_t> sizes) {
-  UseFinder finder(sizes);
-  std::vector<Use> uses;
-  for (const Graph& function : module.functions) uses = finder.add(function);
-  return uses;
+  std::vector<std::vector<Use>> functions;
+  for (const Graph& graph : module.functions) {
+    std::vector<Use> uses(graph.size());
+    for (NodeId id = graph.size(); id-- > 0;) {
+      const Node& node = graph[id];
+      for (size_t i = 0; i < node.operands.size(); ++i)
+        merge(uses[node.operands[i]], operand_use(graph, node, i, uses[id], functions, sizes));
+    }
+    std::vector<Use>& parameters = functions.emplace_back();
+    for (const NodeId id : graph.parameters) parameters.push_back(uses[id]);
+  }
+  return functions.back();
 }
 
 Tensor synthetic_input(DType dtype, std::vector<int64_t> shape, const Use& use, uint64_t seed, int64_t filler) {

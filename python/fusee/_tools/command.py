@@ -25,14 +25,14 @@ def options_of(arguments: argparse.Namespace) -> dict[str, str]:
     return dict(option.split("=", 1) for option in arguments.option)
 
 
-def load_model(arguments: argparse.Namespace, account: TextIO | None) -> "PythonModel":
+def load_model(arguments: argparse.Namespace, log: TextIO | None) -> "PythonModel":
     from fusee._tools.python_model import PythonModel
 
     model = PythonModel(arguments.model)
     model.replace_inputs(arguments.input, arguments.shape)
-    if account is not None:
+    if log is not None:
         for line in model.describe_inputs():
-            print(f"input    {line}", file=account)
+            print(f"input    {line}", file=log)
     return model
 
 

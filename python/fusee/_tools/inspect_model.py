@@ -20,13 +20,13 @@ def _parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _compile(arguments: argparse.Namespace, account: TextIO) -> _reports.Report:
+def _compile(arguments: argparse.Namespace, log: TextIO) -> _reports.Report:
     """Calls the model once, and returns one report of all its graphs."""
     import torch
 
     from fusee._backend import spans
 
-    model = command.load_model(arguments, account)
+    model = command.load_model(arguments, log)
     _reports.recent = deque()
     compiled = torch.compile(model.function, backend="fusee", options={**command.options_of(arguments)})
     with torch.no_grad(), contextlib.ExitStack() as stack:

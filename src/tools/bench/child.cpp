@@ -48,7 +48,7 @@ siginfo_t status_of(pid_t pid, int flags) {
   return status;
 }
 
-[[noreturn]] void become(const Child::Setup& setup, int channel, pid_t parent) {
+[[noreturn]] void exec_child(const Child::Setup& setup, int channel, pid_t parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   dup2(fcntl(channel, F_DUPFD_CLOEXEC, Child::kChannel + 1), Child::kChannel);
@@ -105,7 +105,7 @@ Child::Child(const Setup& setup) {
   const auto [ours, theirs] = connection();
   const pid_t parent = getpid();
   pid_ = fork_a_group();
-  if (pid_ == 0) become(setup, theirs, parent);
+  if (pid_ == 0) exec_child(setup, theirs, parent);
   close(theirs);
   channel_ = ours;
   guardian_.emplace(pid_, "");

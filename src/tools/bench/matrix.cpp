@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cstdlib>
 #include <numeric>
 #include <regex>
@@ -15,6 +14,7 @@
 #include "support/options.h"
 #include "support/utf8.h"
 #include "tools/report/table.h"
+#include "tools/report/text.h"
 
 namespace fusee::bench {
 namespace {
@@ -88,25 +88,24 @@ std::string unfit_model(const Key& key) {
   return engine.name + " is taken for a back end of torch.compile, and those read only .pt2 files";
 }
 
-std::optional<int> variable(const char* name) {
+std::optional<int> count_from_environment(const char* name) {
   const char* given = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
   const std::string_view text = given ? given : "";
   if (text.empty()) return std::nullopt;
-  int value = 0;
-  const auto [end, error] = std::from_chars(given, given + text.size(), value);
-  require(error == std::errc() && *end == '\0' && value >= 0, "{} is '{}', which is no count", name, text);
+  const std::optional<int> value = report::parse_number<int>(text);
+  require(value && *value >= 0, "{} is '{}', which is no count", name, text);
   return value;
 }
 
 /// The tasks that were submitted together. When some are submitted again, Slurm tells nothing of the first array.
 struct SlurmArray {
   static std::optional<SlurmArray> find() {
-    const std::optional<int> task = variable("SLURM_ARRAY_TASK_ID");
+    const std::optional<int> task = count_from_environment("SLURM_ARRAY_TASK_ID");
     if (!task) return std::nullopt;
-    const int first = variable("SLURM_ARRAY_TASK_MIN").value_or(0);
-    const int step = std::max(variable("SLURM_ARRAY_TASK_STEP").value_or(1), 1);
-    const std::optional<int> last = variable("SLURM_ARRAY_TASK_MAX");
-    const std::optional<int> count = variable("SLURM_ARRAY_TASK_COUNT");
+    const int first = count_from_environment("SLURM_ARRAY_TASK_MIN").value_or(0);
+    const int step = std::max(count_from_environment("SLURM_ARRAY_TASK_STEP").value_or(1), 1);
+    const std::optional<int> last = count_from_environment("SLURM_ARRAY_TASK_MAX");
+    const std::optional<int> count = count_from_environment("SLURM_ARRAY_TASK_COUNT");
     const int64_t spanned = last ? int64_t{*last - first} / step + 1 : count.value_or(0);
     return SlurmArray{*task, first, step, spanned, count.value_or(spanned)};
   }
@@ -210,7 +209,7 @@ Partition Partition::find(std::optional<int> total, std::optional<int> id) {
     if (!total) total = array->total();
     if (!id) id = array->partition(*total);
   }
-  if (!id) id = variable("JOB_COMPLETION_INDEX");
+  if (!id) id = count_from_environment("JOB_COMPLETION_INDEX");
   require(total || !id, "this is partition {}, but of how many? Give --total-partitions", id.value_or(0));
   require(id || !total, "--total-partitions needs --partition-id, a Slurm array or a Kubernetes indexed job");
   const Partition partition{total.value_or(1), id.value_or(0)};

@@ -23,7 +23,7 @@ class FieldReader final : public nlohmann::json_sax<Json> {
     require(!in_list_ || !samples(), "a time in metrics.{} is null", field_);
     return true;
   }
-  bool boolean(bool /*value*/) override { return no_time(); }
+  bool boolean(bool /*value*/) override { return refuse_as_time(); }
   bool binary(binary_t& /*value*/) override { return true; }
   bool number_integer(int64_t value) override { return number(static_cast<double>(value)); }
   bool number_unsigned(uint64_t value) override { return number(static_cast<double>(value)); }
@@ -31,7 +31,7 @@ class FieldReader final : public nlohmann::json_sax<Json> {
 
   bool string(std::string& value) override {
     if (std::string* field = text_field()) *field = std::move(value);
-    return no_time();
+    return refuse_as_time();
   }
 
   bool key(std::string& name) override {
@@ -46,9 +46,9 @@ class FieldReader final : public nlohmann::json_sax<Json> {
     return true;
   }
 
-  bool start_object(size_t /*size*/) override { return no_time() && ++depth_ > 0; }
+  bool start_object(size_t /*size*/) override { return refuse_as_time() && ++depth_ > 0; }
   bool end_object() override { return depth_-- > 0; }
-  bool start_array(size_t /*size*/) override { return !std::exchange(in_list_, true) || no_time(); }
+  bool start_array(size_t /*size*/) override { return !std::exchange(in_list_, true) || refuse_as_time(); }
   bool end_array() override {
     in_list_ = false;
     return true;
@@ -80,7 +80,7 @@ class FieldReader final : public nlohmann::json_sax<Json> {
 
  private:
   /// For a value that is no number. To skip it would move the window of samples that a report takes.
-  bool no_time() {
+  bool refuse_as_time() {
     require(!samples(), "a time is no number");
     return true;
   }

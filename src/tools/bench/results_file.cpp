@@ -17,7 +17,7 @@ void write_through(const LockedFile& file, std::string_view bytes) {
 }
 
 /// Afterwards the file is empty, or ends with a whole line.
-void mend(const LockedFile& file) {
+void repair_last_line(const LockedFile& file) {
   char last = '\n';
   const int number = file.descriptor->number();
   if (file.status.st_size <= 0 || pread(number, &last, 1, file.status.st_size - 1) != 1 || last == '\n') return;
@@ -38,7 +38,7 @@ fs::path unused_name(const fs::path& path) {
 
 std::vector<Record> resume(const fs::path& path) {
   const LockedFile file(path, O_APPEND);
-  mend(file);
+  repair_last_line(file);
   return parse_results(read_file(path), path).records;
 }
 
@@ -69,7 +69,7 @@ std::optional<fs::path> set_aside(const fs::path& path) {
 
 void append(const fs::path& path, const std::string& line) {
   const LockedFile file(path, O_APPEND);
-  mend(file);
+  repair_last_line(file);
   write_through(file, line + "\n");
 }
 

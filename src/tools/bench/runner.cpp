@@ -80,10 +80,9 @@ class Worker {
                         engine.name != "eager" && engine.name != "fusee-jit";
     Child::Setup setup{.command = native ? method.native_worker : method.python_worker, .log = log_};
     setup.command.push_back(line_of(job));
-    setup.variables = {{"TMPDIR", own}, {"OMP_NUM_THREADS", std::to_string(threads_of(key_))}};
-    if (method.keep_cache) {
-      setup.variables.erase("TMPDIR");  // Inductor's cache is there.
-    } else {
+    setup.variables = {{"OMP_NUM_THREADS", std::to_string(threads_of(key_))}};
+    if (!method.keep_cache) {
+      setup.variables["TMPDIR"] = own;  // Inductor's default cache is under TMPDIR.
       for (const char* cache : {"FUSEE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"})
         setup.variables[cache] = own / cache;
     }
@@ -106,7 +105,7 @@ class Worker {
       take(Json::parse(*reply.line, nullptr, false));
     } else {
       error_ = reply.ending.empty() ? fmt::format("timed out after {:g} s", method_.timeout_seconds)
-                                    : fmt::format("the process {}{}", reply.ending, last_words());
+                                    : fmt::format("the process {}{}", reply.ending, log_tail());
     }
     if (!error_.empty()) child_.reset();
   }
@@ -171,7 +170,7 @@ class Worker {
     if (answer.contains("total_time")) samples_.push_back(answer.at("total_time"));
   }
 
-  std::string last_words() const {
+  std::string log_tail() const {
     constexpr size_t kMost = 600;
     std::string log = fs::exists(log_) ? read_file(log_) : "";
     log.erase(log.find_last_not_of(" \n") + 1);

@@ -133,7 +133,6 @@ std::vector<std::string> callgrind_command(const std::filesystem::path& folder) 
           "--command-line-only=yes",
           "--tool=callgrind",
           "--instr-atstart=no",
-
           fmt::format("--callgrind-out-file={}/callgrind.%p", pattern)};
 }
 

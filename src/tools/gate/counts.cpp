@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <cmath>
 #include <optional>
 #include <utility>
 
 #include "support/error.h"
 #include "support/utf8.h"
 #include "tools/report/table.h"
+#include "tools/report/text.h"
 
 namespace fusee::gate {
 namespace {
@@ -52,10 +52,8 @@ std::optional<double> to_number(std::string text, bool points_may_group) {
     if (three_digits && !text.starts_with('0') && (mark <= 3 || text[mark] == ',')) return std::nullopt;
     text[mark] = '.';
   }
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const bool valid = error == std::errc() && end == text.data() + text.size() && std::isfinite(value) && value >= 0;
-  return valid ? std::optional(value) : std::nullopt;
+  const std::optional<double> value = report::parse_number<double>(text);
+  return value && *value >= 0 ? value : std::nullopt;
 }
 
 class Reader {

@@ -79,8 +79,6 @@ class Meter::Laps final : public trace::Listener {
 
 Meter::Meter(std::unique_ptr<Counter> counter) : laps_(std::make_shared<Laps>(std::move(counter))) {}
 
-Meter::~Meter() = default;
-
 void Meter::start() {
   listening_.emplace(trace::Listeners{laps_});
   laps_->start();

@@ -13,9 +13,6 @@ namespace fusee::gate {
 class Meter {
  public:
   explicit Meter(std::unique_ptr<Counter> counter);
-  ~Meter();
-  Meter(const Meter&) = delete;
-  Meter& operator=(const Meter&) = delete;
 
   void start();
   /// A row for each phase, whose sum is the whole. `python` gives the versions of a Python benchmark.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "tools/report/text.h"
+
 namespace fusee::report {
 namespace {
 
@@ -20,8 +22,8 @@ std::string joined(const std::vector<std::string>& items, size_t most) {
 }
 
 std::string describe_platform(const KernelReport& report, const CompileSettings& settings) {
-  return fmt::format("{}, {}, {} thread{}. Roofline: {} GFLOP/s, and {} GB/s from memory.", report.cpu,
-                     to_string(settings.target.isa), settings.threads, settings.threads == 1 ? "" : "s",
+  return fmt::format("{}, {}, {}. Roofline: {} GFLOP/s, and {} GB/s from memory.", report.cpu,
+                     to_string(settings.target.isa), count_text(settings.threads, "thread"),
                      figure(report.roofline.flops / 1e9), figure(report.roofline.memory_bytes_per_second / 1e9));
 }
 

@@ -23,6 +23,14 @@ bool is_hidden(std::string_view character) {
          character == "\uffff";
 }
 
+/// Replaces each of the `special` characters by a numeric character reference, such as "&#60;".
+std::string escaped(const std::string& text, std::string_view special) {
+  std::string result;
+  for (const char c : text)
+    result += special.find(c) == std::string_view::npos ? std::string(1, c) : fmt::format("&#{};", static_cast<int>(c));
+  return result;
+}
+
 Row titles_of(const Table& table) {
   Row titles;
   for (const Table::Column& column : table.columns) titles.push_back(column.title);
@@ -117,11 +125,7 @@ std::string csv_text(std::string text) {
 
 // Markdown gives no meaning to a character reference.
 std::string markdown_text(const std::string& text) {
-  std::string result;
-  for (const char c : printable(text)) {
-    const bool active = std::string_view("\\`*[]<>|&~$@#!:").find(c) != std::string_view::npos;
-    result += active ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
-  }
+  std::string result = escaped(printable(text), "\\`*[]<>|&~$@#!:");
   // An underscore between two letters or digits is plain, and names are full of those.
   for (size_t at = result.find('_'); at != std::string::npos; at = result.find('_', at + 1)) {
     const auto plain = [&](size_t i) {
@@ -134,17 +138,7 @@ std::string markdown_text(const std::string& text) {
 
 std::string html_text(const std::string& text) { return html_lines(printable(text)); }
 
-std::string html_lines(const std::string& text) {
-  std::string result;
-  for (const char c : text) {
-    if (std::string_view("<>&\"'").find(c) == std::string_view::npos) {
-      result += c;
-    } else {
-      result += fmt::format("&#{};", static_cast<int>(c));
-    }
-  }
-  return result;
-}
+std::string html_lines(const std::string& text) { return escaped(text, "<>&\"'"); }
 
 std::string figure(double value) {
   const int decimals = value <= 0 ? 0 : std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 6);

@@ -17,7 +17,7 @@ class Accountant {
   /// Spans come by thread, and each before those inside it.
   void add(const Interval& span) {
     while (!open_.empty() && (open_.back().span->thread != span.thread || !is_inside(span, open_.back()))) close();
-    Open entry{&span, span.start, span.end, span.start};
+    Open entry{.span = &span, .end = span.end, .covered_until = span.start};
     if (open_.empty()) {
       accounts_.total += span.end - span.start;
     } else {
@@ -52,7 +52,6 @@ class Accountant {
 
   struct Open {
     const Interval* span;
-    double start;
     double end;
     double covered_until;
     const Interval* last_child = nullptr;
@@ -90,11 +89,11 @@ class Accountant {
     const Open& entry = open_.back();
     Accounts::Branch& branch = nodes_[entry.node].branch;
     ++branch.count;
-    branch.total += entry.end - entry.start;
+    branch.total += entry.end - entry.span->start;
     if (entry.last_child) {
       add_gap(entry, entry.end, "");
     } else {
-      branch.self += entry.end - entry.start;
+      branch.self += entry.end - entry.span->start;
     }
     open_.pop_back();
   }

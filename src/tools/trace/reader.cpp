@@ -1,14 +1,13 @@
 #include "tools/trace/reader.h"
 
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <optional>
 
 #include "support/error.h"
 #include "support/utf8.h"
+#include "tools/report/text.h"
 #include "tools/trace/gzip.h"
 
 namespace fusee::trace {
@@ -26,11 +25,7 @@ std::string text_of(const Json& event, const char* field) {
 
 /// Some writers put times in quotes.
 std::optional<double> time_of(const Json& event, const char* field) {
-  const std::string text = text_of(event, field);
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const bool valid = error == std::errc() && end == text.data() + text.size() && std::isfinite(value);
-  return valid ? std::optional(value) : std::nullopt;
+  return report::parse_number<double>(text_of(event, field));
 }
 
 /// Turns events into spans. Those that mark no span are passed over.

@@ -15,12 +15,12 @@ class Interrupted : public std::exception {
 };
 
 /// While it lives, measuring shows its progress, and Ctrl-C stops it with Interrupted. A second one ends the process.
-class Watch {
+class ProgressMonitor {
  public:
-  Watch();
-  ~Watch();
-  Watch(const Watch&) = delete;
-  Watch& operator=(const Watch&) = delete;
+  ProgressMonitor();
+  ~ProgressMonitor();
+  ProgressMonitor(const ProgressMonitor&) = delete;
+  ProgressMonitor& operator=(const ProgressMonitor&) = delete;
 
   tune::Observer observer();
   static void stop_if_interrupted();
@@ -30,6 +30,6 @@ class Watch {
   struct sigaction previous_{};
 };
 
-void warn_of_store(const Compilation& compilation, std::ostream& err);
+void warn_of_store_problem(const Compilation& compilation, std::ostream& err);
 
 }  // namespace fusee::cli

@@ -1,4 +1,4 @@
-#include "cli/watch.h"
+#include "cli/progress_monitor.h"
 
 #include <atomic>
 
@@ -9,7 +9,7 @@ std::atomic<bool> interrupted = false;
 
 }  // namespace
 
-Watch::Watch() {
+ProgressMonitor::ProgressMonitor() {
   interrupted = false;
   struct sigaction action{};
   action.sa_flags = SA_RESETHAND | SA_RESTART;
@@ -17,20 +17,20 @@ Watch::Watch() {
   sigaction(SIGINT, &action, &previous_);
 }
 
-Watch::~Watch() { sigaction(SIGINT, &previous_, nullptr); }
+ProgressMonitor::~ProgressMonitor() { sigaction(SIGINT, &previous_, nullptr); }
 
-tune::Observer Watch::observer() {
+tune::Observer ProgressMonitor::observer() {
   return [this](double done, std::string_view subject) {
     stop_if_interrupted();
     bar_.show(done, subject);
   };
 }
 
-void Watch::stop_if_interrupted() {
+void ProgressMonitor::stop_if_interrupted() {
   if (interrupted) throw Interrupted();
 }
 
-void warn_of_store(const Compilation& compilation, std::ostream& err) {
+void warn_of_store_problem(const Compilation& compilation, std::ostream& err) {
   if (const std::string problem = compilation.store_problem(); !problem.empty()) {
     err << "fusee: warning: " << problem << '\n';
   }
