@@ -55,10 +55,8 @@ Value standardize_gradient(Value gradient, Value standard, Value inverse_deviati
 
 Normalized group_norm(Value x, const Dim& groups, const Affine& affine, double epsilon) {
   require_channels(x);
-  Shape grouped = x.shape();
-  grouped[kChannels] = floor_div(x.size(kChannels), groups);
-  grouped.insert(grouped.begin() + kChannels, groups);
-  Normalized norm = layer_norm(reshape(x, grouped), kChannels + 1, {}, epsilon);
+  const Value grouped = split_axis(x, kChannels, groups, floor_div(x.size(kChannels), groups));
+  Normalized norm = layer_norm(grouped, kChannels + 1, {}, epsilon);
   norm.result = scale_and_shift(reshape(norm.result, x.shape()), per_channel(affine, x.rank()));
   return norm;
 }

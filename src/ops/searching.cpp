@@ -19,9 +19,7 @@ Value search_sorted(Value sorted, Value values, bool right) {
   const int last = sorted.rank() - 1;
   const Dim size = sorted.size(last);
   // One more element, which a search that has ended may read.
-  std::vector<Dim> after(sorted.rank());
-  after[last] = 1;
-  sorted = pad(sorted, std::vector<Dim>(sorted.rank()), after, constant(builder, sorted.dtype(), 0));
+  sorted = pad_with_zeros(sorted, last, 0, 1);
 
   Value low = broadcast_to(size_value(builder, 0), values.shape());
   Value high = broadcast_to(size_value(builder, size), values.shape());

@@ -24,45 +24,35 @@ Value checked_scale(Value scale, const Origin& origin) {
   return ops::checked(scale, ~ops::is_inf(scale));
 }
 
-class BatchNormFolder {
- public:
-  explicit BatchNormFolder(const Graph& graph)
-      : graph_(graph), frozen_(frozen_nodes(graph)), uses_(count_uses(graph)) {}
+}  // namespace
 
-  /// (conv(x, w) + bias) * scale is conv(x, w * scale) + bias * scale.
-  Value operator()(const Site& site) const {
+Graph fold_batch_norm(const Graph& graph) {
+  const std::vector<bool> frozen = frozen_nodes(graph);
+  const std::vector<int> uses = count_uses(graph);
+  // Looks through a view, because a broadcast over a symbolic batch is not frozen itself.
+  const auto frozen_source = [&](NodeId id) { return frozen[graph[id].is<op::View>() ? graph[id].operands[0] : id]; };
+  // (conv(x, w) + bias) * scale is conv(x, w * scale) + bias * scale.
+  return rewrite(graph, [&](const Site& site) -> Value {
     if (!site.node.is(ScalarOp::kMul) || !frozen_source(site.node.operands[1])) return {};
     NodeId id = site.node.operands[0];
     Value conv = site.operands[0];
     Value bias;
-    if (graph_[id].is(ScalarOp::kAdd) && uses_[id] == 1 && frozen_source(graph_[id].operands[1])) {
+    if (graph[id].is(ScalarOp::kAdd) && uses[id] == 1 && frozen_source(graph[id].operands[1])) {
       if (conv.rank() > 0) bias = per_channel(conv.operand(1));
       if (!bias) return {};
-      id = graph_[id].operands[0];
+      id = graph[id].operands[0];
       conv = conv.operand(0);
     }
-    const auto* attributes = graph_[id].as<op::Conv>();
+    const auto* attributes = graph[id].as<op::Conv>();
     if (!attributes || attributes->packed_columns || attributes->pairs) return {};
-    if (uses_[id] != 1 || !frozen_[graph_[id].operands[1]]) return {};
+    if (uses[id] != 1 || !frozen[graph[id].operands[1]]) return {};
     Value scale = per_channel(site.operands[1]);
     if (!scale) return {};
     scale = checked_scale(scale, site.node.origin);
-    site.builder.set_origin(graph_[id].origin);
+    site.builder.set_origin(graph[id].origin);
     const Value folded = site.builder.add(*attributes, {conv.operand(0), conv.operand(1) * scale});
     return bias ? folded + bias * scale : folded;
-  }
-
- private:
-  /// A broadcast over a symbolic batch is not frozen itself.
-  bool frozen_source(NodeId id) const { return frozen_[graph_[id].is<op::View>() ? graph_[id].operands[0] : id]; }
-
-  const Graph& graph_;
-  std::vector<bool> frozen_;
-  std::vector<int> uses_;
-};
-
-}  // namespace
-
-Graph fold_batch_norm(const Graph& graph) { return rewrite(graph, BatchNormFolder(graph)); }
+  });
+}
 
 }  // namespace fusee

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "graph/view.h"
 #include "ops/views.h"
@@ -28,8 +27,7 @@ Order memory_order(const op::View& x) {
   for (const Dim& stride : x.strides) steps.push_back(std::abs(nominal(stride)));
   Order sorted = places;
   std::ranges::stable_sort(sorted, [&](int a, int b) { return steps[a] > steps[b]; });
-  Order order(x.shape.size());
-  std::iota(order.begin(), order.end(), 0);
+  Order order = ops::axis_range(0, static_cast<int>(x.shape.size()));
   for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
   return order;
 }

@@ -142,7 +142,7 @@ class AtenCall {
     return changed;
   }
 
-  /// Throws Restart or Distrust if another import may get further.
+  /// Throws Restart or TracedSizesInvalid if another import may get further.
   void try_other_sizes() {
     std::vector<Value> operands;
     Restart restart;
@@ -153,7 +153,7 @@ class AtenCall {
     });
     restart_with_fixed_sizes(operands);
     if (!restart.symbols.empty()) throw std::move(restart);
-    if (translation_.trusting() && has_small_size(translation_.builder())) throw Distrust();
+    if (translation_.trusting() && has_small_size(translation_.builder())) throw TracedSizesInvalid();
   }
 
   std::vector<Value> import() {
@@ -196,7 +196,7 @@ class AtenCall {
       if (x->size(axis).is_constant()) continue;
       probe.arguments[0] = {slice(*x, axis, 0, 1)};
       const bool dropped = aten::import_op(translation_.builder(), probe)[0].rank() != std::ssize(expected);
-      if (dropped && assumptions.same(x->size(axis), 1)) throw Distrust();
+      if (dropped && assumptions.same(x->size(axis), 1)) throw TracedSizesInvalid();
     }
     if (squeezes) return;
     const Shape own = aten::import_op(translation_.builder(), probe)[0].shape();
@@ -204,7 +204,7 @@ class AtenCall {
       const std::vector<int64_t> sizes(symbols, small);
       for (size_t axis = 0; axis < std::min(own.size(), expected.size()); ++axis) {
         if (own[axis].evaluate(sizes) != expected[axis].evaluate(sizes) && !assumptions.same(own[axis], expected[axis]))
-          throw Distrust();
+          throw TracedSizesInvalid();
       }
     }
   }

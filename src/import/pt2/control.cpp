@@ -99,7 +99,7 @@ Items branch(Translation& t, const Operation& operation, const Scope& scope) {
 }
 
 /// Gives states the form of their sizes that they began with.
-ops::Values like(ops::Values values, const ops::Values& states) {
+ops::Values conform_to_states(ops::Values values, const ops::Values& states) {
   for (size_t i = 0; i < states.size(); ++i) values.at(i) = aten::conform(values.at(i), states[i].shape());
   return values;
 }
@@ -130,7 +130,7 @@ Items while_loop(Translation& t, const Operation& operation, const Scope& scope)
   const ops::Values first = values_of(t, operands(t, operation, scope, 2, 3));
   const ops::Looped looped = loop(t, operation, scope, std::nullopt, truth_of(run(0, first).at(0)), first,
                                   [&](Value, const ops::Values& states) {
-                                    const ops::Values next = like(run(1, states), states);
+                                    const ops::Values next = conform_to_states(run(1, states), states);
                                     return ops::Trip{.states = next, .again = truth_of(run(0, next).at(0))};
                                   });
   return items_of(t, looped.states, scope.block, operation.results);
@@ -147,7 +147,7 @@ Items walk(Translation& t, const Operation& operation, const Scope& scope) {
     ops::Values given = states;
     for (const Value& x : walked) given.push_back(ops::take(x, 0, index));
     const Items arguments = joined(items_of(t, given, block, block.inputs), others);
-    const ops::Values results = like(values_of(t, t.run_block(block, arguments, scope.autocast)), states);
+    const ops::Values results = conform_to_states(values_of(t, t.run_block(block, arguments, scope.autocast)), states);
     const auto rows = results.begin() + std::ssize(states);
     return ops::Trip{{results.begin(), rows}, {rows, results.end()}};
   };

@@ -149,16 +149,16 @@ Exact exactly(const Function& function, const Number& a, const Number& b) {
 }
 
 /// The atoms in it, counted as a tree, up to one more than `most`.
-int64_t weight_of(const Dim& dim, int64_t most) {
-  int64_t weight = 0;
+int64_t count_atoms(const Dim& dim, int64_t most) {
+  int64_t count = 0;
   for (const Term& term : dim.terms()) {
     for (const AtomPtr& atom : term.factors) {
-      if (++weight > most) return weight;
-      weight += weight_of(atom->a, most - weight);
-      weight += weight_of(atom->b, most - weight);
+      if (++count > most) return count;
+      count += count_atoms(atom->a, most - count);
+      count += count_atoms(atom->b, most - count);
     }
   }
-  return weight;
+  return count;
 }
 
 bool is_manageable(const Number& number) {
@@ -167,7 +167,7 @@ bool is_manageable(const Number& number) {
       std::visit(Overloaded{[](const Dim& size) { return size; }, [](const Ratio& ratio) { return ratio.numerator; },
                             [](const Condition& condition) { return condition.slack; }, [](Value) { return Dim(); }},
                  number);
-  return dim.terms().size() <= kMostTerms && weight_of(dim, kMostAtoms) <= kMostAtoms;
+  return dim.terms().size() <= kMostTerms && count_atoms(dim, kMostAtoms) <= kMostAtoms;
 }
 
 Number apply(Builder& builder, const Function& function, const Number& a, const Number& b) {

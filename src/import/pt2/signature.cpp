@@ -29,7 +29,7 @@ std::string readable(std::string guard) {
   return guard;
 }
 
-void insist(Draft& draft, const Dim& slack, const std::string& condition) {
+void add_export_guard(Draft& draft, const Dim& slack, const std::string& condition) {
   const Requirement guard{slack, 1, "the model was exported for " + condition};
   if (!draft.assumptions().add(guard))
     check_sizes({&guard, 1}, draft.builder().symbols(), hints_of(draft.builder().symbols()));
@@ -111,16 +111,16 @@ void Signature::add_guard(Draft& draft, const std::string& guard) const {
     for (int symbol = 0; symbol < std::ssize(inputs_.symbols); ++symbol) {
       const auto& [name, traced] = inputs_.symbols[symbol];
       const Dim excess = Dim::symbol(symbol) - traced;
-      insist(draft, min(excess, -excess),
-             fmt::format("{} = {}, and Fusee cannot check {} at other sizes", name, traced, readable(guard)));
+      add_export_guard(draft, min(excess, -excess),
+                       fmt::format("{} = {}, and Fusee cannot check {} at other sizes", name, traced, readable(guard)));
     }
     return;
   }
   const auto* condition = std::get_if<Condition>(&holds);
-  insist(draft,
-         condition ? condition->slack
-                   : draft.constants().dims(cast(as_tensor(draft.builder(), holds), DType::kBool))[0] - 1,
-         readable(guard));
+  add_export_guard(draft,
+                   condition ? condition->slack
+                             : draft.constants().dims(cast(as_tensor(draft.builder(), holds), DType::kBool))[0] - 1,
+                   readable(guard));
 }
 
 void Signature::add_guards(Draft& draft) const {
@@ -129,8 +129,8 @@ void Signature::add_guards(Draft& draft) const {
     const Dim symbol = Dim::symbol(symbols_.at(key));
     const std::string& name = inputs_.symbols[symbols_.at(key)].name;
     // Tracing takes each size to be at least 2, whatever the user asked for.
-    if (range.least > 2) insist(draft, symbol - *range.least, fmt::format("{} >= {}", name, *range.least));
-    if (range.most) insist(draft, *range.most - symbol, fmt::format("{} <= {}", name, *range.most));
+    if (range.least > 2) add_export_guard(draft, symbol - *range.least, fmt::format("{} >= {}", name, *range.least));
+    if (range.most) add_export_guard(draft, *range.most - symbol, fmt::format("{} <= {}", name, *range.most));
   }
   for (const std::string& guard : program_.guards) add_guard(draft, guard);
 }

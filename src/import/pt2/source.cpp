@@ -47,7 +47,7 @@ class ProgramSource final : public Source {
     };
     try {
       return attempt(true);
-    } catch (const Distrust&) {
+    } catch (const TracedSizesInvalid&) {
       return attempt(false);
     }
   }

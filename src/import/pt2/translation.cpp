@@ -60,26 +60,26 @@ void Translation::run() && {
     Item& item = inputs.emplace_back();
     if (input.kind == Input::Kind::kWeight) item = weight(input.name, input.weight.value());
     if (input.kind == Input::Kind::kUser) item = is_tensor ? add(*next++) : Item{Number(*next++)};
-    if (item.origin < 0) item.origin = add_origin({});
+    if (item.lineage < 0) item.lineage = add_lineage({});
     if (const auto range = program_.ranges.find(input.symbol); range != program_.ranges.end())
       check_range(*this, input.name, number(item), range->second);
   }
   const Items results = run_block(program_.main, inputs, false);
 
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (program_.inputs[i].update) written_.insert(inputs[i].origin);
+    if (program_.inputs[i].update) written_.insert(inputs[i].lineage);
   }
-  Items shown;
-  for (const Output& output : program_.outputs) shown.push_back(results[output.place]);
+  Items returned;
+  for (const Output& output : program_.outputs) returned.push_back(results[output.place]);
   for (const size_t input : signature_.updated()) {
     const std::optional<size_t> update = program_.inputs[input].update;
-    shown.push_back(update ? results[*update] : inputs[input]);
+    returned.push_back(update ? results[*update] : inputs[input]);
   }
   std::vector<Value> outputs;
-  for (const Item& item : shown) outputs.push_back(value(item));
+  for (const Item& item : returned) outputs.push_back(value(item));
   depend_on_assertions(outputs, passed(), draft_.assumptions());
   for (size_t i = 0; i < outputs.size(); ++i) builder().output(signature_.outputs()[i], outputs[i]);
-  refuse_state(inputs, shown);
+  refuse_state(inputs, returned);
 }
 
 Item Translation::weight(const std::string& name, const Weight& weight) {
@@ -98,7 +98,7 @@ Item Translation::weight(const std::string& name, const Weight& weight) {
             weight.storage.view.size());
     return draft_.weight(dense, name, weight.storage.part(weight.storage.view.substr(start, bytes)));
   }));
-  item.origin = add_origin({});
+  item.lineage = add_lineage({});
   return item;
 }
 
@@ -108,7 +108,7 @@ Items Translation::run_block(const Block& block, const Items& arguments, bool au
   Scope scope{block, autocast};
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto* name = std::get_if<Argument::Name>(&block.inputs[i].value);
-    if (name) scope.items[name->text] = {arguments[i].content, scope.block.info(block.inputs[i]), arguments[i].origin};
+    if (name) scope.items[name->text] = {arguments[i].content, scope.block.info(block.inputs[i]), arguments[i].lineage};
   }
   trace::Span span;
   for (const Operation& operation : block.operations) {
@@ -163,14 +163,14 @@ Items Translation::results_of(const Operation& operation, const Scope& scope) {
   std::vector<int> sources;
   if (!operation.target.starts_with("aten.sym_")) {  // Those read only a shape.
     for_each_argument(operation, [&](const Argument& argument) {
-      if (std::holds_alternative<Argument::Name>(argument.value)) sources.push_back(item(argument, scope).origin);
+      if (std::holds_alternative<Argument::Name>(argument.value)) sources.push_back(item(argument, scope).lineage);
     });
   }
-  const int origin = add_origin(std::move(sources));
+  const int lineage = add_lineage(std::move(sources));
   for (Item& result : results) {
-    if (result.origin < 0) result.origin = origin;
+    if (result.lineage < 0) result.lineage = lineage;
     // Whatever wrote to it is among its sources.
-    if (written_.contains(result.origin)) sources_[result.origin].push_back(origin);
+    if (written_.contains(result.lineage)) sources_[result.lineage].push_back(lineage);
   }
   return results;
 }
@@ -185,42 +185,42 @@ Items Translation::norm_in_training(const Operation& operation, const Scope& sco
     const Item running = item(operation.arguments[place], scope);
     if (!running.is_tensor()) continue;
     write(running, updated_statistic(operation, place, x, tensor(running), momentum));
-    if (running.origin >= 0) sources_[running.origin].push_back(results.at(0).origin);
+    if (running.lineage >= 0) sources_[running.lineage].push_back(results.at(0).lineage);
   }
   return results;
 }
 
-int Translation::add_origin(std::vector<int> sources) {
+int Translation::add_lineage(std::vector<int> sources) {
   std::erase(sources, -1);
   sources_.push_back(std::move(sources));
   return static_cast<int>(sources_.size()) - 1;
 }
 
-/// For each origin, whether a result or an assertion depends on it.
-std::vector<bool> Translation::needed_origins(const Items& results) const {
+/// For each lineage, whether a result or an assertion depends on it.
+std::vector<bool> Translation::needed_lineages(const Items& results) const {
   std::vector<bool> needed(sources_.size());
   std::vector<int> waiting = asserted_;
-  for (const Item& result : results) waiting.push_back(result.origin);
+  for (const Item& result : results) waiting.push_back(result.lineage);
   while (!waiting.empty()) {
-    const int origin = waiting.back();
+    const int lineage = waiting.back();
     waiting.pop_back();
-    if (origin < 0 || needed[origin]) continue;
-    needed[origin] = true;
-    waiting.insert(waiting.end(), sources_[origin].begin(), sources_[origin].end());
+    if (lineage < 0 || needed[lineage]) continue;
+    needed[lineage] = true;
+    waiting.insert(waiting.end(), sources_[lineage].begin(), sources_[lineage].end());
   }
   return needed;
 }
 
 /// An update that no result depends on, such as batch norm's count of batches, is dropped.
 void Translation::refuse_state(const Items& inputs, const Items& results) const {
-  const std::vector<bool> needed = needed_origins(results);
+  const std::vector<bool> needed = needed_lineages(results);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Input& updated = program_.inputs[i];
-    if (!updated.weight || !written_.contains(inputs[i].origin)) continue;
+    if (!updated.weight || !written_.contains(inputs[i].lineage)) continue;
     for (size_t j = 0; j < inputs.size(); ++j) {
       const Input& read = program_.inputs[j];
-      const bool is_same = inputs[i].origin == inputs[j].origin;
-      if (!read.weight || !needed[inputs[j].origin] || (!is_same && !overlap(*updated.weight, *read.weight))) continue;
+      const bool is_same = inputs[i].lineage == inputs[j].lineage;
+      if (!read.weight || !needed[inputs[j].lineage] || (!is_same && !overlap(*updated.weight, *read.weight))) continue;
       fail<Unsupported>(
           "it updates its buffer '{}'{}, on which its results depend, and a loaded model keeps no state; "
           "call eval() on it, or export it with that tensor as an input and an output",
@@ -260,14 +260,14 @@ void Translation::write(const Item& item, Value value) {
           "it writes to a tensor from outside its branch or loop; return the new values from there instead");
   aliases_.write(id, value);
   possible_views_.note_write(aliases_.owner(id));
-  written_.insert(item.origin);
+  written_.insert(item.lineage);
 }
 
 Value Translation::tensor(const Item& item) {
   require(item.is_tensor(), "an operand is no tensor that Fusee computes");
   const auto id = std::get<aten::Aliases::Id>(item.content);
   for (const Dim& size : possible_views_.deciding_sizes(aliases_.owner(id))) {
-    if (draft_.assumptions().same(size, 1)) throw Distrust();
+    if (draft_.assumptions().same(size, 1)) throw TracedSizesInvalid();
   }
   return aliases_.read(id);
 }

@@ -12,7 +12,7 @@ namespace fusee::pt2 {
 struct Item {
   std::variant<std::monostate, aten::Aliases::Id, Number> content;  ///< Nothing, a tensor or a number.
   const TensorInfo* info = nullptr;
-  int origin = -1;  ///< Its place in the record of what depends on what. A view has that of its base.
+  int lineage = -1;  ///< Its place in the record of what depends on what. A view has that of its base.
 
   bool is_tensor() const { return std::holds_alternative<aten::Aliases::Id>(content); }
   bool is_number() const { return std::holds_alternative<Number>(content); }
@@ -29,7 +29,7 @@ struct Scope {
 
 /// Thrown to import again with no trust in the sizes and views that PyTorch inferred, which a size of 0 or 1 can
 /// change.
-struct Distrust {};
+struct TracedSizesInvalid {};
 
 /// The op without its overload, and its module.
 Origin origin_of(const Operation& operation);
@@ -76,15 +76,15 @@ class Translation {
   Value passed() { return passed_ ? passed_ : constant(builder(), DType::kBool, int64_t{1}); }
   void set_passed(Value passed) { passed_ = passed; }
   /// Whether the call raises depends on it, as a result would.
-  void note_asserted(const Item& item) { asserted_.push_back(item.origin); }
+  void note_asserted(const Item& item) { asserted_.push_back(item.lineage); }
 
  private:
   Item weight(const std::string& name, const Weight& weight);
   void run_operation(const Operation& operation, Scope& scope);
   Items results_of(const Operation& operation, const Scope& scope);
   Items norm_in_training(const Operation& operation, const Scope& scope);
-  int add_origin(std::vector<int> sources);
-  std::vector<bool> needed_origins(const Items& results) const;
+  int add_lineage(std::vector<int> sources);
+  std::vector<bool> needed_lineages(const Items& results) const;
   void refuse_state(const Items& inputs, const Items& results) const;
 
   const Program& program_;
@@ -99,7 +99,7 @@ class Translation {
   std::unordered_map<std::string, std::optional<Dim>> sizes_;
   /// Tied weights have one place in one storage.
   std::map<std::tuple<const char*, DType, std::vector<int64_t>>, Item> weights_;
-  std::vector<std::vector<int>> sources_;  ///< For each origin, those that it was computed from.
+  std::vector<std::vector<int>> sources_;  ///< For each lineage, those that it was computed from.
   std::set<int> written_;
   std::vector<int> asserted_;
 };

@@ -62,7 +62,7 @@ std::optional<std::vector<Dim>> move_dims(Node node, const std::vector<const Kno
   return result;
 }
 
-void require_affordable(const Node& node) {
+void require_foldable_size(const Node& node) {
   require(node.type.bytes().constant() <= kMostBytes, "a shape or a branch depends on a tensor of more than {} bytes",
           kMostBytes);
 }
@@ -184,7 +184,7 @@ ConstantFolder::Detached ConstantFolder::detach(Value result) {
     std::set<int> symbols;
     for (const Dim& dim : dims_of(node)) add_symbols(dim, symbols);
     if (!symbols.empty()) throw Restart{symbols};
-    require_affordable(node);
+    require_foldable_size(node);
     if (!is_part(id)) {
       inputs.push_back(id);
       values[id] = builder.parameter("", node.type);
@@ -203,7 +203,7 @@ std::optional<Known> ConstantFolder::compute(const Node& node, const Operands& o
   const auto* iota = node.as<op::Iota>();
   for (const Dim& dim : iota ? node.type.shape : dims_of(node)) add_symbols(dim, symbols);
   if (!symbols.empty()) return give_up(symbols, insist);
-  require_affordable(node);
+  require_foldable_size(node);
 
   if (const auto* parameter = node.as<op::Parameter>()) {
     Known known{Tensor::zeros(node.type.dtype, evaluate(node.type.shape, {}))};

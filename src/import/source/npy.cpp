@@ -1,7 +1,8 @@
 #include "import/source/npy.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <charconv>
 #include <cstring>
@@ -18,22 +19,11 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-struct Spelling {
-  DType dtype;
-  std::string_view code;
-};
-constexpr auto kSpellings = std::to_array<Spelling>({{DType::kBool, "b1"},
-                                                     {DType::kU8, "u1"},
-                                                     {DType::kU16, "u2"},
-                                                     {DType::kU32, "u4"},
-                                                     {DType::kU64, "u8"},
-                                                     {DType::kI8, "i1"},
-                                                     {DType::kI16, "i2"},
-                                                     {DType::kI32, "i4"},
-                                                     {DType::kI64, "i8"},
-                                                     {DType::kF16, "f2"},
-                                                     {DType::kF32, "f4"},
-                                                     {DType::kF64, "f8"}});
+/// NumPy's code for a dtype other than bf16: its kind and its size in bytes, as in "f4".
+std::string code_of(DType dtype) {
+  if (dtype == DType::kBool) return "b1";
+  return fmt::format("{}{}", is_float(dtype) ? 'f' : is_unsigned(dtype) ? 'u' : 'i', size_of(dtype));
+}
 
 struct Header {
   DType dtype;
@@ -73,10 +63,10 @@ class HeaderReader {
  private:
   static DType dtype_of(std::string_view descr) {
     const std::string_view code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-    const auto* found = std::ranges::find(kSpellings, code, &Spelling::code);
-    require(found != kSpellings.end(),
-            "its dtype is '{}', and Fusee reads bool, uint8, int8 to int64 and float16 to float64", descr);
-    return found->dtype;
+    for (const DType dtype : kDTypes) {
+      if (dtype != DType::kBF16 && code_of(dtype) == code) return dtype;
+    }
+    fail("its dtype is '{}', and Fusee reads bool, uint8, int8 to int64 and float16 to float64", descr);
   }
 
   bool accept(std::string_view text) {
@@ -171,11 +161,9 @@ Tensor decode_npy(std::string_view bytes) {
 
 std::string encode_npy(const Tensor& tensor) {
   if (tensor.dtype == DType::kBF16) return encode_npy(converted(tensor, DType::kF32));
-  std::string sizes;
-  for (const int64_t size : tensor.shape) sizes += fmt::format("{}{}", sizes.empty() ? "" : ", ", size);
-  std::string header = fmt::format(
-      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", size_of(tensor.dtype) == 1 ? '|' : '<',
-      std::ranges::find(kSpellings, tensor.dtype, &Spelling::dtype)->code, sizes, tensor.shape.size() == 1 ? "," : "");
+  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                   size_of(tensor.dtype) == 1 ? '|' : '<', code_of(tensor.dtype),
+                                   fmt::join(tensor.shape, ", "), tensor.shape.size() == 1 ? "," : "");
   // The data starts at a multiple of 64 bytes, after the version, the header's length and the header.
   constexpr size_t kPrefix = kMagic.size() + 4;
   header += std::string(63 - (kPrefix + header.size()) % 64, ' ') + '\n';
