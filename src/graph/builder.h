@@ -1,3 +1,4 @@
+// The Builder, which makes a Graph node by node, and Value, the handle of a node under construction.
 #pragma once
 
 #include <deque>
@@ -38,7 +39,8 @@ class Value {
   NodeId id_ = -1;
 };
 
-/// Makes a Graph. It checks each node's type, and returns the existing node for one that it has seen.
+/// Makes a Graph. It infers and checks each node's type, and interns nodes: adding a duplicate returns the existing
+/// one.
 class Builder {
  public:
   explicit Builder(std::vector<Symbol> symbols = {}) : symbols_(std::move(symbols)) {}
@@ -48,19 +50,19 @@ class Builder {
   Dim symbol(std::string name, int64_t hint);
   const std::vector<Symbol>& symbols() const { return symbols_; }
 
-  /// The next input.
+  /// Adds the graph's next input.
   Value parameter(std::string name, Type type, bool frozen = false);
-  /// This node, with no simplification. An op::Parameter's index must be the next one.
+  /// Adds exactly this node, with no simplification. An op::Parameter's index must be the next one.
   Value add(Op op, std::span<const Value> operands = {});
   Value add(Op op, std::initializer_list<Value> operands) { return add(std::move(op), std::span(operands)); }
   void output(std::string name, Value value);
 
-  /// Given to the nodes that are added from now on.
+  /// Sets the origin of the nodes that are added from now on.
   void set_origin(Origin origin) { origin_ = std::move(origin); }
 
-  /// The nodes that are added from now on are for this op::Loop's body, or with kNoLoop for none. Those that do not
-  /// depend on it and must still not run before it get an op::Capture: what can fault, and in a branch all work on
-  /// values that vary. A loop is put inside it.
+  /// Makes the nodes that are added from now on part of this op::Loop's body, or of no body with kNoLoop. A node that
+  /// does not depend on the loop would be hoisted out of it, so an op::Capture pins those that must stay inside: nodes
+  /// that can fault and, in a branch, all work on values that vary. A new loop is nested in this one.
   void set_body(NodeId loop) { body_ = loop; }
   NodeId body() const { return body_; }
   const Nesting& nesting();
@@ -68,7 +70,7 @@ class Builder {
   const Node& node(NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
 
-  /// The parameters and whatever the outputs need. The builder is spent afterwards.
+  /// Returns the graph of the parameters and the nodes that the outputs need. The builder cannot be used afterwards.
   Graph finish(std::string name = "main");
 
  private:

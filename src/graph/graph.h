@@ -1,3 +1,4 @@
+// The graph IR: nodes, functions (Graph) and modules. graph/op.h lists the kinds of node.
 #pragma once
 
 #include <string>
@@ -42,8 +43,8 @@ struct Output {
   NodeId node = 0;
 };
 
-/// A pure function. Operands come before their users, and no two nodes are equal, but for those that are
-/// is_unique. A Builder makes one.
+/// A pure function, made by a Builder. Operands come before their users, and no two nodes are equal unless their op
+/// is_unique().
 struct Graph {
   std::string name = "main";
   std::vector<Symbol> symbols;

@@ -1,3 +1,4 @@
+// Type inference: the result type of each kind of node, and the checks on its operands.
 #pragma once
 
 #include <span>

@@ -67,7 +67,7 @@ class Frame {
   }
 
  private:
-  /// The nodes for the several results of one call share this.
+  /// The callee and the operands. A call has one node for each result, and those nodes share a key.
   using CallKey = std::pair<int, std::vector<NodeId>>;
   CallKey call_key() const { return {current().as<op::Call>()->callee, current().operands}; }
   const Node& current() const { return (*graph_)[order_[next_]]; }
@@ -75,13 +75,13 @@ class Frame {
   /// A loop that is under way.
   struct Running {
     NodeId id;
-    NodeId start;  ///< Its place in the order.
+    NodeId start;  ///< The position of the op::Loop in `order_`.
     int64_t trips;
     int64_t trip = 0;
     std::map<NodeId, Tensor> stacks;
   };
 
-  /// A state and a stack get their values from their loop.
+  /// Runs a control node. An op::State or op::Stacked needs nothing here, because its loop sets its value.
   void control(NodeId id, std::span<const int64_t> sizes) {
     const Node& node = (*graph_)[id];
     if (node.is<op::Loop>()) begin_loop(id, sizes);
@@ -117,7 +117,7 @@ class Frame {
     begin_trip(*old[1]);
   }
 
-  /// Or leaves the loop.
+  /// Starts the next trip of the innermost loop, or leaves that loop if it has finished.
   void begin_trip(const Tensor& condition) {
     Running& loop = loops_.back();
     if (loop.trip < loop.trips && condition.bytes[0] != std::byte{0}) {
@@ -151,7 +151,7 @@ class Frame {
   std::map<CallKey, Tensors> calls_;
   std::vector<Running> loops_;
   int64_t all_trips_ = 0;
-  NodeId next_ = 0;  ///< In the order.
+  NodeId next_ = 0;  ///< A position in `order_`.
 };
 
 /// Checks the inputs, and lends them without a copy.

@@ -1,3 +1,4 @@
+// The reference interpreter, which defines what a graph computes.
 #pragma once
 
 #include <span>

@@ -53,7 +53,8 @@ Reals split_groups(const Tensor& weights, int64_t groups, int64_t columns) {
   return result;
 }
 
-/// A product of pairs, from `multiply` on the f64 values of each half. Those sums are exact.
+/// Computes a contraction with `pairs`: runs `multiply` in f64 on the low and on the high i16 halves, and adds the two.
+/// Sums of such products are exact in f64.
 void by_halves(Operands operands, Tensor& result, const std::function<void(Operands, Tensor&)>& multiply) {
   std::ranges::fill(result.bytes, std::byte{0});
   for (const int shift : {0, 16}) {

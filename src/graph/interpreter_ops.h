@@ -1,3 +1,4 @@
+// What each kind of node computes in the reference interpreter.
 #pragma once
 
 #include <span>
@@ -5,7 +6,6 @@
 #include "graph/graph.h"
 #include "shape/tensor.h"
 
-// What each kind of node computes in the interpreter.
 namespace fusee::reference {
 
 using Operands = std::span<const Tensor* const>;

@@ -42,7 +42,7 @@ bool Nesting::encloses(NodeId loop, NodeId inner) const {
 }
 
 NodeId Nesting::innermost_loop(const Node& node) const {
-  // A loop comes after those that it is in.
+  // An inner loop has a larger id than the loops around it.
   NodeId innermost = kNoLoop;
   for (const NodeId operand : node.operands) innermost = std::max(innermost, loop_of(operand));
   for (const NodeId operand : node.operands) {
@@ -54,7 +54,7 @@ NodeId Nesting::innermost_loop(const Node& node) const {
   return innermost;
 }
 
-/// The loop that the operand names, which the others must not be deeper than.
+/// The op::Loop that the node has as this operand. Checks that no other operand is in a deeper loop.
 NodeId Nesting::own_loop(const Node& node, size_t operand) const {
   const NodeId loop = node.operands[operand];
   require(at(loop).is<op::Loop>(), "its operand {} is no loop", operand);

@@ -1,3 +1,4 @@
+// The loop structure of a flat graph: which loop each node is in, and the rules that loops must obey.
 #pragma once
 
 #include <unordered_map>
@@ -10,8 +11,8 @@ namespace fusee {
 inline constexpr NodeId kNoLoop = -1;
 inline constexpr int kMaxLoopDepth = 64;
 
-/// Which loop each node is in: the innermost one that it depends on, and that has not ended on the way.
-/// It points at the nodes, which must stay where they are.
+/// Assigns each node to the innermost loop that it depends on, other than through that loop's op::Repeat. A Nesting
+/// holds pointers to the nodes, so they must not move.
 class Nesting {
  public:
   struct Loop {
@@ -23,14 +24,14 @@ class Nesting {
   };
 
   Nesting() = default;
-  /// It stays empty for a graph without loops.
+  /// For a graph without loops, the Nesting stays empty.
   explicit Nesting(const Graph& graph);
 
-  /// Takes the next node. Throws an Error, and stays as it was, if that breaks a rule of graph/op.h about loops.
+  /// Appends the graph's next node. If the node breaks a rule about loops (graph/op.h), throws and changes nothing.
   void add(const Node& node);
   NodeId size() const { return static_cast<NodeId>(places_.size()); }
 
-  /// An op::Loop is in itself, and its op::Repeat is outside.
+  /// The innermost loop around a node, or kNoLoop. An op::Loop is inside its own loop, and its op::Repeat is outside.
   NodeId loop_of(NodeId id) const { return places_.empty() ? kNoLoop : places_[id].loop; }
   const Loop& operator[](NodeId loop) const { return loops_.at(loop); }
   int depth(NodeId loop) const { return loop == kNoLoop ? 0 : loops_.at(loop).depth; }

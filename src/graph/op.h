@@ -1,3 +1,4 @@
+// The kinds of node, with their attributes. An op and its operands' types fix the result's type (graph/infer.h).
 #pragma once
 
 #include <optional>
@@ -10,7 +11,6 @@
 #include "shape/type.h"
 #include "support/fields.h"
 
-// The kinds of node, with their attributes. An op and its operands' types fix the result's type (graph/infer.h).
 namespace fusee::op {
 
 /// The graph's input at `index`. A frozen one keeps its values from call to call.
@@ -37,11 +37,12 @@ struct Iota {
   bool operator==(const Iota&) const = default;
 };
 
-/// Operands have one shape and one dtype (but select's first, a bool). `to` is set for a cast alone.
+/// Operands have one shape and one dtype, except the bool condition of a select. Only a cast sets `to`.
 struct Elementwise {
   ScalarOp op = ScalarOp::kCopy;
   std::optional<DType> to;
-  /// For a cast that rounds the result of an op to a half type: the model's format lets a reader go on in f32 instead.
+  /// Marks a cast that rounds an op's result to a half type, where the model's format also allows the result to stay in
+  /// f32. A pass may then skip the rounding.
   bool skippable = false;
   bool operator==(const Elementwise&) const = default;
 };
@@ -98,15 +99,15 @@ struct Scatter {
   FUSEE_FIELDS(combine, kind)
 };
 
-/// The i64 positions that put each line along the last axis in order. Equal elements keep theirs, and NaN is the
-/// greatest. Not for half types.
+/// The i64 indices that sort each line along the last axis. The sort is stable, and NaN is the greatest value. Not for
+/// half types.
 struct Sort {
   bool descending = false;
   bool operator==(const Sort&) const = default;
   FUSEE_FIELDS(descending)
 };
 
-/// The elements of a matmul's operand that make one step of its depth. Narrow ones fill a word of 32 bits.
+/// How many elements along K a matmul consumes in one step: 1, or for a narrow dtype as many as fill 32 bits.
 constexpr int step_elements(DType dtype) { return size_of(dtype) < 4 ? 4 / size_of(dtype) : 1; }
 
 /// [batch..., M, K] times [batch..., K, N], in f32 or f64. Of narrow operands, bf16 times bf16 gives f32, u8 times i8
@@ -130,7 +131,7 @@ struct WindowAxis {
   bool operator==(const WindowAxis&) const = default;
   FUSEE_FIELDS(size, stride, dilation, before, after)
 
-  /// The input's positions from a window's first to its last.
+  /// How many input positions a window spans, from its first tap to its last.
   int64_t span() const { return checked_add(checked_mul(size - 1, dilation), 1); }
 };
 
@@ -155,7 +156,7 @@ struct Conv {
 struct Attention {
   double scale = 1;
   bool causal = false;
-  bool plain_softmax = false;  ///< A row of -infinity has the weights that the formula gives, NaN, and so is no zeros.
+  bool plain_softmax = false;  ///< A row of -infinity gets NaN weights, as the formula says, instead of zeros.
   bool nan_guard = false;      ///< Weights that are NaN are replaced by 0 before they multiply v.
   bool operator==(const Attention&) const = default;
   FUSEE_FIELDS(scale, causal, plain_softmax, nan_guard)
@@ -169,22 +170,23 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
-// A loop is the nodes from a Loop to its Repeat that depend on that Loop. What does not is computed once, before it.
-// A value leaves the body only by a Final or a Stacked. Conditions are bools of rank 0.
+// A loop's body is the nodes between a Loop and its Repeat that depend on that Loop. Any other node is computed once,
+// before the loop. A value leaves the body only by a Final or a Stacked. Conditions are bools of rank 0.
 
-/// The number of the trip, an i64 of rank 0. Operands: the condition of the first trip and, for a loop inside another,
-/// that Loop. It makes at most `trips`; with 1, it is one side of a branch. No two are the same node.
+/// Begins a loop, and gives the number of the current trip as an i64 of rank 0. Operands: the condition of the first
+/// trip and, for a nested loop, the enclosing Loop. The loop makes at most `trips` trips; with 1, it is one side of a
+/// branch. Loops are never interned.
 struct Loop {
   std::optional<Dim> trips;
   bool operator==(const Loop&) const = default;
 };
 
-/// What one trip hands the next. Operands: its value on the first trip, and its Loop. No two are the same node.
+/// A loop-carried value. Operands: its value on the first trip, and its Loop. States are never interned.
 struct State {
   bool operator==(const State&) const = default;
 };
 
-/// Operands: x and a Loop. It is x, and keeps its users in the loop, so that they do not run unless a trip does.
+/// Operands: x and a Loop. Gives x unchanged, and pins its users inside the loop, so that they run only if a trip does.
 struct Capture {
   bool operator==(const Capture&) const = default;
 };
@@ -195,13 +197,13 @@ struct Repeat {
   bool operator==(const Repeat&) const = default;
 };
 
-/// Operands: a Repeat and a State of its loop. It is what the state would be on the trip after the last.
+/// Operands: a Repeat and a State of its loop. Gives the state's value when the loop has ended.
 struct Final {
   bool operator==(const Final&) const = default;
 };
 
-/// Operands: a Repeat, and an x that comes before it. It is each trip's x, along a new first axis.
-/// The loop has the same `trips`, and both its conditions are the constant true.
+/// Operands: a Repeat, and an x that comes before it. Gives the x of every trip, stacked along a new first axis. The
+/// loop must have the same `trips`, and the constant true for both its conditions.
 struct Stacked {
   Dim trips;
   bool operator==(const Stacked&) const = default;
@@ -215,19 +217,20 @@ using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, 
                         op::Reduce, op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call, op::Scatter,
                         op::Sort, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked>;
 
-/// Whether it is op::Loop, or one of those after it.
+/// Whether the op is one of the six that make up loops, which are the last alternatives of Op.
 inline bool is_control(const Op& op) {
   constexpr size_t kFirst = 16;
   static_assert(std::is_same_v<std::variant_alternative_t<kFirst, Op>, op::Loop>);
   return op.index() >= kFirst;
 }
 
-/// Whether its nodes differ even where their attributes and operands do not.
+/// Whether nodes of this op are never interned: two are distinct even with equal attributes and operands.
 inline bool is_unique(const Op& op) {
   return std::holds_alternative<op::Loop>(op) || std::holds_alternative<op::State>(op);
 }
 
-/// Whether it can meet a bad index, divisor or condition, which is its operand 1, when its result has `dtype`.
+/// Whether the op, with a result of `dtype`, can raise an error at run time because of its operand 1: a bad index, a
+/// zero divisor or a false condition.
 bool may_fault(const Op& op, DType dtype);
 
 /// The op's word in the text form: "view", "matmul", or a scalar op's name.

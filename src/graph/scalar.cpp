@@ -53,7 +53,8 @@ int64_t wrap(int64_t value, DType dtype) {
   }
 }
 
-/// As x86 does it: by way of i32 or i64, whose least value stands for NaN and for whatever is out of range.
+/// Converts a float to an integer as x86 does: through i32 or i64, where NaN and out-of-range values become the
+/// minimum.
 int64_t truncate(double value, DType to) {
   if (to == DType::kU64 && value >= 0x1p63 && value < 0x1p64) return static_cast<int64_t>(static_cast<uint64_t>(value));
   const double least = to == DType::kI64 || is_unsigned(to) ? -0x1p63 : -0x1p31;
@@ -110,7 +111,7 @@ double apply_to_floats(ScalarOp op, double a, double b) {
   }
 }
 
-/// Right modulo 2^64; the caller wraps the result to `dtype`.
+/// The result is correct modulo 2^64; the caller wraps it to `dtype`.
 uint64_t apply_to_integers(ScalarOp op, DType dtype, int64_t a, int64_t b) {
   using enum ScalarOp;
   const auto x = static_cast<uint64_t>(a);

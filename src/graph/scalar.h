@@ -1,10 +1,10 @@
+// The reference semantics of the scalar ops, shared by the interpreter and by constant folding.
 #pragma once
 
 #include <span>
 
 #include "graph/scalar_op.h"
 
-// The reference meaning of the scalar ops, shared by the interpreter and by constant folding.
 namespace fusee {
 
 /// `value` as an element of `to`, by the rules of ScalarOp::kCast.

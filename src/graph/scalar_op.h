@@ -1,3 +1,4 @@
+// The scalar ops of elementwise nodes and reductions, and the table of their names, dtypes and costs.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ namespace fusee {
 /// What an elementwise node does. Each behaves as in eager PyTorch on the CPU: integers wrap, and floats are IEEE.
 /// Half types can only be copied, cast and selected; arithmetic on them is written with casts around it.
 enum class ScalarOp : uint8_t {
-  kCopy,  ///< Its operand. No pass removes it, and it is always stored.
+  kCopy,  ///< The identity. No pass removes it, and its result is always stored.
   kCast,  ///< Float to integer truncates and then wraps; anything but zero is true; to a half type goes by way of f32.
   kSelect,
   kNeg,
@@ -37,7 +38,7 @@ enum class ScalarOp : uint8_t {
   kXor,
   kShl,    ///< A negative or too large count shifts every bit out.
   kShr,    ///< Arithmetic for signed types; counts as for kShl.
-  kCheck,  ///< Of two bools, the first. It is an Error if the second is false.
+  kCheck,  ///< Gives the first of two bools, and raises an Error if the second is false.
   kEq,
   kNe,
   kLt,

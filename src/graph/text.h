@@ -1,3 +1,4 @@
+// Prints and parses the .fir text form of the IR, which docs/fir.md describes.
 #pragma once
 
 #include <string>
@@ -5,13 +6,12 @@
 
 #include "graph/graph.h"
 
-// The .fir text form, described in docs/fir.md.
 namespace fusee {
 
 std::string to_text(const Module& module);
 std::string to_text(const Graph& graph);
 
-/// A verified module. A mistake is an Error that starts "NAME:LINE:COLUMN: ".
+/// Parses and verifies a module. A mistake in the text is an Error whose message starts "NAME:LINE:COLUMN: ".
 Module parse_module(std::string_view text, std::string_view name = "<text>");
 
 }  // namespace fusee

@@ -1,3 +1,4 @@
+// The attributes of each op in the text form, listed once for both the printer and the parser.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,6 @@
 
 #include "graph/graph.h"
 
-// The attributes of each op in the text form, listed once for both the printer and the parser.
 namespace fusee::text {
 
 /// One member of each of a convolution's axes, written as a list.

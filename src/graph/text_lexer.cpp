@@ -18,7 +18,7 @@ bool is_printable(char c) { return c >= ' ' && c <= '~'; }
 bool is_line_end(char c) { return c == '\n' || c == '\r'; }
 bool continues_character(char c) { return (c & 0xc0) == 0x80; }
 
-/// Why the text cannot go on with `rest`.
+/// The error message for the unexpected character at the start of `rest`.
 std::string describe_stray(std::string_view rest) {
   if (is_printable(rest[0])) return fmt::format("unexpected character '{}'", rest[0]);
   const auto lead = static_cast<uint8_t>(rest[0]);
@@ -83,7 +83,7 @@ class Lexer {
   }
 
   void skip_blanks() {
-    // Text that is copied from a web page has these.
+    // Text that is copied from a web page often has no-break spaces.
     constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
     while (true) {
       if (peek() == '#') {

@@ -1,3 +1,4 @@
+// Splits .fir text into tokens, and reports syntax errors with their position.
 #pragma once
 
 #include <string>

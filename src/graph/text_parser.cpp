@@ -1,4 +1,5 @@
-// Reads a module in two passes: the first finds the symbols and the functions, and the second builds callees first.
+// Parses a .fir module in two passes: the first finds the symbols and functions, and the second builds each function,
+// callees first.
 #include <array>
 #include <unordered_map>
 #include <utility>
@@ -69,7 +70,7 @@ class Parser {
     if (!at_statement_end()) reader_.unexpected("the end of the line");
   }
 
-  /// A keyword is also a valid label.
+  /// Takes `word` if it is used as a keyword here. Before '=' or ':' it is a label, since no word is reserved.
   const Token* accept_keyword(std::string_view word) {
     const bool found = reader_.peek().is(word) && !reader_.peek(1).is("=") && !reader_.peek(1).is(":");
     return found ? &reader_.take() : nullptr;
@@ -136,7 +137,7 @@ class Parser {
     return found->second;
   }
 
-  /// Depth first, on a stack of its own, since calls may nest deeper than the machine's stack allows.
+  /// Builds depth first. The stack is explicit, since deeply nested calls would overflow the native one.
   void build_with_callees(Outline& root) {
     struct Visit {
       Outline* function;

@@ -1,3 +1,4 @@
+// Prints a module in the .fir text form.
 #include <cmath>
 #include <unordered_set>
 

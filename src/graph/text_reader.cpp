@@ -137,7 +137,7 @@ ReduceKind Reader::reduce_kind() {
 
 Dim Reader::dim(int depth) {
   if (depth > kMaxNesting) fail_at(peek(), "a size is nested more than {} deep", kMaxNesting);
-  // A sum is put in order once, since it may have thousands of terms.
+  // The terms are collected first and normalised once, since a sum may have thousands of them.
   std::vector<Term> terms;
   for (bool negative = accept("-");; negative = take().is("-")) {
     // The sign is read with the number, since the least i64 has no positive counterpart.

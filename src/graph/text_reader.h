@@ -1,3 +1,4 @@
+// The lower level of the .fir parser: reads numbers, sizes, types and attributes from tokens.
 #pragma once
 
 #include <span>
@@ -27,7 +28,7 @@ class Reader {
   const Token& expect(Token::Kind kind, std::string_view what);
   [[noreturn]] void unexpected(std::string_view what) const;
 
-  /// Gives sizes a symbol to use, with the next number.
+  /// Declares the next symbol, which later sizes may use by its label.
   void declare_symbol(const Token& label);
   const std::vector<std::string>& symbol_labels() const { return symbol_labels_; }
 

@@ -1,3 +1,4 @@
+// Functions and operators that build the primitive nodes. Axes here are not negative, and dtypes are never promoted.
 #pragma once
 
 #include <concepts>
@@ -7,7 +8,6 @@
 
 #include "graph/builder.h"
 
-// Functions that build the primitive nodes. Axes here are not negative, and dtypes are never promoted.
 namespace fusee {
 
 /// Rank 0; `value` is converted to `dtype`.
@@ -20,9 +20,9 @@ Value iota(Builder& builder, const Dim& size, const Dim& start = 0, const Dim& s
 /// A size as an i64 of rank 0.
 Value size_value(Builder& builder, const Dim& size);
 
-/// Merges with a view below it where one view can do for both, and returns x itself for the identity.
+/// A view of x. If x is itself a view, the two are composed where possible. An identity view returns x itself.
 Value view(Value x, op::View view);
-/// The caller vouches that symbolic element counts agree.
+/// Symbolic element counts are not checked: the caller guarantees that they agree.
 Value reshape(Value x, Shape shape);
 /// Axis i of the result is axis order[i] of x.
 Value permute(Value x, const std::vector<int>& order);
@@ -32,6 +32,7 @@ Value broadcast_to(Value x, const Shape& shape);
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 /// `size` elements along `axis`, from `start`; the step may be negative.
 Value slice(Value x, int axis, const Dim& start, const Dim& size, const Dim& step = 1);
+/// The inverse of a permutation.
 std::vector<int> inverse(const std::vector<int>& order);
 
 Value pad(Value x, std::vector<Dim> before, std::vector<Dim> after, Value fill);
@@ -51,7 +52,7 @@ Value cast(Value x, DType dtype);
 inline bool is_float_cast(Value x) {
   return x.node().is(ScalarOp::kCast) && is_float(x.dtype()) && is_float(x.operand(0).dtype());
 }
-/// x in dense memory of its own. No pass looks through it.
+/// Forces x into a dense buffer of its own. No pass looks through this copy.
 inline Value stored(Value x) { return elementwise(ScalarOp::kCopy, {x}); }
 
 /// A Value, or a number that takes the dtype of the Value beside it.
@@ -62,6 +63,7 @@ class Operand {
   template <std::integral T>
   Operand(T number) : number_(static_cast<int64_t>(number)) {}  // NOLINT(google-explicit-constructor)
 
+  /// This operand as a Value. A number becomes a constant with the dtype of `other`, which must be a Value.
   Value beside(const Operand& other) const;
 
  private:

@@ -115,7 +115,7 @@ class RequirementList {
   void add_view(const Node& node, const op::View& view, const Dim& available) {
     Dim first = view.offset;
     Dim last = view.offset;
-    // Only a view with elements is bound, and then no size is below 1.
+    // The bounds apply only to a view that has elements, so each size here is at least 1.
     for (size_t axis = 0; axis < view.shape.size(); ++axis) {
       first += min(view.strides[axis], 0) * (view.shape[axis] - 1);
       last += max(view.strides[axis], 0) * (view.shape[axis] - 1);

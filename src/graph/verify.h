@@ -1,3 +1,4 @@
+// The IR's verifier, and the conditions on symbolic sizes that can be checked only at run time.
 #pragma once
 
 #include <span>
@@ -18,10 +19,10 @@ std::vector<Dim> dims_of(const Node& node);
 /// The type of output `result` of a call to `callee`. Throws an Error if the operands do not fit.
 Type call_type(const Graph& callee, int result, std::span<const Type* const> operands);
 
-/// What the verifier cannot know before the symbols have values: that no size or amount of padding is negative,
-/// and that each view stays inside its operand. Those that are proven are left out, and none is listed twice.
+/// The conditions that depend on the values of symbols: no size or amount of padding is negative, and each view stays
+/// inside its operand. Provable conditions and duplicates are left out.
 std::vector<Requirement> size_requirements(const Graph& graph);
-/// Those of the builder's nodes from `first` on.
+/// The same, for the builder's nodes from `first` on.
 std::vector<Requirement> size_requirements(const Builder& builder, NodeId first);
 
 }  // namespace fusee

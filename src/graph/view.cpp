@@ -6,7 +6,7 @@
 namespace fusee {
 
 Dim source_position(const op::View& view, const Dim& position) {
-  // Neighbours that step through the operand as one axis are merged, so that they cost no division.
+  // Adjacent axes that step through the operand like a single axis are merged, which saves a division.
   Shape shape;
   std::vector<Dim> strides;
   for (size_t axis = 0; axis < view.shape.size(); ++axis) {
@@ -66,7 +66,7 @@ double nominal(const Dim& dim) {
     for (const AtomPtr& factor : term.factors) product *= value(*factor);
     sum += product;
   }
-  // Sorting needs an order, which a NaN, from an overflow or a divisor of zero, has not.
+  // An overflow or a zero divisor can give NaN, which would break sorting.
   return std::isnan(sum) ? 0 : sum;
 }
 

@@ -1,3 +1,4 @@
+// The algebra of strided views.
 #pragma once
 
 #include <optional>
@@ -6,7 +7,6 @@
 
 #include "graph/op.h"
 
-// The algebra of strided views.
 namespace fusee {
 
 /// The position in the operand of the view's element at the row-major `position`.
@@ -32,8 +32,8 @@ struct AroundAxis {
   Dim inner;
 };
 
-/// A value for comparing strides and sizes. It ignores hints, which must not affect results. Each symbol is so large
-/// that a size which is derived from it, as after many strided windows, does not vanish.
+/// An approximate value of `dim`, for ordering strides and sizes. It ignores hints, which must not affect results. Each
+/// symbol counts as a large number, so that a size derived from it, as after many strided windows, stays above 0.
 double nominal(const Dim& dim);
 
 }  // namespace fusee

@@ -1,3 +1,4 @@
+// Activation functions, as formulas over elementwise nodes.
 #pragma once
 
 #include "graph/value.h"

@@ -19,14 +19,15 @@ Value split_groups(Value x, int axis, const Dim& groups) {
   return split_axis(x, axis, groups, floor_div(x.size(axis), groups));
 }
 
-/// Each element of the first half of the axis with its fellow in the second. Neighbours would take strided loads.
+/// Packs element i of the axis's first half and element i of its second half into one i32. Pairing adjacent elements
+/// would need strided loads.
 Value in_pairs(Value x, int axis) {
   const Dim half = ceil_div(x.size(axis), 2);
   const Value high = pad_with_zeros(slice(x, axis, half, x.size(axis) - half), axis, 0, 2 * half - x.size(axis));
   return (slice(x, axis, 0, half) & 0xffff) | elementwise(ScalarOp::kShl, high, 16);
 }
 
-/// With the channels last.
+/// Convolves operands that have their channels first. The result has its channels last.
 Value convolved(Value x, Value weight, op::Conv conv) {
   require(x.rank() == std::ssize(conv.window) + 2 && weight.rank() == x.rank(),
           "ranks {} and {} do not fit a {}-d window", x.rank(), weight.rank(), conv.window.size());
@@ -83,7 +84,7 @@ Value convolution_weight_gradient(Value x, Value gradient, const std::vector<op:
     summed[0] = 0;
     return move_axes(reshape(sum(patches * gradient, summed), shape), count + 1, 1);
   }
-  // Each has its channels last, and then its groups in front.
+  // Reshapes to [groups, rows, columns], with the channels innermost in the columns.
   const auto as_rows = [&](Value y, const Dim& channels, const Dim& columns) {
     const Dim rows = x.size(0) * numel(std::span(gradient.shape()).subspan(2));
     y = split_axis(move_axes(y, 1, y.rank() - 1), y.rank() - 1, groups, channels);
@@ -110,7 +111,7 @@ std::array<Value, 3> attention_gradients(Value query, Value key, Value value, Va
   const Value weights = safe_softmax(attention_scores(query, key, mask, options), 3);
   const Value of_weights = matmul(gradient, transpose(for_each_head(value, query), 2, 3));
   const Value of_scores = weights * (of_weights - sum(gradient * result, {3})) * options.scale;
-  // The heads of a group are so many more queries.
+  // The heads of a group are treated as more queries, so that the matmul sums over them too.
   const auto by_group = [&](Value left, Value right) {
     const auto rows = [&](Value x) { return merge_axes(split_groups(x, 1, key.size(1)), 2); };
     return matmul(transpose(rows(left), 2, 3), rows(right));

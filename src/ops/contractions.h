@@ -1,3 +1,4 @@
+// Matmul, convolution and attention in PyTorch's layouts, and their gradients.
 #pragma once
 
 #include <array>
@@ -10,7 +11,7 @@ namespace fusee::ops {
 /// [batch..., M, K] times [batch..., K, N], for integers too.
 Value matmul(Value a, Value b);
 
-/// The same, and a convolution with no bias, in i32, for i32 values that fit in 16 bits.
+/// A matmul, and a convolution without a bias, of i32 values that fit in 16 bits. The results are i32.
 Value short_matmul(Value a, Value b);
 Value short_convolution(Value x, Value weight, std::vector<op::WindowAxis> window, int64_t groups);
 
@@ -25,7 +26,7 @@ Value convolution_weight_gradient(Value x, Value gradient, const std::vector<op:
 Value attention(Value query, Value key, Value value, Value mask, const op::Attention& options);
 /// The logarithm of attention's softmax denominators, [B, H, Q]; 0 for a row that is all masked.
 Value attention_log_sum_exp(Value query, Value key, Value mask, const op::Attention& options);
-/// For the query, the key and the value, from attention's result and its gradient.
+/// The gradients for the query, the key and the value, from attention's result and the gradient of that result.
 std::array<Value, 3> attention_gradients(Value query, Value key, Value value, Value mask, const op::Attention& options,
                                          Value result, Value gradient);
 

@@ -1,3 +1,5 @@
+// Builds branches and loops from callbacks. A callback may use any value from outside, and may branch and loop itself,
+// but its own values may leave only as its result. Conditions are bools of rank 0.
 #pragma once
 
 #include <functional>
@@ -7,8 +9,6 @@
 
 #include "graph/value.h"
 
-// Branches and loops. A callback may use any value from outside, and may branch and loop itself; what it makes must
-// leave only as its result. Conditions are bools of rank 0.
 namespace fusee::ops {
 
 using Values = std::vector<Value>;
@@ -26,6 +26,7 @@ struct Trip {
 /// `index` is an i64 of rank 0, which counts from 0.
 using LoopBody = std::function<Trip(Value index, const Values& states)>;
 
+/// A loop's results: its final states, and a stack for each of Trip::rows.
 struct Looped {
   Values states;
   Values stacks;

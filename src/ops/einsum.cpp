@@ -18,7 +18,7 @@ struct Labelled {
 
   bool has(char label) const { return labels.find(label) != std::string::npos; }
 
-  /// With one axis for each group of labels, which together are its own.
+  /// The value with each group of labels merged into one axis. The groups together must list all its labels.
   Value grouped(std::initializer_list<std::string> groups) const {
     Axes order;
     Shape shape;

@@ -23,8 +23,8 @@ Value spread(Value x, int axis, const Dim& start, const Dim& step, const Dim& si
 /// j - i - diagonal for the elements [..., i, j].
 Value above_diagonal(Value x, const Dim& diagonal) {
   require(x.rank() >= 2, "a triangle needs at least two axes, not {}", x.rank());
-  const Dim inside =
-      max(min(diagonal, x.size(-1)), -x.size(-2));  // One farther out selects the same, and may overflow.
+  // A diagonal farther out selects the same elements, and may overflow.
+  const Dim inside = max(min(diagonal, x.size(-1)), -x.size(-2));
   return iota(x.builder(), x.size(-1), -inside) - unsqueeze(iota(x.builder(), x.size(-2)), 1);
 }
 
@@ -89,7 +89,7 @@ Value put(Value x, std::span<const Value> indices, Value updates, std::optional<
           x.rank());
   const Shape indexed(x.shape().begin(), x.shape().begin() + std::ssize(indices));
   const Dim inner = numel(std::span(x.shape()).subspan(indices.size()));
-  // To gather the positions checks each index against its own axis.
+  // Gathering from an iota gives the flat positions, and checks each index against its own axis.
   const Value rows = gather(reshape(iota(x.builder(), numel(indexed)), indexed), indices, true);
   const Dim count = rows.type().numel();
   return reshape(scatter(reshape(x, {1, numel(indexed), inner}), reshape(rows, {1, count, 1}),

@@ -1,3 +1,4 @@
+// Ops that pick or place elements: gathers, scatters, sorting, triangles and padding.
 #pragma once
 
 #include <optional>
@@ -5,7 +6,6 @@
 
 #include "ops/views.h"
 
-// Ops that pick or place elements.
 namespace fusee::ops {
 
 /// Indexes each of `axes` with a tensor of integers. The indices broadcast together, and their shape appears in the

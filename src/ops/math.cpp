@@ -8,7 +8,7 @@ namespace {
 
 Value copy_sign(const Operand& magnitude, Value sign) { return elementwise(ScalarOp::kCopySign, magnitude, sign); }
 
-/// Where a division that rounds toward zero, and left `rest`, went up.
+/// True where a division that truncates, and left the remainder `rest`, gave more than the floor of the quotient.
 Value rounded_up(Value rest, Value divisor) { return not_equal(rest, 0) & not_equal(rest < 0, divisor < 0); }
 
 Value combine(ReduceKind kind, Value a, Value b) { return elementwise(combiner(kind, a.dtype()), a, b); }

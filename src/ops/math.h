@@ -1,19 +1,19 @@
+// Composite elementwise ops. Throughout this folder, axes are not negative and operands have one dtype. A formula of
+// several steps rounds after each; to round once, `widen` half types first and cast the result back.
 #pragma once
 
 #include "graph/value.h"
 
-// Composite ops, shared by the importers. Throughout this folder, axes are not negative and operands have one dtype.
-// A formula of several steps rounds after each: `widen` half types first, and cast the result back, to round once.
 namespace fusee::ops {
 
 /// x in f32 if it has a half type, else x itself. An empty Value stays empty.
 Value widen(Value x);
 /// A size as a number of rank 0.
 Value size_as(Builder& builder, const Dim& size, DType dtype);
-/// Of a float dtype.
+/// The largest finite value of a float dtype.
 double largest_finite(DType dtype);
 
-/// x, but where `valid` is false it is an Error. They broadcast together.
+/// Gives x, and raises an Error at run time where `valid` is false. The two broadcast together.
 Value checked(Value x, Value valid);
 
 Value is_nan(Value x);

@@ -1,3 +1,4 @@
+// Softmax, and layer, group and batch normalisation.
 #pragma once
 
 #include "ops/views.h"
@@ -23,7 +24,7 @@ struct Normalized {
   Value inverse_deviation;
 };
 
-/// Over the axes from `first_axis` on, whose shape the affine has.
+/// Normalises over the axes from `first_axis` on. The weight and bias have the shape of those axes.
 Normalized layer_norm(Value x, int first_axis, const Affine& affine, double epsilon);
 
 /// The gradient for x of `standard`, which is (x - mean) * inverse_deviation with x's own statistics over `axes`.

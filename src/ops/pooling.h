@@ -1,10 +1,10 @@
+// Pooling, as reductions over sliding windows. It acts on the last axes of x, one for each axis of the window.
 #pragma once
 
 #include <vector>
 
 #include "graph/value.h"
 
-// Pooling is over the last axes of x, one for each axis of the window.
 namespace fusee::ops {
 
 struct Pooling {

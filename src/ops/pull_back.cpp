@@ -13,7 +13,7 @@
 namespace fusee::ops {
 namespace {
 
-/// A Value for each operand; an empty one has no gradient.
+/// The gradient for each operand of a node. An empty Value means that the operand has none.
 using Shares = std::vector<Value>;
 
 /// Adds each element of the gradient to the place in x that the view reads it from.
@@ -93,7 +93,7 @@ Shares shares_of(Value y, Value gradient) {
   return {broadcast_to(gradient, x.shape())};
 }
 
-/// Knows which floats are made from one. It recurses only through what one op has built.
+/// Tells which float nodes depend on a root node. It recurses only through the nodes that one op has built.
 class Descendants {
  public:
   explicit Descendants(Value root) : root_(root.id()) {}
@@ -114,7 +114,7 @@ class Descendants {
 }  // namespace
 
 Value pull_back(Value x, Value gradient, const std::function<Value(Value)>& function) {
-  // No view merges with a copy, so every way back passes through it.
+  // No view is merged through a copy, so every path from the result back to x passes through `root`.
   const Value root = stored(x);
   const Value y = function(root);
   Descendants descendants(root);

@@ -1,3 +1,4 @@
+// Reverse-mode differentiation of the nodes that a function builds, for importing the gradients of composite ops.
 #pragma once
 
 #include <functional>

@@ -1,3 +1,4 @@
+// Counter-based random numbers, built from elementwise nodes.
 #pragma once
 
 #include "graph/value.h"
@@ -8,10 +9,10 @@ namespace fusee::ops {
 /// anywhere in a kernel, and is the same for every layout, tile and number of threads.
 class Random {
  public:
-  /// An i64 of rank 0.
+  /// `seed` is an i64 of rank 0.
   explicit Random(Value seed) : seed_(cast(seed, DType::kU64)) {}
 
-  /// Of u64.
+  /// Random u64 values.
   Value bits(const Shape& shape);
   /// In [0, 1), in steps that the dtype holds exactly.
   Value uniform(const Shape& shape, DType dtype);

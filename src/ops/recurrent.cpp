@@ -6,7 +6,7 @@
 namespace fusee::ops {
 namespace {
 
-/// The sums of all gates lie along a last axis.
+/// Builds the arithmetic of a cell. The pre-activation sums of all gates lie side by side along the last axis.
 class Gates {
  public:
   explicit Gates(const RecurrentCell& cell) : cell_(cell), hidden_(cell.hidden_weights.size(1)) {}
@@ -19,7 +19,7 @@ class Gates {
     return reshape(sums, {x.size(0), x.size(1), sums.size(1)});
   }
 
-  /// `x` is one time of project().
+  /// The next states. `x` is one time step of project()'s result.
   Values step(Value x, const Values& states) const {
     if (cell_.kind == RecurrentCell::Kind::kLstm) return lstm(x, states[0], states[1]);
     if (cell_.kind == RecurrentCell::Kind::kGru) return {gru(x, states[0])};

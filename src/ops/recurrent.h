@@ -1,3 +1,4 @@
+// Recurrent layers (plain RNN, GRU and LSTM), built as loops.
 #pragma once
 
 #include <array>
@@ -23,7 +24,7 @@ struct RecurrentCell {
   Value hidden_bias;     ///< The same.
   /// [3 * hidden], or empty: how much of an LSTM's cell its input, output and forget gates see.
   Value peepholes;
-  /// Of the gates, of the candidate, and of an LSTM's cell. A plain cell has only the first.
+  /// The activations of the gates, of the candidate, and of an LSTM's cell. A plain cell has only the first.
   std::vector<std::function<Value(Value)>> activations;
   /// Whether a GRU resets the product of the state and its weights, as PyTorch does, rather than the state.
   bool resets_product = false;
@@ -31,9 +32,9 @@ struct RecurrentCell {
   bool couples_gates = false;
 };
 
-/// Runs the cell along x[time, batch, input]. The states are h, and for an LSTM also c, each [batch, hidden]. The one
-/// stack is h at each time. `lengths` is i64[batch], or empty: past its length, a member keeps its states and gives
-/// zeros.
+/// Runs the cell along x[time, batch, input]. The states are h, and for an LSTM also c, each [batch, hidden]. The only
+/// stack is h at each time step. `lengths` is i64[batch], or empty: past its length, a sequence keeps its states and
+/// gives zeros.
 Looped run_recurrent(const RecurrentCell& cell, Value x, const Values& states, Value lengths, bool backward);
 
 }  // namespace fusee::ops

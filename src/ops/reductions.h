@@ -1,8 +1,8 @@
+// Reductions, and statistics that are built from them. The reduced axes stay, with size 1.
 #pragma once
 
 #include "ops/views.h"
 
-// The reduced axes stay, with size 1.
 namespace fusee::ops {
 
 /// How many elements each result combines, in x's dtype and of rank 0.

@@ -1,8 +1,8 @@
+// Interpolation along one axis of a tensor. The elements at the axis's ends repeat beyond them.
 #pragma once
 
 #include "graph/value.h"
 
-// Interpolation along one axis of a tensor. The elements at its ends repeat beyond them.
 namespace fusee::ops {
 
 /// Where each output element samples the input: two vectors, as long as the output's axis.

@@ -1,10 +1,10 @@
+// Ops that interpolate a tensor x[N, C, spatial...] at arbitrary coordinates.
 #pragma once
 
 #include <vector>
 
 #include "graph/value.h"
 
-// Ops that read a tensor x[N, C, spatial...] between its elements.
 namespace fusee::ops {
 
 // The weight that Keys's cubic filter gives an element at a distance below 1, and from 1 to 2. For numbers and Values.
@@ -24,7 +24,7 @@ struct Tap {
   Value inside;  ///< Where this is false, the element is 0. Empty for true.
 };
 
-/// A whole float as an index from 0 to `last`, even if it is NaN.
+/// Converts a float with an integer value to an i64 index, clamped to [0, `last`]. NaN gives 0.
 Value index_within(Value place, Value last);
 
 /// Combines the weighted elements for each choice of one tap on each axis. The result has its channels last.

@@ -17,9 +17,9 @@ using std::numbers::pi;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-/// B2, B4 and so on.
+/// The Bernoulli numbers B2, B4 and so on.
 constexpr std::array kBernoulli{1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66, -691. / 2730, 7. / 6, -3617. / 510};
-/// The terms that are summed one by one, after which a series in those numbers is exact to rounding.
+/// How many terms are summed one by one. After those, a series in the Bernoulli numbers is exact to rounding.
 constexpr int kShift = 10;
 
 Value wide(Value x) { return cast(x, DType::kF64); }

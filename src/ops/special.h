@@ -1,8 +1,8 @@
+// Special functions that libm lacks. They take any float dtype, compute in f64 and round once.
 #pragma once
 
 #include "graph/value.h"
 
-// Special functions that libm lacks. They take any float dtype, compute in f64 and round once.
 namespace fusee::ops {
 
 Value erf_inverse(Value x);

@@ -18,10 +18,10 @@ namespace {
 
 /// Neighbouring phases of an axis that have equally many taps, and so can be the channels of one convolution.
 struct Phases {
-  int64_t first_tap;  ///< Of the first phase. That of each other phase is the next.
+  int64_t first_tap;  ///< The first phase's first tap. Each later phase starts one tap further.
   int64_t count;
   int64_t period;         ///< From one tap of a phase to its next.
-  op::WindowAxis window;  ///< Of their convolution.
+  op::WindowAxis window;  ///< The window of the convolution that computes these phases.
 };
 
 /// How much of a crop the convolution itself can leave out, by padding less.

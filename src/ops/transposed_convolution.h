@@ -1,3 +1,4 @@
+// Transposed convolution, lowered to ordinary convolutions or to a matmul.
 #pragma once
 
 #include <vector>

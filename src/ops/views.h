@@ -1,10 +1,10 @@
+// Ops that only rearrange or repeat elements, and so are built from views.
 #pragma once
 
 #include <vector>
 
 #include "graph/value.h"
 
-// Ops that are one view.
 namespace fusee::ops {
 
 using Axes = std::vector<int>;

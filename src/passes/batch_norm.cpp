@@ -1,3 +1,4 @@
+// The pass that folds a frozen scale for each channel, as of batch norm, into a convolution's weights.
 #include "ops/math.h"
 #include "passes/frozen.h"
 #include "passes/passes.h"

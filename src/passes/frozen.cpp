@@ -24,7 +24,8 @@ bool is_fixed(const Op& op) {
   return std::visit(cases, op);
 }
 
-/// The frozen nodes that the rest of the graph reads. Views stay on the far side: they are free, and may be larger.
+/// The frozen nodes that the rest of the graph reads. A view of one is left to the `run` graph, because it costs
+/// nothing there, and storing it could take more memory than its operand.
 std::vector<NodeId> worth_preparing(const Graph& graph) {
   const std::vector<bool> frozen = frozen_nodes(graph);
   std::vector<bool> read(graph.size());

@@ -1,3 +1,4 @@
+// Finds the nodes that depend only on frozen parameters, and so can be computed once for a set of weights.
 #pragma once
 
 #include <vector>
@@ -6,8 +7,8 @@
 
 namespace fusee {
 
-/// For each node, whether it is the same on every call: it depends on no symbol, no loop and no parameter but frozen
-/// ones. In a graph with no frozen parameter, where nothing is prepared, none is.
+/// For each node, whether its value is the same on every call: it depends on no symbol, on no loop, and only on frozen
+/// parameters. In a graph without frozen parameters nothing is prepared, so all are false.
 std::vector<bool> frozen_nodes(const Graph& graph);
 
 }  // namespace fusee

@@ -1,3 +1,4 @@
+// Inlines all the calls of a module into its entry point.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -38,7 +39,7 @@ void require_bounded_expansion(const Module& module) {
   }
 }
 
-/// Keeps a stack of its own, since calls may nest deeper than the machine's allows.
+/// Expands calls depth first. The stack is explicit, since deeply nested calls would overflow the native one.
 class Inliner {
  public:
   explicit Inliner(const Module& module)
@@ -68,7 +69,7 @@ class Inliner {
     const Graph* function;
     const Node* call = nullptr;  ///< In the frame before.
     size_t first_value = 0;
-    NodeId loop = kNoLoop;  ///< That the call is in.
+    NodeId loop = kNoLoop;  ///< The loop around the call.
   };
 
   NodeId value(NodeId id, size_t frames_up = 0) const { return values_[frames_.rbegin()[frames_up].first_value + id]; }
@@ -80,7 +81,7 @@ class Inliner {
     return key;
   }
 
-  /// A loop comes after those that it is in.
+  /// The innermost loop around a call. An inner loop has a larger id than the loops around it.
   NodeId loop_around(const Node& call) {
     NodeId loop = frames_.back().loop;
     if (!has_loops_) return loop;
@@ -121,7 +122,7 @@ class Inliner {
   std::vector<Frame> frames_;
   std::vector<NodeId> values_;  ///< For the nodes that are done, frame after frame.
   std::vector<NodeId> outputs_;
-  /// Of the functions with several outputs, which are expanded once for all of them.
+  /// The results of calls to functions with several outputs, so that each such call is expanded only once.
   std::map<CallKey, std::vector<NodeId>> results_;
 };
 

@@ -1,3 +1,4 @@
+// The pass that sinks permutes so that nodes run in memory order, and the choice of the outputs' layouts.
 #include <algorithm>
 #include <cmath>
 

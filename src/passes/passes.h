@@ -5,7 +5,7 @@
 
 namespace fusee {
 
-/// The most nodes that a function may stand for, with those of all its calls. A few nested ones can stand for billions.
+/// The most nodes that a function may have once its calls are inlined. A few nested calls can expand to billions.
 inline constexpr int64_t kMaxInlinedNodes = 5'000'000;
 
 /// The entry point, with no call left in it. A function that is past the limit is refused before any work.
@@ -38,10 +38,11 @@ Graph permute_outputs(const Graph& graph, const std::vector<std::vector<int>>& o
 Graph fold_batch_norm(const Graph& graph);
 
 struct FrozenSplit {
-  Graph prepare;  ///< From the graph's inputs to all that depends on frozen ones alone.
+  Graph prepare;  ///< Takes the graph's inputs, and computes what depends only on the frozen ones.
   Graph run;      ///< From the graph's inputs and prepare's outputs to the graph's outputs.
 };
 
+/// Splits a graph into the part that runs once for each set of weights, and the part that runs on each call.
 FrozenSplit split_frozen(const Graph& graph);
 
 }  // namespace fusee

@@ -1,3 +1,4 @@
+// The driver of most passes: it rebuilds a graph node by node, and lets a rule replace each node.
 #pragma once
 
 #include <functional>
@@ -18,8 +19,8 @@ struct Site {
   Value copy() const;
 };
 
-/// A new graph in which each node is what `rule` gives for it, or a copy where that is an empty Value.
-/// `output`, if given, has the last word on each output.
+/// A new graph in which each node is replaced by the result of `rule`, or is copied if that is an empty Value.
+/// `output`, if given, then replaces each output, and may change its type.
 Graph rewrite(const Graph& graph, const std::function<Value(const Site&)>& rule,
               const std::function<Value(size_t index, Value)>& output = {});
 

@@ -1,3 +1,4 @@
+// The pass that merges views, folds constants, drops identities and moves work before broadcasts.
 #include <algorithm>
 #include <array>
 
@@ -41,7 +42,7 @@ Value filled(const Site& site, Scalar value) {
 }
 
 Value fold_constants(const Site& site, ScalarOp op) {
-  // Kernels approximate these in their own way, and what is folded must not depend on what is a constant.
+  // Kernels approximate these functions in their own way, and a result must not depend on whether it was folded.
   if (op >= ScalarOp::kExp) return {};
   std::vector<Scalar> values;
   for (const Value& operand : site.operands) {
@@ -95,7 +96,7 @@ Value drop_empty_pieces(const Site& site, int axis) {
   return concat(pieces, axis);
 }
 
-/// So that the passes see the view.
+/// Turns a capture of a view into a view of a capture, so that the passes can see the view.
 Value capture_under_view(Value x, Value loop) {
   const auto* strided = x.node().as<op::View>();
   return strided ? view(x.builder().add(op::Capture{}, {x.operand(0), loop}), *strided) : Value();

@@ -9,7 +9,7 @@
 
 namespace fusee::pt2 {
 
-/// Lets libzip read from memory, and shows where it did.
+/// A libzip source that reads from memory, and records the offset of the last read.
 struct Archive::Cursor {
   std::string_view bytes;
   uint64_t position = 0;
@@ -47,7 +47,7 @@ namespace {
 
 using Member = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
 
-/// It grows with what the stream holds, whatever size the directory claims.
+/// Decompresses a member. Memory grows with the actual data, so a false `size` in the directory allocates nothing.
 std::string inflated(zip_file_t* member, uint64_t size) {
   std::string bytes;
   std::array<char, 1 << 16> piece{};
@@ -93,7 +93,7 @@ Bytes Archive::read(const std::string& name) const {
   if (info.comp_method != ZIP_CM_STORE) {
     bytes = Bytes::of(inflated(member.get(), info.size));
   } else if (char first = 0; zip_fread(member.get(), &first, 1) == 1) {
-    // libzip has no call that gives a member's place.
+    // libzip has no call for a member's offset in the file, so this finds it by reading one byte.
     bytes = file_.part(file_.view.substr(cursor_->last_read, info.size));
   }
   // PyTorch can be told to compute no checksums, and then writes zeros.

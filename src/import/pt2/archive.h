@@ -1,3 +1,4 @@
+// Reads the members of a .pt2 file, which is a zip archive.
 #pragma once
 
 #include <map>
@@ -22,7 +23,8 @@ class Archive {
 
   bool has(const std::string& name) const { return indices_.contains(name); }
   std::vector<std::string> names() const;
-  /// A member that is not compressed stays in the file. Throws an Error if it is missing, or fails its checksum.
+  /// A member's bytes, which alias the file unless it is compressed. Throws an Error if the member is missing, or fails
+  /// its checksum.
   Bytes read(const std::string& name) const;
 
  private:

@@ -8,19 +8,20 @@
 namespace fusee::pt2 {
 namespace {
 
-/// The error of a check names its node's origin, so that holds the message, after a colon.
+/// Adds a run-time check of `holds`. A failed check reports its node's origin, so the message is appended to the
+/// origin.
 void check_when_run(Translation& t, const Origin& origin, Value holds, std::string_view message) {
   const Known* known = t.draft().constants().peek(holds);
   if (known && known->tensor.bytes.at(0) != std::byte{0}) return;
   t.builder().set_origin(message.empty() ? origin : Origin{fmt::format("{}: {}", to_string(origin), message)});
   const Value check = elementwise(ScalarOp::kCheck, t.passed(), holds);
   t.builder().set_origin(origin);
-  // In a kernel of its own, it raises before any later op does, and with no other's message.
+  // Storing the check gives it its own kernel, so it raises before any later op does, and only with its own message.
   t.set_passed(stored(check));
 }
 
 void check(Translation& t, const Origin& origin, const Number& holds, std::string_view message) {
-  // Where values become sizes, the import itself needs them, and must not go on with ones that are ruled out.
+  // If values become sizes, the import itself reads them, and must stop at values that the assertion rules out.
   const bool is_needed_now = !std::holds_alternative<Value>(holds) || t.has_sizes_from_values();
   if (!is_needed_now || t.builder().body() != kNoLoop)
     return check_when_run(t, origin, cast(as_tensor(t.builder(), holds), DType::kBool), message);
@@ -97,7 +98,7 @@ void check_range(Translation& t, const std::string& name, const Number& number, 
     check(t, {"the input " + name}, compare(t, number, sign, bound),
           fmt::format("exported for {} {} {}", name, sign, bound));
   };
-  // As for sizes, a bound of up to 2 may be only what tracing assumed.
+  // As with sizes, a lower bound of up to 2 may be only an assumption of tracing, so it is not checked.
   if (range.least > 2) exported_for(">=", *range.least);
   if (range.most) exported_for("<=", *range.most);
 }

@@ -1,4 +1,4 @@
-// Calls an entry of the ATen importer for an op of a program.
+// Imports one op of a program through the ATen importer's table, and tracks the op's views, writes and size conditions.
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -54,7 +54,7 @@ class AtenCall {
   }
 
  private:
-  /// A number that is known only at run time goes as a tensor, if the op takes that.
+  /// A number that is known only at run time is passed as a tensor. If the op refuses that, resolve_numbers() fixes it.
   aten::Argument converted(const Number& number) {
     const auto* condition = std::get_if<Condition>(&number);
     if (std::holds_alternative<Dim>(number) || (condition && condition->slack.is_constant()))
@@ -83,7 +83,7 @@ class AtenCall {
                       argument.value);
   }
 
-  /// Returns whether `change` did for any argument, or any item of a list.
+  /// Applies `change` to each argument and each item of a list. Returns whether any of those calls returned true.
   bool change_each(const std::function<bool(aten::Argument&)>& change) {
     bool changed = false;
     const auto visit = [&](aten::Argument& argument) {
@@ -96,7 +96,7 @@ class AtenCall {
     return changed;
   }
 
-  // Each of these four changes a call that was refused, and returns whether it could.
+  // The next four are remedies for a call that the ATen importer refused. Each returns whether it changed the call.
 
   /// The file has the dtypes that autocast chose, but not its casts.
   bool apply_autocast() {
@@ -110,7 +110,7 @@ class AtenCall {
            });
   }
 
-  /// An op in place may compute in a wider dtype than it stores.
+  /// Drops the expected result types, because an in-place op may compute in a wider dtype than it stores.
   bool forget_types() { return writes_ && !std::exchange(call_.result_types, {}).empty(); }
 
   bool resolve_numbers() {
@@ -171,7 +171,7 @@ class AtenCall {
     }
   }
 
-  /// A call that fails a guard imports again, and so ends here.
+  /// Guards the sizes that eager refuses. A call that fails a guard triggers a new import, which then raises here.
   void guard_sizes(std::span<const Value> results) {
     if (translation_.builder().symbols().empty() && !translation_.has_sizes_from_values()) return;
     for (Requirement& condition : size_conditions(translation_.builder(), call_, results)) {
@@ -209,7 +209,8 @@ class AtenCall {
     }
   }
 
-  /// Without trust the sizes are fixed, and decide what is a view in place of those that were traced.
+  /// The operand that result `index` aliases. When the traced sizes are not trusted, all sizes are fixed, and the
+  /// example's sizes can also make the result a view.
   std::optional<OperandPlace> viewed(size_t index) {
     const std::optional<OperandPlace> traced = viewed_operand(operation_, index, scope_.block);
     if (traced || translation_.trusting() || translation_.has_sizes_from_values()) return traced;
@@ -243,7 +244,7 @@ class AtenCall {
   std::shared_ptr<const aten::Invocation> replayed_;
   bool writes_;
   std::optional<DType> dtype_;        ///< Of the first result.
-  std::map<NodeId, Number> numbers_;  ///< Those that go as tensors.
+  std::map<NodeId, Number> numbers_;  ///< The numbers that are passed as tensors.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The higher-order ops, which call graphs.
+// Imports the higher-order ops, which call subgraphs: branches, loops, and regions of no_grad or autocast.
 #include "ops/control.h"
 
 #include "import/aten/sizes.h"
@@ -15,14 +15,14 @@ const Block& block_at(const Operation& operation, size_t i) {
   return **block;
 }
 
-/// Of the arguments from `first` up to `end`, with lists flattened.
+/// The items of the arguments from `first` up to `end`, with lists flattened.
 Items operands(Translation& t, const Operation& operation, const Scope& scope, size_t first, size_t end = SIZE_MAX) {
   Operation part;
   for (size_t i = first; i < std::min(end, operation.arguments.size()); ++i)
     part.arguments.push_back(operation.arguments[i]);
   Items items;
   for_each_argument(part, [&](const Argument& argument) { items.push_back(t.item(argument, scope)); });
-  // A view that a write has left stale is read here, and not inside a body.
+  // Reading each tensor now refreshes any view that a write has left stale, so that this does not happen inside a body.
   for (const Item& item : items) {
     if (item.is_tensor()) t.tensor(item);
   }
@@ -53,7 +53,7 @@ ops::Values values_of(Translation& t, const Items& items) {
   return values;
 }
 
-/// Each is a tensor or a number, as the block has its name.
+/// Wraps each value as a tensor or as a number, whichever the block declares for the corresponding name.
 Items items_of(Translation& t, const ops::Values& values, const Block& block, const Argument::List& names) {
   Items items;
   for (const Value& value : values)
@@ -74,7 +74,7 @@ Items branch(Translation& t, const Operation& operation, const Scope& scope) {
   const Items given = operands(t, operation, scope, 3);
   const Value passed = t.passed();
   const bool asserts = calls_assertions(operation);
-  // Assertions in a side leave it as one more result.
+  // A side that has assertions returns Translation::passed() as one more result.
   const auto side = [&](bool taken) {
     t.set_passed(passed);
     ops::Values values = values_of(t, t.run_block(block_at(operation, taken ? 1 : 2), given, scope.autocast));
@@ -98,7 +98,7 @@ Items branch(Translation& t, const Operation& operation, const Scope& scope) {
   return finish(side(std::get<bool>(t.resolve(condition).value)));
 }
 
-/// Gives states the form of their sizes that they began with.
+/// Rewrites the sizes of the next states to the same symbolic expressions as the current `states` have.
 ops::Values conform_to_states(ops::Values values, const ops::Values& states) {
   for (size_t i = 0; i < states.size(); ++i) values.at(i) = aten::conform(values.at(i), states[i].shape());
   return values;
@@ -136,7 +136,8 @@ Items while_loop(Translation& t, const Operation& operation, const Scope& scope)
   return items_of(t, looped.states, scope.block, operation.results);
 }
 
-/// The arguments are the body, the first states if it has any, what it walks along, and what else it reads.
+/// Imports scan (with states) and map (without). The op's arguments are the body, the initial states if any, the
+/// tensors to iterate over, and the other values that the body reads.
 template <bool kHasStates>
 Items walk(Translation& t, const Operation& operation, const Scope& scope) {
   constexpr size_t kWalked = kHasStates ? 2 : 1;

@@ -18,7 +18,7 @@ struct Operator {
   Level level;
 };
 
-/// One that begins with another comes first.
+/// An operator comes before any that is a prefix of it, as "<=" does before "<".
 constexpr Operator kOperators[] = {
     {"or", "or_", kOr},           {"and", "and_", kAnd},      {"==", "eq", kComparison}, {"!=", "ne", kComparison},
     {"<=", "le", kComparison},    {">=", "ge", kComparison},  {"<<", "lshift", kShift},  {">>", "rshift", kShift},

@@ -1,3 +1,4 @@
+// Evaluates the Python expressions in which an archive states symbolic sizes and guards.
 #pragma once
 
 #include <functional>

@@ -14,10 +14,10 @@ namespace {
 using enum ScalarOp;
 using Exact = std::optional<Number>;
 
-/// Of a polynomial. Products of sums grow without bound.
+/// The most terms in a symbolic result. Products of sums would otherwise grow without bound.
 constexpr size_t kMostTerms = 64;
 
-/// A function of two numbers. One of a single number is given it twice.
+/// A function, with an implementation for each kind of Number. A unary function receives its operand twice.
 struct Function {
   std::string_view names;
   int arity;  ///< With more operands than two, it is applied from the left.
@@ -50,7 +50,7 @@ Exact power(const Dim& base, const Dim& exponent) {
   return product;
 }
 
-/// Floats hold these products exactly only while they divide by powers of two.
+/// A float holds such a product exactly only if the denominators are powers of two.
 Exact multiply(const Ratio& a, const Ratio& b) {
   constexpr int64_t kFinest = 1 << 16;
   const auto exact = [](int64_t denominator) {
@@ -123,7 +123,7 @@ const Function* find(std::string_view name) {
   return found == std::end(kFunctions) ? nullptr : found;
 }
 
-/// A constant float counts if it is a small fraction of a power of two.
+/// The number as a Ratio. A constant float qualifies if it is a small positive integer over a power of two.
 std::optional<Ratio> as_ratio(const Number& number) {
   if (const Dim* size = std::get_if<Dim>(&number)) return Ratio{*size};
   if (const Ratio* ratio = std::get_if<Ratio>(&number)) return *ratio;
@@ -148,7 +148,7 @@ Exact exactly(const Function& function, const Number& a, const Number& b) {
   return left && right ? function.on_ratios(*left, *right) : Exact();
 }
 
-/// The atoms in it, counted as a tree, up to one more than `most`.
+/// Counts the atoms of `dim` as a tree. Stops soon after the count passes `most`.
 int64_t count_atoms(const Dim& dim, int64_t most) {
   int64_t count = 0;
   for (const Term& term : dim.terms()) {

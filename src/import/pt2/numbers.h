@@ -1,3 +1,4 @@
+// Python's arithmetic on sizes, and on the numbers that tensors hold.
 #pragma once
 
 #include <span>
@@ -6,7 +7,6 @@
 
 #include "graph/builder.h"
 
-// Python's arithmetic on sizes, and on the numbers that tensors hold.
 namespace fusee::pt2 {
 
 /// A float that is exactly this quotient, or so near it that it rounds down and up to the same integers.
@@ -20,16 +20,16 @@ struct Condition {
   Dim slack;
 };
 
-/// What depends only on sizes stays in one of the first three forms where it can. A Value has rank 0, and is i64, f64
-/// or bool.
+/// A Python number. One that depends only on sizes stays symbolic, in one of the first three forms, where possible. A
+/// Value has rank 0, and is i64, f64 or bool.
 using Number = std::variant<Dim, Ratio, Condition, Value>;
 
 Number truth(bool value);
 Value as_tensor(Builder& builder, const Number& number);
 
-/// By its name in Python or SymPy: "_operator.floordiv", "FloorDiv", "torch.sym_max".
+/// Whether calculate() knows this Python or SymPy function: "_operator.floordiv", "FloorDiv", "torch.sym_max".
 bool is_function(std::string_view name);
-/// Throws Unsupported for any other function.
+/// Applies the function. Throws Unsupported if it is unknown, or does not take this many operands.
 Number calculate(Builder& builder, std::string_view function, std::span<const Number> operands);
 
 }  // namespace fusee::pt2

@@ -1,4 +1,5 @@
-// The ops that have no entry, since they give numbers or nothing, or depend on values or on the layout of memory.
+// The ops that are not in the ATen importer's table, because they give numbers or nothing, or depend on values or on
+// the layout of memory.
 #include "import/pt2/operations.h"
 
 #include <array>
@@ -60,7 +61,7 @@ Items only_element(Translation& t, const Operation& operation, const Scope& scop
   return {{Number(cast(reshape(x, {}), dtype))}};
 }
 
-/// A row for each axis.
+/// The indices of the first operand's nonzero elements, with one row for each axis.
 Value true_coordinates(Translation& t, const Operation& operation, const Scope& scope) {
   const Value x = tensor_at(t, operation, scope, 0);
   return ops::coordinates(t.draft().true_positions(x), x.shape());
@@ -85,7 +86,7 @@ Items masked_select(Translation& t, const Operation& operation, const Scope& sco
       t.add(ops::take(flat(broadcast_to(both[0], shape)), 0, t.draft().true_positions(broadcast_to(both[1], shape))))};
 }
 
-/// Its strides are in eager's memory, which is known where the operand was dense and began its storage.
+/// The strides refer to eager's memory layout, which is known only if the operand is dense and starts at offset 0.
 Items as_strided(Translation& t, const Operation& operation, const Scope& scope) {
   Item self = operand(t, operation, scope, 0);
   const Value x = t.tensor(self);
@@ -111,7 +112,7 @@ const std::map<std::string_view, Importer> kImporters{
     {"aten.sym_numel.default", element_count},
     {"aten.item.default", only_element},
     {"aten._local_scalar_dense.default", only_element},
-    // It checks a dtype, a device or a layout, which tracing has settled.
+    // This op checks a dtype, a device or a layout, which tracing has already settled.
     {"aten._assert_tensor_metadata.default", nothing},
     {"aten.requires_grad_.default", itself},
     {"aten.nonzero.default", nonzero},

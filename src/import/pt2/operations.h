@@ -1,18 +1,18 @@
+// Finds the function that imports each op of a program.
 #pragma once
 
 #include "import/pt2/translation.h"
 
-// How each op of a program is imported.
 namespace fusee::pt2 {
 
 using Importer = Items (*)(Translation&, const Operation&, const Scope&);
 
-/// Null for an op that Fusee lacks.
+/// The importer of an op, or null if Fusee lacks that op.
 Importer find_importer(std::string_view target);
 
-/// Through an entry of the ATen importer, with the op's views and writes.
+/// Imports an op through the ATen importer's table, and tracks its views and writes.
 Items import_aten(Translation& translation, const Operation& operation, const Scope& scope);
-/// Of the ops that call graphs. Null for any other.
+/// The importer of a higher-order op, or null for any other op.
 Importer find_control(std::string_view target);
 
 }  // namespace fusee::pt2

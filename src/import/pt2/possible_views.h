@@ -1,3 +1,4 @@
+// Tracks the tensors that were traced as copies, but that eager makes views at other sizes.
 #pragma once
 
 #include <map>
@@ -9,14 +10,14 @@
 namespace fusee::pt2 {
 
 /// Tracing takes each size that varies to be at least 2. Where `reshape` or `contiguous` then made a copy, a size of 1
-/// can make it a view. That shows only if one of the two tensors is written, and the other is read afterwards.
+/// can make it a view. That matters only if one of the two tensors is written, and the other is read afterwards.
 ///
-/// Each Id here is that of the owner of a tensor's memory.
+/// Each Id here names the tensor that owns the memory.
 class PossibleViews {
  public:
   using Id = aten::Aliases::Id;
 
-  /// `shape` is that of the op's operand.
+  /// Records that `copy` may alias `source`. `shape` is the shape of the op's operand.
   void add(Id source, Id copy, const Shape& shape);
   void note_write(Id written);
   /// The sizes that must not be 1 for this tensor's values to be right.

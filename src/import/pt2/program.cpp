@@ -122,7 +122,7 @@ class Reader {
     return kU8;
   }
 
-  /// Only the dense one is "strided", and any other is missing.
+  /// Always gives "strided". Any other layout is recorded as a feature that Fusee lacks.
   std::string layout(const Json& json) {
     constexpr int kStrided = 7;
     if (json != kStrided) program_.missing.insert("sparse tensors");

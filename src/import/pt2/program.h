@@ -1,3 +1,4 @@
+// An exported program as its archive describes it. PyTorch's torch/_export/serde/schema.py defines the JSON.
 #pragma once
 
 #include <functional>
@@ -13,11 +14,11 @@
 #include "import/pt2/archive.h"
 #include "shape/dtype.h"
 
-// An exported program as its archive describes it. torch/_export/serde/schema.py defines the JSON.
 namespace fusee::pt2 {
 
 inline constexpr int kMaxNesting = 32;
 
+/// A size, a stride or an offset: its value during tracing, and its symbolic form.
 struct Size {
   int64_t traced = -1;     ///< Negative if it depends on data.
   std::string expression;  ///< As SymPy's srepr writes it. Empty for a constant.
@@ -28,13 +29,13 @@ struct TensorInfo {
   std::vector<Size> sizes;
   std::vector<Size> strides;
   Size offset;
-  std::string device;  ///< That it was traced on. It tells only whether `to` made a copy.
+  std::string device;  ///< The device during tracing, used only to tell whether `to` made a copy.
 };
 
 struct Block;
 
 struct Argument {
-  /// Of a tensor or a number that a node gave.
+  /// A reference to a tensor or a number that an earlier node defined.
   struct Name {
     std::string text;
   };
@@ -52,7 +53,7 @@ struct Operation {
   std::string module;
 };
 
-/// Calls `visit` for each argument that is no list.
+/// Calls `visit` for each positional and keyword argument, with lists flattened.
 void for_each_argument(const Operation& operation, const std::function<void(const Argument&)>& visit);
 
 /// The program's graph, or one that an op calls.
@@ -74,18 +75,18 @@ struct Weight {
 struct Input {
   enum class Kind : uint8_t { kUser, kConstant, kWeight };
   Kind kind = Kind::kUser;
-  std::string name;  ///< Of a weight, its path in the module.
+  std::string name;  ///< For a weight, its path in the module.
   std::optional<Weight> weight;
-  /// The output of main that holds its new values, in a program without ops in place.
+  /// In a program without in-place ops, the output of `main` that holds this input's new values.
   std::optional<size_t> update;
-  DType dtype = DType::kI64;  ///< Of a user's input that is a number.
-  std::string symbol;         ///< Of one that is an integer: its key in Program::ranges.
+  DType dtype = DType::kI64;  ///< For a user's input that is a number.
+  std::string symbol;         ///< For a user's input that is an integer: its key in Program::ranges.
 };
 
-/// One that the user gets.
+/// An output that is returned to the user.
 struct Output {
   std::string name;
-  size_t place = 0;  ///< Among main's.
+  size_t place = 0;  ///< The index in Program::main.outputs.
 };
 
 struct Range {
@@ -95,7 +96,7 @@ struct Range {
 
 struct Program {
   Block main;
-  std::vector<Input> inputs;  ///< One for each of main's.
+  std::vector<Input> inputs;  ///< One for each input of `main`.
   std::vector<Output> outputs;
   std::map<std::string, Range> ranges;
   /// Conditions on the inputs, in Python.

@@ -79,7 +79,7 @@ std::optional<OperandPlace> viewed_item(const Operation& operation, size_t index
 }
 
 Sharing sharing_of(const Operation& operation) {
-  // These have no entry.
+  // These ops are not in the ATen importer's table.
   if (operation.target == "aten.as_strided.default" || operation.target == "aten.requires_grad_.default")
     return Sharing::kAlways;
   return aten::sharing_of(entry_of(operation.target)).value_or(Sharing::kNever);
@@ -131,10 +131,11 @@ Extent extent_of(const TensorInfo& info) {
   return {(first * size_of(info.dtype)).constant(), ((first + span) * size_of(info.dtype)).constant()};
 }
 
-/// For each of some tensors, the program's input in whose memory it lies.
+/// For each tensor of a list, the index of the program input that it aliases, if any.
 using Owners = std::vector<std::optional<size_t>>;
 
-/// Takes the owners of the block's last inputs, and returns those of its outputs.
+/// Adds to `written` the program inputs that the block writes to. `given` has the owners of the block's last inputs,
+/// and the result has the owners of its outputs.
 Owners find_writes(const Block& block, const Owners& given, std::set<size_t>& written) {
   std::unordered_map<std::string_view, std::optional<size_t>> owners;
   const auto owner = [&](const Argument& argument) -> std::optional<size_t>& {
@@ -196,8 +197,8 @@ bool overlap(const Weight& a, const Weight& b) {
   const Extent second = extent_of(b.info);
   if (first.begin >= second.end || second.begin >= first.end) return false;
   if (a.storage.view.data() == b.storage.view.data()) return true;
-  // An archive has a storage twice if it is viewed in two dtypes, or from both inside and outside the state dict. That
-  // shows in equal bytes, of which a weight uses only a part.
+  // An archive duplicates a storage that is viewed in two dtypes, or from both inside and outside the state dict. The
+  // sign of that is two storages with equal bytes, of which a weight uses only a part.
   const int64_t used = std::min(first.end - first.begin, second.end - second.begin);
   return used < std::ssize(a.storage.view) && a.storage.view == b.storage.view;
 }

@@ -1,15 +1,15 @@
+// Which tensors of a program alias each other. The file does not say, so this is inferred from the ops and the strides.
 #pragma once
 
 #include "import/aten/aliases.h"
 #include "import/pt2/program.h"
 
-// Which tensors of a program lie in the same memory. The file leaves that to the ops and the strides.
 namespace fusee::pt2 {
 
-/// The op whose entry imports this one: its functional form, or itself.
+/// The name under which the ATen importer's table has this op: its functional form, or else its own name.
 std::string entry_of(std::string_view target);
 
-/// Whether it puts its result into its first argument.
+/// Whether the op writes its result into its first argument.
 bool writes_in_place(const Operation& operation);
 
 using aten::OperandPlace;
@@ -19,7 +19,7 @@ const Argument& operand_at(const Operation& operation, const OperandPlace& place
 /// The value to take for a size or a stride. Negative if there is none.
 using SizeValue = std::function<int64_t(const Size&)>;
 
-/// The operand in whose memory eager's result `index` lies: at the sizes that `value` gives, or else at those traced.
+/// The operand that result `index` aliases in eager, if any: at the sizes that `value` gives, or else at those traced.
 std::optional<OperandPlace> viewed_operand(const Operation& operation, size_t index, const Block& block,
                                            const SizeValue& value = {});
 
@@ -29,7 +29,7 @@ bool may_be_view(const Operation& operation, const Block& block);
 /// Whether two weights lie in one storage, and one begins before the other ends.
 bool overlap(const Weight& a, const Weight& b);
 
-/// The places among the program's inputs of those of the user that it updates.
+/// The indices in Program::inputs of the user's inputs that the program writes to.
 std::set<size_t> updated_inputs(const Program& program);
 
 }  // namespace fusee::pt2

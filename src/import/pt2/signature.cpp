@@ -13,7 +13,7 @@
 namespace fusee::pt2 {
 namespace {
 
-/// As export names the input at the end of a path of keys and places.
+/// The name that torch.export gives the input at this path of keys and indices.
 std::string input_name(std::span<const std::string> path) {
   std::string name = fmt::format("{}", fmt::join(path, "_"));
   for (char& c : name) c = std::isalnum(static_cast<unsigned char>(c)) != 0 ? static_cast<char>(std::tolower(c)) : '_';
@@ -82,7 +82,7 @@ std::optional<Dim> Signature::size(Builder& builder, const Size& size) const {
   return std::nullopt;
 }
 
-/// An input that is a number, or the size of one that is a tensor.
+/// Resolves a path in a guard: to an input that is a number, or to a size of an input tensor.
 Number Signature::look_up(const Draft& draft, std::span<const std::string> path) const {
   const bool is_size = path.size() > 3 && path[path.size() - 2] == "size";
   require<Unsupported>(path.size() > 1 && path[0] == "L", "it names no input");

@@ -1,3 +1,4 @@
+// The inputs and outputs of an exported program, its symbolic sizes, and the guards on those sizes.
 #pragma once
 
 #include "graph/graph.h"
@@ -15,11 +16,11 @@ class Signature {
   /// As Source::inputs. The hints are the sizes that were traced.
   const Graph& inputs() const { return inputs_; }
 
-  /// The program's, and then one for each input that it updates, with the new values.
+  /// The names of the program's outputs, followed by one for the new values of each input that it updates.
   const std::vector<std::string>& outputs() const { return outputs_; }
   const std::set<size_t>& updated() const { return updated_; }
 
-  /// Empty if it depends on anything but the sizes of inputs.
+  /// The size as a Dim. Empty if it depends on anything but the sizes of inputs.
   std::optional<Dim> size(Builder& builder, const Size& size) const;
 
   /// Gives the draft the guards of the export. Throws an Error if its example breaks one.

@@ -1,3 +1,4 @@
+// The conditions that eager PyTorch puts on the sizes of an op's operands, and that an archive leaves out.
 #pragma once
 
 #include <span>

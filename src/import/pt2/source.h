@@ -1,3 +1,4 @@
+// The entry point of the importer of torch.export archives (.pt2).
 #pragma once
 
 #include "import/source/source.h"

@@ -14,7 +14,7 @@
 namespace fusee::pt2 {
 namespace {
 
-/// It names its op already.
+/// An Error whose message already names the op, so that enclosing ops do not add their names.
 class OperationError : public Error {
  public:
   using Error::Error;
@@ -169,7 +169,7 @@ Items Translation::results_of(const Operation& operation, const Scope& scope) {
   const int lineage = add_lineage(std::move(sources));
   for (Item& result : results) {
     if (result.lineage < 0) result.lineage = lineage;
-    // Whatever wrote to it is among its sources.
+    // A tensor that has been written also depends on the ops that wrote it.
     if (written_.contains(result.lineage)) sources_[result.lineage].push_back(lineage);
   }
   return results;
@@ -211,7 +211,8 @@ std::vector<bool> Translation::needed_lineages(const Items& results) const {
   return needed;
 }
 
-/// An update that no result depends on, such as batch norm's count of batches, is dropped.
+/// Refuses a program whose results depend on a weight that it updates. Any other update, such as batch norm's count of
+/// batches, is dropped.
 void Translation::refuse_state(const Items& inputs, const Items& results) const {
   const std::vector<bool> needed = needed_lineages(results);
   for (size_t i = 0; i < inputs.size(); ++i) {

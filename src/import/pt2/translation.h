@@ -1,3 +1,4 @@
+// Translates an exported program to a graph, op by op, and tracks aliases, writes and assertions on the way.
 #pragma once
 
 #include "graph/value.h"
@@ -8,11 +9,11 @@
 
 namespace fusee::pt2 {
 
-/// What a name stands for.
+/// The tensor or number that a name in the program stands for.
 struct Item {
   std::variant<std::monostate, aten::Aliases::Id, Number> content;  ///< Nothing, a tensor or a number.
   const TensorInfo* info = nullptr;
-  int lineage = -1;  ///< Its place in the record of what depends on what. A view has that of its base.
+  int lineage = -1;  ///< Its vertex in Translation's dependency graph. A view shares the vertex of its base.
 
   bool is_tensor() const { return std::holds_alternative<aten::Aliases::Id>(content); }
   bool is_number() const { return std::holds_alternative<Number>(content); }
@@ -27,8 +28,8 @@ struct Scope {
   std::unordered_map<std::string_view, Item> items;
 };
 
-/// Thrown to import again with no trust in the sizes and views that PyTorch inferred, which a size of 0 or 1 can
-/// change.
+/// Thrown to import again without trusting the sizes and views that PyTorch inferred, because a size of 0 or 1 can
+/// change them.
 struct TracedSizesInvalid {};
 
 /// The op without its overload, and its module.
@@ -49,33 +50,34 @@ class Translation {
 
   Items run_block(const Block& block, const Items& arguments, bool autocast);
 
-  /// Of a name, a number or None.
+  /// The item for an argument that is a name, a number or None.
   Item item(const Argument& argument, const Scope& scope);
   /// A new tensor.
   Item add(Value value);
   /// A new tensor that was traced as a copy of `source`, but that other sizes could make a view of it.
   Item add_possible_view(Value value, const Item& source);
-  /// Gives a tensor new values of its own type, and so too all that share its memory.
+  /// Overwrites a tensor, and so all its aliases, with a value of the tensor's own type.
   void write(const Item& item, Value value);
   /// Each throws an Error for an item of another kind.
   Value tensor(const Item& item);
   static Number number(const Item& item);
   /// A tensor itself, or a number as one of rank 0.
   Value value(const Item& item);
-  /// As a Dim, a float or a bool. The graph then holds only for the sizes and inputs that give the same.
+  /// The number as a Dim, a float or a bool. The graph is then valid only for sizes and inputs that give the same
+  /// value.
   aten::Argument resolve(const Number& number);
 
   /// Empty unless the sizes are trusted, and follow from those of the inputs.
   std::optional<Shape> sizes(const std::vector<Size>& sizes);
-  /// At the example's sizes. Negative if it does not follow from those of the inputs.
+  /// The size's value in the example call. Negative if it does not follow from the sizes of the inputs.
   int64_t example(const Size& size);
   /// Whether the shape of some tensor depends on values.
   bool has_sizes_from_values() const { return has_sizes_from_values_; }
 
-  /// A bool of rank 0, which is true. To compute it is to check the assertions so far, in their order.
+  /// A bool of rank 0 that is always true. Computing it checks the assertions so far, in their order.
   Value passed() { return passed_ ? passed_ : constant(builder(), DType::kBool, int64_t{1}); }
   void set_passed(Value passed) { passed_ = passed; }
-  /// Whether the call raises depends on it, as a result would.
+  /// Records that an assertion reads this item, which then counts as a result in the check for state.
   void note_asserted(const Item& item) { asserted_.push_back(item.lineage); }
 
  private:
@@ -97,9 +99,9 @@ class Translation {
   PossibleViews possible_views_;
   Value passed_;
   std::unordered_map<std::string, std::optional<Dim>> sizes_;
-  /// Tied weights have one place in one storage.
+  /// Keyed by storage, dtype and layout, so that tied weights are one item.
   std::map<std::tuple<const char*, DType, std::vector<int64_t>>, Item> weights_;
-  std::vector<std::vector<int>> sources_;  ///< For each lineage, those that it was computed from.
+  std::vector<std::vector<int>> sources_;  ///< For each lineage, the lineages that it was computed from.
   std::set<int> written_;
   std::vector<int> asserted_;
 };

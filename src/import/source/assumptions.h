@@ -1,3 +1,4 @@
+// The guards of an import: the facts about symbolic sizes that it assumed because they hold for the example call.
 #pragma once
 
 #include <set>
@@ -14,9 +15,10 @@ struct Restart {
   std::set<int> symbols;
 };
 
+/// Inserts the ids of the symbols in `dim`.
 void add_symbols(const Dim& dim, std::set<int>& symbols);
 
-/// Answers questions about sizes that the graph leaves open as the example does, and keeps each answer as a guard.
+/// Decides comparisons of symbolic sizes by their values in the example call, and records each decision as a guard.
 class Assumptions {
  public:
   explicit Assumptions(std::span<const Symbol> symbols) : sizes_(hints_of(symbols)), names_(names_of(symbols)) {}
@@ -25,7 +27,7 @@ class Assumptions {
   bool same(const Dim& a, const Dim& b);
   /// Keeps a guard that the file itself states. Returns whether the example meets it.
   bool add(Requirement guard);
-  /// Throws Restart unless it is a constant.
+  /// The value of a constant `dim`. For a symbolic one, throws Restart with its symbols.
   static int64_t fix(const Dim& dim);
 
   int64_t example(const Dim& dim) const { return dim.evaluate(sizes_); }

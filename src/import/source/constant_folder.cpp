@@ -37,7 +37,7 @@ Known known_of(const Type& type, std::vector<Dim> dims) {
   return known;
 }
 
-/// For a node that only moves elements: the interpreter moves their numbers.
+/// Evaluates a node that only moves elements: numbers the Dims, lets the interpreter move the numbers, and maps back.
 std::optional<std::vector<Dim>> move_dims(Node node, const std::vector<const Known*>& operands) {
   std::vector<Dim> all;
   std::vector<Tensor> numbers(operands.size());
@@ -87,7 +87,8 @@ const Tensor& ConstantFolder::tensor(Value x) {
 }
 
 const Known* ConstantFolder::find(Value x, bool insist) {
-  // A state has no one value, and an input's would bind even the calls that do not run the body.
+  // In a body, a loop state has no single value. Reading an input's values would specialise even the calls that do not
+  // run the body.
   if (insist && x.builder().body() != kNoLoop && !known_.contains(x.id()) && x.builder().nesting().varies(x.id())) {
     throw VariesInBody();
   }
@@ -121,7 +122,8 @@ const Known* ConstantFolder::find(Value x, bool insist) {
   return &known_.at(x.id());
 }
 
-/// The nodes that x is computed from, as far as those that are known tell. Only insist() goes into a branch or a loop.
+/// The nodes whose values are needed to evaluate x, given the values known so far. Only insist() enters a branch or a
+/// loop.
 std::span<const NodeId> ConstantFolder::needs(Value x, bool insist) {
   const std::span<const NodeId> operands = x.node().operands;
   if (!is_control(x.node().op)) return operands;
@@ -144,7 +146,7 @@ std::span<const NodeId> ConstantFolder::needs(Value x, bool insist) {
   return detached_.at(x.id()).inputs;
 }
 
-/// For a part of a loop, with the values that it needs().
+/// Evaluates a control node from the values of the nodes that needs() listed.
 Known ConstantFolder::follow(NodeId id, const Operands& needed) const {
   const auto loop = detached_.find(id);
   // The index of a single trip needs nothing.
@@ -165,13 +167,13 @@ ConstantFolder::Detached ConstantFolder::detach(Value result) {
     return id == result.id() || id == end.id() || whole.nesting().encloses(loop, whole.nesting().loop_of(id)) ||
            whole.node(id).is<op::Constant>();
   };
-  // The loop leaves any that it is in.
+  // Drops the loop's operand that names an enclosing loop.
   const auto operands_of = [&](NodeId id) {
     const std::span<const NodeId> all = whole.node(id).operands;
     return id == loop ? all.first(1) : all;
   };
   std::set<NodeId> reached{result.id()};
-  // Operands come before their users, so this meets what it adds.
+  // Walks the set backwards. Operands come before their users, so the walk also visits the nodes that it inserts.
   for (auto id = reached.end(); id != reached.begin();) {
     if (is_part(*--id)) reached.insert(operands_of(*id).begin(), operands_of(*id).end());
   }
@@ -227,7 +229,8 @@ std::optional<Known> ConstantFolder::compute(const Node& node, const Operands& o
     std::optional<std::vector<Dim>> dims = compute_dims(node, operands, insist);
     if (dims) return known_of(node.type, std::move(*dims));
   } catch (const Error&) {
-    // A bad index is for the run to report, if it gets there. A size that overflows may not, as a number.
+    // A bad index is left for the run to report, if it gets there. Symbolic arithmetic that overflows may succeed once
+    // the symbols are fixed.
     if (insist && symbols.empty()) throw;
   }
   return give_up(symbols, insist);
@@ -268,7 +271,7 @@ std::optional<std::vector<Dim>> ConstantFolder::compute_dims(const Node& node, c
   return result;
 }
 
-/// A size itself is taken to fit in any dtype of four bytes or more.
+/// Applies a scalar op to Dims, if it can. A size itself is assumed to fit in any dtype of four bytes or more.
 std::optional<Dim> ConstantFolder::combine(ScalarOp op, DType dtype, std::span<const Dim> operands, bool insist) {
   using enum ScalarOp;
   const Dim& a = operands.front();
@@ -307,7 +310,7 @@ std::optional<Dim> ConstantFolder::combine(ScalarOp op, DType dtype, std::span<c
     case kMul: return unless_it_wraps(a * b);
     case kMin:
     case kMax:
-      // Exporters write the largest integers for "all", with which no Dim can compute.
+      // Exporters write extreme integers to mean "no limit", and arithmetic on Dims would overflow with those.
       if (is_far(a) != is_far(b)) {
         const Dim& far = is_far(a) ? a : b;
         return (far.constant() > 0) == (op == kMax) ? far : (is_far(a) ? b : a);

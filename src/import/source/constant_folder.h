@@ -1,3 +1,4 @@
+// Evaluates nodes during an import, for ops that need a tensor's values, such as a shape that is computed as a tensor.
 #pragma once
 
 #include <functional>
@@ -14,10 +15,11 @@ namespace fusee {
 /// A tensor's elements: numbers, or whole numbers that depend on symbols.
 struct Known {
   Tensor tensor;
-  std::vector<Dim> dims;  ///< If there are any, the tensor's own elements mean nothing.
+  std::vector<Dim> dims;  ///< If not empty, these are the elements, and `tensor` gives only the dtype and shape.
 };
 
-/// Thrown where the body of a branch or a loop needs values that only its run has. It must be imported in another way.
+/// Thrown when importing the body of a branch or a loop needs values that are known only when the body runs. The
+/// importer must then choose the branch or unroll the loop itself, or refuse it.
 struct VariesInBody {};
 
 /// Finds the values of nodes while a graph is built. It turns shapes that are computed as tensors into Dims.
@@ -28,11 +30,12 @@ class ConstantFolder {
 
   ConstantFolder(Assumptions& assumptions, Reader read) : assumptions_(assumptions), read_(std::move(read)) {}
 
-  /// Whatever it takes: guards, the values of inputs, a Restart or a VariesInBody.
+  /// The value of x, at any cost: this may add guards, read the values of inputs, or throw Restart or VariesInBody.
   const Known& insist(Value x) { return *find(x, true); }
-  /// Null unless it is small, and follows from the file alone.
+  /// The value of x if it is small and follows from the file alone, and else null.
   const Known* peek(Value x) { return find(x, false); }
 
+  /// As insist(), but gives the elements as Dims, or as a tensor of plain numbers.
   std::vector<Dim> dims(Value x);
   const Tensor& tensor(Value x);
 
@@ -57,7 +60,7 @@ class ConstantFolder {
   Reader read_;
   std::unordered_map<NodeId, Known> known_;
   std::unordered_map<NodeId, Detached> detached_;
-  std::unordered_set<NodeId> opaque_;  ///< To peek().
+  std::unordered_set<NodeId> opaque_;  ///< The nodes that peek() cannot evaluate.
 };
 
 }  // namespace fusee

@@ -1,3 +1,4 @@
+// The state of one attempt to import a file, and the loop that retries with more sizes fixed.
 #pragma once
 
 #include "import/source/constant_folder.h"
@@ -18,16 +19,17 @@ class Draft {
   ConstantFolder& constants() { return constants_; }
   const std::vector<Value>& inputs() const { return inputs_; }
 
-  /// With the fixed symbols as their values.
+  /// `dim`, with each fixed symbol replaced by its value in the example.
   Dim settled(const Dim& dim) const;
 
-  /// One without a name is given a number.
+  /// Adds a weight as a frozen parameter, or as a constant if it has at most one element. An empty name is replaced by
+  /// a numbered one.
   Value weight(const Type& type, std::string name, Bytes bytes);
   Value weight(const Tensor& tensor);
   /// A vector of the row-major positions at which x is not zero. The graph then holds only for those.
   Value true_positions(Value x);
 
-  /// Throws an Error past kMaxNodes.
+  /// Counts one imported op. Throws Unsupported once the ops or the graph's nodes exceed kMaxNodes.
   void count_step();
 
   Imported finish() &&;
@@ -46,11 +48,11 @@ class Draft {
   int64_t steps_ = 0;
 };
 
-/// Has `translate` give a draft its outputs, and starts again with more symbols fixed for each Restart.
+/// Calls `translate` to give a new draft its outputs. After each Restart, tries again with more symbols fixed.
 Imported import_draft(Module inputs, const Example& example, const std::function<void(Draft&)>& translate);
 
-/// For an op that failed, which it may not with constant sizes: throws Restart if its operands have symbols.
-/// A batch is fixed last, as it most often varies.
+/// For an op that failed but might succeed with constant sizes: throws Restart if its operands have symbolic sizes. The
+/// first axis is fixed last, because the batch size is the most likely to vary.
 void restart_with_fixed_sizes(std::span<const Value> operands);
 
 }  // namespace fusee

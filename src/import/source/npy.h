@@ -1,3 +1,4 @@
+// Reads and writes NumPy's .npy format.
 #pragma once
 
 #include <string>
@@ -5,7 +6,6 @@
 
 #include "shape/tensor.h"
 
-// NumPy's .npy format.
 namespace fusee {
 
 /// Takes versions 1 to 3, either axis order and either byte order. Anything else is an Error that names the cause.

@@ -1,3 +1,4 @@
+// The interface of the importers of files: a Source is a parsed model file, which is imported for an example call.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,6 @@
 #include "support/bytes.h"
 #include "support/error.h"
 
-// What the importers of files have in common.
 namespace fusee {
 
 /// The call that a model is imported for.
@@ -19,12 +19,13 @@ struct Example {
   std::vector<const void*> inputs;
 };
 
+/// The result of an import.
 struct Imported {
   /// Its symbols are the source's, with the example's sizes as hints. Its parameters are the inputs, then the weights.
   Module module;
   /// Dense, but not always aligned, which no kernel needs.
   std::vector<Bytes> weights;
-  /// It holds for the sizes that meet these, and while the inputs in `inspected` have the example's values.
+  /// The module is valid for the sizes that meet these, and while the inputs in `inspected` have the example's values.
   std::vector<Requirement> guards;
   std::vector<size_t> inspected;
 };
@@ -46,7 +47,7 @@ class Source {
   virtual Imported import(const Example& example) const = 0;
 };
 
-/// Of .fir text. It has no weights: its frozen parameters are inputs.
+/// A Source for .fir text. It has no weights: its frozen parameters are inputs.
 std::unique_ptr<const Source> fir_source(std::string_view text, std::string_view name);
 
 void set_hints(Module& module, std::span<const int64_t> sizes);
