@@ -8,6 +8,8 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "support/descriptor.h"
+
 namespace fusee {
 namespace {
 
@@ -31,15 +33,11 @@ void add_to_perf_map(const std::string& name, std::span<const std::byte> code, s
 
   // Anyone may have put something at this path.
   const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
-  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
-  if (file < 0) return;
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600));
   struct stat status{};
-  if (fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid() && status.st_nlink == 1) {
-    const std::string line =
-        fmt::format("{:x} {:x} fusee::{}\n", reinterpret_cast<uintptr_t>(code.data()), code.size(), name);
-    [[maybe_unused]] const ssize_t written = write(file, line.data(), line.size());
-  }
-  close(file);
+  if (!file.is_open() || fstat(file.number(), &status) != 0) return;
+  if (!S_ISREG(status.st_mode) || status.st_uid != geteuid() || status.st_nlink != 1) return;
+  file.write_all(fmt::format("{:x} {:x} fusee::{}\n", reinterpret_cast<uintptr_t>(code.data()), code.size(), name));
 }
 
 }  // namespace fusee

@@ -10,34 +10,34 @@
 
 namespace fusee {
 
-Prepared::Prepared(const std::vector<Port>& ports) : buffers_(ports.size()), homes_(ports.size()) {
+Prepared::Prepared(const std::vector<Port>& ports) : buffers_(ports.size()), owners_(ports.size()) {
   for (const Port& port : ports) sizes_.push_back(port.type.bytes().constant());
   allocate_missing();
 }
 
 void Prepared::allocate_missing() {
   int64_t total = 0;
-  for (size_t i = 0; i < sizes_.size(); ++i) total = checked_add(total, homes_[i] ? 0 : aligned_bytes(sizes_[i]));
+  for (size_t i = 0; i < sizes_.size(); ++i) total = checked_add(total, owners_[i] ? 0 : aligned_bytes(sizes_[i]));
   pages_ = std::make_shared<const Pages>(total);
   std::byte* next = pages_->data();
   for (size_t i = 0; i < sizes_.size(); ++i) {
-    if (homes_[i]) continue;
-    homes_[i] = pages_;
+    if (owners_[i]) continue;
+    owners_[i] = pages_;
     buffers_[i] = std::exchange(next, next + aligned_bytes(sizes_[i]));
   }
 }
 
 std::shared_ptr<const Prepared> Prepared::sharing(std::shared_ptr<const Prepared> fresh,
                                                   std::span<const std::shared_ptr<const Prepared>> others) {
-  const auto bytes_of = [](const Prepared& owner, size_t i) {
-    return std::string_view(static_cast<const char*>(owner.buffers_[i]), owner.sizes_[i]);
+  const auto bytes_of = [](const Prepared& prepared, size_t i) {
+    return std::string_view(static_cast<const char*>(prepared.buffers_[i]), prepared.sizes_[i]);
   };
   // In order, since a comparison ends at the first difference, where a hash would read every byte.
   std::map<std::string_view, std::shared_ptr<const Pages>> known;
   std::set<const void*> seen;
   for (const auto& other : others) {
     for (size_t i = 0; i < other->sizes_.size(); ++i) {
-      if (seen.insert(other->buffers_[i]).second) known.emplace(bytes_of(*other, i), other->homes_[i]);
+      if (seen.insert(other->buffers_[i]).second) known.emplace(bytes_of(*other, i), other->owners_[i]);
     }
   }
 
@@ -45,19 +45,19 @@ std::shared_ptr<const Prepared> Prepared::sharing(std::shared_ptr<const Prepared
   std::map<const Pages*, size_t> used;
   for (size_t i = 0; i < shared.sizes_.size(); ++i) {
     const auto found = known.find(bytes_of(*fresh, i));
-    shared.homes_[i] = found == known.end() ? nullptr : found->second;
+    shared.owners_[i] = found == known.end() ? nullptr : found->second;
     if (found == known.end()) continue;
     shared.buffers_[i] = const_cast<char*>(found->first.data());
     used[found->second.get()] += found->first.size();
   }
-  for (auto& home : shared.homes_) {
-    if (home && 2 * used[home.get()] < home->size()) home = nullptr;
+  for (auto& owner : shared.owners_) {
+    if (owner && 2 * used[owner.get()] < owner->size()) owner = nullptr;
   }
-  if (std::ranges::count(shared.homes_, nullptr) == std::ssize(shared.homes_)) return fresh;
+  if (std::ranges::count(shared.owners_, nullptr) == std::ssize(shared.owners_)) return fresh;
 
   shared.allocate_missing();
   for (size_t i = 0; i < shared.sizes_.size(); ++i) {
-    if (shared.homes_[i] == shared.pages_)
+    if (shared.owners_[i] == shared.pages_)
       std::ranges::copy(bytes_of(*fresh, i), static_cast<char*>(shared.buffers_[i]));
   }
   return std::make_shared<const Prepared>(std::move(shared));

@@ -28,7 +28,7 @@ class Prepared {
 
   std::vector<int64_t> sizes_;  ///< In bytes.
   std::vector<void*> buffers_;
-  std::vector<std::shared_ptr<const Pages>> homes_;  ///< Of each buffer.
+  std::vector<std::shared_ptr<const Pages>> owners_;  ///< Of each buffer.
   std::shared_ptr<const Pages> pages_;
 };
 

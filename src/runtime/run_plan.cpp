@@ -85,7 +85,7 @@ class Region {
     int64_t begun = 0;       ///< The tasks of all the steps that it has come to. A run of serial steps is one task.
     int64_t finished = 0;    ///< By this thread, since the last barrier.
     int64_t stopped_at = 0;  ///< The number of the task after the last that this thread took.
-    size_t verdicts = 0;
+    size_t decisions = 0;
     bool in_step = false;  ///< Whether a step has begun since the last barrier.
     bool after_serial = true;
   };
@@ -155,14 +155,14 @@ class Region {
   bool joins_trip(Progress& self, const SizedPlan::Loop& loop, int64_t trip) {
     begin_step(self, true);
     if (self.granted == 1 || loop.serial) return self.thread == 0 && begin_trip(loop, trip);
-    // The next verdict may be written before the others have read this one, so the two have their own places.
-    bool& verdict = verdicts_[self.verdicts++ % 2];
-    if (self.thread == 0) verdict = begin_trip(loop, trip);
+    // The next decision may be written before the others have read this one, so the two have their own places.
+    bool& decision = decisions_[self.decisions++ % 2];
+    if (self.thread == 0) decision = begin_trip(loop, trip);
     // No thread may miss one, so here each has a task.
     self.begun += self.granted;
     ++self.finished;
     wait_for_tasks(self);
-    return verdict;
+    return decision;
   }
 
   /// Sets the trip's index and moves the cursors on, or returns false and moves them back.
@@ -225,7 +225,7 @@ class Region {
   std::span<const KernelImage> images_;
   std::atomic<bool> failed_ = false;
   PaddedCounter finished_;
-  std::array<bool, 2> verdicts_{};
+  std::array<bool, 2> decisions_{};
   InterruptionTimer timer_;
   std::exception_ptr interruption_;
 };

@@ -22,19 +22,19 @@ std::vector<Segment> segments_of(const Plan& plan, const SizedPlan& sized) {
   for (size_t i = 0; i < sized.launches.size(); ++i) {
     const std::vector<Location>& buffers = sized.launches[i].step->buffers;
     std::vector<int> fresh;
-    int64_t own = 0;
+    int64_t fresh_bytes = 0;
     for (const Location& location : buffers) {
       if (location.space != Location::Space::kOutput || written[location.index]) continue;
       written[location.index] = true;
       fresh.push_back(location.index);
-      own += plan.outputs[location.index].type.bytes().evaluate(sized.sizes);
+      fresh_bytes += plan.outputs[location.index].type.bytes().evaluate(sized.sizes);
     }
-    if (own > 0 && bytes + own > kLeastSegmentBytes && i > 0 && !continues_a_loop(sized, i)) {
+    if (fresh_bytes > 0 && bytes + fresh_bytes > kLeastSegmentBytes && i > 0 && !continues_a_loop(sized, i)) {
       segments.back().end = i;
       segments.push_back({.begin = i});
       bytes = 0;
     }
-    bytes += own;
+    bytes += fresh_bytes;
     segments.back().new_outputs.insert(segments.back().new_outputs.end(), fresh.begin(), fresh.end());
     for (const Location& location : buffers) {
       if (location.space == Location::Space::kInput) spent_at[location.index] = segments.size();

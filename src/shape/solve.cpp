@@ -38,25 +38,25 @@ class Solver {
   }
 
  private:
-  /// Sets the symbol of the first equation that has just one open. Returns whether there was one.
+  /// Sets the symbol of the first equation that has just one unsolved. Returns whether there was one.
   bool solve_one() {
     for (const Equation& equation : equations_) {
-      std::set<int> open;
-      find_open(equation.size, open);
-      if (open.size() != 1) continue;
-      search(equation, sizes_.values[*open.begin()]);
-      sizes_.sources[*open.begin()] = *equation.input;
+      std::set<int> unsolved;
+      find_unsolved(equation.size, unsolved);
+      if (unsolved.size() != 1) continue;
+      search(equation, sizes_.values[*unsolved.begin()]);
+      sizes_.sources[*unsolved.begin()] = *equation.input;
       return true;
     }
     return false;
   }
 
-  void find_open(const Dim& dim, std::set<int>& open) const {
+  void find_unsolved(const Dim& dim, std::set<int>& unsolved) const {
     for (const Term& term : dim.terms()) {
       for (const AtomPtr& atom : term.factors) {
-        if (atom->kind == Atom::Kind::kSymbol && sizes_.sources[atom->id].empty()) open.insert(atom->id);
-        find_open(atom->a, open);
-        find_open(atom->b, open);
+        if (atom->kind == Atom::Kind::kSymbol && sizes_.sources[atom->id].empty()) unsolved.insert(atom->id);
+        find_unsolved(atom->a, unsolved);
+        find_unsolved(atom->b, unsolved);
       }
     }
   }

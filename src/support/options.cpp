@@ -45,18 +45,18 @@ bool set_switch(std::optional<bool>& field, std::string_view word) {
   return position.has_value();
 }
 
-bool set_count(auto& field, std::string_view text, int least, int most) {
-  int count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  field = count;
-  return error == std::errc() && end == text.data() + text.size() && count >= least && count <= most;
+template <class Number>
+bool set_number(auto& field, std::string_view text, Number least, Number most) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  field = number;
+  return error == std::errc() && end == text.data() + text.size() && number >= least && number <= most;
 }
 
-bool set_tune_seconds(Options& options, std::string_view text) {
-  double seconds = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seconds);
-  options.tune_seconds = seconds;
-  return error == std::errc() && end == text.data() + text.size() && seconds >= 0 && seconds <= kMaxTuneSeconds;
+template <std::string Options::* kField>
+bool set_path(Options& options, std::string_view path) {
+  options.*kField = path;
+  return true;
 }
 
 struct Definition {
@@ -73,33 +73,26 @@ constexpr auto kDefinitions = std::to_array<Definition>({
        return set_word<Fallback>(options.fallback, kFallbackNames, value);
      }},
     {{"threads", "1 to 1024", "The number of threads to compile and run on"},
-     [](Options& options, std::string_view value) { return set_count(options.threads, value, 1, kMaxThreads); }},
+     [](Options& options, std::string_view value) { return set_number(options.threads, value, 1, kMaxThreads); }},
     {{"isa", "avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon, baseline",
       "The instruction set to generate code for"},
      [](Options& options, std::string_view value) { return set_word<Isa>(options.isa, kIsaNames, value); }},
     {{"dump", "a folder", "Write the IR after each stage, and each kernel's assembly, to this folder"},
-     [](Options& options, std::string_view value) {
-       options.dump = value;
-       return true;
-     }},
+     set_path<&Options::dump>},
     {{"effort", "none, default, max",
       "How long to measure kernels and fusions: not at all, up to 0.5 s, or up to 60 s"},
      [](Options& options, std::string_view value) { return set_word<Effort>(options.effort, kEffortNames, value); }},
-    {{"tune_seconds", "0 to 86400", "The time to measure for, in place of the effort's"}, set_tune_seconds},
-    {{"cache_dir", "a folder", "Where tuning results and compiled code are kept"},
+    {{"tune_seconds", "0 to 86400", "The time to measure for, in place of the effort's"},
      [](Options& options, std::string_view value) {
-       options.cache_dir = value;
-       return true;
+       return set_number(options.tune_seconds, value, 0.0, kMaxTuneSeconds);
      }},
+    {{"cache_dir", "a folder", "Where tuning results and compiled code are kept"}, set_path<&Options::cache_dir>},
     {{"cache_megabytes", "0 to 1000000", "The most that compiled code may take in the cache; 0 turns that part off"},
-     [](Options& options, std::string_view value) { return set_count(options.cache_megabytes, value, 0, kMaxCount); }},
+     [](Options& options, std::string_view value) { return set_number(options.cache_megabytes, value, 0, kMaxCount); }},
     {{"max_variants", "1 to 1000000", "How many programs fusee.jit compiles for one function"},
-     [](Options& options, std::string_view value) { return set_count(options.max_variants, value, 1, kMaxCount); }},
+     [](Options& options, std::string_view value) { return set_number(options.max_variants, value, 1, kMaxCount); }},
     {{"trace", "a file", "Write a Chrome trace of the compile and the first run to this file"},
-     [](Options& options, std::string_view value) {
-       options.trace = value;
-       return true;
-     }},
+     set_path<&Options::trace>},
     {{"check_weights", "on, off", "Compare the weights of a .fusee file with their checksums"},
      [](Options& options, std::string_view value) { return set_switch(options.check_weights, value); }},
     {{"map_weights", "on, off", "Map a model's files, so that processes share them; they must then stay unchanged"},

@@ -24,8 +24,8 @@ Program without_preparation(Program program, const std::vector<Requirement>& gua
 void drop_unread_weights(Artefact& artefact) {
   std::vector<bool> read(artefact.feeds.size());
   for (const Program& program : artefact.programs) {
-    const std::vector<bool> own = inputs_read_by(program.run);
-    for (size_t i = 0; i < read.size(); ++i) read[i] = read[i] || own[i];
+    const std::vector<bool> read_by_program = inputs_read_by(program.run);
+    for (size_t i = 0; i < read.size(); ++i) read[i] = read[i] || read_by_program[i];
   }
   for (size_t i = 0; i < read.size(); ++i) {
     if (!read[i]) artefact.feeds[i].weight = {};
@@ -46,11 +46,11 @@ Artefact make_artefact(ArtefactContents contents, const CompileSettings& setting
   }
   artefact.graph = to_text(contents.module);
 
-  CompiledFunction own(contents.module, settings);
-  const Runnable packer{own.executable(), artefact.feeds};
+  CompiledFunction function(contents.module, settings);
+  const Runnable packer{function.executable(), artefact.feeds};
   Originals originals(packer.executable->program(), packer.feeds);
-  const std::shared_ptr<const Prepared> prepared =
-      own.prepare(packer.bind({}), {.count = settings.threads}, originals.release_while_packing(Release::kMoveToDisk));
+  const std::shared_ptr<const Prepared> prepared = function.prepare(
+      packer.bind({}), {.count = settings.threads}, originals.release_while_packing(Release::kMoveToDisk));
   const std::vector<Port>& packed = packer.executable->program().prepare.outputs;
   for (size_t i = 0; i < packed.size(); ++i) {
     const std::string_view bytes(static_cast<const char*>(prepared->buffers()[i]), packed[i].type.bytes().constant());
@@ -58,12 +58,12 @@ Artefact make_artefact(ArtefactContents contents, const CompileSettings& setting
   }
 
   for (const Isa isa : contents.isas) {
-    const bool is_own = isa == settings.target.isa;
-    if (is_own) own.compilation()->tune({}, own_executor(), observer);
+    const bool is_tuned = isa == settings.target.isa;
+    if (is_tuned) function.compilation()->tune({}, own_executor(), observer);
     CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze};
     if (!settings.dump.empty()) other.dump = fmt::format("{}/{}", settings.dump, to_string(isa));
-    const Program& program = artefact.programs.emplace_back(
-        without_preparation(is_own ? *own.compilation()->program() : compile(contents.module, other), contents.guards));
+    const Program& program = artefact.programs.emplace_back(without_preparation(
+        is_tuned ? *function.compilation()->program() : compile(contents.module, other), contents.guards));
     invariant(program.inputs().size() == artefact.feeds.size(), "two ISAs prepare different weights");
   }
   drop_unread_weights(artefact);

@@ -104,16 +104,7 @@ Engine engine_of(CompileSettings settings) {
   settings.dump.clear();
   return [settings](const Graph& graph, std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
     const Executable executable(compile({{graph}}, settings));
-    std::vector<const void*> from;
-    for (const Tensor& input : inputs) from.push_back(input.bytes.data());
-    std::vector<Tensor> outputs;
-    for (const Port& port : executable.program().outputs())
-      outputs.push_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes)));
-    std::vector<void*> to;
-    for (Tensor& output : outputs) to.push_back(output.bytes.data());
-    const Threads threads{.count = settings.threads};
-    executable.run(sizes, from, executable.prepare(from, threads).get(), to, threads);
-    return outputs;
+    return executable(inputs, sizes, {.count = settings.threads});
   };
 }
 

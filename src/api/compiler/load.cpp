@@ -123,7 +123,7 @@ class SourceModel final : public Model {
   }
 
   /// Whether nothing will be imported again, if this is the model's first variant.
-  bool is_last(const Variant& variant) const {
+  bool needs_no_reimport(const Variant& variant) const {
     return variant.guards.empty() && variant.inspected.empty() && !verifies_;
   }
 
@@ -140,12 +140,12 @@ class SourceModel final : public Model {
   /// For the variant that has just been added. A later import finds the originals on the disk.
   void release_originals() const {
     const Variant& variant = variants_.front();
-    const bool for_good = variants_.size() == 1 && is_last(variant);
+    const bool discards = variants_.size() == 1 && needs_no_reimport(variant);
     traced(variant.timeline, [&] {
       Originals(variant.runnable->executable->program(), variant.runnable->feeds, file_)
-          .release(for_good ? Release::kDiscard : Release::kMoveToDisk);
+          .release(discards ? Release::kDiscard : Release::kMoveToDisk);
     });
-    if (!for_good) return;
+    if (!discards) return;
     source_.reset();
     file_ = {};
   }
@@ -169,8 +169,9 @@ class SourceModel final : public Model {
       if (!imported.inspected.empty() && settings.effort == Effort::kDefault) settings.effort = Effort::kNone;
       variant.function = std::make_shared<CompiledFunction>(imported.module, settings);
       const auto runnable = std::make_shared<Runnable>(Runnable{variant.function->executable(), std::move(feeds)});
-      runnable->prepared = prepare(*variant.function, *runnable,
-                                   variants_.empty() && is_last(variant) ? Release::kDiscard : Release::kMoveToDisk);
+      runnable->prepared =
+          prepare(*variant.function, *runnable,
+                  variants_.empty() && needs_no_reimport(variant) ? Release::kDiscard : Release::kMoveToDisk);
       variant.runnable = runnable;
     });
     return variant;
