@@ -76,10 +76,9 @@ Value convolve(const Call& c, bool transposed) {
 
   const bool batched = c.tensor(0).rank() != rank - 1;
   Value x = batched ? factor(c, 0, rank) : ops::unsqueeze(factor(c, 0, rank - 1), 0);
-  Shape shape = x.shape();
-  shape[1] = transposed ? weight.size(0) : weight.size(1) * groups;
-  require(shape[1] != 0, "the input has no channels");
-  x = conform(x, shape);
+  const Dim channels = transposed ? weight.size(0) : weight.size(1) * groups;
+  require(channels != 0, "the input has no channels");
+  x = with_size(x, 1, channels);
   const Dim outputs = transposed ? weight.size(1) * groups : weight.size(0);
   const Value bias = c.has("bias") ? conform(factor(c, "bias", 1), {outputs}) : Value();
   if (transposed) {
@@ -95,9 +94,7 @@ Value convolution(const Call& c) { return convolve(c, c.flag("transposed")); }
 
 /// Writes the number of heads as a multiple of the number of groups, which PyTorch has checked that it is.
 Value in_groups(Value query, const Dim& groups) {
-  Shape shape = query.shape();
-  shape[1] = floor_div(shape[1], groups) * groups;
-  return conform(query, shape);
+  return with_size(query, 1, floor_div(query.size(1), groups) * groups);
 }
 
 /// The operands of attention, which its gradient takes too.

@@ -71,14 +71,14 @@ Value pairs_of(const Call& c, Value x) {
   return ops::true_positions(ops::unsqueeze(row, 1) < row, floor_div(x.size(0) * (x.size(0) - 1), 2));
 }
 
-Value within(const Call& c) {
+Value pairwise_distances(const Call& c) {
   const Value x = points(c, 0);
   const Value pairs = pairs_of(c, x);
   const Value rows = size_value(c.builder(), max(x.size(0), 1));
   return lengths(ops::take(x, 0, pairs / rows) - ops::take(x, 0, elementwise(ScalarOp::kRem, pairs, rows)), order(c));
 }
 
-Value within_gradient(const Call& c) {
+Value pairwise_gradient(const Call& c) {
   const Value x = points(c, "self");
   const auto symmetric = [&](Key key) {
     const Value zeros = broadcast_to(constant(c.builder(), x.dtype(), 0), {x.size(0) * x.size(0)});
@@ -102,8 +102,8 @@ constexpr Entry kEntries[] = {
      [](const Call& c) {
        return first_gradient(differences(points(c, 1), points(c, 2)), c.tensor("cdist"), c.tensor(0), order(c));
      }},
-    {"_pdist_forward", "self, p=2", within},
-    {"_pdist_backward", "grad_output, self, p, pdist", within_gradient},
+    {"_pdist_forward", "self, p=2", pairwise_distances},
+    {"_pdist_backward", "grad_output, self, p, pdist", pairwise_gradient},
 };
 
 }  // namespace

@@ -48,12 +48,12 @@ Value zeros(const Call& c, const Shape& shape) {
 }
 
 /// For the gradient of a linear op, which takes `self` only for its shape.
-Value of_linear(const Call& c, std::string_view op, int end) {
+Value linear_gradient(const Call& c, std::string_view op, int end) {
   return gradient_of(c, op, zeros(c, c.tensor("self").shape()), 2, end);
 }
 
 template <int kCount>
-Value of_adaptive_pool(const Call& c) {
+Value adaptive_pool_gradient(const Call& c) {
   const Value g = float_tensor(c, 0);
   require(g.rank() > kCount, "rank {} does not fit {} spatial axes", g.rank(), kCount);
   const Shape sizes(g.shape().end() - kCount, g.shape().end());
@@ -73,12 +73,12 @@ constexpr Entry kEntries[] = {
     {"softshrink_backward", "grad_output, self, lambd", pointwise<shrink>},
     {"logit_backward", "grad_output, self, eps=None", pointwise<logit>},
 
-    {"avg_pool2d_backward", kAveragePool, [](const Call& c) { return of_linear(c, "avg_pool2d", 8); }},
-    {"avg_pool3d_backward", kAveragePool, [](const Call& c) { return of_linear(c, "avg_pool3d", 8); }},
+    {"avg_pool2d_backward", kAveragePool, [](const Call& c) { return linear_gradient(c, "avg_pool2d", 8); }},
+    {"avg_pool3d_backward", kAveragePool, [](const Call& c) { return linear_gradient(c, "avg_pool3d", 8); }},
     {"replication_pad1d_backward, replication_pad2d_backward, replication_pad3d_backward", "grad_output, self, padding",
-     [](const Call& c) { return of_linear(c, "replication_pad1d", 3); }},
-    {"_adaptive_avg_pool2d_backward", "grad_output, self", of_adaptive_pool<2>},
-    {"_adaptive_avg_pool3d_backward", "grad_output, self", of_adaptive_pool<3>},
+     [](const Call& c) { return linear_gradient(c, "replication_pad1d", 3); }},
+    {"_adaptive_avg_pool2d_backward", "grad_output, self", adaptive_pool_gradient<2>},
+    {"_adaptive_avg_pool3d_backward", "grad_output, self", adaptive_pool_gradient<3>},
 };
 
 }  // namespace

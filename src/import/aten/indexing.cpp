@@ -55,7 +55,7 @@ Value roll(const Call& c) {
   const std::vector<Dim> shifts = c.sizes("shifts");
   const size_t axes = c.sizes("dims").size();
   require(shifts.size() == std::max<size_t>(axes, 1), "there are {} shifts for {} axes", shifts.size(), axes);
-  if (axes == 0) return reshape(ops::roll(reshape(x, {x.type().numel()}), 0, shifts[0]), x.shape());
+  if (axes == 0) return reshape(ops::roll(as_vector(x), 0, shifts[0]), x.shape());
   require(x.rank() > 0, "a tensor of rank 0 has no axes");
   const ops::Axes rolled_axes = c.axes("dims", x.rank());
   Value rolled = x;
@@ -122,7 +122,7 @@ Value index(const Call& c) {
 Value take_along_dim(const Call& c) {
   const Value x = c.tensor(0);
   const Value index = c.tensor("indices");
-  if (!c.has("dim")) return ops::take(reshape(x, {x.type().numel()}), 0, reshape(index, {index.type().numel()}));
+  if (!c.has("dim")) return ops::take(as_vector(x), 0, as_vector(index));
   require(x.rank() == index.rank() && x.rank() > 0, "the ranks {} and {} differ, or are 0", x.rank(), index.rank());
   const int axis = c.axis("dim", x.rank());
   std::array shapes{x.shape(), index.shape()};
@@ -135,7 +135,7 @@ Value take_along_dim(const Call& c) {
 }
 
 Value take_flat(const Call& c) {
-  const Value flat = reshape(c.tensor(0), {c.tensor(0).type().numel()});
+  const Value flat = as_vector(c.tensor(0));
   return ops::take(flat, {0}, std::array{c.tensor("index")}, 0, true);
 }
 

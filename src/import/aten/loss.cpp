@@ -21,13 +21,13 @@ Value reduced(const Call& c, Value losses) {
 }
 
 /// A tensor that broadcasts to `shape`, in the precision of `self`.
-Value beside_self(const Call& c, Key key, const Shape& shape) {
+Value loss_operand(const Call& c, Key key, const Shape& shape) {
   return align(cast(float_tensor(c, key), compute_dtype(c.tensor("self").dtype())), shape);
 }
 
 /// The gradient of each element's loss.
 Value spread_gradient(const Call& c, Value x) {
-  const Value g = beside_self(c, 0, x.shape());
+  const Value g = loss_operand(c, 0, x.shape());
   return c.integer("reduction") == kMean ? g / ops::size_as(c.builder(), x.type().numel(), x.dtype()) : g;
 }
 
@@ -36,12 +36,12 @@ Value binary_cross_entropy(const Call& c) {
   const Value x = probability(float_tensor(c, 0));
   const Value y = probability(conform(factor(c, "target", x.rank()), x.shape()));
   const Value losses = (y - 1) * maximum(ops::log1p(-x), -100) - y * maximum(log(x), -100);
-  return reduced(c, c.has("weight") ? losses * beside_self(c, "weight", x.shape()) : losses);
+  return reduced(c, c.has("weight") ? losses * loss_operand(c, "weight", x.shape()) : losses);
 }
 
 Value smooth_l1_gradient(const Call& c) {
   const Value x = float_tensor(c, "self");
-  const Value error = x - beside_self(c, "target", x.shape());
+  const Value error = x - loss_operand(c, "target", x.shape());
   const Value sign = select(error > 0, 1, constant_like(x, -1));
   const Value slope = select(abs(error) >= c.number("beta"), sign, error / c.number("beta"));
   return cast(slope * spread_gradient(c, x), c.tensor("self").dtype());
@@ -49,7 +49,7 @@ Value smooth_l1_gradient(const Call& c) {
 
 Value soft_margin_gradient(const Call& c) {
   const Value x = float_tensor(c, "self");
-  const Value y = beside_self(c, "target", x.shape());
+  const Value y = loss_operand(c, "target", x.shape());
   const Value e = exp(-y * x);
   return cast(-y * e / (1 + e) * spread_gradient(c, x), c.tensor("self").dtype());
 }
@@ -66,7 +66,7 @@ Value likelihood_gradient(const Call& c) {
   Value g = -float_tensor(c, 0);
   g = reshape(g, c.integer("reduction") == kEach ? shape : Shape());
   if (c.integer("reduction") == kMean) g = g / float_tensor(c, "total_weight");
-  if (c.has("weight")) g = g * ops::along(beside_self(c, "weight", {x.size(axis)}), axis, x.rank());
+  if (c.has("weight")) g = g * ops::along(loss_operand(c, "weight", {x.size(axis)}), axis, x.rank());
   const Value chosen =
       equal(ops::positions(x, axis), target) & not_equal(target, c.operand("ignore_index", DType::kI64));
   return cast(select(chosen, g, 0), c.tensor("self").dtype());
@@ -89,7 +89,7 @@ Value multi_margin(const Call& c) {
   const Value target = reshape(c.tensor("target"), {x.size(0), 1});
   Value z = hinge(c.number("margin") - ops::take_along(x, 1, target) + x);
   if (c.equals("p", 2)) z = z * z;
-  if (c.has("weight")) z = z * ops::take(with_an_axis(beside_self(c, "weight", {x.size(1)})), 0, target);
+  if (c.has("weight")) z = z * ops::take(with_an_axis(loss_operand(c, "weight", {x.size(1)})), 0, target);
   const Value losses = ops::mean(select(equal(ops::positions(x, 1), target), 0, z), {1});
   return reduced(c, reshape(losses, c.tensor("target").rank() == 0 ? Shape() : Shape{x.size(0)}));
 }

@@ -78,7 +78,7 @@ Value extreme_index(const Call& c) {
   const Reduction r(c);
   r.require_elements();
   if (r.axes.size() == 1) return r.finish(ops::arg_extreme(kKind, r.x, r.axes[0]), DType::kI64);
-  const Value index = ops::arg_extreme(kKind, reshape(r.x, {r.x.type().numel()}), 0);
+  const Value index = ops::arg_extreme(kKind, as_vector(r.x), 0);
   return r.finish(reshape(index, Shape(r.x.rank(), 1)), DType::kI64);
 }
 
@@ -95,7 +95,7 @@ Values extreme_and_index(const Call& c) {
 
 /// Unlike the other reductions, these take an empty list of axes to mean none.
 template <ReduceKind kKind>
-Value truth(const Call& c) {
+Value any_or_all(const Call& c) {
   const DType dtype = c.tensor(0).dtype() == DType::kU8 ? DType::kU8 : DType::kBool;
   if (c.has("dim") && c.sizes("dim").empty()) return cast(cast(c.tensor(0), DType::kBool), dtype);
   const Reduction r(c);
@@ -222,12 +222,12 @@ constexpr Entry kEntries[] = {
     {"argmax", "self, dim=None, keepdim=False", arg_extreme<kMax>},
     {"argmin", "self, dim=None, keepdim=False", arg_extreme<kMin>},
 
-    {"any", "self", truth<kMax>},
-    {"any.dim", "self, dim, keepdim=False", truth<kMax>},
-    {"any.dims", "self, dim=None, keepdim=False", truth<kMax>},
-    {"all", "self", truth<kMin>},
-    {"all.dim", "self, dim, keepdim=False", truth<kMin>},
-    {"all.dims", "self, dim=None, keepdim=False", truth<kMin>},
+    {"any", "self", any_or_all<kMax>},
+    {"any.dim", "self, dim, keepdim=False", any_or_all<kMax>},
+    {"any.dims", "self, dim=None, keepdim=False", any_or_all<kMax>},
+    {"all", "self", any_or_all<kMin>},
+    {"all.dim", "self, dim, keepdim=False", any_or_all<kMin>},
+    {"all.dims", "self, dim=None, keepdim=False", any_or_all<kMin>},
 
     {"cumsum", "self, dim, dtype=None", cumulative<kSum>},
     {"cumprod", "self, dim, dtype=None", cumulative<kProd>},

@@ -80,7 +80,7 @@ Value tile(const Call& c) {
 }
 
 Value repeat_each(const Call& c) {
-  const Value x = c.has("dim") ? with_an_axis(c.tensor(0)) : reshape(c.tensor(0), {c.tensor(0).type().numel()});
+  const Value x = c.has("dim") ? with_an_axis(c.tensor(0)) : as_vector(c.tensor(0));
   return ops::repeat_each(x, c.has("dim") ? c.axis("dim", x.rank()) : 0, c.size("repeats"));
 }
 

@@ -125,7 +125,7 @@ Value put_flat(const Call& c) {
   const Value source = like_self(c, "source");
   require_same_size(c.builder(), c.tensor("index").type().numel(), source.type().numel());
   const Reduction reduction = c.flag("accumulate") ? Reduction(kSum) : std::nullopt;
-  return reshape(ops::put_slices(reshape(x, {x.type().numel()}), 0, c.tensor("index"), source, reduction), x.shape());
+  return reshape(ops::put_slices(as_vector(x), 0, c.tensor("index"), source, reduction), x.shape());
 }
 
 /// Drops leading axes of size 1 that `shape` lacks, and broadcasts.
@@ -137,11 +137,8 @@ Value values_for(Value values, const Shape& shape) {
 /// For each element that a mask selects, the next slice of `source` along `axis`. What the others get is unspecified.
 Value next_slices(Value source, int axis, Value mask) {
   // The first slice stands for "none", so that an empty source serves an empty selection.
-  std::vector<Dim> before(source.rank());
-  before[axis] = 1;
-  const Value padded =
-      pad(source, before, std::vector<Dim>(source.rank()), constant(mask.builder(), source.dtype(), 0));
-  return ops::take(padded, axis, scan(kSum, cast(reshape(mask, {mask.type().numel()}), DType::kI64), 0));
+  const Value padded = ops::pad_with_zeros(source, axis, 1, 0);
+  return ops::take(padded, axis, scan(kSum, cast(as_vector(mask), DType::kI64), 0));
 }
 
 /// An empty Value, unless the only index is a mask.
@@ -198,7 +195,7 @@ Value masked_scatter(const Call& c) {
   std::array both{c.tensor(0), c.tensor("mask")};
   const Shape shape = align_together(both);
   const Value source = like_self(c, "source");
-  const Value taken = next_slices(reshape(source, {source.type().numel()}), 0, broadcast_to(both[1], shape));
+  const Value taken = next_slices(as_vector(source), 0, broadcast_to(both[1], shape));
   return select(both[1], reshape(taken, shape), both[0]);
 }
 

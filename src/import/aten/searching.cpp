@@ -49,7 +49,7 @@ Value repeated_positions(const Call& c) {
 }
 
 Value histogram(const Call& c) {
-  const Value x = reshape(c.tensor(0), {c.tensor(0).type().numel()});
+  const Value x = as_vector(c.tensor(0));
   const Dim bins = c.size("bins");
   require(x.dtype() == DType::kF32 || x.dtype() == DType::kF64, "it takes f32 and f64");
   require(provably_le(1, bins) && c.number("min") <= c.number("max"), "it has no bins, or a reversed range");
@@ -74,17 +74,17 @@ struct Bags {
     const Value offsets = cast(c.tensor("offsets"), DType::kI64);
     const Value passed = ops::starts_passed(offsets, indices.size(0));
     const Value spare = size_value(c.builder(), count);
-    owner = ops::checked(passed - 1, passed > 0);
+    bag_of_index = ops::checked(passed - 1, passed > 0);
     // The last offset may end the last bag early.
-    counted = not_equal(indices, c.operand("padding_idx", DType::kI64)) & (owner < spare);
-    owner = minimum(owner, spare - 1);
+    counted = not_equal(indices, c.operand("padding_idx", DType::kI64)) & (bag_of_index < spare);
+    bag_of_index = minimum(bag_of_index, spare - 1);
     sizes = total(cast(counted, DType::kI64));
   }
 
   Value total(Value rows) const {
     Shape shape = rows.shape();
     shape[0] = count;
-    return ops::put_slices(broadcast_to(constant(rows.builder(), rows.dtype(), 0), shape), 0, owner, rows, kSum);
+    return ops::put_slices(broadcast_to(constant(rows.builder(), rows.dtype(), 0), shape), 0, bag_of_index, rows, kSum);
   }
 
   /// Each index's row, times its weight; zeros for padding.
@@ -100,7 +100,7 @@ struct Bags {
 
   Value indices;
   Dim count;
-  Value owner;
+  Value bag_of_index;
   Value counted;
   Value sizes;
 };
@@ -110,7 +110,7 @@ struct Bags {
 Values embedding_bag(const Call& c) {
   const Bags bags(c, c.tensor("offsets").type().numel() - (c.flag("include_last_offset") ? 1 : 0));
   const Value sums = bags.total(bags.weighted(c, ops::take(factor(c, 0, 2), 0, bags.indices)));
-  Values results{cast(bags.averaged(c, sums), c.tensor(0).dtype()), bags.owner, bags.sizes,
+  Values results{cast(bags.averaged(c, sums), c.tensor(0).dtype()), bags.bag_of_index, bags.sizes,
                  constant_like(bags.sizes, 0)};
   for (size_t i = 1; i < results.size() && c.result(i); ++i) {
     const Type& type = *c.result(i);
@@ -124,7 +124,7 @@ Value embedding_bag_gradient(const Call& c) {
   require(!c.flag("sparse") && !c.flag("scale_grad_by_freq"), "it is sparse, or scaled by frequency");
   const Value gradient = factor(c, 0, 2);
   const Bags bags(c, gradient.size(0));
-  const Value rows = bags.weighted(c, ops::take(bags.averaged(c, gradient), 0, bags.owner));
+  const Value rows = bags.weighted(c, ops::take(bags.averaged(c, gradient), 0, bags.bag_of_index));
   const Value zeros = broadcast_to(constant(c.builder(), rows.dtype(), 0), {c.size("num_weights"), rows.size(1)});
   return cast(ops::put_slices(zeros, 0, bags.indices, rows, kSum), c.tensor(0).dtype());
 }

@@ -34,7 +34,7 @@ Signature::Signature(std::string_view text) : text_(text) {
   for (const std::string_view piece : split_at_commas(text_)) {
     const size_t equals = piece.find('=');
     Parameter& parameter = parameters_.emplace_back(Parameter{std::string(piece.substr(0, equals))});
-    if (equals != std::string_view::npos) parameter.fallback = parse_default(piece.substr(equals + 1));
+    if (equals != std::string_view::npos) parameter.default_value = parse_default(piece.substr(equals + 1));
   }
 }
 
@@ -58,9 +58,9 @@ std::vector<const Argument*> Signature::bind(const Invocation& invocation) const
   }
   for (size_t i = 0; i < bound.size(); ++i) {
     if (bound[i] != nullptr) continue;
-    const auto& [name, fallback] = parameters_[i];
-    if (!fallback) fail("'{}' is missing", name);
-    bound[i] = &*fallback;
+    const auto& [name, default_value] = parameters_[i];
+    if (!default_value) fail("'{}' is missing", name);
+    bound[i] = &*default_value;
   }
   return bound;
 }

@@ -27,7 +27,7 @@ class Signature {
  private:
   struct Parameter {
     std::string name;
-    std::optional<Argument> fallback;
+    std::optional<Argument> default_value;
   };
 
   std::string text_;

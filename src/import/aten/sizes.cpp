@@ -57,6 +57,8 @@ Shape align_together(std::span<Value> values) {
   return shape;
 }
 
+Value as_vector(Value x) { return reshape(x, {x.type().numel()}); }
+
 Value with_an_axis(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
 
 Dim wrap_index(const Dim& index, const Dim& size) { return index - size * max(min(index, 0), -1); }

@@ -22,6 +22,8 @@ Shape align_together(std::span<Value> values);
 
 /// Many ops take a tensor of rank 0 as a vector.
 Value with_an_axis(Value x);
+/// All the elements of x, in row-major order.
+Value as_vector(Value x);
 
 /// `index`, plus `size` if it is negative.
 Dim wrap_index(const Dim& index, const Dim& size);

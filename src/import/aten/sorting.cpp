@@ -34,7 +34,7 @@ Values top_k(const Call& c) {
 class Ranking {
  public:
   explicit Ranking(const Call& c)
-      : x(c.has("dim") ? with_an_axis(c.tensor(0)) : reshape(c.tensor(0), {c.tensor(0).type().numel()})),
+      : x(c.has("dim") ? with_an_axis(c.tensor(0)) : as_vector(c.tensor(0))),
         axis(c.has("dim") ? c.axis("dim", c.tensor(0).rank()) : 0),
         order_(ops::arg_sort(x.dtype() == DType::kBool ? cast(x, DType::kU8) : x, axis, false)),
         keep_(c.flag("keepdim") && c.tensor(0).rank() > 0) {

@@ -149,7 +149,7 @@ Value diagonal_scatter(const Call& c) {
   const Value all = reshape(iota(c.builder(), x.type().numel()), x.shape());
   const Value places = ops::diagonal(all, real_axis(c, "dim1"), real_axis(c, "dim2"), c.size("offset"));
   const Value part = conform(cast(c.tensor("src"), x.dtype()), places.shape());
-  return reshape(ops::put_slices(reshape(x, {x.type().numel()}), 0, places, part, std::nullopt), x.shape());
+  return reshape(ops::put_slices(as_vector(x), 0, places, part, std::nullopt), x.shape());
 }
 
 Values split_into(Value x, int axis, const std::vector<Dim>& sizes) {

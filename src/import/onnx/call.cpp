@@ -122,24 +122,21 @@ Value Call::with_size(Value x, int axis, const Dim& size) const {
 }
 
 void Call::align(std::span<Value> values, int kept) const {
+  const auto example = [&](const Dim& dim) { return translation_.assumptions().example(dim); };
   int rank = 0;
   for (const Value& x : values) rank = std::max(rank, x.rank());
   for (int back = kept + 1; back <= rank; ++back) {
     // The size that the others give way to: the largest in the example, and a constant if there is one.
-    const auto weight = [&](const Dim& dim) {
-      const int64_t size = translation_.assumptions().example(dim);
-      return std::tuple(dim != 1, size != 1, dim.is_constant());
-    };
+    const auto priority = [&](const Dim& dim) { return std::tuple(dim != 1, example(dim) != 1, dim.is_constant()); };
     Dim common = 1;
     for (const Value& x : values) {
-      if (x.rank() >= back && weight(x.size(-back)) > weight(common)) common = x.size(-back);
+      if (x.rank() >= back && priority(x.size(-back)) > priority(common)) common = x.size(-back);
     }
     for (Value& x : values) {
       if (x.rank() < back || x.size(-back) == 1 || x.size(-back) == common) continue;
-      const bool stretches =
-          translation_.assumptions().example(x.size(-back)) != translation_.assumptions().example(common);
-      require(!stretches || same(x.size(-back), 1), "the sizes {} and {} do not broadcast",
-              translation_.assumptions().example(x.size(-back)), translation_.assumptions().example(common));
+      const bool stretches = example(x.size(-back)) != example(common);
+      require(!stretches || same(x.size(-back), 1), "the sizes {} and {} do not broadcast", example(x.size(-back)),
+              example(common));
       x = with_size(x, x.rank() - back, stretches ? 1 : common);
     }
   }
@@ -153,7 +150,7 @@ Value Call::table(DType dtype, Integers shape, const std::function<Scalar(int64_
                        kMostElements);
   Tensor tensor = Tensor::zeros(dtype, std::move(shape));
   for (int64_t i = 0; i < count; ++i) store_scalar(tensor.bytes.data(), dtype, i, element(i));
-  return translation_.weight(tensor);
+  return translation_.draft().weight(tensor);
 }
 
 int axis_of(int64_t axis, int rank) {

@@ -31,7 +31,7 @@ bool depends_on_data(const Item& item) { return item.value && item.value.builder
 
 /// What `build` gives, unless it fails. A mistake in the model then comes up again in the other way, if that meets it.
 template <class Build>
-auto attempt(const Call& c, Build build) -> std::optional<decltype(build())> {
+auto try_native(const Call& c, Build build) -> std::optional<decltype(build())> {
   if (c.translation().declined().contains(&c.node())) return std::nullopt;
   const auto decline = [&] {
     c.translation().declined().insert(&c.node());
@@ -57,7 +57,7 @@ Values next_states(const Call& c, std::span<const Item> given, const Values& tak
 }
 
 /// What a loop gives for an output of its body, when it ran no time.
-Value nothing_of(const Call& c, const ValueInfo& declared) {
+Value empty_scan_output(const Call& c, const ValueInfo& declared) {
   Shape shape{0};
   for (const ValueInfo::Axis& axis : declared.shape.value_or(std::vector<ValueInfo::Axis>()))
     shape.emplace_back(std::max<int64_t>(axis.size, 0));
@@ -76,7 +76,7 @@ Results native_if(const Call& c) {
 
 Results if_else(Call& c) {
   if (depends_on_data(c[0])) {
-    if (std::optional<Results> results = attempt(c, [&] { return native_if(c); })) return *results;
+    if (std::optional<Results> results = try_native(c, [&] { return native_if(c); })) return *results;
   }
   return c.run(c.graph(is_true(c, c[0]) ? "then_branch" : "else_branch"), {});
 }
@@ -138,7 +138,8 @@ std::optional<Results> unrolled_loop(Call& c, const GraphProto& body, bool insis
   }
   Results results(state.begin() + 1, state.end());
   for (size_t i = 0; i < gathered.size(); ++i)
-    results.emplace_back(gathered[i].empty() ? nothing_of(c, body.outputs[state.size() + i]) : stack(gathered[i], 0));
+    results.emplace_back(gathered[i].empty() ? empty_scan_output(c, body.outputs[state.size() + i])
+                                             : stack(gathered[i], 0));
   return results;
 }
 
@@ -150,7 +151,7 @@ Results any_loop(Call& c) {
   if (!c.has(1)) c.items()[1] = c.number(DType::kBool, 1);
   std::optional<Results> results;
   if (is_short(counted_trips(c).value_or(0))) results = unrolled_loop(c, body, false);
-  if (!results) results = attempt(c, [&] { return native_loop(c, body); });
+  if (!results) results = try_native(c, [&] { return native_loop(c, body); });
   return results ? *results : *unrolled_loop(c, body, true);
 }
 
@@ -169,12 +170,13 @@ Looped scan_sources(const Call& c, const Values& initial, const Values& sources)
   };
   const Dim& length = sources[0].size(0);
   if (!is_short(length)) {
-    if (auto looped = attempt(c, [&] { return loop(c.builder(), length, {}, initial, body_for(true)); }))
+    if (auto looped = try_native(c, [&] { return loop(c.builder(), length, {}, initial, body_for(true)); }))
       return *looped;
   }
   if (fix(length) > 0) return unroll(c.builder(), fix(length), initial, body_for(false));
   Looped looped{initial};
-  for (size_t i = initial.size(); i < body.outputs.size(); ++i) looped.stacks.push_back(nothing_of(c, body.outputs[i]));
+  for (size_t i = initial.size(); i < body.outputs.size(); ++i)
+    looped.stacks.push_back(empty_scan_output(c, body.outputs[i]));
   return looped;
 }
 
@@ -219,7 +221,7 @@ Results scan_all(Call& c) {
 }
 
 /// Input `i` as a place in the sequence, which may be one of `beyond` past its end.
-int64_t place_in(const Call& c, size_t i, int64_t otherwise, int64_t beyond) {
+int64_t sequence_position(const Call& c, size_t i, int64_t otherwise, int64_t beyond) {
   const int64_t size = std::ssize(c.sequence(0));
   const int64_t given = c.has(i) ? c.integers(i).at(0) : otherwise;
   require(given >= -size && given < size + beyond, "a sequence of {} has no position {}", size, given);
@@ -240,17 +242,17 @@ Entries control_entries() {
       {"SequenceEmpty", kPlain, [](Call&) { return Results{Item(std::vector<Value>())}; }},
       {"SequenceConstruct", kPlain, [](Call& c) { return Results{Item(c.all())}; }},
       {"SequenceLength", kPlain, [](Call& c) { return c.size(std::ssize(c.sequence(0))); }},
-      {"SequenceAt", kPlain, [](Call& c) { return c.sequence(0)[place_in(c, 1, 0, 0)]; }},
+      {"SequenceAt", kPlain, [](Call& c) { return c.sequence(0)[sequence_position(c, 1, 0, 0)]; }},
       {"SequenceInsert", kPlain,
        [](Call& c) {
          std::vector<Value> list = c.sequence(0);
-         list.insert(list.begin() + place_in(c, 2, std::ssize(list), 1), c[1]);
+         list.insert(list.begin() + sequence_position(c, 2, std::ssize(list), 1), c[1]);
          return Results{Item(list)};
        }},
       {"SequenceErase", kPlain,
        [](Call& c) {
          std::vector<Value> list = c.sequence(0);
-         list.erase(list.begin() + place_in(c, 1, -1, 0));
+         list.erase(list.begin() + sequence_position(c, 1, -1, 0));
          return Results{Item(list)};
        }},
   };

@@ -1,8 +1,5 @@
 // The attention of ONNX Runtime's decoders. Each member of a batch has its own length in a cache that may be longer.
-#include <cmath>
-
 #include "import/onnx/table.h"
-#include "ops/contractions.h"
 #include "ops/norms.h"
 
 namespace fusee::onnx {
@@ -41,12 +38,6 @@ std::array<Value, 3> query_key_value(const Call& c) {
   return {slice(all, 1, 0, heads), slice(all, 1, heads, groups), slice(all, 1, heads + groups, groups)};
 }
 
-Value padded_to(Value x, int axis, const Dim& size, Value fill) {
-  std::vector<Dim> after(x.rank());
-  after[axis] = size - x.size(axis);
-  return pad(x, std::vector<Dim>(x.rank()), after, fill);
-}
-
 /// A cache of `capacity` rows: for each member its `cached` rows of `past`, then `fresh`, then zeros.
 Value appended(const Call& c, Value past, Value fresh, Value cached, const Dim& capacity) {
   const Value zero = c.number(fresh.dtype(), 0);
@@ -60,7 +51,7 @@ Value appended(const Call& c, Value past, Value fresh, Value cached, const Dim& 
 }
 
 /// `places` is [B, S].
-Value turned(const Call& c, Value x, Value places) {
+Value apply_rotary(const Call& c, Value x, Value places) {
   if (c.has(kPositions)) {
     const Value given = c.with_size(c.with_size(c.ranked(kPositions, 2, 2), 0, x.size(0)), 1, x.size(2));
     // A first prompt counts on from the first of them.
@@ -103,7 +94,7 @@ Value attend(const Call& c, Value q, Value k, Value v, Value bias) {
     k = padded_to(k, 2, keys + 1, zero);
     v = padded_to(v, 2, keys + 1, zero);
   }
-  const double scale = c.real("scale", 0) != 0 ? c.real("scale") : 1 / std::sqrt(static_cast<double>(fix(q.size(3))));
+  const double scale = attention_scale(c, q);
   const double cap = c.real("softcap", 0);
   if (cap <= 0) return attention(q, k, v, bias, {.scale = scale});
   const auto repeated = [&](Value x) { return repeat_each(x, 1, floor_div(q.size(1), x.size(1))); };
@@ -135,8 +126,8 @@ Results grouped_query_attention(Call& c) {
   const Value cached = maximum(lengths - c.size(q.size(2)), 0);
   const Value places = unsqueeze(cached, 1) + unsqueeze(iota(c.builder(), q.size(2)), 0);
   if (c.is_one("do_rotary")) {
-    q = turned(c, q, places);
-    k = turned(c, k, places);
+    q = apply_rotary(c, q, places);
+    k = apply_rotary(c, k, places);
   }
   k = appended(c, past(kPastKey), k, cached, capacity);
   v = appended(c, past(kPastValue), v, cached, capacity);

@@ -1,9 +1,6 @@
 // The fused ops that ONNX Runtime's optimiser and quantiser write.
-#include <cmath>
-
 #include "import/onnx/table.h"
 #include "ops/activations.h"
-#include "ops/contractions.h"
 #include "ops/norms.h"
 
 namespace fusee::onnx {
@@ -60,7 +57,7 @@ Value attend(const Call& c, Value q, Value k, Value v, const Dim& past, Value ma
     const Value seen = (keys <= positions(q, 2) + c.size(past)) | equal(positions(q, 2), c.size(q.size(2) - 1));
     bias = plus(select(seen, c.number(q.dtype(), 0), -kInfinity), bias);
   }
-  const double scale = c.real("scale", 0) != 0 ? c.real("scale") : 1 / std::sqrt(static_cast<double>(fix(q.size(3))));
+  const double scale = attention_scale(c, q);
   return merge_heads(attention(q, k, v, bias, {.scale = scale, .causal = causal && square, .plain_softmax = true}));
 }
 

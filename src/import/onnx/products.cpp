@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "import/onnx/table.h"
-#include "ops/contractions.h"
 #include "ops/einsum.h"
 
 namespace fusee::onnx {

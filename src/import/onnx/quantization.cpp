@@ -9,7 +9,7 @@ namespace {
 using namespace ops;
 
 /// A scale or a zero point, for the whole of x, for each index along an axis, or for each block along it.
-Value spread(const Call& c, Value parameter, Value x) {
+Value broadcastable(const Call& c, Value parameter, Value x) {
   const int64_t block = c.list("block_size", 1, 0)[0];
   if (parameter.type().numel() == 1) return scalar(parameter);
   const int axis = axis_of(c.integer("axis", 1), x.rank());
@@ -29,8 +29,8 @@ Value quantize(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
   const int64_t precision = c.integer("precision", 0);
   const DType dtype = precision != 0 ? dtype_of(precision) : c[1].dtype();
-  const Value zero = c.has(2) ? spread(c, c[2], c[0]) : c.number(wanted != 0 ? dtype_of(wanted) : DType::kU8, 0);
-  return requantized(widen(cast(c[0], dtype) / cast(spread(c, c[1], c[0]), dtype)), zero);
+  const Value zero = c.has(2) ? broadcastable(c, c[2], c[0]) : c.number(wanted != 0 ? dtype_of(wanted) : DType::kU8, 0);
+  return requantized(widen(cast(c[0], dtype) / cast(broadcastable(c, c[1], c[0]), dtype)), zero);
 }
 
 Value centred(Value x, Value zero) {
@@ -50,13 +50,13 @@ Value centred_bytes(Value x, Value zero) {
 }
 
 /// Bytes, and the i32 that stands for zero among them. That is empty for 0.
-struct Coded {
+struct QuantizedBytes {
   Value codes;
   Value zero;
 };
 
 /// The same numbers, in codes of `dtype`.
-Coded recoded(const Call& c, Value x, Value zero, DType dtype) {
+QuantizedBytes recoded(const Call& c, Value x, Value zero, DType dtype) {
   check_bytes(x, zero);
   if (zero) zero = cast(zero, DType::kI32);
   if (x.dtype() == dtype) return {x, zero};
@@ -65,7 +65,7 @@ Coded recoded(const Call& c, Value x, Value zero, DType dtype) {
 }
 
 /// (a - a.zero)(b - b.zero) for one matrix b, multiplied out so that the bytes meet as they are.
-Value byte_matmul(const Call& c, const Coded& a, const Coded& b) {
+Value byte_matmul(const Call& c, const QuantizedBytes& a, const QuantizedBytes& b) {
   Value sums =
       multiply_matrices(c, a.codes, b.codes, [](Value x, Value y) { return x.builder().add(op::MatMul{}, {x, y}); });
   if (a.zero) sums = sums - a.zero * sum(cast(b.codes, DType::kI32), {0});
@@ -74,8 +74,8 @@ Value byte_matmul(const Call& c, const Coded& a, const Coded& b) {
 
 Value dequantize(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
-  const Value scale = widen(spread(c, c[1], c[0]));
-  const Value whole = centred(c[0], c.has(2) ? spread(c, c[2], c[0]) : Value());
+  const Value scale = widen(broadcastable(c, c[1], c[0]));
+  const Value whole = centred(c[0], c.has(2) ? broadcastable(c, c[2], c[0]) : Value());
   return cast(cast(whole, scale.dtype()) * scale, wanted != 0 ? dtype_of(wanted) : c[1].dtype());
 }
 
@@ -116,20 +116,14 @@ Value place_values(const Call& c, int64_t radix, int64_t count) {
 /// Each `count` digits along the last axis, lowest first, as one number. Zeros fill the last.
 Value from_digits(const Call& c, Value digits, int64_t radix, int64_t count) {
   const int last = digits.rank() - 1;
-  Shape shape = digits.shape();
-  shape[last] = ceil_div(shape[last], count);
-  shape.emplace_back(count);
-  std::vector<Dim> after(digits.rank());
-  after[last] = shape[last] * count - digits.size(last);
-  const Value groups = reshape(pad(digits, std::vector<Dim>(digits.rank()), after, c.size(0)), shape);
+  const Dim numbers = ceil_div(digits.size(last), count);
+  const Value groups = split_axis(padded_to(digits, last, numbers * count, c.size(0)), last, numbers, count);
   return squeeze(sum(groups * place_values(c, radix, count), {last + 1}), {last + 1});
 }
 
 Value to_digits(const Call& c, Value numbers, int64_t radix, int64_t count) {
-  Shape shape = numbers.shape();
-  shape.back() *= count;
-  return reshape(elementwise(ScalarOp::kRem, unsqueeze(numbers, numbers.rank()) / place_values(c, radix, count), radix),
-                 shape);
+  const Value quotients = unsqueeze(numbers, numbers.rank()) / place_values(c, radix, count);
+  return merge_axes(elementwise(ScalarOp::kRem, quotients, radix), numbers.rank() - 1);
 }
 
 Value pack(const Call& c) {

@@ -9,7 +9,7 @@ using namespace ops;
 using Reducer = Value (*)(Value, const Axes&);
 
 /// How a reduction treats integers. As in ONNX Runtime, a result that they cannot hold saturates.
-enum class OfIntegers : uint8_t {
+enum class IntegerMode : uint8_t {
   kInRange,  ///< No result can leave their range.
   kExact,    ///< It is computed with integers, and in f64 to see whether that wrapped.
   kReal,     ///< It needs floats.
@@ -22,15 +22,15 @@ bool holds_sizes(const Call& c, Value x) {
   return !known || !known->dims.empty();
 }
 
-Value reduced(const Call& c, Reducer function, const Axes& axes, OfIntegers integers) {
+Value reduced(const Call& c, Reducer function, const Axes& axes, IntegerMode integers) {
   const Value x = c[0];
-  if (!is_integer(x.dtype()) || integers == OfIntegers::kInRange) return function(x, axes);
-  if (integers == OfIntegers::kExact && holds_sizes(c, x)) return function(x, axes);
+  if (!is_integer(x.dtype()) || integers == IntegerMode::kInRange) return function(x, axes);
+  if (integers == IntegerMode::kExact && holds_sizes(c, x)) return function(x, axes);
   const Value estimate = function(cast(x, DType::kF64), axes);
-  return saturated(estimate, integers == OfIntegers::kExact ? function(x, axes) : cast(estimate, x.dtype()));
+  return saturated(estimate, integers == IntegerMode::kExact ? function(x, axes) : cast(estimate, x.dtype()));
 }
 
-Entry reduction(std::string_view name, OfIntegers integers, Reducer function) {
+Entry reduction(std::string_view name, IntegerMode integers, Reducer function) {
   return {name, kWide, [=](Call& c) -> Results {
             Axes axes = axes_of(c.dims_from("axes", 1).value_or(std::vector<Dim>()), c[0].rank());
             if (axes.empty() && !c.flag("noop_with_empty_axes")) axes = axis_range(0, c[0].rank());
@@ -120,7 +120,7 @@ Value determinant(const Call& c) {
 }
 
 /// x, without the casts between floats above it.
-Value bare(Value x) {
+Value without_casts(Value x) {
   while (is_float_cast(x)) x = x.operand(0);
   return x;
 }
@@ -139,18 +139,19 @@ Value precise_log_softmax(Value x, int axis) {
 }
 
 Value recognise_softmax_log(Value sums) {
-  const Value total = bare(sums);
+  const Value total = without_casts(sums);
   const auto* reduction = total.node().as<op::Reduce>();
   if (!reduction || reduction->kind != ReduceKind::kSum) return {};
-  const Value powers = bare(total.operand(0));
+  const Value powers = without_casts(total.operand(0));
   if (!powers.node().is(ScalarOp::kExp)) return {};
-  const Value difference = bare(powers.operand(0));
+  const Value difference = without_casts(powers.operand(0));
   if (!difference.node().is(ScalarOp::kSub)) return {};
   // Nodes are interned, so building the greatest again finds it.
   const Value x = difference.operand(0);
   const Value shift = difference.operand(1);
   const Value greatest = shift.node().is<op::View>() ? shift.operand(0) : shift;
-  if (bare(greatest).id() != amax(x, reduction->axes).id() || broadcast_to(greatest, x.shape()).id() != shift.id())
+  if (without_casts(greatest).id() != amax(x, reduction->axes).id() ||
+      broadcast_to(greatest, x.shape()).id() != shift.id())
     return {};
   // A maximum that was rounded further than x is no longer one of its elements.
   for (Value at = greatest; at.node().is(ScalarOp::kCast); at = at.operand(0)) {
@@ -160,7 +161,7 @@ Value recognise_softmax_log(Value sums) {
 }
 
 Entries reduction_entries() {
-  using enum OfIntegers;
+  using enum IntegerMode;
   return {
       reduction("ReduceSum", kExact, sum),
       reduction("ReduceProd", kExact, product),

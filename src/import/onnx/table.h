@@ -63,6 +63,8 @@ Results run_entry(const Entry& entry, Call& call);
 Value saturated(Value x, DType dtype);
 /// `exact`, which are integers that may have wrapped, but an end of their range where `estimate` is at or beyond it.
 Value saturated(Value estimate, Value exact);
+/// Appends `fill` along `axis` until the axis has `size` elements.
+Value padded_to(Value x, int axis, const Dim& size, Value fill);
 /// NumPy's matmul.
 Value multiply_matrices(const Call& c, Value a, Value b, Value (*multiply)(Value, Value) = ops::matmul);
 Value gemm(const Call& c);
@@ -80,6 +82,8 @@ Results dynamic_quantize(Value x);
 /// Keeps the digits of a log-probability near 0, which log(1 + small) would round away.
 Value precise_log_softmax(Value x, int axis);
 Value rms_norm(Value x, int first_axis, Value weight, double epsilon);
+/// The attribute `scale`, or 1 / sqrt(head size of q) if the attribute is absent or 0.
+double attention_scale(const Call& c, Value q);
 /// [B, S, H * D] to [B, H, S, D], and back.
 Value split_heads(Value x, int64_t heads);
 Value merge_heads(Value x);

@@ -1,7 +1,6 @@
 #include <cmath>
 
 #include "import/onnx/table.h"
-#include "ops/contractions.h"
 #include "ops/norms.h"
 
 namespace fusee::onnx {
@@ -19,10 +18,7 @@ Value mask_for(const Call& c, const Dim& keys, DType dtype) {
   const int last = mask.rank() - 1;
   if (c.same(mask.size(last), keys)) return c.with_size(mask, last, keys);
   if (c.opset() < 24) return c.with_size(mask, last, 1);
-  std::vector<Dim> after(mask.rank());
-  after[last] = keys - mask.size(last);
-  return pad(mask, std::vector<Dim>(mask.rank()), after,
-             flags ? c.number(DType::kBool, 0) : c.number(dtype, -kInfinity));
+  return padded_to(mask, last, keys, flags ? c.number(DType::kBool, 0) : c.number(dtype, -kInfinity));
 }
 
 /// All that Attention adds to its scores, but for a plain causal mask. It is empty if there is nothing.
@@ -103,7 +99,7 @@ Results linear_attention(Call& c) {
   const Value k = repeat_each(keys, 1, heads / key_heads);
   const Value q = repeat_each(unpacked(0, c.integer("q_num_heads")), 1, heads / key_heads);
   const Value v = unpacked(2, heads);
-  const double scale = c.real("scale", 0) != 0 ? c.real("scale") : usual_scale(q);
+  const double scale = attention_scale(c, q);
   const Value decay = rule.starts_with("gated") ? exp(unpacked(4, heads)) : Value();
   const Value beta = rule.ends_with("delta") ? unpacked(5, fix(c[5].size(-1))) : Value();
   Value state = c.has(3) ? cast(c.ranked(3, 4, 4), DType::kF32)
@@ -130,6 +126,8 @@ Results linear_attention(Call& c) {
 }
 
 }  // namespace
+
+double attention_scale(const Call& c, Value q) { return c.real("scale", 0) != 0 ? c.real("scale") : usual_scale(q); }
 
 Value split_heads(Value x, int64_t heads) {
   require(x.rank() == 3 && heads > 0 && fix(x.size(2)) % heads == 0, "{} cannot be split into {} heads",

@@ -43,7 +43,6 @@ class Translation {
   ConstantFolder& constants() { return draft_.constants(); }
 
   Value weight(const TensorProto& tensor);
-  Value weight(const Tensor& tensor) { return draft_.weight(tensor); }
   /// A graph that is an attribute of a node in `outer`.
   std::vector<Item> run_nested(const GraphProto& graph, Scope& outer, std::vector<Item> arguments);
   void count_step() { draft_.count_step(); }

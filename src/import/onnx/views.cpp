@@ -292,6 +292,12 @@ Value triangle(const Call& c) {
 
 }  // namespace
 
+Value padded_to(Value x, int axis, const Dim& size, Value fill) {
+  std::vector<Dim> after(x.rank());
+  after[axis] = size - x.size(axis);
+  return pad(x, std::vector<Dim>(x.rank()), after, fill);
+}
+
 Entries view_entries() {
   return {
       {"Constant", kPlain, constant_node},

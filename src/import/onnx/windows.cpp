@@ -3,7 +3,6 @@
 
 #include "import/onnx/table.h"
 #include "ops/activations.h"
-#include "ops/contractions.h"
 #include "ops/pooling.h"
 #include "ops/transposed_convolution.h"
 
