@@ -1,3 +1,4 @@
+// Activation functions.
 #include "import/aten/promotion.h"
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
@@ -8,7 +9,7 @@
 namespace fusee::aten {
 namespace {
 
-/// kFunction of the first argument and of the numbers at kParameters, rounded once.
+/// Applies kFunction to the first argument and to the numbers at positions kParameters. Half types round only once.
 template <auto kFunction, int... kParameters>
 Value activation(const Call& c) {
   return cast(kFunction(float_tensor(c, 0), c.number(kParameters)...), c.tensor(0).dtype());

@@ -1,3 +1,4 @@
+// Parses the indices of `x[i, j]`, for the ops that read or write through them.
 #pragma once
 
 #include "import/aten/call.h"
@@ -8,12 +9,12 @@ namespace fusee::aten {
 struct AdvancedIndex {
   explicit AdvancedIndex(const Call& c);
 
-  /// The indices' shape replaces the indexed axes if they are neighbours, or else comes first.
+  /// The result axis at which the indices' shape starts: the first indexed axis if those are adjacent, and else 0.
   int place() const { return axes.back() - axes.front() + 1 == std::ssize(axes) ? axes.front() : 0; }
 
   ops::Axes axes;
   std::vector<Value> indices;
-  Shape shape;  ///< That they broadcast to.
+  Shape shape;  ///< The shape that the indices broadcast to.
 };
 
 }  // namespace fusee::aten

@@ -67,7 +67,7 @@ void Aliases::write(Id id, Value value) {
   }
 }
 
-// A view of the positions themselves says where its elements lie.
+// Replaying the view op on a tensor that holds its own row-major positions shows which elements the op selects.
 const op::View& Aliases::place_of(Tensor& tensor) {
   if (tensor.place) return *tensor.place;
   const Value base = tensors_[tensor.base].value;

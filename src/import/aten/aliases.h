@@ -1,3 +1,4 @@
+// Turns in-place writes, also through views, into nodes of the pure graph.
 #pragma once
 
 #include <functional>
@@ -15,18 +16,18 @@ struct OperandPlace {
   std::optional<size_t> item;
 };
 
-/// Tensors that share memory, for graphs that write in place. A write gives a tensor a new Value, and so too its base
-/// and all other views of that.
+/// Tracks which tensors share memory. A write gives a new Value to the written tensor, to its base, and to every other
+/// view of that base.
 class Aliases {
  public:
   using Id = int;
-  /// Applies a view op to an i64 tensor of its base's shape. Only a write calls it.
+  /// Applies the view op again, to an i64 tensor with the base's shape. It is called only after a write.
   using Replay = std::function<Value(Value base)>;
 
   /// A tensor with memory of its own.
   Id add(Value value);
   Id add_view(Id base, Value value, Replay replay);
-  /// Result `index` of `call`, an op that makes a view of its `operand`, which is the tensor `base`.
+  /// Adds result `index` of the view op `call`. The op's `operand` is the tensor `base`.
   Id add_view(Id base, Value value, std::shared_ptr<const Invocation> call, OperandPlace operand, size_t index);
 
   /// The tensor that owns the memory.
@@ -42,9 +43,9 @@ class Aliases {
     Value value;
     Id owner = 0;
     Id base = 0;
-    int64_t writes = 0;  ///< To its memory, that the value shows.
+    int64_t writes = 0;  ///< How many writes to the owner's memory `value` reflects.
     Replay replay;
-    std::optional<op::View> place;  ///< In the base, once a write has needed it.
+    std::optional<op::View> place;  ///< This tensor as a view of its base. Computed on first use.
   };
 
   const op::View& place_of(Tensor& tensor);

@@ -50,7 +50,8 @@ Value logical(const Call& c) {
   return elementwise(kOp, c.operand(0, DType::kBool), c.operand(1, DType::kBool));
 }
 
-/// Products and quotients of half types take a second operand of one element as it is, without rounding it first.
+/// Multiplies or divides. For half types, eager uses a second operand of one element in f32, without first rounding it
+/// to the half type.
 Value scale(const Call& c, Binary function, DType dtype) {
   if (is_half(dtype) && (!c.is<Value>(1) || c.tensor(1).type().numel() == 1)) {
     return cast(function(wide_operand(c, 0, dtype), c.operand(1, DType::kF32)), dtype);
@@ -65,7 +66,7 @@ Value divide(const Call& c) {
   return scale(c, mode == "floor" ? ops::floor_divide : ops::trunc_divide, common_dtype(c, {0, 1}));
 }
 
-/// Arguments kFirst and kSecond, the second times alpha.
+/// Computes kFunction(argument kFirst, alpha * argument kSecond).
 template <Binary kFunction, int kFirst = 0, int kSecond = 1>
 Value with_alpha(const Call& c) {
   const DType dtype = common_dtype(c, {0, 1});
@@ -111,7 +112,7 @@ Value xlogy(const Call& c) {
   return ops::xlogy(c.operand(0, dtype), c.operand(1, dtype));
 }
 
-/// The other operand, where one is NaN.
+/// Applies kFunction, but where one operand is NaN the result is the other operand.
 template <Binary kFunction>
 Value ignoring_nan(Value a, Value b) {
   return select(ops::is_nan(a), b, select(ops::is_nan(b), a, kFunction(a, b)));

@@ -1,3 +1,4 @@
+// Typed access to the arguments and result types of one ATen op, for the handler that imports it.
 #pragma once
 
 #include <optional>
@@ -18,7 +19,8 @@ struct Key {
   const char* name = nullptr;
 };
 
-/// An invocation with its arguments bound. Asking for an argument as what it is not throws an Error that names it.
+/// An invocation whose arguments are bound to a signature. Reading an argument as the wrong type throws an Error that
+/// names the argument.
 class Call {
  public:
   Call(Builder& builder, const Invocation& invocation, const Signature& signature)
@@ -38,7 +40,7 @@ class Call {
   // None is an empty Value.
   Value optional_tensor(Key key) const { return has(key) ? tensor(key) : Value(); }
   std::vector<Value> tensors(Key key) const;
-  /// The same, but None may stand among them.
+  /// Like tensors(), but an item may be None, which gives an empty Value.
   std::vector<Value> optional_tensors(Key key) const;
 
   Dim size(Key key) const;
@@ -64,9 +66,9 @@ class Call {
 
   /// A tensor or a number as `dtype`, ready to broadcast to the result's shape. Integers wrap.
   Value operand(Key key, DType dtype) const;
-  /// The same, but a number that `dtype` cannot hold is an Error.
+  /// Like operand(), but a number that `dtype` cannot hold is an Error.
   Value checked_operand(Key key, DType dtype) const;
-  /// The same for a limit to clamp to, which must not wrap into an unsigned type either.
+  /// Like checked_operand(), for a bound of a clamp: a negative bound for an unsigned `dtype` is an Error too.
   Value bound(Key key, DType dtype) const;
 
   Value seed() const;
@@ -75,9 +77,10 @@ class Call {
   /// What PyTorch inferred for result `index`, or null.
   const Type* result(size_t index = 0) const;
   size_t result_count() const { return invocation_.result_types.size(); }
-  /// `computed` if it is constant; else PyTorch's form of it, which guards have made simpler.
+  /// The size of `axis` of result `index`. For a symbolic `computed`, this is PyTorch's expression for that size, if
+  /// there is one, which its guards have simplified.
   Dim result_size(int axis, const Dim& computed, size_t index = 0) const;
-  /// The dtype that floats get when nothing else decides. It is a setting, which only the result's type shows.
+  /// PyTorch's default float dtype. That is a global setting, which the importer can only infer from the result's type.
   DType default_float() const;
 
  private:

@@ -13,7 +13,7 @@
 namespace fusee::aten {
 namespace {
 
-/// Arguments `first` and the next, multiplied. A vector is a row on the left and a column on the right.
+/// The matrix product of arguments `first` and `first + 1`. A vector is a row on the left and a column on the right.
 Value product(const Call& c, int first, int left_rank, int right_rank) {
   Value a = factor(c, first, left_rank);
   Value b = factor(c, first + 1, right_rank);
@@ -32,7 +32,7 @@ Value multiply(const Call& c) {
   return cast(product(c, 0, kLeftRank, kRightRank), c.tensor(0).dtype());
 }
 
-/// beta self + alpha (a b). A beta of 0 hides even NaN in self.
+/// Computes beta * self + alpha * (a @ b). With a beta of 0, even a NaN in self is ignored.
 template <int kLeftRank, int kRightRank>
 Value multiply_add(const Call& c) {
   require(!c.equals("alpha", 0), "with an alpha of 0, whether NaN is kept depends on the BLAS library");
@@ -92,7 +92,7 @@ Value convolve(const Call& c, bool transposed) {
 
 Value convolution(const Call& c) { return convolve(c, c.flag("transposed")); }
 
-/// Writes the number of heads as a multiple of the number of groups, which PyTorch has checked that it is.
+/// Rewrites the query's number of heads as a multiple of `groups`. PyTorch has checked that it is one.
 Value in_groups(Value query, const Dim& groups) {
   return with_size(query, 1, floor_div(query.size(1), groups) * groups);
 }
@@ -126,7 +126,7 @@ struct Heads {
   Value key;
   Value value;
   Value mask;
-  Value query_scale;  ///< What the query has been multiplied by, if the scale is not constant.
+  Value query_scale;  ///< The factor already applied to the query. Empty if the scale is a constant.
 };
 
 /// The second result is kept for the gradient.
@@ -136,7 +136,7 @@ Values attention(const Call& c) {
           ops::attention_log_sum_exp(h.query, h.key, h.mask, h.options)};
 }
 
-/// It takes the softmax afresh, and does not read `logsumexp`.
+/// Recomputes the softmax, and so ignores the argument `logsumexp`.
 Values attention_gradients(const Call& c) {
   const Heads h(c);
   const Shape shape{h.query.size(0), h.query.size(1), h.query.size(2), h.value.size(3)};

@@ -27,7 +27,7 @@ double order(const Call& c) {
   return c.number("p");
 }
 
-/// [batch..., rows of a, rows of b, coordinates].
+/// Each row of a minus each row of b, as [batch..., rows of a, rows of b, coordinates].
 Value differences(Value a, Value b) {
   std::array both{ops::unsqueeze(a, a.rank() - 1), ops::unsqueeze(b, b.rank() - 2)};
   align_together(both);
@@ -39,7 +39,7 @@ Value lengths(Value x, double p) {
   return ops::squeeze(x.size(last) == 0 ? ops::sum(x, {last}) : ops::vector_norm(x, {last}, p), {last});
 }
 
-/// For the first of each pair, summed over the second.
+/// The gradient of the distances with respect to the first point of each pair, summed over the second points.
 Value first_gradient(Value difference, Value length, Value gradient, double p) {
   const int last = difference.rank() - 1;
   Shape shape = difference.shape();
@@ -54,7 +54,7 @@ Value first_gradient(Value difference, Value length, Value gradient, double p) {
   return ops::squeeze(ops::sum(slope * reshape(gradient, shape), {last - 1}), {last - 1});
 }
 
-/// By a matrix product, as in eager, which is fast and loses precision for near points.
+/// Uses a matrix product, as eager does. That is fast, but loses precision for points that are close together.
 Value euclidean(const Call& c) {
   const Value a = points(c, 0);
   const int last = a.rank() - 1;

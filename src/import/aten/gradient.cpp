@@ -12,7 +12,7 @@
 namespace fusee::aten {
 namespace {
 
-/// kFunction of the gradient, and of the argument at kInput.
+/// Applies kFunction to the incoming gradient and to argument kInput.
 template <Value (*kFunction)(const Call&, Value, Value), int kInput = 1>
 Value pointwise(const Call& c) {
   const DType dtype = common_dtype(c, {0, kInput});
@@ -47,7 +47,7 @@ Value zeros(const Call& c, const Shape& shape) {
   return broadcast_to(constant(c.builder(), c.tensor(0).dtype(), 0), shape);
 }
 
-/// For the gradient of a linear op, which takes `self` only for its shape.
+/// The gradient of a linear op, which needs only the shape of `self`. `end` is as for gradient_of().
 Value linear_gradient(const Call& c, std::string_view op, int end) {
   return gradient_of(c, op, zeros(c, c.tensor("self").shape()), 2, end);
 }

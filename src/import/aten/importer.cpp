@@ -56,8 +56,8 @@ const Importer& find(std::string_view op) {
   return found->second;
 }
 
-/// Gives the results PyTorch's form of their sizes. A real difference is refused, since the graph goes on to rely
-/// on PyTorch's types.
+/// Rewrites the results' sizes as PyTorch's expressions. A real difference is refused, since later ops rely on
+/// PyTorch's types.
 void conform_results(const Call& call, Values& results) {
   require(call.result_count() == 0 || call.result_count() == results.size(), "it gives {} results, not {}",
           results.size(), call.result_count());
@@ -125,7 +125,7 @@ std::vector<Value> import_op(Builder& builder, const Invocation& invocation) {
   try {
     return run(importer, builder, invocation);
   } catch (const Error& error) {
-    // Whether the case is invalid or only beyond us, PyTorch can give the right answer or the right error.
+    // The call is either invalid or unsupported. Either way, falling back to PyTorch gives the right answer or error.
     fail<Unsupported>("{}: {}", invocation.op, error.what());
   }
 }

@@ -1,3 +1,5 @@
+// The interface of the ATen importer: adds one PyTorch op at a time to a graph, and converts between strided tensors
+// and the graph's dense ones.
 #pragma once
 
 #include <functional>
@@ -25,13 +27,13 @@ struct Invocation {
   std::string op;  ///< With its overload: "aten.add.Tensor", "aten.relu.default".
   std::vector<Argument> arguments;
   std::vector<std::pair<std::string, Argument>> keywords;
-  /// The types that PyTorch inferred, one for each tensor that the op returns, where the caller has them.
-  /// PyTorch knows facts about symbols that we do not, so results take their sizes from here.
+  /// The types that PyTorch inferred, where the caller has them: one for each tensor that the op returns. Results take
+  /// their sizes from here, because PyTorch knows facts about symbols that Fusee does not.
   std::vector<std::optional<Type>> result_types;
   std::string module;  ///< The path of the module that ran the op.
-  /// For a random op: an i64 of rank 0, from which all its numbers follow. Without one, the op is refused.
+  /// The seed of a random op, an i64 of rank 0. A random op without a seed is refused.
   Value seed;
-  /// Whether PyTorch has the first argument dense, with its channels last. That decides how it rounds in resizing.
+  /// Whether the first argument is dense and channels-last in PyTorch. That decides how eager's resizing ops round.
   bool channels_last = false;
 };
 
@@ -41,19 +43,19 @@ std::vector<std::string> supported_ops();
 /// The names and defaults by which an op's arguments are bound: "self, dim=-1". Throws Unsupported without an entry.
 std::string signature_of(std::string_view op);
 
-/// When an op's results lie in the memory of its first argument.
+/// When an op's results alias its first argument.
 enum class Sharing : uint8_t {
   kNever,
   kAlways,
   kIfStridesAllow,  ///< As for reshape.
-  kIfUnchanged,     ///< It returns the argument itself, unless the dtype or the strides differ, or `copy` is set.
+  kIfUnchanged,     ///< The op returns its argument, unless the dtype or the strides differ, or `copy` is set.
 };
 
 /// Empty for an op that has no entry.
 std::optional<Sharing> sharing_of(std::string_view op);
 
-/// For an op that writes to its first argument, such as "aten.add_.Tensor", the one that returns the new values.
-/// It may have no entry.
+/// The out-of-place twin of an op that writes to its first argument: "aten.add.Tensor" for "aten.add_.Tensor". The twin
+/// may have no entry. Empty for an op that is not in-place.
 std::optional<std::string> functional_form(std::string_view op);
 
 /// Adds the op's nodes, and returns a Value for each tensor that it returns, lists flattened. A result that
@@ -65,9 +67,10 @@ std::vector<Value> import_op(Builder& builder, const Invocation& invocation);
 /// The parameter is dense: the tensor's axes in memory order, or else the whole range that they span.
 Value import_input(Builder& builder, std::string name, const Type& type, const std::vector<Dim>& strides, bool frozen);
 
-/// The same, where `dense` gives the tensor in memory.
+/// Like import_input(), but calls `dense` for the tensor's memory instead of adding a parameter.
 Value strided(const Type& type, const std::vector<Dim>& strides, const std::function<Value(const Type&)>& dense);
-/// The reverse, for strides that are dense in some order: the axes in that order. Else an empty Value.
+/// The inverse of strided(): permutes `value` into the memory order of `strides`. Empty unless the strides are dense in
+/// some order of the axes.
 Value in_memory_order(Value value, const std::vector<Dim>& strides);
 
 /// Makes `value` the next output, to be written with these strides, which are those of some dense order of its axes.

@@ -68,7 +68,7 @@ struct Padding {
   std::vector<Dim> after;
 };
 
-/// PyTorch lists a pair for each of the last axes, from the very last.
+/// PyTorch lists the amounts as (before, after) pairs, starting at the last axis.
 Padding padding(const Call& c) {
   const int rank = c.tensor(0).rank();
   const std::vector<Dim> pairs = c.sizes(1);
@@ -162,7 +162,7 @@ Value pad_by_mode(const Call& c) {
                  {c.argument(0), c.argument(1), c.has("value") ? c.argument("value") : Argument{0.0}})[0];
 }
 
-/// Joins along `kAxis`, or the only one, once each tensor has kRank axes.
+/// Gives each tensor at least kRank axes, and then concatenates along kAxis, or along the only axis of vectors.
 template <int kRank, int kAxis>
 Value join_padded(const Call& c) {
   Values pieces = c.tensors(0);

@@ -1,4 +1,5 @@
-// Layers that PyTorch builds from other products. Only a graph that was saved before dispatch holds them.
+// Composite layers, such as linear and matmul. PyTorch's dispatcher decomposes them, so they appear only in graphs that
+// were saved before dispatch.
 #include <array>
 #include <limits>
 
@@ -22,7 +23,7 @@ Shape followed_by(Shape shape, std::initializer_list<Dim> more) {
 
 Value as_rows(Value x) { return reshape(x, {numel(without_last(x, 1)), x.size(-1)}); }
 
-/// NumPy's: a vector is a row on the left and a column on the right, and the batch axes broadcast.
+/// NumPy's matmul: a vector is a row on the left and a column on the right, and the batch axes broadcast.
 Value multiply(const Call& c, Value a, Value b) {
   require(a.rank() > 0 && b.rank() > 0, "it takes no tensor of rank 0");
   if (b.rank() == 1) return reshape(multiply(c, a, ops::unsqueeze(b, 1)), without_last(a, 1));
@@ -79,7 +80,7 @@ Value cosine_similarity(const Call& c) {
   return cast(ops::squeeze(ops::sum(sides[0] * sides[1], {axis}), {axis}), dtype);
 }
 
-/// With any number of batch axes, which broadcast, and a mask that may say where to attend.
+/// Takes any number of batch axes, which broadcast. A bool mask is true where a query may attend to a key.
 Value attention(const Call& c) {
   std::array operands{c.tensor(0), c.tensor(1), c.tensor(2)};
   int rank = 0;

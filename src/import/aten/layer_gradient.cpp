@@ -12,7 +12,7 @@
 namespace fusee::aten {
 namespace {
 
-/// In the types that PyTorch inferred. One that it leaves out is empty.
+/// Converts the gradients to the result types that PyTorch inferred. A gradient that PyTorch omits becomes empty.
 Values as_results(const Call& c, Values gradients) {
   for (size_t i = 0; i < gradients.size(); ++i) {
     const Type* type = c.result(i);
@@ -41,7 +41,7 @@ Values convolution(const Call& c) {
   const Value narrow = with_size(with_size(factor(c, transposed ? 1 : 0, rank), 1, weight.size(0)), 0, wide.size(0));
 
   std::vector<op::WindowAxis> window;
-  std::vector<op::WindowAxis> exact;  // Its padding ends where the last window does.
+  std::vector<op::WindowAxis> exact;  // `window`, padded only as far as the last window reaches.
   for (int i = 0; i < rank - 2; ++i) {
     require(weight.size(i + 2).is_constant(), "the window's size is symbolic");
     const int64_t padding = c.integers("padding", rank - 2)[i];
@@ -58,7 +58,7 @@ Values convolution(const Call& c) {
                         ops::sum(transposed ? wide : narrow, all_but_channels(wide))});
 }
 
-/// An optional argument, widened, in the shape that it broadcasts with.
+/// An optional argument, widened and reshaped to `shape`. None gives ones.
 Value shaped(const Call& c, Key key, const Shape& shape) {
   if (!c.has(key)) return broadcast_to(constant(c.builder(), compute_dtype(c.tensor(0).dtype()), 1), shape);
   require_same_size(c.builder(), c.tensor(key).type().numel(), numel(shape));

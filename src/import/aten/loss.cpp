@@ -20,7 +20,7 @@ Value reduced(const Call& c, Value losses) {
   return cast(losses, c.tensor("self").dtype());
 }
 
-/// A tensor that broadcasts to `shape`, in the precision of `self`.
+/// A float argument that broadcasts to `shape`, in the compute dtype of `self`.
 Value loss_operand(const Call& c, Key key, const Shape& shape) {
   return align(cast(float_tensor(c, key), compute_dtype(c.tensor("self").dtype())), shape);
 }
@@ -54,7 +54,7 @@ Value soft_margin_gradient(const Call& c) {
   return cast(-y * e / (1 + e) * spread_gradient(c, x), c.tensor("self").dtype());
 }
 
-/// It is a select on the class, and so fuses with the gradient of a softmax.
+/// The gradient of nll_loss. It is built as a select on the class, so that it fuses with the gradient of a softmax.
 Value likelihood_gradient(const Call& c) {
   const Value x = float_tensor(c, "self");
   require(x.rank() > 0, "a tensor of rank 0 has no classes");
@@ -72,7 +72,7 @@ Value likelihood_gradient(const Call& c) {
   return cast(select(chosen, g, 0), c.tensor("self").dtype());
 }
 
-/// [samples, classes].
+/// Reshapes x to [samples, classes].
 Value as_rows(Value x) {
   require(x.rank() <= 2, "the input has rank {}", x.rank());
   while (x.rank() < 2) x = ops::unsqueeze(x, 0);
@@ -94,7 +94,7 @@ Value multi_margin(const Call& c) {
   return reduced(c, reshape(losses, c.tensor("target").rank() == 0 ? Shape() : Shape{x.size(0)}));
 }
 
-/// Each row of the target lists classes, up to a -1. The second result says which those are.
+/// Each row of the target lists classes, and ends at a -1. The second result flags the listed classes.
 Values multilabel_margin(const Call& c) {
   const Value x = as_rows(float_tensor(c, 0));
   const Value target = ops::checked_index(conform(as_rows(c.tensor("target")), x.shape()) + 1, x.size(1) + 1) - 1;

@@ -1,3 +1,4 @@
+// Layer, RMS, group, instance, batch and weight normalisation.
 #include <cfloat>
 
 #include "import/aten/promotion.h"
@@ -11,7 +12,7 @@
 namespace fusee::aten {
 namespace {
 
-/// A weight or statistic of `shape`, widened; empty for None. Beside a half type it may be f32.
+/// A weight or statistic of `shape`, widened; empty for None. It may be f32 if the input has a half type.
 Value parameter(const Call& c, Key key, const Shape& shape) {
   if (!c.has(key)) return {};
   const DType dtype = c.tensor(0).dtype();
@@ -96,7 +97,7 @@ Value instance_norm(const Call& c) {
   return group_norm(c, channels(c)[0])[0];
 }
 
-/// The direction of v, with the lengths g. An axis of -1 stands for none.
+/// Rescales v so that its norms are g. The norms are over all axes but `dim`, or over all axes if `dim` is -1.
 Value weight_norm(const Call& c) {
   const Value v = float_tensor(c, 0);
   ops::Axes axes = ops::axis_range(0, v.rank());
@@ -104,8 +105,8 @@ Value weight_norm(const Call& c) {
   return cast(v * (float_tensor(c, 1) / ops::vector_norm(v, axes, 2)), c.tensor(0).dtype());
 }
 
-/// The result, the saved statistics, and from result `first` on the new running ones. Those are traced in f32 for a
-/// half type.
+/// Batch norm in training. Returns the result, the saved statistics and, from position `first` on, the new running
+/// statistics. For a half type, PyTorch traces the running statistics as f32.
 Values with_running_statistics(const Call& c, size_t first) {
   const ops::Normalized norm = normalize_batch(c);
   const Shape shape = channels(c);

@@ -1,4 +1,4 @@
-// Random ops. They have eager's distributions, but not its numbers.
+// Random ops. They have the same distributions as in eager, but draw different numbers.
 #include "ops/random.h"
 
 #include <cmath>
@@ -16,7 +16,7 @@
 namespace fusee::aten {
 namespace {
 
-/// Numbers of the result's type.
+/// Draws random numbers with the shape and dtype of the op's result.
 struct Draw {
   explicit Draw(const Call& c) : random(c.seed()) {
     require(c.result() != nullptr, "the type of its result is not known");
@@ -156,7 +156,7 @@ Value multinomial(const Call& c) {
     const Value whole = slice(totals, last, totals.size(last) - 1, 1);
     return ops::search_sorted(totals, draw.uniform(DType::kF64) * whole, true);
   }
-  // Each category waits for a time with its weight as the rate, and the earliest are drawn.
+  // Each category draws an exponential waiting time whose rate is its weight. The samples are the earliest categories.
   require(count == 1 || provably_le(count, weights.size(last)), "there may be more samples than categories");
   const Value speeds = weights / draw.random.exponential(weights.shape(), weights.dtype());
   return count == 1 ? ops::arg_extreme(ReduceKind::kMax, speeds, last)

@@ -1,3 +1,4 @@
+// RNN, GRU and LSTM, as single cells and as stacks of layers.
 #include "ops/recurrent.h"
 
 #include "import/aten/promotion.h"
@@ -22,7 +23,7 @@ Value widened(const Call& c, Value x, int rank) {
   return ops::widen(x);
 }
 
-/// `weights` are those of the input and of the state, and then any biases of both.
+/// `weights` holds the input weights, the hidden weights, and optionally the input bias and the hidden bias.
 RecurrentCell cell_of(const Call& c, Kind kind, Activation activation, Values weights) {
   weights.resize(4);
   RecurrentCell cell{.kind = kind,
@@ -92,7 +93,7 @@ Values layers(const Call& c) {
   return rounded(c, results);
 }
 
-/// One direction of one LSTM layer. The last result is for oneDNN's own gradient.
+/// One direction of one LSTM layer. The last result is oneDNN's workspace for its backward pass, and is left empty.
 Values onednn_layer(const Call& c) {
   const Value x = widened(c, c.tensor(0), 3);
   require(c.integer("mode") == 2 && c.sizes("batch_sizes").empty(), "it is no LSTM, or has packed sequences");

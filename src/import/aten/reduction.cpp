@@ -1,3 +1,4 @@
+// Reductions, scans and softmax.
 #include <algorithm>
 #include <cmath>
 
@@ -14,7 +15,7 @@ namespace {
 
 using enum ReduceKind;
 
-/// What `self`, `dim` and `keepdim` ask for. No axes means all of them.
+/// The arguments `self`, `dim` and `keepdim` of a reduction. An empty list of axes means all axes.
 class Reduction {
  public:
   explicit Reduction(const Call& c) : x(c.tensor(0)) {
@@ -93,7 +94,7 @@ Values extreme_and_index(const Call& c) {
   return {extreme<kKind>(c), extreme_index<kKind>(c)};
 }
 
-/// Unlike the other reductions, these take an empty list of axes to mean none.
+/// Unlike the other reductions, any and all take an empty list of axes to mean no axes.
 template <ReduceKind kKind>
 Value any_or_all(const Call& c) {
   const DType dtype = c.tensor(0).dtype() == DType::kU8 ? DType::kU8 : DType::kBool;
@@ -102,8 +103,9 @@ Value any_or_all(const Call& c) {
   return r.finish(reduce(kKind, cast(r.x, DType::kBool), r.axes), dtype);
 }
 
-/// The mean in f64. Eager's running mean cannot overflow, and is exact for equal elements. So is a sum of narrower
-/// floats in f64, and f64 itself is summed as distances from the point of its range that is nearest to zero.
+/// The mean, in f64. Eager keeps a running mean, which cannot overflow and is exact if all elements are equal. Summing
+/// narrower floats in f64 has both properties. An f64 input is summed as offsets from the point of its range that is
+/// nearest to zero.
 Value wide_mean(const Reduction& r) {
   if (r.x.dtype() != DType::kF64) return ops::mean(cast(r.x, DType::kF64), r.axes);
   const Value nearest = minimum(maximum(ops::amin(r.x, r.axes), 0), ops::amax(r.x, r.axes));
@@ -140,7 +142,7 @@ Value vector_norm(const Call& c) {
   return r.finish(ops::vector_norm(r.wide(dtype), r.axes, order), dtype);
 }
 
-/// Without an order it is the Euclidean norm of all the elements. Those of matrices are not compiled.
+/// Without `ord`, this is the Euclidean norm of all the elements. Matrix norms are refused.
 Value vector_or_frobenius_norm(const Call& c) {
   require(!c.has("ord") || Reduction(c).axes.size() == 1, "it is a norm of matrices");
   return vector_norm(c);
@@ -175,7 +177,8 @@ Value softmax(const Call& c) {
 
 constexpr std::string_view kMoments = "self, dim=None, correction=None, keepdim=False";
 
-/// Each step joins runs of twice the length, so no exponential overflows. Eager too accumulates in f64.
+/// A scan by doubling: each step combines runs of twice the length, so no exponential overflows. Like eager, it
+/// accumulates in f64.
 Value running_log_sum_exp(const Call& c) {
   Value x = cast(with_an_axis(float_tensor(c, 0)), DType::kF64);
   const int axis = c.axis("dim", c.tensor(0).rank());

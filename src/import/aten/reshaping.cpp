@@ -1,4 +1,4 @@
-// Ops that PyTorch builds from views and copies. Only a graph that was saved before dispatch holds most of them.
+// Ops that PyTorch composes from views and copies. Most appear only in graphs that were saved before dispatch.
 #include <algorithm>
 
 #include "import/aten/sizes.h"

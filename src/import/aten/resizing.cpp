@@ -1,7 +1,6 @@
-// The ops behind `interpolate`, and their gradients.
-//
-// Eager's kernels ignore a scale factor at some sizes, and differ in how they round a position. Both decide which
-// elements are read, so this file follows them, also where only a call's sizes tell which rule applies.
+// The ops behind `interpolate`, and their gradients. Eager's kernels ignore a scale factor at some sizes, and differ in
+// how they round a position. Both decide which elements are read, so this file copies those rules, even where the rule
+// that applies depends on run-time sizes.
 #include <algorithm>
 #include <bit>
 
@@ -29,7 +28,7 @@ using Flag = Dim;
 
 Flag at_most(const Dim& a, const Dim& b) { return min(max(b - a + 1, 0), 1); }
 
-/// For sizes that are not 0.
+/// Whether a equals b. Neither may be 0.
 Flag same_size(const Dim& a, const Dim& b) {
   if (const std::optional<Dim> ratio = exact_div(a, b); ratio && ratio->is_constant()) return *ratio == 1 ? 1 : 0;
   return min(at_most(a, b), at_most(b, a));
@@ -79,7 +78,7 @@ Shape scaled_sizes(const Call& c, const Shape& input, const std::vector<double>&
   return sizes;
 }
 
-/// 0 stands for an axis that has none.
+/// The scale factor of each spatial axis, or 0 for an axis that has none.
 std::vector<double> factors_of(const Call& c) {
   if (c.has("scale_factors")) return c.numbers("scale_factors");
   const int first = 2 + (c.has("input_size") ? 1 : 0) + (c.has("align_corners") ? 1 : 0);
@@ -88,7 +87,7 @@ std::vector<double> factors_of(const Call& c) {
   return factors;
 }
 
-/// The last comes first, which is the order in which they are resized.
+/// The spatial axes from last to first, which is the order in which they are resized.
 ResizedAxes axes_of(const Call& c, const Shape& input) {
   require(c.has("output_size") != c.has("scale_factors"), "it takes either sizes or factors");
   const std::vector<double> factors = factors_of(c);
@@ -114,7 +113,8 @@ Flag takes_channels_last_kernel(const Call& c, const ResizedAxes& axes) {
   return axes.size() == 2 ? max(by_layout, at_most(axes[0].to + axes[1].to, kSmallImage)) : by_layout;
 }
 
-/// It works in f32. Without `exact`, it ignores the factor of an axis that keeps or doubles its size.
+/// Eager's channels-last kernel computes in f32. Without `exact`, it ignores the factor of an axis that keeps or
+/// doubles its size.
 Value positions_in_channels_last_kernel(Builder& builder, const ResizedAxis& resized, bool exact) {
   const Value index = cast(iota(builder, resized.to), DType::kF32);
   Value step = resized.step(builder, DType::kF32);
@@ -126,7 +126,7 @@ Value positions_in_channels_last_kernel(Builder& builder, const ResizedAxis& res
   return index * step;
 }
 
-/// It works in `dtype`, with a fused multiply-add, and then rounds to f32.
+/// Eager's general kernel computes in `dtype`, with a fused multiply-add, and then rounds to f32.
 Value positions_in_general_kernel(Builder& builder, const ResizedAxis& resized, bool exact, DType dtype) {
   const Value index = iota(builder, resized.to);
   const Value step = resized.step(builder, dtype);

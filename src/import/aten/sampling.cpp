@@ -1,4 +1,4 @@
-// Grid sampling, and placing elements in planes by the indices of a pooling.
+// Grid sampling, and the ops that scatter by the indices of a max pool: unpooling and the pool's gradient.
 #include "ops/sampling.h"
 
 #include "import/aten/promotion.h"
@@ -45,12 +45,13 @@ Values grid_sample_gradients(const Call& c) {
   return {cast(of_x, c.tensor(0).dtype()), cast(of_grid, c.tensor(0).dtype())};
 }
 
-/// Zeros whose last axes have the shape `plane`, with the first argument's elements at `indices` in their planes.
+/// Scatters the first argument into zeros whose last axes have the shape `plane`. The argument `indices` holds each
+/// element's row-major position within its plane.
 Value into_planes(const Call& c, const Shape& plane, std::optional<ReduceKind> reduction) {
   const Value x = c.tensor(0);
   const int first = x.rank() - static_cast<int>(plane.size());
   require(first == 1 || first == 2, "rank {} does not fit {} spatial axes", x.rank(), plane.size());
-  // Convolutions leave the channels last.
+  // Scatter with the channels last, which is the layout that convolutions produce.
   const Dim batch = first == 2 ? x.size(0) : 1;
   const Dim& channels = x.size(first - 1);
   const auto channels_last = [&](Value y) {

@@ -1,4 +1,4 @@
-// Ops that put elements in the places that an index gives. Of several for one place, the last wins.
+// Scatters. If several updates go to one element and there is no reduction, the last update wins.
 #include <algorithm>
 
 #include "import/aten/advanced_index.h"
@@ -78,7 +78,7 @@ Value scatter_reduce(const Call& c) {
   return reshape(y, c.tensor(0).shape());
 }
 
-/// For ops of self, dim and a vector of indices. `updates` is given the shape that it must return.
+/// For ops that take self, dim and a vector of indices. `updates` is called with the shape that its result must have.
 Value put_slices(const Call& c, bool wrap, Reduction reduction, const std::function<Value(const Shape&)>& updates) {
   const Value x = with_an_axis(c.tensor(0));
   const int axis = c.axis("dim", c.tensor(0).rank());
@@ -134,14 +134,15 @@ Value values_for(Value values, const Shape& shape) {
   return expand(values, shape);
 }
 
-/// For each element that a mask selects, the next slice of `source` along `axis`. What the others get is unspecified.
+/// Gives the k-th true element of `mask` the k-th slice of `source` along `axis`. False elements get unspecified
+/// values.
 Value next_slices(Value source, int axis, Value mask) {
-  // The first slice stands for "none", so that an empty source serves an empty selection.
+  // A leading slice of zeros keeps the gather in bounds before the first true element, even if the source is empty.
   const Value padded = ops::pad_with_zeros(source, axis, 1, 0);
   return ops::take(padded, axis, scan(kSum, cast(as_vector(mask), DType::kI64), 0));
 }
 
-/// An empty Value, unless the only index is a mask.
+/// index_put where the only index is a bool mask. Returns an empty Value for any other indices.
 Value put_where(const Call& c) {
   Values given = c.optional_tensors("indices");
   const auto first = std::ranges::find_if(given, &Value::operator bool);

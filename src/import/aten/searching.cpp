@@ -105,8 +105,8 @@ struct Bags {
   Value sizes;
 };
 
-/// The other results are each index's bag, the bags' sizes, and one for the mode max. PyTorch leaves out those that its
-/// gradient will not read, by giving them other shapes.
+/// Returns the output, each index's bag, the bags' sizes, and a result that only the mode max uses. PyTorch omits those
+/// that its gradient will not read by giving them other shapes; these are filled with zeros.
 Values embedding_bag(const Call& c) {
   const Bags bags(c, c.tensor("offsets").type().numel() - (c.flag("include_last_offset") ? 1 : 0));
   const Value sums = bags.total(bags.weighted(c, ops::take(factor(c, 0, 2), 0, bags.indices)));

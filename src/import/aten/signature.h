@@ -1,3 +1,4 @@
+// Binds an op's positional and keyword arguments to its parameters.
 #pragma once
 
 #include <optional>
@@ -12,11 +13,11 @@ namespace fusee::aten {
 /// An op's parameters, in the order of PyTorch's schema.
 class Signature {
  public:
-  /// From "self, dim=-1, keepdim=False". A default is None, True, False, [], a number or a bare string.
-  /// OPTIONS stands for the four keywords that describe a new tensor.
+  /// Parses text such as "self, dim=-1, keepdim=False". A default is None, True, False, [], a number or a bare string.
+  /// OPTIONS stands for the four keywords that describe a new tensor: dtype, layout, device and pin_memory.
   explicit Signature(std::string_view text);
 
-  /// With OPTIONS spelled out.
+  /// The signature's text, with OPTIONS expanded.
   const std::string& text() const { return text_; }
   const std::string& name(int position) const { return parameters_.at(position).name; }
   std::optional<int> position(std::string_view name) const;

@@ -1,4 +1,4 @@
-// Equal elements keep their order, which PyTorch promises only for a stable sort.
+// Sorting, order statistics and running extremes. Every sort is stable, although PyTorch promises that only on request.
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
 #include "ops/indexing.h"
@@ -30,7 +30,8 @@ Values top_k(const Call& c) {
   return in_order(c, c.flag("largest"), c.size("k"));
 }
 
-/// Lines along `dim`, or without one all the elements, from each of which one is picked by its place in order.
+/// Picks from each line along `dim` the element at a given position in sorted order. Without `dim`, the whole tensor is
+/// one line.
 class Ranking {
  public:
   explicit Ranking(const Call& c)
@@ -67,7 +68,7 @@ Values kth_value(const Call& c) {
   return r.at(size_value(c.builder(), c.size("k") - 1));
 }
 
-/// NaN comes last in order. It is the median, unless it is skipped and there is a number.
+/// NaNs sort last. The median of a line with a NaN is NaN, unless kSkipsNan is set and the line also has a number.
 template <bool kSkipsNan>
 Values median(const Call& c) {
   const Ranking r(c);
@@ -78,7 +79,7 @@ Values median(const Call& c) {
   return r.at(select(numbers < size, numbers, (size - 1) / 2));
 }
 
-/// The least of the most frequent values, where it is last.
+/// The least of the most frequent values, with the index of its last occurrence.
 Values mode(const Call& c) {
   const Ranking r(c);
   const Value place = ops::positions(r.x, r.axis);
@@ -86,7 +87,7 @@ Values mode(const Call& c) {
   return r.at(ops::arg_extreme(ReduceKind::kMax, place - scan(ReduceKind::kMax, starts, r.axis), r.axis));
 }
 
-/// With the latest index of each.
+/// cummax and cummin. The second result is the latest index at which each extreme occurred.
 template <ReduceKind kKind>
 Values running_extreme(const Call& c) {
   const Value x = with_an_axis(c.tensor(0));

@@ -45,7 +45,7 @@ Value round_to_decimals(const Call& c) {
   return cast(decimals < 0 ? whole * scale : whole / scale, c.tensor(0).dtype());
 }
 
-/// Euclid's, until every pair has ended.
+/// Euclid's algorithm, in a loop that runs until every pair of elements has finished.
 Value greatest_divisor(Value a, Value b) {
   require(is_integer(a.dtype()), "it takes integers");
   const Shape shape = broadcast_shapes(a.shape(), b.shape());

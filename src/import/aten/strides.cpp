@@ -1,4 +1,4 @@
-// Strided tensors at the edges of a graph, whose own tensors are all dense.
+// Converts between PyTorch's strided inputs and outputs and the graph's tensors, which are all dense.
 #include <algorithm>
 
 #include "import/aten/importer.h"
@@ -8,7 +8,8 @@
 namespace fusee::aten {
 namespace {
 
-/// PyTorch multiplies max(1, size) into a dense stride. That matters only for empty tensors, where no stride does.
+/// Rewrites each factor max(1, size) of a stride as size. PyTorch's dense strides have such factors, but the two forms
+/// differ only for empty tensors, whose strides do not matter.
 Dim assuming_elements(const Dim& stride) {
   Dim sum = stride.offset();
   for (const Term& term : stride.terms()) {

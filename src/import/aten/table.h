@@ -1,3 +1,4 @@
+// The table that maps ATen ops to their handlers, and the functions by which one handler calls another.
 #pragma once
 
 #include <span>
@@ -15,18 +16,18 @@ using Values = std::vector<Value>;
 struct Entry {
   /// "add.Tensor, add.Scalar". The namespace is "aten" and the overload "default", unless they are given.
   std::string_view names;
-  std::string_view signature;  ///< As Signature reads it.
+  std::string_view signature;  ///< In the syntax of Signature.
   std::variant<Value (*)(const Call&), Values (*)(const Call&)> handler;
   Sharing sharing = Sharing::kNever;
 };
 
-/// The results of another op, named as in an Entry, for one that PyTorch builds from others.
+/// Imports another op, named as in an Entry. For the handlers of ops that PyTorch composes from others.
 Values call(const Call& caller, std::string_view op, Argument::List arguments);
-/// The same for an op whose results are the caller's, so that it knows their types.
+/// Like call(), where the other op's results are the caller's results, and so take the caller's result types.
 Values forward(const Call& caller, std::string_view op, Argument::List arguments);
 
-/// The gradient for x of the first result of `op`, from the caller's first argument. The op takes x, and then the
-/// caller's arguments from `first` up to but without `end`.
+/// Differentiates the first result of `op` with respect to x. The caller's first argument is the incoming gradient.
+/// `op` is called with x, followed by the caller's arguments in the range [first, end).
 Value gradient_of(const Call& caller, std::string_view op, Value x, int first, int end);
 
 template <class T>
@@ -36,7 +37,7 @@ Argument list_of(const std::vector<T>& items) {
   return {std::move(list)};
 }
 
-// One for each family, in the file of that name.
+// The entries of each family of ops, defined in the file of that name.
 std::span<const Entry> activation_entries();
 std::span<const Entry> arithmetic_entries();
 std::span<const Entry> contraction_entries();

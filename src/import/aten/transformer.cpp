@@ -1,4 +1,4 @@
-// The single ops that nn.MultiheadAttention and nn.TransformerEncoderLayer run as in inference.
+// The fused ops that nn.MultiheadAttention and nn.TransformerEncoderLayer run in inference.
 #include <cmath>
 #include <limits>
 

@@ -1,3 +1,4 @@
+// Elementwise ops of one operand.
 #include <numbers>
 
 #include "import/aten/promotion.h"

@@ -1,3 +1,4 @@
+// Views, slices and splits, and the ops that replace a slice.
 #include <algorithm>
 #include <limits>
 
@@ -194,7 +195,7 @@ Values chunk(const Call& c) {
   return split_by(c, size, length == 0 ? c.size("chunks") : ceil_div(length, size));
 }
 
-/// The first pieces are longer by one.
+/// If the axis does not divide evenly, the first pieces are longer by one.
 Values split_evenly(const Call& c) {
   const int axis = real_axis(c, "dim");
   std::vector<Dim> sizes(piece_count(c, c.size("sections")));

@@ -126,7 +126,7 @@ void Call::align(std::span<Value> values, int kept) const {
   int rank = 0;
   for (const Value& x : values) rank = std::max(rank, x.rank());
   for (int back = kept + 1; back <= rank; ++back) {
-    // The size that the others give way to: the largest in the example, and a constant if there is one.
+    // Choose the size that the others broadcast to: one that is not 1 in the example, and a constant if possible.
     const auto priority = [&](const Dim& dim) { return std::tuple(dim != 1, example(dim) != 1, dim.is_constant()); };
     Dim common = 1;
     for (const Value& x : values) {

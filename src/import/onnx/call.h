@@ -1,3 +1,4 @@
+// Typed access to the inputs and attributes of one ONNX node, for the entry that imports it.
 #pragma once
 
 #include <functional>
@@ -11,7 +12,8 @@ namespace fusee::onnx {
 
 using Integers = std::vector<int64_t>;
 
-/// One node, as its entry sees it. Whatever is missing or of the wrong kind is an Error.
+/// One node, as its entry sees it. Reading an input or attribute that is missing, or of the wrong kind, throws an
+/// Error.
 class Call {
  public:
   Call(Translation& translation, Scope& scope, const NodeProto& node, std::vector<Item> inputs,
@@ -33,7 +35,7 @@ class Call {
   size_t count() const { return inputs_.size(); }
   bool has(size_t i) const { return i < count() && (inputs_[i].value || inputs_[i].sequence); }
   Value operator[](size_t i) const;
-  /// Empty if it is left out.
+  /// Empty if the input is omitted.
   Value optional(size_t i) const { return has(i) ? (*this)[i] : Value(); }
   Value ranked(size_t i, int least, int most) const;
   std::vector<Value> all() const;
@@ -41,17 +43,17 @@ class Call {
   size_t outputs() const { return node_.outputs.size(); }
   bool wants(size_t i) const { return i < outputs() && !node_.outputs[i].empty(); }
 
-  // The values of an input, as ConstantFolder::insist finds them.
+  // The values of an input at import time. ConstantFolder::insist finds them, and may add guards or restart the import.
   std::vector<Dim> dims(size_t i) const { return translation_.constants().dims((*this)[i]); }
   const Tensor& tensor(size_t i) const { return translation_.constants().tensor((*this)[i]); }
   Integers integers(size_t i) const;
   std::vector<double> reals(size_t i) const;
-  /// An attribute in older opsets, and an input in newer ones.
+  /// A list that is the attribute `name` in older opsets, and input `i` in newer ones.
   std::optional<std::vector<Dim>> dims_from(std::string_view name, size_t i) const;
-  /// The same, where an empty list is as good as none.
+  /// Like dims_from(), but an empty list counts as absent.
   std::optional<std::vector<Dim>> listed(std::string_view name, size_t i) const;
 
-  // Attributes. Without a default, one is required.
+  // Attributes. An attribute is required unless a default is passed.
   const Attribute* attribute(std::string_view name) const;
   int64_t integer(std::string_view name, std::optional<int64_t> otherwise = {}) const;
   bool flag(std::string_view name, bool otherwise = false) const { return integer(name, otherwise) != 0; }
@@ -60,24 +62,25 @@ class Call {
   double real(std::string_view name, std::optional<double> otherwise = {}) const;
   /// One of `choices`, of which the first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
-  /// `length` many. An empty list is as good as none.
+  /// A list of `length` integers. If the attribute is absent or empty, each is `otherwise`.
   Integers list(std::string_view name, size_t length, int64_t otherwise) const;
   const GraphProto& graph(std::string_view name) const;
   std::vector<Item> run(const GraphProto& graph, std::vector<Item> arguments) const;
-  /// The first attribute that is set, and that the entry has not asked for.
+  /// The name of the first attribute that is not zero and that the entry has not read. Empty if there is none.
   std::string_view unread_attribute() const;
 
-  // Sizes.
+  // Comparisons of sizes. What the symbols leave open is answered for the example call, and becomes a guard.
   bool at_most(const Dim& a, const Dim& b) const { return translation_.assumptions().at_most(a, b); }
   bool same(const Dim& a, const Dim& b) const { return translation_.assumptions().same(a, b); }
-  /// x, whose size along `axis` is written as `size`, which it must equal.
+  /// Rewrites the size of x's `axis` as the expression `size`. The two must be equal.
   Value with_size(Value x, int axis, const Dim& size) const;
-  /// Makes sizes that broadcast in the example do so as Dims. The last `kept` axes of each take no part.
+  /// Rewrites sizes that broadcast in the example call so that they also broadcast as Dims. The last `kept` axes of
+  /// each value are left alone.
   void align(std::span<Value> values, int kept = 0) const;
 
   Value number(DType dtype, Scalar value) const { return constant(builder(), dtype, value); }
   Value size(const Dim& dim) const { return size_value(builder(), dim); }
-  /// A weight that is made here.
+  /// A constant tensor that is computed at import time, from each element's row-major position.
   Value table(DType dtype, Integers shape, const std::function<Scalar(int64_t position)>& element) const;
 
  private:
@@ -93,12 +96,12 @@ inline int64_t fix(const Dim& dim) { return Assumptions::fix(dim); }
 
 /// A negative axis counts from the end.
 int axis_of(int64_t axis, int rank);
-/// None may repeat.
+/// Applies axis_of() to each axis. A repeated axis is an Error.
 ops::Axes axes_of(const std::vector<Dim>& axes, int rank);
-/// x, which has one element, with rank 0.
+/// Reshapes a tensor of one element to rank 0. An empty Value stays empty.
 Value scalar(Value x);
 
-/// The values along a new axis. There must be one.
+/// Stacks the values along a new axis. There must be at least one value.
 Value stack(std::vector<Value> values, int axis);
 
 }  // namespace fusee::onnx

@@ -1,5 +1,5 @@
-// Branches, loops, and the sequences and optionals that they pass around. A branch or a loop becomes one of the graph
-// if it can. Else the branch is chosen here, and the loop unrolled.
+// If, Loop and Scan, and the sequences and optionals that they pass around. Where possible, they become native branches
+// and loops, which run in the compiled code. Otherwise the branch is chosen, or the loop unrolled, at import time.
 #include <algorithm>
 
 #include "graph/verify.h"
@@ -29,7 +29,12 @@ bool is_true(const Call& c, const Item& condition) {
 
 bool depends_on_data(const Item& item) { return item.value && item.value.builder().nesting().varies(item.value.id()); }
 
-/// What `build` gives, unless it fails. A mistake in the model then comes up again in the other way, if that meets it.
+/// Calls `build` to import the node as a native branch or loop. Returns nothing if that fails, now or on an earlier
+/// try, and the caller then chooses the branch or unrolls the loop.
+///
+/// Every Error is swallowed on purpose. The native form fails for many valid models, as when a state changes its shape,
+/// and such a failure looks like a mistake in the model. A real mistake is raised again by the caller's second import,
+/// unless it is in a branch or body that does not run. Restart is no Error, and passes through.
 template <class Build>
 auto try_native(const Call& c, Build build) -> std::optional<decltype(build())> {
   if (c.translation().declined().contains(&c.node())) return std::nullopt;
@@ -46,7 +51,7 @@ auto try_native(const Call& c, Build build) -> std::optional<decltype(build())> 
   }
 }
 
-/// The states that a body gives, with their sizes written as in those that it took.
+/// The states that a body returns, with their sizes rewritten as the expressions of the states that it took.
 Values next_states(const Call& c, std::span<const Item> given, const Values& taken) {
   Values states = tensors_of(given.first(taken.size()));
   for (size_t i = 0; i < states.size(); ++i) {
@@ -56,7 +61,7 @@ Values next_states(const Call& c, std::span<const Item> given, const Values& tak
   return states;
 }
 
-/// What a loop gives for an output of its body, when it ran no time.
+/// The scan output of a loop that runs zero times, with the type that its body declares.
 Value empty_scan_output(const Call& c, const ValueInfo& declared) {
   Shape shape{0};
   for (const ValueInfo::Axis& axis : declared.shape.value_or(std::vector<ValueInfo::Axis>()))
@@ -68,7 +73,7 @@ Results native_if(const Call& c) {
   const auto side = [&](std::string_view name) { return [&c, name] { return tensors_of(c.run(c.graph(name), {})); }; };
   const NodeId first = c.builder().size();
   const Values results = branch(condition_of(c[0]), side("then_branch"), side("else_branch"));
-  // A call whose sizes do not fit one side is no mistake if it takes the other.
+  // Sizes need only fit the branch that is taken, so each branch's size requirements become guards, not errors.
   for (const Requirement& needed : size_requirements(c.builder(), first))
     require(c.at_most(0, max(needed.slack, -needed.elements)), "{}", needed.failure);
   return results;
@@ -81,13 +86,14 @@ Results if_else(Call& c) {
   return c.run(c.graph(is_true(c, c[0]) ? "then_branch" : "else_branch"), {});
 }
 
-/// A Loop's number of trips, if it has one that is a size.
+/// A Loop's maximum trip count, if it has one that is a constant or follows from sizes.
 std::optional<Dim> counted_trips(const Call& c) {
   if (!c.has(0) || !c.translation().constants().peek(c[0])) return std::nullopt;
   return c.dims(0).at(0);
 }
 
-/// The index and the condition, which are vectors of one element for a body that declares them so, and the states.
+/// The body's arguments: the index, the condition and the states. The first two become vectors of one element if the
+/// body declares them so.
 std::vector<Item> loop_arguments(const GraphProto& body, Value index, Value condition, std::span<const Item> states) {
   std::vector<Item> arguments{index, condition};
   for (size_t i = 0; i < 2; ++i) {
@@ -101,7 +107,7 @@ std::vector<Item> loop_arguments(const GraphProto& body, Value index, Value cond
 Results native_loop(Call& c, const GraphProto& body) {
   const bool stacks = body.outputs.size() + 1 > c.count();
   require(!stacks || (c.has(0) && is_true(c, c[1])), "its trips are not known");
-  // A count that is no size joins the conditions, unless the shape of a stack depends on it.
+  // A trip count that depends on data becomes part of the condition, unless the shape of a scan output needs it.
   std::optional<Dim> trips = stacks ? c.dims(0).at(0) : counted_trips(c);
   if (trips) trips = trips->is_constant() ? std::max<int64_t>(trips->constant(), 0) : max(*trips, 0);
   const Value count = c.has(0) && !trips ? cast(scalar(c[0]), DType::kI64) : Value();
@@ -122,7 +128,7 @@ Results native_loop(Call& c, const GraphProto& body) {
   return results;
 }
 
-/// Without `insist`, it gives up at a condition that depends on data.
+/// Without `insist`, returns nothing on meeting a condition that depends on data.
 std::optional<Results> unrolled_loop(Call& c, const GraphProto& body, bool insist) {
   const int64_t trips = c.has(0) ? c.integers(0).at(0) : std::numeric_limits<int64_t>::max();
   // The condition, and then the carried values.
@@ -155,7 +161,7 @@ Results any_loop(Call& c) {
   return results ? *results : *unrolled_loop(c, body, true);
 }
 
-/// Along the first axis of each source.
+/// Runs a Scan's body along the first axis of each source.
 Looped scan_sources(const Call& c, const Values& initial, const Values& sources) {
   const GraphProto& body = c.graph("body");
   require<Unsupported>(body.outputs.size() >= initial.size(), "its body has too few outputs");
@@ -180,7 +186,7 @@ Looped scan_sources(const Call& c, const Values& initial, const Values& sources)
   return looped;
 }
 
-/// `inputs` are the states, and then what is scanned.
+/// `inputs` holds the initial states, followed by the tensors to scan.
 std::vector<Value> scan_once(const Call& c, const std::vector<Value>& inputs) {
   const int64_t scanned = c.integer("num_scan_inputs");
   require<Unsupported>(scanned >= 1 && scanned <= std::ssize(inputs), "it has {} inputs, of which {} cannot be scanned",
@@ -204,7 +210,7 @@ std::vector<Value> scan_once(const Call& c, const std::vector<Value>& inputs) {
   return results;
 }
 
-/// Opset 8 has a batch axis before everything.
+/// In opset 8, every input and output has a leading batch axis.
 Results scan_all(Call& c) {
   if (c.opset() >= 9) return scan_once(c, c.all());
   require<Unsupported>(!c.has(0), "Fusee does not support sequence_lens");
@@ -220,7 +226,8 @@ Results scan_all(Call& c) {
   return results;
 }
 
-/// Input `i` as a place in the sequence, which may be one of `beyond` past its end.
+/// Reads input `i` as a position in the sequence, or takes `otherwise`. `beyond` is 1 if the position just past the
+/// last item is valid.
 int64_t sequence_position(const Call& c, size_t i, int64_t otherwise, int64_t beyond) {
   const int64_t size = std::ssize(c.sequence(0));
   const int64_t given = c.has(i) ? c.integers(i).at(0) : otherwise;

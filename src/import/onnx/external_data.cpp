@@ -21,7 +21,7 @@ uint64_t number_of(const TensorProto& tensor, std::string_view key, uint64_t oth
   return otherwise;
 }
 
-/// Both are real paths. A folder that could not be resolved is empty, and holds nothing.
+/// Both paths are canonical. A folder that could not be resolved is an empty path, and contains nothing.
 bool is_inside(const fs::path& file, const fs::path& folder) {
   return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
 }

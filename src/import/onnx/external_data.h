@@ -1,3 +1,4 @@
+// Reads the tensors that an ONNX model keeps in separate files.
 #pragma once
 
 #include <map>

@@ -1,4 +1,5 @@
-// The attention of ONNX Runtime's decoders. Each member of a batch has its own length in a cache that may be longer.
+// GroupQueryAttention, which ONNX Runtime's decoders use. Each sequence of a batch has its own length, in a key-value
+// cache that may be longer.
 #include "import/onnx/table.h"
 #include "ops/norms.h"
 
@@ -38,7 +39,7 @@ std::array<Value, 3> query_key_value(const Call& c) {
   return {slice(all, 1, 0, heads), slice(all, 1, heads, groups), slice(all, 1, heads + groups, groups)};
 }
 
-/// A cache of `capacity` rows: for each member its `cached` rows of `past`, then `fresh`, then zeros.
+/// A cache of `capacity` rows. For each sequence it holds the first `cached` rows of `past`, then `fresh`, then zeros.
 Value appended(const Call& c, Value past, Value fresh, Value cached, const Dim& capacity) {
   const Value zero = c.number(fresh.dtype(), 0);
   const Dim& length = fresh.size(2);
@@ -50,11 +51,11 @@ Value appended(const Call& c, Value past, Value fresh, Value cached, const Dim& 
   return select(positions(placed, 2) < along(cached, 0, 4), past, placed);
 }
 
-/// `places` is [B, S].
+/// Applies the rotary embedding. `places` is [B, S], and holds each token's position in its sequence.
 Value apply_rotary(const Call& c, Value x, Value places) {
   if (c.has(kPositions)) {
     const Value given = c.with_size(c.with_size(c.ranked(kPositions, 2, 2), 0, x.size(0)), 1, x.size(2));
-    // A first prompt counts on from the first of them.
+    // For the first prompt, positions count up from the first of the given ones.
     const Value first_prompt = equal(c.size(c.dims(kTotalLength).at(0)), c.size(x.size(2)));
     places = select(first_prompt, slice(slice(given, 0, 0, 1), 1, 0, 1) + places, given);
   }
@@ -63,7 +64,8 @@ Value apply_rotary(const Call& c, Value x, Value places) {
   return rotate(x, angles(kCosines), angles(kSines), c.is_one("rotary_interleaved"));
 }
 
-/// What is added to the scores. `places` is [B, 1, S, 1], and `lengths` is [B, 1, 1, 1].
+/// The mask and bias to add to the scores. The query positions `places` are [B, 1, S, 1], and `lengths` is [B, 1, 1,
+/// 1].
 Value bias_of(const Call& c, Value k, Value places, Value lengths) {
   const Value keys = along(iota(c.builder(), k.size(2)), 3, 4);
   Value allowed = keys < lengths;
@@ -109,7 +111,7 @@ Results grouped_query_attention(Call& c) {
     require<Unsupported>(!c.has(i), "Fusee does not support its input {}", i);
   c.choice("k_quant_type", {"NONE"});
   c.choice("v_quant_type", {"NONE"});
-  // These two mean nothing without inputs that are refused or absent.
+  // Mark these two as read: they matter only with inputs that are refused or absent.
   c.attribute("qk_norm_epsilon");
   c.attribute("rotary_interleaved");
 
@@ -119,10 +121,10 @@ Results grouped_query_attention(Call& c) {
   require(c.at_most(q.size(2), capacity), "total_sequence_length is less than the query's length");
   if (c.has(kPastKey) && !c.at_most(past(kPastKey).size(2), capacity)) capacity = past(kPastKey).size(2);
 
-  // Looking a position up makes one outside the cache an IndexError.
+  // The gather gives last + 1, and raises an IndexError for a position outside the cache.
   const Value last = c.with_size(reshape(c[kLastPositions], {c[kLastPositions].type().numel()}), 0, q.size(0));
   const Value lengths = take(iota(c.builder(), capacity, 1), 0, last);
-  // A first prompt is padded on the right, so a member may be shorter than the query.
+  // The first prompt is padded on the right, so a sequence may be shorter than the query.
   const Value cached = maximum(lengths - c.size(q.size(2)), 0);
   const Value places = unsqueeze(cached, 1) + unsqueeze(iota(c.builder(), q.size(2)), 0);
   if (c.is_one("do_rotary")) {

@@ -1,3 +1,4 @@
+// Gathers and scatters, and the ops built on them, such as TopK and the classification losses.
 #include "import/onnx/table.h"
 
 namespace fusee::onnx {
@@ -27,7 +28,8 @@ Value gather_elements(const Call& c) {
   return take(c[0], axis_range(0, index.rank()), indices, 0, true);
 }
 
-/// The indices along the last axis, after the positions of the first `batch_axes`.
+/// The indices of GatherND or ScatterND, as one tensor for each indexed axis. The first `batch_axes` axes are indexed
+/// by their own positions.
 std::vector<Value> coordinates(const Call& c, int64_t batch_axes) {
   const Value index = cast(c.ranked(1, 1, kMaxRank), DType::kI64);
   const int last = index.rank() - 1;

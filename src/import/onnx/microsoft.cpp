@@ -30,14 +30,14 @@ Results embed_norm(Call& c) {
   const Value ids = c.ranked(0, 2, 2);
   Value x = take(c.ranked(2, 2, 2), 0, ids) + take(c.ranked(3, 2, 2), 0, c.has(8) ? c[8] : positions(ids, 1));
   if (c.has(1)) x = x + take(c.ranked(4, 2, 2), 0, c[1]);
-  c.attribute("mask_index_type");  // It says whether the second output is used.
+  c.attribute("mask_index_type");  // Ignored: it only says whether the second output is used.
   const Value lengths = c.has(7) ? squeeze(sum(cast(equal(c.ranked(7, 2, 2), 1), DType::kI32), {1}), {1})
                                  : broadcast_to(c.number(DType::kI32, 0), {ids.size(0)});
   return {layer_norm(x, 2, {c[5], c[6]}, c.real("epsilon", 1e-12F)).result, lengths, x};
 }
 
-/// q, k and v are [B, H, S, D], and the first `past` keys come from a cache. The mask holds each member's length, or a
-/// flag for each key or score.
+/// q, k and v are [B, H, S, D], and the first `past` keys come from a cache. The mask holds each sequence's length, or
+/// a flag for each key or score.
 Value attend(const Call& c, Value q, Value k, Value v, const Dim& past, Value mask, Value bias) {
   const double masked = c.real("mask_filter_value", -10000);
   const Value keys = along(iota(c.builder(), k.size(2)), 3, 4);

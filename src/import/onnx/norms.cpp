@@ -1,3 +1,4 @@
+// Normalisation ops.
 #include "ops/norms.h"
 
 #include "import/onnx/table.h"

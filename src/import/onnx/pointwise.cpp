@@ -1,3 +1,4 @@
+// Elementwise ops, casts and activations.
 #include <cmath>
 
 #include "import/onnx/table.h"
@@ -32,11 +33,11 @@ Value pow(const Call& c) {
   const std::optional<Scalar> known = constant_value(c[1]);
   if (known && is_float(base.dtype())) {
     const double exponent = std::visit([](auto x) { return static_cast<double>(x); }, *known);
-    // A root differs from pow at -0.0 and -infinity.
+    // Only whole exponents: constant_power uses sqrt for 0.5 and -0.5, which differs from pow at -0.0 and -infinity.
     if (exponent == std::trunc(exponent) && std::abs(exponent) <= kLargestExact)
       return broadcast_to(constant_power(base, exponent), broadcast_shapes(base.shape(), c[1].shape()));
   }
-  // In the base's dtype, an exponent of another might no longer be odd, whole or positive.
+  // Casting the exponent to the base's dtype could change whether it is odd, whole or positive, so both are widened.
   DType dtype = base.dtype();
   if (c[1].dtype() != dtype) dtype = is_float(dtype) || is_float(c[1].dtype()) ? DType::kF64 : DType::kI64;
   return cast(power(cast(base, dtype), cast(c[1], dtype)), base.dtype());

@@ -1,3 +1,4 @@
+// Matrix products and Einsum.
 #include <algorithm>
 
 #include "import/onnx/table.h"

@@ -174,7 +174,7 @@ ValueInfo read_value_info(std::string_view message) {
   return info;
 }
 
-/// The fields that hold a tensor's elements if raw_data does not. Its type tells which of them counts.
+/// The fields that hold a tensor's elements if raw_data does not. The tensor's type decides which field is used.
 struct TypedFields {
   std::string floats;
   std::string doubles;
@@ -198,7 +198,7 @@ struct TypedFields {
   }
 };
 
-/// Any byte but 0 is true, and kernels take only 1 for that.
+/// Normalises bools to 0 and 1. In the file any nonzero byte is true, but kernels expect 1.
 Bytes as_flags(const Bytes& bytes) {
   const auto is_other = [](char byte) { return byte != 0 && byte != 1; };
   if (std::ranges::none_of(bytes.view, is_other)) return bytes;
@@ -271,7 +271,7 @@ class Decoder {
     enum Kind : uint8_t { kUndeclared = 0, kFloat = 1, kInteger = 2, kText = 3 };
     Attribute attribute;
     std::string reals;
-    // The fields for a single value, of which the last counts.
+    // The fields for a single value. If one is repeated, the last occurrence wins.
     std::string real;
     std::optional<int64_t> integer;
     std::optional<std::string_view> text;
@@ -292,7 +292,7 @@ class Decoder {
         default: f.skip();
       }
     });
-    // The kind tells which field counts. A proto3 writer leaves a zero out.
+    // The kind decides which field is used. A proto3 writer omits a field whose value is zero.
     const auto is = [&](Kind single, bool given) { return kind == single || (kind == kUndeclared && given); };
     if (is(kFloat, !real.empty())) reals = real.empty() ? std::string(sizeof(float), 0) : real;
     if (is(kInteger, integer.has_value())) attribute.integers = {integer.value_or(0)};

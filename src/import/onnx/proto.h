@@ -1,3 +1,4 @@
+// Decodes the parts of onnx.proto that inference needs. Every string_view points into the file's bytes.
 #pragma once
 
 #include <map>
@@ -9,10 +10,9 @@
 #include "shape/tensor.h"
 #include "support/bytes.h"
 
-// The parts of onnx.proto that inference needs. Every view points into the file.
 namespace fusee::onnx {
 
-/// The deepest that graphs may lie in one another, and that functions may call one another.
+/// The limit on the depth of nested graphs and function calls.
 inline constexpr int kMaxNesting = 32;
 
 /// For a value of TensorProto.DataType. Throws Unsupported, with the type's name, for one that Fusee lacks.
@@ -25,7 +25,7 @@ struct TensorProto {
   Bytes bytes;  ///< Little-endian, from whichever field held the elements.
   std::map<std::string_view, std::string_view> external;
 
-  /// Throws an Error unless its bytes are just those of its shape.
+  /// Throws an Error unless the number of bytes matches the shape and type.
   void check() const;
   Tensor copy() const;
 };
@@ -34,7 +34,7 @@ struct GraphProto;
 
 struct Attribute {
   std::string_view name;
-  std::string_view reference;  ///< In a function, the attribute of the call that this one stands for.
+  std::string_view reference;  ///< Inside a function: the name of the caller's attribute that supplies the value.
   /// A single value is a list of one.
   std::vector<int64_t> integers;
   std::vector<double> reals;
@@ -85,7 +85,7 @@ struct ModelProto {
   Bytes file;
   std::optional<int64_t> opset;  ///< Of ai.onnx.
   GraphProto graph;
-  std::map<std::string, FunctionProto> functions;  ///< By key_of their calls.
+  std::map<std::string, FunctionProto> functions;  ///< Keyed by key_of() a node that calls them.
 };
 
 std::string key_of(const NodeProto& call);

@@ -1,3 +1,4 @@
+// Quantisation, products of quantised tensors, and the packing of narrow codes into words.
 #include <bit>
 
 #include "import/onnx/table.h"
@@ -8,7 +9,7 @@ namespace {
 
 using namespace ops;
 
-/// A scale or a zero point, for the whole of x, for each index along an axis, or for each block along it.
+/// Shapes a scale or a zero point so that it broadcasts against x. It may be per tensor, per axis or per block.
 Value broadcastable(const Call& c, Value parameter, Value x) {
   const int64_t block = c.list("block_size", 1, 0)[0];
   if (parameter.type().numel() == 1) return scalar(parameter);
@@ -49,13 +50,13 @@ Value centred_bytes(Value x, Value zero) {
   return centred(x, zero);
 }
 
-/// Bytes, and the i32 that stands for zero among them. That is empty for 0.
+/// 8-bit codes and their zero point. The zero point is an i32, or empty for 0.
 struct QuantizedBytes {
   Value codes;
   Value zero;
 };
 
-/// The same numbers, in codes of `dtype`.
+/// Converts between u8 and i8 codes, and shifts the zero point so that they stand for the same numbers.
 QuantizedBytes recoded(const Call& c, Value x, Value zero, DType dtype) {
   check_bytes(x, zero);
   if (zero) zero = cast(zero, DType::kI32);
@@ -64,7 +65,7 @@ QuantizedBytes recoded(const Call& c, Value x, Value zero, DType dtype) {
   return {cast(cast(x, DType::kI32) + shift, dtype), zero ? zero + shift : shift};
 }
 
-/// (a - a.zero)(b - b.zero) for one matrix b, multiplied out so that the bytes meet as they are.
+/// Computes (a - a.zero) @ (b - b.zero) for one matrix b. The product is expanded, so that the matmul reads raw bytes.
 Value byte_matmul(const Call& c, const QuantizedBytes& a, const QuantizedBytes& b) {
   Value sums =
       multiply_matrices(c, a.codes, b.codes, [](Value x, Value y) { return x.builder().add(op::MatMul{}, {x, y}); });
@@ -79,7 +80,7 @@ Value dequantize(const Call& c) {
   return cast(cast(whole, scale.dtype()) * scale, wanted != 0 ? dtype_of(wanted) : c[1].dtype());
 }
 
-/// A vector for a left operand has one value for each row.
+/// Makes a column of a left operand's scale or zero point, if it has one value for each row.
 Value per_row(Value parameter) {
   return parameter && parameter.rank() == 1 && parameter.size(0) != 1 ? unsqueeze(parameter, 1) : parameter;
 }
@@ -90,7 +91,7 @@ Value integer_convolution(const Call& c, Value x, Value x_zero, Value w, Value w
   return bias ? sums + along(cast(bias, DType::kI32), 1, sums.rank()) : sums;
 }
 
-/// How Pack and Unpack lay out codes: each `count` of them are the digits of one number, which takes `width` bits.
+/// How Pack and Unpack lay out codes: each group of `count` codes is the digits of one number of `width` bits.
 struct Packing {
   explicit Packing(const Call& c) {
     const int64_t bits = c.integer("bits", 0);
@@ -113,7 +114,8 @@ Value place_values(const Call& c, int64_t radix, int64_t count) {
   return c.table(DType::kI64, {count}, [&](int64_t i) { return i == 0 ? 1 : value *= radix; });
 }
 
-/// Each `count` digits along the last axis, lowest first, as one number. Zeros fill the last.
+/// Combines each group of `count` digits along the last axis, lowest first, into one number. The last group is padded
+/// with zeros.
 Value from_digits(const Call& c, Value digits, int64_t radix, int64_t count) {
   const int last = digits.rank() - 1;
   const Dim numbers = ceil_div(digits.size(last), count);
@@ -150,7 +152,7 @@ Value unpack(const Call& c) {
   return move_axes(cast(slice(codes, last, 0, count), DType::kU8), last, axis);
 }
 
-/// The first `count` codes in each of the `rows` of some bytes, low bits first.
+/// Splits `bytes` into `rows`, and unpacks the first `count` codes of each row, low bits first.
 Value unpacked_codes(const Call& c, Value bytes, int64_t rows, int64_t count, int64_t bits) {
   const int64_t width = ceil_quotient(count * bits, 8);
   require(bytes.dtype() == DType::kU8 && c.same(bytes.type().numel(), checked_mul(rows, width)),
@@ -190,7 +192,7 @@ Value block_quantized_matmul(const Call& c) {
   require<Unsupported>(bits == 2 || bits == 4 || bits == 8, "Fusee does not support bits={}", bits);
   require<Unsupported>(depth >= 1 && columns >= 1 && block >= 1, "K, N and block_size must be positive");
   require<Unsupported>(!c.has(4), "Fusee does not support its input 4");
-  c.attribute("accuracy_level");  // It is the least that is allowed.
+  c.attribute("accuracy_level");  // Ignored: it only sets the lowest precision that is allowed.
 
   const Value a = c.ranked(0, 1, kMaxRank);
   const int64_t blocks = ceil_quotient(depth, block);

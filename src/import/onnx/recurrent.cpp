@@ -11,7 +11,7 @@ using namespace ops;
 using Activation = std::function<Value(Value)>;
 using Kind = RecurrentCell::Kind;
 
-/// Those of all directions. The lists of alphas and betas have entries only for the functions that take one.
+/// The activations of all directions. The lists of alphas and betas have entries only for the functions that take one.
 std::vector<Activation> activations_of(const Call& c, std::vector<std::string_view> names, int64_t directions) {
   const size_t needed = names.size() * directions;
   for (size_t i = 0; names.size() < needed; ++i) names.push_back(std::string_view(names[i]));
@@ -47,7 +47,7 @@ std::vector<Activation> activations_of(const Call& c, std::vector<std::string_vi
 
 Value of_direction(Value x, int64_t direction) { return squeeze(slice(x, 0, direction, 1), {0}); }
 
-/// `names` are the usual activations of one direction.
+/// `names` are the default activations of one direction.
 RecurrentCell cell_of(const Call& c, Kind kind, const std::vector<std::string_view>& names, int64_t direction,
                       int64_t directions) {
   const Dim& hidden = c.ranked(2, 3, 3).size(2);

@@ -1,3 +1,4 @@
+// Reductions, scans, softmax and Det.
 #include "import/onnx/table.h"
 #include "ops/norms.h"
 
@@ -11,11 +12,12 @@ using Reducer = Value (*)(Value, const Axes&);
 /// How a reduction treats integers. As in ONNX Runtime, a result that they cannot hold saturates.
 enum class IntegerMode : uint8_t {
   kInRange,  ///< No result can leave their range.
-  kExact,    ///< It is computed with integers, and in f64 to see whether that wrapped.
-  kReal,     ///< It needs floats.
+  kExact,    ///< Computed with integers, and again in f64 to detect wrap-around.
+  kReal,     ///< Computed in f64.
 };
 
-/// Whether x is a few integers that follow from symbolic sizes. Those cannot overflow, and must stay Dims.
+/// Whether x is a few integers that follow from symbolic sizes. Reducing those cannot overflow, and the result must
+/// remain a Dim.
 bool holds_sizes(const Call& c, Value x) {
   if (c.builder().nesting().varies(x.id()) || !provably_le(x.type().numel(), kMaxRank)) return false;
   const Known* known = c.translation().constants().peek(x);
@@ -39,7 +41,7 @@ Entry reduction(std::string_view name, IntegerMode integers, Reducer function) {
           }};
 }
 
-/// That of integers is rounded toward zero, and does not overflow.
+/// The mean. For integers it is rounded toward zero, and does not overflow.
 Value exact_mean(Value x, const Axes& axes) {
   if (is_float(x.dtype())) return mean(x, axes);
   if (size_of(x.dtype()) < 8) return cast(mean(cast(x, DType::kI64), axes), x.dtype());
@@ -59,7 +61,7 @@ Value arg_extreme_of(const Call& c, ReduceKind kind) {
   return c.flag("keepdims", true) ? index : squeeze(index, {axis});
 }
 
-/// x, moved along `axis` by so many places, with `fill` in front.
+/// Shifts x toward the end of `axis` by `places`, with `fill` in front.
 Value delayed(Value x, int axis, const Dim& places, Scalar fill) {
   std::vector<Dim> before(x.rank());
   before[axis] = places;
@@ -74,7 +76,7 @@ Value cumulative(const Call& c, ReduceKind kind) {
   return flip(scan(kind, c.flag("exclusive") ? delayed(x, axis, 1, identity(kind, x.dtype())) : x, axis), reversed);
 }
 
-/// By doubling, as no one shift keeps every prefix in range.
+/// A scan by doubling, because subtracting a single maximum would not keep the sum of every prefix in range.
 Value log_cumulative_sum(const Call& c) {
   Value x = c[0];
   const int axis = axis_of(c.integer("axis", 0), x.rank());
@@ -83,7 +85,7 @@ Value log_cumulative_sum(const Call& c) {
   return x;
 }
 
-/// Before opset 13, these took all the axes from `axis` on as one.
+/// Softmax and its relatives. Before opset 13, they flatten all the axes from `axis` on into one.
 Entry along_rows(std::string_view name, Value (*function)(Value, int)) {
   return {name, kWide, [=](Call& c) -> Results {
             const Value x = c[0];
@@ -119,13 +121,14 @@ Value determinant(const Call& c) {
   return squeeze(result, {rows, rows + 1});
 }
 
-/// x, without the casts between floats above it.
+/// Strips any float-to-float casts that produced x.
 Value without_casts(Value x) {
   while (is_float_cast(x)) x = x.operand(0);
   return x;
 }
 
-/// log(sum(exp(shifted))), where the greatest of `shifted` is 0. That one's 1 stays out of the sum.
+/// log(sum(exp(shifted))), where the maximum of `shifted` is 0. That element's term of 1 is left to log1p, which keeps
+/// the digits of the other terms.
 Value log_sum_of_shifted(Value shifted, const Axes& axes) {
   const Value greatest = equal(shifted, 0);
   return log1p(sum(select(greatest, 0, exp(shifted)), axes) + (sum(cast(greatest, shifted.dtype()), axes) - 1));
@@ -146,7 +149,7 @@ Value recognise_softmax_log(Value sums) {
   if (!powers.node().is(ScalarOp::kExp)) return {};
   const Value difference = without_casts(powers.operand(0));
   if (!difference.node().is(ScalarOp::kSub)) return {};
-  // Nodes are interned, so building the greatest again finds it.
+  // Nodes are interned, so building the maximum again gives the existing node, if there is one.
   const Value x = difference.operand(0);
   const Value shift = difference.operand(1);
   const Value greatest = shift.node().is<op::View>() ? shift.operand(0) : shift;

@@ -1,4 +1,4 @@
-// Ops that read a tensor between its elements.
+// Ops that interpolate: Resize, GridSample, AffineGrid and RoiAlign.
 #include "ops/sampling.h"
 
 #include <algorithm>
@@ -11,7 +11,7 @@ namespace {
 
 using namespace ops;
 
-/// x, or if it holds integers, the same in floats that have digits to spare.
+/// Converts integers to floats: f32 for up to 16 bits, and else f64. Floats are unchanged.
 Value as_floats(Value x) {
   return is_float(x.dtype()) ? x : cast(x, size_of(x.dtype()) <= 2 ? DType::kF32 : DType::kF64);
 }
@@ -21,7 +21,7 @@ struct ResizedAxis {
   int axis;
   Dim size;
   double scale;
-  bool by_size = false;  ///< Whether the scale is the ratio of the two sizes, which no float may hold.
+  bool by_size = false;  ///< Whether the scale is the ratio of the two sizes, which a float may not hold exactly.
   double roi_start = 0;
   double roi_end = 1;
 };

@@ -1,4 +1,4 @@
-// The ops whose result's size depends on their input's values. What they select is found while importing.
+// Ops whose result's size depends on their input's values. The selection is computed at import time.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -37,7 +37,7 @@ Results unique(Call& c) {
     }
     return false;
   };
-  std::map<int64_t, Integers, decltype(before)> equal_rows(before);  // By the first of them.
+  std::map<int64_t, Integers, decltype(before)> equal_rows(before);  // Keyed by the first row of a group.
   for (int64_t i = 0; i < count; ++i) equal_rows[i].push_back(i);
   std::vector<Integers> groups;
   for (auto& [first, members] : equal_rows) groups.push_back(std::move(members));

@@ -1,3 +1,4 @@
+// Fourier transforms and window functions.
 #include <cmath>
 #include <numbers>
 
@@ -10,8 +11,8 @@ using namespace ops;
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-/// Along the axis before the last, which holds a real part and perhaps an imaginary one. It is a product with a matrix,
-/// in f64, since its sums cancel.
+/// The DFT along the second-to-last axis. The last axis holds a real part and perhaps an imaginary one. The transform
+/// is a product with a matrix, in f64 because its terms cancel.
 Value fourier(const Call& c, Value signal, int64_t length, bool inverse, bool one_sided) {
   constexpr int64_t kLongest = 4096;
   require<Unsupported>(length >= 1 && length <= kLongest, "Fusee takes transforms of 1 to {} points, not {}", kLongest,

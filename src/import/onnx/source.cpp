@@ -9,7 +9,7 @@
 namespace fusee::onnx {
 namespace {
 
-/// Finds all that Fusee lacks in a model, and how far its functions expand.
+/// Lists every op and type of a model that Fusee lacks, and checks the model's size with its functions expanded.
 class Survey {
  public:
   explicit Survey(const ModelProto& model) : model_(model) {}
@@ -35,7 +35,7 @@ class Survey {
     }
   }
 
-  /// Returns the nodes that the graph stands for.
+  /// Returns the number of nodes in the graph, with nested graphs and functions expanded.
   int64_t visit(const GraphProto& graph, std::optional<int64_t> opset, int depth) {
     require(depth <= kMaxNesting, "its graphs and functions are nested more than {} deep, or a function calls itself",
             kMaxNesting);
@@ -65,7 +65,7 @@ class Survey {
     }
     if (!find_entry(node)) missing_.insert(node.full_op());
     if (node.domain.empty() && !(opset >= kOldestOpset && opset <= kNewestOpset)) {
-      // The opsets come after the graph.
+      // The opsets follow the graph in the file, so a truncated file lacks them.
       require(opset.has_value(), "it names no opset, so it is cut short or corrupt");
       if (*opset > kNewestOpset || !is_unchanged_since_the_first(node)) {
         missing_.insert(fmt::format("opset {} (it reads {} to {})", *opset, kOldestOpset, kNewestOpset));
@@ -87,7 +87,8 @@ class Survey {
   std::map<const FunctionProto*, int64_t> sizes_;
 };
 
-/// An input that has an initializer is a weight. Axes of one name share a symbol, and each other open one has its own.
+/// An input that has an initializer is a weight. Axes with the same name share a symbol, and each unnamed axis of
+/// unknown size gets its own.
 Graph input_graph(const GraphProto& graph) {
   constexpr int64_t kUsualLength = 128;
   Builder builder;

@@ -1,3 +1,4 @@
+// The interface of the ONNX importer: opens a file as a Source, which imports it for example sizes.
 #pragma once
 
 #include "import/source/source.h"
@@ -11,7 +12,7 @@ inline constexpr int kNewestOpset = 29;
 std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::path& path,
                                    FileAccess access = FileAccess::kCopy);
 
-/// Its Source::inputs(), even if it has ops that Fusee lacks.
+/// The model's Source::inputs(), even if the model has ops that Fusee lacks.
 Graph inputs_of(const Bytes& file, const std::filesystem::path& path);
 
 }  // namespace fusee::onnx

@@ -34,7 +34,7 @@ Results run_entry(const Entry& entry, Call& call) {
   }
 
   Results results = entry.run(call);
-  // These ops have no opset, and gain attributes.
+  // ONNX Runtime adds attributes to its ops without a new opset, so an unknown attribute may change the meaning.
   if (const std::string_view name = call.unread_attribute(); entry.op.starts_with("com.microsoft") && !name.empty()) {
     fail<Unsupported>("Fusee does not support its attribute {}", name);
   }

@@ -1,3 +1,4 @@
+// The table that maps ONNX ops to the entries that import them. The entries are in files by family.
 #pragma once
 
 #include <limits>
@@ -9,7 +10,6 @@
 #include "ops/math.h"
 #include "ops/reductions.h"
 
-// The entries, in files by family.
 namespace fusee::onnx {
 
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -21,11 +21,11 @@ struct Results : std::vector<Item> {
   Results(const std::vector<Value>& all) : vector(all.begin(), all.end()) {}  // NOLINT(google-explicit-constructor)
 };
 
-/// What is done around an entry.
+/// Conversions that run_entry() applies around an entry.
 enum Traits : uint8_t {
   kPlain = 0,
-  kWide = 1,     ///< Half inputs become f32, and f32 results are rounded to the first of their dtypes.
-  kAligned = 2,  ///< The inputs' sizes are made to broadcast.
+  kWide = 1,     ///< Half inputs become f32. If the first float input was a half, f32 results round to its dtype.
+  kAligned = 2,  ///< The inputs go through Call::align().
   kPointwise = kWide | kAligned,
 };
 
@@ -53,28 +53,29 @@ Entries transformer_entries();
 Entries signal_entries();
 Entries microsoft_entries();
 
-/// Null if there is none.
+/// Null if the node's op has no entry.
 const Entry* find_entry(const NodeProto& node);
 Results run_entry(const Entry& entry, Call& call);
 
-// What several families use.
+// Helpers that several families share.
 
-/// Floats as integers of `dtype`: truncated, and held at the ends of its range. NaN gives the lower end.
+/// Converts floats to integers of `dtype`, truncating and saturating. NaN gives the lowest value.
 Value saturated(Value x, DType dtype);
-/// `exact`, which are integers that may have wrapped, but an end of their range where `estimate` is at or beyond it.
+/// Saturates the integers `exact`, which may have wrapped. Where the float `estimate` of the same result reaches a
+/// limit of their dtype, the result is that limit.
 Value saturated(Value estimate, Value exact);
 /// Appends `fill` along `axis` until the axis has `size` elements.
 Value padded_to(Value x, int axis, const Dim& size, Value fill);
 /// NumPy's matmul.
 Value multiply_matrices(const Call& c, Value a, Value b, Value (*multiply)(Value, Value) = ops::matmul);
 Value gemm(const Call& c);
-/// With the attributes of Conv.
+/// A convolution, with the attributes of Conv.
 Value convolve(const Call& c, Value x, Value weight, Value bias);
-/// The same, exactly, for differences of 8-bit integers in i32.
+/// Like convolve(), but exact, for i32 operands that hold 8-bit integers minus their zero points.
 Value convolve_centred(const Call& c, Value x, Value weight);
-/// log(sums), to more digits, if they are the sums of a softmax's exponentials. Else it is empty.
+/// A more precise log(sums), if `sums` are the denominators of a softmax. Otherwise an empty Value.
 Value recognise_softmax_log(Value sums);
-/// Of values less their zero points, as i32.
+/// The matmul (a - a_zero) @ (b - b_zero), in i32. Either zero point may be empty.
 Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero);
 Value block_quantized_matmul(const Call& c);
 Results grouped_query_attention(Call& c);
@@ -87,7 +88,7 @@ double attention_scale(const Call& c, Value q);
 /// [B, S, H * D] to [B, H, S, D], and back.
 Value split_heads(Value x, int64_t heads);
 Value merge_heads(Value x);
-/// x is [B, H, S, D], and the angles' tables broadcast to [B, H, S, R / 2]. The first R of D are turned.
+/// Rotary embedding of the first R features of x[B, H, S, D]. `cosines` and `sines` broadcast to [B, H, S, R / 2].
 Value rotate(Value x, Value cosines, Value sines, bool interleaved);
 
 }  // namespace fusee::onnx

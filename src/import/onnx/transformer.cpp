@@ -1,3 +1,4 @@
+// Attention, RotaryEmbedding and LinearAttention.
 #include <cmath>
 
 #include "import/onnx/table.h"
@@ -10,7 +11,8 @@ using namespace ops;
 
 double usual_scale(Value q) { return 1 / std::sqrt(static_cast<double>(fix(q.size(-1)))); }
 
-/// The mask, for all of the keys. One that is too short hides the rest, but before opset 24 it broadcasts.
+/// The mask, extended to all the keys. A mask that is too short hides the remaining keys; before opset 24 it
+/// broadcasts.
 Value mask_for(const Call& c, const Dim& keys, DType dtype) {
   const bool flags = c.ranked(3, 0, 4).dtype() == DType::kBool;
   const Value mask = flags ? c[3] : cast(c[3], dtype);
@@ -21,7 +23,8 @@ Value mask_for(const Call& c, const Dim& keys, DType dtype) {
   return padded_to(mask, last, keys, flags ? c.number(DType::kBool, 0) : c.number(dtype, -kInfinity));
 }
 
-/// All that Attention adds to its scores, but for a plain causal mask. It is empty if there is nothing.
+/// The masks and bias that Attention adds to its scores, or an empty Value if there are none. The causal mask is
+/// included only `with_causal`.
 Value attention_bias(const Call& c, Value q, Value k, bool with_causal) {
   Value allowed;
   const auto demand = [&](Value condition) { allowed = allowed ? allowed & condition : condition; };

@@ -9,7 +9,7 @@
 namespace fusee::onnx {
 namespace {
 
-/// It names its node already.
+/// An Error whose message already names its node, so that enclosing nodes pass it on unchanged.
 class NodeError : public Error {
  public:
   using Error::Error;
@@ -131,7 +131,8 @@ Value Translation::weight(const TensorProto& tensor) {
   return value;
 }
 
-/// A single number is a constant, however it was computed, so that ops and patterns can see it.
+/// Replaces a one-element value that is known at import time by a constant or a size, so that entries and pattern
+/// matching can see it.
 Value Translation::folded(Value x) {
   const Known* known = x.type().numel() == 1 ? constants().peek(x) : nullptr;
   if (!known || (!known->dims.empty() && x.dtype() != DType::kI64)) return x;

@@ -1,3 +1,4 @@
+// Walks the nodes of an ONNX model, resolves their names, and runs each node's entry.
 #pragma once
 
 #include <memory>
@@ -18,14 +19,14 @@ struct Item {
   std::shared_ptr<const std::vector<Value>> sequence;
 };
 
-/// The names of one graph, while it is translated.
+/// The names that one graph defines while it is translated.
 struct Scope {
   const GraphProto* graph = nullptr;
   Scope* outer = nullptr;
   int64_t opset = 0;
   int depth = 0;
-  std::string path;                                         ///< Of the functions that it is in.
-  std::map<std::string_view, const Attribute*> attributes;  ///< Of the innermost one's call.
+  std::string path;                                         ///< The enclosing function calls, as "f/g/".
+  std::map<std::string_view, const Attribute*> attributes;  ///< Those of the innermost function call.
   std::unordered_map<std::string_view, Item> items;
 };
 
@@ -34,7 +35,7 @@ class Translation {
  public:
   Translation(const ModelProto& model, Draft& draft) : model_(model), draft_(draft) {}
 
-  /// Gives the draft its outputs.
+  /// Translates the main graph, and sets the draft's outputs.
   void run() &&;
 
   Draft& draft() { return draft_; }
@@ -43,11 +44,12 @@ class Translation {
   ConstantFolder& constants() { return draft_.constants(); }
 
   Value weight(const TensorProto& tensor);
-  /// A graph that is an attribute of a node in `outer`.
+  /// Translates a graph that is an attribute of a node in `outer`, such as a loop's body.
   std::vector<Item> run_nested(const GraphProto& graph, Scope& outer, std::vector<Item> arguments);
   void count_step() { draft_.count_step(); }
 
-  /// The nodes that could not become branches or loops of the graph. Each is tried once, however often it is unrolled.
+  /// The If, Loop and Scan nodes that failed to become native branches or loops. They are not tried again when an
+  /// enclosing loop is unrolled.
   std::set<const NodeProto*>& declined() { return declined_; }
 
  private:

@@ -206,7 +206,7 @@ Value pad_axes(const Call& c) {
     const int axis = axes[i];
     before[axis] = amounts[i];
     after[axis] = amounts[i + axes.size()];
-    // A negative amount crops: after a constant has been added, and before other padding is made.
+    // A negative amount crops. The mode constant pads and then crops; the other modes crop first.
     const Dim front = c.at_most(0, before[axis]) ? 0 : -std::exchange(before[axis], 0);
     const Dim back = c.at_most(0, after[axis]) ? 0 : -std::exchange(after[axis], 0);
     if (mode == "constant") {

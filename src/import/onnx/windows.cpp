@@ -16,7 +16,7 @@ std::string_view auto_pad(const Call& c) {
   return c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""});
 }
 
-/// With the padding that the attribute `pads` gives.
+/// The window that the attributes describe, with the explicit padding of `pads`.
 Window given_window(const Call& c, const Integers& sizes) {
   const size_t rank = sizes.size();
   const Integers strides = c.list("strides", rank, 1);
@@ -95,7 +95,7 @@ Results causal_convolution(Call& c) {
   return {c.choice("activation", {"none", "silu", "swish"}) == "none" ? y : silu(y), state};
 }
 
-/// Those of a pool's input. As in ONNX Runtime, none may be empty.
+/// The spatial axes of a pool's input. As in ONNX Runtime, none may be empty.
 Axes pooled_axes(const Call& c) {
   Axes axes = axis_range(2, c[0].rank());
   for (const int axis : axes) require(c.at_most(1, c[0].size(axis)), "a spatial axis is empty");
@@ -109,7 +109,8 @@ Pooling pooling_of(const Call& c) {
   for (int i = 0; i < x.rank() - 2; ++i) {
     const op::WindowAxis& axis = pooling.window[i];
     pooling.positions.push_back(pool_positions(x.size(i + 2), axis, ceil));
-    // The specification's padding is then negative. ONNX Runtime and the reference crop the front, each in its way.
+    // If the windows stop short of the end of an axis, the specification's padding is negative. ONNX Runtime and the
+    // onnx package's reference then crop the front, each in its own way.
     const bool may_crop = auto_pad(c).starts_with("SAME") && axis.stride > axis.span() + 1;
     require<Unsupported>(!may_crop || c.at_most(mod(x.size(i + 2) - 1, axis.stride), axis.span()),
                          "Fusee does not support auto_pad where the windows leave out the last two elements of an "
@@ -220,7 +221,8 @@ Value convolve(const Call& c, Value x, Value weight, Value bias) {
 }
 
 Value convolve_centred(const Call& c, Value x, Value weight) {
-  // Pairs would cost a depthwise convolution its kernel. A float holds these sums exactly.
+  // short_convolution would keep a depthwise convolution from using the depthwise kernel. A small one runs in f32
+  // instead, which holds its sums exactly.
   constexpr int64_t kLongestExactSum = 256;
   const auto [window, input] = fitted(c, x, weight);
   const int64_t groups = groups_of(c);
