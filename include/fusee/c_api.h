@@ -12,14 +12,14 @@ extern "C" {
 
 #define FUSEE_API __attribute__((visibility("default")))
 
-/* The numbers are the exit codes of the command. */
+/* The values equal the exit codes of the fusee command. */
 typedef enum fusee_status {
   FUSEE_OK = 0,
   FUSEE_BAD_INPUT = 2, /* A bad file, option, tensor or index. The model stays usable. */
   FUSEE_FAULT = 3      /* A fault in Fusee, or a lack of memory. */
 } fusee_status;
 
-/* The numbers are ONNX's. */
+/* The values equal ONNX's data type numbers. */
 typedef enum fusee_dtype {
   FUSEE_F32 = 1,
   FUSEE_U8 = 2,
@@ -44,25 +44,25 @@ typedef struct fusee_tensor {
   void* data;
 } fusee_tensor;
 
-/* It may be run from many threads at once, and in a forked child. */
+/* A loaded model. It may be run from many threads at once, and in a forked child. */
 typedef struct fusee_model fusee_model;
 
-/* The cause of this thread's latest failure. It lasts until its next one. */
+/* The cause of this thread's latest failure. The string is valid until this thread's next failure. */
 FUSEE_API const char* fusee_last_error(void);
 
 /* `options` is NULL, or a list of names and values that ends with NULL: {"threads", "4", NULL}. */
 FUSEE_API fusee_status fusee_load(const char* path, const char* const* options, fusee_model** model);
 FUSEE_API void fusee_free(fusee_model* model);
 
-/* What these return lasts as long as the model. They return NULL for an index past the end. */
+/* Returned pointers are valid as long as the model, and are NULL for an index past the end. */
 FUSEE_API size_t fusee_input_count(const fusee_model* model);
 FUSEE_API size_t fusee_output_count(const fusee_model* model);
 FUSEE_API const char* fusee_input_name(const fusee_model* model, size_t index);
 FUSEE_API const char* fusee_output_name(const fusee_model* model, size_t index);
-/* It has no data, and -1 for each size that varies. */
+/* An input's dtype and shape, with -1 for each size that varies. `data` is NULL. */
 FUSEE_API const fusee_tensor* fusee_input_type(const fusee_model* model, size_t index);
 
-/* Is called for each output in order, before the run. `type` has no data, and lasts only until it returns.
+/* Called for each output in order, before the run. `type` has no data, and is valid only during the callback.
    It returns memory of `bytes` that overlaps no input or other output. NULL fails the run, unless `bytes` is 0. */
 typedef void* (*fusee_allocator)(void* context, size_t index, const fusee_tensor* type, size_t bytes);
 

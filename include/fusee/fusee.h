@@ -15,7 +15,7 @@
 namespace fusee {
 inline namespace v1 {
 
-/// Its message names the cause.
+/// A failure of loading or running. The message names the cause.
 class Error : public std::runtime_error {
  public:
   explicit Error(fusee_status status) : std::runtime_error(fusee_last_error()), status_(status) {}
@@ -25,14 +25,14 @@ class Error : public std::runtime_error {
   fusee_status status_;
 };
 
-/// Dense, row-major memory that is the caller's.
+/// An input: dense, row-major memory that the caller owns.
 struct View {
   fusee_dtype dtype;
   std::vector<int64_t> shape;
   const void* data;
 };
 
-/// The same, to be written.
+/// An output: dense, row-major memory that the caller owns and the model writes.
 struct Buffer {
   fusee_dtype dtype;
   std::vector<int64_t> shape;
@@ -51,7 +51,7 @@ struct Array {
   }
 };
 
-/// It may be called from many threads at once. Copies share one model.
+/// A loaded model. It may be called from many threads at once. Copies share one model.
 class Model {
  public:
   explicit Model(const std::string& path, const std::map<std::string, std::string>& options = {}) {
@@ -66,7 +66,7 @@ class Model {
   std::vector<std::string> input_names() const { return names(fusee_input_name); }
   std::vector<std::string> output_names() const { return names(fusee_output_name); }
 
-  /// It has no data, and -1 for each size that varies.
+  /// An input's dtype and shape, with -1 for each size that varies. `data` is null.
   View input_type(size_t index) const {
     const fusee_tensor* type = fusee_input_type(model_.get(), index);
     if (type == nullptr) throw std::out_of_range("the model has no such input");

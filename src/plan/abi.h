@@ -1,8 +1,8 @@
+// The interface between generated kernels and the runtime.
 #pragma once
 
 #include <cstdint>
 
-// What generated code and the runtime agree on.
 namespace fusee {
 
 /// The libm functions that kernels may call. Entry 2 * f of the table is for f32, and 2 * f + 1 for f64.
@@ -43,15 +43,16 @@ struct KernelFrame {
   const int64_t* sizes = nullptr;
   void* scratch = nullptr;  ///< Aligned to 64 bytes; its contents last between calls only where `resumes` is set.
   const void* const* math = nullptr;
-  /// A kernel that meets a Fault stays in bounds, goes on, and records it here.
+  /// A kernel that meets a Fault records it here, and continues without leaving its buffers.
   int64_t fault = 0;
   int64_t bad_index = 0;
   int64_t bad_index_extent = 0;
-  /// 1 if this thread's last call was for the same step, and ended at the task at which this one begins.
+  /// 1 if this thread's previous call was for the same step, and ended at the task where this call begins. The kernel
+  /// may then reuse what it left in scratch.
   int64_t resumes = 0;
 };
 
-/// Runs the tasks in [begin, end). Tasks are independent, and their results do not depend on who runs them.
+/// Runs the tasks in [begin, end). Tasks are independent, and their results do not depend on the thread.
 using KernelFunction = void (*)(KernelFrame* frame, int64_t begin, int64_t end);
 
 }  // namespace fusee

@@ -43,7 +43,7 @@ bool exists(const Location& location, const Plan& plan) {
   return static_cast<size_t>(location.index) < counts.at(static_cast<size_t>(location.space));
 }
 
-/// Whether each loop lies inside or after those before it, and names only what there is.
+/// Whether the loops are ordered and properly nested, and refer only to steps and buffers that exist.
 bool has_sound_loops(const Plan& plan) {
   std::vector<int> ends{static_cast<int>(plan.steps.size())};
   int begin = 0;
@@ -67,7 +67,8 @@ bool has_sound_loops(const Plan& plan) {
   return true;
 }
 
-/// A checksum shows damage. This also keeps a file from another writer from steering the runtime out of its tables.
+/// The checksum only detects damage. These checks also keep a file from another writer from making the runtime index
+/// outside its tables.
 void check_program(const Program& program, const Artefact& artefact) {
   const Plan& plan = program.run;
   bool sound = plan.inputs.size() == artefact.feeds.size() &&

@@ -1,3 +1,4 @@
+// Programs and their plans: the kernels, steps and buffers that the compiler hands the runtime. They hold no weights.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +10,6 @@
 #include "shape/type.h"
 #include "support/options.h"
 
-// What the compiler hands the runtime. Nothing here holds weights.
 namespace fusee {
 
 /// Machine code and its constants. It needs no relocation when mapped at a page boundary.
@@ -29,8 +29,8 @@ struct Location {
 
 /// One run of a kernel over all its tasks. It starts when the step before it has ended.
 struct Step {
-  /// The least work that a thread takes at a time: enough to hide the atomic that claims it, and to keep hardware
-  /// prefetch going.
+  /// The least work, in cycles, that a thread claims at a time: enough to hide the cost of the atomic operation, and to
+  /// keep the hardware prefetcher going.
   static constexpr int64_t kLeastShare = 8'000;
 
   int kernel = 0;
@@ -41,11 +41,12 @@ struct Step {
   std::string origin;  ///< The source ops that can fault here, for error messages.
 };
 
-/// Steps that run once for each trip. A condition is a bool, and is read before the trip that it is for.
+/// A range of steps that runs once for each trip. A condition is a bool in memory, read before the trip that it
+/// controls.
 struct Loop {
   static constexpr int kMaxDepth = 64;
 
-  /// A buffer of one of its steps, which lies `stride` bytes further on each trip.
+  /// A buffer of one of the loop's steps whose address advances by `stride` bytes on each trip.
   struct Cursor {
     int step = 0;
     int buffer = 0;
@@ -53,14 +54,15 @@ struct Loop {
   };
 
   int begin = 0;
-  int end = 0;     ///< The step after its last.
-  Dim trips;       ///< At most.
-  Location index;  ///< Gets the number of each trip, as an i64.
+  int end = 0;     ///< One past the last step.
+  Dim trips;       ///< The maximum; a condition may end the loop sooner.
+  Location index;  ///< The runtime writes each trip's number here, as an i64.
   std::optional<Location> first_condition;
   std::optional<Location> next_condition;
   std::vector<Cursor> cursors;
 };
 
+/// An input or output of a plan.
 struct Port {
   std::string name;
   Type type;
@@ -71,7 +73,7 @@ struct Plan {
   std::vector<Port> outputs;
   std::vector<Dim> slot_bytes;  ///< The arena is these slots, end to end.
   std::vector<Step> steps;
-  std::vector<Loop> loops;  ///< In the order in which they begin, an outer one first. Each has a step.
+  std::vector<Loop> loops;  ///< Sorted by `begin`, with outer loops first. No loop is empty.
 };
 
 /// An output that the caller may place in the memory of an input, which the call then updates in place.
@@ -91,8 +93,8 @@ struct Program {
   Plan prepare;
   /// Takes the graph's inputs followed by prepare's outputs, and gives the graph's outputs.
   Plan run;
-  /// `run` is right whichever of these the caller uses. A call that fails has changed such an input at most by the
-  /// updates of a scatter. No port is in two.
+  /// `run` is correct whichever of these aliases the caller uses. A failed call leaves an aliased input unchanged,
+  /// except for the updates of a scatter. No port appears in two aliases.
   std::vector<OutputAlias> aliases;
 
   const std::vector<Port>& inputs() const { return prepare.inputs; }

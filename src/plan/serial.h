@@ -1,3 +1,6 @@
+// The binary encoding of programs. Numbers are varints, a list starts with its length, and dtypes and ISAs are stored
+// by name. The order of the fields below is the format: a change needs a new kArtefactVersion, and a reader for the old
+// version.
 #pragma once
 
 #include <array>
@@ -8,8 +11,6 @@
 
 #include "plan/plan.h"
 
-// Programs as bytes. Numbers are varints, a list starts with its length, and a name stands for a dtype or an ISA.
-// The order of the fields below is the format: a change needs a new kArtefactVersion, and a reader for the old one.
 namespace fusee::serial {
 
 void fields(auto& archive, Symbol& x) { archive(x.name, x.hint); }
@@ -25,7 +26,8 @@ void fields(auto& archive, Loop& x) {
 void fields(auto& archive, Plan& x) { archive(x.inputs, x.outputs, x.slot_bytes, x.steps, x.loops); }
 void fields(auto& archive, Program& x) { archive(x.isa, x.symbols, x.requirements, x.kernels, x.run); }
 
-/// Takes each value apart, down to what `Archive::transfer` has an overload for.
+/// The traversal that Writer and Reader share. It splits each value into parts for which `Archive::transfer` has an
+/// overload.
 template <class Archive>
 class Walker {
  public:
@@ -49,7 +51,7 @@ class Walker {
       self.transfer(bits);
       value = std::bit_cast<double>(bits);
     } else if constexpr (requires { value.emplace_back(); }) {
-      // A list grows as it is read, so a false length runs out of bytes before it takes memory.
+      // A list grows as it is read, so a corrupt length exhausts the input before it can exhaust memory.
       int64_t length = std::ssize(value);
       self.transfer(length);
       for (int64_t i = 0; i < length; ++i) walk(i < std::ssize(value) ? value[i] : value.emplace_back());
@@ -85,7 +87,7 @@ class Writer : public Walker<Writer> {
   std::string bytes_;
 };
 
-/// Throws an Error for bytes that no Writer has written.
+/// Throws an Error for malformed input.
 class Reader : public Walker<Reader> {
  public:
   explicit Reader(std::string_view bytes) : rest_(bytes) {}
@@ -98,7 +100,7 @@ class Reader : public Walker<Reader> {
   void transfer(Location::Space& space);
   void transfer(Dim& dim);
 
-  /// One more than the highest symbol in the Dims so far.
+  /// One more than the highest symbol id in the Dims read so far.
   int64_t symbols_used() const { return symbols_used_; }
 
  private:

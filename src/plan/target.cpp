@@ -12,7 +12,8 @@
 namespace fusee {
 namespace {
 
-/// Features that not every compiler's built-ins can ask about. Their registers are those of AVX2 or AVX-512.
+/// Features that are read from CPUID, since not every compiler's built-ins can query them. They use the registers of
+/// AVX2 or AVX-512.
 struct DotProducts {
   bool avx2_bytes = false;
   bool avx512_bytes = false;

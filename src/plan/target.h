@@ -1,3 +1,4 @@
+// The properties of each instruction set, and which of them this CPU can run.
 #pragma once
 
 #include <string_view>
@@ -9,7 +10,7 @@ namespace fusee {
 /// What the emitters and the cost model know of an ISA. It never depends on the CPU's model.
 struct Target {
   Isa isa;
-  Isa base;  ///< The same without dot products.
+  Isa base;  ///< This ISA without its dot-product extensions.
   std::string_view triple;
   std::string_view features;  ///< In LLVM's spelling.
   int vector_bytes;
@@ -24,7 +25,7 @@ struct Target {
 
 /// Whether this CPU and its operating system can run code for `isa`.
 bool host_runs(Isa isa);
-/// Whether it can, and its instructions are no slower here than those that they replace.
+/// Whether this CPU runs `isa`, and the ISA's extensions are no slower here than the instructions that they replace.
 bool host_suits(Isa isa);
 Isa best_host_isa();
 

@@ -47,7 +47,7 @@ std::vector<ArenaPool::Arena> ArenaPool::extract(Predicate chosen) {
 ArenaPool::Arena ArenaPool::take(size_t bytes) {
   const BriefLock lock(mutex_);
   if (idle_.empty()) return {};
-  // Among equals the latest wins, whose lines may still be in a cache.
+  // Among arenas of equal size, prefer the most recently used, which may still be in a cache.
   auto best = idle_.begin();
   for (auto arena = best + 1; arena != idle_.end(); ++arena) {
     const size_t size = arena->pages.size();
@@ -60,7 +60,7 @@ ArenaPool::Arena ArenaPool::take(size_t bytes) {
 }
 
 void ArenaPool::give_back(Arena arena, size_t bytes, bool is_new) {
-  std::vector<Arena> unneeded;  // Like `arena`, it outlives the lock.
+  std::vector<Arena> unneeded;  // Like `arena`, these are unmapped after the lock is released.
   const BriefLock lock(mutex_);
   ++calls_;
   const size_t size = arena.pages.size();
@@ -86,7 +86,7 @@ void ArenaPool::give_back(Arena arena, size_t bytes, bool is_new) {
 }
 
 void ArenaPool::retire(size_t bytes) {
-  std::vector<Arena> unneeded;  // It outlives the lock.
+  std::vector<Arena> unneeded;  // These are unmapped after the lock is released.
   const BriefLock lock(mutex_);
   unneeded = extract([&](const Arena& idle) { return bytes > idle.pages.size() / 2; });
 }

@@ -1,3 +1,4 @@
+// Maps kernel images into executable memory, and provides the table of libm functions that they call.
 #pragma once
 
 #include <memory>

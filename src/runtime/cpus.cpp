@@ -19,7 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Packages ship copies of their own, under names such as libgomp-a34b3233.so.1, whose symbols need not be global.
+/// Python packages ship their own OpenMP runtimes, under names such as libgomp-a34b3233.so.1, whose symbols need not be
+/// global.
 std::set<std::string> loaded_openmp_libraries() {
   std::set<std::string> paths;
   std::ifstream maps("/proc/self/maps");
@@ -59,7 +60,7 @@ fs::path own_group(const fs::path& root, bool version_2) {
   return {};
 }
 
-/// The folders of this process's groups, and of those above them as far as they are mounted.
+/// The folders of this process's cgroups and of their ancestors, as far as those are mounted.
 std::vector<fs::path> cgroup_folders(const fs::path& root) {
   std::vector<fs::path> folders;
   std::ifstream mounts(root / "proc/self/mountinfo");
@@ -79,7 +80,7 @@ std::vector<fs::path> cgroup_folders(const fs::path& root) {
   return folders;
 }
 
-/// From a run time for each period. No quota reads as "max" or -1.
+/// A cgroup's quota in CPUs: its allowed run time divided by its period. Without a quota the file holds "max" or -1.
 std::optional<int64_t> quota_in(const fs::path& folder) {
   int64_t quota = 0;
   int64_t period = 0;

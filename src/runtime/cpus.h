@@ -1,3 +1,4 @@
+// The limits on this process's CPUs, from OpenMP and from cgroups, that available_cpus() takes into account.
 #pragma once
 
 #include <sched.h>
@@ -6,14 +7,13 @@
 #include <filesystem>
 #include <optional>
 
-// The limits behind available_cpus().
 namespace fusee {
 
-/// With OMP_PROC_BIND or OMP_PLACES, an OpenMP runtime pins the thread that loads it to the first of its places, and
-/// new threads inherit that. For a thread that is pinned so, these are the CPUs of all the places.
+/// With OMP_PROC_BIND or OMP_PLACES, an OpenMP runtime pins the thread that loads it to its first place, and new
+/// threads inherit that affinity. If this thread is pinned in that way, returns the CPUs of all the places.
 std::optional<cpu_set_t> cpus_of_openmp_places();
 
-/// The lowest quota of this process's cgroup and of those above it, in either version, rounded up to whole CPUs.
+/// The lowest CPU quota of this process's cgroup and its ancestors, in cgroup v1 or v2, rounded up to whole CPUs.
 /// `root` is the folder that holds proc/ and the mounts.
 std::optional<int64_t> cgroup_cpu_quota(const std::filesystem::path& root = "/");
 

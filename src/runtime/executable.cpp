@@ -19,7 +19,7 @@ struct Executable::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
-  /// Most calls have the sizes of the one before.
+  /// The run plan at these sizes. The latest one is cached, since most calls have the sizes of the previous call.
   std::shared_ptr<const SizedPlan> sized(std::span<const int64_t> sizes) const {
     const BriefLock lock(mutex);
     if (!latest || !std::ranges::equal(latest->sizes, sizes)) {
@@ -30,7 +30,7 @@ struct Executable::State {
     return latest;
   }
 
-  /// For run_plan.
+  /// The argument `traced` of run_plan: the kernels if this thread is being traced, and otherwise none.
   std::span<const KernelImage> traced() const {
     return trace::active() ? std::span(program.kernels) : std::span<const KernelImage>();
   }
@@ -40,7 +40,7 @@ struct Executable::State {
   std::shared_ptr<ArenaPool> arenas = ArenaPool::shared();
   mutable std::mutex mutex;
   mutable std::shared_ptr<const SizedPlan> latest;
-  mutable size_t most_bytes = 0;  ///< Of an arena, for any call so far.
+  mutable size_t most_bytes = 0;  ///< The largest arena that any call has needed.
 };
 
 namespace {

@@ -1,3 +1,4 @@
+// Executable, the runtime's entry point: it maps a Program's code, prepares its weights and runs it.
 #pragma once
 
 #include <memory>
@@ -15,7 +16,7 @@ namespace fusee {
 /// A Program, mapped and ready. It is immutable, and may be called from many threads at once.
 ///
 /// Inputs and outputs are dense, row-major, of the ports' types at `sizes`, and may lie at any address.
-/// Outputs overlap neither each other nor the inputs, but for the program's aliases.
+/// Outputs overlap neither each other nor the inputs, except for the program's aliases.
 class Executable {
  public:
   /// Throws an Error if this CPU cannot run the program's ISA.
@@ -29,12 +30,12 @@ class Executable {
   /// A rough count of the cycles that a run takes, with one trip of each loop. It checks the sizes as run() does.
   int64_t cycles(std::span<const int64_t> sizes, int threads) const;
 
-  /// Memory for one prepare(), which a thread of its own gets from the system meanwhile. For large weights that takes
-  /// longer than packing them. It is null where it would not pay.
+  /// Allocates the memory for one prepare(), and faults its pages in on a background thread. For large weights that
+  /// takes longer than packing them. Returns null if it would not save time.
   std::shared_ptr<const Prepared> reserve() const;
 
-  /// Reads the frozen inputs. The result is null for a program with nothing to prepare. A `hook` learns which are
-  /// spent.
+  /// Runs the prepare plan, which reads only the frozen inputs. Returns null for a program with nothing to prepare. A
+  /// `hook` is told which inputs are no longer needed.
   std::shared_ptr<const Prepared> prepare(std::span<const void* const> inputs, Threads threads,
                                           std::shared_ptr<const Prepared> reserved = nullptr,
                                           const SegmentHook& hook = {}) const;

@@ -39,7 +39,7 @@ class ThreadPool final : public Executor {
   }
 
  private:
-  /// The threads to be had, the caller included.
+  /// Starts threads until there are `wanted`, including the caller. Returns how many of those are available.
   int grow(int wanted) {
     if (threads_ >= wanted) return wanted;
     const std::optional<cpu_set_t> unpinned = cpus_of_openmp_places();
@@ -88,7 +88,7 @@ class OpenMp final : public Executor {
 
   void parallel(int wanted, const Body& body) override {
     if (wanted <= 1) return body(0, 1);
-    // The team keeps the size of the host's, but threads without a core of their own would only delay each barrier.
+    // Keep the host's team size, but leave threads beyond the number of cores idle: they would only delay each barrier.
     const int cores = std::max(processor_count_(), 1);
     auto run = [&] {
       if (const int thread = thread_number_(); thread < cores) body(thread, std::min(thread_count_(), cores));
@@ -134,7 +134,7 @@ constinit OwnExecutor the_own_executor;
 Executor& own_executor() { return the_own_executor; }
 
 Executor& shared_executor() {
-  // A child also never meets the guard of this static, which its parent may have held.
+  // Returning early also keeps a child from the guard of the static below, which its parent may have held at the fork.
   if (is_forked_child()) return own_executor();
   static OpenMp openmp;
   if (openmp.loaded()) return openmp;

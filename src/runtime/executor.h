@@ -1,3 +1,4 @@
+// The thread pools that run plans: Fusee's own, or the host's OpenMP runtime.
 #pragma once
 
 #include <functional>
@@ -14,18 +15,19 @@ class Executor {
   virtual void parallel(int wanted, const std::function<void(int thread, int granted)>& body) = 0;
 };
 
-/// Fusee's own pool. A call that finds it busy runs on its own thread alone. It survives fork().
+/// Fusee's own pool. A call that finds it busy runs on the calling thread alone. It stays usable after fork().
 Executor& own_executor();
 
-/// The OpenMP runtime that this process has loaded already, as torch's: a second spinning pool would fight it.
-/// Without one, and in a forked child, where OpenMP hangs, it is own_executor().
+/// The OpenMP runtime that this process has already loaded, such as torch's, since a second spinning pool would compete
+/// with it for cores. If there is none, or in a forked child, where OpenMP hangs, returns own_executor().
 Executor& shared_executor();
 
+/// An executor, and the number of threads to ask it for.
 struct Threads {
   Executor* executor = &own_executor();
   int count = 1;
 
-  /// Makes sure that they exist. A thread inherits the floating-point mode of the one that starts it.
+  /// Starts the threads now. A thread inherits the floating-point mode of the thread that starts it.
   void start() const {
     executor->parallel(count, [](int /*thread*/, int /*granted*/) {});
   }

@@ -13,14 +13,14 @@ namespace {
 
 using Bytes = Fingerprint::Bytes;
 
-/// Fewer would not pay for waking the threads: of lines in a row, and of lines that are far apart.
+/// The least work that is worth waking the threads for, in consecutive lines and in scattered lines.
 constexpr int64_t kLeastLinesForThreads = 32'768;
 constexpr int64_t kLeastSamplesForThreads = 256;
 
 int64_t count_lines(Bytes tensor) { return ceil_quotient(std::ssize(tensor), Fingerprint::kLineBytes); }
 
-/// The first and the last line, and the middle one too in a tensor of more than a page. A CNN has hundreds of small
-/// ones.
+/// A tensor's landmarks are its first and last lines, and its middle line if it is larger than a page. Small tensors
+/// get fewer because a CNN has hundreds of them.
 int64_t count_landmarks(int64_t lines) {
   constexpr int64_t kPageLines = 64;
   return lines > kPageLines ? 3 : std::min<int64_t>(lines, 2);
@@ -32,12 +32,13 @@ Bytes line_of(Bytes tensor, int64_t line) {
   return tensor.subspan(std::min(line * Fingerprint::kLineBytes, std::ssize(tensor) - size), size);
 }
 
-/// The hash of several lines is the sum of these, so they can be read in any order.
+/// The hash of a set of lines is the sum of their hashes, so the lines can be read in any order.
 uint64_t hash_line(Bytes line, int64_t number) {
   return hash_text({reinterpret_cast<const char*>(line.data()), line.size()}) * (2 * static_cast<uint64_t>(number) + 1);
 }
 
-/// A step that reaches every comb. By the golden ratio, any run of steps is spread about evenly over the period.
+/// A step, coprime to the period, that visits every comb. The golden ratio spreads consecutive steps about evenly over
+/// the period.
 int64_t even_step(int64_t period) {
   auto step = static_cast<int64_t>(static_cast<double>(period) / std::numbers::phi);
   while (std::gcd(step, period) != 1) ++step;

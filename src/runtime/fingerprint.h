@@ -1,3 +1,4 @@
+// Detects writes to frozen weights by hashing a sample of their memory on each call.
 #pragma once
 
 #include <cstddef>
@@ -11,16 +12,16 @@ namespace fusee {
 
 /// Hashes of some tensors' memory, by which a write can be noticed without reading all of it.
 ///
-/// The tensors are taken as one sequence of 64-byte lines, and every period-th line belongs to one *comb*, which has
-/// one hash. A check reads a few *landmarks*, fixed lines of each tensor, and then some combs, going on from where the
-/// last check stopped. So a write to a whole tensor is seen at once, and so is one to kLongestPeriod lines in a row.
-/// Any other is seen within that many checks.
+/// The tensors are treated as one sequence of 64-byte lines. A *comb* is the set of lines whose numbers are equal
+/// modulo the period, and has one hash. *Landmarks* are a few fixed lines of each tensor. A check reads all landmarks
+/// and then some combs, continuing from where the last check stopped. So a write to a whole tensor, or to
+/// kLongestPeriod consecutive lines, is seen at once. Any other write is seen within kLongestPeriod checks.
 class Fingerprint {
  public:
   using Bytes = std::span<const std::byte>;
 
   static constexpr int64_t kLineBytes = 64;
-  /// It is prime, so that the lines of a comb fall on every column of a matrix in turn.
+  /// The period is prime, so that the lines of a comb fall on every column of a matrix in turn.
   static constexpr int64_t kLongestPeriod = 8191;
 
   Fingerprint() = default;
@@ -34,13 +35,13 @@ class Fingerprint {
  private:
   struct Tensor {
     Bytes bytes;
-    int64_t end_line;  ///< In the sequence.
+    int64_t end_line;  ///< One past this tensor's last line in the sequence.
   };
 
   /// Calls `visit(line, number)` for every `step`-th line of the sequence from `first`, below `end`.
   template <class Visit>
   void for_lines(int64_t first, int64_t end, int64_t step, Visit visit) const;
-  /// The same for one of `parts` parts of the landmarks and of the next `combs` combs.
+  /// Calls `visit` for share number `part`, out of `parts`, of the landmarks and of the next `combs` combs.
   template <class Visit>
   void for_samples(int64_t combs, int part, int parts, Visit visit) const;
 

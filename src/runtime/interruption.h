@@ -1,16 +1,17 @@
+// Lets the host stop a plan with loops, which may otherwise run for ever.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
 
-// A plan with loops may run for ever, so its host gets a chance to stop it.
 namespace fusee {
 
-/// While a plan's loops run, `check` is called a few times a second, on the caller's thread and between two trips.
-/// What it throws ends the call, and leaves the executable usable. It holds for the whole process; null is none.
+/// While a plan's loops run, `check` is called a few times a second, on the caller's thread and between two trips. An
+/// exception from it ends the call, and leaves the executable usable. The setting is process-wide; null removes it.
 void set_interruption_check(void (*check)());
 
-/// Calls that check for one run of a plan. A trip may take less time than reading the clock, so it counts their work.
+/// Calls the interruption check during one run of a plan. A trip may take less time than reading the clock, so the
+/// timer adds up the trips' work, and reads the clock only now and then.
 class InterruptionTimer {
  public:
   /// `work` is a rough count of cycles.
@@ -25,7 +26,7 @@ class InterruptionTimer {
   void check_if_due();
 
   int64_t unclocked_work_ = 0;
-  std::chrono::steady_clock::time_point last_check_;  ///< Or the first reading of the clock; zero before that.
+  std::chrono::steady_clock::time_point last_check_;  ///< At first zero, then the first clock reading.
 };
 
 }  // namespace fusee

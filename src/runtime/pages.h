@@ -1,3 +1,4 @@
+// Memory that is mapped directly from the operating system, for arenas, prepared weights and code.
 #pragma once
 
 #include <cstddef>
@@ -6,11 +7,11 @@
 
 namespace fusee {
 
-/// Zeroed memory straight from the kernel, in huge pages where it is large enough. It goes back when destroyed.
+/// Zeroed memory from mmap, in huge pages if it is large enough. The destructor unmaps it.
 class Pages {
  public:
   Pages() = default;
-  /// Throws an Error if there is not that much.
+  /// Throws an Error if the memory cannot be allocated.
   explicit Pages(size_t bytes);
   ~Pages();
   Pages(Pages&& other) noexcept : data_(std::exchange(other.data_, nullptr)), size_(std::exchange(other.size_, 0)) {}
@@ -23,11 +24,11 @@ class Pages {
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
 
-  /// Has the kernel back the pages now, and not when each is first written. Others may use them meanwhile.
-  /// It stops early once `wanted` is false, and does nothing before Linux 5.14.
+  /// Faults the pages in now, instead of at their first writes. Other threads may use them meanwhile. Stops early once
+  /// `wanted` returns false, and does nothing before Linux 5.14.
   void populate(const std::function<bool()>& wanted) const;
 
-  /// From writable to executable.
+  /// Makes the pages executable, and no longer writable.
   void make_executable();
 
  private:
@@ -35,7 +36,8 @@ class Pages {
   size_t size_ = 0;
 };
 
-/// For memory from elsewhere that is about to be written whole. Where it is new, that saves most of the page faults.
+/// Asks for huge pages in memory that was allocated elsewhere and is about to be written in full. If that memory is
+/// fresh, this saves most of the page faults.
 void prefer_huge_pages(void* data, size_t bytes);
 
 }  // namespace fusee

@@ -15,7 +15,7 @@ namespace {
 
 std::atomic<bool> enabled = std::getenv("PERF_BUILDID_DIR") != nullptr;  // NOLINT(concurrency-mt-unsafe)
 
-/// A list without a lock, which fork() could leave held.
+/// Keeps the pages of the listed kernels mapped. The list is lock-free, because fork() could leave a lock held.
 struct Kept {
   std::shared_ptr<const Pages> pages;
   Kept* earlier;
@@ -31,7 +31,7 @@ void add_to_perf_map(const std::string& name, std::span<const std::byte> code, s
   auto* entry = new Kept{std::move(pages), nullptr};
   entry->earlier = kept.exchange(entry);
 
-  // Anyone may have put something at this path.
+  // Any user can create this path, so write only to a regular file that is ours and has no other link.
   const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
   const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600));
   struct stat status{};

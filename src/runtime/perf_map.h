@@ -1,3 +1,4 @@
+// Writes /tmp/perf-PID.map, in which Linux perf finds the names of generated kernels.
 #pragma once
 
 #include <memory>
@@ -6,14 +7,14 @@
 
 #include "runtime/pages.h"
 
-// Linux perf finds the names of generated code in the file /tmp/perf-PID.map.
 namespace fusee {
 
-/// From now on, this process writes that file. One that `perf record` has started does so unasked.
+/// Makes this process write the map from now on. It is enabled automatically under `perf record`.
 void enable_perf_map();
 bool perf_map_enabled();
 
-/// The file cannot say that code is gone, so `pages` stay mapped for good. A file that cannot be written is let be.
+/// Adds one kernel to the map. The format cannot remove an entry, so `pages` stay mapped until the process ends. A
+/// failure to write is ignored.
 void add_to_perf_map(const std::string& name, std::span<const std::byte> code, std::shared_ptr<const Pages> pages);
 
 }  // namespace fusee

@@ -32,7 +32,7 @@ std::shared_ptr<const Prepared> Prepared::sharing(std::shared_ptr<const Prepared
   const auto bytes_of = [](const Prepared& prepared, size_t i) {
     return std::string_view(static_cast<const char*>(prepared.buffers_[i]), prepared.sizes_[i]);
   };
-  // In order, since a comparison ends at the first difference, where a hash would read every byte.
+  // An ordered map, since a comparison ends at the first difference, while a hash would read every byte.
   std::map<std::string_view, std::shared_ptr<const Pages>> known;
   std::set<const void*> seen;
   for (const auto& other : others) {

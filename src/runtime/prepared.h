@@ -1,3 +1,4 @@
+// The memory of prepared weights, which the programs of one model can share.
 #pragma once
 
 #include <memory>
@@ -14,13 +15,14 @@ class Prepared {
  public:
   explicit Prepared(const std::vector<Port>& ports);
 
-  /// The same bytes as `fresh`. Those that one of `others` has too, as another program of the same model will, are not
-  /// kept twice. It keeps none of their memory alive of which it reads less than half.
+  /// Returns a Prepared with the contents of `fresh`, which reuses each identical buffer that one of `others` has, as
+  /// another program of the same model will. An allocation is shared only if at least half of it is reused, so that a
+  /// small buffer does not keep a large allocation alive.
   static std::shared_ptr<const Prepared> sharing(std::shared_ptr<const Prepared> fresh,
                                                  std::span<const std::shared_ptr<const Prepared>> others);
 
   const std::vector<void*>& buffers() const { return buffers_; }
-  /// Without what it shares.
+  /// This object's own allocation, which excludes the buffers that it reuses from others.
   const Pages& pages() const { return *pages_; }
 
  private:
@@ -28,11 +30,11 @@ class Prepared {
 
   std::vector<int64_t> sizes_;  ///< In bytes.
   std::vector<void*> buffers_;
-  std::vector<std::shared_ptr<const Pages>> owners_;  ///< Of each buffer.
+  std::vector<std::shared_ptr<const Pages>> owners_;  ///< The allocation that holds each buffer.
   std::shared_ptr<const Pages> pages_;
 };
 
-/// The inputs of a program's run plan.
+/// The inputs of a program's run plan: `inputs`, followed by the prepared buffers.
 std::vector<const void*> run_inputs(std::span<const void* const> inputs, const Prepared* prepared);
 
 }  // namespace fusee

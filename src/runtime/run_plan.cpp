@@ -21,19 +21,19 @@ struct alignas(64) PaddedCounter {
   std::atomic<int64_t> value = 0;
 };
 
-/// One call's shared state.
+/// The state that the threads of one parallel region share.
 ///
-/// Each thread owns a contiguous part of a step's tasks, so that it meets the data that it wrote a step earlier.
-/// One that has finished its own takes what the others have not reached. A barrier waits for tasks and not for threads,
-/// so one that has lost its core delays no step in which it has taken none. For that, tasks are numbered through all
-/// steps.
+/// Each thread owns a contiguous part of a step's tasks, so that it reads the data that it wrote a step earlier. A
+/// thread that has finished its part steals unclaimed tasks from the others. A barrier waits for tasks, not for
+/// threads, so a descheduled thread delays only a step in which it has claimed a task. To allow that, tasks are
+/// numbered consecutively across all steps.
 class Region {
  public:
   Region(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<void*> buffers, std::byte* scratch,
          int threads)
       : plan_(plan), code_(code), buffers_(buffers), scratch_(scratch), workers_(threads) {}
 
-  /// The caller's thread turns `span` into that of each step, from the barrier before it to the one after.
+  /// Makes the caller's thread reuse `span` for each step, from the barrier before the step to the barrier after it.
   void trace_steps(trace::Span& span, std::span<const KernelImage> images) {
     span_ = &span;
     images_ = images;
@@ -76,21 +76,22 @@ class Region {
     KernelFrame report;
   };
 
-  /// Where one thread is. All take the same way through the plan, but for the loops that the caller's runs alone.
+  /// One thread's position in the plan. All threads take the same path, except that the caller's thread runs serial
+  /// loops alone.
   struct Progress {
     int thread;
     int granted;
     KernelFrame frame;
     trace::Span* span;
-    int64_t begun = 0;       ///< The tasks of all the steps that it has come to. A run of serial steps is one task.
-    int64_t finished = 0;    ///< By this thread, since the last barrier.
+    int64_t begun = 0;       ///< Tasks in all steps reached so far. Consecutive serial steps count as one.
+    int64_t finished = 0;    ///< Tasks that this thread has finished since the last barrier.
     int64_t stopped_at = 0;  ///< The number of the task after the last that this thread took.
     size_t decisions = 0;
     bool in_step = false;  ///< Whether a step has begun since the last barrier.
     bool after_serial = true;
   };
 
-  /// `loop` is the first that may begin among them.
+  /// Runs the launches in [begin, end). `loop` is the index of the first loop that may begin among them.
   void run_steps(Progress& self, size_t begin, size_t end, size_t loop) {
     while (begin < end) {
       if (loop < plan_.loops.size() && plan_.loops[loop].begin == begin) {
@@ -123,7 +124,7 @@ class Region {
 
     Worker& worker = workers_[self.thread];
     self.frame.buffers = buffers_.data() + launch.first_address;
-    // What follows a fault works on spoilt values, and may write over an input.
+    // Skip kernels after a fault: they would work on invalid values, and might overwrite an input.
     const KernelFunction kernel = failed_.load(std::memory_order_relaxed) ? nullptr : code_[launch.step->kernel];
     if (!serial) {
       for (int turn = 0; turn < self.granted; ++turn) drain(self, launch, (self.thread + turn) % self.granted, kernel);
@@ -143,7 +144,7 @@ class Region {
     trace::Span* const span = self.span;
     int64_t trip = 0;
     for (; joins_trip(self, loop, trip); ++trip) {
-      // A span for each step of each trip would have no bound.
+      // Later trips share one span, since a span for each step of each trip would make the trace unbounded.
       if (trip == 1 && span) std::exchange(self.span, nullptr)->next("further trips", trace::Kind::kKernel);
       run_steps(self, loop.begin, loop.end, index + 1);
     }
@@ -151,22 +152,23 @@ class Region {
     self.span = span;
   }
 
-  /// The caller's thread decides, as a serial step, and tells the others if they have a part in the loop.
+  /// Whether this thread takes part in `trip`. The caller's thread decides in a serial step, and tells the other
+  /// threads unless the loop is serial.
   bool joins_trip(Progress& self, const SizedPlan::Loop& loop, int64_t trip) {
     begin_step(self, true);
     if (self.granted == 1 || loop.serial) return self.thread == 0 && begin_trip(loop, trip);
-    // The next decision may be written before the others have read this one, so the two have their own places.
+    // The next decision may be written before all threads have read this one, so decisions alternate between two slots.
     bool& decision = decisions_[self.decisions++ % 2];
     if (self.thread == 0) decision = begin_trip(loop, trip);
-    // No thread may miss one, so here each has a task.
+    // No thread may miss a decision, so this barrier counts one task for each thread.
     self.begun += self.granted;
     ++self.finished;
     wait_for_tasks(self);
     return decision;
   }
 
-  /// Sets the trip's index and moves the cursors on, or returns false and moves them back.
-  /// No trip follows a fault, which could have spoilt the condition that ends the loop.
+  /// If the trip runs, writes its index and advances the cursors. Otherwise rewinds the cursors and returns false. No
+  /// trip follows a fault, which could have corrupted the condition that ends the loop.
   bool begin_trip(const SizedPlan::Loop& loop, int64_t trip) {
     if (trip > 0) allow_interruption(loop.work);
     const std::optional<size_t>& condition = trip == 0 ? loop.first_condition : loop.next_condition;
@@ -191,7 +193,7 @@ class Region {
     }
   }
 
-  /// Runs whatever is left of `owner`'s part. Claims shrink toward its end, where they even out the threads.
+  /// Runs the unclaimed tasks of `owner`'s part. Claims shrink toward the end of the part, which balances the threads.
   void drain(Progress& self, const SizedPlan::Launch& launch, int owner, KernelFunction kernel) {
     const int64_t begin = launch.tasks * owner / self.granted;
     const int64_t count = launch.tasks * (owner + 1) / self.granted - begin;
@@ -250,7 +252,8 @@ void run_segment(Region& region, const Segment& segment, Executor& executor, int
   } else {
     std::fenv_t mode;
     std::fegetenv(&mode);
-    // OpenMP ends the threads that a smaller team leaves out, so all are asked for, and the spare ones return.
+    // OpenMP destroys the threads that a smaller team leaves out, so ask for all of them, and let the spare ones
+    // return.
     executor.parallel(threads, [&](int thread, int granted) {
       if (thread >= useful) return;
       std::optional<FloatModeScope> borrowed;

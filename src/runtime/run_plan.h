@@ -1,3 +1,4 @@
+// Runs the steps and loops of a sized plan on a team of threads.
 #pragma once
 
 #include <span>
@@ -9,9 +10,11 @@
 
 namespace fusee {
 
-/// Runs all of a plan's steps in one parallel region, or in one for each segment. Throws the fault of the earliest step
-/// that met one, or what the interruption check threw. With `traced`, the images of `code`, each step is a span with
-/// its kernel's name, and a loop's trips after the first are one span.
+/// Runs all of a plan's steps in one parallel region, or in one region for each segment. Throws the fault of the
+/// earliest step that met one, or the exception of the interruption check.
+///
+/// To trace the run, pass the kernel images of `code` as `traced`. Each step then gets a span with its kernel's name,
+/// except that a loop's trips after the first share one span.
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
               std::span<const KernelImage> traced = {}, std::span<const Segment> segments = {},

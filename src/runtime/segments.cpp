@@ -5,7 +5,7 @@
 namespace fusee {
 namespace {
 
-/// A segment's outputs. Less would not pay for waking the threads again.
+/// A new segment starts once the outputs exceed this size. Smaller segments would not pay for waking the threads again.
 constexpr int64_t kLeastSegmentBytes = int64_t{4} << 20;
 
 bool continues_a_loop(const SizedPlan& sized, size_t launch) {

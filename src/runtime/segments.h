@@ -9,18 +9,19 @@
 
 namespace fusee {
 
-/// Some of a plan's launches. It holds each of its loops whole.
+/// A range of a plan's launches. No loop crosses its boundaries.
 struct Segment {
   size_t begin = 0;
   size_t end = 0;
-  std::vector<int> spent_inputs;  ///< Nothing reads them from here on.
-  std::vector<int> new_outputs;   ///< Nothing has written them yet, and they must have memory now.
+  std::vector<int> spent_inputs;  ///< Inputs that neither this segment nor a later one reads.
+  std::vector<int> new_outputs;   ///< Outputs that are not yet written, and need memory from this segment on.
 };
 
 /// Called before each segment, on the caller's thread, while no kernel runs.
 using SegmentHook = std::function<void(const Segment&)>;
 
-/// Each input that is spent before the last segment is in one list, and so is each output.
+/// Splits a plan into segments. Each output is in the `new_outputs` of exactly one segment, and each input that the
+/// last segment does not read is in the `spent_inputs` of exactly one.
 std::vector<Segment> segments_of(const Plan& plan, const SizedPlan& sized);
 
 }  // namespace fusee

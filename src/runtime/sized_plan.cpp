@@ -7,12 +7,13 @@
 namespace fusee {
 namespace {
 
-/// In cycles. A plan must save more than waking the threads costs.
+/// The least parallel work, in cycles, that is worth waking the threads for.
 constexpr int64_t kLeastParallelPlan = 50'000;
-/// In cycles, of a step that does next to nothing.
+/// The cost, in cycles, of a step that does almost nothing.
 constexpr int64_t kLaunchWork = 50;
 constexpr int64_t kMostShares = 256;
-/// A core's prefetcher reads past the end of its scratch, and would take the lines that the next core is writing.
+/// Padding between the threads' scratch. A core's prefetcher reads past the end of its scratch, and would steal the
+/// cache lines that the next core is writing.
 constexpr int64_t kScratchGap = 4096;
 
 SizedPlan::Address address_of(const Location& location, std::span<const int64_t> slot_starts,
@@ -21,7 +22,8 @@ SizedPlan::Address address_of(const Location& location, std::span<const int64_t>
   return {location.space, location.index, start + location.offset.evaluate(sizes)};
 }
 
-/// For a plan that has its launches. Returns the parallel work that further trips add, as far as that matters.
+/// Adds the loops, once `sized` has its launches. Returns an estimate of the parallel work of trips after the first,
+/// which serves only to decide whether to use threads.
 int64_t add_loops(SizedPlan& sized, const Plan& plan, std::span<const int64_t> slot_starts) {
   const auto launch_from = [&](int step) -> size_t {
     return std::ranges::lower_bound(sized.launches, plan.steps.data() + step, {}, &SizedPlan::Launch::step) -

@@ -1,3 +1,4 @@
+// A plan at the concrete sizes of one call: its addresses, task counts and useful number of threads.
 #pragma once
 
 #include <optional>
@@ -13,7 +14,7 @@ inline constexpr int64_t kBufferAlignment = 64;
 
 int64_t aligned_bytes(int64_t bytes);
 
-/// A Plan with every Dim evaluated, and without the steps that have no tasks and the loops that have no others.
+/// A Plan with every Dim evaluated. Steps with no tasks are left out, and so are loops that have only such steps.
 struct SizedPlan {
   SizedPlan(const Plan& plan, std::span<const int64_t> sizes);
 
@@ -23,6 +24,7 @@ struct SizedPlan {
     int64_t offset;  ///< In bytes; in the arena, from its start.
   };
 
+  /// A step that has tasks. Its buffers start at `first_address` in `addresses`.
   struct Launch {
     const Step* step;
     size_t first_address;
@@ -33,7 +35,7 @@ struct SizedPlan {
     bool serial() const { return grain >= tasks; }
   };
 
-  /// As in fusee::Loop. It counts launches, and its buffers are places in `addresses`.
+  /// Like fusee::Loop, but `begin` and `end` index `launches`, and its buffers index `addresses`.
   struct Loop {
     size_t begin = 0;
     size_t end = 0;
@@ -44,7 +46,7 @@ struct SizedPlan {
     std::optional<size_t> first_condition;
     std::optional<size_t> next_condition;
     std::vector<std::pair<size_t, int64_t>> cursors;
-    bool serial = true;  ///< Whether all its launches are.
+    bool serial = true;  ///< Whether all its launches are serial.
   };
 
   std::vector<int64_t> sizes;

@@ -1,3 +1,4 @@
+// Busy-waiting, for barriers and other short waits between threads.
 #pragma once
 
 #include <thread>

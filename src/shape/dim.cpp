@@ -19,7 +19,8 @@ bool same_factors(const Term& a, const Term& b) {
   return std::ranges::equal(a.factors, b.factors, [](const AtomPtr& x, const AtomPtr& y) { return *x == *y; });
 }
 
-/// Higher degrees first. Multiplying both sides keeps this order, which is why polynomial division ends.
+/// Orders higher degrees first. Multiplying both terms by the same factor keeps their order, which is why polynomial
+/// division terminates.
 bool term_less(const Term& a, const Term& b) {
   if (a.factors.size() != b.factors.size()) return a.factors.size() > b.factors.size();
   return std::ranges::lexicographical_compare(a.factors, b.factors, atom_less);

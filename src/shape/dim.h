@@ -1,3 +1,4 @@
+// Dim, the symbolic integer expression that describes sizes, strides and loop indices, with its arithmetic.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +22,7 @@ struct Term {
 
 /// A size, stride or index: an integer polynomial over atoms, always in one canonical form.
 ///
-/// `==` compares that form, so two Dims that are equal are equal at every size, but not the reverse.
+/// `==` compares that form. Dims that compare equal have the same value at every size, but the converse does not hold.
 /// Arithmetic that overflows 64 bits throws an Error.
 class Dim {
  public:
@@ -42,10 +43,10 @@ class Dim {
   bool is_constant() const { return !terms_; }
   /// The value of a constant Dim.
   int64_t constant() const;
-  /// The constant term, and the others.
+  /// offset() is the constant term, and terms() are all the others.
   int64_t offset() const { return constant_; }
   std::span<const Term> terms() const { return terms_ ? std::span(*terms_) : std::span<const Term>(); }
-  /// The atom, if this Dim is just that.
+  /// The atom, if this Dim is a single atom with coefficient 1 and no offset; otherwise null.
   const Atom* as_atom() const;
 
   /// Bit `id` is set for each loop variable that appears.
@@ -63,6 +64,8 @@ class Dim {
   std::shared_ptr<const std::vector<Term>> terms_;
 };
 
+/// A factor that polynomial arithmetic cannot take apart: a symbol, a loop variable, or a non-polynomial function of
+/// two Dims.
 struct Atom {
   enum class Kind : uint8_t { kSymbol, kIndex, kFloorDiv, kMin, kMax, kWithin };
   Kind kind;
@@ -92,7 +95,7 @@ std::optional<Dim> exact_div(const Dim& a, const Dim& b);
 Dim min(const Dim& a, const Dim& b);
 Dim max(const Dim& a, const Dim& b);
 
-/// True only if it holds at every size and index. False means "not proven".
+/// True only if the relation holds for all values of the symbols and loop variables. False means "not proven".
 bool provably_le(const Dim& a, const Dim& b);
 bool provably_within(const Dim& value, const Dim& extent);
 
@@ -100,9 +103,10 @@ bool provably_within(const Dim& value, const Dim& extent);
 /// and simplifies again.
 Dim substitute(const Dim& dim, const std::function<std::optional<Dim>(const Atom&)>& replacement);
 Dim substitute_index(const Dim& dim, int id, const Dim& value);
+/// Replaces each Dim::within(value, extent) by its value.
 Dim without_promises(const Dim& dim);
 
-/// How much `dim` grows with each step of index `id`, if that is the same for all steps and for all other indices.
+/// How much `dim` grows when loop variable `id` grows by 1, if that amount depends on no loop variable.
 std::optional<Dim> stride_along(const Dim& dim, int id);
 
 /// Symbol `i` prints as `symbol_names[i]`, or as "s<i>" beyond them: "2*n + floordiv(m + 1, 2)".

@@ -38,7 +38,7 @@ std::optional<Dim> bound(const AtomPtr& atom, bool upper) {
   return floor_div(*a, atom->b);
 }
 
-/// A bound in which no loop variable appears.
+/// An upper or lower bound of `dim` in which no loop variable appears, if one can be found.
 std::optional<Dim> bound(const Dim& dim, bool upper) {
   if (dim.indices() == 0) return dim;
   Dim sum = dim.offset();
@@ -62,13 +62,14 @@ bool all_terms_nonnegative(const Dim& dim) {
          });
 }
 
-/// The greatest that 64 bits hold. std::gcd would negate the least integer.
+/// The greatest common divisor that fits an int64_t. std::gcd would overflow by negating INT64_MIN.
 int64_t common_divisor(int64_t a, int64_t b) {
   return std::gcd(a == INT64_MIN ? a / 2 : a, b == INT64_MIN ? b / 2 : b);
 }
 
-/// For a Dim without loop variables. Up to `steps` atoms that are subtracted are replaced by something no smaller.
-/// A window's last position is a quotient, so this is what shows that it stays inside its input.
+/// Tries to prove `dim` >= 0, for a Dim without loop variables, by replacing up to `steps` subtracted atoms with upper
+/// bounds. A sliding window's last position is a quotient, so this is what proves that the window stays inside its
+/// input.
 bool nonnegative_size(const Dim& dim, int steps = 2) {
   if (all_terms_nonnegative(dim)) return true;
   if (steps == 0) return false;
@@ -163,7 +164,7 @@ std::optional<Dim> cancel_common_factor(const Dim& a, const Dim& b) {
   return std::nullopt;
 }
 
-/// a / b, where polynomial division has left `a`.
+/// floor(a / b), where `a` is the remainder of a polynomial division by `b`.
 Dim divide_remainder(const Dim& a, const Dim& b) {
   if (a == 0 || provably_within(a, b)) return 0;
   if (provably_within(a + b, b)) return -1;

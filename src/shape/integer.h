@@ -1,3 +1,4 @@
+// Integer arithmetic for sizes: overflow checks, and division with a defined rounding.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +19,7 @@ inline int64_t checked_mul(int64_t a, int64_t b) {
   return product;
 }
 
-/// a / b rounded down; 0 when b is.
+/// a / b rounded down, or 0 if b is 0.
 inline int64_t floor_quotient(int64_t a, int64_t b) {
   if (b == 0) return 0;
   if (b == -1) return checked_mul(a, -1);

@@ -1,3 +1,4 @@
+// Conditions that a program places on its symbolic sizes, which each call checks.
 #pragma once
 
 #include <span>
@@ -7,14 +8,14 @@
 
 namespace fusee {
 
-/// A condition on a call's sizes: `slack` is not negative, unless `elements` is zero.
+/// A condition on a call's sizes: `slack` >= 0, unless `elements` is zero. `failure` is the error message.
 struct Requirement {
   Dim slack;
   Dim elements = 1;
   std::string failure;
 };
 
-/// Throws an Error that gives the sizes and the first failure. A negative size is one too.
+/// Throws an Error if a size is negative or a requirement fails. The message gives the sizes and the first failure.
 void check_sizes(std::span<const Requirement> requirements, std::span<const Symbol> symbols,
                  std::span<const int64_t> sizes);
 

@@ -21,7 +21,7 @@ class Solver {
  public:
   Solver(std::span<const Symbol> symbols, std::vector<Equation> equations)
       : equations_(std::move(equations)), sizes_{hints_of(symbols), std::vector<std::string>(symbols.size())} {
-    // A bare symbol has one solution, where floordiv(n, 2) has two.
+    // Solve bare symbols first: n = 3 has one solution, while floordiv(n, 2) = 3 has two.
     std::ranges::stable_partition(equations_, [](const Equation& equation) {
       const Atom* atom = equation.size.as_atom();
       return atom && atom->kind == Atom::Kind::kSymbol;
@@ -38,7 +38,7 @@ class Solver {
   }
 
  private:
-  /// Sets the symbol of the first equation that has just one unsolved. Returns whether there was one.
+  /// Solves the first equation that has exactly one unsolved symbol. Returns whether there was such an equation.
   bool solve_one() {
     for (const Equation& equation : equations_) {
       std::set<int> unsolved;
@@ -61,7 +61,8 @@ class Solver {
     }
   }
 
-  /// Keeps the hint if that fits. Otherwise it bisects, which finds a solution if the size only grows or only shrinks.
+  /// Keeps the hint if it solves the equation. Otherwise bisects, which finds a solution if the size is monotonic in
+  /// the symbol.
   void search(const Equation& equation, int64_t& symbol) {
     const auto size_at = [&](int64_t value) -> std::optional<int64_t> {
       symbol = value;

@@ -1,3 +1,4 @@
+// Finds the values of a graph's symbolic sizes from the shapes of a call's inputs.
 #pragma once
 
 #include <span>
@@ -21,8 +22,8 @@ struct Sizes {
   std::vector<std::string> sources;
 };
 
-/// Values of the symbols that give the inputs their shapes. A symbol that they leave open takes its hint.
-/// Throws an Error that names the input if there are none.
+/// Finds values of the symbols for which the declared shapes equal the actual ones. A symbol that the shapes do not
+/// determine takes its hint. Throws an Error that names the input if it finds no solution.
 Sizes solve_sizes(std::span<const Symbol> symbols, std::span<const GivenShape> given);
 
 /// "n = 3 (from x), m = 8 (from its hint)".

@@ -1,3 +1,4 @@
+// A simple owning tensor with concrete sizes.
 #pragma once
 
 #include <cstddef>

@@ -1,3 +1,4 @@
+// Symbolic shapes and tensor types, and conversion between indices and row-major positions.
 #pragma once
 
 #include <span>

@@ -16,7 +16,7 @@ Bytes Bytes::of_file(const std::filesystem::path& path, FileAccess access) {
                                                                         : -1);
   struct stat status{};
   const size_t size = fstat(file.number(), &status) == 0 ? status.st_size : 0;
-  // This serves a pipe and an empty file, and gives the reason for one that cannot be read.
+  // read_file() handles pipes and empty files, and reports why a file cannot be read.
   if (size == 0) return of(read_file(path));
   void* const address =
       access == FileAccess::kMap ? mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number(), 0) : MAP_FAILED;

@@ -1,3 +1,4 @@
+// Shared, read-only byte ranges, which hold the contents of model files and weights.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +14,7 @@ enum class FileAccess : uint8_t {
   kMap,   ///< Processes share the pages, and the file must not be overwritten in place or cut short.
 };
 
-/// Read-only memory that stays for as long as any part of it is held.
+/// A read-only range of memory. The whole allocation lives as long as any Bytes refers to a part of it.
 struct Bytes {
   std::string_view view;
   std::shared_ptr<const void> owner;
@@ -22,7 +23,7 @@ struct Bytes {
   static Bytes of_file(const std::filesystem::path& path, FileAccess access = FileAccess::kCopy);
   static Bytes of(std::string text);
 
-  /// `inside` lies in this view.
+  /// A sub-range that shares this range's owner. `inside` must lie within `view`.
   Bytes part(std::string_view inside) const { return {inside, owner}; }
 };
 

@@ -1,3 +1,4 @@
+// An owning wrapper for a POSIX file descriptor.
 #pragma once
 
 #include <unistd.h>
@@ -20,7 +21,7 @@ class Descriptor {
   int number() const { return number_; }
   bool is_open() const { return number_ >= 0; }
 
-  /// Returns whether all were written. If not, errno has the reason.
+  /// Returns whether all the bytes were written. If not, errno has the reason.
   bool write_all(std::string_view bytes) const {
     while (!bytes.empty()) {
       const ssize_t count = write(number_, bytes.data(), bytes.size());

@@ -1,3 +1,5 @@
+// Fusee's exception types, and the checks that throw them: require() for a user's mistake, invariant() for a bug in
+// Fusee.
 #pragma once
 
 #include <fmt/core.h>

@@ -27,13 +27,13 @@ void check(bool succeeded, std::string_view action, const fs::path& path) {
 
 fs::path folder_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
 
-/// A link there stands for a file that is open, and not for the name that it shows.
+/// A link in /proc refers to an open file, not to the path that it shows.
 bool is_in_proc(const fs::path& path) {
   struct statfs system{};
   return statfs(folder_of(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
 }
 
-/// Where the links end, whether or not a file is there. They end at the latest in /proc.
+/// The path at the end of a chain of symbolic links, whether or not it exists. Links in /proc are not followed.
 fs::path follow_links(fs::path path) {
   constexpr int kMostLinks = 40;
   std::error_code error;
@@ -48,7 +48,7 @@ bool can_be_replaced(const fs::path& target) {
   return !fs::exists(status) || fs::is_regular_file(status);
 }
 
-/// The standard streams are not opened again, which would empty a file that the shell appends to.
+/// Standard output and standard error are duplicated, since reopening would truncate a file that the shell appends to.
 int open_in_place(const fs::path& target) {
   std::error_code ignored;
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
@@ -63,7 +63,7 @@ void write_pieces(const Descriptor& file, std::span<const std::string_view> piec
   for (const std::string_view piece : pieces) check(file.write_all(piece), "write", name);
 }
 
-/// Gives `partial` the name of the new file.
+/// Creates a temporary file in the folder of `target`. Returns its descriptor, and stores its path in `partial`.
 int create_beside(const fs::path& target, mode_t mode, fs::path& partial) {
   static std::atomic<uint64_t> count = 0;
   for (;;) {
@@ -73,7 +73,8 @@ int create_beside(const fs::path& target, mode_t mode, fs::path& partial) {
   }
 }
 
-/// As far as this user may. Only root gives a file away, but others may keep its group.
+/// Copies the owner, group and permissions, as far as this user may. Only root can change the owner, but other users
+/// may be able to keep the group.
 void copy_ownership(const struct stat& old, const Descriptor& file) {
   const bool has_group =
       fchown(file.number(), old.st_uid, old.st_gid) == 0 || fchown(file.number(), -1, old.st_gid) == 0;
@@ -83,7 +84,7 @@ void copy_ownership(const struct stat& old, const Descriptor& file) {
 void replace(const fs::path& target, std::span<const std::string_view> pieces, const fs::path& name) {
   struct stat old{};
   const bool exists = stat(target.c_str(), &old) == 0;
-  // A rename asks only the folder, and would replace a file that is read-only.
+  // rename() checks only the folder's permissions, so it would replace a read-only file.
   check(!exists || access(target.c_str(), W_OK) == 0, "write", name);
   fs::path partial;
   const Descriptor file(create_beside(target, exists ? S_IRUSR | S_IWUSR : DEFFILEMODE, partial));

@@ -1,13 +1,15 @@
+// Scoped control of a thread's floating-point environment.
 #pragma once
 
 #include <cfenv>
 
 namespace fusee {
 
-/// Sets this thread's floating-point mode, its rounding and whether it flushes denormals, for as long as it lives.
+/// Sets this thread's floating-point mode (rounding, and flushing of denormals) until the end of the scope.
 ///
-/// Whatever is computed ahead of a call may be cached, and serve callers in any mode. So each entry to the compiler
-/// sets IEEE 754's default. A thread inherits the mode of the one that starts it, so start the host's threads first.
+/// Values computed ahead of a call may be cached and reused by callers in any mode, so each entry point of the compiler
+/// sets IEEE 754's default mode. A new thread inherits the mode of the thread that starts it, so start the host's
+/// threads before entering the scope.
 class FloatModeScope {
  public:
   explicit FloatModeScope(const std::fenv_t* mode = FE_DFL_ENV) {

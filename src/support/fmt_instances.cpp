@@ -1,5 +1,5 @@
-// fmt's own functions, compiled once. Distributions ship only its shared library, which a wheel must not need, and
-// compiling them again in each file doubles the time of a build.
+// Compiles fmt 9's non-inline functions once, as fmt's own format.cc does. Distributions ship neither that file nor a
+// static library, a wheel must not depend on the shared library, and header-only mode doubles the build time.
 #ifndef FMT_HEADER_ONLY
 #include <fmt/format-inl.h>
 

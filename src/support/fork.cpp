@@ -13,7 +13,8 @@
 namespace fusee {
 namespace {
 
-/// Counts the threads inside some work. Once it is closed no other enters, so a stream of them cannot starve a fork.
+/// Counts the threads in a critical section. No thread enters a closed gate, so a steady stream of threads cannot
+/// starve a fork.
 class Gate {
  public:
   void enter() {
@@ -30,7 +31,7 @@ class Gate {
     while (state_ != kClosed) nap();
   }
   void open() { state_ &= ~kClosed; }
-  /// In a child, where the count may include a thread that was just turning back.
+  /// For a forked child, whose count may include a thread that was just backing out of enter().
   void reset() { state_ = 0; }
 
  private:
@@ -43,10 +44,10 @@ class Gate {
 };
 
 Gate delays;
-Gate brief_locks;  ///< It closes second, since a thread with a ForkDelay may still need such a lock.
+Gate brief_locks;  ///< Closed second, since a thread with a ForkDelay may still need a BriefLock.
 thread_local int delay_depth = 0;
 
-/// Linux marks such a process with PF_FORKNOEXEC, in the ninth field of its status.
+/// Linux marks a process that has forked without exec() with PF_FORKNOEXEC, in the ninth field of /proc/self/stat.
 bool was_forked_before_loading() {
   constexpr uint64_t kForkedWithoutExec = 0x40;
   std::string status;

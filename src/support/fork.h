@@ -1,16 +1,17 @@
+// Fork safety. A forked child has only the thread that called fork(), so a lock that another thread held stays locked,
+// and data that it was changing stays half changed. These guards make fork() wait until no other thread is in such
+// work.
 #pragma once
 
 #include <mutex>
 
-// A forked child has only the thread that called fork(). A lock that another thread held stays locked there for good,
-// and what that thread was changing stays half changed. So fork() waits until no other thread is inside such work.
 namespace fusee {
 
-/// While one lives, a fork() on another thread waits. It is for work that may take locks which we cannot see: those of
-/// LLVM and SQLite, and the guards of function-local statics. It may nest, and covers the workers that its thread waits
-/// for, which must not make one of their own.
+/// While a ForkDelay exists, a fork() on another thread waits. Use it around work that may take locks outside our
+/// control: those of LLVM and SQLite, and the guards of function-local statics. ForkDelays may nest. A ForkDelay also
+/// covers the worker threads that its thread waits for, which must not create their own.
 ///
-/// Its thread must not wait for one that may be about to fork, as it would by taking Python's GIL.
+/// The holder must not wait for a thread that may be about to fork, as it would by taking Python's GIL.
 class ForkDelay {
  public:
   ForkDelay();
@@ -18,12 +19,12 @@ class ForkDelay {
   ForkDelay(const ForkDelay&) = delete;
   ForkDelay& operator=(const ForkDelay&) = delete;
 
-  /// Whether this thread has one that no ForkWindow lifts.
+  /// Whether this thread holds a ForkDelay that no ForkWindow has suspended.
   static bool active();
 };
 
-/// Lifts this thread's ForkDelays while it lives. It is for a point at which the thread has left nothing half done that
-/// a child could reach.
+/// Suspends this thread's ForkDelays until the end of the scope. Use it only where the thread has left nothing half
+/// done that a child could reach.
 class ForkWindow {
  public:
   ForkWindow();
@@ -35,8 +36,8 @@ class ForkWindow {
   int depth_;
 };
 
-/// A std::lock_guard whose mutex no child finds locked. Any thread may take it, for work that waits for nothing and
-/// takes no other lock.
+/// A std::lock_guard that also delays fork(), so that no child inherits the mutex locked. Any thread may use it, for
+/// work that waits for nothing and takes no other lock.
 class BriefLock {
  public:
   explicit BriefLock(std::mutex& mutex);

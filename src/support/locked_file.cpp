@@ -18,7 +18,7 @@ LockedFile::LockedFile(std::filesystem::path path, int flags) : path(std::move(p
   } while (stat(this->path.c_str(), &named) != 0 || named.st_ino != status.st_ino);
 }
 
-// To close the file would not be enough if a forked child has it open too.
+// Closing the file would not release the lock if a forked child has it open too.
 LockedFile::~LockedFile() { flock(descriptor->number(), LOCK_UN); }
 
 void LockedFile::check(bool succeeded) const {

@@ -10,8 +10,8 @@
 
 namespace fusee {
 
-/// Holds the file open for reading and writing, with an exclusive lock. Where locks do not work, as on some network
-/// file systems, a lone process is still served.
+/// Holds the file open for reading and writing, with an exclusive lock. Where locking fails, as on some network file
+/// systems, the file is used without a lock, which is still correct for a single process.
 class LockedFile {
  public:
   /// Makes the file if need be. `flags` are added to those of open().

@@ -1,3 +1,4 @@
+// The user's options, and the one table by which Python keywords, flags and environment variables are parsed.
 #pragma once
 
 #include <array>
@@ -13,7 +14,7 @@ namespace fusee {
 
 enum class Fallback : uint8_t { kAllow, kError };
 
-/// How long a compile may measure.
+/// How much time a compile may spend on tuning.
 enum class Effort : uint8_t { kNone, kDefault, kMax };
 
 /// A fixed list of CPU features that code is generated for. The best come first.

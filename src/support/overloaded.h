@@ -1,3 +1,4 @@
+// The usual helper for visiting a std::variant with a set of lambdas.
 #pragma once
 
 namespace fusee {

@@ -17,19 +17,19 @@
 namespace fusee {
 namespace {
 
-/// Each run that is given back splits a mapping, of which a process may have only so many.
+/// Shorter runs are kept: each released run splits a mapping, and a process may have only a limited number of mappings.
 constexpr size_t kLeastRunBytes = size_t{64} << 10;
 
 size_t page_size() { return sysconf(_SC_PAGESIZE); }
 size_t pages_for(size_t bytes) { return (bytes + page_size() - 1) / page_size(); }
 
-/// As the deleter of a Bytes' owner, it leads from those to their pages.
+/// The deleter of a Bytes' owner. std::get_deleter finds it, which leads from the Bytes to their PrivatePages.
 struct PagesOwner {
   PrivatePages* pages;
   void operator()(const void* /*data*/) const { delete pages; }
 };
 
-/// Leaves out the holes of a sparse file, so that they take no memory either. Returns 0, or the errno of a failure.
+/// Skips the holes of a sparse file, so that they take no memory. Returns 0, or the errno of a failure.
 int read_range(int file, char* data, off_t begin, off_t end) {
   for (off_t at = begin; at < end;) {
     const off_t start = lseek(file, at, SEEK_DATA);
@@ -46,7 +46,7 @@ int read_range(int file, char* data, off_t begin, off_t end) {
   return 0;
 }
 
-/// As read_range. Most of the time goes to clearing and filling new pages, which threads can share.
+/// Like read_range for a whole file. Most of the time goes to clearing and filling new pages, which threads can share.
 int read_in_parallel(int file, char* data, off_t size) {
   constexpr off_t kLeastPartBytes = off_t{16} << 20;
   constexpr off_t kMostParts = 4;
@@ -69,7 +69,7 @@ int open_nameless_file() {
   return open(folder && *folder != '\0' ? folder : "/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR);
 }
 
-/// A write past this limit would end the process with a signal.
+/// Whether RLIMIT_FSIZE allows a file of this size. A write past that limit would kill the process with a signal.
 bool may_have_size(size_t file_bytes) {
   rlimit limit{};
   return getrlimit(RLIMIT_FSIZE, &limit) == 0 && file_bytes <= limit.rlim_cur;
@@ -150,7 +150,7 @@ void PrivatePages::move_to_disk(std::span<const Run> runs) {
     while (begin < end) {
       const auto first = on_disk_.begin() + static_cast<ptrdiff_t>(begin);
       const size_t count = std::find(first, first + static_cast<ptrdiff_t>(end - begin), !*first) - first;
-      // What has been read back since it moved leaves the process again.
+      // Pages that are already on disk may have been read back since, so drop them from memory again.
       if (*first) madvise(data_ + begin * page_size(), count * page_size(), MADV_DONTNEED);
       if (!*first) in_memory.push_back({begin, begin + count});
       begin += count;

@@ -1,3 +1,5 @@
+// Page-aligned memory for large Bytes, whose unneeded parts can be freed or moved to disk. It lets a model release its
+// original weights once they are packed.
 #pragma once
 
 #include <cstdint>
@@ -9,32 +11,32 @@
 
 namespace fusee {
 
-/// How memory is given back. Either way its addresses stay readable.
+/// How memory is released. In both cases its addresses stay readable.
 enum class Release : uint8_t {
   kDiscard,  ///< The bytes become zeros.
-  /// The bytes move to a file without a name in TMPDIR or /var/tmp, from which they come back when they are read.
-  /// Other threads may read them meanwhile. If there is no room for them there, they stay.
+  /// The bytes move to an unnamed file in TMPDIR or /var/tmp, and are paged back in when they are read. Other threads
+  /// may read them during the move. If the file system has no room, they stay in memory.
   kMoveToDisk,
 };
 
-/// Memory for large Bytes, which no other process can change, and of which parts can be given back.
+/// Memory for large Bytes, which no other process can change, and parts of which can be released.
 class PrivatePages {
  public:
   static Bytes copy(std::string_view bytes);
-  /// All of a regular file. Throws an Error if it cannot be read, or changes meanwhile.
+  /// Reads a whole regular file. Throws an Error if it cannot be read, or changes during the read.
   static Bytes read(int file, const std::filesystem::path& name);
-  /// Null for bytes that lie in other memory.
+  /// The PrivatePages that own `bytes`, or null if another kind of memory does.
   static PrivatePages* holding(const Bytes& bytes);
 
   ~PrivatePages();
   PrivatePages(const PrivatePages&) = delete;
   PrivatePages& operator=(const PrivatePages&) = delete;
 
-  /// Gives back the long runs of pages that hold none of the `kept` bytes. One thread at a time may call it.
+  /// Releases the long runs of pages that hold none of the `kept` bytes. Only one thread at a time may call it.
   void keep_only(std::vector<std::string_view> kept, Release how);
 
  private:
-  /// Numbers of pages.
+  /// A half-open range of page numbers.
   struct Run {
     size_t begin = 0;
     size_t end = 0;

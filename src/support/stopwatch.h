@@ -1,3 +1,4 @@
+// Measures the time elapsed since construction.
 #pragma once
 
 #include <chrono>

@@ -49,7 +49,7 @@ void Timeline::closed(const Event& event) {
     if (inner.thread != event.thread) continue;
     if (inner.start_ns < event.start_ns) break;
     if (inner.kind != Kind::kPause) return events_.push_back(event);
-    // Some room on either side keeps the parts clear of the pause, however a viewer rounds.
+    // A margin on each side, in nanoseconds, keeps the parts clear of the pause, however a viewer rounds.
     constexpr int64_t kRoom = 10;
     Event before = parts.back();
     before.duration_ns = inner.start_ns - kRoom - before.start_ns;
@@ -78,7 +78,7 @@ std::vector<Event> Timeline::events(size_t skipped) const {
 void Span::next(std::string_view name, Kind kind) {
   if (current.empty()) return event_.reset();
   Event following{.name = std::string(name), .kind = kind, .thread = this_thread()};
-  // Its own reading of the clock keeps it clear of the span before, however a viewer rounds.
+  // Separate clock readings keep the two spans from overlapping, however a viewer rounds.
   const int64_t end = event_ ? now_ns() : 0;
   following.start_ns = now_ns();
   if (event_) {

@@ -1,3 +1,5 @@
+// Trace spans, which time the stages of a compile or a run, and the listeners that collect them. On a thread with no
+// listener, a span costs a few instructions.
 #pragma once
 
 #include <fmt/core.h>
@@ -10,7 +12,6 @@
 #include <string_view>
 #include <vector>
 
-// Spans time the work of a compile. They cost a few instructions on a thread that nothing listens to.
 namespace fusee::trace {
 
 enum class Kind : uint8_t {
@@ -18,7 +19,7 @@ enum class Kind : uint8_t {
   kTorch,        ///< A stage of PyTorch's.
   kOp,           ///< The import of one op.
   kKernel,       ///< The code generation, or a run, of one kernel.
-  kMeasurement,  ///< The race of one kernel's configs, or of one pair.
+  kMeasurement,  ///< The tuning race of one kernel's configs, or of one fusion candidate.
   kPause,        ///< Work that interrupts a span and is no part of it, such as a garbage collection.
 };
 
@@ -37,7 +38,7 @@ struct Event {
 
 int64_t this_thread();
 
-/// Is called on the thread of each span, and must not throw.
+/// Receives spans. Its methods are called on the thread of each span, and must not throw.
 class Listener {
  public:
   virtual ~Listener() = default;
@@ -47,11 +48,11 @@ class Listener {
 
 using Listeners = std::vector<std::shared_ptr<Listener>>;
 
-/// Those of this thread. Whoever hands work to another thread hands these over too.
+/// This thread's listeners. Code that hands work to another thread must hand these over too.
 const Listeners& listeners();
 inline bool active() { return !listeners().empty(); }
 
-/// While it lives, these listeners hear this thread's spans.
+/// Adds listeners to this thread until the end of the scope.
 class Listening {
  public:
   explicit Listening(const Listeners& wanted);
@@ -63,14 +64,14 @@ class Listening {
   Listeners added_;
 };
 
-/// Keeps the spans that it hears. One with nothing but pauses inside is kept as the parts between them, which would
-/// otherwise count as gaps.
+/// Records spans. A span whose only children are pauses is split into the parts between the pauses, since reports would
+/// otherwise count its time as gaps.
 class Timeline final : public Listener {
  public:
   void closed(const Event& event) override;
-  /// Adds a span on this thread, from before the earliest until now.
+  /// Adds a span on this thread that starts just before the earliest recorded span and ends now.
   void enclose(std::string_view name);
-  /// In the order in which they closed, less the first `skipped`.
+  /// The recorded spans in the order in which they closed, without the first `skipped`.
   std::vector<Event> events(size_t skipped = 0) const;
 
  private:
@@ -81,14 +82,14 @@ class Timeline final : public Listener {
 /// Times a scope, also one left by an exception.
 class Span {
  public:
-  /// Closed, until next().
+  /// Starts closed; next() opens it.
   Span() = default;
   explicit Span(std::string_view name, Kind kind = Kind::kStage) { next(name, kind); }
   ~Span() { close(); }
   Span(const Span&) = delete;
   Span& operator=(const Span&) = delete;
 
-  /// Closes this span, and goes on as the one that follows it.
+  /// Closes the current span, if any, and opens the following one in this object.
   void next(std::string_view name, Kind kind = Kind::kStage);
   void close();
 

@@ -17,14 +17,15 @@ constexpr std::string_view kHead = R"({"displayTimeUnit":"ms","otherData":{"fuse
 {"ph":"M","name":"process_name","pid":0,"args":{"name":"Fusee"}})";
 constexpr std::string_view kTail = "\n]}\n";
 
-/// A file as it is at one time.
+/// Identifies one state of a file: its device, inode, modification time and size.
 using Version = std::tuple<dev_t, ino_t, time_t, int64_t, off_t>;
 
 Version version_of(const struct stat& file) {
   return {file.st_dev, file.st_ino, file.st_mtim.tv_sec, file.st_mtim.tv_nsec, file.st_size};
 }
 
-/// The files that the next append replaces. The list has no lock, which a fork could leave held, and only grows.
+/// A file that the next append replaces instead of extending. The list only grows, and is lock-free because a fork
+/// could leave a lock held.
 struct Outdated {
   Version version;
   const Outdated* next;
@@ -37,7 +38,7 @@ bool is_outdated(const LockedFile& file) {
   return entry != nullptr;
 }
 
-/// `events` is JSON, with a comma before each.
+/// Appends `events`, which are JSON objects with a comma before each. Rewrites a file that is outdated or not a trace.
 void add(const LockedFile& file, std::string_view events) {
   const Descriptor& descriptor = *file.descriptor;
   const auto holds = [&](off_t place, std::string_view text) {
@@ -52,14 +53,14 @@ void add(const LockedFile& file, std::string_view events) {
     return lseek(descriptor.number(), tail, SEEK_SET) == tail && descriptor.write_all(text);
   };
   if (replace_tail(events) && descriptor.write_all(kTail)) return;
-  // The old tail needs no new space.
+  // The append failed. Restore the old tail, which needs no new disk space.
   const int reason = errno;
   if (ftruncate(descriptor.number(), file.status.st_size) == 0) replace_tail(kTail);
   errno = reason;
   file.check(false);
 }
 
-/// An Error of `use` gains the option's name.
+/// Calls `use` with the locked file, and prefixes any Error with the name of the option `trace`.
 void with_file(const std::string& path, const std::function<void(const LockedFile&)>& use) {
   try {
     use(LockedFile(path));

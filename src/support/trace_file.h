@@ -1,3 +1,5 @@
+// Appends spans to a Chrome trace file, which is valid JSON after each write, even if several processes share it. Each
+// function throws an Error if the file cannot be written, and then leaves the file as it was.
 #pragma once
 
 #include <span>
@@ -5,11 +7,9 @@
 
 #include "support/trace.h"
 
-// A Chrome trace that grows. It is whole after each write, also when several processes share it.
-// Each function throws an Error if the file cannot be written, and then leaves it as it was.
 namespace fusee::trace {
 
-/// Begins a new trace. A file that is there stays until the first spans replace it.
+/// Begins a new trace. An existing file stays until the first append replaces it.
 void start_file(const std::string& path);
 
 void append_to_file(const std::string& path, std::span<const Event> events);

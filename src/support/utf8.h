@@ -1,3 +1,4 @@
+// Validation of UTF-8 text, and removal of a byte-order mark.
 #pragma once
 
 #include <cstddef>
@@ -5,7 +6,7 @@
 
 namespace fusee {
 
-/// The bytes of the UTF-8 character that `text` starts with, or 0 if it starts with none.
+/// The length in bytes of the first character of `text`, or 0 if that is not valid UTF-8.
 inline size_t character_size(std::string_view text) {
   const auto byte = [&](size_t i) { return i < text.size() ? static_cast<unsigned char>(text[i]) : 0; };
   const int lead = byte(0);
@@ -21,7 +22,7 @@ inline size_t character_size(std::string_view text) {
   return size;
 }
 
-/// Some editors put one at the start of a file.
+/// Some editors put a byte-order mark at the start of a file.
 inline std::string_view without_byte_order_mark(std::string_view text) {
   constexpr std::string_view kMark = "\xef\xbb\xbf";
   return text.substr(text.starts_with(kMark) ? kMark.size() : 0);

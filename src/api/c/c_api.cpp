@@ -1,3 +1,4 @@
+// Implements the C API over api::Model, and turns exceptions into status codes.
 #include <fusee/c_api.h>
 
 #include <algorithm>
@@ -37,7 +38,7 @@ fusee_status failure(fusee_status status, const char* message) noexcept {
   try {
     last_error = message;
   } catch (const std::bad_alloc&) {
-    last_error = "out of memory";  // So short a string needs none.
+    last_error = "out of memory";  // Short enough to need no allocation.
   }
   return status;
 }

@@ -1,3 +1,4 @@
+// load_file() for libfusee, which has the compiler and loads every format.
 #include "api/c/load_file.h"
 #include "api/compiler/load.h"
 

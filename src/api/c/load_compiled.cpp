@@ -1,3 +1,4 @@
+// load_file() for libfusee_runtime, which has no compiler and loads only .fusee files.
 #include "api/c/load_file.h"
 
 namespace fusee::api {

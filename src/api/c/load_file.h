@@ -1,3 +1,4 @@
+// How the C API loads a file. libfusee and libfusee_runtime each link their own definition.
 #pragma once
 
 #include "api/runtime/model.h"

@@ -11,7 +11,8 @@
 namespace fusee::api {
 namespace {
 
-/// Afterwards it takes what it prepared as inputs.
+/// Drops the prepare plan and its kernels, so that the prepared weights become inputs. Adds `guards` to the
+/// requirements.
 Program without_preparation(Program program, const std::vector<Requirement>& guards) {
   int kernels = 0;
   for (const Step& step : program.run.steps) kernels = std::max(kernels, step.kernel + 1);

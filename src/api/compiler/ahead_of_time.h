@@ -1,3 +1,4 @@
+// Ahead-of-time compilation: turns a module and its weights into the contents of a .fusee file.
 #pragma once
 
 #include <optional>
@@ -9,7 +10,7 @@ namespace fusee::api {
 
 struct ArtefactContents {
   Module module;
-  /// For each parameter. One that has none is an input, with the port of the same place in `declared`.
+  /// The weight of each parameter. A parameter without one is an input, whose port has the same index in `declared`.
   std::vector<std::optional<Bytes>> weights;
   std::vector<Port> declared;
   std::vector<Requirement> guards;
@@ -20,7 +21,8 @@ struct ArtefactContents {
 /// must run, is tuned.
 Artefact make_artefact(ArtefactContents contents, const CompileSettings& settings, const tune::Observer& observer = {});
 
-/// The plain ones of this CPU's architecture, and those with dot products that suit this CPU.
+/// The default ISAs of a .fusee file: those of this CPU's architecture without dot products, and those with dot
+/// products that suit this CPU.
 std::vector<Isa> host_family();
 
 }  // namespace fusee::api

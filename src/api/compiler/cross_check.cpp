@@ -18,7 +18,8 @@
 namespace fusee::api {
 namespace {
 
-/// Floats may differ by a share of the largest finite one. Empty if nothing differs by more.
+/// Describes the first element that differs, or returns an empty string. Floats have a tolerance relative to the
+/// largest finite expected magnitude.
 std::string difference(const Tensor& actual, const Tensor& expected) {
   const DType dtype = expected.dtype;
   const auto at = [&](const Tensor& tensor, int64_t i) { return load_scalar(tensor.bytes.data(), dtype, i); };
@@ -46,7 +47,8 @@ struct Case {
   std::vector<Tensor> inputs;
 };
 
-/// One node with the views below it, on the values that compiled code has for what those read.
+/// A graph of one node with the views and constants that feed it. Its inputs are the values that compiled code computed
+/// for the other operands.
 Case isolated(const Graph& graph, NodeId id, const std::function<const Tensor&(NodeId)>& value_of) {
   Builder builder(graph.symbols);
   std::vector<Tensor> inputs;
@@ -123,7 +125,7 @@ void cross_check(const Imported& model, const Example& example, std::span<const 
   if (std::ranges::equal(outputs, expected, [](const Tensor& a, const Tensor& b) { return difference(a, b).empty(); }))
     return;
 
-  // Each node is judged on the operands that it really had, so that rounding before it does not count.
+  // Check each node on the operands that compiled code gave it, so that earlier rounding does not count against it.
   const Nesting nesting(graph);
   Graph exposed = graph;
   std::map<NodeId, size_t> places;

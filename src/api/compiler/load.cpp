@@ -24,6 +24,7 @@ Interface interface_of(const Source& source) {
   return interface;
 }
 
+/// A model that is compiled from its source file, with one variant for each graph that its calls need.
 class SourceModel final : public Model {
  public:
   SourceModel(Bytes file, std::unique_ptr<const Source> source, const CompileSettings& settings, const Options& options,
@@ -66,7 +67,7 @@ class SourceModel final : public Model {
     }
     const bool tunes = variant.function->wants_tuning(sizes);
     if (known && !tunes) return variant.runnable;
-    // Other threads do not wait for tuning, and the host's code may call this model.
+    // Release the lock, so that other threads do not wait for tuning, and the host's callbacks can call this model.
     const Variant copy = variant;
     lock.unlock();
     if (tunes) tune(copy, inputs);
@@ -90,7 +91,7 @@ class SourceModel final : public Model {
  private:
   struct Variant {
     std::vector<Requirement> guards;
-    std::vector<std::pair<size_t, std::string>> inspected;  ///< Inputs, with their bytes.
+    std::vector<std::pair<size_t, std::string>> inspected;  ///< Inputs whose values the import read, and those values.
     std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
     std::shared_ptr<CompiledFunction> function;
     std::shared_ptr<const Runnable> runnable;
@@ -122,7 +123,7 @@ class SourceModel final : public Model {
     if (failure) std::rethrow_exception(failure);
   }
 
-  /// Whether nothing will be imported again, if this is the model's first variant.
+  /// Whether the source will never be imported again, provided that `variant` is the model's first.
   bool needs_no_reimport(const Variant& variant) const {
     return variant.guards.empty() && variant.inspected.empty() && !verifies_;
   }
@@ -137,7 +138,7 @@ class SourceModel final : public Model {
     return function.prepare(runnable.bind({}), threads(), release ? note_and_release : SegmentHook());
   }
 
-  /// For the variant that has just been added. A later import finds the originals on the disk.
+  /// Releases the original weights after a variant has been added. If a later import may need them, they move to disk.
   void release_originals() const {
     const Variant& variant = variants_.front();
     const bool discards = variants_.size() == 1 && needs_no_reimport(variant);
@@ -165,7 +166,7 @@ class SourceModel final : public Model {
       CompileSettings settings = settings_;
       // The frozen parameters of a .fir file are given by each call, and may differ.
       if (imported.weights.empty()) settings.freeze = false;
-      // Code that serves one set of values may never run again.
+      // Do not tune by default: code that is specialised to one set of input values may never run again.
       if (!imported.inspected.empty() && settings.effort == Effort::kDefault) settings.effort = Effort::kNone;
       variant.function = std::make_shared<CompiledFunction>(imported.module, settings);
       const auto runnable = std::make_shared<Runnable>(Runnable{variant.function->executable(), std::move(feeds)});
@@ -189,13 +190,13 @@ class SourceModel final : public Model {
   /// Both are dropped once one variant serves every call.
   mutable Bytes file_;
   mutable std::unique_ptr<const Source> source_;
-  mutable bool has_freed_originals_ = false;  ///< They read as zeros then, so nothing may be compiled from them.
+  mutable bool has_freed_originals_ = false;  ///< Freed weights read as zeros, so nothing may be compiled from them.
   CompileSettings settings_;
   std::string trace_;
   bool verifies_;
   Host host_;
   mutable std::mutex mutex_;
-  mutable std::list<Variant> variants_;  ///< The latest to be used comes first.
+  mutable std::list<Variant> variants_;  ///< Most recently used first.
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
+// Loads a model file of any format, and compiles it at loading or when it is called.
 #pragma once
 
 #include "api/runtime/model.h"
@@ -10,21 +11,22 @@ namespace fusee::api {
 /// The most compiled variants that a model keeps, for sizes or values that need different graphs.
 inline constexpr size_t kMostVariants = 8;
 
-/// Tells the format by the bytes, and by the name. For a .fusee file it gives the graph inside, without the weights.
-/// `access` is for the files that this one names.
+/// Detects the format from the contents and the file name. For a .fusee file, returns the stored graph without its
+/// weights. `access` applies to other files that this one refers to.
 std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path,
                                           FileAccess access = FileAccess::kCopy);
 
+/// The threads and callbacks that the embedding program, such as Python, gives a model.
 struct Host {
   Executor* executor = &own_executor();
-  /// Is given each compile, on the thread that waited for it.
+  /// Called after each compile, on the thread that waited for it.
   std::function<void(const std::shared_ptr<Compilation>&, const std::shared_ptr<trace::Timeline>&)> on_compile;
-  /// Runs each tuning, and gives it an observer, which may stop it by throwing.
+  /// Wraps each tuning run, and gives it an observer, which may stop the run by throwing.
   std::function<void(const std::function<void(const tune::Observer&)>&)> measure = [](const auto& tune) { tune({}); };
 };
 
-/// Any format. A model that is not compiled yet is compiled here if its graph is fixed, and else by its calls.
-/// Unless the options ask to map them, no file is read afterwards.
+/// Loads a file of any format. A model that is not compiled yet is compiled here if its graph does not depend on the
+/// call, and otherwise by its calls. No file is read afterwards, unless the options ask to map the files.
 std::unique_ptr<Model> load(const std::string& path, const Options& options, Host host = {});
 
 }  // namespace fusee::api

@@ -1,3 +1,4 @@
+// Releases a model's original weights once they are packed, so that the weights are not in memory twice.
 #pragma once
 
 #include <span>
@@ -8,17 +9,18 @@
 
 namespace fusee::api {
 
-/// A program's weights as the model's file had them. Once one is packed, only another compile has a use for it.
-/// Weights that are mapped from their file are left alone.
+/// A program's weights as the model's file stored them. Once a weight is packed, only another compile needs its
+/// original. Weights that are mapped from their file are left alone.
 class Originals {
  public:
-  /// There is a feed for each of the program's inputs. What else lies in `file`, or beside a weight, is released too.
+  /// `feeds` has one entry for each of the program's inputs. All other bytes in the memory of `file` or of a weight are
+  /// released too.
   Originals(const Program& program, std::span<const Feed> feeds, const Bytes& file = {});
 
-  /// For Executable::prepare, so that a large model is never held twice, even for a moment. It is empty for a small
-  /// one.
+  /// A hook for Executable::prepare that releases originals in batches, so that a large model is never held twice. The
+  /// hook is empty for a small model.
   SegmentHook release_while_packing(Release how);
-  /// After Executable::prepare. Only what the run plan reads stays in memory.
+  /// Call after Executable::prepare. Keeps in memory only the weights that the run plan reads.
   void release(Release how) const { keep_only(read_by_run_, how); }
 
  private:

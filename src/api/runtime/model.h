@@ -1,3 +1,4 @@
+// A loaded model file, as the C API and Python see it, and the loading of .fusee files. This folder needs no compiler.
 #pragma once
 
 #include <functional>
@@ -10,10 +11,9 @@
 #include "runtime/executable.h"
 #include "support/error.h"
 
-// A loaded model file, as the C API and Python see it. This folder needs only the runtime.
 namespace fusee::api {
 
-/// Dense and row-major.
+/// A dense, row-major tensor in the caller's memory.
 struct TensorView {
   DType dtype;
   std::span<const int64_t> shape;
@@ -23,6 +23,7 @@ struct TensorView {
 /// Returns the memory for an output. It may throw.
 using Allocate = std::function<void*(size_t output, DType dtype, std::span<const int64_t> shape)>;
 
+/// A model's symbolic sizes, typed inputs and output names.
 struct Interface {
   std::vector<Symbol> symbols;
   std::vector<Port> inputs;
@@ -31,7 +32,7 @@ struct Interface {
 
 /// Code with its weights.
 struct Runnable {
-  /// The program's inputs, for the caller's.
+  /// The addresses of all the program's inputs: the caller's `inputs` and the weights, in the order of `feeds`.
   std::vector<const void*> bind(std::span<const void* const> inputs) const;
 
   std::shared_ptr<const Executable> executable;
@@ -39,7 +40,7 @@ struct Runnable {
   std::shared_ptr<const Prepared> prepared;
 };
 
-/// It may be called from many threads at once, and in a forked child.
+/// A loaded model. It may be called from many threads at once, and in a forked child.
 class Model {
  public:
   Model(Interface interface, Threads threads) : interface_(std::move(interface)), threads_(threads) {}
@@ -52,9 +53,10 @@ class Model {
 
  protected:
   const Threads& threads() const { return threads_; }
+  /// The code and weights for a call with these sizes and inputs, which it may have to compile.
   virtual std::shared_ptr<const Runnable> select(std::span<const int64_t> sizes,
                                                  std::span<const void* const> inputs) const = 0;
-  /// Sees each call that has ended, and may throw.
+  /// Called after each successful run, to verify the outputs. It may throw.
   virtual void check(std::span<const int64_t> /*sizes*/, std::span<const void* const> /*inputs*/,
                      std::span<void* const> /*outputs*/) const {}
 
@@ -65,18 +67,18 @@ class Model {
   Threads threads_;
 };
 
-/// As the option `map_weights` asks.
+/// The kind of file access that the option `map_weights` asks for.
 FileAccess file_access(const Options& options);
 
 /// The file's bytes. Throws an Error for one that is empty, or is a Git LFS pointer.
 Bytes read_model(const std::string& path, FileAccess access);
 
-/// With the best ISA in it that this CPU runs, unless the options name one. It also reads `threads` and
-/// `check_weights`.
+/// Loads a .fusee file, with the best of its ISAs that this CPU runs, unless the options name one. It also reads the
+/// options `threads` and `check_weights`.
 std::unique_ptr<Model> load_artefact(const Bytes& file, const std::string& path, const Options& options,
                                      Executor& executor);
 
-/// Returns what `read` does. An Error of that gains the file's name.
+/// Returns read(), and prefixes any Error that it throws with the file's name.
 template <class Read>
 auto naming_file(const std::string& path, Read read) {
   try {
