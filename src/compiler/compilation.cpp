@@ -57,7 +57,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
   trace::Span step("look up the plan");
   cache_ = PlanCache(module, settings_);
   if (!dump_.enabled() && load_cached()) {
-    skipped_ = module;
+    deferred_ = module;
   } else {
     step.close();
     run_stages(module, own_executor());
@@ -89,16 +89,16 @@ bool Compilation::load_cached() {
   return true;
 }
 
-void Compilation::catch_up(Executor& executor) {
-  if (!skipped_) return;
-  run_stages(*skipped_, executor);
-  skipped_.reset();
+void Compilation::run_deferred_stages(Executor& executor) {
+  if (!deferred_) return;
+  run_stages(*deferred_, executor);
+  deferred_.reset();
 }
 
 void Compilation::run_stages(const Module& module, Executor& executor) {
   dump_.stage("input.fir", [&] { return to_text(module); });
   Graph graph = flatten(module, settings_.freeze);
-  if (!skipped_) {
+  if (!deferred_) {
     trace::Span span("requirements");
     span.describe("{} nodes", graph.size());
     outline_ = {settings_.target.isa, graph.symbols, size_requirements(graph)};
@@ -186,7 +186,7 @@ std::vector<KernelText> Compilation::kernel_texts() {
   const ForkDelay delay;
   const FloatModeScope default_mode;
   const std::unique_lock lock = wait_for_measuring();
-  catch_up(own_executor());
+  run_deferred_stages(own_executor());
   const std::vector<Kernel> kernels = all_kernels();
   std::vector<KernelText> texts;
   for (const std::string& name : all_names()) texts.push_back(text_of(kernels[texts.size()], name));
@@ -239,8 +239,8 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   const Stopwatch stopwatch;
   tune::SharedBudget& budget = *settings_.shared_budget;
   // The regions before this one may have measured its kernels since it was compiled.
-  if (budget.has_several() && !skipped_) choose(Graph(choices_->graph()), executor);
-  catch_up(executor);
+  if (budget.has_several() && !deferred_) choose(Graph(choices_->graph()), executor);
+  run_deferred_stages(executor);
   if (tune::is_settled(choices_->graph_record(), budget_seconds())) return;
 
   const trace::Span span("tune");
@@ -271,7 +271,7 @@ void Compilation::survey(Executor& executor, const tune::Observer& observer,
   const std::unique_lock lock = wait_for_measuring();
   threads(executor).start();
   const FloatModeScope default_mode;
-  catch_up(executor);
+  run_deferred_stages(executor);
   measure(executor, [&] {
     tune::Tuner tuner(*choices_, code_, {}, threads(executor), letting_forks_pass(observer));
     work(tuner, *choices_);

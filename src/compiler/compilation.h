@@ -57,7 +57,7 @@ class Compilation {
   Threads threads(Executor& executor) const { return {&executor, std::max(settings_.threads, 1)}; }
   bool load_cached();
   void run_stages(const Module& module, Executor& executor);
-  void catch_up(Executor& executor);
+  void run_deferred_stages(Executor& executor);
   void choose(const Graph& run, Executor& executor);
   double budget_seconds() const;
   void publish(Executor& executor);
@@ -80,8 +80,8 @@ class Compilation {
   tune::GraphRecord record_;  ///< As it was at the compile.
   std::atomic<bool> pending_ = false;
 
-  std::mutex measuring_;           ///< Guards these three.
-  std::optional<Module> skipped_;  ///< If its program came from the disk, and there are no choices yet.
+  std::mutex measuring_;            ///< Guards these three.
+  std::optional<Module> deferred_;  ///< If its program came from the disk, and there are no choices yet.
   std::optional<tune::Choices> choices_;
   tune::CodeCache code_;
   std::atomic<int> measuring_process_ = 0;

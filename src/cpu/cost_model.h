@@ -1,7 +1,6 @@
 // What the kernel families know of the CPU and of the sizes, when they estimate costs and choose configs.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "plan/target.h"

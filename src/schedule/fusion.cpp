@@ -73,9 +73,9 @@ std::vector<int> costs_from_parameters(const Graph& graph) {
   return costs;
 }
 
-class Chooser {
+class FusionChooser {
  public:
-  Chooser(const Graph& graph, const Nesting& nesting, const Backend& backend, const FusionPolicy& policy)
+  FusionChooser(const Graph& graph, const Nesting& nesting, const Backend& backend, const FusionPolicy& policy)
       : graph_(graph),
         nesting_(nesting),
         backend_(backend),
@@ -95,7 +95,7 @@ class Chooser {
         place_control(id);
       } else if (!demands_[id].used()) {
         continue;
-      } else if (is_contraction(node)) {
+      } else if (is_any<op::MatMul, op::Conv, op::Attention>(node)) {
         place_contraction(id);
       } else if (is_reordering(node)) {
         place_reordering(id);
@@ -284,7 +284,7 @@ class Chooser {
 
 Fusion choose_fusion(const Graph& graph, const Nesting& nesting, std::span<const NodeId> results,
                      const Backend& backend, const FusionPolicy& policy) {
-  return Chooser(graph, nesting, backend, policy).choose(results);
+  return FusionChooser(graph, nesting, backend, policy).choose(results);
 }
 
 BufferId updated_by(const Graph& graph, NodeId scatter) {

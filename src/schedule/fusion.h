@@ -24,8 +24,6 @@ struct Fusion {
 Fusion choose_fusion(const Graph& graph, const Nesting& nesting, std::span<const NodeId> results,
                      const Backend& backend, const FusionPolicy& policy);
 
-/// Each of these has a kernel of its own, which the elementwise users of a matmul or convolution can join.
-inline bool is_contraction(const Node& node) { return is_any<op::MatMul, op::Conv, op::Attention>(node); }
 /// Their data decides where they write. Each has a kernel of its own, with its operands in memory.
 inline bool is_reordering(const Node& node) { return is_any<op::Scatter, op::Sort>(node); }
 

@@ -1,11 +1,12 @@
 #include "schedule/schedule.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <unordered_map>
 #include <utility>
 
-#include "support/error.h"
 #include "support/hash.h"
 #include "support/trace.h"
 
@@ -15,14 +16,11 @@ namespace {
 /// The source ops among `nodes` that can fault.
 std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes) {
   std::vector<std::string> names;
-  std::string text;
   for (const NodeId id : nodes) {
     const std::string name = graph[id].may_fault() ? to_string(graph[id].origin) : "";
-    if (name.empty() || std::ranges::find(names, name) != names.end()) continue;
-    text += (names.empty() ? "" : " or ") + name;
-    names.push_back(name);
+    if (!name.empty() && std::ranges::find(names, name) == names.end()) names.push_back(name);
   }
-  return text;
+  return fmt::format("{}", fmt::join(names, " or "));
 }
 
 /// Turns launches into steps, and gives every kernel its own numbering of the buffers that it uses.

@@ -12,7 +12,7 @@ namespace fusee::tune {
 namespace {
 
 /// The share of a kernel's time that measuring a candidate in it is expected to save.
-double promise(const FusionCandidate& candidate, const Kernel& kernel) {
+double expected_share_saved(const FusionCandidate& candidate, const Kernel& kernel) {
   constexpr double kIrregular = 0.1;
   constexpr double kRows = 0.01;
   constexpr double kPlain = 0.001;
@@ -107,7 +107,8 @@ void Choices::group_candidates() {
       const int kernel = schedule_.plan.steps[step].kernel;
       group.estimated_seconds += uses_[kernel].estimated_seconds;
       const auto runs = static_cast<double>(schedule_.step_infos[step].runs);
-      group.promised_seconds += runs * uses_[kernel].estimated_seconds * promise(candidate, schedule_.kernels[kernel]);
+      group.expected_saving +=
+          runs * uses_[kernel].estimated_seconds * expected_share_saved(candidate, schedule_.kernels[kernel]);
     }
   }
   // Candidates can affect each other, as along a chain, so a verdict does not carry over to a group of another size.

@@ -1,7 +1,6 @@
 // The state of one graph's tuning: its schedule, and the measurements that have overruled the cost model.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,7 +18,7 @@ struct CandidateGroup {
   /// By the cost model, for the kernels that hold all of them.
   double estimated_seconds = 0;
   /// What measuring it is expected to save, over all the runs of those kernels.
-  double promised_seconds = 0;
+  double expected_saving = 0;
   /// Why it cannot be measured, once that is known.
   std::string hindrance;
 };

@@ -1,6 +1,5 @@
 #include "tune/code_cache.h"
 
-#include <algorithm>
 #include <atomic>
 #include <exception>
 

@@ -30,29 +30,29 @@ void Tuner::tune(double budget_seconds, double extra_seconds) {
   constexpr double kFusionShare = 0.3;
   // These two are shares of the model's time.
   constexpr double kLeastSaving = 0.003;
-  constexpr double kLargePromise = 0.05;
+  constexpr double kLargeSaving = 0.05;
   if (is_settled(choices_.graph_record(), budget_seconds)) return;
   spent_before_ = choices_.graph_record().seconds_spent;
   deadline_ = budget_seconds - *spent_before_ + extra_seconds;
   saving([&] {
     // A verdict replaces kernels, so the doubtful candidates come before the configs, with more time the more they
     // promise.
-    double promised = 0;
+    double total_saving = 0;
     for (const CandidateGroup& group : choices_.groups())
-      promised += group.candidates[0].legal() ? group.promised_seconds : 0;
-    const double share = promised > kLargePromise * choices_.estimated_seconds() ? 1 : kFusionShare;
+      total_saving += group.candidates[0].legal() ? group.expected_saving : 0;
+    const double share = total_saving > kLargeSaving * choices_.estimated_seconds() ? 1 : kFusionShare;
     tune_fusions(share * deadline_, kLeastSaving * choices_.estimated_seconds());
     tune_kernels();
     tune_fusions(deadline_, 0);
     tune_kernels();
-    choices_.record_graph({budget_seconds, !passed_over_ && remaining() > 0});
+    choices_.record_graph({budget_seconds, !skipped_work_ && remaining() > 0});
     spent_before_.reset();
   });
 }
 
 void Tuner::tune_fusions(double until, double least_value) {
   trace::Span span("choose a candidate");
-  const auto value = [&](int group) { return choices_.groups()[group].promised_seconds; };
+  const auto value = [&](int group) { return choices_.groups()[group].expected_saving; };
   std::vector<int> order(choices_.groups().size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), value);
@@ -65,7 +65,7 @@ void Tuner::tune_fusions(double until, double least_value) {
     span.close();
     const bool measured = may_fit && try_fusion(group, kQuickRounds, left);
     span.next("choose a candidate");
-    if (!measured && least_value == 0) passed_over_ = true;
+    if (!measured && least_value == 0) skipped_work_ = true;
   }
 }
 
@@ -90,7 +90,7 @@ void Tuner::tune_kernels() {
     std::vector<Kernel> challengers = measurer_.challengers(next, first ? 2 : kChallengers);
     const bool exhausted = challengers.empty();
     while (!challengers.empty() && race_seconds(next, challengers.size()) > remaining()) challengers.pop_back();
-    if (challengers.empty()) passed_over_ = passed_over_ || !exhausted;
+    if (challengers.empty()) skipped_work_ = skipped_work_ || !exhausted;
     span.close();
     if (challengers.empty() || !try_configs(next, std::move(challengers), kQuickRounds)) {
       finished_.insert(choices_.uses()[next].key);
@@ -122,7 +122,7 @@ std::optional<std::string> Tuner::failure_of(const std::function<void()>& measur
   } catch (const std::bad_alloc&) {
     failure = "there is not enough memory";
   }
-  passed_over_ = true;
+  skipped_work_ = true;
   return failure;
 }
 

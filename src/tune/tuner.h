@@ -62,7 +62,7 @@ class Tuner {
 
   double deadline_;
   std::optional<double> spent_before_;  ///< Set while there is a budget.
-  bool passed_over_ = false;            ///< Whether something did not fit in the budget.
+  bool skipped_work_ = false;           ///< Whether something did not fit in the budget.
   std::set<Key> finished_;              ///< The kernels that get no more races.
   std::map<int, std::string> failures_;
   double done_ = 0;

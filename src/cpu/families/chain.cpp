@@ -34,8 +34,6 @@ void add_changed_parts(Variants<ChainKernel>& variants, const auto& search) {
 
 }  // namespace
 
-Kernel chain_kernel(ChainKernel chain) { return kernel_of(std::move(chain)); }
-
 ChainKernel::Scratch ChainKernel::scratch() const {
   const DepthwiseKernel& k = depthwise;
   ScratchLayout regions;

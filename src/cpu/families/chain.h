@@ -41,8 +41,6 @@ struct ChainKernel {
   Scratch scratch() const;
 };
 
-Kernel chain_kernel(ChainKernel chain);
-
 /// Joins each depthwise convolution with the products before and after it, where they run in the same loop, nothing
 /// else needs what lies between them, and the policy agrees.
 void chain_convolutions(Grouping& grouping, const Graph& graph, const CostModel& costs, const FusionPolicy& policy);

@@ -102,7 +102,7 @@ class Chainer {
   }
 
   static void join(Launch& producer, Launch& consumer, ChainKernel chain) {
-    consumer.kernel = chain_kernel(std::move(chain));
+    consumer.kernel = kernel_of(std::move(chain));
     consumer.nodes.insert(consumer.nodes.begin(), producer.nodes.begin(), producer.nodes.end());
     producer.writes.clear();
   }

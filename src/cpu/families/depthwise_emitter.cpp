@@ -14,7 +14,7 @@ struct InputPixel {
   std::vector<std::pair<int, int64_t>> uses;  ///< (pixel of the tile, tap)
 };
 
-DType bits_of(DType dtype) { return dtype == DType::kF32 ? DType::kI32 : DType::kI64; }
+DType integer_of_same_size(DType dtype) { return dtype == DType::kF32 ? DType::kI32 : DType::kI64; }
 
 /// The pixels under a tile that starts at output `first`, which is at most `last_first`. Each is loaded once.
 std::vector<InputPixel> find_sources(Scope& scope, const DepthwiseKernel& k, Val first, const Dim& last_first) {
@@ -35,7 +35,7 @@ std::vector<InputPixel> find_sources(Scope& scope, const DepthwiseKernel& k, Val
       const Val x = origin + distance;
       const Val inside = (x >= 0) & (x < scope(k.horizontal.input));
       source.offset = select(inside, x, 0) * k.channels;
-      source.keep = -convert(inside, bits_of(k.dtype));
+      source.keep = -convert(inside, integer_of_same_size(k.dtype));
     }
     sources.push_back(std::move(source));
   }

@@ -28,7 +28,7 @@ double choose_blocks(MatMulKernel& k, const CostModel& costs, double cache_scale
   const double product_cycles = cycles_per_product(k.tile(), k.dtype, costs.target) * static_cast<double>(widening);
   return choose_cheapest_blocks(k.config.tiling, shape_of(k), costs, [&](int64_t row_block, int64_t column_block) {
     const bool least = row_block == k.tile().rows && column_block == k.tile_columns();
-    if (!least && row_block * (cached_depth * widening + column_block) * element > cache_bytes) return kNever;
+    if (!least && row_block * (cached_depth * widening + column_block) * element > cache_bytes) return kInfiniteCycles;
     const auto m = static_cast<double>(std::min(row_block, rows));
     const auto n = static_cast<double>(column_block);
     const double traffic = m * left_cycles + n * right_cycles;

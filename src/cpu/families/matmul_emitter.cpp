@@ -52,9 +52,9 @@ class MatMulBlock {
     end_column_ = here_.column + block_extent(scope_, k_.columns, here_.column, config_.tiling.column_block);
   }
 
-  /// `seen` is as for LeftSide.
-  void emit(Val seen = {}) {
-    const LeftSide left(scope_, k_, here_.row, rows_, seen);
+  /// `reuses_scratch` is as for LeftSide.
+  void emit(Val reuses_scratch = {}) {
+    const LeftSide left(scope_, k_, here_.row, rows_, reuses_scratch);
     const Val depth = scope_(k_.depth);
     k_.may_sum_in_pieces() ? sum_in_pieces(left, depth) : sum(left, e_.index(0), depth);
     if (from_registers_) return;

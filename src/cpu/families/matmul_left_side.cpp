@@ -6,10 +6,10 @@
 
 namespace fusee::cpu {
 
-LeftSide::LeftSide(const Scope& scope, const MatMulKernel& kernel, Val first_row, Val rows, Val seen)
+LeftSide::LeftSide(const Scope& scope, const MatMulKernel& kernel, Val first_row, Val rows, Val reuses_scratch)
     : e_(scope.emitter()), scope_(scope), k_(kernel), first_row_(first_row), rows_(rows) {
   row_pointers_ = scope_.scratch(layout_.row_pointers, DType::kI64);
-  stale_ = seen && widens_ && k_.keeps_left_copy() ? ~seen : e_.constant(DType::kBool, int64_t{1});
+  stale_ = reuses_scratch && widens_ && k_.keeps_left_copy() ? ~reuses_scratch : e_.constant(DType::kBool, int64_t{1});
   if (!transposes_) e_.when(stale_, [&] { find_rows(); });
 }
 

@@ -10,8 +10,9 @@ namespace fusee::cpu {
 /// which is all that a convolution adds; or from a copy in scratch, which is transposed or widened.
 class LeftSide {
  public:
-  /// kBatch is bound in `scope`. Where the optional `seen` is true, the scratch is as a block of the same rows left it.
-  LeftSide(const Scope& scope, const MatMulKernel& kernel, Val first_row, Val rows, Val seen);
+  /// kBatch is bound in `scope`. Where the optional `reuses_scratch` is true, the scratch is as a block of the same
+  /// rows left it.
+  LeftSide(const Scope& scope, const MatMulKernel& kernel, Val first_row, Val rows, Val reuses_scratch);
 
   /// Comes before the tiles of each block of depth.
   void prepare(Val first_depth, Val depth) const;

@@ -1,8 +1,6 @@
 #include "cpu/families/reordering.h"
 
-#include <array>
-
-#include "codegen/scalar_ops.h"
+#include "codegen/loops.h"
 #include "cpu/family.h"
 
 namespace fusee::cpu {
@@ -100,10 +98,7 @@ void emit_task(Scope& scope, const ScatterKernel& k, Val task) {
   e.loop(task * count, (task + 1) * count, 1, [&](Val update) {
     const auto put = [&](Ptr row, Val column, int lanes) {
       Val value = load(scope.address(k.updates) + update * inner + column, lanes);
-      if (k.attributes.combine) {
-        value = emit_scalar_op(combiner(k.attributes.kind, value.dtype), value.dtype,
-                               std::array{load(row + column, lanes), value});
-      }
+      if (k.attributes.combine) value = codegen::combine(k.attributes.kind, load(row + column, lanes), value);
       store(row + column, value);
     };
     if (k.index_has_columns) {

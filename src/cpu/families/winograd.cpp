@@ -20,8 +20,8 @@ WinogradKernel describe(const KernelRequest& request, const op::Conv& conv) {
                    .columns = y[3],
                    .skips_padding = conv.skips_padding,
                    .input = request.dense_operand(0),
-                   .weights = request.dense_operand(1)};
-  k.taps = request.dense_operand(2);
+                   .weights = request.dense_operand(1),
+                   .taps = request.dense_operand(2)};
   k.epilogue = request.store_result(Dim::index(kRow, y[0] * y[1] * y[2]) * k.columns + Dim::index(kColumn, k.columns));
   return k;
 }
@@ -43,7 +43,8 @@ double choose_blocks(WinogradKernel& k, const CostModel& costs, double cache_sca
     const auto m = static_cast<double>(std::min(row_block, rows));
     const auto n = static_cast<double>(column_block);
     const double elements = planes * m * (depth + n);
-    if (row_block > k.config.tile.rows && planes * static_cast<double>(row_block) * n > 4 * cached) return kNever;
+    if (row_block > k.config.tile.rows && planes * static_cast<double>(row_block) * n > 4 * cached)
+      return kInfiniteCycles;
     return planes * depth * n * (product_cycles * m + kRightCycles) +
            elements * element / std::min(costs.target.vector_bytes, kWidestStore) * kTransformCycles +
            std::max(elements - cached, 0.0) * kSpillCycles;

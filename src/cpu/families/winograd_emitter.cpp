@@ -249,7 +249,7 @@ class WinogradTask {
 
   /// Each column with a result that is huge or not finite gets the direct sums, for all of the patch. No column's
   /// choice depends on another, and so none depends on the config.
-  void replace_spoilt_columns(const Scope& scope, const Corner& corner, Val row, Val height) {
+  void recompute_huge_columns(const Scope& scope, const Corner& corner, Val row, Val height) {
     e_.loop(0, end_column_ - first_column_, lanes_, [&](Val column) {
       const auto result = [&](Val i, int j) { return sums_.at(i * points_ + j, row) + column; };
       const Val sound = e_.fold(0, height, 1, {e_.constant(DType::kBool, int64_t{1}, lanes_)}, [&](Val i, Vals all) {
@@ -270,7 +270,7 @@ class WinogradTask {
     const Val width = scope(k_.horizontal.output);
     const Val patch_height = min(height - corner.y, k_.side);
     const Val suspect = transform_sums(row, patch_height);
-    const auto repair = [&] { replace_spoilt_columns(scope, corner, row, patch_height); };
+    const auto repair = [&] { recompute_huge_columns(scope, corner, row, patch_height); };
     e_.when(suspect, repair, Emitter::Odds::kRarely);
     e_.loop(0, patch_height, 1, [&](Val i) {
       const Val first_pixel = (corner.image * height + corner.y + i) * width + corner.x;

@@ -109,7 +109,7 @@ double choose_cheapest_blocks(Tiling& tiling, const ProductShape& product, const
   };
   tiling.row_block = tiling.tile.rows;
   tiling.column_block = tile_columns;
-  double least = kNever;
+  double least = kInfiniteCycles;
   for (int64_t row_limit = 1536; row_limit >= tiling.tile.rows; row_limit = row_limit * 3 / 4) {
     const int64_t row_block = even_part(planned_rows, row_limit, tiling.tile.rows);
     for (int64_t tiles = 64; tiles >= 1; tiles = tiles * 3 / 4) {
@@ -127,7 +127,7 @@ double choose_cheapest_blocks(Tiling& tiling, const ProductShape& product, const
 void choose_tile(Tiling& tiling, const ProductShape& product, const CostModel& costs,
                  const std::function<double()>& choose_blocks) {
   Tiling best;
-  double least = kNever;
+  double least = kInfiniteCycles;
   for (const Tile& tile : usual_tiles(product, costs)) {
     tiling.tile = tile;
     if (const double cycles = choose_blocks(); cycles < least) {

@@ -42,7 +42,7 @@ struct ProductShape {
   Dim columns;
 };
 
-inline constexpr double kNever = std::numeric_limits<double>::infinity();
+inline constexpr double kInfiniteCycles = std::numeric_limits<double>::infinity();
 /// The cycles to bring one element of the right side into the cache.
 inline constexpr double kRightCycles = 0.2;
 

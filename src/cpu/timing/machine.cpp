@@ -4,6 +4,7 @@
 #include <fstream>
 #include <map>
 
+#include "cpu/layout.h"
 #include "support/error.h"
 
 #if defined(__x86_64__)

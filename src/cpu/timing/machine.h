@@ -5,8 +5,6 @@
 #include <cstdint>
 #include <string>
 
-#include "cpu/layout.h"
-
 namespace fusee::cpu {
 
 /// What measurement needs to know of the CPU that it runs on.

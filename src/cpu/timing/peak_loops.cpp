@@ -1,7 +1,7 @@
 // Assembly, so that the loops are the same with every compiler and at every level of optimisation.
 #include "cpu/timing/peak_loops.h"
 
-#include "cpu/timing/machine.h"
+#include "cpu/layout.h"
 #include "plan/target.h"
 
 // `instruction` once for each of `values`, which it names as \i.

@@ -1,7 +1,6 @@
 #include "cpu/timing/timer.h"
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <set>
 
@@ -138,7 +137,6 @@ class Bench final : public tune::Bench {
   void place_buffers(double seconds_left);
   void run_reference();
   void fill_buffers(const std::function<bool(int id)>& wanted);
-  const Trial& trial(int contender);
 
   Setting& setting_;
   std::vector<Contender> contenders_;
@@ -331,13 +329,11 @@ bool Bench::matches(int contender) {
   });
 }
 
-const Bench::Trial& Bench::trial(int contender) {
+double Bench::sample(int contender) {
   trials_.resize(contenders_.size());
   if (!trials_[contender]) trials_[contender] = std::make_unique<const Trial>(*this, contender);
-  return *trials_[contender];
+  return trials_[contender]->run();
 }
-
-double Bench::sample(int contender) { return trial(contender).run(); }
 
 class Timer final : public tune::Timer {
  public:
