@@ -201,9 +201,9 @@ void CompiledRegion::reuse_inputs(Call& call, const Program& program) const {
     ranges[input.port] = std::span(static_cast<const std::byte*>(call.inputs[input.port]),
                                    bytes_at(program.inputs()[input.port].type, call.sizes));
   }
-  const std::vector<bool> alone = lie_alone(ranges);
+  const std::vector<bool> is_unaliased = find_unaliased(ranges);
   for (const auto [output, input] : program.aliases) {
-    if (!alone[input] || call.copied[input]) continue;
+    if (!is_unaliased[input] || call.copied[input]) continue;
     call.outputs[output] = torch_.borrow(call.owners[input]).data;
     call.results[output] = call.owners[input];
   }
@@ -218,7 +218,7 @@ void CompiledRegion::allocate_output(Call& call, size_t index) const {
   call.results[index] = tensor;
 }
 
-bool CompiledRegion::can_trade(const Call& call, const Program& program) const {
+bool CompiledRegion::should_free_inputs_early(const Call& call, const Program& program) const {
   constexpr int64_t kLeastBytes = int64_t{8} << 20;
   if (!program.aliases.empty()) return false;  // A failure to allocate must not come after a write.
   int64_t bytes = 0;
@@ -231,7 +231,7 @@ bool CompiledRegion::can_trade(const Call& call, const Program& program) const {
 SegmentHook CompiledRegion::bind_outputs(Call& call, const Program& program) const {
   call.outputs.resize(signature_.outputs.size());
   for (size_t i = 0; i < call.outputs.size(); ++i) call.results.append(nb::none());
-  if (can_trade(call, program)) {
+  if (should_free_inputs_early(call, program)) {
     return [this, &call](const Segment& segment) {
       const WithGil gil;
       for (const size_t input : segment.spent_inputs) {

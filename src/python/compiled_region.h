@@ -80,7 +80,7 @@ class CompiledRegion {
   void reuse_inputs(Call& call, const Program& program) const;
   void allocate_output(Call& call, size_t index) const;
   /// Whether much memory dies with this call, as the tensors saved for a backward pass do.
-  bool can_trade(const Call& call, const Program& program) const;
+  bool should_free_inputs_early(const Call& call, const Program& program) const;
   /// Now, or else by the hook that it returns, which also lets go of each input after its last use.
   SegmentHook bind_outputs(Call& call, const Program& program) const;
 

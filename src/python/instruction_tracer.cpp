@@ -98,7 +98,7 @@ class Tracer {
   };
 
   /// A running frame that is not traced, and decides whether the frames inside it are traced.
-  struct Switch {
+  struct UntracedFrame {
     PyFrameObject* frame;
     Visibility visibility;
   };
@@ -120,13 +120,18 @@ class Tracer {
     return code;
   }
 
-  Visibility surroundings() const { return switches_.empty() ? Visibility::kTraced : switches_.back().visibility; }
-  bool is_hidden() const { return surroundings() == Visibility::kHidden || surroundings() == Visibility::kRelay; }
+  Visibility enclosing_visibility() const {
+    return untraced_frames_.empty() ? Visibility::kTraced : untraced_frames_.back().visibility;
+  }
+  bool is_hidden() const {
+    return enclosing_visibility() == Visibility::kHidden ||
+           enclosing_visibility() == Visibility::kHiddenUntilTransparent;
+  }
 
   void on_entry(PyFrameObject* frame) {
-    if (surroundings() == Visibility::kHidden) return;
+    if (enclosing_visibility() == Visibility::kHidden) return;
     const Visibility visibility = code_of(frame).visibility;
-    if (visibility != Visibility::kTraced) switches_.push_back({frame, visibility});
+    if (visibility != Visibility::kTraced) untraced_frames_.push_back({frame, visibility});
     if (is_hidden()) return;
     if (visibility == Visibility::kTraced) set_stepping(frame, true);
     values_ = {function_of(frame)};
@@ -135,7 +140,7 @@ class Tracer {
 
   /// `result` is null if an exception ends the frame.
   void on_exit(PyFrameObject* frame, PyObject* result) {
-    if (!switches_.empty() && switches_.back().frame == frame) return switches_.pop_back();
+    if (!untraced_frames_.empty() && untraced_frames_.back().frame == frame) return untraced_frames_.pop_back();
     if (!is_hidden() && result != nullptr && frame != latest_frame_) {
       throw std::runtime_error("Python did not report its instructions");
     }
@@ -146,7 +151,7 @@ class Tracer {
     latest_frame_ = frame;
     Code& code = code_of(frame);
     const auto [opcode, argument] = decode(code.bytecode, PyFrame_GetLasti(frame) / 2);
-    const auto [operands, count, mask, shift] = settings_.forms[opcode];
+    const auto [operands, count, mask, shift] = settings_.operand_layouts[opcode];
     const nb::handle handler = PyList_GET_ITEM(handlers_.ptr(), opcode);
     switch (operands) {
       case Operands::kNone: return;
@@ -224,7 +229,7 @@ class Tracer {
   std::unordered_map<PyObject*, Code> codes_;
   std::set<std::array<PyObject*, 3>> settled_;  ///< A handler, its subject and the name.
   std::vector<PyObject*> values_;               ///< The arguments of the next handler.
-  std::vector<Switch> switches_;                ///< The innermost last.
+  std::vector<UntracedFrame> untraced_frames_;  ///< The innermost last.
   PyFrameObject* latest_frame_ = nullptr;       ///< The one that ran the latest instruction.
 };
 
@@ -239,7 +244,7 @@ int trace(PyObject* /*payload*/, PyFrameObject* frame, int event, PyObject* valu
 nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
                              nb::handle give_up, nb::handle function, const nb::tuple& arguments,
                              const nb::dict& keywords) {
-  if (settings.forms.size() != 256 || handlers.size() != 256) throw nb::value_error("there are 256 opcodes");
+  if (settings.operand_layouts.size() != 256 || handlers.size() != 256) throw nb::value_error("there are 256 opcodes");
   Tracer tracer(settings, handlers, enter, give_up);
   PyThreadState* const thread = PyThreadState_Get();
   if (!kKnowsFrames) tracer.fail("Fusee does not know the frames of this release of Python");

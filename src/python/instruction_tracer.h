@@ -27,17 +27,17 @@ enum class Operands : uint8_t {
 
 /// An opcode's operands; how many values it takes from the stack; the bits of its argument that add one more; and the
 /// number of low bits of its argument that are no part of a name's index.
-using InstructionForm = std::tuple<Operands, int, int, int>;
+using OperandLayout = std::tuple<Operands, int, int, int>;
 
 enum class Visibility : uint8_t {
   kTraced,
-  kHidden,       ///< Its instructions are not traced, and nor are those of what it calls.
-  kTransparent,  ///< Its instructions are not traced, but those of what it calls are.
-  kRelay,        ///< It is hidden, until it calls a transparent function.
+  kHidden,                  ///< Its instructions are not traced, and nor are those of what it calls.
+  kTransparent,             ///< Its instructions are not traced, but those of what it calls are.
+  kHiddenUntilTransparent,  ///< It is hidden, until it calls a transparent function.
 };
 
 struct TracerSettings {
-  std::vector<InstructionForm> forms;  ///< By opcode.
+  std::vector<OperandLayout> operand_layouts;  ///< By opcode.
   std::vector<nb::object> inert_types;
   nb::object visibility_of;  ///< Gives a function's Visibility, which then holds for all that have its code.
   nb::object stack_depths;   ///< Gives a code object's depth before each instruction, where Python does not store it.

@@ -31,7 +31,7 @@ void bind_tracer(nb::module_& module) {
       .value("traced", Visibility::kTraced)
       .value("hidden", Visibility::kHidden)
       .value("transparent", Visibility::kTransparent)
-      .value("relay", Visibility::kRelay);
+      .value("hidden_until_transparent", Visibility::kHiddenUntilTransparent);
   nb::enum_<Operands>(module, "Operands")
       .value("none", Operands::kNone)
       .value("stack", Operands::kStack)
@@ -42,7 +42,7 @@ void bind_tracer(nb::module_& module) {
       .value("call", Operands::kCall)
       .value("keyword_call", Operands::kKeywordCall);
   nb::class_<TracerSettings>(module, "InstructionTracer")
-      .def(nb::init<std::vector<InstructionForm>, std::vector<nb::object>, nb::object, nb::object>())
+      .def(nb::init<std::vector<OperandLayout>, std::vector<nb::object>, nb::object, nb::object>())
       .def("run", &trace_instructions);
   module.def("is_tracing_instructions", &is_tracing_instructions);
   module.def("call_untraced", &call_untraced);

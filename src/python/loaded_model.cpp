@@ -18,14 +18,14 @@ namespace fusee::python {
 namespace {
 
 /// An array's memory, for as long as this lives. It is made and destroyed with the GIL.
-class Lent {
+class BorrowedBuffer {
  public:
-  Lent(nb::handle array, int flags) {
+  BorrowedBuffer(nb::handle array, int flags) {
     if (PyObject_GetBuffer(array.ptr(), &buffer_, flags | PyBUF_ND) != 0) throw nb::python_error();
   }
-  ~Lent() { PyBuffer_Release(&buffer_); }
-  Lent(const Lent&) = delete;
-  Lent& operator=(const Lent&) = delete;
+  ~BorrowedBuffer() { PyBuffer_Release(&buffer_); }
+  BorrowedBuffer(const BorrowedBuffer&) = delete;
+  BorrowedBuffer& operator=(const BorrowedBuffer&) = delete;
 
   void* data() const { return buffer_.buf; }
   std::span<const int64_t> shape() const { return {buffer_.shape, static_cast<size_t>(buffer_.ndim)}; }
@@ -55,10 +55,10 @@ class LoadedModel {
 
   /// `allocate(dtype, shape)` returns an array.
   nb::list run(const std::vector<std::pair<DType, nb::object>>& inputs, nb::handle allocate) const {
-    std::deque<Lent> lent;
+    std::deque<BorrowedBuffer> buffers;
     std::vector<api::TensorView> views;
     for (const auto& [dtype, array] : inputs) {
-      const Lent& input = lent.emplace_back(array, 0);
+      const BorrowedBuffer& input = buffers.emplace_back(array, 0);
       views.push_back({dtype, input.shape(), input.data()});
     }
     nb::list outputs;
@@ -68,7 +68,7 @@ class LoadedModel {
         const WithGil acquire;
         const nb::object array = allocate(dtype, to_tuple(shape));
         outputs.append(array);
-        return lent.emplace_back(array, PyBUF_WRITABLE).data();
+        return buffers.emplace_back(array, PyBUF_WRITABLE).data();
       });
     }
     return outputs;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "python/gil.h"
+#include "tools/report/progress_bar.h"
 
 namespace fusee::python {
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "compiler/compilation.h"
-#include "tools/report/progress_bar.h"
 
 namespace fusee::python {
 

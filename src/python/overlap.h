@@ -7,6 +7,6 @@
 namespace fusee::python {
 
 /// For each range of memory, whether it has bytes and shares none with another.
-std::vector<bool> lie_alone(std::span<const std::span<const std::byte>> ranges);
+std::vector<bool> find_unaliased(std::span<const std::span<const std::byte>> ranges);
 
 }  // namespace fusee::python

@@ -13,7 +13,7 @@ namespace nb = nanobind;
 class Profiler final : public trace::Listener {
  public:
   void opened(const trace::Event& event) override {
-    if (!hears(event)) return;
+    if (!should_record(event)) return;
     const WithGil acquire;
     nb::object& record = open_.emplace_back();
     try {
@@ -26,7 +26,7 @@ class Profiler final : public trace::Listener {
   }
 
   void closed(const trace::Event& event) override {
-    if (!hears(event) || open_.empty()) return;
+    if (!should_record(event) || open_.empty()) return;
     const WithGil acquire;
     try {
       if (open_.back()) open_.back().attr("__exit__")(nb::none(), nb::none(), nb::none());
@@ -38,7 +38,7 @@ class Profiler final : public trace::Listener {
 
  private:
   /// To take the GIL would let a fork happen in the middle of a compile.
-  bool hears(const trace::Event& event) const { return event.thread == thread_ && !ForkDelay::active(); }
+  bool should_record(const trace::Event& event) const { return event.thread == thread_ && !ForkDelay::active(); }
 
   int64_t thread_ = trace::this_thread();
   nb::object record_function_ = nb::module_::import_("torch").attr("_C").attr("_profiler").attr("_RecordFunctionFast");

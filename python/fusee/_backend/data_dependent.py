@@ -42,7 +42,7 @@ class _Rewriter:
         found = self.add(aten.nonzero_static.default, mask, size=self.total(mask, axis))
         return [self.add(aten.select.int, found, 1, column) for column in range(_example(mask).dim())]
 
-    def counts(self, axis: int, counted: Any) -> bool:
+    def can_count(self, axis: int, counted: Any) -> bool:
         """Not if a check has since fixed the size, since only PyTorch's own op would find that the data break it."""
         size = self.shape[axis]
         if isinstance(size, int):
@@ -54,19 +54,19 @@ class _Rewriter:
 
 
 def _nonzero(r: _Rewriter, x: Any) -> None:
-    if r.counts(0, x):
+    if r.can_count(0, x):
         r.become(aten.nonzero_static.default, x, size=r.total(r.add(aten.ne.Scalar, x, 0), 0))
 
 
 def _index(r: _Rewriter, x: Any, indices: Any) -> None:
     given = [(axis, index) for axis, index in enumerate(indices) if index is not None]
     axis, mask = given[0]
-    if len(given) == 1 and _example(mask).dtype == torch.bool and _example(mask).dim() and r.counts(axis, mask):
+    if len(given) == 1 and _example(mask).dtype == torch.bool and _example(mask).dim() and r.can_count(axis, mask):
         r.become(aten.index.Tensor, x, [None] * axis + r.indices(mask, axis))
 
 
 def _masked_select(r: _Rewriter, x: Any, mask: Any) -> None:
-    if r.counts(0, x):
+    if r.can_count(0, x):
         if _example(x).dim() == _example(mask).dim() == 0:
             x, mask = (r.add(aten.unsqueeze.default, each, 0) for each in (x, mask))
         # Each is broadcast by an op that leaves its values alone.
@@ -75,7 +75,7 @@ def _masked_select(r: _Rewriter, x: Any, mask: Any) -> None:
 
 
 def _repeat_interleave(r: _Rewriter, repeats: Any, output_size: Any = None) -> None:
-    if output_size is None and r.counts(0, repeats):
+    if output_size is None and r.can_count(0, repeats):
         r.become(aten.repeat_interleave.Tensor, repeats, output_size=r.total(repeats, 0))
 
 
@@ -87,7 +87,7 @@ _REWRITES: dict[Any, Callable[..., None]] = {
 }
 
 
-def count_first(graph: fx.Graph) -> None:
+def rewrite_data_dependent_ops(graph: fx.Graph) -> None:
     for op, rewrite in _REWRITES.items():
         for node in graph.find_nodes(op="call_function", target=op):
             if isinstance(node.meta.get("val"), internals.FakeTensor):

@@ -52,6 +52,10 @@ def _override(op: OpOverload, key: DispatchKey, ours: Callable[..., Any]) -> Non
     op.py_impl(key)(lambda *args, **kwargs: (ours if _thread.is_tracing else theirs)(*args, **kwargs))
 
 
+def _wrap_kernel(op: OpOverload, key: DispatchKey, correction: Callable[..., Any]) -> None:
+    _override(op, key, functools.partial(correction, _kernel_of(op, key)))
+
+
 def _kernel_of(op: OpOverload, key: DispatchKey) -> Callable[..., Any]:
     return op.py_kernels.get(key) or functools.partial(op._op_dk, key)
 
@@ -112,12 +116,9 @@ def _batch_norm(traced: Callable[..., Any], x: torch.Tensor, *rest: Any) -> Any:
 
 def _correct_strides() -> None:
     """Strides decide whether `reshape` and `contiguous` copy, and so which tensors a later write changes."""
-    for op, key, correction in (
-        (aten.roll.default, DispatchKey.Autograd, _roll),
-        (aten.native_batch_norm.default, DispatchKey.Autograd, _batch_norm),
-        (aten.native_batch_norm.default, DispatchKey.CompositeImplicitAutograd, _batch_norm),
-    ):
-        _override(op, key, functools.partial(correction, _kernel_of(op, key)))
+    _wrap_kernel(aten.roll.default, DispatchKey.Autograd, _roll)
+    _wrap_kernel(aten.native_batch_norm.default, DispatchKey.Autograd, _batch_norm)
+    _wrap_kernel(aten.native_batch_norm.default, DispatchKey.CompositeImplicitAutograd, _batch_norm)
 
 
 def _lstm(traced: Callable[..., Any], x: torch.Tensor, states: Sequence[torch.Tensor], *rest: Any) -> Any:
@@ -139,8 +140,8 @@ def _dropout(traced: Callable[..., Any], x: torch.Tensor, probability: float, tr
 
 def _correct_older_releases() -> None:
     for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
-        for op, correction in ((aten.lstm.input, _lstm), (aten.dropout.default, _dropout)):
-            _override(op, key, functools.partial(correction, _kernel_of(op, key)))
+        _wrap_kernel(aten.lstm.input, key, _lstm)
+        _wrap_kernel(aten.dropout.default, key, _dropout)
     # For all threads, since fake tensors cache what a meta kernel gives, also from Dynamo's trace.
     attention = aten._scaled_dot_product_flash_attention_for_cpu.default
     attention.py_impl(DispatchKey.Meta)(functools.partial(_attention, attention.py_kernels.pop(DispatchKey.Meta)))

@@ -10,7 +10,7 @@ from torch import fx
 from fusee import _native, _reports
 from fusee._backend import spans
 from fusee._backend.assemble import BoxedFunction, assemble
-from fusee._backend.data_dependent import count_first
+from fusee._backend.data_dependent import rewrite_data_dependent_ops
 from fusee._backend.partition import partition
 from fusee._backend.verify import verified
 from fusee._torch import internals
@@ -33,7 +33,7 @@ def compile_graph(
     copies: Counter[str] = Counter()
     with spans.first_call(options.trace) as call, _native.Span("fusee"):
         reference = _copy_of(module) if options.verify else None
-        count_first(module.graph)
+        rewrite_data_dependent_ops(module.graph)
         parts = partition(module.graph, frozen, options.verify or eager_random)
         _check_allowed(parts.fallbacks, allowed)
         try:
@@ -80,7 +80,7 @@ def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
 
 
 def _compile_to_explain(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
-    count_first(module.graph)
+    rewrite_data_dependent_ops(module.graph)
     return assemble(module, partition(module.graph, frozenset(), True), options, Counter())[0]
 
 

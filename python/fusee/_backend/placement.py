@@ -26,15 +26,16 @@ def where_placement_holds(
     def placement_of(arguments: Sequence[Any], groups: list[list[int]]) -> list[dict[int, int]]:
         return [{place: arguments[place].storage_offset() for place in group} for group in groups]
 
-    def lie_apart(arguments: Sequence[Any], groups: list[list[int]]) -> bool:
-        return not any(_reaches_a_written_one(arguments, group, writes) for group in groups)
+    def are_disjoint(arguments: Sequence[Any], groups: list[list[int]]) -> bool:
+        return not any(_overlaps_a_written_input(arguments, group, writes) for group in groups)
 
-    traced = placement_of(examples, _groups_of(examples, places, writes))
-    may_move = not writes.uses_offsets and lie_apart(examples, _groups_of(examples, places, writes))
+    traced_groups = _groups_of(examples, places, writes)
+    traced = placement_of(examples, traced_groups)
+    may_move = not writes.uses_offsets and are_disjoint(examples, traced_groups)
 
     def checked(*arguments: Any) -> Any:
         groups = _groups_of(arguments, places, writes)
-        holds = placement_of(arguments, groups) == traced or (may_move and lie_apart(arguments, groups))
+        holds = placement_of(arguments, groups) == traced or (may_move and are_disjoint(arguments, groups))
         return (compiled if holds else otherwise)(*arguments)
 
     return checked
@@ -45,14 +46,14 @@ def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable]
     that lie anywhere, and apart."""
     places = range(len(tape.inputs))
     # A recording may read the offset of an input that it does not write.
-    matter = {place for place in places if tape.uses_offsets or tape.inputs[place].memory.is_written}
-    writes = Writes(matter, tape.uses_offsets)
+    relevant = {place for place in places if tape.uses_offsets or tape.inputs[place].memory.is_written}
+    writes = Writes(relevant, tape.uses_offsets)
 
     def find(inputs: Sequence[torch.Tensor]) -> Hashable:
         groups = _groups_of(inputs, places, writes)
         return tuple(tuple((place, *_position_of(inputs[place])) for place in group) for group in groups) or None
 
-    return find if matter else None
+    return find if relevant else None
 
 
 def _groups_of(arguments: Sequence[Any], places: Sequence[int], writes: Writes) -> list[list[int]]:
@@ -77,7 +78,7 @@ def _has_a_storage(x: Any) -> bool:
     return type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided and not x.is_nested
 
 
-def _reaches_a_written_one(arguments: Sequence[Any], group: Sequence[int], writes: Writes) -> bool:
+def _overlaps_a_written_input(arguments: Sequence[Any], group: Sequence[int], writes: Writes) -> bool:
     """Whether the bytes from one input's first element to its last meet those of another, which is written."""
     end_of_all = end_of_written = 0
     for start, end, place in sorted(

@@ -73,13 +73,10 @@ def _difference(actual: Any, expected: Any) -> float:
 
 
 def _in_eager(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
-    op: Any = node.target
-    index = None
-    if op is operator.getitem:
-        index, node = node.args[1], node.all_input_nodes[0]
-        op = node.target
-    result = op(*fx.node.map_arg(node.args, values.get), **fx.node.map_arg(node.kwargs, values.get))
-    return result if index is None else result[index]
+    source = _source_of(node)
+    op: Any = source.target
+    result = op(*fx.node.map_arg(source.args, values.get), **fx.node.map_arg(source.kwargs, values.get))
+    return result if source is node else result[node.args[1]]
 
 
 def _is_rounding(node: fx.Node, operands: dict[fx.Node, Any], actual: Any, expected: Any) -> bool:
@@ -97,12 +94,12 @@ def _source_of(node: fx.Node) -> fx.Node:
     return node.all_input_nodes[0] if node.target is operator.getitem else node
 
 
-class _Verified:
+class _Verifier:
     def __init__(self, module: fx.GraphModule, compile_graph: Callable[[fx.GraphModule], BoxedFunction], folder: str):
         self._module = module
         self._compile = compile_graph
         self._folder = folder
-        self._exposed: BoxedFunction | None = None
+        self._all_values: BoxedFunction | None = None
         self._nodes = [node for node in module.graph.nodes if node.op != "output" and _is_value(node)]
 
     def call(self, function: BoxedFunction, arguments: list[Any]) -> Any:
@@ -119,8 +116,8 @@ class _Verified:
 
     def _explain(self, before: list[Any], outputs: Any, after: list[Any]) -> None:
         """Each op is judged on the operands that it really had, so that rounding before it does not count."""
-        self._exposed = self._exposed or self._compile(self._giving_every_value())
-        values = dict(zip(self._nodes, self._exposed(_copied(before)), strict=True))
+        self._all_values = self._all_values or self._compile(self._graph_of_all_values())
+        values = dict(zip(self._nodes, self._all_values(_copied(before)), strict=True))
         for node in filter(_is_computed, self._nodes):
             source = _source_of(node)
             operands = {operand: values[operand] for operand in source.all_input_nodes}
@@ -140,7 +137,7 @@ class _Verified:
                 how = f"by {error:.1e} of its largest value, but only when it is fused"
                 self._report(_source_of(node), how, self._module.graph, before)
 
-    def _giving_every_value(self) -> fx.GraphModule:
+    def _graph_of_all_values(self) -> fx.GraphModule:
         """It does not write its inputs."""
         graph = fx.Graph()
         copies: dict[fx.Node, fx.Node] = {}
@@ -189,5 +186,5 @@ def verified(
     compile_graph: Callable[[fx.GraphModule], BoxedFunction],
     folder: str,
 ) -> BoxedFunction:
-    verifier = _Verified(module, compile_graph, folder)
+    verifier = _Verifier(module, compile_graph, folder)
     return lambda arguments: verifier.call(function, arguments)

@@ -133,7 +133,7 @@ class _Handlers:
             self._calls.follow(tuple(named), callee, *given, *named.values())
 
 
-class _Form(NamedTuple):
+class _Rule(NamedTuple):
     handler: str
     operands: Operands = Operands.stack
     taken: int = 0  # The number of values that it takes from the stack.
@@ -165,42 +165,42 @@ _ITERATIONS = """
 _UNARY = """
     UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT CALL_INTRINSIC_1 CONVERT_VALUE FORMAT_SIMPLE RETURN_VALUE YIELD_VALUE
 """
-_FORMS = {
-    **for_names(_HARMLESS, _Form("refuse", Operands.none)),
-    **for_names(_TRUTH_TESTS, _Form("length", taken=1)),
-    **for_names(_ITERATIONS, _Form("items", taken=1)),
-    **for_names(_UNARY, _Form("contents", taken=1)),
-    **for_names("COMPARE_OP FORMAT_WITH_SPEC", _Form("contents", taken=2)),
-    **for_names("STORE_GLOBAL DELETE_GLOBAL", _Form("store_global", Operands.global_)),
-    **for_names("STORE_DEREF DELETE_DEREF", _Form("store_cell", Operands.cell)),
-    **for_names("LOAD_METHOD IMPORT_FROM", _Form("load_attribute", Operands.attribute, 1)),
-    "LOAD_GLOBAL": _Form("load_global", Operands.global_, name_shift=1),
-    "IMPORT_NAME": _Form("import_module", Operands.attribute, 2),
-    "LOAD_DEREF": _Form("load_cell", Operands.cell),
-    "LOAD_ATTR": _Form("load_attribute", Operands.attribute, 1, name_shift=int(sys.version_info >= (3, 12))),
-    "LOAD_SUPER_ATTR": _Form("load_inherited", Operands.attribute, 3, name_shift=2),
-    "STORE_ATTR": _Form("assign_attribute", Operands.attribute, 2),
-    "DELETE_ATTR": _Form("assign_attribute", Operands.attribute, 1),
-    "BINARY_SUBSCR": _Form("load_item", taken=2),
-    "STORE_SUBSCR": _Form("store_item", taken=3),
-    "DELETE_SUBSCR": _Form("delete_item", taken=2),
-    "BINARY_SLICE": _Form("items", taken=3),
-    "STORE_SLICE": _Form("contents", taken=4),
-    "BINARY_OP": _Form("binary", taken=2),
-    "CONTAINS_OP": _Form("contains", taken=2),
-    "IS_OP": _Form("is_same", taken=2),
-    "FORMAT_VALUE": _Form("contents", taken=1, one_more_if=4),
-    "MATCH_KEYS": _Form("items", taken=2),
-    "MATCH_CLASS": _Form("match_class", taken=3),
-    "MAKE_FUNCTION": _Form("make_function", taken=1),
-    "KW_NAMES": _Form("refuse", Operands.keyword_names),
+_RULES = {
+    **for_names(_HARMLESS, _Rule("refuse", Operands.none)),
+    **for_names(_TRUTH_TESTS, _Rule("length", taken=1)),
+    **for_names(_ITERATIONS, _Rule("items", taken=1)),
+    **for_names(_UNARY, _Rule("contents", taken=1)),
+    **for_names("COMPARE_OP FORMAT_WITH_SPEC", _Rule("contents", taken=2)),
+    **for_names("STORE_GLOBAL DELETE_GLOBAL", _Rule("store_global", Operands.global_)),
+    **for_names("STORE_DEREF DELETE_DEREF", _Rule("store_cell", Operands.cell)),
+    **for_names("LOAD_METHOD IMPORT_FROM", _Rule("load_attribute", Operands.attribute, 1)),
+    "LOAD_GLOBAL": _Rule("load_global", Operands.global_, name_shift=1),
+    "IMPORT_NAME": _Rule("import_module", Operands.attribute, 2),
+    "LOAD_DEREF": _Rule("load_cell", Operands.cell),
+    "LOAD_ATTR": _Rule("load_attribute", Operands.attribute, 1, name_shift=int(sys.version_info >= (3, 12))),
+    "LOAD_SUPER_ATTR": _Rule("load_inherited", Operands.attribute, 3, name_shift=2),
+    "STORE_ATTR": _Rule("assign_attribute", Operands.attribute, 2),
+    "DELETE_ATTR": _Rule("assign_attribute", Operands.attribute, 1),
+    "BINARY_SUBSCR": _Rule("load_item", taken=2),
+    "STORE_SUBSCR": _Rule("store_item", taken=3),
+    "DELETE_SUBSCR": _Rule("delete_item", taken=2),
+    "BINARY_SLICE": _Rule("items", taken=3),
+    "STORE_SLICE": _Rule("contents", taken=4),
+    "BINARY_OP": _Rule("binary", taken=2),
+    "CONTAINS_OP": _Rule("contains", taken=2),
+    "IS_OP": _Rule("is_same", taken=2),
+    "FORMAT_VALUE": _Rule("contents", taken=1, one_more_if=4),
+    "MATCH_KEYS": _Rule("items", taken=2),
+    "MATCH_CLASS": _Rule("match_class", taken=3),
+    "MAKE_FUNCTION": _Rule("make_function", taken=1),
+    "KW_NAMES": _Rule("refuse", Operands.keyword_names),
     # In Python 3.11, PRECALL stands before each CALL, and has the operands as they were pushed.
-    "CALL": _Form("call", Operands.none if "PRECALL" in dis.opmap else Operands.call, 2),
-    "PRECALL": _Form("call", Operands.call, 2),
-    "CALL_KW": _Form("call", Operands.keyword_call, 3),
-    "CALL_FUNCTION_EX": _Form("call_unpacked", taken=3 + (sys.version_info >= (3, 14)), one_more_if=1),
+    "CALL": _Rule("call", Operands.none if "PRECALL" in dis.opmap else Operands.call, 2),
+    "PRECALL": _Rule("call", Operands.call, 2),
+    "CALL_KW": _Rule("call", Operands.keyword_call, 3),
+    "CALL_FUNCTION_EX": _Rule("call_unpacked", taken=3 + (sys.version_info >= (3, 14)), one_more_if=1),
 }
-_BY_OPCODE = [_FORMS.get(name, _Form("refuse")) for name in dis.opname[:256]]
+_BY_OPCODE = [_RULES.get(name, _Rule("refuse")) for name in dis.opname[:256]]
 _NO_NEXT = frozenset(
     {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
     | {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
@@ -231,7 +231,7 @@ def stack_depths(code: CodeType) -> dict[int, int]:
 
 
 _tracer = _native.InstructionTracer(
-    [form[1:] for form in _BY_OPCODE],
+    [rule[1:] for rule in _BY_OPCODE],
     [*(CONSTANTS - {CodeType}), torch.Tensor, torch.nn.Parameter],
     visibility_of,
     stack_depths,
@@ -259,7 +259,7 @@ def follow(
         give_up()
         result = function(*args, **kwargs)
     else:
-        by_opcode = [getattr(handlers, form.handler) for form in _BY_OPCODE]
+        by_opcode = [getattr(handlers, rule.handler) for rule in _BY_OPCODE]
         with without_dynamo():
             result, failure = _tracer.run(by_opcode, handlers.enter, give_up, function, args, dict(kwargs))
     accesses.state.sealed()

@@ -141,26 +141,26 @@ class Calls:
 
     def _follow_memoised(self, names: tuple[str, ...], callee: Any, arguments: Sequence[Any]) -> None:
         """A miss changes the cache, and so is an effect. After a hit, the cache must keep that answer."""
-        if callee.cache_parameters()["maxsize"] == 0 or any(map(self._is_made_tensor, arguments)):
+        if callee.cache_parameters()["maxsize"] == 0 or any(map(self._is_new_tensor, arguments)):
             self.follow(names, callee.__wrapped__, *arguments)  # No earlier call can have left an answer.
-        elif all(map(self._is_lasting, arguments)):
+        elif all(map(self._outlives_the_call, arguments)):
             self._state.watch_call(remembered_answer, callee, names, *arguments)
             self.accesses.note_write(callee)
             self.accesses.misleads_dynamo |= type(remembered_answer(callee, names, *arguments)) not in CONSTANTS
         else:
             raise NeedsEager(f"asks the cache of {callee.__name__} about an object that is new in each call")
 
-    def _is_made_tensor(self, value: Any) -> bool:
+    def _is_new_tensor(self, value: Any) -> bool:
         is_given = id(value) in self.accesses.arguments
         return type(value) is torch.Tensor and not is_given and not self.accesses.is_old(value)
 
-    def _is_lasting(self, value: Any) -> bool:
+    def _outlives_the_call(self, value: Any) -> bool:
         if type(value) is tuple:
-            return all(map(self._is_lasting, value))
+            return all(map(self._outlives_the_call, value))
         if type(value) is GenericAlias:  # Each `list[int]` is a new object, but equal to the last.
-            return self._is_lasting((value.__origin__, value.__args__))
+            return self._outlives_the_call((value.__origin__, value.__args__))
         if type(value) is MethodType:
-            return self._is_lasting(value.__self__)
+            return self._outlives_the_call(value.__self__)
         return type(value) in CONSTANTS or self.accesses.is_old(value)
 
     def _follow_paths(self, paths: Sequence[str], subject: Any) -> None:
@@ -185,23 +185,23 @@ class Calls:
         elif native.name == "__new__" and not isinstance(native.owner, str):
             self._construct(arguments[1], arguments[2:])
         elif (use := use_by(native)) is Use.QUERY:
-            self._ask(native, function, arguments)
+            self._watch_query(native, function, arguments)
         elif use is None and (getter := getter_for(native)):
             self._state.watch_call(getter, *arguments[:-1])
         else:
             is_class_method = bool(arguments) and arguments[0] is native.owner
             self._apply(use, native, arguments[is_class_method:])
 
-    def _ask(self, native: Native, function: Any, arguments: Sequence[Any]) -> None:
-        if not all(map(self._is_lasting, arguments)):
+    def _watch_query(self, native: Native, function: Any, arguments: Sequence[Any]) -> None:
+        if not all(map(self._outlives_the_call, arguments)):
             raise NeedsEager(f"calls {native} on an object that is new in each call")
         is_method = native.owner is internals.TensorBase
         self._state.watch_call(getattr(native.owner, native.name) if is_method else function, *arguments)
 
     def _apply(self, use: Use | None, name: str | Native, arguments: Sequence[Any]) -> None:
         if use is None:
-            said = "a method of an extension" if str(name).startswith("pybind11_") else name
-            raise NeedsEager(f"calls {said}, which is not known to be pure")
+            described = "a method of an extension" if str(name).startswith("pybind11_") else name
+            raise NeedsEager(f"calls {described}, which is not known to be pure")
         if use is Use.NOTHING:
             for argument in arguments:
                 self.accesses.watch_type_of(argument)
@@ -212,13 +212,13 @@ class Calls:
             self.accesses.watch_contents(*arguments)
         if use is Use.CALLS:
             for argument in filter(callable, arguments):
-                self._hand_on(argument, name)
+                self._follow_callback(argument, name)
 
-    def _hand_on(self, callee: Any, receiver: str | Native) -> None:
+    def _follow_callback(self, callee: Any, receiver: str | Native) -> None:
         """Native code will call it, with arguments that are not known, but whose contents are watched."""
         cls = type(callee)
         if cls is MethodType:
-            return self._hand_on(callee.__func__, receiver)
+            return self._follow_callback(callee.__func__, receiver)
         if cls is functools.partial:
             return self._apply(
                 Use.CALLS, receiver, (callee.func, *callee.args, *callee.keywords.values(), callee.keywords)

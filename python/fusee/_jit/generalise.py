@@ -15,21 +15,20 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from fusee._recording.tape import Slot, Step, Tape
+from fusee._recording.tape import Numbers, Slot, Step, Tape
 from fusee._recording.tape_graph import GraphWriter
 from fusee._torch.internals import FakeTensorMode, LocalSource, enable_python_dispatcher
 
-Numbers: TypeAlias = tuple[int, ...]
 _Column: TypeAlias = tuple[int, ...]
 
 
 class SymbolicWriter(GraphWriter):
     """After the tape's inputs, its graph takes one integer for each column that varies."""
 
-    def __init__(self, tape: Tape, witnesses: Sequence[Numbers]) -> None:
-        """The first of `witnesses` are the numbers of this tape."""
+    def __init__(self, tape: Tape, samples: Sequence[Numbers]) -> None:
+        """The first of `samples` are the numbers of this tape."""
         super().__init__(tape)
-        self._columns: list[_Column] = list(zip(*witnesses, strict=True))
+        self._columns: list[_Column] = list(zip(*samples, strict=True))
         self._remaining = iter(self._columns)
         self._shapes = ShapeEnv(duck_shape=False)
         self._mode = FakeTensorMode(shape_env=self._shapes)

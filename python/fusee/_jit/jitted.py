@@ -19,7 +19,7 @@ from fusee._jit.accesses import Accesses
 from fusee._jit.effects import first_effect, kept_tensor
 from fusee._jit.hand_over import HandOver
 from fusee._jit.object_kinds import CONSTANTS
-from fusee._jit.programs import Programs, TooMany
+from fusee._jit.programs import Programs, TooManyVariants
 from fusee._jit.signature import Nested, objects_in, reader
 from fusee._jit.state import ABSENT, State
 from fusee._jit.variant import MISSED, Variant, replay_any
@@ -117,7 +117,7 @@ class Jitted:
         """A first such call is followed all the same, to learn whether torch.compile would be right for it."""
         key = cause.reason.encode()
 
-        def try_out(*args: Any, **kwargs: Any) -> Any:
+        def run_and_classify(*args: Any, **kwargs: Any) -> Any:
             accesses = Accesses({})
             result, failure = bytecode.follow(accesses, self._function, args, kwargs)
             effect = failure or first_effect(accesses)
@@ -125,7 +125,7 @@ class Jitted:
                 self._refuse(key, effect or cause, accesses)
             return result
 
-        return self._hand_over.runner_for(key) or try_out
+        return self._hand_over.runner_for(key) or run_and_classify
 
     def _refuse(self, key: bytes | None, cause: CannotFollow, accesses: Accesses) -> None:
         cause.__traceback__ = None  # Its frames hold the call's tensors.
@@ -155,7 +155,7 @@ class Jitted:
                 return result
             try:
                 variant, tunes = self._keep(call, accesses, recorder, result)
-            except TooMany:
+            except TooManyVariants:
                 reason = f"needs more variants than max_variants, which is {self._options.max_variants}"
                 self._refuse(None, CannotFollow(reason, recorder.tape.last_read), accesses)
                 return result
@@ -176,7 +176,7 @@ class Jitted:
         key, _ = _read(call.args, call.kwargs, state.objects)
         earlier = current.variants.get(key, ()) if current else ()
         if len(earlier) == self._options.max_variants:
-            raise TooMany
+            raise TooManyVariants
 
         frozen = {
             place
@@ -212,12 +212,12 @@ class Jitted:
             return current
         # Another thread may have checked only the smaller state, so it must not find the new recording.
         table = _Table(state, dict(current.variants) if current else {})
-        others = [each for each in self._tables if each is not current and _may_return(each.state)]
+        others = [each for each in self._tables if each is not current and _may_recur(each.state)]
         self._tables = [table, *others][:_MOST_STATES]
         return table
 
 
-def _may_return(state: State) -> bool:
+def _may_recur(state: State) -> bool:
     """As `eval()` does after `train()`. A state with objects that have been replaced would only keep those alive."""
 
     def is_constant(value: object) -> bool:

@@ -13,36 +13,34 @@ from fusee._backend import pipeline
 from fusee._backend.assemble import BoxedFunction
 from fusee._recording import guards
 from fusee._recording.refusal import CannotFollow
-from fusee._recording.tape import Tape, outline
+from fusee._recording.tape import Numbers, Tape, structure_and_numbers
 from fusee._recording.tape_graph import GraphWriter, module_of, needs_aot_autograd
 from fusee._torch import internals
 
-_Numbers = tuple[int, ...]
 
-
-class TooMany(Exception):
+class TooManyVariants(Exception):
     pass
 
 
 class Program(NamedTuple):
     function: BoxedFunction  # Of the tape's inputs, and then the integers.
-    bind: Callable[[_Numbers], list[int] | None]  # The integers for a tape with these numbers, if it fits.
+    bind: Callable[[Numbers], list[int] | None]  # The integers for a tape with these numbers, if it fits.
     is_pure: bool  # Whether it is known to run in native code, and to leave no trace but its results.
 
 
 @dataclass
-class _Family:
-    """The tapes of one form."""
+class _ProgramGroup:
+    """The tapes of one structure."""
 
     programs: list[Program] = field(default_factory=list)
-    witnesses: list[_Numbers] = field(default_factory=list)  # Of each tape that needed a new program, the latest first.
-    is_rigid: bool = False  # Whether its sizes cannot be symbols.
+    samples: list[Numbers] = field(default_factory=list)  # Of each tape that needed a new program, the latest first.
+    needs_static_sizes: bool = False  # Whether its sizes cannot be symbols.
 
 
 class Programs:
     def __init__(self, options: _native.Options) -> None:
         self._options = options
-        self._families: dict[Hashable, _Family] = {}
+        self._groups: dict[Hashable, _ProgramGroup] = {}
         self._count = 0
 
     def fit(
@@ -50,24 +48,24 @@ class Programs:
     ) -> tuple[Program, list[int], bool]:
         """Returns a program, its integers, and whether it is new. A tape with a `placement` needs that very one."""
         with _native.Span("outline"):
-            form, numbers = outline(tape)
-            key = form, frozenset(frozen), placement
-            family = self._families.get(key) or _Family(is_rigid=placement is not None)
-            for program in family.programs:
+            structure, numbers = structure_and_numbers(tape)
+            key = structure, frozenset(frozen), placement
+            group = self._groups.get(key) or _ProgramGroup(needs_static_sizes=placement is not None)
+            for program in group.programs:
                 if (integers := program.bind(numbers)) is not None:
                     return program, integers, False
         if self._count == self._options.max_variants:
-            raise TooMany
+            raise TooManyVariants
 
-        family.witnesses.insert(0, numbers)
+        group.samples.insert(0, numbers)
         with torch.inference_mode(False), torch.no_grad(), internals.without_autocast():
-            found = self._symbolic(tape, frozen, family) or self._static(tape, inputs, frozen, numbers)
-        self._families[key] = family
-        family.programs.append(found)
+            found = self._symbolic(tape, frozen, group) or self._static(tape, inputs, frozen, numbers)
+        self._groups[key] = group
+        group.programs.append(found)
         self._count += 1
         return found, found.bind(numbers) or [], True
 
-    def _static(self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], numbers: _Numbers) -> Program:
+    def _static(self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], numbers: Numbers) -> Program:
         try:
             function, is_pure = self._compile(tape, frozen, lambda: GraphWriter(tape), inputs)
         except _native.Unsupported:
@@ -76,24 +74,24 @@ class Programs:
             raise CannotFollow(f"has ops that PyTorch cannot trace ({type(error).__name__}: {error})") from error
         return Program(function, lambda others: [] if others == numbers else None, is_pure)
 
-    def _symbolic(self, tape: Tape, frozen: Set[int], family: _Family) -> Program | None:
-        if family.is_rigid or not family.programs:
+    def _symbolic(self, tape: Tape, frozen: Set[int], group: _ProgramGroup) -> Program | None:
+        if group.needs_static_sizes or not group.programs:
             return None
         from fusee._jit.generalise import SymbolicWriter  # It imports SymPy and Dynamo, which take seconds.
 
         writers: list[SymbolicWriter] = []
 
         def new_writer() -> GraphWriter:
-            writers.append(SymbolicWriter(tape, family.witnesses))
+            writers.append(SymbolicWriter(tape, group.samples))
             return writers[-1]
 
         # PyTorch may be unable to infer an op's sizes as expressions, and says so in many ways.
         with contextlib.suppress(Exception):
             function, is_pure = self._compile(tape, frozen, new_writer, None)
             program = Program(function, writers[-1].binder(), is_pure)
-            if program.bind(family.witnesses[0]) is not None:
+            if program.bind(group.samples[0]) is not None:
                 return program
-        family.is_rigid = True
+        group.needs_static_sizes = True
         return None
 
     def _compile(

@@ -44,7 +44,7 @@ def _set_attribute_directly(calls: "Calls", subject: Any, name: str, *_value: An
     calls.store_attribute(subject, name)
 
 
-def _get_through(calls: "Calls", descriptor: Any, subject: Any, *_rest: Any) -> None:
+def _use_descriptor(calls: "Calls", descriptor: Any, subject: Any, *_rest: Any) -> None:
     if subject is not None:
         calls.accesses.watch_native_attribute(subject, descriptor)
 
@@ -67,7 +67,7 @@ def _get_item(calls: "Calls", mapping: Any, key: Any, *_default: Any) -> None:
     calls.accesses.watch_item(mapping, key)
 
 
-def _identify(calls: "Calls", value: Any) -> None:
+def _use_identity(calls: "Calls", value: Any) -> None:
     """The signature does not tell one argument from an equal one, so it must not be the key of a cache."""
     if id(value) in calls.accesses.arguments and not calls.accesses.is_old(value):
         raise NeedsEager(f"uses the identity of a {type(value).__name__} that it is given")
@@ -76,7 +76,7 @@ def _identify(calls: "Calls", value: Any) -> None:
 def _hash(calls: "Calls", value: Any) -> None:
     calls.accesses.watch_contents(value)
     if is_hashed_by_identity(value):
-        _identify(calls, value)
+        _use_identity(calls, value)
 
 
 def _format(calls: "Calls", template: str, *arguments: Any) -> None:
@@ -134,15 +134,15 @@ _SPECIAL: dict[str, _Handler] = {
     **for_names("getattr hasattr .__getattribute__", _get_attribute),
     **for_names("setattr delattr", _assign_attribute),
     **for_names(".__setattr__ .__delattr__", _set_attribute_directly),
-    **for_names("member_descriptor.__get__ getset_descriptor.__get__", _get_through),
-    **for_names("member_descriptor.__set__ getset_descriptor.__set__", _get_through),
+    **for_names("member_descriptor.__get__ getset_descriptor.__get__", _use_descriptor),
+    **for_names("member_descriptor.__set__ getset_descriptor.__set__", _use_descriptor),
     **for_names(".__reduce_ex__ .__reduce__ .__getstate__", _copy),
-    **for_names("id object.__hash__", _identify),
+    **for_names("id object.__hash__", _use_identity),
     **for_names("str.format str.format_map", _format),
     **for_names("ContextVar.get ContextVar.set ContextVar.reset", _use_context_variable),
     **for_names("TensorBase.requires_grad_ TensorBase.detach_", _require_gradient),
     **for_names("_abc._abc_instancecheck _abc._abc_subclasscheck", _ask_abstract_class),
-    **for_names("mappingproxy.get", _get_item),
+    "mappingproxy.get": _get_item,
     "OrderedDict.move_to_end": _reorder,
     "vars": _get_namespace,
     "len": _get_length,

@@ -30,7 +30,7 @@ class Variant:
         self._is_random = tape.is_random
         self._has_modes = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
         # With gradients on, none was needed through these.
-        self._untrained = [
+        self._held_without_gradient = [
             x for x in held if isinstance(x, torch.Tensor) and not x.requires_grad and torch.is_grad_enabled()
         ]
         self.is_unconditional = not (self.reads or self._find_placement or self._has_modes)
@@ -38,7 +38,7 @@ class Variant:
     def applies(self, inputs: list[torch.Tensor]) -> bool:
         if self._find_placement and self._find_placement(inputs) != self._placement:
             return False
-        return not any(x.requires_grad for x in self._untrained)
+        return not any(x.requires_grad for x in self._held_without_gradient)
 
     def replay(self, inputs: list[torch.Tensor]) -> object:
         """Raises a Miss, with nothing changed, if Python would now read another value."""

@@ -13,7 +13,7 @@ _HIDDEN = (*_RECORDING, *tables.MACHINERY, "importlib._bootstrap.")  # A module 
 def visibility_of(function: FunctionType) -> Visibility:
     name = f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
     if name == "torch.overrides.handle_torch_function":
-        return Visibility.relay
+        return Visibility.hidden_until_transparent
     if name in _TRANSPARENT:
         return Visibility.transparent
     is_hidden = name.startswith(_HIDDEN) and not name.startswith(tables.NOT_MACHINERY)

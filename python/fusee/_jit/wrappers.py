@@ -91,6 +91,6 @@ class _Function(Jitted):
 
     def __reduce__(self) -> Any:
         """A decorated function is found by its name, which no longer leads to the function inside."""
-        home = sys.modules.get(getattr(self._function, "__module__", ""))
+        defining_module = sys.modules.get(getattr(self._function, "__module__", ""))
         name = getattr(self._function, "__qualname__", "")
-        return name if getattr(home, name, None) is self else (wrap, (self._function, self._given))
+        return name if getattr(defining_module, name, None) is self else (wrap, (self._function, self._given))

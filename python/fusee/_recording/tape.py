@@ -4,12 +4,14 @@ import enum
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
 from fusee._recording.refusal import Line
 from fusee._torch.internals import OpOverload
+
+Numbers: TypeAlias = tuple[int, ...]
 
 
 class Variation(enum.IntEnum):
@@ -102,14 +104,14 @@ def map_arguments(
     return args, {name: convert(argument, symbolic[name]) for name, argument in step.kwargs.items()}
 
 
-def outline(tape: Tape) -> tuple[Hashable, tuple[int, ...]]:
-    """Splits a tape into its form, which one program can serve, and its numbers: the sizes and strides of each input,
-    and then those of the steps. Sizes of 0 and 1 are part of the form, since they broadcast and vanish."""
+def structure_and_numbers(tape: Tape) -> tuple[Hashable, Numbers]:
+    """Splits a tape into its structure, which one program can serve, and its numbers: the sizes and strides of each input,
+    and then those of the steps. Sizes of 0 and 1 are part of the structure, since they broadcast and vanish."""
     numbers: list[int] = []
-    form: list[Hashable] = [tuple(slot.number for slot in tape.outputs)]
+    structure: list[Hashable] = [tuple(slot.number for slot in tape.outputs)]
     for slot in tape.inputs:
         dtype, shape, strides, _ = slot.layout
-        form.append((slot.number, dtype, *(min(size, 2) for size in shape)))
+        structure.append((slot.number, dtype, *(min(size, 2) for size in shape)))
         numbers += shape + strides
 
     def taken(number: int) -> object:
@@ -120,5 +122,5 @@ def outline(tape: Tape) -> tuple[Hashable, tuple[int, ...]]:
         arguments = map_arguments(step, lambda slot: (slot.number,), taken)
         results = step.results if isinstance(step.results, list) else [step.results]
         # An op's dtype can follow from PyTorch's default, which is not among its arguments.
-        form.append((step.op, repr(arguments), *(slot and slot.layout.dtype for slot in results)))
-    return tuple(form), tuple(numbers)
+        structure.append((step.op, repr(arguments), *(slot and slot.layout.dtype for slot in results)))
+    return tuple(structure), tuple(numbers)
