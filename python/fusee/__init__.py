@@ -25,7 +25,7 @@ def jit(function: _typing.Any = None, /, **options: object) -> _typing.Any:
     It is also a decorator, with or without options.
     """
     with _fork.importing:
-        from fusee._jit.wrappers import wrap  # Files are loaded without torch.
+        from fusee._jit.wrappers import wrap  # Imported late, so that `fusee.load` needs no torch.
 
     return wrap(function, options) if function is not None else lambda decorated: wrap(decorated, options)
 
@@ -33,6 +33,6 @@ def jit(function: _typing.Any = None, /, **options: object) -> _typing.Any:
 def load(path: str | _os.PathLike[str], **options: object) -> "Model":
     """Reads an .onnx, .pt2, .fir or .fusee file, as a function of NumPy arrays. It needs no torch."""
     with _fork.importing:
-        from fusee._load import Model  # The back end works without NumPy.
+        from fusee._load import Model  # Imported late, so that the back end needs no NumPy.
 
     return Model(path, options)

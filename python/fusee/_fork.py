@@ -1,10 +1,10 @@
-"""Keeps a fork from catching another thread in the middle of tracing. Native code looks after its own locks."""
+"""Makes a fork wait while another thread is tracing or importing. The native code protects its own locks."""
 
 import os
 import threading
 from typing import Any
 
-# The thread that holds the lock might itself be waiting for the one that forks.
+# The wait is limited, since the thread that holds the lock might itself be waiting for the one that forks.
 _LONGEST_WAIT_SECONDS = 120
 
 
@@ -34,6 +34,6 @@ def wait_for(lock: "threading.RLock") -> None:
     os.register_at_fork(before=before, after_in_parent=release, after_in_child=in_child)
 
 
-# For the imports that are put off until a first use. A child would wait for ever for a module that was half imported.
+# Held during each lazy import. A forked child would wait forever for a module that was half imported.
 importing = threading.RLock()
 wait_for(importing)

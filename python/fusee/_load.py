@@ -25,7 +25,7 @@ class Input(NamedTuple):
 
 
 class Model:
-    """It may be called from many threads at once, and releases the GIL."""
+    """A loaded model file. It may be called from many threads at once, and releases the GIL."""
 
     def __init__(self, path: str | os.PathLike[str], options: dict[str, object]) -> None:
         copies: Counter[str] = Counter()

@@ -1,4 +1,4 @@
-"""Options, as Python passes them."""
+"""Converts the options that Python code passes into the native `Options`."""
 
 from collections.abc import Mapping
 

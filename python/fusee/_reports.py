@@ -1,4 +1,4 @@
-"""What was compiled lately, and its tables."""
+"""`fusee.reports()`: the most recently compiled graphs, with their tables of kernels and fusions."""
 
 import html
 import itertools
@@ -26,7 +26,7 @@ class Table:
 
 
 class Report:
-    """One graph that torch.compile handed over. It keeps no tensor alive, and measures on made-up ones."""
+    """The report of one compiled graph. It keeps no tensor alive, and measures on synthetic inputs."""
 
     def __init__(
         self,
@@ -48,7 +48,8 @@ class Report:
         return Table(_native.list_kernels(self._compilations, filter, all_configs))
 
     def fusions(self, *, filter: str = "", measure: bool = True) -> Table:
-        """Times each candidate that tuning has not, as `fusee fusions` does. Without `measure`, lists them as they stand."""
+        """Times each fusion candidate that tuning has not timed, as `fusee fusions` does. Without `measure`, only lists
+        them."""
         return Table(_native.list_fusions(self._compilations, filter, measure))
 
     def save(self, path: str | os.PathLike[str], *, all_configs: bool = False) -> None:

@@ -18,7 +18,7 @@ void append(std::string& bytes, char kind, auto value) {
   append(bytes, value);
 }
 
-/// Whether it is one that the signature holds by value.
+/// Appends an object that the signature holds by value, such as a number or string. Returns false for any other.
 bool append_constant(std::string& bytes, PyObject* object) {
   if (object == Py_None || object == Py_Ellipsis || PyBool_Check(object)) {
     append(bytes, 'c', object);

@@ -1,3 +1,4 @@
+// Reads the signature of a call of fusee.jit, which is the key of its recordings. It runs before every replay.
 #pragma once
 
 #include <span>
@@ -13,20 +14,21 @@ inline std::span<PyObject*> items_of(PyObject* sequence) {
   return {PySequence_Fast_ITEMS(sequence), static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence))};
 }
 
-/// Reads the signature of a call of fusee.jit: all about its arguments and PyTorch's modes that picks a recording.
+/// Encodes as bytes all the properties of a call's arguments, and of PyTorch's modes, that select a recording.
 class CallReader {
  public:
-  /// `summarise(object)` gives the plain data that stands for any other argument, or raises. `surroundings()` gives a
-  /// string for autocast, modes and tracing, and is asked only if one of the `probes` returns something true.
+  /// `summarise(object)` gives plain data for an argument that is not a tensor, constant, tuple, list or dict, or
+  /// raises. `surroundings()` gives a string for autocast, modes and tracing, and is called only if one of the `probes`
+  /// returns something true.
   CallReader(nb::object summarise, nb::object surroundings, std::vector<nb::object> probes);
 
   /// Returns the signature as bytes, and the distinct tensors as a list. `known` has the ids of the objects that the
-  /// function can reach by itself, which count by identity too.
+  /// function can reach through its own state. For those, the signature includes their identity.
   nb::tuple read(nb::handle arguments, nb::handle keywords, const nb::dict& known) const;
 
   /// A tensor's dtype, shape and strides, or None if it has no plain memory on the CPU.
   nb::object layout(nb::handle tensor) const;
-  /// Appends that to `bytes`, if it has one.
+  /// Appends the same layout to `bytes`. Returns false if the tensor has none.
   bool append_layout(std::string& bytes, nb::handle tensor) const;
 
  private:

@@ -1,3 +1,4 @@
+// A compiled part of a PyTorch graph, as a Python callable that binds tensors to the program's inputs and outputs.
 #pragma once
 
 #include <optional>
@@ -43,8 +44,8 @@ struct Signature {
   std::vector<StridedType> outputs;
 };
 
-/// A program that takes and returns PyTorch tensors. Its first call tunes it, and is heard by those who listened to
-/// its compile. It may be called from many threads at once.
+/// A program that takes and returns PyTorch tensors. Its first call tunes it, and sends its trace spans to the
+/// listeners that were active during the compile. It may be called from many threads at once.
 class CompiledRegion {
  public:
   /// Without `threads`, each call asks PyTorch. `copy_input(name, tensor, strides)` returns a plain copy with those
@@ -55,7 +56,7 @@ class CompiledRegion {
   /// Empties `arguments`, as AOTAutograd's boxed convention asks, so that they die with the call.
   nb::list operator()(const nb::list& arguments);
 
-  /// For the first call's weights. Dynamo still has its guards to build, which leaves the other cores idle.
+  /// Starts to reserve memory for the first call's packed weights, while Dynamo builds its guards on one core.
   void reserve() { function_->reserve(); }
 
   size_t prepared_count() const { return weights_.size(); }
@@ -76,17 +77,18 @@ class CompiledRegion {
   void tune(const Call& call, const Prepared* prepared);
   void bind_sizes(Call& call) const;
   void bind_inputs(Call& call) const;
-  /// Binds the outputs that can replace an argument in this call.
+  /// Binds each output that may overwrite an input in this call to that input's memory.
   void reuse_inputs(Call& call, const Program& program) const;
   void allocate_output(Call& call, size_t index) const;
-  /// Whether much memory dies with this call, as the tensors saved for a backward pass do.
+  /// Whether this call is the last owner of large inputs, as a backward pass is of its saved tensors.
   bool should_free_inputs_early(const Call& call, const Program& program) const;
-  /// Now, or else by the hook that it returns, which also lets go of each input after its last use.
+  /// Allocates the outputs now, or else returns a hook that allocates each when it is needed and frees each input after
+  /// its last use.
   SegmentHook bind_outputs(Call& call, const Program& program) const;
 
   TorchApi torch_;
   std::unique_ptr<CompiledFunction> function_;
-  std::vector<size_t> prepared_bytes_;  ///< For each port.
+  std::vector<size_t> prepared_bytes_;  ///< For each input port, its size if the prepare plan reads it, and else 0.
   Signature signature_;
   std::optional<int> threads_;
   nb::object copy_input_;

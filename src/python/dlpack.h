@@ -1,8 +1,8 @@
+// The part of the DLPack 1.3 ABI that borrows a tensor. It is declared here, since distributions ship an older header.
 #pragma once
 
 #include <cstdint>
 
-// The part of the DLPack 1.3 ABI that lends a tensor. Distributions ship a header from before it was added.
 namespace fusee::dlpack {
 
 inline constexpr uint32_t kMajorVersion = 1;

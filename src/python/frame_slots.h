@@ -1,7 +1,6 @@
-#pragma once
-
 // Reads the variables and the value stack of a running Python frame. CPython has no public interface for that, so
 // frame_slots.cpp is the one file that knows its private layout.
+#pragma once
 
 #include <Python.h>
 

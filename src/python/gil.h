@@ -1,3 +1,4 @@
+// Scopes that release and take the GIL, and are safe in a daemon thread while the interpreter exits.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -5,10 +6,10 @@
 
 #include "support/fork.h"
 
-// Before 3.14, Python ends a daemon thread that asks for the GIL at exit by unwinding its stack, which aborts the
-// process at the first destructor. These two make such a thread wait for the end, as later versions do.
 namespace fusee::python {
 
+/// Before 3.14, Python ends a daemon thread that asks for the GIL at exit by unwinding its stack, which aborts the
+/// process at the first destructor. This makes such a thread hang until the process ends, as later versions do.
 template <class Take>
 void take_gil_or_hang(Take take) noexcept {
   try {
@@ -41,7 +42,7 @@ class WithGil {
   WithGil& operator=(const WithGil&) = delete;
 
  private:
-  ForkWindow window_;  ///< A thread that is waiting to fork has the GIL.
+  ForkWindow window_;  ///< Lifts this thread's ForkDelay, since a thread that waits to fork holds the GIL.
   PyGILState_STATE state_{};
 };
 

@@ -32,8 +32,8 @@ Instruction decode(const nb::bytes& bytecode, int at) {
 
 bool is_collecting_paused = false;
 
-/// The finalisers of other code's garbage would look like a part of the traced function. Returns whether the
-/// collector was on.
+/// Pauses the garbage collector, since finalisers of unrelated garbage would look like part of the traced function.
+/// Returns whether the collector was on.
 bool pause_collecting() {
   // A child that another thread forks would never get to resume it.
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
@@ -227,10 +227,10 @@ class Tracer {
   nb::tuple no_names_ = nb::make_tuple();
   nb::handle keyword_names_ = no_names_;
   std::unordered_map<PyObject*, Code> codes_;
-  std::set<std::array<PyObject*, 3>> settled_;  ///< A handler, its subject and the name.
+  std::set<std::array<PyObject*, 3>> settled_;  ///< The (handler, object, name) triples that need no further report.
   std::vector<PyObject*> values_;               ///< The arguments of the next handler.
   std::vector<UntracedFrame> untraced_frames_;  ///< The innermost last.
-  PyFrameObject* latest_frame_ = nullptr;       ///< The one that ran the latest instruction.
+  PyFrameObject* latest_frame_ = nullptr;       ///< The frame that ran the latest instruction.
 };
 
 thread_local Tracer* current_tracer = nullptr;

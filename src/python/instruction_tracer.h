@@ -1,7 +1,6 @@
-#pragma once
-
 // Runs a Python function, and shows a handler the operands of each bytecode instruction before it executes. That is
 // how fusee.jit learns what a function reads, writes and calls. What an instruction means is left to the handlers.
+#pragma once
 
 #include <nanobind/nanobind.h>
 
@@ -25,20 +24,21 @@ enum class Operands : uint8_t {
   kKeywordCall,   ///< The same, with the names on top of the stack.
 };
 
-/// An opcode's operands; how many values it takes from the stack; the bits of its argument that add one more; and the
-/// number of low bits of its argument that are no part of a name's index.
+/// Describes an opcode: where its operands are; how many values it takes from the stack; the bits of its argument that
+/// add one more value; and the right shift that turns its argument into the index of a name.
 using OperandLayout = std::tuple<Operands, int, int, int>;
 
+/// Whether the tracer reports the instructions of a function, and of the functions that it calls.
 enum class Visibility : uint8_t {
   kTraced,
   kHidden,                  ///< Its instructions are not traced, and nor are those of what it calls.
   kTransparent,             ///< Its instructions are not traced, but those of what it calls are.
-  kHiddenUntilTransparent,  ///< It is hidden, until it calls a transparent function.
+  kHiddenUntilTransparent,  ///< As kHidden, but tracing resumes below a transparent callee.
 };
 
 struct TracerSettings {
   std::vector<OperandLayout> operand_layouts;  ///< By opcode.
-  std::vector<nb::object> inert_types;
+  std::vector<nb::object> inert_types;         ///< Operands of these types have no state to watch.
   nb::object visibility_of;  ///< Gives a function's Visibility, which then holds for all that have its code.
   nb::object stack_depths;   ///< Gives a code object's depth before each instruction, where Python does not store it.
 };
@@ -46,9 +46,9 @@ struct TracerSettings {
 /// Returns the result of `function(*arguments, **keywords)`, and None or the exception that ended the tracing early.
 ///
 /// `handlers` has one for each opcode, and `enter` is called with each function that starts and is not hidden. A
-/// handler of an attribute, global or cell, or `enter`, may return True to hear no more of that subject, which it must
-/// then keep alive. If one raises an Exception, the function runs on without tracing, and `give_up` is called as each
-/// further function starts, until it returns True.
+/// handler of an attribute, global or cell, or `enter`, may return True to stop further reports about that object,
+/// which it must then keep alive. If a handler raises an Exception, the function runs on without tracing, and `give_up`
+/// is called as each further function starts, until it returns True.
 nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
                              nb::handle give_up, nb::handle function, const nb::tuple& arguments,
                              const nb::dict& keywords);

@@ -17,7 +17,7 @@
 namespace fusee::python {
 namespace {
 
-/// An array's memory, for as long as this lives. It is made and destroyed with the GIL.
+/// Borrows an array's memory for its own lifetime. It must be made and destroyed with the GIL.
 class BorrowedBuffer {
  public:
   BorrowedBuffer(nb::handle array, int flags) {
@@ -75,7 +75,7 @@ class LoadedModel {
   }
 
  private:
-  /// Asks again for each run, since the answer changes in a forked child.
+  /// Looks up the shared executor for each run, since a forked child has a different one.
   struct : Executor {
     void parallel(int wanted, const std::function<void(int, int)>& body) override {
       shared_executor().parallel(wanted, body);

@@ -1,10 +1,10 @@
+// Binds LoadedModel, the native class behind fusee.load, which runs a model file on NumPy arrays.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 namespace fusee::python {
 
-/// Binds the class under fusee.load.
 void bind_loaded_model(nanobind::module_& module);
 
 }  // namespace fusee::python

@@ -1,3 +1,4 @@
+// Connects long native work, such as tuning, to Python: Ctrl-C, the progress bar and logging.
 #pragma once
 
 #include "compiler/compilation.h"
@@ -7,10 +8,12 @@ namespace fusee::python {
 /// Runs Python's handlers for the signals that have arrived, and throws what they raise. It takes the GIL.
 void run_signal_handlers();
 
-/// Is called without the GIL. The observer shows the progress, and throws Python's KeyboardInterrupt on Ctrl-C.
+/// Calls `measure` with an observer that shows the progress, and throws Python's KeyboardInterrupt on Ctrl-C. Call this
+/// without the GIL.
 void measure_interruptibly(const std::function<void(const tune::Observer&)>& measure);
 
-/// Logs what is wrong with the store, once for each message. A warning could be an error, and this must not be.
+/// Logs any problem with the tuning store, once for each message. It is not a Python warning, since a filter could turn
+/// that into an error.
 void log_store_problem(const Compilation& compilation);
 
 }  // namespace fusee::python

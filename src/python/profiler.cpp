@@ -37,7 +37,7 @@ class Profiler final : public trace::Listener {
   }
 
  private:
-  /// To take the GIL would let a fork happen in the middle of a compile.
+  /// Spans under a ForkDelay are skipped, since taking the GIL would let a fork happen in the middle of a compile.
   bool should_record(const trace::Event& event) const { return event.thread == thread_ && !ForkDelay::active(); }
 
   int64_t thread_ = trace::this_thread();

@@ -1,3 +1,4 @@
+// Forwards Fusee's trace spans to torch.profiler.
 #pragma once
 
 #include <memory>

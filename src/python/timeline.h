@@ -1,3 +1,4 @@
+// The object behind fusee._native.Timeline, which collects trace spans for reports and trace files.
 #pragma once
 
 #include <optional>
@@ -10,7 +11,7 @@ namespace fusee::python {
 struct ScopedTimeline {
   std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
   std::optional<trace::Listening> listening;
-  size_t written = 0;
+  size_t written = 0;  ///< The number of events that are already in the trace file.
 };
 
 }  // namespace fusee::python

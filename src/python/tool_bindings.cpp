@@ -25,7 +25,7 @@ namespace {
 namespace nb = nanobind;
 using Graphs = std::vector<std::shared_ptr<Compilation>>;
 
-/// Returns what `work` makes of the request for these graphs.
+/// Calls `work` with a report request for these graphs, without the GIL and interruptibly, and returns its result.
 template <class Result, class Work>
 Result survey(const Graphs& graphs, const std::string& filter, Work work) {
   try {

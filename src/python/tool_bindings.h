@@ -1,8 +1,8 @@
+// Binds the measuring tools: the machine's peak rates, reports on compiled graphs, trace spans, and the gate's meter.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
-// The parts of fusee._native that show what a compile did, and what the machine can do.
 namespace fusee::python {
 
 void bind_limits(nanobind::module_& module);

@@ -1,3 +1,4 @@
+// Reads and allocates PyTorch tensors from C++, without linking to PyTorch.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -17,7 +18,7 @@ namespace nb = nanobind;
 /// What a tensor looked like when it was borrowed. The spans last until Python code next runs.
 struct BorrowedTensor {
   void* data = nullptr;        ///< The first element. Null for a tensor with no memory of its own.
-  std::optional<DType> dtype;  ///< Empty for one that Fusee lacks.
+  std::optional<DType> dtype;  ///< Empty for a dtype that Fusee lacks.
   bool on_cpu = false;
   std::span<const int64_t> shape;
   std::span<const int64_t> strides;

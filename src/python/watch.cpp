@@ -26,7 +26,7 @@ uint64_t word_at(const void* address) {
   return word;
 }
 
-/// A number that changes with the dict, where Python keeps one. Else null.
+/// The address of the dict's version tag, which changes with the dict. Null from Python 3.12 on.
 const void* version_of([[maybe_unused]] PyObject* dict) {
 #if PY_VERSION_HEX < 0x030C0000
   return &reinterpret_cast<PyDictObject*>(dict)->ma_version_tag;
@@ -35,7 +35,7 @@ const void* version_of([[maybe_unused]] PyObject* dict) {
 #endif
 }
 
-/// The pointer that one of the usual descriptors reads. Else null.
+/// The address of the field that a common descriptor reads in `object`. Null for any other descriptor.
 const void* field_of(PyObject* object, PyObject* descriptor) {
   const std::string_view name = PyUnicode_AsUTF8(PyDescr_NAME(descriptor));
   if (name == "__class__") return &object->ob_type;
@@ -49,8 +49,8 @@ const void* field_of(PyObject* object, PyObject* descriptor) {
   return name == "__kwdefaults__" ? &function->func_kwdefaults : nullptr;
 }
 
-/// The kernels of the last call have evicted every tensor's description, which is the object that the first field
-/// points to. Nothing but speed depends on that.
+/// Prefetches the native object behind each tensor, which the last call's kernels have evicted from the cache. It
+/// assumes that the first field after the Python header points to that object, but only speed depends on this.
 void prefetch_descriptions(std::span<PyObject* const> tensors) {
   constexpr int kLines = 3;
   for (PyObject* const tensor : tensors) {
@@ -96,7 +96,7 @@ bool Watch::has_entries(PyObject* dict, std::span<PyObject*> size_and_entries) c
   return true;
 }
 
-/// Takes over `result`, which is null after an error.
+/// Whether a call's `result` matches. It steals that reference, which is null after an error.
 bool Watch::gives(PyObject* result, PyObject* expected) const {
   if (result != nullptr) return matches(nb::steal(result).ptr(), expected);
   if (PyErr_ExceptionMatches(PyExc_Exception) == 0) throw nb::python_error();
@@ -117,7 +117,7 @@ bool Watch::check(size_t place, std::string& scratch) {
     }
     case Check::kDescriptor: {
       if (!gives(Py_TYPE(rest[0])->tp_descr_get(rest[0], subject, nullptr), rest[1])) return false;
-      // Another object that only matches could be freed, and its address used again.
+      // A shortcut needs the expected object itself. One that is only equal could be freed, and its address reused.
       const void* const field = field_of(subject, rest[0]);
       if (field != nullptr && (word_at(field) == 0 || word_at(field) == std::bit_cast<uint64_t>(rest[1]))) {
         shortcuts_[place] = {field, word_at(field)};

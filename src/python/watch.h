@@ -1,6 +1,5 @@
-#pragma once
-
 // Tells quickly whether the Python state that a recording of fusee.jit has read is still the same.
+#pragma once
 
 #include <cstdint>
 #include <span>
@@ -20,14 +19,16 @@ enum class Check : uint8_t {
   kLayout,      ///< `tensor, layout`: as `CallReader::layout` gives it.
 };
 
-/// Values match if they are the same object, or equal numbers, strings or bytes of one type, or tuples of such.
+/// A list of checks on Python objects. Values match if they are the same object, or equal numbers, strings or bytes of
+/// one type, or tuples of such.
 class Watch {
  public:
-  /// `checks` has a tuple for each. `absent` is the value of a missing key, and of whatever raises an Exception.
+  /// Each item of `checks` is a tuple that starts with a Check. `absent` is the value of a missing key, and of a read
+  /// that raises an Exception.
   Watch(const CallReader& reader, nb::tuple checks, nb::handle absent);
 
   bool holds();
-  /// The places of the checks that fail.
+  /// The indices of the checks that fail.
   std::vector<size_t> failures();
 
   /// For the garbage collector.
@@ -49,7 +50,7 @@ class Watch {
     bool holds() const;
   };
 
-  /// Also renews its shortcut.
+  /// Runs one check in full, and renews its shortcut.
   bool check(size_t place, std::string& scratch);
   bool has_entries(PyObject* dict, std::span<PyObject*> size_and_entries) const;
   bool gives(PyObject* result, PyObject* expected) const;

@@ -36,7 +36,7 @@ std::shared_ptr<const Prepared> WeightCache::get(const TorchApi& torch, std::spa
   stamps.reserve(weights.size());
   for (const Weight& weight : weights) {
     const std::optional<int64_t> version = torch.version(weight.tensor);
-    if (!version || weight.bytes.empty()) return prepare();  // Some writes to this one would go unseen.
+    if (!version || weight.bytes.empty()) return prepare();  // A write to this weight could go undetected.
     key.push_back(weight.bytes.data());
     stamps.push_back({weight.tensor.ptr(), *version});
   }

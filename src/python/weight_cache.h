@@ -1,3 +1,4 @@
+// Caches the folded and packed copies of frozen weights, and detects when the weights have changed.
 #pragma once
 
 #include <functional>
@@ -18,8 +19,8 @@ struct Weight {
   Fingerprint::Bytes bytes;  ///< Its own memory, or nothing if that is not laid out as the program expects.
 };
 
-/// One Prepared for each set of weights. An entry goes when the storage of any of its weights does, so an address
-/// is never mistaken for an earlier tensor's. The GIL guards it.
+/// Holds one Prepared for each set of weights. An entry is dropped when the storage of any of its weights is freed, so
+/// a reused address is never mistaken for an earlier tensor's. The GIL guards the cache.
 ///
 /// A weight has changed if it is another tensor, or has another version, or fails a check of the entry's Fingerprint.
 /// The last is for the many writes that PyTorch does not count, such as those to `.data` and by fused optimisers.

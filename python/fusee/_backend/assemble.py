@@ -17,14 +17,15 @@ from fusee._backend.dataflow import Dataflow
 from fusee._backend.partition import Partition
 from fusee._backend.sizes import Computed
 
-# Takes its arguments in a list, which it empties so that each can die after its last use.
+# A function that takes its arguments in one list, and empties the list so that each can be freed after its last use.
 BoxedFunction: TypeAlias = Callable[[list[Any]], Any]
 
 
 def assemble(
     module: fx.GraphModule, parts: Partition, options: _native.Options, copies: Counter[str]
 ) -> tuple[BoxedFunction, list[_native.CompiledRegion]]:
-    """The function counts in `copies` the bytes that it copies outside its kernels."""
+    """Returns the joined function and its compiled regions. The function adds to `copies` the bytes that it copies
+    outside its kernels."""
     with _native.Span("close regions") as span:
         return _assemble(module, parts, options, Copier(copies), span)
 
@@ -104,12 +105,13 @@ class _Program:
             self._values[node] = self._value(Computed(write, node.args))
         else:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._value)
-            # A PyTorch op may give other strides than its metadata says, on which only a reshape is sure to work.
+            # An op that ran in PyTorch may give other strides than were traced, on which a view could fail.
             target = torch.ops.aten.reshape.default if node.target is torch.ops.aten.view.default else node.target
             self._values[node] = self._graph.create_node(node.op, target, args, kwargs)
 
     def call(self, region: _native.CompiledRegion, arguments: Sequence[Any], results: Sequence[fx.Node]) -> None:
-        # A step of its own, after which the variables let go: the region may then free what it has done with.
+        # The list is built in a separate statement, after which the generated code drops its own references. The region
+        # can then free each argument after its last use.
         values = self._graph.call_function(list, ([self._value(argument) for argument in arguments],))
         tensors = self._graph.call_method("__call__", (self._attribute(region), values))
         for i, node in enumerate(results):

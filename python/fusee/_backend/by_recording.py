@@ -16,7 +16,8 @@ from fusee._recording.results import take_apart
 from fusee._recording.tape_graph import GraphWriter, module_of, needs_aot_autograd
 from fusee._torch import internals
 
-# These give no tensor. Any other such node changes a mode, and must not be left half done.
+# The allowed nodes that return no tensor. Any other such node changes a mode of PyTorch, which an abandoned recording
+# could leave changed.
 _STATEMENTS = (operator.setitem, internals.set_grad_enabled, internals.log_api_usage)
 
 
@@ -52,7 +53,8 @@ def _is_eligible(module: fx.GraphModule, inputs: Sequence[Any]) -> bool:
 def compile_by_recording(
     module: fx.GraphModule, inputs: Sequence[Any], frozen: Set[int], options: _native.Options
 ) -> Callable[..., Any] | None:
-    """None unless its sizes are fixed, it needs no gradient, it has no effect, and all its ops are native."""
+    """Returns None unless the graph has fixed sizes, needs no gradient, has no side effect, and has only ops that Fusee
+    compiles. `frozen` has the positions of the frozen inputs."""
     if options.verify or not _is_eligible(module, inputs):
         return None
     recorder = Recorder(inputs, {}, strict=True)
@@ -65,7 +67,7 @@ def compile_by_recording(
                 return None
         outputs, build = take_apart(result, ())
         held = recorder.finish(outputs)
-    except Exception:  # A refusal, or an error that the compiled graph will raise in its own time.
+    except Exception:  # A refusal, or an error that the traced graph will raise when it runs.
         return None
     if any(output.requires_grad and has_gradients for output in outputs) or needs_aot_autograd(recorder.tape):
         return None

@@ -52,6 +52,8 @@ def compile_by_tracing(
 
 
 def _in_eager(module: fx.GraphModule, options: _native.Options) -> Callable[..., Any]:
+    """Returns a function that runs the graph in eager, and reports that fallback on its first call."""
+
     @functools.cache
     def report() -> None:
         reason = "an input that it writes overlaps another, or lies elsewhere than when traced"
@@ -67,7 +69,7 @@ def _in_eager(module: fx.GraphModule, options: _native.Options) -> Callable[...,
 def trace_for_inference(
     module: fx.GraphModule, inputs: Sequence[Any], compile_graph: Callable[[fx.GraphModule], BoxedFunction]
 ) -> Any:
-    """For a graph that is not Dynamo's, and needs no gradient. It may raise Mistraced."""
+    """Traces and compiles a graph that does not come from Dynamo and needs no gradient. May raise Mistraced."""
 
     def compile_corrected(graph: fx.GraphModule, _: Any) -> BoxedFunction:
         correct_input_views(graph.graph, training=False)

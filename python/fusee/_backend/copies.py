@@ -13,18 +13,19 @@ class Copier:
         self._copies = copies
 
     def copy_input(self, name: str, tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
-        """For one that kernels cannot read where it lies."""
+        """Copies an input that kernels cannot read in place."""
         cause = "negation bit" if tensor.is_neg() else "layout"
         with copying(self._copies, f"input {name}, for its {cause}", tensor.nbytes):
             return _restride(tensor, strides, 0)
 
     def copy_output(self, name: str, tensor: torch.Tensor, strides: Sequence[int], offset: int) -> torch.Tensor:
-        """For one whose strides no kernel writes."""
+        """Copies an output into a layout that kernels cannot write directly."""
         with copying(self._copies, f"output {name}, for its layout", tensor.nbytes):
             return _restride(tensor, strides, offset)
 
     def write_back(self, name: str, target: torch.Tensor, value: torch.Tensor, *rest: object) -> torch.Tensor:
-        """Gives an input its new values. If a kernel has written them in place, this only raises its version."""
+        """Copies new values into an input. If a kernel has already written them in place, this only increments the
+        version counter."""
         if value is not target:
             self._copies[f"input {name}, to give it its new values"] += target.numel() * target.itemsize
         result: torch.Tensor = torch.ops.aten.copy_.default(target, value, *rest)

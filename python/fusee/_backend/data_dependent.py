@@ -16,7 +16,7 @@ def _example(node: Any) -> Any:
 
 
 class _Rewriter:
-    """Adds nodes before one, and then changes it."""
+    """Inserts new nodes before a given node, and then changes that node into another op."""
 
     def __init__(self, node: fx.Node) -> None:
         self.node = node
@@ -43,7 +43,8 @@ class _Rewriter:
         return [self.add(aten.select.int, found, 1, column) for column in range(_example(mask).dim())]
 
     def can_count(self, axis: int, counted: Any) -> bool:
-        """Not if a check has since fixed the size, since only PyTorch's own op would find that the data break it."""
+        """Whether the size along `axis` may be replaced by a count. It may not if a check in the graph has since fixed
+        the size, because only PyTorch's own op would notice data that violate the check."""
         size = self.shape[axis]
         if isinstance(size, int):
             return bool(_example(counted).numel() == 0)
@@ -88,6 +89,7 @@ _REWRITES: dict[Any, Callable[..., None]] = {
 
 
 def rewrite_data_dependent_ops(graph: fx.Graph) -> None:
+    """Afterwards each supported op is given its result's size, which earlier nodes compute from the data."""
     for op, rewrite in _REWRITES.items():
         for node in graph.find_nodes(op="call_function", target=op):
             if isinstance(node.meta.get("val"), internals.FakeTensor):

@@ -18,7 +18,8 @@ SAVED_LAYOUT = "fusee_saved_layout"  # A key of a node's meta.
 
 @dataclass
 class SavedLayout:
-    """Of a tensor that only the backward graph reads. The forward graph's compile sets it, if it is free to."""
+    """The memory order of a saved tensor that only the backward graph reads. Compiling the forward graph sets it, if
+    the compiler is free to choose the order."""
 
     order: list[int] = field(default_factory=list)  # The axes, from outermost to innermost.
 
@@ -27,8 +28,9 @@ class Dataflow:
     """Finds, from the outputs backwards, what PyTorch needs and what enters and leaves each region."""
 
     def __init__(self, parts: Partition, outputs: Any, copier: Copier) -> None:
-        self.needed: Counter[fx.Node] = Counter()  # With how many times each is read, or required.
-        self.arguments: dict[int, list[fx.Node | Computed]] = {}  # Only of the regions that something reads.
+        self.needed: Counter[fx.Node] = Counter()  # The nodes that must be computed, with their use counts.
+        # By region. A region whose results are all unused has no entry.
+        self.arguments: dict[int, list[fx.Node | Computed]] = {}
         self.results: dict[int, list[fx.Node]] = defaultdict(list)
         self.restrided: dict[fx.Node, Computed] = {}  # Results with strides that no kernel writes.
         self.stage_count = 1 + max([0, *parts.regions, *parts.stages])
@@ -82,8 +84,11 @@ class Dataflow:
             self._need(argument)
 
     def _ask_for_overwrites(self) -> None:
-        """A graph ends by copying new values into the inputs that it changes. The last region may write them there
-        itself, if PyTorch then does nothing else that can fail, and has no other use for the old or the new ones."""
+        """Asks the last region to write the changed inputs in place.
+
+        A graph ends by copying new values into the inputs that it changes. The region may write them there itself if
+        PyTorch then does nothing else that can fail, and has no other use for the old or the new values.
+        """
         last = max(self.arguments, default=0)
         stages = range(last + 1, self.stage_count)
         later = [node for index in stages for node in self._parts.stages[index] if node in self._parts.required]

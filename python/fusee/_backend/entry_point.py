@@ -13,7 +13,7 @@ from fusee._backend.by_recording import compile_by_recording
 from fusee._backend.freeze import Freezable
 from fusee._torch import internals
 
-# Fusee's options for each of torch.compile's modes. CUDA graphs and Inductor's passes mean nothing to it.
+# Fusee's options for each of torch.compile's modes. CUDA graphs and Inductor's passes do not apply to Fusee.
 _MODES: dict[str, dict[str, str]] = {
     "default": {},
     "lite": {},
@@ -31,7 +31,8 @@ def backend(
     options: Mapping[str, object] | None = None,
     name: str | None = None,
 ) -> Callable[..., Any]:
-    """The keywords are torch.compile's own, which passes each one that is set."""
+    """Compiles one of Dynamo's graphs. The keywords are those of torch.compile, which passes on each one that is
+    set."""
     if mode is not None and mode not in _MODES:
         raise ValueError(f"Fusee has no mode {mode!r}; the valid modes are: {', '.join(_MODES)}")
     settings = _options.parse({**_MODES[mode or "default"], **(options or {})})
@@ -47,7 +48,8 @@ def backend(
         if recorded := compile_by_recording(module, example_inputs, freezable.static_places(module), settings):
             return recorded
         call.time_aot_autograd()
-        from fusee._backend.by_tracing import compile_by_tracing  # Its imports take longer than many a recording.
+        # Imported late: that can take longer than a whole recording.
+        from fusee._backend.by_tracing import compile_by_tracing
 
         return compile_by_tracing(module, example_inputs, freezable, settings)
 

@@ -1,4 +1,4 @@
-"""Decompositions that PyTorch lacks, or has wrong. They run on fake tensors, as its own do."""
+"""Decompositions that PyTorch lacks, or gets wrong. Like PyTorch's own, they run on fake tensors."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from fusee._torch.internals import OpOverload
 aten = torch.ops.aten
 
 _FOREACH = "_foreach_"
-# The ops whose form for one tensor has another name, or other arguments.
+# The `_foreach_` ops whose single-tensor version has another name, or other arguments.
 _FOR_ONE: dict[str, Callable[..., Any]] = {
     "addcdiv": lambda x, a, b, value=1: aten.addcdiv(x, a, b, value=value),
     "addcmul": lambda x, a, b, value=1: aten.addcmul(x, a, b, value=value),
@@ -26,7 +26,7 @@ _FOR_ONE: dict[str, Callable[..., Any]] = {
 
 
 def _for_each(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> list[Any]:
-    """A list has an item for each call. Any other argument goes to all of them."""
+    """Calls `function` once for each item of the list arguments. Any other argument goes to every call."""
     count = next(len(each) for each in arguments if isinstance(each, (list, tuple)))
     columns = [each if isinstance(each, (list, tuple)) else [each] * count for each in arguments]
     return [function(*row, **keywords) for row in zip(*columns, strict=True)]
@@ -42,6 +42,7 @@ def _memory_of(x: torch.Tensor) -> tuple[torch.Tensor, list[int]]:
 
 
 def _places(sizes: Sequence[int], strides: Sequence[int], offset: int | None) -> torch.Tensor:
+    """The storage offset of each element of a strided view."""
     places = torch.full((), offset or 0, dtype=torch.int64)
     for size, stride in zip(sizes, strides, strict=True):
         places = places[..., None] + torch.arange(size) * stride
@@ -55,7 +56,7 @@ def _as_strided_copy(x: torch.Tensor, sizes: Sequence[int], strides: Sequence[in
 def _as_strided_scatter(
     x: torch.Tensor, source: torch.Tensor, sizes: Sequence[int], strides: Sequence[int], offset: int | None = None
 ) -> Any:
-    """AOTAutograd writes to inputs that share memory with this."""
+    """AOTAutograd uses this op to write to inputs that share memory."""
     memory, order = _memory_of(x)
     written = aten.put(memory, _places(sizes, strides, offset), source.to(x.dtype))
     return written.view([x.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(x.dim())])
@@ -85,13 +86,13 @@ def _softshrink(x: torch.Tensor, threshold: float = 0.5) -> Any:
     return torch.where(wide.abs() <= threshold, 0, wide - wide.sign() * threshold).to(x.dtype)
 
 
-# The ops that mean something else in this release of torch than their C++ entries do.
+# The ops whose behaviour in this release of torch differs from their entries in Fusee's C++ importer.
 REDEFINED: dict[str, Callable[..., Any]] = {
     **({"aten::angle": _angle} if RELEASE >= (2, 16) else {}),
     **({"aten::softshrink": _softshrink} if RELEASE < (2, 12) else {}),
 }
 
-# By name, since PyTorch defines some of them late.
+# Keyed by name, since PyTorch registers some of these ops late.
 _BY_NAME: dict[str, Callable[..., Any]] = {
     "aten::as_strided_copy": _as_strided_copy,
     "aten::as_strided_scatter": _as_strided_scatter,
@@ -100,7 +101,7 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     "aten::soft_margin_loss": _soft_margin_loss,
     "aten::unbind_copy.int": aten.unbind,
     "aten::view_copy": aten.view,
-    "prims::fma": lambda a, b, c: a * b + c,  # Dynamo's form of `add_` and `addcmul_` with a factor that varies.
+    "prims::fma": lambda a, b, c: a * b + c,  # Dynamo emits this for `add_` and `addcmul_` with a factor that varies.
     **REDEFINED,
 }
 

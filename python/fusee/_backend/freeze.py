@@ -10,11 +10,11 @@ from fusee._torch import internals
 
 
 class Freezable:
-    """Remembers what it needs of Dynamo's example inputs, without keeping them alive."""
+    """Finds the inputs that may be frozen. It does not keep Dynamo's example inputs alive."""
 
     def __init__(self, example_inputs: Sequence[Any]) -> None:
-        # Only a version counter shows a reload. Inference tensors have none, and a write to a subclass need not
-        # reach the counters of the tensors that it wraps.
+        # A reload of the weights is detected by their version counters. Inference tensors have none, and a write to a
+        # subclass need not reach the counters of the tensors that it wraps.
         self._needs_gradient = {
             position: value.requires_grad
             for position, value in enumerate(example_inputs)
@@ -22,7 +22,8 @@ class Freezable:
         }
 
     def static_places(self, module: fx.GraphModule) -> Set[int]:
-        """The static inputs of Dynamo's own graph, if that neither writes nor differentiates any."""
+        """The positions of the weights and buffers in Dynamo's own graph, which must neither write nor differentiate
+        any."""
         placeholders = module.graph.find_nodes(op="placeholder")
         marks = {place: placeholders[place].meta.get("tensor_dict", {}) for place in self._needs_gradient}
         return {place for place, mark in marks.items() if mark.get(internals.STATIC_INPUT_MARK)}

@@ -1,7 +1,7 @@
-"""Corrects what AOTAutograd makes of the views of a graph's inputs.
+"""Corrects how AOTAutograd traces the views of a graph's inputs.
 
-It traces each write to an input as a new, dense tensor, and takes later views of that one. So they have other strides
-and offsets than eager's, and address other elements when they are applied to the input's memory.
+AOTAutograd traces each write to an input as a new, dense tensor, and takes later views of that tensor. So those views
+have other strides and offsets than eager's, and address the wrong elements when they are applied to the input's memory.
 """
 
 import contextlib
@@ -26,8 +26,11 @@ class Mistraced(RuntimeError):
 
 
 def views_by_layout_if_shared(inputs: Sequence[Any]) -> contextlib.AbstractContextManager[Any]:
-    """AOTAutograd merges written inputs that share memory into one base, and would then apply the ops of a returned
-    view to that base in place of the input. Within this, it goes by the layout of the graph's result."""
+    """If any inputs share memory, returns a context in which AOTAutograd rebuilds a returned view from its layout.
+
+    AOTAutograd merges written inputs that share memory into one base. By default it would then replay the ops of a
+    returned view on that base, instead of on the input.
+    """
     tensors = [x for x in inputs if isinstance(x, torch.Tensor) and x.layout == torch.strided]
     if len({x.untyped_storage()._cdata for x in tensors}) == len(tensors):
         return contextlib.nullcontext()
@@ -36,11 +39,13 @@ def views_by_layout_if_shared(inputs: Sequence[Any]) -> contextlib.AbstractConte
 
 
 def correct_input_views(graph: fx.Graph, *, training: bool) -> Writes:
-    """For an inference or a forward graph. Raises Mistraced for one that it cannot correct."""
+    """Corrects an inference or forward graph in place, or raises Mistraced. Returns which inputs the graph writes."""
     copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
-    inputs: dict[Any, Any] = {copy.args[1]: copy.args[0] for copy in copies}  # By their last values.
+    # The written inputs, keyed by their final values.
+    inputs: dict[Any, Any] = {copy.args[1]: copy.args[0] for copy in copies}
     for value, target in _written_after_the_call(graph):
-        # It traces a dense copy of an input that has a gradient. Any other has had its sizes or strides changed.
+        # In training, AOTAutograd traces a dense copy of an input that has a gradient. In inference, an input gets here
+        # only if its sizes or strides were changed.
         if not (_is_dense(target) if training else _is_like_a_new_tensor(target)):
             raise Mistraced("it writes an input that is a strided view, and takes its gradient or changes its shape")
         if training:
@@ -57,7 +62,7 @@ def _writes_to(graph: fx.Graph, written: Collection[fx.Node]) -> Writes:
     writes = Writes()
     for node in written:
         origin = node.meta.get("desc")
-        writes.uses_offsets |= hasattr(origin, "base_of")  # It stands for several inputs that share its memory.
+        writes.uses_offsets |= hasattr(origin, "base_of")  # A merged base of several inputs that share memory.
         if isinstance(origin := getattr(origin, "base_of", origin), internals.PlainAOTInput):
             writes.places.add(origin.idx)
     examples = [node.meta["val"] for node in written]
@@ -66,7 +71,7 @@ def _writes_to(graph: fx.Graph, written: Collection[fx.Node]) -> Writes:
 
 
 def _results(graph: fx.Graph) -> list[tuple[Any, Any]]:
-    """Each with AOTAutograd's description of it."""
+    """The graph's results, each with AOTAutograd's description of its role."""
     output: Any = graph.output_node()
     return list(zip(output.args[0], output.meta["desc"], strict=True))
 
@@ -103,7 +108,8 @@ def _is_like_a_new_tensor(node: fx.Node) -> bool:
 
 
 def _return_views_of_inputs(graph: fx.Graph, inputs: Mapping[fx.Node, fx.Node]) -> None:
-    """AOTAutograd reads only the layout of such a result, and makes the same view of the input once that is written."""
+    """Makes each returned view of an input's final value a view of the input itself. AOTAutograd reads only the layout
+    of such a result, and makes the same view of the input after the write."""
     output = graph.output_node()
     results, replaced = [], set()
     for result, role in _results(graph):
@@ -143,7 +149,7 @@ def _check_as_strided(graph: fx.Graph, inputs: Mapping[fx.Node, fx.Node]) -> Non
 
 
 def _as_strided_nodes(graph: fx.Graph) -> Iterator[fx.Node]:
-    """But for those that only read an input itself."""
+    """The nodes of the as_strided ops, except those that only read an input or a view of one."""
     for op in (aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_scatter.default):
         for node in graph.find_nodes(op="call_function", target=op):
             if op is aten.as_strided_scatter.default or _bases(node.all_input_nodes[0])[-1].op != "placeholder":
@@ -151,12 +157,14 @@ def _as_strided_nodes(graph: fx.Graph) -> Iterator[fx.Node]:
 
 
 def _may_address(node: fx.Node, inputs: Sequence[torch.Tensor]) -> bool:
-    """The graph does not say which nodes are an input's values between two writes, so any of its type may be."""
+    """Whether an as_strided node may address one of `inputs`. The graph does not mark an input's values between two
+    writes, so any tensor of the same dtype and shape counts."""
     return any(_has_type_of(base.meta["val"], x) for base in _bases(node.all_input_nodes[0]) for x in inputs)
 
 
 def _check_apart(graph: fx.Graph, written: Set[fx.Node]) -> None:
-    """AOTAutograd takes two blocks of a matrix for disjoint if the second one's rows end within the matrix's."""
+    """Raises Mistraced if the graph writes one of two overlapping blocks of a matrix. AOTAutograd wrongly treats two
+    blocks as disjoint if the second one's rows end within the matrix's."""
     examples = {node: node.meta.get("val") for node in graph.find_nodes(op="placeholder")}
     matrices = defaultdict(list)
     for node, x in examples.items():
@@ -180,7 +188,8 @@ def _blocks_overlap(a: Any, b: Any) -> bool:
 
 
 def _check_dtype_views(graph: fx.Graph) -> None:
-    """AOTAutograd goes by the layout of a returned view that has a symbolic argument, and loses a change of dtype."""
+    """Raises Mistraced if a returned view would lose its change of dtype. That happens when AOTAutograd rebuilds the
+    view from its layout, as it does for one with a symbolic argument."""
     for result, role in _results(graph) if graph.find_nodes(op="call_function", target=aten.view.dtype) else ():
         if isinstance(role, internals.PlainAOTOutput) and isinstance(result, fx.Node):
             *views, base = _bases(result)

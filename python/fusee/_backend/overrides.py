@@ -53,6 +53,7 @@ def _override(op: OpOverload, key: DispatchKey, ours: Callable[..., Any]) -> Non
 
 
 def _wrap_kernel(op: OpOverload, key: DispatchKey, correction: Callable[..., Any]) -> None:
+    """While tracing for Fusee, runs `correction(original_kernel, *arguments)` in place of the op's kernel."""
     _override(op, key, functools.partial(correction, _kernel_of(op, key)))
 
 
@@ -61,6 +62,7 @@ def _kernel_of(op: OpOverload, key: DispatchKey) -> Callable[..., Any]:
 
 
 def _keep_whole(op: OpOverload) -> None:
+    """Keeps tracing from decomposing the op."""
     if DispatchKey.Autograd in op.py_kernels:
         _override(op, DispatchKey.Autograd, functools.partial(op._op_dk, DispatchKey.Autograd))
     if DispatchKey.CompositeImplicitAutograd in op.py_kernels:
@@ -74,7 +76,7 @@ def _resize_by_sizes_or_factors(op: OpOverload, x: torch.Tensor, sizes: Any, *re
 
 
 def _example_gradient(keeps_format: bool, given: torch.Tensor, _: Any, shape: Sequence[int], *rest: Any) -> Any:
-    """PyTorch's own example needs fixed sizes."""
+    """The meta kernel of a resize's gradient. PyTorch's own needs fixed sizes."""
     memory_format = suggest_memory_format(given) if keeps_format else torch.contiguous_format
     return torch.empty(shape, dtype=given.dtype, device=given.device, memory_format=memory_format)
 
@@ -102,7 +104,7 @@ def _keep_margin_losses_whole() -> None:
 
 
 def _roll(traced: Callable[..., torch.Tensor], x: torch.Tensor, shifts: Any, dims: Any = ()) -> torch.Tensor:
-    """Eager keeps the channels last."""
+    """Eager's result keeps a channels-last layout."""
     result = traced(x, shifts, dims)
     return result.contiguous(memory_format=suggest_memory_format(x)) if dims else result
 
@@ -128,7 +130,7 @@ def _lstm(traced: Callable[..., Any], x: torch.Tensor, states: Sequence[torch.Te
 
 
 def _attention(traced: Callable[..., Any], query: torch.Tensor, *rest: Any, **keywords: Any) -> Any:
-    """Torch 2.11 takes the log-sum-exp for float32, even of float64 inputs."""
+    """Torch 2.11 traces the log-sum-exp as float32, even for float64 inputs."""
     result, log_sum_exp = traced(query, *rest, **keywords)
     return result, log_sum_exp.to(torch.promote_types(query.dtype, torch.float32))
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from fusee._torch import internals
 
 _original = nn.TransformerEncoder.forward
-# Dynamo would replace the original again.
+# A copy without the mark, since Dynamo would replace a call of the original by `_forward` again.
 _copy_of_original = FunctionType(_original.__code__, _original.__globals__, argdefs=_original.__defaults__)
 
 
@@ -23,7 +23,7 @@ _is_fusee: Callable[[Any], bool]
 
 
 def replace_forward_for(is_fusee: Callable[[Any], bool]) -> None:
-    """`is_fusee` is asked about the back end of each trace."""
+    """Makes Dynamo trace `_forward` instead. `is_fusee(backend)` tells whether a trace is for Fusee."""
     global _is_fusee
     _is_fusee = is_fusee
     vars(_original)[internals.TRACE_INSTEAD_MARK] = _forward
@@ -61,7 +61,7 @@ def _forward(
     dropped = padding != 0
     if getattr(self, "mask_check", True):  # Eager nests only if all padding comes after the tokens.
         dropped = dropped & (dropped[:, :-1] <= dropped[:, 1:]).all()
-    else:  # It takes that for granted, and counts the tokens.
+    else:  # Eager assumes that without a check, and counts the tokens.
         dropped = torch.arange(src.shape[1], device=src.device) >= (~dropped).sum(1, keepdim=True)
         padding = dropped
     if padding.is_floating_point():

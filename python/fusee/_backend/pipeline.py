@@ -27,8 +27,11 @@ def compile_graph(
     only_native: bool = False,
     reserves: bool = True,
 ) -> BoxedFunction:
-    """With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported.
-    With `reserves`, it takes the memory for packed weights at once."""
+    """Compiles an ATen graph into one function, and records its report.
+
+    With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported. With
+    `reserves`, the memory for packed weights is reserved now, and not at the first call.
+    """
     allowed = options.allow_fallback and not only_native
     copies: Counter[str] = Counter()
     with spans.first_call(options.trace) as call, _native.Span("fusee"):
@@ -69,7 +72,7 @@ def leave_to_pytorch(reason: str, options: _native.Options) -> None:
 
 
 def wants_tuning(function: BoxedFunction) -> bool:
-    """Whether the next call of what `compile_graph` gave will measure, if it has the sizes of the examples."""
+    """Whether a function from `compile_graph` will tune on its next call, if that call has the example sizes."""
     return any(compilation.wants_tuning() for compilation in vars(function)["_compilations"])
 
 

@@ -1,4 +1,5 @@
-"""Checks on each call how the inputs that a program writes lie in memory, which no guard or signature tells."""
+"""Checks on each call the placement of the inputs that a program writes: which inputs share a storage with them, and at
+which offsets. Neither Dynamo's guards nor a jit signature cover that."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -13,14 +14,17 @@ from fusee._torch.internals import storage_address
 
 @dataclass
 class Writes:
-    places: set[int] = field(default_factory=set)  # Of the written inputs, among the graph's arguments.
+    """The inputs that a graph writes."""
+
+    places: set[int] = field(default_factory=set)  # Their positions among the graph's arguments.
     uses_offsets: bool = False  # Whether the graph addresses their memory by the offsets that it was traced with.
 
 
 def where_placement_holds(
     compiled: Callable[..., Any], examples: Sequence[Any], writes: Writes, otherwise: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """Calls `compiled` for inputs that lie as the examples do, or that lie apart if the examples do too."""
+    """Returns a function that calls `compiled` if its inputs are placed as the examples are, or if both they and the
+    examples are free of overlap and offsets do not matter. For other inputs it calls `otherwise`."""
     places = [place for place, x in enumerate(examples) if _has_a_storage(x)]
 
     def placement_of(arguments: Sequence[Any], groups: list[list[int]]) -> list[dict[int, int]]:
@@ -42,8 +46,8 @@ def where_placement_holds(
 
 
 def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable] | None:
-    """For a tape that cares, a function of its inputs that tells where in memory they lie. That is None for inputs
-    that lie anywhere, and apart."""
+    """Returns a function that gives the placement of a tape's inputs, or None if the tape does not depend on that. The
+    function gives None for inputs that share no written storage and whose offsets do not matter."""
     places = range(len(tape.inputs))
     # A recording may read the offset of an input that it does not write.
     relevant = {place for place in places if tape.uses_offsets or tape.inputs[place].memory.is_written}
@@ -57,7 +61,7 @@ def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable]
 
 
 def _groups_of(arguments: Sequence[Any], places: Sequence[int], writes: Writes) -> list[list[int]]:
-    """For each written storage that matters, the places of the inputs in it."""
+    """The positions of the inputs in each written storage that is shared, or whose offsets matter."""
     addresses = [storage_address(arguments[place]) for place in places]
     if not writes.uses_offsets and len(set(addresses)) == len(addresses):
         return []
@@ -69,7 +73,8 @@ def _groups_of(arguments: Sequence[Any], places: Sequence[int], writes: Writes) 
 
 
 def _position_of(x: torch.Tensor) -> tuple[Hashable, ...]:
-    """With the layout of its base, which AOTAutograd passes for inputs that share it."""
+    """Where a tensor lies in its storage. This includes the layout of its base, which AOTAutograd passes in place of
+    the inputs that share that base."""
     base = None if x._base is None else (x._base.shape, x._base.stride(), x._base.dtype)
     return x.storage_offset(), x.untyped_storage().nbytes(), base
 
@@ -79,7 +84,7 @@ def _has_a_storage(x: Any) -> bool:
 
 
 def _overlaps_a_written_input(arguments: Sequence[Any], group: Sequence[int], writes: Writes) -> bool:
-    """Whether the bytes from one input's first element to its last meet those of another, which is written."""
+    """Whether a written input overlaps another. Each counts as all the bytes from its first element to its last."""
     end_of_all = end_of_written = 0
     for start, end, place in sorted(
         (*_span_of(arguments[place]), place) for place in group if arguments[place].numel()

@@ -1,4 +1,4 @@
-"""PyTorch's symbolic integers: where a call finds their values, and their form as Fusee's Dims."""
+"""PyTorch's symbolic integers: where a call finds their values, and how they convert to Fusee's Dims."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LARGE_FACTOR = 2**31
 
 @dataclass(frozen=True, eq=False)
 class Computed:
-    """A value that Python works out on each call, as ``function(*operands)``. An operand may be a node or another."""
+    """A value that Python computes on each call, as ``function(*operands)``. An operand may be a node or a Computed."""
 
     function: Callable[..., Any]
     operands: tuple[Any, ...]
@@ -43,7 +43,7 @@ class SizeSources:
         self._symbols: list[tuple[torch.SymInt, sympy.Expr]] = []
 
     def observe(self, node: fx.Node, stage: int) -> None:
-        """Notes the integers that a node's value offers, once PyTorch has it in `stage`."""
+        """Notes the symbolic integers that can be read from a node's value, which is available from `stage` on."""
         value = node.meta.get("val")
         if isinstance(value, torch.SymInt):
             self._add(value, node, stage)
@@ -56,6 +56,7 @@ class SizeSources:
                 self._add(offset, Computed(torch.Tensor.storage_offset, (node,)), stage)
 
     def find(self, expression: sympy.Expr) -> SizeSource | None:
+        """How a call gets the expression's value, or None if one of its symbols has no known source."""
         if source := self._known.get(expression):
             return source
         symbols = sorted(expression.free_symbols, key=str)
@@ -73,11 +74,12 @@ class SizeSources:
         stage = max((operand.stage for operand in operands), default=0)
         try:
             return SizeSource(value, stage, evaluate(*(operand.hint for operand in operands)))
-        except (ZeroDivisionError, TypeError):  # It is undefined at the hint made up for a size that depends on data.
+        # The expression is undefined at the placeholder hint of a size that depends on data.
+        except (ZeroDivisionError, TypeError):
             return SizeSource(value, stage, _UNKNOWN_HINT)
 
     def value_of(self, size: int | torch.SymInt, stage: int) -> int | fx.Node | Computed:
-        """For a use after PyTorch stage `stage`."""
+        """The source of a size that is used after PyTorch stage `stage`. Raises Unsupported if it comes too late."""
         if isinstance(size, int):
             return size
         if (source := self.find(size.node.expr)) and source.stage <= stage:
@@ -93,7 +95,7 @@ class SizeSources:
         if expression.is_number or (expression in self._known and self._known[expression].stage <= stage):
             return
         if all(symbol in self._known and self._known[symbol].stage < stage for symbol in expression.free_symbols):
-            return  # It can be computed sooner, as the region that makes this value's operands may need it to be.
+            return  # The size can be computed from its symbols in an earlier stage, where a region may need it.
         hint = size.node.hint
         self._known[expression] = SizeSource(value, stage, _UNKNOWN_HINT if hint is None else int(hint))
         if expression.is_Symbol:
@@ -158,7 +160,7 @@ def _may_be_negative(expression: sympy.Expr, shape_env: Any) -> bool:
 
 
 def _may_overflow(expression: sympy.Expr, shape_env: Any) -> bool:
-    """Whether it multiplies more than sizes, as a hash does. Python's integers then outgrow a Dim's 64 bits."""
+    """Whether the expression has a product of more than plain sizes, as in a hash, which may exceed a Dim's 64 bits."""
     import sympy
 
     for product in sympy.preorder_traversal(expression):

@@ -16,7 +16,7 @@ _started_files: set[str] = set()
 
 
 class FirstCall:
-    """From the start of PyTorch's outermost span to the end of the first run of what it compiled."""
+    """The timeline of a first call: from the start of PyTorch's outermost span to the end of the first compiled run."""
 
     def __init__(self, *, began_in_torch: bool) -> None:
         self.began_in_torch = began_in_torch
@@ -30,7 +30,7 @@ class FirstCall:
         self._timers = self._until_compiled.enter_context(contextlib.ExitStack())
 
     def trace_to(self, path: str) -> None:
-        """A process replaces the file once, and then adds each first call to it."""
+        """Sets the trace file. A process replaces each file once, and then appends its first calls to it."""
         if not path or self._path:
             return
         path = os.path.abspath(path)
@@ -52,7 +52,7 @@ class FirstCall:
             self._until_compiled.enter_context(torch_timers.collections_timed())
 
     def time_aot_autograd(self) -> None:
-        """Just before it runs. Its functions get their timers once they have been imported."""
+        """Call just before AOTAutograd runs. Its functions can get their timers only once they have been imported."""
         if self.times_torch:
             torch_timers.time_late_imports()
             with _native.Span("install timers"):
@@ -68,7 +68,7 @@ class FirstCall:
         self._until_compiled.close()
 
     def ended_by(self, function: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
-        """The function, which writes the rest of the trace after its first run."""
+        """Wraps a compiled function so that it writes the rest of the trace after its first run."""
         if not self._path:
             return function
         waiting = [self]
@@ -107,7 +107,7 @@ _state = _State()
 
 @contextlib.contextmanager
 def first_call(path: str) -> Iterator[FirstCall]:
-    """The one that PyTorch has begun on this thread, or else one for this block."""
+    """Yields the FirstCall that is in progress on this thread, or else a new one that lasts for this block."""
     with contextlib.ExitStack() as stack:
         if _state.call is None:
             _state.call = FirstCall(began_in_torch=False)
@@ -123,18 +123,19 @@ def _end_compile() -> None:
 
 
 def follow_torch(trace_of: Callable[[Any], str]) -> None:
-    """From now on PyTorch's spans are ours too. `trace_of` gives the trace file that a back end is set to write."""
+    """From now on, records PyTorch's spans too. `trace_of(backend)` gives the trace file in a back end's options."""
     internals.observe_spans(functools.partial(_open, trace_of), _close)
 
 
 def _open(trace_of: Callable[[Any], str], name: str, outermost: bool) -> None:
     if outermost and _state.call is not None and _state.call.torch_spans:
-        _end_compile()  # An interrupt kept it from ending.
+        _end_compile()  # An interrupt kept the previous compile from closing its spans.
     fresh = _state.call is None
     call = _state.call = _state.call or FirstCall(began_in_torch=True)
     call.torch_spans.append((name, _native.Span(name, _native.Kind.torch)))
     if fresh:
-        # Dynamo does most of its work before it calls the back end, which reports any mistake in the options.
+        # Tracing starts here, since Dynamo does most of its work before it calls the back end. The back end will report
+        # any mistake in the options.
         with contextlib.suppress(ValueError, RuntimeError):
             call.trace_to(trace_of(internals.backend_in_use()))
 

@@ -20,9 +20,10 @@ _lock = threading.Lock()
 
 @contextlib.contextmanager
 def installed(timer: Timer) -> Iterator[None]:
-    """Each function of TIMED runs inside `timer(name)`."""
+    """Within this block, each function of TIMED runs inside `timer(name)`."""
     with contextlib.ExitStack() as undo:
-        # Two threads' replacements could be undone in the wrong order. The second is served by the first's.
+        # Only one thread installs the timers, since two sets of patches could be undone in the wrong order. A second
+        # thread uses those of the first.
         if _lock.acquire(blocking=False):
             undo.callback(_lock.release)
             for owner, name, function in found():
@@ -32,7 +33,8 @@ def installed(timer: Timer) -> Iterator[None]:
 
 
 def found() -> Iterator[tuple[object, str, FunctionType]]:
-    """Each function of TIMED that there is, with the module or class that holds it, and its name there."""
+    """Each function of TIMED that exists and is imported, with the module or class that holds it, and its name
+    there."""
     for module, paths in TIMED.items():
         for path in paths:
             owner: object = sys.modules.get(module)
@@ -54,7 +56,7 @@ def _timed(function: FunctionType, timer: Timer) -> Callable[..., Any]:
 
 
 def time_late_imports() -> None:
-    """The first graph of a process that needs AOTAutograd waits for these."""
+    """Imports, each in its own span, the modules that AOTAutograd's first run in a process would import."""
     for module in ("fusee._backend.by_tracing", *IMPORTED_BY_AOT_AUTOGRAD):
         if module not in sys.modules:
             with _native.Span(f"import {module}", _native.Kind.torch), contextlib.suppress(ImportError):
@@ -63,7 +65,7 @@ def time_late_imports() -> None:
 
 @contextlib.contextmanager
 def collections_timed() -> Iterator[None]:
-    """With torch and a model's libraries loaded, one full collection takes tenths of a second."""
+    """Gives each full garbage collection a span. With torch and a model loaded, one takes tenths of a second."""
     thread = threading.get_ident()
     spans: list[_native.Span] = []
 

@@ -18,7 +18,8 @@ aten = torch.ops.aten
 
 @contextlib.contextmanager
 def lstms_unrolled(graph: fx.Graph) -> Iterator[None]:
-    """With oneDNN on, an LSTM is traced as one op, whose gradient reads a workspace that only oneDNN can write."""
+    """Turns oneDNN off while an LSTM is traced for training. With oneDNN on, the LSTM is one op, whose gradient reads a
+    workspace that only oneDNN can write."""
     enabled = internals.is_onednn_enabled()
     if enabled and torch.is_grad_enabled() and any(node.target is torch.lstm for node in graph.nodes):
         internals.set_onednn_enabled(False)
@@ -30,7 +31,8 @@ def lstms_unrolled(graph: fx.Graph) -> Iterator[None]:
 
 def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx.GraphModule, fx.GraphModule]:
     """The forward graph saves the least that it can, given that cheap ops may run again in the backward one."""
-    # Even under checkpointing. To draw them again, PyTorch would have to run these ops itself.
+    # Random results are always saved, even under checkpointing. To draw them again, PyTorch would have to run these ops
+    # itself.
     for node in (node for node in joint.graph.nodes if is_random(node.target)):
         for saved in (node, *(user for user in node.users if user.target is operator.getitem)):
             saved.meta["recompute"] = CheckpointPolicy.MUST_SAVE
@@ -47,12 +49,13 @@ def split_joint(joint: fx.GraphModule, inputs: Any, **keywords: Any) -> tuple[fx
         node = private.get(placeholder.name)
         if node is not None and isinstance(value := node.meta.get("val"), torch.Tensor) and _is_contiguous(value):
             layout = {SAVED_LAYOUT: SavedLayout()}
-            node.meta, placeholder.meta = node.meta | layout, placeholder.meta | layout  # They may be shared.
+            # Copies, since nodes may share one meta dict.
+            node.meta, placeholder.meta = node.meta | layout, placeholder.meta | layout
     return forward, backward
 
 
 def _spell_out_result(norm: fx.Node) -> None:
-    """Makes a batch norm's result from its input and statistics, by ops that the partitioner may repeat."""
+    """Computes a batch norm's result from its input and statistics, by ops that the partitioner may recompute."""
     x, weight, bias, _, _, training = norm.args[:6]
     items = {user.args[1]: user for user in norm.users}
     if not training or not {0, 1, 2} <= items.keys() or not isinstance(x, fx.Node):

@@ -14,7 +14,7 @@ from fusee._backend.region import module_path
 from fusee._recording.op_facts import is_random
 from fusee._torch.internals import OpOverload, tree_leaves, tree_map_only
 
-# As shares of a tensor's largest finite value.
+# As fractions of a tensor's largest finite value.
 _TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.complex64: 1e-4, torch.complex128: 1e-9}
 _SCRIPT = """\
 import operator
@@ -32,7 +32,7 @@ torch.testing.assert_close(torch.compile(forward, backend="fusee")(None, *inputs
 
 
 def _copied(arguments: Sequence[Any]) -> list[Any]:
-    """With their strides, and sharing memory as the originals do."""
+    """Copies of the arguments that keep their strides, and share memory as the originals do."""
     storages: dict[int, torch.UntypedStorage] = {}
 
     def copy(x: torch.Tensor) -> torch.Tensor:
@@ -47,7 +47,7 @@ def _copied(arguments: Sequence[Any]) -> list[Any]:
 
 
 def _error(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    """As a share of the largest finite value."""
+    """The largest difference, as a fraction of the largest finite expected value."""
     if actual.shape != expected.shape:
         return float("inf")
     differs = (actual != expected) & ~(actual.isnan() & expected.isnan())
@@ -80,7 +80,7 @@ def _in_eager(node: fx.Node, values: dict[fx.Node, Any]) -> Any:
 
 
 def _is_rounding(node: fx.Node, operands: dict[fx.Node, Any], actual: Any, expected: Any) -> bool:
-    """Whether eager is about as far from the result in float64, as for a sum that cancels."""
+    """Whether a difference is only rounding: eager is about as far from the float64 result, as when a sum cancels."""
     try:
         exact = _in_eager(
             node, tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, operands)
@@ -115,7 +115,8 @@ class _Verifier:
         return actual
 
     def _explain(self, before: list[Any], outputs: Any, after: list[Any]) -> None:
-        """Each op is judged on the operands that it really had, so that rounding before it does not count."""
+        """Raises for the first op that disagrees with eager. Each op is checked on the operands that it had in the
+        compiled graph, so that earlier rounding does not count."""
         self._all_values = self._all_values or self._compile(self._graph_of_all_values())
         values = dict(zip(self._nodes, self._all_values(_copied(before)), strict=True))
         for node in filter(_is_computed, self._nodes):
@@ -138,7 +139,7 @@ class _Verifier:
                 self._report(_source_of(node), how, self._module.graph, before)
 
     def _graph_of_all_values(self) -> fx.GraphModule:
-        """It does not write its inputs."""
+        """A copy of the graph that returns every intermediate value, and does not write its inputs."""
         graph = fx.Graph()
         copies: dict[fx.Node, fx.Node] = {}
         writes = _writes(self._module.graph)
@@ -168,7 +169,7 @@ def _writes(graph: fx.Graph) -> list[Any]:
 
 
 def _is_value(node: fx.Node) -> bool:
-    """Not the list of an op's results, nor one of them that nothing reads."""
+    """Whether a node is a single value that is used. The list of an op's results is not."""
     example = node.meta.get("val")
     return bool(node.users) and example is not None and not isinstance(example, (list, tuple))
 
@@ -186,5 +187,6 @@ def verified(
     compile_graph: Callable[[fx.GraphModule], BoxedFunction],
     folder: str,
 ) -> BoxedFunction:
+    """Wraps a compiled function so that each call is compared with `module` in eager. Reproducers go in `folder`."""
     verifier = _Verifier(module, compile_graph, folder)
     return lambda arguments: verifier.call(function, arguments)

@@ -16,7 +16,8 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from fusee._backend.input_views import Mistraced
 from fusee._torch.internals import OpOverload, OpOverloadPacket, is_contiguous_or_false, tree_leaves, tree_map_only
 
-# The result of a pointwise op follows its first operand, and the others write no elements or are traced as they are.
+# The ops that need no correction. The result of a pointwise op has the strides of its first operand, and the others
+# write no elements or are traced unchanged.
 _KEEPING_TAGS = frozenset({torch.Tag.pointwise, torch.Tag.inplace_view})
 _KEEPING_NAMES = frozenset({"copy_", "fill_", "zero_", "index_put_", "masked_fill_", "requires_grad_"})
 
@@ -69,7 +70,7 @@ def _with_outputs_copied(write: Callable[..., Any], keywords: Sequence[str]) -> 
     def write_through_clones(*args: Any, **kwargs: Any) -> Any:
         outputs = {keyword: kwargs[keyword] for keyword in keywords}
         if any(statically_known_true(x.numel() == 0) for x in tree_leaves(outputs)):
-            return write(*args, **kwargs)  # It resizes them, and eager then chooses new strides too.
+            return write(*args, **kwargs)  # The op resizes empty outputs, and eager then chooses new strides too.
         clones = tree_map_only(torch.Tensor, torch.clone, outputs)
         write(*args, **kwargs | clones)
         pairs = zip(tree_leaves(outputs), tree_leaves(clones), strict=True)

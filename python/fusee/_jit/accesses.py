@@ -1,7 +1,10 @@
 """Follows the reads and writes of a running function, and watches each place before the function first touches it.
 
-An object is *old* if it was there before the call: a class, a module, an enum, or anything that is read from an old
-object. Only old objects are watched. The arguments are in the signature, and the call has made all the rest from those.
+A *place* is a variable, an attribute or a container's item. To *watch* it is to record its value, which is compared
+again before each replay.
+
+An object is *old* if it existed before the call: a class, a module, an enum, or anything that is read from an old
+object. Only old objects are watched. The signature covers the arguments, and the call has created everything else.
 """
 
 import collections
@@ -32,7 +35,7 @@ from fusee._jit.state import ABSENT, WHOLE, State
 from fusee._recording.refusal import Line, NeedsEager, users_line
 from fusee._torch import internals
 
-# To compare more than this before each replay could cost more than the replay saves.
+# Limits on a watched container. Comparing more before each replay could cost more than the replay saves.
 _MOST_ITEMS = 1 << 16
 _MOST_BYTES = 1 << 24
 
@@ -42,7 +45,7 @@ _MRO = vars(type)["__mro__"]
 _CELL_CONTENTS = vars(CellType)["cell_contents"]
 _FUNCTION_PARTS = [vars(FunctionType)[name] for name in ("__code__", "__defaults__", "__kwdefaults__")]
 _ARRAY_LAYOUT = frozenset({"shape", "ndim", "size", "dtype"})
-# Of a tensor's native attributes, those that tell more than its layout and that neither the tape nor `reads` sees.
+# The native attributes of a tensor that reveal more than its layout, and that neither the tape nor `reads` sees.
 _TENSOR_HISTORY = frozenset(
     {"_version", "_cdata", "_base", "grad_fn", "_grad_fn", "_grad", "is_leaf", "retains_grad", "output_nr"}
     | {"_backward_hooks", "_post_accumulate_grad_hooks", "grad_dtype"}
@@ -50,12 +53,13 @@ _TENSOR_HISTORY = frozenset(
 
 
 def _dict_of_class(cls: type) -> dict[str, Any]:
+    """The real dict behind a class's read-only `__dict__` proxy."""
     own: dict[str, Any] = gc.get_referents(vars(type)["__dict__"].__get__(cls))[0]
     return own
 
 
 def _items_of(container: Any, base: Any) -> tuple[Any, ...]:
-    """Past any method that a subclass overrides."""
+    """The container's items as its native `base` iterates them, bypassing any override in a subclass."""
     return tuple(base.__iter__(container))
 
 
@@ -73,16 +77,19 @@ def _thread_entry(local: threading.local, name: str) -> object:
 
 
 class Accesses:
-    """Its methods raise NeedsEager for state that cannot be watched."""
+    """Collects the state that one recorded call touches. The methods raise NeedsEager for state that cannot be
+    watched."""
 
     def __init__(self, arguments: Mapping[int, object]) -> None:
         """`arguments` has the call's arguments and all that they hold, by id."""
         self.state = State()
         self.arguments = arguments
-        self.lines: dict[tuple[int, Hashable], Line] = {}  # Where each place may first have been written.
+        # For messages: the line that may first have written each place.
+        self.lines: dict[tuple[int, Hashable], Line] = {}
         self.cell_names: dict[int, str] = {}
         self.reads_buffers = False
-        self.misleads_dynamo = False  # As by using NumPy, which Dynamo replaces, or an `lru_cache`, which it skips.
+        # Whether torch.compile would run the call wrongly. For example, Dynamo replaces NumPy and skips an `lru_cache`.
+        self.misleads_dynamo = False
         self.imports: set[str] = set()
         self._old = self.state.objects
         self._made: set[int] = set()  # The code of the functions that the call has made.
@@ -98,13 +105,14 @@ class Accesses:
             self.state.add(value)
         return id(value) in self._old
 
-    # Functions and their variables. Each returns whether the same access needs no second look.
+    # Functions and their variables. A result of True tells the tracer not to report the same access again.
 
     def make_function(self, code: CodeType) -> None:
         self._made.add(id(code))
 
     def enter(self, function: FunctionType) -> bool:
-        """Native code can find a function in a class unseen, so one is old unless the call has made it."""
+        """Watches a function that starts to run. It counts as old unless the call created it or was given it, since
+        native code can fetch a function from a class without the tracer seeing that."""
         is_new = id(function.__code__) in self._made or id(function) in self.arguments
         if is_new and id(function) not in self._old:
             return False
@@ -144,7 +152,8 @@ class Accesses:
     # Classes and attributes.
 
     def watch_class(self, cls: type) -> Kind:
-        """With all its methods, which native code may call. Its other attributes are watched as they are read."""
+        """Watches a class and all its methods, which native code may call. Other attributes are watched as they are
+        read."""
         if cls not in self._kinds:
             self._kinds[cls] = kind_of(cls)
             if not is_immutable(cls):
@@ -158,8 +167,8 @@ class Accesses:
         return self._kinds[cls]
 
     def finish(self) -> State:
-        """For a call with no effect. Adds the places that Python itself may have changed: a class gets an attribute
-        when an instance is first copied, and `sys.modules` an entry on a first import."""
+        """Returns the state of a call that had no effect. First adds the places that Python itself may have changed: a
+        class gets an attribute when an instance is first copied, and `sys.modules` an entry on a first import."""
         for cls in self._kinds:
             if not is_immutable(cls):
                 self.state.watch_size(_dict_of_class(cls))
@@ -174,7 +183,8 @@ class Accesses:
         return self._kinds.get(cls) or self.watch_class(cls)
 
     def class_attribute(self, cls: type, name: str) -> Any:
-        """Returns it as it is stored, or ABSENT."""
+        """Watches a class attribute, and returns it as stored, without calling a descriptor. Returns ABSENT if there is
+        none."""
         if (cls, name) not in self._class_attributes:
             self._class_attributes[cls, name] = self._look_up(cls.__mro__, name)
         return self._class_attributes[cls, name]
@@ -190,7 +200,8 @@ class Accesses:
         return ABSENT
 
     def watch_attribute(self, subject: Any, name: str) -> Any:
-        """Watches every place in which Python would look for it. Returns what the class has under that name."""
+        """Watches every place where Python would look for `subject.name`. Returns the class's attribute of that
+        name."""
         cls = type(subject)
         if cls is super:
             return self.watch_inherited(subject.__thisclass__, subject.__self__, name)
@@ -258,7 +269,7 @@ class Accesses:
         return None
 
     def watch_all_attributes(self, subject: Any) -> None:
-        """As for a copy."""
+        """Watches everything that copying or pickling the object reads."""
         self.watch_contents(subject)
         if self.is_old(subject) and not issubclass(type(subject), type):
             self.watch_attribute(subject, "__dict__")
@@ -299,13 +310,13 @@ class Accesses:
             self.watch_contents(key)
 
     def _is_plain_key(self, key: Any) -> bool:
-        """Whether looking it up runs no Python, and it is no object that the call has made."""
+        """Whether a lookup of this key runs no Python code, and the key is not an object that the call created."""
         if type(key) is tuple:
             return all(map(self._is_plain_key, key))
         return type(key) in CONSTANTS or (is_hashed_by_identity(key) and self.is_old(key))
 
     def watch_items(self, container: Any) -> None:
-        """Its own items, but not what those hold."""
+        """Watches a container's own items, but not what those items hold."""
         cls = type(container)
         if cls in CONSTANTS or cls is tuple:
             return
@@ -337,7 +348,8 @@ class Accesses:
             self.watch_layout(container)
 
     def watch_contents(self, *values: Any) -> None:
-        """All that native code can reach through these objects, without asking for an attribute."""
+        """Watches, to any depth, all that native code can reach through these objects without asking for an
+        attribute."""
         waiting = list(values)
         seen: set[int] = set()
         while waiting:

@@ -34,7 +34,8 @@ def _refuse_padded_batch(arguments: Mapping[str, Any]) -> None:
 
 
 class _Handlers:
-    """The methods take what `Operands` says: for most, the instruction's argument and then its operands."""
+    """The handlers of instructions. `Operands` defines their parameters: usually the instruction's argument, and then
+    its operands from the stack."""
 
     def __init__(self, accesses: Accesses, calls: Calls) -> None:
         self._accesses, self._calls = accesses, calls
@@ -45,7 +46,7 @@ class _Handlers:
     def enter(self, function: FunctionType) -> bool:
         if function is torch.cond or function is torch.while_loop:
             raise CannotFollow(f"calls {function.__name__}")
-        if function is torch.manual_seed:  # For a clearer message than its insides would give.
+        if function is torch.manual_seed:  # A clearer message than following its body would give.
             raise NeedsEager("seeds the random generator")
         if function.__code__.co_qualname == COMPILE_WRAPPER and not can_suspend_dynamo():
             raise NeedsEager("calls code under torch.compile, which needs torch 2.14 or newer")
@@ -104,7 +105,7 @@ class _Handlers:
             self._accesses.watch_contents(left, right)
 
     def is_same(self, _: int, left: Any, right: Any) -> None:
-        """The signature tells whether an argument is an old object, but not whether it is another argument."""
+        """Handles `is`. The signature tells whether an argument is an old object, but not whether two are identical."""
         if type(left) is type(right) and {id(left), id(right)} <= self._accesses.arguments.keys():
             self._calls.follow((), id, left)
 
@@ -125,7 +126,8 @@ class _Handlers:
             self._calls.load_attribute(subject, name)
 
     def call_unpacked(self, _: int, callee: Any, arguments: Any, keywords: Any = None) -> None:
-        """Another iterable than a tuple or list is not spent here, so it stands for the items that it will give."""
+        """Handles `f(*arguments, **keywords)`. An iterable other than a tuple or list must not be consumed here, so it
+        is passed whole in place of its items."""
         self.items(0, arguments, keywords)
         if type(callee) is not FunctionType:
             given = arguments if type(arguments) in (tuple, list) else (arguments,)
@@ -134,14 +136,16 @@ class _Handlers:
 
 
 class _Rule(NamedTuple):
+    """Which method of `_Handlers` handles an opcode, and where the tracer finds the operands."""
+
     handler: str
     operands: Operands = Operands.stack
-    taken: int = 0  # The number of values that it takes from the stack.
-    one_more_if: int = 0  # Bits of its argument.
-    name_shift: int = 0  # The low bits of its argument that are no part of a name's index.
+    taken: int = 0  # The number of values that the instruction takes from the stack.
+    one_more_if: int = 0  # It takes one more value if its argument has any of these bits.
+    name_shift: int = 0  # The right shift that turns its argument into the index of a name.
 
 
-# These move values, make containers, jump, or use an iterator that an earlier instruction has shown.
+# These need no handler: they move values, make containers, jump, or use an iterator that an earlier handler has seen.
 _HARMLESS = """
     CACHE NOP NOT_TAKEN RESUME POP_TOP POP_ITER PUSH_NULL COPY SWAP LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT
     LOAD_ASSERTION_ERROR LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_AND_CLEAR LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW
@@ -245,8 +249,8 @@ def follow(
     kwargs: Mapping[str, Any],
     give_up: Callable[[], bool] = lambda: True,
 ) -> tuple[Any, CannotFollow | None]:
-    """Calls the function. Returns its result, and the first thing that it did which cannot be watched. From that
-    point on, `give_up` is called until it returns True."""
+    """Calls the function under the tracer. Returns its result, and a refusal for the first thing it did that cannot be
+    watched, if any. After such a refusal, `give_up` is called until it returns True."""
     calls = Calls(accesses)
     handlers = _Handlers(accesses, calls)
     accesses.state.add(function)

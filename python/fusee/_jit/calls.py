@@ -1,4 +1,5 @@
-"""Judges each call that a running function makes. Python code needs no judging, since its own bytecode is followed."""
+"""Checks each native call that a running function makes. Calls of Python code need no check, since the tracer follows
+their bytecode."""
 
 import functools
 import operator
@@ -24,15 +25,15 @@ _UNSEEN_IN_SCRIPT = re.compile(r"prim::(tolist|Print|PythonOp|id)\b|aten::(manua
 
 
 class Calls:
-    """Its methods raise NeedsEager for a call that may do what no replay would."""
+    """Watches what each call reads. The methods raise NeedsEager for a call whose effects a replay could lose."""
 
     def __init__(self, accesses: Accesses) -> None:
         self.accesses = accesses
         self._state = accesses.state
-        self._tensor_attributes: set[str] = set()  # Those that have been read on tensors which are not old.
+        self._tensor_attributes: set[str] = set()  # The attribute names already checked on tensors that are not old.
 
     def follow(self, names: tuple[str, ...], callee: Any, *arguments: Any) -> None:
-        """The last of the arguments are those of the keywords that `names` has."""
+        """Checks one call. The last `len(names)` arguments are keyword arguments, with those names."""
         cls = type(callee)
         if cls is FunctionType or callee is _native.is_tracing_instructions:
             return
@@ -69,26 +70,27 @@ class Calls:
         self.follow_accessors(self.accesses.watch_attribute(subject, name), subject)
 
     def follow_accessors(self, found: Any, subject: Any) -> None:
-        """A property need not be written in Python."""
+        """Checks the accessors of a property, which may be native functions."""
         if isinstance(found, property):
             for accessor in (found.fget, found.fset, found.fdel):
                 if accessor is not None:
                     self.follow((), accessor, subject)
 
     def _follow_hook(self, hook: str, subject: Any, *arguments: Any) -> None:
-        """Nor need a method such as `__getattr__`: it may be `dict.get`."""
+        """Checks a hook such as `__getattr__`, which may be a native function such as `dict.get`."""
         method = self.accesses.class_attribute(type(subject), hook)
         if type(method) in NATIVE_FUNCTIONS and method.__name__ != hook:
             self.follow((), method, subject, *arguments)
 
     def assign_attribute(self, subject: Any, name: str, *value: Any) -> None:
-        """Without a value, it is deleted."""
+        """Checks an assignment to an attribute, or its deletion if there is no value."""
         self.store_attribute(subject, name)
         self._follow_hook("__setattr__" if value else "__delattr__", subject, name, *value)
 
     def set_item(self, container: Any, key: Any, *value: Any) -> None:
         if self.accesses.is_old(container):
-            if kind_of(type(container)) is Kind.BUFFER:  # Even for a while: a tensor may share its memory.
+            # Even a write that is later undone: a tensor may share this memory.
+            if kind_of(type(container)) is Kind.BUFFER:
                 raise NeedsEager(f"writes to a {type(container).__name__}")
             self.accesses.note_write(container)
         self.accesses.watch_item(container, key)
@@ -96,7 +98,7 @@ class Calls:
             self.accesses.watch_contents(*value)
 
     def _follow_object(self, names: tuple[str, ...], callee: Any, arguments: Sequence[Any]) -> None:
-        """One whose `__call__` is native, though it is no function."""
+        """Checks a call of an object that is not a function, but whose `__call__` is native."""
         base = native_base(type(callee))
         if issubclass(base, type):
             self._construct(callee, arguments)
@@ -127,7 +129,8 @@ class Calls:
             self._apply(None, getattr(callee, "__qualname__", base.__name__), arguments)
 
     def _follow_weak(self, reference: weakref.ref[Any]) -> None:
-        """To watch its object would keep that alive, unless a watched place holds it anyway."""
+        """Refuses a weak reference whose target no watched place holds, since watching the target would keep it
+        alive."""
         target = weakref.ref.__call__(reference)
         if self.accesses.is_old(reference) and target is not None and not self.accesses.is_old(target):
             raise NeedsEager(f"reaches a {type(target).__name__} only through a weak reference")
@@ -140,7 +143,8 @@ class Calls:
             self._apply(use_by_constructor(cls), cls.__name__, arguments)
 
     def _follow_memoised(self, names: tuple[str, ...], callee: Any, arguments: Sequence[Any]) -> None:
-        """A miss changes the cache, and so is an effect. After a hit, the cache must keep that answer."""
+        """Checks a call through an `lru_cache`. A miss changes the cache, and so is an effect. After a hit, a replay
+        requires that the cache still holds the same answer."""
         if callee.cache_parameters()["maxsize"] == 0 or any(map(self._is_new_tensor, arguments)):
             self.follow(names, callee.__wrapped__, *arguments)  # No earlier call can have left an answer.
         elif all(map(self._outlives_the_call, arguments)):
@@ -155,6 +159,7 @@ class Calls:
         return type(value) is torch.Tensor and not is_given and not self.accesses.is_old(value)
 
     def _outlives_the_call(self, value: Any) -> bool:
+        """Whether a later call can see the same value: it is a constant or an old object, or is built from those."""
         if type(value) is tuple:
             return all(map(self._outlives_the_call, value))
         if type(value) is GenericAlias:  # Each `list[int]` is a new object, but equal to the last.
@@ -215,7 +220,8 @@ class Calls:
                 self._follow_callback(argument, name)
 
     def _follow_callback(self, callee: Any, receiver: str | Native) -> None:
-        """Native code will call it, with arguments that are not known, but whose contents are watched."""
+        """Checks a callable that is passed to native code. Its future arguments are unknown, but their contents are
+        watched."""
         cls = type(callee)
         if cls is MethodType:
             return self._follow_callback(callee.__func__, receiver)

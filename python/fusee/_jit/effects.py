@@ -1,4 +1,4 @@
-"""Judges what a recorded call has done to Python's state, which no replay would do again."""
+"""Finds the changes that a recorded call made to Python's state. A replay would not repeat them."""
 
 import torch
 
@@ -24,13 +24,14 @@ def _refusal_for(change: Change, accesses: Accesses) -> CannotFollow:
 
 
 def first_effect(accesses: Accesses) -> CannotFollow | None:
-    """A call that leaves each place as it found it has none."""
+    """A refusal for the call's changes, preferably one that needs eager. None if it left each place as it found it."""
     refusals = [_refusal_for(change, accesses) for change in accesses.state.changes()]
     return next((each for each in refusals if isinstance(each, NeedsEager)), refusals[0] if refusals else None)
 
 
 def kept_tensor(accesses: Accesses, recorder: Recorder) -> CannotFollow | None:
-    """A tensor of the call can reach the state unseen, through an import."""
+    """A refusal if the state holds a tensor that the call created. An import can store one without the tracer seeing
+    it."""
     inputs = set(recorder.tape.inputs)
     for tensor in accesses.state.tensors.values():
         if (slot := recorder.find(tensor)) and slot not in inputs:

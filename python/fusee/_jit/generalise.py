@@ -1,8 +1,8 @@
-"""Makes one graph with symbolic sizes from tapes that have the same form.
+"""Makes one graph with symbolic sizes from tapes that have the same structure (see `structure_and_numbers`).
 
-Each number of the form has a column: its values in those tapes. One that varies becomes an expression that has the same
-column, or else a new symbol. That is only a guess. A later tape gets the program only if its own numbers are what the
-expressions give, and if the guards hold that PyTorch made while it inferred the sizes.
+Each of a tape's numbers has a *column*: its values across those tapes. A number that varies becomes an expression of
+earlier symbols that has the same column, or else a new symbol. That is only a guess. A later tape gets the program only
+if its own numbers are what the expressions give, and if the guards hold that PyTorch made while it inferred the sizes.
 """
 
 import itertools
@@ -23,10 +23,11 @@ _Column: TypeAlias = tuple[int, ...]
 
 
 class SymbolicWriter(GraphWriter):
-    """After the tape's inputs, its graph takes one integer for each column that varies."""
+    """Writes a graph with symbolic sizes, which takes the tape's inputs and then one integer for each varying
+    column."""
 
     def __init__(self, tape: Tape, samples: Sequence[Numbers]) -> None:
-        """The first of `samples` are the numbers of this tape."""
+        """`samples` has the numbers of several tapes of this structure, starting with those of `tape`."""
         super().__init__(tape)
         self._columns: list[_Column] = list(zip(*samples, strict=True))
         self._remaining = iter(self._columns)
@@ -45,7 +46,8 @@ class SymbolicWriter(GraphWriter):
         return graph
 
     def binder(self) -> Callable[[Numbers], list[int] | None]:
-        """After the compile, which may add guards. It gives a tape's integers, or None if the program does not fit."""
+        """Returns a function from a tape's numbers to the program's integer arguments, or to None if the program does
+        not fit that tape. Call this after the compile, which may add guards."""
         sizes = list(self._sizes.values())
         guards = self._shapes.produce_guards_expression(sizes, ignore_static=False) or "True"
         evaluate = ShapeEnv().evaluate_guards_expression
@@ -84,7 +86,8 @@ class SymbolicWriter(GraphWriter):
             return step.op(*args, **kwargs)
 
     def _size(self, column: _Column, shapes: Sequence[Sequence[Any]] | None) -> int | torch.SymInt:
-        """It may follow from `shapes`. Without them, it is the size of an input."""
+        """The constant or symbolic size for a column. A new one is first guessed from `shapes`. An input's size, for
+        which `shapes` is None, is never guessed."""
         if len(set(column)) == 1:
             return column[0]
         if column not in self._sizes:
@@ -93,7 +96,8 @@ class SymbolicWriter(GraphWriter):
         return self._sizes[column]
 
     def _guesses(self, column: _Column, shapes: Sequence[Sequence[Any]]) -> Iterator[torch.SymInt]:
-        """The products of some sizes of a shape, and then those with a constant factor, divisor or term."""
+        """Yields expressions that have this column: first known sizes and products of sizes within one shape, and then
+        those with a constant factor, divisor or term."""
         factors = [[size for size in shape if isinstance(size, torch.SymInt)] for shape in shapes]
         products: list[Any] = [
             math.prod(chosen)

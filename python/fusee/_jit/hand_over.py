@@ -12,7 +12,8 @@ from fusee import _fork
 from fusee._recording.refusal import CannotFollow, NeedsEager
 from fusee._torch import internals
 
-_FIRST_RETRY = 16  # Calls, after which a function that has needed eager is recorded again. Each wait is twice the last.
+# The number of calls after which a function that needed eager is recorded again. The count then doubles.
+_FIRST_RETRY = 16
 
 
 @dataclass
@@ -21,38 +22,40 @@ class _Refusal:
     calls: int = 0
 
     def is_due_for_retry(self) -> bool:
-        """The cause may pass, as when a hook is removed."""
+        """Counts a call, and tells whether to record again. The cause may have gone, as when a hook is removed."""
         self.calls += 1
         return self.needs_eager and self.calls >= _FIRST_RETRY and self.calls.bit_count() == 1
 
 
 class HandOver:
-    """A key is a signature, or stands for all the calls that lack one for the same reason."""
+    """Remembers the calls that cannot be replayed. A key is a signature or, for calls that have none, the reason
+    why."""
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, object], most_signatures: int) -> None:
         self._function = function
         self._options = options
         self._most_signatures = most_signatures
-        self._refusals: dict[bytes | None, _Refusal] = {}  # That of None is for all signatures.
-        self._excused: set[bytes] = set()  # Since the last recording that was kept.
+        self._refusals: dict[bytes | None, _Refusal] = {}  # The key None refuses all signatures.
+        self._excused: set[bytes] = set()  # The keys that were excused since the last recording that was kept.
         self._warned: set[str] = set()
 
     def runner_for(self, key: bytes) -> Callable[..., Any] | None:
-        """None if the call is to be recorded."""
+        """The function that runs a refused call, or None if the call is to be recorded."""
         refusal = self._refusals.get(key) or self._refusals.get(None)
         if refusal is None or refusal.is_due_for_retry():
             return None
         return self._function if refusal.needs_eager else self._run_compiled
 
     def excuses(self, key: bytes) -> bool:
-        """A first call may import modules and fill caches, so only a second one shows that it always has an effect."""
+        """Whether to overlook a side effect this once. A first call may import modules and fill caches, so only a
+        second one shows that the function always has an effect."""
         if key in self._excused or len(self._excused) >= self._most_signatures or self._is_refused(key):
             return False
         self._excused.add(key)
         return True
 
     def refuse(self, key: bytes | None, cause: CannotFollow) -> None:
-        """Without a key, no call is recorded any more."""
+        """Hands over the later calls with this key, or all later calls if the key is None."""
         if self._is_refused(key):  # A retry has failed.
             return
         has_many = max(len(self._refusals), len(self._excused)) >= self._most_signatures
@@ -60,7 +63,7 @@ class HandOver:
         self.warn(cause)
 
     def accept(self, key: bytes) -> None:
-        """A recording has been kept."""
+        """Lifts the refusals that covered this key, since a recording for it has been kept."""
         self._excused.clear()
         for each in (key, None):
             self._refusals.pop(each, None)
@@ -85,7 +88,7 @@ class HandOver:
         return torch.compile(self._function, backend=backend, options=options)
 
     def warn(self, cause: CannotFollow) -> None:
-        """Once for a cause, wherever the call is made from."""
+        """Warns once for each reason, wherever the call is made from."""
         if cause.reason not in self._warned:
             self._warned.add(cause.reason)
             name = getattr(self._function, "__qualname__", type(self._function).__name__)

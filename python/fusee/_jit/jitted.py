@@ -31,7 +31,7 @@ from fusee._recording.refusal import CannotFollow, NeedsEager
 from fusee._recording.results import Builder, take_apart
 from fusee._torch import internals
 
-_MOST_SIGNATURES = 4096  # Of one state. Beyond that, the oldest must be recorded again.
+_MOST_SIGNATURES = 4096  # For each state. Beyond that, the oldest is dropped and must be recorded again.
 _MOST_STATES = 4
 
 _read = reader.read
@@ -43,7 +43,7 @@ class _Locks:
 
     @classmethod
     def renew(cls) -> None:
-        """In a forked child, where the threads that held them are gone."""
+        """Replaces the recording locks in a forked child, where the threads that held them are gone."""
         for owner in cls.owners:
             owner._recording = threading.Lock()
 
@@ -53,7 +53,7 @@ _fork.wait_for(_Locks.compiling)
 
 
 class _Table(NamedTuple):
-    """The recordings of one state, by signature."""
+    """The recordings that are valid while one watched state holds, by signature."""
 
     state: State
     variants: dict[bytes, tuple[Variant, ...]]
@@ -62,11 +62,13 @@ class _Table(NamedTuple):
 class _Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    key: bytes  # It does not tell which of the arguments the function can also reach by itself.
+    key: bytes  # The signature, but without which arguments the function can also reach through its state.
     tensors: list[torch.Tensor]
 
 
 class Jitted:
+    """A callable that replays a matching recording of its function, or else records one or hands the call over."""
+
     def __init__(self, function: Callable[..., Any], options: Mapping[str, object]) -> None:
         self.__wrapped__ = self._function = function
         self._given = dict(options)
@@ -97,7 +99,8 @@ class Jitted:
         return self._runner(args, kwargs)(*args, **kwargs)
 
     def _runner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
-        """For a call that no recording has served. The caller runs it, so that its errors have no context."""
+        """Chooses the function for a call that no recording serves. The caller runs it, so that its errors are not
+        chained to an exception that was caught here."""
         try:
             if getattr(torch.autograd.forward_ad, internals.FORWARD_AD_LEVEL) >= 0:
                 raise NeedsEager("is called under forward-mode differentiation")
@@ -114,7 +117,8 @@ class Jitted:
         return self._hand_over.runner_for(call.key) or (lambda *_, **__: self._record_unless_busy(call))
 
     def _runner_without_signature(self, cause: CannotFollow) -> Callable[..., Any]:
-        """A first such call is followed all the same, to learn whether torch.compile would be right for it."""
+        """Chooses the function for a call whose arguments have no signature. The first such call is still traced, to
+        learn whether torch.compile would run it correctly."""
         key = cause.reason.encode()
 
         def run_and_classify(*args: Any, **kwargs: Any) -> Any:
@@ -132,7 +136,7 @@ class Jitted:
         self._hand_over.refuse(key, NeedsEager(cause.reason, cause.line) if accesses.misleads_dynamo else cause)
 
     def _record_unless_busy(self, call: _Call) -> Any:
-        """A thread does not wait for another's recording, which might itself be waiting for that thread."""
+        """Runs the call in eager if another thread is recording, since that thread might be waiting for this one."""
         lock = self._recording
         if not lock.acquire(blocking=False):
             return self._function(*call.args, **call.kwargs)
@@ -162,13 +166,14 @@ class Jitted:
             except CannotFollow as refusal:
                 self._refuse(call.key, refusal, accesses)
                 return result
-        if tunes:  # Only a run of the native code can.
+        if tunes:  # Tuning happens only in a run of the native code.
             with contextlib.suppress(guards.Miss):
                 variant.replay(call.tensors + variant.held)
         return result
 
     def _keep(self, call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[Variant, bool]:
-        """Also returns whether its program is to be tuned, and can run again without a trace."""
+        """Compiles and stores a recording. Returns its variant, and whether to replay it at once in order to tune it,
+        which requires a new program with no side effect."""
         held, build = _finish(call, accesses, recorder, result)
         tape, inputs = recorder.tape, call.tensors + held
         current = next((table for table in self._tables if table.state.watch.holds()), None)
@@ -197,7 +202,8 @@ class Jitted:
         return variant, is_new and program.is_pure and pipeline.wants_tuning(program.function)
 
     def _count_changes(self, key: bytes, has_changed: bool) -> None:
-        """To record each call is slower than eager."""
+        """Stops recording if the state has changed before too many calls in a row. Recording each call is slower than
+        eager."""
         self._changes_in_a_row = self._changes_in_a_row + 1 if has_changed else 0
         if self._changes_in_a_row < self._options.max_variants:
             self._hand_over.accept(key)
@@ -207,7 +213,7 @@ class Jitted:
             self._hand_over.refuse(None, NeedsEager(f"finds its state changed on every call ({names})"))
 
     def _table_for(self, state: State, current: _Table | None) -> _Table:
-        """`state` covers that of `current`, the table that holds now."""
+        """Finds or makes the table for `state`, which includes the state of `current`, the table that holds now."""
         if current and current.state is state:
             return current
         # Another thread may have checked only the smaller state, so it must not find the new recording.
@@ -218,7 +224,8 @@ class Jitted:
 
 
 def _may_recur(state: State) -> bool:
-    """As `eval()` does after `train()`. A state with objects that have been replaced would only keep those alive."""
+    """Whether a state may hold again, as after `train()` and then `eval()`: only constants have changed. Keeping a
+    state whose objects were replaced would only keep those objects alive."""
 
     def is_constant(value: object) -> bool:
         return all(map(is_constant, value)) if type(value) is tuple else type(value) in CONSTANTS or value is ABSENT
@@ -227,13 +234,14 @@ def _may_recur(state: State) -> bool:
 
 
 def _module_paths(function: Callable[..., Any]) -> dict[int, str]:
-    """Reports name each op by the module that ran it."""
+    """The path of each submodule, by id. Reports name each op by the module that ran it."""
     root = getattr(function, "__self__", function)
     return {id(module): path for path, module in root.named_modules()} if isinstance(root, torch.nn.Module) else {}
 
 
 def _finish(call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[list[torch.Tensor], Builder]:
-    """Returns the tape's inputs after the arguments, and the result's builder. Raises if no replay can be right."""
+    """Returns the tape's inputs other than the arguments, and the result's builder. Raises if a replay would be
+    wrong."""
     state, tape = accesses.state, recorder.tape
     if recorder.refusal:
         raise recorder.refusal

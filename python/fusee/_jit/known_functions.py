@@ -1,6 +1,6 @@
 """The native functions that a recorded function may call, and how each treats its arguments.
 
-No replay makes the call again. So a function is listed only if its result follows from its arguments, and it changes
+A replay does not repeat the call. So a function is listed only if its result follows from its arguments, and it changes
 nothing but those, or if all that it does reaches the tape as ops. Any other, such as `time.time`, `print` or a function
 of an extension, rules out a replay.
 """
@@ -25,14 +25,18 @@ from fusee._torch import internals, tables
 
 
 class Use(enum.Enum):
+    """How a native function uses its arguments, which decides what must be watched."""
+
     NOTHING = enum.auto()  # It looks at no more than the types of its arguments.
     CONTENTS = enum.auto()  # It may read or change whatever its arguments hold, to any depth.
     OWN_ITEMS = enum.auto()  # The same, but it does not look into the items of its first argument.
     CALLS = enum.auto()  # As CONTENTS, and it may call an argument.
-    QUERY = enum.auto()  # It tells some state of the process or the thread, and can be asked again before a replay.
+    QUERY = enum.auto()  # It returns state of the process or thread, and can be called again before a replay.
 
 
 class Native(NamedTuple):
+    """Identifies a native function or method."""
+
     owner: Any  # The type that defines a method, or else the name of the function's module.
     name: str
 
@@ -79,7 +83,7 @@ _OWN_ITEMS = frozenset(
     discard __init__ __len__ __getitem__ __setitem__ __delitem__""".split()  # noqa: SIM905
 )
 
-# Making one of these, and each of its methods, is pure.
+# The constructors and methods of these types are pure.
 _PURE_TYPES = frozenset(
     {
         *(bool, int, float, complex, str, bytes, bytearray, memoryview),
@@ -92,7 +96,7 @@ _PURE_TYPES = frozenset(
 _CALLING_TYPES = frozenset(
     {map, filter, collections.defaultdict, *(each for each in vars(itertools).values() if isinstance(each, type))}
 )
-# These only keep their arguments.
+# The constructors of these types only store their arguments.
 _KEEPING_TYPES = frozenset(
     {
         *(object, super, functools.partial, types.MethodType, weakref.ref, operator.attrgetter, operator.methodcaller),
@@ -105,7 +109,8 @@ NATIVE_FUNCTIONS = (*_METHODS, types.BuiltinFunctionType, types.MethodWrapperTyp
 
 
 def identify(function: Any) -> tuple[Native, tuple[Any, ...]]:
-    """For one of NATIVE_FUNCTIONS. Also returns the argument that is bound to it, if any."""
+    """Identifies a function whose type is in NATIVE_FUNCTIONS. Also returns the argument that is bound to it, if
+    any."""
     name = function.__name__
     if type(function) in _METHODS:
         return Native(function.__objclass__, name), ()
@@ -125,7 +130,7 @@ def identify(function: Any) -> tuple[Native, tuple[Any, ...]]:
 
 @functools.lru_cache(maxsize=4096)
 def use_by(function: Native) -> Use | None:
-    """None for one that is not known."""
+    """How the function uses its arguments, or None if it is not known to be safe."""
     owner, name = function
     if str(function) in _FUNCTIONS:
         return _FUNCTIONS[str(function)]
@@ -153,7 +158,7 @@ def _use_by_free_function(module: str, name: str) -> Use | None:
 
 
 def use_by_constructor(cls: type) -> Use | None:
-    """Of the native part of making an instance."""
+    """How the native part of a class's constructor uses its arguments, or None if it is not known to be safe."""
     base = native_base(cls)
     if base in _KEEPING_TYPES or (cls.__module__ == internals.native.__name__ and cls.__name__ in tables.MODE_GUARDS):
         return Use.NOTHING
@@ -166,7 +171,7 @@ def use_by_constructor(cls: type) -> Use | None:
 
 
 def getter_for(function: Native) -> Callable[..., Any] | None:
-    """If the function sets one of PyTorch's flags, the one that tells it, given all arguments but the last."""
+    """For a setter of one of PyTorch's flags, returns the getter, which takes all the same arguments but the last."""
     if function.owner != "torch" or not re.match("(_cuda)?_?set_", function.name):
         return None
     name = re.sub("_set_sdp_use_(.+)", r"_get_\1_sdp_enabled", function.name)

@@ -8,7 +8,8 @@ from fusee._jit.state import ABSENT
 
 
 def _entries_of(wrapper: Any) -> dict[Any, Any]:
-    """Python shows a cache's dict only to the garbage collector. Any other dict before it is an answer."""
+    """The cache's dict, which only the garbage collector can see. Any earlier dict among the referents is a cached
+    result."""
     parts = gc.get_referents(wrapper)
     entries: dict[Any, Any] = [part for part in parts if type(part) is dict and part is not vars(wrapper)][-1]
     return entries
@@ -25,7 +26,7 @@ _MARKER = _keyword_marker()
 
 
 def remembered_answer(wrapper: Any, names: tuple[str, ...], *arguments: object) -> object:
-    """Or ABSENT. The last of the arguments are those of the keywords that `names` has."""
+    """The cached result for these arguments, or ABSENT. The last `len(names)` arguments are keyword arguments."""
     count = len(arguments) - len(names)
     keywords = dict(zip(names, arguments[count:], strict=True))
     key: Any = (*arguments[:count], *((_MARKER,) if names else ()), *(x for item in keywords.items() for x in item))

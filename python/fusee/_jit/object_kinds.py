@@ -34,6 +34,8 @@ CONSTANTS = frozenset(
 
 
 class Kind(enum.Enum):
+    """What can change inside an object."""
+
     VALUE = enum.auto()  # It never changes.
     NAMESPACE = enum.auto()  # All its state is in attributes.
     HOLDER = enum.auto()  # It never changes, but what it holds may.
@@ -72,7 +74,7 @@ _KINDS: dict[Any, Kind] = {
 
 
 def _cached(function: Callable[[Any], _Result]) -> Callable[[type], _Result]:
-    """It keeps no class alive."""
+    """Memoises a function of a class, without keeping any class alive."""
     answers: weakref.WeakKeyDictionary[type, _Result] = weakref.WeakKeyDictionary()
 
     @functools.wraps(function)

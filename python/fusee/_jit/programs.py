@@ -1,4 +1,4 @@
-"""The programs of one jitted function: it finds the one that fits a tape, or compiles another."""
+"""The compiled programs of one jitted function. Finds the one that fits a tape, or compiles another."""
 
 import contextlib
 from collections.abc import Callable, Hashable, Sequence, Set
@@ -19,22 +19,24 @@ from fusee._torch import internals
 
 
 class TooManyVariants(Exception):
-    pass
+    """The function would need more programs or recordings than `max_variants` allows."""
 
 
 class Program(NamedTuple):
-    function: BoxedFunction  # Of the tape's inputs, and then the integers.
-    bind: Callable[[Numbers], list[int] | None]  # The integers for a tape with these numbers, if it fits.
-    is_pure: bool  # Whether it is known to run in native code, and to leave no trace but its results.
+    function: BoxedFunction  # Takes the tape's inputs, and then the integer arguments.
+    # Gives the integer arguments for a tape's numbers, or None if they do not fit.
+    bind: Callable[[Numbers], list[int] | None]
+    is_pure: bool  # Whether it is known to run wholly in native code, with no side effect.
 
 
 @dataclass
 class _ProgramGroup:
-    """The tapes of one structure."""
+    """The programs for tapes that have the same structure, frozen inputs and placement."""
 
     programs: list[Program] = field(default_factory=list)
-    samples: list[Numbers] = field(default_factory=list)  # Of each tape that needed a new program, the latest first.
-    needs_static_sizes: bool = False  # Whether its sizes cannot be symbols.
+    # The numbers of each tape that needed a new program, the latest first.
+    samples: list[Numbers] = field(default_factory=list)
+    needs_static_sizes: bool = False  # Whether the sizes cannot be made symbolic.
 
 
 class Programs:
@@ -46,7 +48,8 @@ class Programs:
     def fit(
         self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], placement: Hashable
     ) -> tuple[Program, list[int], bool]:
-        """Returns a program, its integers, and whether it is new. A tape with a `placement` needs that very one."""
+        """Returns a program for the tape, its integer arguments, and whether it is new. If the inputs have a
+        `placement`, only a program that was compiled for that placement fits."""
         with _native.Span("outline"):
             structure, numbers = structure_and_numbers(tape)
             key = structure, frozenset(frozen), placement
@@ -85,7 +88,7 @@ class Programs:
             writers.append(SymbolicWriter(tape, group.samples))
             return writers[-1]
 
-        # PyTorch may be unable to infer an op's sizes as expressions, and says so in many ways.
+        # PyTorch may be unable to infer an op's sizes as expressions, and raises many kinds of exception for that.
         with contextlib.suppress(Exception):
             function, is_pure = self._compile(tape, frozen, new_writer, None)
             program = Program(function, writers[-1].binder(), is_pure)
@@ -108,13 +111,14 @@ class Programs:
         return self._through_aot(new_writer().write(), frozen, inputs), False
 
     def _compile_graph(self, module: fx.GraphModule, frozen: Set[fx.Node], only_native: bool) -> BoxedFunction:
-        # A later program may never be replayed, and would hold that memory for nothing.
+        # Only the first program reserves memory for packed weights, since a later one may never be replayed.
         return pipeline.compile_graph(
             module, frozen, self._options, eager_random=True, only_native=only_native, reserves=self._count == 0
         )
 
     def _through_aot(self, graph: fx.Graph, frozen: Set[int], inputs: Sequence[Any] | None) -> BoxedFunction:
-        """AOTAutograd takes any writes apart, and spells some ops in others that have entries."""
+        """Compiles through AOTAutograd, which functionalises any writes, and decomposes some ops into ones that Fusee
+        imports."""
         from fusee._backend.by_tracing import trace_for_inference
         from fusee._torch.internals import PlainAOTInput
 

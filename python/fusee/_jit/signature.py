@@ -1,4 +1,4 @@
-"""What tells one call of a jitted function from another, beyond what the native reader knows itself."""
+"""The Python half of reading a call's signature: the arguments and modes that the native `CallReader` does not know."""
 
 import dataclasses
 import enum
@@ -28,13 +28,14 @@ _kept: dict[int, object] = {}
 
 
 def _identity(value: object) -> int:
-    """Of a class or of code, which is kept so that no other gets its id."""
+    """The id of a class or code object. The object is kept alive, so that no other gets the same id."""
     _kept[id(value)] = value
     return id(value)
 
 
 def _as_plain_data(value: Any) -> tuple[Any, ...]:
-    """Plain data that stands for an argument. It holds all that the function can read in it."""
+    """Represents an argument as plain data that holds all that the function can read from it, or raises
+    CannotFollow."""
     kind, attributes = _identity(type(value)), getattr(value, "__dict__", None)
     if isinstance(value, enum.Enum):
         return kind, value.name, repr(value.value)
@@ -54,7 +55,8 @@ def _as_plain_data(value: Any) -> tuple[Any, ...]:
         return kind, attributes, *(getattr(value, field.name) for field in dataclasses.fields(value))
     if isinstance(value, FunctionType):
         cells = [gc.get_referents(cell) for cell in value.__closure__ or ()]  # A cell may be empty.
-        code, namespace = _identity(value.__code__), id(value.__globals__)  # A recording that reads those keeps them.
+        # A recording that reads the globals keeps them alive.
+        code, namespace = _identity(value.__code__), id(value.__globals__)
         return code, namespace, value.__name__, value.__defaults__, value.__kwdefaults__, cells, attributes
     if isinstance(value, torch.Tensor):
         raise CannotFollow(f"is given {described(value)}")
@@ -66,7 +68,7 @@ def is_in_signature(argument: object, attribute: str) -> bool:
 
 
 def objects_in(arguments: list[Any]) -> dict[int, object]:
-    """For arguments that have a signature: the objects whose contents it holds, by id. Constants are left out."""
+    """The arguments and the objects inside them that the signature covers, by id. Constants are left out."""
     found: dict[int, object] = {}
     waiting = list(arguments)
     while waiting:
@@ -84,11 +86,12 @@ def objects_in(arguments: list[Any]) -> dict[int, object]:
 
 
 def _is_free(function: BuiltinFunctionType) -> bool:
-    """Not a method of some object."""
+    """Whether a built-in is a free function or class method, rather than a method bound to an instance."""
     return function.__self__ is None or isinstance(function.__self__, (type, type(torch)))
 
 
 def _surroundings() -> str:
+    """The autocast setting, as text for the signature. Raises under any mode that rules out a replay."""
     modes = internals.dispatch_modes()
     if any(isinstance(mode, Recorder) for mode in modes):
         raise Nested

@@ -32,7 +32,7 @@ def handler_for(native: Native) -> _Handler | None:
 
 
 def reads_only_contents(native: Native) -> bool:
-    """Whether watching all that its arguments hold does the work of its handler, if it has one."""
+    """Whether the function has no handler, or one that `watch_contents` on its arguments makes unnecessary."""
     return handler_for(native) in (None, *_KEYED.values())
 
 
@@ -68,7 +68,8 @@ def _get_item(calls: "Calls", mapping: Any, key: Any, *_default: Any) -> None:
 
 
 def _use_identity(calls: "Calls", value: Any) -> None:
-    """The signature does not tell one argument from an equal one, so it must not be the key of a cache."""
+    """Refuses to use an argument's identity, as for the key of a cache. The signature does not tell equal ones
+    apart."""
     if id(value) in calls.accesses.arguments and not calls.accesses.is_old(value):
         raise NeedsEager(f"uses the identity of a {type(value).__name__} that it is given")
 
@@ -91,7 +92,7 @@ def _use_context_variable(calls: "Calls", variable: contextvars.ContextVar[Any],
 
 
 def _wrap_array(calls: "Calls", array: Any) -> None:
-    """The tape reads its numbers on each call."""
+    """Only the layout is watched, since each replay reads the array's values afresh."""
     calls.accesses.watch_layout(array)
 
 
@@ -106,7 +107,8 @@ def _ask_abstract_class(calls: "Calls", _cls: type, subject: Any) -> None:
 
 
 def _warn(calls: "Calls", *arguments: Any) -> None:
-    """A warning that is shown runs Python that prints it. One that is not stays so while the filters do."""
+    """Watches the warning filters: a suppressed warning stays suppressed while they are unchanged. A warning that is
+    shown runs Python code that prints, which the tracer refuses."""
     calls.load_attribute(warnings, "filters")
     calls.accesses.watch_contents(warnings.filters, *arguments)
 
@@ -120,7 +122,7 @@ def _assign_attribute(calls: "Calls", subject: Any, name: str, *value: Any) -> N
 
 
 def _reorder(calls: "Calls", mapping: Any, *arguments: Any) -> None:
-    calls.accesses.misleads_dynamo = True  # It loses the new order of an argument.
+    calls.accesses.misleads_dynamo = True  # Dynamo loses the new order of an argument.
     calls.accesses.watch_items(mapping)
     calls.accesses.watch_contents(*arguments)
 

@@ -18,6 +18,8 @@ _SLOW = (Check.call, Check.layout)
 
 
 class Change(NamedTuple):
+    """A watched place that no longer has its recorded value."""
+
     subject: Any  # The dict, container, tensor or other object that has changed, or a function that asks for state.
     key: Hashable
     old: Any
@@ -26,7 +28,7 @@ class Change(NamedTuple):
 
 class _Entries(NamedTuple):
     mapping: dict[Any, Any]
-    values: dict[Hashable, object]  # Under WHOLE, its size.
+    values: dict[Hashable, object]  # The watched entries. The key WHOLE holds the dict's size.
 
     def as_check(self) -> tuple[Any, ...]:
         entries = (entry for entry in self.values.items() if entry[0] is not WHOLE)
@@ -41,13 +43,13 @@ def _attempt(function: Callable[..., object], *arguments: object) -> object:
 
 
 class State:
-    """A place keeps the value with which it was first watched. The state keeps alive all that it has seen."""
+    """A set of watched places, each with the value that it had when first watched. It keeps all those objects alive."""
 
     def __init__(self) -> None:
-        self.objects: dict[int, object] = {}  # Those known to be older than the call, by id.
+        self.objects: dict[int, object] = {}  # The objects that are known to be older than the call, by id.
         self.tensors: dict[int, torch.Tensor] = {}  # The tensors among them.
         self._entries: dict[int, _Entries] = {}  # By the id of the dict.
-        self._checks: dict[Hashable, tuple[Any, ...]] = {}  # All the others, as `Watch` takes them.
+        self._checks: dict[Hashable, tuple[Any, ...]] = {}  # All other checks, as `Watch` takes them.
         self._sealed: tuple[tuple[Any, ...], ...] = ()
         self.watch = Watch(reader, (), ABSENT)
 
@@ -86,7 +88,8 @@ class State:
             self.add(*entries)
 
     def watch_descriptor(self, subject: object, descriptor: Any) -> Any:
-        """`descriptor` is a native one, as for a slot. Returns its present value, or ABSENT."""
+        """Watches what a native descriptor, such as a slot, gives for `subject`. Returns the present value, or
+        ABSENT."""
         value = _attempt(descriptor.__get__, subject)
         if (id(subject), id(descriptor)) not in self._checks:
             self._checks[id(subject), id(descriptor)] = Check.descriptor, subject, descriptor, value
@@ -94,7 +97,8 @@ class State:
         return value
 
     def watch_call(self, function: Callable[..., object], *arguments: object) -> None:
-        """The function must have no effect. It is called again before each replay."""
+        """Watches the result of a call. The function must have no effect, since it is called again before each
+        replay."""
         key = Check.call, id(function), *(repr(each) if type(each) in CONSTANTS else id(each) for each in arguments)
         if key not in self._checks:
             value = _attempt(function, *arguments)
@@ -102,7 +106,8 @@ class State:
             self.add(value)
 
     def sealed(self) -> "State":
-        """Afterwards `watch.holds()` tells whether every place still has its value."""
+        """Builds the native `watch` and returns self. Afterwards `watch.holds()` tells whether every place still has
+        its value."""
         dicts = [entries.as_check() for entries in self._entries.values() if entries.values]
         # The slower checks come last, so that the loads of the quick ones overlap.
         self._sealed = (*dicts, *sorted(self._checks.values(), key=lambda check: check[0] in _SLOW))
@@ -138,7 +143,7 @@ class State:
                 yield from _changed_entries(subject, rest[1:] if check is Check.entries else rest)
 
     def name_of(self, change: Change) -> str:
-        """What the code calls the place, as far as the state shows."""
+        """The name of the changed place in the user's code, if the state shows one, or else a description."""
         if isinstance(change.key, str):
             return change.key
         places = [(key, value) for _, values in self._entries.values() for key, value in values.items()]

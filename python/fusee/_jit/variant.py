@@ -20,7 +20,8 @@ class Variant:
     def __init__(
         self, tape: Tape, program: BoxedFunction, held: list[Any], build: Builder, placement: Hashable
     ) -> None:
-        """`held` is what the program takes after the arguments. It is made under the modes of its signature."""
+        """`held` is what the program takes after the call's own tensors: weights, constants and integers. The gradient
+        and autocast modes must be those of the recorded call."""
         self.program = program
         self.held = held
         self.build = build
@@ -29,7 +30,7 @@ class Variant:
         self._find_placement = placement_finder(tape)
         self._is_random = tape.is_random
         self._has_modes = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
-        # With gradients on, none was needed through these.
+        # With gradients on, the recording is valid only while none of these tensors requires a gradient.
         self._held_without_gradient = [
             x for x in held if isinstance(x, torch.Tensor) and not x.requires_grad and torch.is_grad_enabled()
         ]
@@ -59,7 +60,8 @@ class Variant:
 
 
 def replay_any(variants: Iterable[Variant], arguments: list[torch.Tensor]) -> object:
-    """The result, or MISSED. A miss rules out each variant that has not read the same values so far."""
+    """Returns the result of the first variant whose guards hold, or MISSED. A failed guard reveals the values read so
+    far, which rules out each variant that recorded others."""
     known: tuple[str, ...] = ()
     for variant in variants:
         if variant.reads[: len(known)] == known and variant.applies(inputs := arguments + variant.held):

@@ -1,4 +1,4 @@
-"""The Python functions whose bytecode a recording does not follow, since they are machinery and not the program."""
+"""Decides which Python functions the tracer skips, because they are part of PyTorch's or Fusee's machinery."""
 
 from types import FunctionType
 

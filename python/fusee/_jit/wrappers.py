@@ -1,4 +1,4 @@
-"""What fusee.jit returns: something that can stand wherever the module or function stood."""
+"""The wrappers that fusee.jit returns, which can be used wherever the original module or function could."""
 
 import copy
 import functools
@@ -23,8 +23,8 @@ def wrap(target: Callable[..., Any], options: Mapping[str, object]) -> Any:
 
 
 def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
-    """An instance of a subclass, with the module's own `__dict__`. So it has the same attributes and the same keys in
-    its state dict, and methods such as `generate` call the jitted forward."""
+    """Returns an instance of a new subclass that shares the module's `__dict__`. So it has the same attributes and the
+    same keys in its state dict, and methods such as `generate` call the jitted forward."""
     kind = type(module)
 
     @functools.wraps(kind.forward)
@@ -45,7 +45,7 @@ def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
         "__slots__": ("__call__", "_jitted_forward"),
         "__module__": kind.__module__,
         "__qualname__": kind.__qualname__,
-        "__new__": lambda _, *args, **kwargs: kind(*args, **kwargs),  # As for a slice, or from_pretrained.
+        "__new__": lambda _, *args, **kwargs: kind(*args, **kwargs),  # Slicing and from_pretrained make plain modules.
         "__reduce_ex__": reduced,
         "__copy__": copied,
         "forward": forward,
@@ -59,7 +59,8 @@ def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
 
 
 class _Bound:
-    """An instance's own jitted method. A copy of the instance starts afresh."""
+    """Holds one instance's jitted method, in that instance's `__dict__`. A copy of the instance starts without
+    recordings."""
 
     def __init__(self, jitted: "_Function | None" = None) -> None:
         self.jitted = jitted
@@ -69,6 +70,8 @@ class _Bound:
 
 
 class _Function(Jitted):
+    """A jitted function. As a method, it keeps separate recordings for each instance."""
+
     def __init__(self, function: Callable[..., Any], options: Mapping[str, object]) -> None:
         functools.update_wrapper(self, function, updated=())
         super().__init__(function, options)
@@ -90,7 +93,8 @@ class _Function(Jitted):
         return bound.jitted
 
     def __reduce__(self) -> Any:
-        """A decorated function is found by its name, which no longer leads to the function inside."""
+        """Pickles a decorated function by name, since that name now refers to this wrapper and not to the function
+        inside."""
         defining_module = sys.modules.get(getattr(self._function, "__module__", ""))
         name = getattr(self._function, "__qualname__", "")
         return name if getattr(defining_module, name, None) is self else (wrap, (self._function, self._given))

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 import torch
 from torch import fx
 
-# Stands for a check in a graph that PyTorch may trace again, since no pass drops or moves it.
+# The placeholder for a guard in a graph that PyTorch may trace again. No pass drops or moves this op.
 MARKER = torch.ops.aten._assert_async.msg
 _PREFIX = "fusee read "
 
 
 class Miss(Exception):
+    """Guard `number` has failed: the replay found `value`, which is not what the recording read."""
+
     def __init__(self, number: int, value: str) -> None:
         self.number = number
         self.value = value
@@ -25,7 +27,8 @@ replay = _Replay()
 
 
 def text_of(tensor: torch.Tensor) -> str:
-    """Exact, where a comparison would confuse the two zeros and never find a NaN."""
+    """The values as text, which compares exactly. Comparing numbers would equate the two zeros, and never match a
+    NaN."""
     return repr(tensor.tolist())
 
 
@@ -39,6 +42,7 @@ def label(number: int) -> str:
 
 
 def replace_markers(graph: fx.Graph) -> None:
+    """Replaces each guard's marker by a call of `check`."""
     for node in graph.find_nodes(op="call_function", target=MARKER):
         tensor, message = node.args
         if str(message).startswith(_PREFIX):

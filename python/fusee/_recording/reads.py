@@ -49,6 +49,7 @@ def _inside(items: Any) -> Iterator[Tensor]:
 
 
 def _read_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments whose values a call of `function` may read without running an op."""
     if function in _READ_SELF:
         return [args[0]]
     if function in _CONSTRUCTORS:
@@ -62,6 +63,9 @@ def _read_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> l
 
 
 class ReadCatcher(TorchFunctionMode):
+    """A function mode that tells the recorder about reads of tensor values, and refuses uses that cannot be
+    replayed."""
+
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
@@ -69,8 +73,10 @@ class ReadCatcher(TorchFunctionMode):
         self._has_left = False
 
     def leave_early(self) -> bool:
-        """For a run that will not be replayed. Under a mode some modules take another path than in eager, since
-        `has_torch_function` is then true. Returns False if it cannot leave at this moment."""
+        """Exits the mode during a run that will not be replayed. Returns False if that is not possible at this moment.
+
+        Under a mode `has_torch_function` is true, so some modules take another path than in eager.
+        """
         if self._inside is None and internals.innermost_function_mode() is self:
             super().__exit__(None, None, None)  # type: ignore[no-untyped-call]
             self._has_left = True
@@ -99,7 +105,7 @@ class ReadCatcher(TorchFunctionMode):
                 return function(*args, **kwargs)
             outer, self._inside = self._inside, function
             try:
-                with self:  # It may read values itself.
+                with self:  # The function's body may read values too.
                     return internals.redispatch(function, types, args, kwargs)
             finally:
                 self._inside = outer

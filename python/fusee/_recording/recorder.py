@@ -24,7 +24,7 @@ _CONSTANTS = frozenset(
     {type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.layout, torch.memory_format}
 )
 _PRODUCTS = frozenset({aten.mm.default, aten.addmm.default, aten.bmm.default})
-# The same answers, by ops and one read.
+# Ops that return a Python bool, each rewritten as tensor ops and one guarded read.
 _AS_READS: dict[str, Callable[..., Any]] = {
     "equal": lambda a, b: a.shape == b.shape and bool((a == b).all()),
     "allclose": lambda *arguments, **keywords: bool(torch.isclose(*arguments, **keywords).all()),
@@ -49,7 +49,8 @@ def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _is_unread_product(step: Step) -> bool:
-    """For a strict recorder, which lets Python read only what is the same in every call."""
+    """Whether a strict recorder may skip this step: it is a matrix product whose values Python cannot read, since a
+    strict recorder allows reads only of values that are the same in every call."""
     return (
         step.op in _PRODUCTS
         and len({slot.layout.dtype for slot in step.operands}) == 1
@@ -62,21 +63,24 @@ def _zeros_for(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 class Recorder(TorchDispatchMode):
-    """It holds tensors weakly, so the run needs no more memory than in eager.
+    """A dispatch mode that writes each op to a tape. It holds tensors weakly, so the run needs no more memory than
+    eager.
 
-    After the first thing that it cannot follow, it sets `refusal` and lets the run go on. A `strict` one raises
-    instead, before the op, and also for every side effect and read: what it has run has then left no trace. Its
-    caller wants no values, and the importer checks the shapes, so it leaves out the matrix products.
+    At the first thing that it cannot follow, it sets `refusal` and lets the run go on. A `strict` recorder raises
+    instead, before the op runs, and also raises for every side effect and read of a varying value, so an abandoned run
+    has changed nothing. It also skips matrix products, since its caller needs no values and the importer checks the
+    shapes.
     """
 
     supports_higher_order_operators = True
 
     def __init__(self, arguments: Sequence[torch.Tensor], modules: dict[int, str], *, strict: bool = False) -> None:
-        """`modules` has their paths, by id. Unless it is strict, it adds any others that it meets."""
+        """`modules` maps the id of each module to its path. A recorder that is not strict adds any others that it
+        meets."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape = Tape()
         self.refusal: CannotFollow | None = None
-        self.module = ""  # The path for the next op, if it is strict.
+        self.module = ""  # The module path of the next op. The caller of a strict recorder sets it.
         self._modules = modules
         self._strict = strict
         self._count = 0
@@ -91,7 +95,7 @@ class Recorder(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        return False  # To skip it, PyTorch would import it.
+        return False  # To skip Dynamo, PyTorch would have to import it.
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -111,7 +115,8 @@ class Recorder(TorchDispatchMode):
 
     @contextlib.contextmanager
     def _listening(self) -> Iterator[None]:
-        """On this thread alone. A mode's own `with` sets flags that turn torch.compile off for every thread."""
+        """Activates the mode on this thread alone. A mode's own `with` would turn torch.compile off for every
+        thread."""
         internals.push_dispatch_mode(self)
         try:
             yield
@@ -122,7 +127,7 @@ class Recorder(TorchDispatchMode):
         self._note(CannotFollow(reason))
 
     def slot_of(self, tensor: torch.Tensor) -> Slot:
-        """A tensor that it has not met is one that the function reaches by itself, such as a weight."""
+        """The tensor's slot. A tensor that has not been seen yet, such as a weight, becomes a new input of the tape."""
         if slot := self.find(tensor):
             return slot
         if not is_plain(tensor):
@@ -135,7 +140,7 @@ class Recorder(TorchDispatchMode):
         return known[1] if known and known[0]() is tensor else None
 
     def read(self, tensor: torch.Tensor) -> None:
-        """Python is about to get its values."""
+        """Records a guard on a tensor whose values Python is about to read, unless they are the same in every call."""
         if self.refusal:
             return
         with internals.without_function_modes(), internals.without_dispatch_modes(), self._following():
@@ -150,7 +155,7 @@ class Recorder(TorchDispatchMode):
             self.tape.last_read = users_line()
 
     def finish(self, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """Returns the inputs after the arguments, or raises the refusal."""
+        """Completes the tape, and returns its inputs other than the arguments. Raises the refusal, if there is one."""
         if self.refusal:
             raise self.refusal
         self.tape.outputs = [self.slot_of(output) for output in outputs]
@@ -320,7 +325,7 @@ class Recorder(TorchDispatchMode):
 
     def _module_path(self) -> str:
         frame: FrameType | None = sys._getframe(4)
-        running: list[torch.nn.Module] = []  # From the innermost outward, as far as one that is known.
+        running: list[torch.nn.Module] = []  # From the innermost outward, up to one whose path is known.
         while frame is not None and not (running and id(running[-1]) in self._modules):
             if frame.f_code is internals.MODULE_CALL_CODE:
                 running.append(frame.f_locals["self"])

@@ -1,4 +1,4 @@
-"""Why a recording cannot stand for its function, and where."""
+"""The exceptions that say why a call cannot be replayed, and which line of the user's code is the cause."""
 
 import sys
 from types import CodeType, FrameType
@@ -11,7 +11,8 @@ _PASSED_OVER = frozenset({"torch", "fusee", "numpy", *sys.stdlib_module_names})
 
 
 class CannotFollow(Exception):
-    """`reason` follows the word "it". Without a `line`, the user's innermost line on the stack is meant."""
+    """The call cannot be replayed. `reason` completes a sentence that starts with "it". `line` defaults to the
+    innermost line of the user's code on the stack."""
 
     def __init__(self, reason: str, line: Line | None = None) -> None:
         code, number = line or users_line()
@@ -20,7 +21,7 @@ class CannotFollow(Exception):
 
 
 class NeedsEager(CannotFollow):
-    """The call must run in eager, since torch.compile might not do all that it does either."""
+    """The call must run in eager, since torch.compile might also lose some of its behaviour."""
 
 
 def users_line() -> Line:

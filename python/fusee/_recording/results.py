@@ -21,8 +21,9 @@ _ATOMS = (*_IMMUTABLE, FunctionType, torch.dtype, torch.device, torch.layout, to
 def take_apart(
     result: object, shared: Container[int], arguments: Container[int] = ()
 ) -> tuple[list[torch.Tensor], Builder]:
-    """Its distinct tensors, and its builder. `shared` has the ids of the objects that are the same in each call, and
-    `arguments` of those that the caller has given."""
+    """Returns the distinct tensors in a result, and a function that builds the same result around new tensors. `shared`
+    has the ids of the objects that are the same in each call, and `arguments` the ids of those that the caller
+    passed."""
     try:
         parts = _Parts(shared, arguments, ())
         builder = parts.builder_of(result)
@@ -37,7 +38,8 @@ def take_apart(
 
 class _Parts:
     def __init__(self, shared: Container[int], arguments: Container[int], built_once: Container[int]) -> None:
-        """The builders of the objects in `built_once` keep their results in a dict, which follows the tensors."""
+        """The objects in `built_once` are built once for each call, and cached in a dict that is passed after the
+        tensors."""
         self.tensors: list[torch.Tensor] = []
         self.repeated: set[int] = set()  # The mutable objects that the result holds in several places.
         self._places: dict[int, int] = {}

@@ -1,4 +1,4 @@
-"""The ops of one real run, without their tensors."""
+"""The tape: the ops of one real run, with a `Slot` in place of each tensor."""
 
 import enum
 import functools
@@ -31,11 +31,13 @@ class Layout(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Memory:
-    address: int  # Of its storage. Once that is freed, another may have it.
+    """One storage, which all views of a tensor share."""
+
+    address: int  # Identifies the storage. Once that is freed, another may get the same address.
     variation: Variation
     is_input: bool = False
-    is_foreign: bool = False  # NumPy's, or another library's.
-    is_blank: bool = False  # Nothing that was recorded has written it.
+    is_foreign: bool = False  # Owned by NumPy or another library.
+    is_blank: bool = False  # Uninitialised: no recorded op has written it.
     is_written: bool = False
 
 
@@ -46,7 +48,8 @@ class Slot:
     number: int
     memory: Memory
     layout: Layout
-    line: Line | None = None  # That made it, or first used a weight. Arguments and constants have none.
+    # The line that made the tensor, or first used a weight. Arguments and constants have none.
+    line: Line | None = None
 
 
 @dataclass(slots=True)
@@ -89,7 +92,8 @@ def _may_be_symbolic(op: OpOverload) -> dict[int | str, bool]:
 def map_arguments(
     step: Step, on_slot: Callable[[Slot], Any], on_number: Callable[[int], Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The numbers are the ints that could be symbols."""
+    """A step's args and kwargs, with `on_slot` applied to each tensor and `on_number` to each int that could be
+    symbolic."""
 
     def convert(argument: Any, symbolic: bool) -> Any:
         kind = type(argument)
@@ -105,8 +109,11 @@ def map_arguments(
 
 
 def structure_and_numbers(tape: Tape) -> tuple[Hashable, Numbers]:
-    """Splits a tape into its structure, which one program can serve, and its numbers: the sizes and strides of each input,
-    and then those of the steps. Sizes of 0 and 1 are part of the structure, since they broadcast and vanish."""
+    """Splits a tape into its structure and its numbers. Tapes with the same structure can share a symbolic program.
+
+    The numbers are the sizes and strides of each input, and then the steps' integers that could be symbolic. The
+    structure is all the rest. It includes which sizes are 0 or 1, since those broadcast and vanish.
+    """
     numbers: list[int] = []
     structure: list[Hashable] = [tuple(slot.number for slot in tape.outputs)]
     for slot in tape.inputs:

@@ -70,7 +70,7 @@ set_grad_enabled = torch._C._set_grad_enabled
 log_api_usage = torch._C._log_api_usage_once
 FORWARD_AD_LEVEL = "_current_level"  # Of torch.autograd.forward_ad. It is negative outside forward mode.
 
-# Native types whose instances only hold attributes, and those that only keep their arguments.
+# Native types whose instances only hold attributes, and those whose constructors only store their arguments.
 NAMESPACE_TYPES = (TensorBase, type(torch._C._VariableFunctions), torch._C._ImperativeEngine)
 KEEPING_TYPES = (torch._C._FunctionBase, torch._C.DisableTorchFunctionSubclass)
 
@@ -105,10 +105,12 @@ def __getattr__(name: str) -> Any:
 
 
 def static_inputs() -> list[tuple[int, Any]]:
-    """Of the graph that AOTAutograd is compiling: each weight's place among the placeholders, and how it is used."""
+    """For each weight of the graph that AOTAutograd is compiling: its position among the placeholders, and how it is
+    used."""
     metadata = torch._guards.TracingContext.get().fw_metadata
     assert metadata is not None
-    tokens = len(metadata.tokens)  # These placeholders order the effects. They come first, and 2.11 leaves them out.
+    # Tokens order the effects. They are the first placeholders, and torch 2.11's indices do not count them.
+    tokens = len(metadata.tokens)
     places = [index + (tokens if RELEASE < (2, 12) else 0) for index in metadata.static_input_indices]
     return [(place, metadata.input_info[place - tokens]) for place in places]
 
@@ -150,7 +152,7 @@ def observe_spans(on_open: Callable[[str, bool], None], on_close: Callable[[str]
 
 
 def backend_in_use() -> Any:
-    """What torch.compile was given, as Dynamo's frame for this compile holds it."""
+    """The back end that torch.compile was given, read from Dynamo's stack frame for the current compile."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__") != "torch._dynamo.convert_frame":
         frame = frame.f_back
@@ -186,5 +188,6 @@ redispatch: Callable[..., Any] = getattr(torch.overrides, "redispatch_function",
 
 
 def can_redispatch() -> bool:
-    """A thread has one profile hook, and that of a native profiler could not be put back."""
+    """Whether `redispatch` works now. Before torch 2.13 it needs the thread's only profile hook, and a native
+    profiler's hook could not be restored afterwards."""
     return redispatch is not _redispatch_by_profile_hook or sys.getprofile() is None

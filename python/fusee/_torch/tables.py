@@ -21,10 +21,10 @@ HARMLESS_FUNCTIONS = """
 PURE_FUNCTIONS = "torch._infer_size _FunctionBase.apply _EngineBase.run_backward Generator.get_state"
 PURE_MODULES = r"torch\._(ops\..*|nn|fft|linalg|special|functorch)"
 OP_FUNCTION_PREFIX = "_VariableFunctionsClass."  # Of the qualified names of `torch.add` and the like.
-# They tell some state, and can be asked again before a replay.
+# These return some state, and can be called again before a replay.
 QUERY_FUNCTIONS = re.compile(r"(_cuda|_xpu|_mps|_accelerator)?_?(get|is|has|are)[_A-Z]\w+|_nnpack_available")
 QUERY_METHODS = frozenset({"is_inference", "is_pinned", "is_set_to", "_is_view", "_use_count"})
-# They reach memory or autograd where no recording sees it.
+# These reach memory or autograd in a way that no recording sees.
 UNSEEN_METHODS = frozenset(
     {"const_data_ptr", "as_subclass", "_make_subclass", "_make_wrapper_subclass", "_from_blob", "frombuffer"}
 )
@@ -32,7 +32,7 @@ UNSEEN_METHODS = frozenset(
 # For `fusee.jit`: the Python functions whose bytecode it does not follow.
 
 COMPILE_WRAPPER = "_TorchDynamoContext.__call__.<locals>.compile_wrapper"  # What torch.compile returns.
-# They only pass a call on, so it does follow what they call.
+# These only forward a call, so the tracer does follow what they call.
 FORWARDING_FUNCTIONS = (
     "torch.overrides.redispatch_function",
     "fusee._torch.internals._redispatch_by_profile_hook",
@@ -40,7 +40,7 @@ FORWARDING_FUNCTIONS = (
     f"torch._dynamo.eval_frame.{COMPILE_WRAPPER}",
     "torch._dynamo.eval_frame.DisableContext.__call__.<locals>._fn",
 )
-# Prefixes of names. It does not follow what these call either.
+# Prefixes of the names of functions whose callees are not followed either.
 MACHINERY = (
     "torch.overrides.TorchFunctionMode.",
     "torch._dynamo.",
@@ -79,7 +79,7 @@ TIMED = {
     ),
 }
 
-# A timer inside any other span would turn the rest of that span into a gap.
+# Timers run only directly inside these spans. In any other, a timer would turn the rest of that span into a gap.
 SPANS_WITH_GAPS = ("dynamo", "entire_frame_compile", "compile_attempt_", "backend_compile", "create_aot_dispatcher")
 
 IMPORTED_BY_AOT_AUTOGRAD = ("functorch.compile", "torch._inductor.debug")  # On its first run.
