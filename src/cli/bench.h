@@ -1,3 +1,4 @@
+// The `fusee bench` subcommands, which compare engines on models (docs/benchmarks.md).
 #pragma once
 
 #include <ostream>
@@ -13,7 +14,7 @@ namespace fusee::cli {
 
 /// The arguments of `fusee bench run`.
 struct BenchRequest {
-  std::vector<std::string> arguments;  ///< The whole command, from the program on.
+  std::vector<std::string> arguments;  ///< The whole command line, starting with the program's name.
   std::vector<std::string> models;
   bench::Axes axes;
   bench::Method method;
@@ -39,13 +40,13 @@ struct BenchReportRequest {
   std::optional<double> regression_percent;
 };
 
-/// Returns false for a regression.
+/// Prints the report. Returns false if --fail-on-regression finds a regression.
 bool report_bench(const BenchReportRequest& request, std::ostream& out, std::ostream& err);
 
-/// The worker for a model file, which `bench run` starts with a job.
+/// Runs `fusee bench worker`, the process that times one experiment on a model file. `job` is JSON.
 void serve_bench(const std::string& job);
 
-/// Adds `bench`, with `run`, `report` and the hidden `worker`.
+/// Adds the `bench` subcommand to `app`, with `run`, `report` and the hidden `worker`.
 CLI::App& define_bench(CLI::App& app, BenchRequest& run, BenchReportRequest& report, std::string& job);
 
 }  // namespace fusee::cli

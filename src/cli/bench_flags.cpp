@@ -1,3 +1,4 @@
+// The command-line flags of `fusee bench`.
 #include <fmt/core.h>
 
 #include <CLI/CLI.hpp>

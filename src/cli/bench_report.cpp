@@ -1,3 +1,4 @@
+// `fusee bench report`: reads results files, prints a comparison and looks for regressions.
 #include <algorithm>
 
 #include "cli/bench.h"

@@ -1,3 +1,4 @@
+// `fusee bench run`: expands the matrix of experiments, and runs the unfinished ones here or through a launcher.
 #include <algorithm>
 #include <chrono>
 #include <list>
@@ -20,7 +21,7 @@ namespace fs = std::filesystem;
 using bench::Key;
 using Words = std::vector<std::string>;
 
-/// Runs one experiment, into the same file.
+/// The command that runs only the experiment `key`, and writes to the same results file.
 Words command_for(const Key& key, const BenchRequest& request) {
   Words words{request.arguments[0], "bench", "run"};
   const auto add = [&](std::string_view flag, const std::string& value) {
@@ -50,7 +51,7 @@ Words command_for(const Key& key, const BenchRequest& request) {
   return words;
 }
 
-/// The request itself, for one partition, by way of the launcher.
+/// The user's command, rewritten to run partition `id` through the launcher.
 Words job_command(const BenchRequest& request, int id, std::optional<double> timestamp) {
   Words words = bench::split_words(request.launcher.value_or(""));
   const std::string& program = request.arguments[0];
@@ -123,7 +124,7 @@ size_t run_groups(const std::vector<bench::Group>& groups, const bench::Method& 
   return failed;
 }
 
-/// Returns whether each job ended well.
+/// Starts one job for each partition through the launcher. Returns whether they all exited with 0.
 bool run_jobs(const BenchRequest& request, std::ostream& out) {
   std::list<bench::Child> jobs;
   out.flush();
@@ -193,7 +194,8 @@ bool run_bench(BenchRequest request, std::ostream& out) {
   }
   const std::vector<bench::Record> earlier = bench::resume(path);
   const double now = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-  // What is added to a run belongs to it. Other partitions may not have set their old records aside yet.
+  // A resumed run keeps its timestamp. With --no-resume, the records that remain may be old ones that other partitions
+  // have not yet set aside.
   method.timestamp = request.timestamp.value_or(earlier.empty() || request.no_resume ? now : earlier.back().timestamp);
   const std::vector<bench::Group> open = unfinished(groups, earlier);
   if (const size_t skipped = own.size() - keys_of(open).size(); skipped > 0)

@@ -1,4 +1,5 @@
-// The worker for model files, which needs no Python. python/fusee/_tools/bench.py is its twin.
+// The benchmark worker for model files, which needs no Python. python/fusee/_tools/bench.py is the worker for the other
+// engines, and speaks the same protocol.
 #include <fmt/ranges.h>
 #include <sys/resource.h>
 
@@ -39,7 +40,7 @@ void write_all(const Json& job, std::string_view kind, const Tensors& tensors) {
   for (size_t i = 0; i < tensors.size(); ++i) write_file(file_of(job, kind, i), encode_npy(tensors[i]));
 }
 
-/// The file, at the job's shapes and batch size.
+/// A request for the job's model file, with the job's shapes and batch size.
 ModelRequest request_of(const Json& job, const Graph& graph) {
   ModelRequest request{job.at("model")};
   std::istringstream shapes(job.at("shape").get<std::string>());
@@ -47,7 +48,7 @@ ModelRequest request_of(const Json& job, const Graph& graph) {
   if (job.at("batch_size").is_null()) return request;
 
   const std::vector<int64_t> sizes = read_inputs(graph, {}, std::exchange(request.shapes, {})).sizes.values;
-  // A size that some input has after its first axis is no batch.
+  // A size that also appears on a later axis of some input is not the batch size.
   const auto is_inner = [&](const Dim& size) {
     return std::ranges::any_of(graph.parameters, [&](NodeId id) {
       const Shape& shape = graph[id].type.shape;
@@ -67,7 +68,8 @@ ModelRequest request_of(const Json& job, const Graph& graph) {
   return request;
 }
 
-/// They suit what the graph does with them, or if Fusee cannot import it, their types: other engines may still run it.
+/// Inputs that suit the way the graph uses them. If Fusee cannot import the model they only match the input types,
+/// since other engines may still run it.
 Tensors synthetic_inputs(const Json& job) {
   const std::string path = job.at("model");
   const Bytes file = api::read_model(path, FileAccess::kMap);
@@ -89,6 +91,7 @@ Tensors synthetic_inputs(const Json& job) {
   return inputs;
 }
 
+/// The model's results on the synthetic inputs, from the reference interpreter.
 Tensors interpreted(const Json& job) {
   const Bytes file = api::read_model(job.at("model"), FileAccess::kMap);
   require(!is_artefact(file.view), "a compiled file holds its weights only as packed");
@@ -103,6 +106,7 @@ Tensors interpreted(const Json& job) {
   return interpret(flatten(imported.module, true), inputs, example.sizes);
 }
 
+/// Writes the inputs or the expected results into the folder that a group's workers share.
 void write_reference(const Json& job) {
   try {
     if (job.at("engine") == "inputs") return write_all(job, "input", synthetic_inputs(job));
@@ -114,10 +118,10 @@ void write_reference(const Json& job) {
   write_file(file_of(job, "reference"), "interpreter");
 }
 
-/// As a share of the largest expected value. Infinite if the shapes, NaNs, infinities or integers differ.
+/// The largest error, relative to the largest expected value. Infinite if shapes, NaNs, infinities or integers differ.
 double relative_error(const Tensor& actual, const Tensor& expected) {
   constexpr double kWrong = std::numeric_limits<double>::infinity();
-  // A value so large that both sides have exactly is a mask's, and says nothing of the scale.
+  // A value this large that is equal on both sides is taken for a mask, and does not count towards the scale.
   constexpr double kLeastMask = 1e4;
   if (actual.shape != expected.shape) return kWrong;
   if (!is_float(actual.dtype)) return actual.bytes == expected.bytes ? 0 : kWrong;
@@ -135,6 +139,7 @@ double relative_error(const Tensor& actual, const Tensor& expected) {
   return worst == 0 ? 0 : worst / largest;
 }
 
+/// One experiment. Each public method answers the runner's request of the same name.
 class Experiment {
  public:
   explicit Experiment(Json job) : job_(std::move(job)) {}

@@ -1,3 +1,4 @@
+// `fusee cache`: shows, clears, exports and imports tuning results, and shows and clears compiled code.
 #include "cli/commands.h"
 #include "codegen/version.h"
 #include "cpu/timing/machine.h"

@@ -1,3 +1,4 @@
+// `fusee trace gaps` and `fusee gate check`, the subcommands that pass or fail a file.
 #include <array>
 
 #include "cli/commands.h"

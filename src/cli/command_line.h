@@ -1,3 +1,4 @@
+// Parses the command line of `fusee`, runs the subcommand and turns its outcome into an exit code.
 #pragma once
 
 #include <ostream>

@@ -1,3 +1,5 @@
+// The subcommands of `fusee`, each as a struct of its arguments and a function that runs it. `fusee bench` has its own
+// header, bench.h, and command_line.cpp parses the arguments.
 #pragma once
 
 #include <optional>
@@ -27,7 +29,7 @@ void compile_to_file(CompileRequest request, std::ostream& out);
 
 /// The arguments of `fusee kernels`, `fusee fusions` and `fusee report`.
 struct InspectRequest : ModelRequest {
-  std::string program;  ///< How `fusee` itself was named.
+  std::string program;  ///< The program's name as it was invoked (argv[0]).
   std::string command;
   std::string filter;
   std::string page;  ///< The file that `fusee report` writes.
@@ -35,7 +37,7 @@ struct InspectRequest : ModelRequest {
   bool json = false;
 };
 
-/// For a model that is `file.py:function`, this process becomes a Python one.
+/// For a `file.py:function` model, this replaces the process with Python and does not return.
 void inspect(const InspectRequest& request, std::ostream& out, std::ostream& err);
 
 /// The arguments of `fusee cache`.
@@ -53,9 +55,10 @@ struct GapsRequest {
   double max_percent = 100;
 };
 
+/// Returns whether the gaps take at most `max_percent` of the time.
 bool check_gaps(const GapsRequest& request, std::ostream& out, std::ostream& err);
 
-/// The arguments of `fusee gate check`. Those that are empty were not given.
+/// The arguments of `fusee gate check`. An empty string means that the argument was not given.
 struct GateRequest {
   std::string expected;
   std::string results;
@@ -65,21 +68,22 @@ struct GateRequest {
   bool update = false;
 };
 
+/// Returns whether the gate passes.
 bool check_gate(const GateRequest& request, std::ostream& out);
 
 /// The arguments of `fusee gate run`. Its `model` is unused.
 struct GateRunRequest : ModelRequest {
-  std::string program;                  ///< How `fusee` itself was named.
-  std::vector<std::string> benchmarks;  ///< Each is one of the suite's, or NAME=MODEL.
+  std::string program;                  ///< The program's name as it was invoked (argv[0]).
+  std::vector<std::string> benchmarks;  ///< Each is a built-in benchmark's name, or NAME=MODEL.
   std::string output;
-  std::string counter;  ///< Empty for the best that there is.
+  std::string counter;  ///< Empty to use perf where it works, and otherwise callgrind.
   std::string backend = "fusee";
 };
 
 /// Counts each benchmark in a process of its own. If one fails, it throws, after writing the results of the others.
 void run_gate(const GateRunRequest& request, std::ostream& out, std::ostream& err);
 
-/// What such a process is given, if its model is a file.
+/// The arguments of the hidden `fusee gate count`, the process that run_gate starts for a model file.
 struct CountRequest : ModelRequest {
   std::string counter;
   std::string folder;

@@ -1,3 +1,4 @@
+// `fusee compile`: compiles a model ahead of time into a .fusee file.
 #include <algorithm>
 #include <set>
 
@@ -9,7 +10,8 @@
 namespace fusee::cli {
 namespace {
 
-/// Takes them out of the request, whose other settings are for this CPU.
+/// Returns the ISAs to compile for. It also overrides the request's `isa` with one that this CPU runs, because the
+/// other settings are for this CPU.
 std::vector<Isa> take_isas(CompileRequest& request) {
   std::vector<Isa> isas;
   for (const auto& option : request.options) {

@@ -1,3 +1,4 @@
+// Turns the names of a model's outputs into file names.
 #pragma once
 
 #include <span>
@@ -6,8 +7,8 @@
 
 namespace fusee::cli {
 
-/// For each name, one that is safe as a file's name. No two are equal, even in a folder that ignores letter case.
-/// A name that is safe already is kept, if it is the first of its spelling.
+/// Returns a safe file name for each name. The results are distinct, even on a file system that ignores case. A name
+/// that is already safe is kept, unless an earlier one has the same spelling.
 std::vector<std::string> file_names(std::span<const std::string> names);
 
 }  // namespace fusee::cli

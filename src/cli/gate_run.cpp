@@ -1,3 +1,4 @@
+// `fusee gate run`, `count` and `suite`: count the instructions that compiling each benchmark takes.
 #include <algorithm>
 #include <future>
 #include <optional>
@@ -17,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// What a counting process leaves in its folder. python/fusee/_tools/count.py knows both names.
+/// The files that a counting process leaves in its folder. python/fusee/_tools/count.py uses the same names.
 constexpr const char* kPhasesFile = "phases.csv";
 constexpr const char* kInterpreterFile = "interpreter";
 /// Hardware counts include some interrupts, so the least of several runs is taken.
@@ -25,8 +26,8 @@ constexpr int kPerfRuns = 5;
 
 struct Job {
   std::string name;
-  std::string model;                         ///< The user's.
-  const gate::Benchmark* builtin = nullptr;  ///< Or else ours.
+  std::string model;                         ///< The user's model, or empty for a built-in benchmark.
+  const gate::Benchmark* builtin = nullptr;  ///< Null for a user's model.
 };
 
 Job read_job(const std::string& argument) {
@@ -76,7 +77,7 @@ std::string choose_counter(const std::string& wanted, std::ostream& err) {
   return std::string(counter);
 }
 
-/// One thread, no tuning, no cache, and nothing from the caller's FUSEE_ variables.
+/// The environment of a counting process: one thread, no tuning, no cache and none of the caller's FUSEE_ variables.
 Environment counting_environment(const fs::path& folder) {
   Environment environment = own_environment();
   std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("FUSEE_"); });
@@ -131,8 +132,8 @@ class Runner {
     return command;
   }
 
-  /// A run that is not counted finds mistakes quickly, and writes Python's bytecode files. Returns the interpreter,
-  /// since callgrind would not follow a script that starts it.
+  /// Runs a Python model once without counting, which finds mistakes quickly and writes Python's bytecode files.
+  /// Returns the real interpreter's path, since callgrind would not follow a wrapper script into it.
   std::string rehearse(const Job& job) const {
     const TemporaryFolder folder;
     return result_of(python_command(job, find_python(request_.program)), folder.path(), kInterpreterFile);
@@ -191,7 +192,8 @@ void count_compile(const CountRequest& request, std::ostream& out) {
   model.settings.target = Target::of(Isa::kAvx2);
   const Example example = model.example();
   gate::Meter meter(gate::make_counter(request.counter, request.folder));
-  // A new thread has a new heap and stack. In the old ones, the length of a path can move a phase's count by over 1%.
+  // Compile on a new thread, for a fresh heap and stack. On the main thread, the length of a file's path can change a
+  // phase's count by over 1%.
   std::future<gate::Counts> phases = std::async(std::launch::async, [&] {
     meter.start();
     const std::unique_ptr<const Source> source = api::open_source(model.file, request.model);

@@ -43,7 +43,7 @@ Assignment split(const Graph& graph, const std::string& argument, std::string_vi
   return {longest, argument.substr(longest->name.size() + 1)};
 }
 
-/// "1x128", or nothing for rank 0.
+/// Parses a shape such as "1x128". Empty text is the shape of a scalar.
 std::vector<int64_t> parse_shape(std::string_view text) {
   std::vector<int64_t> shape;
   const char* const last = text.data() + text.size();
@@ -56,7 +56,7 @@ std::vector<int64_t> parse_shape(std::string_view text) {
   return shape;
 }
 
-/// Floats, rounded to the input's dtype, which must have the range for them.
+/// Rounds a float32 tensor to the parameter's dtype. Throws an Error if a finite value overflows.
 Tensor rounded(const Tensor& tensor, const op::Parameter& parameter) {
   Tensor result = converted(tensor, parameter.type.dtype);
   for (int64_t i = 0, count = tensor.numel(); i < count; ++i) {

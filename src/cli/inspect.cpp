@@ -1,3 +1,4 @@
+// `fusee kernels`, `fusee fusions` and `fusee report`: measure a model and show its kernels and fusions.
 #include <optional>
 #include <sstream>
 

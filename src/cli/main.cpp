@@ -1,10 +1,12 @@
+// The entry point of the `fusee` program.
 #include <csignal>
 #include <iostream>
 
 #include "cli/command_line.h"
 
 int main(int argc, char** argv) {
-  // A write past the limit on a file's size then fails as one to a full disk does, with an error that names the file.
+  // With this signal ignored, a write past the file size limit fails like one to a full disk, with an error that names
+  // the file.
   std::signal(SIGXFSZ, SIG_IGN);
   return fusee::cli::execute({argv, argv + argc}, std::cout, std::cerr);
 }

@@ -57,7 +57,7 @@ Example Model::example() const {
   return example;
 }
 
-// Made-up weights get one line between them, since a model has hundreds.
+// Synthetic weights share one line, since a model has hundreds.
 void Model::describe(std::ostream& out) const {
   const Graph& graph = source->inputs();
   size_t weights = 0;

@@ -1,3 +1,4 @@
+// What the subcommands that take a MODEL share: importing it for the given inputs, tracing and printing.
 #pragma once
 
 #include <functional>
@@ -26,7 +27,8 @@ struct ModelRequest {
 /// The files that the request reads.
 std::vector<std::string> files_of(const ModelRequest& request);
 
-/// Adds all but the model as flags, which both `fusee` and the Python modules read.
+/// Appends the request's inputs, shapes and options to `command`, as flags that `fusee gate count` and the Python tools
+/// read.
 void add_model_flags(const ModelRequest& request, std::vector<std::string>& command);
 
 /// A model file, imported for the sizes and the values that the request gives.
@@ -36,7 +38,7 @@ struct Model {
 
   explicit Model(const ModelRequest& request, Values values = Values::kAllowed);
 
-  /// Says which inputs and sizes are used.
+  /// Prints the inputs and sizes that are used.
   void describe(std::ostream& out) const;
   Example example() const;
 
@@ -47,11 +49,11 @@ struct Model {
   Imported imported;
 };
 
-/// Does `work` as the span "first call", and returns its spans. With the option `trace` it also writes them to that
-/// file, even if the work fails.
+/// Runs `work` inside a span named "first call", and returns all the recorded spans. With the option `trace` it also
+/// writes them to that file, even if the work throws.
 std::vector<trace::Event> trace_first_call(const ModelRequest& request, const std::function<void()>& work);
 
-/// A line of a command's account of what it does.
+/// Prints one line of a command's output, with the heading in a column of its own.
 void print(std::ostream& out, std::string_view heading, std::string_view text);
 
 }  // namespace fusee::cli

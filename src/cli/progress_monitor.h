@@ -1,3 +1,4 @@
+// Shows progress and handles Ctrl-C during long measurements.
 #pragma once
 
 #include <csignal>
@@ -9,12 +10,14 @@
 
 namespace fusee::cli {
 
+/// Thrown after the user has pressed Ctrl-C.
 class Interrupted : public std::exception {
  public:
   const char* what() const noexcept override { return "interrupted; what was measured is kept"; }
 };
 
-/// While it lives, measuring shows its progress, and Ctrl-C stops it with Interrupted. A second one ends the process.
+/// While this object exists, its observer shows progress and throws Interrupted after Ctrl-C. A second Ctrl-C ends the
+/// process.
 class ProgressMonitor {
  public:
   ProgressMonitor();
@@ -30,6 +33,7 @@ class ProgressMonitor {
   struct sigaction previous_{};
 };
 
+/// Prints a warning if the compilation had a problem with the store of tuning results.
 void warn_of_store_problem(const Compilation& compilation, std::ostream& err);
 
 }  // namespace fusee::cli

@@ -13,7 +13,8 @@ namespace fs = std::filesystem;
 
 bool is_program(const fs::path& path) { return access(path.c_str(), X_OK) == 0; }
 
-/// Links are not followed: one may lead from an environment into a build folder.
+/// The folder that holds `program`. Symbolic links are not followed, since one may lead from a virtual environment into
+/// a build folder.
 fs::path folder_of(const std::string& program) {
   if (program.find('/') != std::string::npos) return fs::path(program).parent_path();
   const char* path = std::getenv("PATH");  // NOLINT(concurrency-mt-unsafe)

@@ -1,3 +1,4 @@
+// Recognises models given as file.py:function, and finds the Python that runs them.
 #pragma once
 
 #include <string>
@@ -6,13 +7,13 @@
 
 namespace fusee::cli {
 
-/// Whether `model` has the form file.py:function, or is a Python file that lacks the function.
+/// Whether `model` has the form file.py:function, or is just file.py.
 bool is_python_model(std::string_view model);
 
 /// The Python beside `program`, as in a virtual environment, or else the first on PATH.
 std::string find_python(const std::string& program);
 
-/// `python -m MODULE`
+/// The command `python -m MODULE`.
 std::vector<std::string> module_command(const std::string& python, const std::string& module);
 
 }  // namespace fusee::cli

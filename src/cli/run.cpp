@@ -1,3 +1,4 @@
+// `fusee run`: compiles or loads a model, runs it, times it and prints its outputs.
 #include <algorithm>
 
 #include "api/compiler/cross_check.h"
@@ -36,7 +37,7 @@ std::string first_values(const Tensor& tensor) {
 /// Runs a model on fixed inputs, into the same outputs each time.
 using Call = std::function<void()>;
 
-/// For a program that was compiled here, on weights that are prepared once.
+/// A Call of a program that this process compiled. The constructor prepares the weights once.
 class ProgramCall {
  public:
   ProgramCall(std::shared_ptr<CompiledFunction> function, const Model& model, std::vector<Tensor>& outputs)
@@ -74,8 +75,8 @@ class ProgramCall {
   std::shared_ptr<const Prepared> prepared_;
 };
 
-/// Makes up the missing inputs, and runs the call that `make` gives once. Integers that reach an index by way of
-/// arithmetic are tried as 1, then 0.
+/// Fills the missing inputs with synthetic values, then runs and returns the call that `make` builds. An integer input
+/// may reach an index or a divisor through arithmetic, so it is tried as 1, and after a fault as 0.
 template <class Make>
 auto first_call(Model& model, Make make) {
   Inputs& inputs = model.inputs;

@@ -55,7 +55,7 @@ class _Experiment:
 
     def sample(self) -> dict[str, Any]:
         call, wait = self._subject.call, self._subject.wait
-        call()  # The other engines' turns have emptied the caches.
+        call()  # A warm-up, since the other engines' turns have evicted this one's data from the CPU's caches.
         wait()
         start = time.perf_counter()
         for _ in range(self._iterations):

@@ -1,4 +1,4 @@
-"""A model on an engine, for the benchmark worker. Packages are imported only by the engines that need them."""
+"""Runs a model on an engine, for the benchmark worker. Each engine imports only the packages that it needs."""
 
 import contextlib
 import dataclasses
@@ -16,11 +16,11 @@ Job = dict[str, Any]
 Arrays = list[Any]
 
 _READ_ONNX = ("onnxruntime", "openvino", "fusee-onnx")
-_LEAST_MASK = 1e4  # A value so large that both sides have exactly is a mask's, and says nothing of the scale.
+_LEAST_MASK = 1e4  # A value this large that is equal on both sides is a mask, and does not count towards the scale.
 
 
 def _relative_error(actual: Arrays, expected: Arrays) -> float:
-    """As a share of the largest expected value. Infinite if the shapes, NaNs, infinities or integers differ."""
+    """The error relative to the largest expected value. Infinite if shapes, NaNs, infinities or integers differ."""
     import numpy
 
     if [numpy.shape(x) for x in actual] != [numpy.shape(x) for x in expected]:
@@ -40,7 +40,7 @@ def _relative_error(actual: Arrays, expected: Arrays) -> float:
 
 
 def _leaves(tree: Any) -> list[Any]:
-    """Also from inside dataclasses."""
+    """The leaves of a pytree, including those inside dataclasses."""
     from fusee._torch.internals import tree_leaves
 
     leaves = []
@@ -76,7 +76,7 @@ def _onnx_session(job: Job, path: str, arrays: Arrays) -> Callable[[], Sequence[
 
 
 class Subject:
-    """Its constructor does all that is not timed."""
+    """A model on an engine. The constructor does all the set-up that is not timed."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -94,7 +94,7 @@ class Subject:
         return list(self.call())
 
     def wait(self) -> None:
-        """Returns when the device has done what it was given."""
+        """Waits until the device has finished its queued work."""
 
     def device_figures(self) -> dict[str, Any]:
         return {}
@@ -119,7 +119,7 @@ class Subject:
         (self._folder / "reference").write_text(self.job["engine"])
 
     def _read_file_inputs(self) -> Arrays:
-        """Also takes the results that the group's reference has left."""
+        """Reads the group's inputs. Also loads the expected results, if the reference worker has written them."""
         import numpy
 
         def read(kind: str) -> Arrays:
@@ -149,7 +149,7 @@ class _Module(Subject):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._options = dict(job["options"])
-        if job["engine"] == "inductor":  # It reads this when it is imported.
+        if job["engine"] == "inductor":  # Inductor reads this when it is imported.
             os.environ["TORCHINDUCTOR_FREEZING"] = str(int(_typed(self._options.pop("freeze", "off")) == 1))
         import numpy
         import torch
@@ -203,7 +203,7 @@ class _Module(Subject):
         return model, arguments, keywords
 
     def _step(self, function: Callable[..., Any]) -> Any:
-        """For training it also gives the gradients. There is no optimiser, so the weights stay as they are."""
+        """Calls the model, and in training also returns the gradients. With no optimiser, the weights do not change."""
         outputs = function(*self._arguments, **self._keywords)
         if not self._trains:
             return outputs
@@ -217,7 +217,7 @@ class _Module(Subject):
         return outputs, torch.autograd.grad(losses, trained, materialize_grads=True)
 
     def _arrays(self, call: Callable[[], Any]) -> Arrays:
-        """The results of a call on the first inputs, which the model may have written since."""
+        """The results of `call` as arrays, after restoring any inputs that the model has overwritten."""
         import numpy
         import torch
 
@@ -225,7 +225,7 @@ class _Module(Subject):
             if not torch.equal(x, first):
                 x.detach().copy_(first)
         results = call()
-        if self._trains:  # As one, since some gradients are all rounding error.
+        if self._trains:  # Gradients are compared as one tensor, since some hold nothing but rounding error.
             results = results[0], torch.cat([gradient.flatten() for gradient in results[1]])
         arrays = []
         for leaf in _leaves(results):
@@ -253,7 +253,7 @@ class _Module(Subject):
         given = (self._arguments, self._keywords)
 
         class Flat(torch.nn.Module):
-            """Each exporter has its own order for keywords."""
+            """Takes only positional tensors, since each exporter orders keyword arguments differently."""
 
             def __init__(self, function: Callable[..., Any]) -> None:
                 super().__init__()

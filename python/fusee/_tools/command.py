@@ -1,4 +1,4 @@
-"""Shared by the modules that the `fusee` command starts, after checking its flags, for a model in a Python file."""
+"""Flags and exit codes shared by the tools for `file.py:function` models. `fusee` has already checked the flags."""
 
 import argparse
 import os
@@ -44,7 +44,7 @@ def refuse(error: BaseException) -> int:
 
 
 def run(command: Callable[[TextIO], int]) -> int:
-    """`command` is given the standard output. Whatever the model prints stays out of that."""
+    """Calls `command` with the real standard output. Anything that the model prints goes to the standard error."""
     with open(os.dup(1), "w", encoding="utf-8") as out:
         os.dup2(2, 1)
         try:

@@ -34,7 +34,7 @@ def _compiled(function: Any, backend: str, options: dict[str, Any]) -> Any:
 
 
 def _first_call(arguments: argparse.Namespace, out: TextIO) -> None:
-    # A hardware counter sees only the threads that start after it, so it comes before torch.
+    # A hardware counter sees only the threads that start after it, so it is opened before torch is imported.
     meter = _native.Meter(arguments.counter, arguments.folder) if arguments.counter else None
     import torch
 

@@ -1,4 +1,4 @@
-"""Compiles a small transformer, compares it with eager, and tours its timings. An argument is the folder for files."""
+"""Compiles a small transformer, compares it with eager, and shows its timings. An argument names the output folder."""
 
 import statistics
 import subprocess
@@ -45,7 +45,7 @@ def _seconds(call: Callable[[torch.Tensor], object], tokens: torch.Tensor) -> fl
 
 
 def _tour(trace: Path, page: Path) -> None:
-    """Shows a little of each thing that Fusee can say about its latest compile."""
+    """Prints a sample of each kind of report on the latest compile."""
     report = fusee.reports()[-1]
     kernel = max(report.kernels().rows, key=lambda row: row["calls"] * row["configs"][0]["ms"])
     configs = report.kernels(all_configs=True, filter=f"^{kernel['name']}$").rows[0]["configs"]
@@ -79,12 +79,12 @@ def _main() -> int:
     expected = model(tokens)
     print(f"A {_LAYERS}-layer transformer, {_BATCH} x {_LENGTH} tokens, {torch.get_num_threads()} threads", flush=True)
 
-    # Here, so that the first call's time leaves out the import of PyTorch's compiler.
+    # Import PyTorch's compiler now, so that the first call's time does not include that.
     torch.compile(lambda x: x + 1, backend="aot_eager")(tokens)
     trace = folder / "trace.json"
     compiled = torch.compile(model, backend="fusee", options={"freeze": True, "fallback": "error", "trace": str(trace)})
     first_call = _seconds(compiled, tokens)
-    # In turns, so that a busy machine slows both alike.
+    # The two alternate, so that a busy machine slows both alike.
     rounds = [(_seconds(model, tokens), _seconds(compiled, tokens)) for _ in range(_ROUNDS)]
     eager, ours = (statistics.median(times) for times in zip(*rounds, strict=True))
     error = float((compiled(tokens) - expected).abs().max() / expected.abs().max())

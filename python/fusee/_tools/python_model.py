@@ -1,4 +1,4 @@
-"""A model that a command names as file.py:function. Each mistake is a ValueError that names its cause."""
+"""Loads a model given as file.py:function. A user's mistake raises a ValueError that names its cause."""
 
 import importlib.util
 import inspect
@@ -14,7 +14,7 @@ import torch
 
 
 class PythonModel:
-    """The function returns (model, inputs), where inputs is a tensor, a sequence, or a mapping of keywords."""
+    """The (model, inputs) that the user's function returns. Inputs are a tensor, a sequence or a keyword mapping."""
 
     def __init__(self, name: str) -> None:
         self.function, inputs = _build(name)
@@ -32,7 +32,7 @@ class PythonModel:
         return function(**self._inputs) if self._by_keyword else function(*self._inputs.values())
 
     def set_batch_size(self, size: int) -> None:
-        """For the first tensor, and each other whose first axis is as long."""
+        """Resizes axis 0 of the first tensor, and of every other tensor whose axis 0 has the same length."""
         batched = {name: x for name, x in self._inputs.items() if isinstance(x, torch.Tensor) and x.dim()}
         if not batched:
             raise ValueError("the model has no input with a batch axis")
@@ -40,7 +40,7 @@ class PythonModel:
         self._inputs |= {name: _repeated(x, [size, *x.shape[1:]]) for name, x in batched.items() if len(x) == usual}
 
     def replace_inputs(self, files: Sequence[str], shapes: Sequence[str]) -> None:
-        """Takes the values of --input and of --shape."""
+        """Applies the flags --input and --shape."""
         for argument in files:
             name, path = self._split(argument, "--input NAME=FILE.npy")
             self._replace(name, _read(path, name, self._inputs[name].dtype), f"from {path}")
@@ -82,7 +82,7 @@ def _build(name: str) -> tuple[Callable[..., Any], Any]:
     if not path.is_file():
         raise ValueError(f"cannot read {file}: there is no such file")
 
-    # As for a script, its neighbours can be imported. Dynamo looks a function's module up by name.
+    # As in a script, the file can import its neighbours. Dynamo looks a function's module up by name.
     sys.path.insert(0, str(path.resolve().parent))
     spec = importlib.util.spec_from_file_location("_fusee_model", path)
     assert spec is not None and spec.loader is not None
@@ -134,6 +134,6 @@ def _read(path: str, name: str, dtype: torch.dtype) -> torch.Tensor:
 
 
 def _repeated(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """The example's own values, over and over, so that indices stay valid."""
+    """Fills `shape` by repeating the tensor's own values, so that indices stay valid."""
     values = tensor.detach().flatten() if tensor.numel() else tensor.new_zeros(1)
     return values[torch.arange(math.prod(shape)) % len(values)].reshape(shape)

@@ -11,7 +11,7 @@ Built = tuple[nn.Module, torch.Tensor]
 
 
 class _Wrapper(nn.Module):
-    """Takes one tensor and gives one, which every engine can do."""
+    """Takes one tensor and returns one, a signature that every engine supports."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()

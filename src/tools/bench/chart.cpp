@@ -14,13 +14,13 @@ constexpr double kWidth = 900;
 constexpr double kRight = 850;
 constexpr double kLine = 16;
 
-/// Okabe and Ito's, which readers with any colour vision can tell apart.
+/// The Okabe-Ito palette, which colour-blind readers can also tell apart.
 std::string_view colour(size_t series) {
   constexpr std::array kColours{"#999999", "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000"};
   return kColours[series % kColours.size()];
 }
 
-/// From 0 to a round number that is above every point.
+/// The value axis, from 0 to a round number above every point.
 struct Scale {
   explicit Scale(const Chart& chart) {
     double most = 1;

@@ -1,3 +1,4 @@
+// Draws the speed-ups of a benchmark report as an SVG chart.
 #pragma once
 
 #include "tools/bench/comparison.h"
@@ -12,12 +13,12 @@ struct Chart {
 
   std::string title;
   std::vector<std::string> labels;
-  /// With a time for each label it is drawn as lines, and else as bars.
+  /// A timestamp for each label makes a line chart. If this is empty, the chart has bars.
   std::vector<double> times;
   std::vector<Series> series;
 };
 
-/// A whole image, which may also stand in a page.
+/// A complete SVG document, which can also be embedded in HTML.
 std::string to_svg(const Chart& chart);
 
 }  // namespace fusee::bench

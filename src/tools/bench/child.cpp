@@ -20,14 +20,14 @@ namespace {
 
 void check(bool done) { require(done, "cannot start a process: {}", std::generic_category().message(errno)); }
 
-/// Each end is closed by exec.
+/// A socket pair whose ends are both closed on exec.
 std::array<int, 2> connection() {
   std::array<int, 2> ends{};
   check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
   return ends;
 }
 
-/// In both processes, so that neither goes on before the child has its group.
+/// Forks a child in a new process group. Both processes set the group, so that neither continues before it exists.
 pid_t fork_a_group() {
   const pid_t pid = fork();
   check(pid >= 0);
@@ -40,7 +40,7 @@ void reap(pid_t pid) {
   }
 }
 
-/// The process stays until it is reaped, so that no other can take its number. si_pid is 0 while it runs.
+/// Gets the status without reaping the process, so that its id cannot be reused. si_pid is 0 while it runs.
 siginfo_t status_of(pid_t pid, int flags) {
   siginfo_t status{};
   while (waitid(P_PID, pid, &status, WEXITED | WNOWAIT | flags) < 0 && errno == EINTR) {
@@ -57,7 +57,7 @@ siginfo_t status_of(pid_t pid, int flags) {
     dup2(open(setup.log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600), STDOUT_FILENO);
     dup2(STDOUT_FILENO, STDERR_FILENO);
   }
-  // It is not in the terminal's foreground group, and must not be stopped for printing.
+  // The child is not in the terminal's foreground group, and must not be stopped for printing.
   signal(SIGTTOU, SIG_IGN);
   for (const auto& [name, value] : setup.variables)
     setenv(name.c_str(), value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
@@ -80,13 +80,13 @@ Guardian::Guardian(pid_t group, const std::filesystem::path& folder) {
     lifeline_ = ours;
     return;
   }
-  // It must not hold the lifelines of the others, or a pipe that someone waits on.
+  // The guardian must not keep open other guardians' lifelines, or a pipe whose end another process waits for.
   dup2(theirs, STDIN_FILENO);
   closefrom(STDIN_FILENO + 1);
   for (char byte = 0; read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR;) {
   }
   if (group != 0) kill(-group, SIGKILL);
-  // What is dying may still add a file.
+  // A process that is still dying may add a file, so the removal is retried.
   std::error_code error;
   for (int attempt = 0; !folder.empty() && attempt < 20 && (attempt == 0 || error); ++attempt) {
     usleep(50'000);
@@ -121,7 +121,7 @@ Child::~Child() {
 void Child::pause() const { kill(-pid_, SIGSTOP); }
 void Child::resume() const { kill(-pid_, SIGCONT); }
 
-// If it has ended, receive() will say so.
+// Errors are ignored: if the child has ended, receive() reports that.
 void Child::send(const std::string& line) const {
   ::send(channel_, (line + "\n").data(), line.size() + 1, MSG_NOSIGNAL);
 }
@@ -129,7 +129,7 @@ void Child::send(const std::string& line) const {
 Child::Reply Child::receive(double seconds) {
   constexpr int kPollMilliseconds = 100;
   for (const Stopwatch waiting; waiting.seconds() < seconds;) {
-    // What it has started may hold the channel open after its own end.
+    // The child's own children may keep the channel open after it has ended, so its status is polled too.
     const siginfo_t status = status_of(pid_, WNOHANG);
     pollfd wanted{.fd = channel_, .events = POLLIN};
     std::array<char, 4096> bytes{};

@@ -1,3 +1,4 @@
+// Child processes for benchmarks, which can be suspended and which never outlive their parent.
 #pragma once
 
 #include <sys/types.h>
@@ -10,10 +11,10 @@
 
 namespace fusee::bench {
 
-/// A process that outlives this one only to clean up, if this one is killed. No other thread may be running.
+/// A forked process that cleans up if this process is killed. Construct it only while no other thread is running.
 class Guardian {
  public:
-  /// It would kill the process group, unless that is 0, and remove the folder, unless that is empty.
+  /// The clean-up kills the process group `group`, unless that is 0, and removes `folder`, unless that path is empty.
   Guardian(pid_t group, const std::filesystem::path& folder);
   ~Guardian();
   Guardian(const Guardian&) = delete;
@@ -24,19 +25,19 @@ class Guardian {
   int lifeline_ = -1;
 };
 
-/// A program in a process group of its own, all of which dies with this object, or with this process.
+/// A program in its own process group. The whole group is killed when this object is destroyed or this process dies.
 class Child {
  public:
-  /// Its end of the lines that it exchanges with us.
+  /// The file descriptor on which the child exchanges lines with its parent.
   static constexpr int kChannel = 3;
 
   struct Setup {
     std::vector<std::string> command;
-    std::map<std::string, std::string> variables;  ///< Beside our own.
-    std::filesystem::path log;                     ///< For all that it prints. If empty, that goes where ours does.
+    std::map<std::string, std::string> variables;  ///< Added to the inherited environment.
+    std::filesystem::path log;                     ///< Gets its output. If empty, it inherits our streams.
   };
 
-  /// A program that cannot be started says so, and ends with 127.
+  /// If the program cannot be started, the child prints why and exits with 127.
   explicit Child(const Setup& setup);
   ~Child();
   Child(const Child&) = delete;
@@ -48,12 +49,12 @@ class Child {
 
   struct Reply {
     std::optional<std::string> line;
-    /// If there is no line, and it has not run out of time: "exited with 1", "was killed by signal 11 (...)".
+    /// How the child ended without a reply, such as "exited with 1". Empty after a time-out.
     std::string ending;
   };
   Reply receive(double seconds);
 
-  /// Returns its exit code, or 128 plus its signal.
+  /// Waits for the child, and returns its exit code, or 128 plus the signal that killed it.
   int wait() const;
 
  private:

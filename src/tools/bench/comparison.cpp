@@ -27,7 +27,8 @@ std::optional<Estimate> time_of(const Record& record, bool compile_time) {
   constexpr size_t kWarmUps = 3;
   const size_t count = record.total_time.size();
   if (!record.good()) return std::nullopt;
-  // A lone sample includes the compile. XLA's aggregator counts it all the same.
+  // A single sample includes the compile time. PyTorch/XLA's aggregator uses it anyway, so it is kept for XLA's
+  // records.
   if (count < 2 && (compile_time || !record.from_xla)) return std::nullopt;
   if (!compile_time) return mean_of(std::span(record.per_iter_time).subspan(std::min(kWarmUps, count - 1)));
   const double extra = record.total_time[0] - mean_of(std::span(record.total_time).subspan(1)).value;
@@ -54,7 +55,8 @@ std::vector<std::string> backends_of(const std::vector<const Record*>& records) 
   return backends;
 }
 
-/// For each timestamp, that of its run. Partitions that started apart join the earliest run that lacks them.
+/// Maps each record's timestamp to the timestamp of its run. Partitions of one matrix that started at different times
+/// are one run, until a partition repeats.
 std::map<double, double> runs_of(std::span<const Record> records) {
   std::map<double, std::map<std::string_view, std::set<int>>> partitions;
   for (const Record& record : records) partitions[record.timestamp][record.matrix].insert(record.partition);
@@ -74,13 +76,13 @@ std::map<double, double> runs_of(std::span<const Record> records) {
   return runs;
 }
 
-/// The selected records, by what they measured.
+/// The selected records, grouped by workload and back end.
 struct Series {
   struct Result {
     const Record* record = nullptr;
     std::optional<Estimate> time;
   };
-  /// By the timestamp of the run. A success outranks the failures before and after it, as a retry does.
+  /// Results by the timestamp of their run. Within a run, a success replaces any failure before or after it.
   using History = std::map<double, Result>;
 
   Series(std::span<const Record> records, const Selection& selection) : backends(selection.backends) {
@@ -117,7 +119,7 @@ struct Series {
 
   bool from_xla = false;
   std::vector<std::string> backends;
-  std::vector<std::vector<History>> workloads;  ///< For each, a history for each back end.
+  std::vector<std::vector<History>> workloads;  ///< Indexed by workload, and then by back end.
 };
 
 const Series::Result* first_with_a_time(const auto& begin, const auto& end) {
@@ -163,7 +165,7 @@ Comparison compare(std::span<const Record> records, const Selection& selection) 
                                               : "no time";
         comparison.left_out.insert(fmt::format("{} ({})", describe(record.key), reason));
         if (record.wrong) wrong.emplace_back(run, backend, record.key.model);
-        // XLA's aggregator shows the run before a failure.
+        // An empty entry hides the earlier runs. After a failure XLA's aggregator shows the previous run instead.
         if (record.wrong || (!record.good() && !series.from_xla)) ratios[run][backend];
       }
     }

@@ -1,3 +1,4 @@
+// Computes speed-ups and regressions from benchmark records, with the formulas of PyTorch/XLA's aggregator.
 #pragma once
 
 #include <map>
@@ -6,10 +7,9 @@
 
 #include "tools/bench/record.h"
 
-// Speed-ups from records, by the formulas of PyTorch/XLA's aggregator.
 namespace fusee::bench {
 
-/// With its standard deviation.
+/// A value and its standard deviation.
 struct Estimate {
   double value = 0;
   double error = 0;
@@ -17,22 +17,23 @@ struct Estimate {
 
 Estimate geometric_mean(std::span<const Estimate> values);
 
+/// Which records a report uses, and how it compares them.
 struct Selection {
-  /// The first is the baseline. If empty, those that the records have.
+  /// The first is the baseline. If empty, the back ends are taken from the records.
   std::vector<std::string> backends;
-  std::string accelerator;  ///< Its type, or a part of its model's name. Empty for any.
+  std::string accelerator;  ///< "cpu", "cuda" or a part of the device's name. Empty for any.
   std::string test = "eval";
   bool compile_time = false;
   bool latest_baseline = false;
 };
 
-/// By model. Over several batch sizes, shapes or thread counts, it is their geometric mean.
+/// The speed-up of each model: the geometric mean over its batch sizes, shapes and thread counts.
 using Speedups = std::map<std::string, Estimate>;
 
 /// The records with one timestamp, or those of one matrix's partitions.
 struct Run {
   double timestamp = 0;
-  /// For each back end. Empty if the run says nothing of it.
+  /// For each back end, its speed-ups, or nullopt if the run has no result for it.
   std::vector<std::optional<Speedups>> speedups;
 };
 
@@ -50,8 +51,8 @@ struct Regressions {
   std::vector<std::string> found;
 };
 
-/// Judges the latest result of each experiment against its own oldest, or with `latest_baseline` the one before it.
-/// It has regressed if it fails now, or if it is over `percent` slower with a standard deviation to spare.
+/// Compares each experiment's latest result with its oldest one, or with `latest_baseline` with the previous one. An
+/// experiment has regressed if it now fails, or if its slowdown less one standard deviation is over `percent`.
 Regressions find_regressions(std::span<const Record> records, const Selection& selection, double percent);
 
 }  // namespace fusee::bench

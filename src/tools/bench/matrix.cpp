@@ -19,7 +19,7 @@
 namespace fusee::bench {
 namespace {
 
-/// python/fusee/_tools/suite.py builds them.
+/// The names of a suite's models, which python/fusee/_tools/suite.py builds.
 std::vector<std::string> models_of(const std::string& suite) {
   if (suite == "dummy") return {"dummy"};
   require(suite == "standard", "there is no suite '{}'; the suites are dummy and standard", suite);
@@ -57,7 +57,7 @@ std::vector<ModelName> selected_models(const Axes& axes) {
   return models;
 }
 
-/// As text, each once.
+/// An axis's values as text, without duplicates, or `otherwise` if none is given.
 template <class T>
 std::vector<std::string> values_of(const std::vector<T>& given, const std::vector<std::string>& otherwise) {
   std::vector<std::string> values;
@@ -67,7 +67,7 @@ std::vector<std::string> values_of(const std::vector<T>& given, const std::vecto
   return values.empty() ? otherwise : values;
 }
 
-/// Why no model can run in this way. Empty if one can.
+/// Why the engine cannot run this test on this accelerator, whatever the model. Empty if it can.
 std::string unfit_config(const Key& key) {
   const Engine engine(key.backend);
   if ((engine.reads_onnx() || engine.name == "fusee-jit") && key.test == "train")
@@ -77,6 +77,7 @@ std::string unfit_config(const Key& key) {
   return "";
 }
 
+/// Why the engine cannot run this model. Empty if it can.
 std::string unfit_model(const Key& key) {
   if (key.suite != kFiles) return "";
   const Engine engine(key.backend);
@@ -97,7 +98,7 @@ std::optional<int> count_from_environment(const char* name) {
   return value;
 }
 
-/// The tasks that were submitted together. When some are submitted again, Slurm tells nothing of the first array.
+/// The Slurm job array of this process. If some tasks are resubmitted, Slurm reveals nothing about the original array.
 struct SlurmArray {
   static std::optional<SlurmArray> find() {
     const std::optional<int> task = count_from_environment("SLURM_ARRAY_TASK_ID");
@@ -110,14 +111,14 @@ struct SlurmArray {
     return SlurmArray{*task, first, step, spanned, count.value_or(spanned)};
   }
 
-  /// The number of partitions, where the array looks like a whole run.
+  /// The number of partitions. Throws an Error unless the array looks like a whole run.
   int total() const {
     require(count > 1 && count == spanned && (first <= 1 || step > 1),
             "this Slurm array may be only some of the tasks of a run; give --total-partitions");
     return static_cast<int>(count);
   }
 
-  /// It depends on the task's own number alone, so that a task has the same partition in whichever array it runs.
+  /// The partition depends only on the task's number, so a resubmitted task gets the same one.
   int partition(int total) const {
     require(spanned <= total / std::gcd(step, total),
             "a task runs the partition with its number modulo {}, and two of this Slurm array may get the same; "
@@ -129,7 +130,7 @@ struct SlurmArray {
   int task;
   int first;
   int step;
-  int64_t spanned;  ///< The tasks that it would have without gaps.
+  int64_t spanned;  ///< The number of tasks that the array would have without gaps.
   int64_t count;
 };
 

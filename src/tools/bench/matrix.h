@@ -1,10 +1,11 @@
+// The matrix of a benchmark run: expands models and axes into experiments, and divides those among machines.
 #pragma once
 
 #include "tools/bench/record.h"
 
 namespace fusee::bench {
 
-/// "fusee:freeze,effort=max"
+/// An engine with its options, parsed from text such as "fusee:freeze,effort=max".
 struct Engine {
   /// Throws an Error for an option that the engine does not take.
   explicit Engine(std::string text);
@@ -15,10 +16,10 @@ struct Engine {
 
   std::string text;
   std::string name;
-  std::vector<std::pair<std::string, std::string>> options;  ///< One without a value is "on".
+  std::vector<std::pair<std::string, std::string>> options;  ///< An option without a value gets "on".
 };
 
-// The suites of the models that are not Fusee's own.
+// The suite names under which a user's model files and Python functions are recorded.
 inline constexpr std::string_view kFiles = "file";
 inline constexpr std::string_view kFunctions = "python";
 
@@ -27,7 +28,7 @@ struct ModelName {
   std::string name;
 };
 
-/// The axes of a run, as they were typed. Each that is empty has a default.
+/// The axes of a run, as they were typed. An empty axis takes its default.
 struct Axes {
   std::vector<std::string> suites;
   std::vector<ModelName> models;
@@ -50,23 +51,25 @@ struct Matrix {
   std::vector<Group> groups;
   std::vector<std::pair<Key, std::string>> left_out;  ///< With the reasons.
 
-  /// The same for all the partitions of a run.
+  /// A hash of the experiments, which is the same in all the partitions of a run.
   std::string fingerprint() const;
 };
 
-/// It reads no file. Throws an Error for an unknown suite or a bad pattern, or if no model is selected.
+/// Lists the experiments, without reading any file. Throws an Error for an unknown suite or a bad pattern, or if no
+/// model is selected.
 Matrix expand(const Axes& axes);
 
+/// The part of a matrix that one job runs.
 struct Partition {
   int total = 1;
   int id = 0;
 
-  /// What is not given comes from a Slurm array or a Kubernetes indexed job, if this is part of one.
+  /// A missing `total` or `id` is taken from the Slurm array or Kubernetes indexed job that this process is part of.
   static Partition find(std::optional<int> total, std::optional<int> id);
   std::vector<Group> share_of(const Matrix& matrix) const;
 };
 
-/// Whether a file's name ends so, in either case.
+/// Whether `name` ends with the lower-case `suffix`, ignoring case.
 bool has_suffix(std::string_view name, std::string_view suffix);
 
 }  // namespace fusee::bench

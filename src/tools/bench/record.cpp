@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// Takes the fields as the parser meets them, which is several times as fast as building the line's tree.
+/// Fills a Record from the parser's SAX events, which is several times as fast as building a JSON tree.
 class FieldReader final : public nlohmann::json_sax<Json> {
  public:
   /// A failed experiment may have null for a whole list of times.
@@ -79,7 +79,8 @@ class FieldReader final : public nlohmann::json_sax<Json> {
   }
 
  private:
-  /// For a value that is no number. To skip it would move the window of samples that a report takes.
+  /// Throws if the current value, which is not a number, is in a list of times. Skipping it would shift the samples
+  /// that a report uses.
   bool refuse_as_time() {
     require(!samples(), "a time is no number");
     return true;
@@ -172,7 +173,7 @@ Results parse_results(std::string_view text, const std::string& path) {
     std::string_view line = text.substr(0, end);
     text.remove_prefix(end == std::string_view::npos ? text.size()
                                                      : end + (text.substr(end).starts_with("\r\n") ? 2 : 1));
-    // Files that were joined have a mark at the start of each.
+    // Concatenated files can have a byte-order mark at the start of each part.
     line = without_byte_order_mark(line);
     if (line.find_first_not_of(" \t") == std::string_view::npos) continue;
     if (end == std::string_view::npos && line.starts_with('{') && !Json::accept(line)) {

@@ -1,3 +1,5 @@
+// Parses benchmark results. A record is one line of a results file, in PyTorch/XLA's format. docs/benchmarks.md lists
+// the fields.
 #pragma once
 
 #include <optional>
@@ -5,12 +7,11 @@
 #include <string_view>
 #include <vector>
 
-// A line of a results file, in PyTorch/XLA's format. docs/benchmarks.md lists the fields.
 namespace fusee::bench {
 
 inline constexpr int kResultsVersion = 1;
 
-/// What tells one experiment from another. Numbers are text, and an axis that was not set is empty.
+/// Identifies an experiment. Numbers are held as text, and an axis that was not set is empty.
 struct Key {
   std::string suite;
   std::string model;
@@ -27,7 +28,7 @@ struct Key {
 /// "bert_base, inductor, eval, batch 8"
 std::string describe(const Key& key);
 
-/// As much of a record as reports and resuming need.
+/// The fields of a record that reports and resuming need.
 struct Record {
   Key key;
   std::string accelerator_model;
@@ -37,24 +38,24 @@ struct Record {
   std::vector<double> per_iter_time;
   bool wrong = false;
   bool from_xla = false;
-  /// The partitions of one run have the same matrix.
+  /// The matrix's fingerprint, which the partitions of one run share.
   std::string matrix;
   int partition = 0;
 
   bool good() const { return !wrong && !total_time.empty(); }
 };
 
-/// Throws an Error that says what is wrong with it.
+/// Throws an Error that says what is wrong with the line.
 Record parse_record(std::string_view line);
 
 struct Results {
   std::vector<Record> records;
   std::vector<std::string_view> lines;  ///< One for each record.
-  /// The last line, if it was cut short, as by a crash while it was written.
+  /// The number of the last line, if that line is incomplete, as after a crash during the write.
   std::optional<size_t> torn_line;
 };
 
-/// Takes a byte-order mark, CRLF and blank lines. Throws an Error that names any broken line but a torn one.
+/// Accepts byte-order marks, CRLF and blank lines. Throws an Error that names any invalid line, except a torn last one.
 Results parse_results(std::string_view text, const std::string& path);
 
 }  // namespace fusee::bench

@@ -25,7 +25,7 @@ std::string title_of(const std::string& backend) {
   return kTitles.contains(backend) ? kTitles.at(backend) : backend;
 }
 
-/// As Python prints one.
+/// Formats a UTC time as Python prints a datetime.
 std::string date_text(double timestamp) {
   const int64_t microseconds = std::llround(timestamp * 1e6);
   const std::string whole =
@@ -72,7 +72,7 @@ class Reporter {
   Chart chart;
 
  private:
-  /// For programs to eight places, as Python would print that; for people, to three.
+  /// The csv and tab formats have up to eight decimals, as Python would print them. The others have three.
   std::string number(double value) const {
     if (!exact_) return fmt::format("{:.3f}", value);
     std::string text = fmt::format("{:.8f}", value);

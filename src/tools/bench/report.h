@@ -1,3 +1,4 @@
+// Renders a comparison of benchmark results as a table or a chart, for `fusee bench report`.
 #pragma once
 
 #include "tools/bench/comparison.h"

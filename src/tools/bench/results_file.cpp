@@ -26,7 +26,7 @@ void repair_last_line(const LockedFile& file) {
   file.check(ftruncate(number, static_cast<off_t>(text.find_last_of("\r\n") + 1)) == 0);
 }
 
-/// Such as results.jsonl.1, which a pattern for results does not match.
+/// A free name such as results.jsonl.1, which the pattern *.jsonl does not match.
 fs::path unused_name(const fs::path& path) {
   for (int number = 1;; ++number) {
     fs::path other = fmt::format("{}.{}", path.string(), number);

@@ -1,3 +1,4 @@
+// Reads and changes a results file. Each function locks the file, so the partitions of a run may share it.
 #pragma once
 
 #include <filesystem>
@@ -5,16 +6,15 @@
 
 #include "tools/bench/record.h"
 
-// Each of these holds a lock on the file, so that the partitions of a run may share one.
 namespace fusee::bench {
 
-/// The records so far, if there is a file. A torn last line is removed from it.
+/// Returns the records so far, and removes a torn last line from the file.
 std::vector<Record> resume(const std::filesystem::path& path);
 
-/// Moves the chosen records to a new file beside this one, and returns its path. With none, it does nothing.
+/// Moves the chosen records to a new file beside this one, and returns its path. Does nothing if no record is chosen.
 std::optional<std::filesystem::path> set_aside(const std::filesystem::path& path,
                                                const std::function<bool(const Key&)>& chosen);
-/// The same for the whole file, whatever it holds.
+/// Moves the whole file aside in the same way, without parsing it.
 std::optional<std::filesystem::path> set_aside(const std::filesystem::path& path);
 
 /// The line is on the disk when this returns.

@@ -53,7 +53,8 @@ Json settings_in_environment() {
 /// One experiment's process, and what it has answered.
 class Worker {
  public:
-  /// The workers of a group share `folder`. A `reference` only writes there what the others are compared with.
+  /// The workers of a group share `folder`. A `reference` worker is not timed: it only writes the inputs or the
+  /// expected results there.
   Worker(Key key, const Method& method, const fs::path& folder, bool reference = false)
       : key_(std::move(key)), method_(method) {
     int number = 0;
@@ -93,7 +94,7 @@ class Worker {
   const Key& key() const { return key_; }
   const std::string& error() const { return error_; }
 
-  /// Lets it run until it answers. After a failure it is gone.
+  /// Resumes the process until it answers `request`. After a failure the process is killed.
   void ask(const std::string& request) {
     child_->resume();
     child_->send(request);
@@ -181,7 +182,7 @@ class Worker {
   const Method& method_;
   fs::path log_;
   std::optional<Child> child_;
-  double seconds_ = 0;  ///< That it has run for.
+  double seconds_ = 0;  ///< Time spent running, without the time suspended.
   Json answers_ = Json::object();
   std::vector<double> samples_;
   std::string error_;

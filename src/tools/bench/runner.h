@@ -1,3 +1,4 @@
+// Runs a group of benchmark experiments, each in its own worker process.
 #pragma once
 
 #include <filesystem>
@@ -11,16 +12,16 @@ namespace fusee::bench {
 /// How experiments are run. docs/benchmarks.md says what a worker is told, and what it answers.
 struct Method {
   int repeat = 10;
-  int iterations = 1;  ///< Of each sample. With 0, as many as take about a quarter of a second.
+  int iterations = 1;  ///< Calls per sample. 0 means as many as take about a quarter of a second.
   double timeout_seconds = 1800;
   std::optional<double> tolerance;
   bool keep_cache = false;
   double timestamp = 0;
-  std::string matrix;  ///< Its fingerprint, if the run has partitions.
+  std::string matrix;  ///< The matrix's fingerprint, if the run has partitions.
   Partition partition;
 
   std::string fusee_version;
-  /// Each is followed by a job, as JSON.
+  /// The commands that start a worker. The job is appended to them as one JSON argument.
   std::vector<std::string> native_worker;
   std::vector<std::string> python_worker;
 };
@@ -34,7 +35,7 @@ struct Outcome {
   bool verified = false;
 };
 
-/// Is told what is about to be done.
+/// Called before each stage of an experiment.
 using Progress = std::function<void(const Key&, std::string_view stage)>;
 
 /// Starts a process for each experiment, and has them take turns while the others are suspended.

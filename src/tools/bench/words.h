@@ -1,3 +1,4 @@
+// Converts between a command's words and shell syntax. Fusee itself never runs a command through a shell.
 #pragma once
 
 #include <span>
@@ -5,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-// Commands as text. No shell ever runs one for Fusee.
 namespace fusee::bench {
 
 /// A line that a POSIX shell reads as exactly these words.

@@ -17,7 +17,7 @@ bool is_within(double actual, double expected, double margin) {
   return std::abs(actual - expected) <= expected * margin * (1 + 1e-12);
 }
 
-/// For a phase that `gate run` has given no row, the most that it can have counted.
+/// An upper bound on the count of a phase that was too small for `gate run` to give it a row. Otherwise nullopt.
 std::optional<double> ceiling_of(const Count& row, const Counts& results) {
   const size_t slash = row.name.find('/');
   if (slash == std::string::npos || !results.conditions.contains("counter") || results.find(row)) return std::nullopt;

@@ -1,3 +1,4 @@
+// The compile-time gate's verdicts: compares instruction counts with their expected values.
 #pragma once
 
 #include <optional>
@@ -8,6 +9,7 @@
 
 namespace fusee::gate {
 
+/// The verdict on one benchmark or phase. A win is a count below the expected one by more than the margin.
 struct Judgement {
   enum class Verdict : uint8_t { kPass, kRegression, kWin, kNoExpectation, kNoResult };
 
@@ -21,23 +23,23 @@ struct Judgement {
 
 struct Check {
   std::vector<Judgement> judgements;
-  /// Whether the results were judged against a parent's, where a win needs no action.
+  /// Whether the results were compared with a parent commit's. A win then does not fail the gate.
   bool against_base = false;
 
   bool passed() const;
 };
 
-/// With a `base`, its values stand in for the expected ones, and only the margins are used of those.
-/// Throws an Error if the values that are compared were counted under different conditions.
+/// Judges `results` against `expected`. If `base` is given, it supplies the expected values, and `expected` only the
+/// rows and margins. Throws an Error if the compared values were counted under different conditions.
 Check check(const Counts& expected, const Counts& results, const Counts* base);
 
-/// The expectations with the values of the results, where those have moved by more than a third of the margin.
-/// `add` also gives each new result a row. A phase that has become too small for a row loses it. If the conditions
+/// Returns `expected`, with each value replaced by its result where that differs by over a third of the margin. `add`
+/// also adds a row for each new result. A phase that has fallen below kLeastPhase loses its row. If the conditions
 /// differ, every value is replaced, and a row without a result is an Error.
 Counts updated(Counts expected, const Counts& results, bool add);
 
 std::string to_text(const Check& check);
-/// For a pull request.
+/// A summary to post on a pull request.
 std::string to_markdown(const Check& check);
 
 }  // namespace fusee::gate

@@ -40,7 +40,7 @@ class PerfCounter final : public Counter {
     for (size_t i = 1; i < readings_.size(); ++i) {
       const Reading& before = readings_[i - 1];
       const Reading& after = readings_[i];
-      // As when the counters are shared out, or the process moves to another kind of core.
+      // The counter pauses if the kernel multiplexes it, or moves the process to another kind of core.
       require(
           before.count >= 0 && after.count >= 0 &&
               after.enabled_ns - before.enabled_ns == after.running_ns - before.running_ns,
@@ -68,7 +68,8 @@ class PerfCounter final : public Counter {
 
 #ifdef CALLGRIND_DUMP_STATS
 
-/// Callgrind gives no count to the program, so each lap is a dump. Toggling collection would miss other threads.
+/// A program cannot read callgrind's count, so each lap writes a dump file. Toggling collection would miss other
+/// threads.
 class CallgrindCounter final : public Counter {
  public:
   explicit CallgrindCounter(std::filesystem::path folder) : folder_(std::move(folder)) {

@@ -1,3 +1,4 @@
+// Counts the user-space instructions of this process, with hardware counters (perf) or with callgrind.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,6 @@
 #include <string_view>
 #include <vector>
 
-// Two ways to count the user-space instructions of this process.
 namespace fusee::gate {
 
 class Counter {
@@ -23,10 +23,10 @@ class Counter {
 inline constexpr std::string_view kPerf = "perf";
 inline constexpr std::string_view kCallgrind = "callgrind";
 
-/// Why there are no hardware counters. It is empty if there are.
+/// Why hardware counters cannot be used. Empty if they can.
 std::string perf_problem();
 
-/// The words before a command that is to count with callgrind. Its dumps go to `folder`.
+/// The prefix that runs a command under callgrind, with the dumps going to `folder`.
 std::vector<std::string> callgrind_command(const std::filesystem::path& folder);
 
 /// `name` is kPerf, which misses the threads that exist already, or kCallgrind. Throws an Error if it cannot count.

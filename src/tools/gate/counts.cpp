@@ -22,7 +22,7 @@ std::string trimmed(std::string_view text) {
                                          : std::string(text.substr(first, text.find_last_not_of(" \t") + 1 - first));
 }
 
-/// Without the empty fields at its end.
+/// Splits a CSV line into trimmed fields, and drops the empty ones at its end.
 Fields split(std::string_view line, char separator) {
   Fields fields(1);
   bool quoted = false;
@@ -42,8 +42,8 @@ Fields split(std::string_view line, char separator) {
   return fields;
 }
 
-/// A comma is a decimal mark, but only where it cannot be one between thousands. Nor can a point, in a file that may be
-/// from where those are written so.
+/// Parses a number of 0 or more. A comma is read as a decimal mark, but is refused where it could separate thousands.
+/// With `points_may_group`, an ambiguous point is refused too.
 std::optional<double> to_number(std::string text, bool points_may_group) {
   const size_t mark = text.find_first_of(points_may_group ? ",." : ",");
   if (mark != std::string::npos) {
@@ -97,7 +97,7 @@ class Reader {
     counts_.rows.push_back(std::move(row));
   }
 
-  /// A spreadsheet pads such a line with separators, and may put it in quotes.
+  /// A spreadsheet pads a comment line with separators, and may put it in quotes.
   void read_comment(const std::string& line) {
     const std::string text = line[0] == '"' ? split(line.substr(0, line.rfind('"') + 1), '\n')[0]
                                             : line.substr(0, line.find_last_not_of(",;\t") + 1);
@@ -110,7 +110,7 @@ class Reader {
     counts_.last_comments += text + "\n";
   }
 
-  /// Commas come last, as they may be decimal marks.
+  /// The comma is tried last, since it may be a decimal mark.
   char choose_separator(const std::string& line) const {
     for (const char separator : {';', '\t'}) {
       if (split(line, separator).size() >= 3) return separator;
@@ -118,7 +118,7 @@ class Reader {
     return ',';
   }
 
-  /// By its words, so that a first row with a bad value is not taken for one.
+  /// Recognises a header by its words, so that a first row with a bad value is not mistaken for one.
   static bool is_header(const Fields& fields) {
     const auto says = [&](size_t column, std::string_view word) {
       const auto same = [](unsigned char a, char b) { return std::tolower(a) == b; };

@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kMetric = "compile_time_instruction_count";
 
-/// All that changes a count, beside Fusee's source.
+/// Describes everything apart from Fusee's source that affects a count.
 std::string toolchain() {
 #ifdef __clang__
   const std::string compiler = fmt::format("clang {}.{}.{}", __clang_major__, __clang_minor__, __clang_patchlevel__);
@@ -74,7 +74,7 @@ class Meter::Laps final : public trace::Listener {
   std::unique_ptr<Counter> counter_;
   int64_t thread_ = 0;
   std::vector<std::string> open_{"other"};
-  std::vector<std::string> names_;  ///< For each lap.
+  std::vector<std::string> names_;  ///< The phase of each lap.
 };
 
 Meter::Meter(std::unique_ptr<Counter> counter) : laps_(std::make_shared<Laps>(std::move(counter))) {}

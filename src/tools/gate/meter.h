@@ -1,3 +1,4 @@
+// Divides the instruction count of a compile among its phases.
 #pragma once
 
 #include <memory>
@@ -9,13 +10,15 @@
 
 namespace fusee::gate {
 
-/// Counts instructions by phase: that is the innermost stage, Fusee's or PyTorch's, that is open on this thread.
+/// Counts instructions by phase. The phase is the innermost stage span, Fusee's or PyTorch's, that is open on the
+/// thread that called start().
 class Meter {
  public:
   explicit Meter(std::unique_ptr<Counter> counter);
 
   void start();
-  /// A row for each phase, whose sum is the whole. `python` gives the versions of a Python benchmark.
+  /// Returns a row for each phase. The rows sum to the whole count. `python` gives the versions of Python and PyTorch,
+  /// for a Python benchmark.
   Counts stop(const std::string& python = "");
 
  private:

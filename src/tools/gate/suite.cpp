@@ -123,7 +123,7 @@ std::string symbolic_sum(int scale) {
   return text.finish(text.node("mul {}, {}", positions, text.node("parameter f32[{}]", sum)));
 }
 
-/// Of BERT's size, on 128 tokens.
+/// A transformer layer of BERT's size, on 128 tokens.
 std::string transformer_block(int scale) {
   Text text;
   const auto shape_of = [](int width) { return fmt::format("128, {}", width); };

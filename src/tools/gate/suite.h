@@ -1,3 +1,4 @@
+// The built-in benchmarks of the compile-time gate.
 #pragma once
 
 #include <span>
@@ -6,10 +7,10 @@
 
 namespace fusee::gate {
 
-/// A graph that is hard on some part of a compiler.
+/// A graph that stresses one part of the compiler.
 struct Benchmark {
   std::string_view name;
-  /// In the .fir form, with `scale` times the calls, depth or ops.
+  /// Returns the graph as .fir text, with `scale` times the calls, depth or ops.
   std::string (*text)(int scale);
 };
 

@@ -1,4 +1,4 @@
-// A check, for people.
+// Renders the gate's verdicts as text or Markdown.
 #include <algorithm>
 #include <array>
 
@@ -39,7 +39,7 @@ report::Table table_of(const Check& check) {
   return table;
 }
 
-/// The rows named "benchmark/phase" that grew, by how much.
+/// Lists the phases of a benchmark whose counts grew, with the largest growth first.
 std::string grown_phases(const Check& check, const Judgement& whole) {
   std::vector<const Judgement*> phases;
   for (const Judgement& part : check.judgements) {

@@ -1,3 +1,4 @@
+// The charts of the report page. Each function returns an HTML fragment, which page_style.h styles.
 #pragma once
 
 #include <span>
@@ -6,10 +7,9 @@
 #include "compiler/report.h"
 #include "support/trace.h"
 
-// Each is a fragment of a page, and takes its looks from page_style.h.
 namespace fusee::report {
 
-/// A lane for each thread. Time in which no span was open is left out.
+/// A flame chart with a lane for each thread. Time in which no span was open is left out.
 std::string flame_chart(std::vector<trace::Event> spans);
 
 /// The point of `rows[i]` links to the element "kernel-i".

@@ -1,3 +1,4 @@
+// The regular expression of --filter.
 #include <regex>
 
 #include "tools/report/listing.h"
@@ -5,7 +6,7 @@
 namespace fusee::report {
 
 std::function<bool(const std::string&)> compile_filter(const std::string& pattern) {
-  // The library recurses for each character of a pattern and of a text.
+  // std::regex recurses for each character of a pattern and of a text, so both are limited in length.
   constexpr size_t kLongest = 1000;
   require(pattern.size() <= kLongest, "the filter is longer than {} characters", kLongest);
   try {

@@ -1,3 +1,4 @@
+// The report page's flame chart of a first call, as HTML boxes.
 #include <algorithm>
 #include <map>
 
@@ -10,7 +11,7 @@ namespace {
 constexpr size_t kMostBoxes = 6000;
 constexpr int kRowPixels = 19;
 
-/// Moves the spans together, so that they start at 0 and some span is always open. Returns where they end.
+/// Shifts the spans so that they start at 0 and leave no idle time. Returns the time at which the last one ends.
 int64_t remove_idle_time(std::vector<trace::Event>& spans) {
   int64_t removed = 0;
   int64_t end = 0;

@@ -1,3 +1,4 @@
+// Builds the tables of `fusee kernels` and `fusee fusions`, for the command line and for Python.
 #pragma once
 
 #include <functional>
@@ -8,7 +9,6 @@
 #include "compiler/report.h"
 #include "tools/report/table.h"
 
-// The tables of `fusee kernels` and `fusee fusions`, for the command line and for Python.
 namespace fusee::report {
 
 struct Listing {
@@ -17,20 +17,20 @@ struct Listing {
 };
 
 struct Request {
-  /// Those of one model. There may be none.
+  /// The compiled graphs of one model. There may be none.
   std::vector<std::shared_ptr<Compilation>> graphs;
-  /// A regular expression. A row is listed if it is found in one of the row's names.
+  /// A row is listed only if this regular expression is found in one of its names.
   std::string filter;
   Executor* executor = &own_executor();
   tune::Observer observer;
 
-  /// What comes before the names of a graph's kernels.
+  /// The prefix of a graph's kernel names, such as "graph_1/". Empty if there is only one graph.
   std::string prefix(size_t graph) const;
 };
 
 struct KernelListing : Listing {
-  std::vector<Table> overview;  ///< The tables, without those of configs.
-  std::vector<KernelRow> rows;  ///< Dearest first.
+  std::vector<Table> overview;  ///< `tables`, without the tables of configs.
+  std::vector<KernelRow> rows;  ///< Most expensive first.
   cpu::Roofline roofline;
   std::vector<MemoryUse> memory;  ///< For each graph.
 };
@@ -38,10 +38,10 @@ struct KernelListing : Listing {
 KernelListing list_kernels(const Request& request, bool all_configs);
 Table config_table(const KernelRow& row);
 
-/// Without `measure`, candidates are listed as they stand.
+/// Without `measure`, fusion candidates are listed with only the timings that they already have.
 Listing list_fusions(const Request& request, bool measure);
 
-/// Tells whether `pattern` is found in a text. Throws an Error for one that is no regular expression.
+/// Returns a predicate that searches a text for `pattern`. Throws an Error if that is not a regular expression.
 std::function<bool(const std::string&)> compile_filter(const std::string& pattern);
 
 }  // namespace fusee::report

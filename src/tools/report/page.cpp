@@ -67,7 +67,7 @@ std::string memory_plots(const std::vector<MemoryUse>& graphs) {
 }  // namespace
 
 std::string make_page(const Request& request, const Subject& subject, bool all_configs) {
-  // A verdict on a fusion replaces kernels, so these come first.
+  // Measuring a fusion can replace kernels, so fusions are listed before kernels.
   const Listing fusions = list_fusions(request, true);
   const KernelListing kernels = list_kernels(request, all_configs);
   const std::vector<Section> sections{

@@ -1,3 +1,4 @@
+// The HTML page of `fusee report`.
 #pragma once
 
 #include <string>
@@ -9,7 +10,7 @@
 
 namespace fusee::report {
 
-/// What a page tells beside what it measures.
+/// The facts about a model that the caller supplies. The rest of the page is measured.
 struct Subject {
   std::string title;
   std::vector<std::string> notes;                              ///< Such as the inputs that were used.
@@ -17,7 +18,7 @@ struct Subject {
   std::vector<trace::Event> spans;
 };
 
-/// Measures as list_fusions and list_kernels do, and returns one page of HTML that loads nothing.
+/// Measures as list_fusions and list_kernels do, and returns a self-contained HTML page.
 std::string make_page(const Request& request, const Subject& subject, bool all_configs);
 
 }  // namespace fusee::report

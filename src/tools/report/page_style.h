@@ -1,8 +1,8 @@
+// The style sheet and the script of the report page. No text from the user goes into them.
 #pragma once
 
 #include <string_view>
 
-// The fixed parts of the report page. Nothing of the user's goes into them.
 namespace fusee::report {
 
 inline constexpr std::string_view kPageStyle = R"(

@@ -1,4 +1,4 @@
-// The roofline and the memory over a plan, as SVG.
+// The report page's SVG plots: the roofline, and the live memory at each step of a plan.
 #include <algorithm>
 #include <cmath>
 
@@ -23,7 +23,7 @@ class Canvas {
                         (kTop + bottom) / 2, y_title);
   }
 
-  /// From a share of the axis to pixels.
+  /// Converts a position on the axis, from 0 to 1, to pixels.
   static double x(double share) { return std::lerp(kLeft, kRight, share); }
   double y(double share) const { return std::lerp(bottom_, kTop, share); }
 
@@ -50,7 +50,7 @@ class Canvas {
   std::string svg_;
 };
 
-/// Whole powers of ten that cover some positive values.
+/// A logarithmic axis between two powers of ten, which covers the given positive values.
 struct LogAxis {
   int low;
   int high;

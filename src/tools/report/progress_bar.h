@@ -1,3 +1,4 @@
+// A progress bar on the terminal, for tuning and benchmarks.
 #pragma once
 
 #include <string_view>
@@ -6,10 +7,11 @@
 
 namespace fusee::report {
 
-/// One line on the standard error, if that is a terminal, once the work has taken a second. It is erased at the end.
+/// Draws one line on the standard error, if that is a terminal, once the work has taken a second. The destructor erases
+/// it.
 class ProgressBar {
  public:
-  /// Work that follows other work within a second counts as more of the same, as the graphs of one model do.
+  /// A bar that starts within a second of the previous bar's end continues its clock, as for the graphs of one model.
   ProgressBar();
   ~ProgressBar();
   ProgressBar(const ProgressBar&) = delete;

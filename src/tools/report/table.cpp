@@ -12,7 +12,7 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-/// In UTF-8 characters.
+/// The number of UTF-8 characters.
 size_t width_of(const std::string& text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
 }
@@ -123,7 +123,7 @@ std::string csv_text(std::string text) {
   return quoted + "\"";
 }
 
-// Markdown gives no meaning to a character reference.
+// Markdown never reads a character reference as markup.
 std::string markdown_text(const std::string& text) {
   std::string result = escaped(printable(text), "\\`*[]<>|&~$@#!:");
   // An underscore between two letters or digits is plain, and names are full of those.

@@ -1,3 +1,4 @@
+// Tables, and their rendering as text, HTML, CSV and Markdown, with the escaping that each format needs.
 #pragma once
 
 #include <string>
@@ -6,7 +7,7 @@
 
 namespace fusee::report {
 
-/// Plain text in rows and columns. No renderer gives any of it a meaning.
+/// Plain text in rows and columns. Every renderer escapes it, so none of it is read as markup.
 struct Table {
   struct Column {
     std::string title;
@@ -20,24 +21,25 @@ struct Table {
 
 /// The tables, with an empty line between them.
 std::string to_text(const std::vector<Table>& tables);
-/// A fragment of a page.
+/// An HTML fragment.
 std::string to_html(const std::vector<Table>& tables);
-/// Without the caption.
+/// These two leave out the caption.
 std::string to_csv(const Table& table);
 std::string to_markdown(const Table& table);
 
-/// A spreadsheet takes such a cell for a formula, or a reader for a comment. An apostrophe before it keeps it text.
+/// Whether a spreadsheet would take this cell for a formula, or a CSV reader for a comment. csv_text puts an apostrophe
+/// before such a cell.
 bool looks_like_formula(std::string_view text);
 std::string csv_text(std::string text);
 std::string markdown_text(const std::string& text);
-/// For an element's content or an attribute's value. html_lines also keeps line ends and tabs.
+/// Escapes text for an element's content or an attribute's value. html_lines also keeps line ends and tabs.
 std::string html_text(const std::string& text);
 std::string html_lines(const std::string& text);
 
-/// With three significant digits or more, and no exponent.
+/// Formats a number with three significant digits or more, and no exponent.
 std::string figure(double value);
 
-/// With "?" for each control character, which could steer a terminal, and for all else that XML refuses.
+/// Substitutes "?" for control characters, which could steer a terminal, and for anything else that XML forbids.
 std::string printable(std::string_view text);
 
 }  // namespace fusee::report

@@ -14,7 +14,7 @@ constexpr int kDeepestIndent = 40;
 
 class Accountant {
  public:
-  /// Spans come by thread, and each before those inside it.
+  /// Spans must arrive grouped by thread, with each parent before its children.
   void add(const Interval& span) {
     while (!open_.empty() && (open_.back().span->thread != span.thread || !is_inside(span, open_.back()))) close();
     Open entry{.span = &span, .end = span.end, .covered_until = span.start};
@@ -58,7 +58,7 @@ class Accountant {
     size_t node = 0;
   };
 
-  /// By its middle, so that an overlap at either end does not decide.
+  /// Tests the span's midpoint, so that a small overlap at either end does not decide.
   static bool is_inside(const Interval& span, const Open& parent) {
     return span.start < parent.end && span.start + (span.end - span.start) / 2 <= parent.end;
   }
@@ -99,7 +99,7 @@ class Accountant {
   }
 
   Accounts accounts_;
-  std::vector<Node> nodes_ = std::vector<Node>(1);  ///< The first stands above the outermost spans.
+  std::vector<Node> nodes_ = std::vector<Node>(1);  ///< Node 0 is the parent of the outermost spans.
   std::map<std::pair<size_t, std::string>, size_t> indices_;
   std::vector<Open> open_;
 };

@@ -1,3 +1,4 @@
+// Decompresses gzipped trace files.
 #pragma once
 
 #include <string>
@@ -7,7 +8,7 @@ namespace fusee::trace {
 
 inline bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
 
-/// As much as there is, if the stream is cut short. Throws an Error if it is damaged, or holds more than 4 GiB.
+/// For a truncated stream, returns what can be decoded. Throws an Error if it is damaged, or holds more than 4 GiB.
 std::string gunzip(std::string_view bytes);
 
 }  // namespace fusee::trace

@@ -28,7 +28,7 @@ std::optional<double> time_of(const Json& event, const char* field) {
   return report::parse_number<double>(text_of(event, field));
 }
 
-/// Turns events into spans. Those that mark no span are passed over.
+/// Turns trace events into spans, and skips the other kinds of event.
 class Collector {
  public:
   void add(const Json& event) {
@@ -78,7 +78,7 @@ class Collector {
     char phase;
   };
 
-  /// An end belongs to the latest open span of its name, or else to the latest of all.
+  /// An end event closes the latest open span with the same name, or else the latest open span.
   static void close(Recording& recording, std::vector<size_t>& stack, const Interval& end) {
     constexpr size_t kReach = 64;
     if (stack.empty()) return;
@@ -93,7 +93,8 @@ class Collector {
   int64_t events_ = 0;
 };
 
-/// Python writes NaN and Infinity, and a tracer that appends leaves a last comma. Every byte keeps its place.
+/// Blanks out Python's NaN and Infinity, and the trailing comma that an appending tracer leaves. Byte offsets do not
+/// change.
 std::string as_strict_json(std::string_view given) {
   std::string text(given);
   size_t last = 0;  // The latest character that is not blank.
@@ -117,7 +118,7 @@ std::string as_strict_json(std::string_view given) {
 
 bool ends_early(const Json::parse_error& error, std::string_view text) { return error.byte > text.size(); }
 
-/// Each event is taken as soon as it is complete, and is then dropped. Returns whether the text is cut short.
+/// Streams each event to the collector, without building the whole tree. Returns whether the text is cut short.
 bool read_events(std::string_view text, Collector& collector) {
   bool in_object = false;
   bool in_events = false;

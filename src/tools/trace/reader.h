@@ -1,3 +1,4 @@
+// Reads the spans of a Chrome trace or a TORCH_TRACE log.
 #pragma once
 
 #include <string>
@@ -6,10 +7,10 @@
 
 namespace fusee::trace {
 
-/// Times are in microseconds.
+/// One span of a trace. Times are in microseconds.
 struct Interval {
   std::string name;
-  std::string thread;  ///< Its process's and its own id.
+  std::string thread;  ///< The process id and the thread id, as "pid/tid".
   double start = 0;
   double end = 0;
 };
