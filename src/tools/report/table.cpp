@@ -26,8 +26,13 @@ bool is_hidden(std::string_view character) {
 /// Replaces each of the `special` characters by a numeric character reference, such as "&#60;".
 std::string escaped(const std::string& text, std::string_view special) {
   std::string result;
-  for (const char c : text)
-    result += special.find(c) == std::string_view::npos ? std::string(1, c) : fmt::format("&#{};", static_cast<int>(c));
+  for (const char c : text) {
+    if (special.find(c) == std::string_view::npos) {
+      result += c;
+    } else {
+      result += fmt::format("&#{};", static_cast<int>(c));
+    }
+  }
   return result;
 }
 
