@@ -40,9 +40,9 @@ void initialise_llvm() {
   set_flag("disable-lsr", true);
   // This pass splits copies, and can abort on one that is masked.
   set_flag("x86-disable-avoid-SFB", true);
-  // This one regroups the integer sums of a tile, which then no longer fit in registers.
+  // The machine combiner reassociates the integer sums of a tile, which then no longer fit in registers.
   set_flag("x86-machine-combiner", false);
-  // By default LLVM would end the host's process. What it had allocated leaks.
+  // By default a fatal error in LLVM ends the host's process. We throw instead, and leak what LLVM had allocated.
   llvm::install_fatal_error_handler([](void*, const char* reason, bool) { internal_error(reason); });
 }
 
@@ -62,7 +62,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
                                    llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 
-/// A TargetMachine is dear to make, and serves one thread at a time.
+/// A TargetMachine is expensive to create and not thread-safe, so each thread keeps its own.
 llvm::TargetMachine& machine_for(const Target& target) {
   static std::once_flag initialised;
   std::call_once(initialised, initialise_llvm);

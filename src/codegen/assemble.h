@@ -1,3 +1,4 @@
+// Runs LLVM's back end on an emitted kernel, and links the result into an image that the runtime can map.
 #pragma once
 
 #include <string>
@@ -7,7 +8,7 @@
 
 namespace fusee::codegen {
 
-/// A kernel as text, for people.
+/// A kernel's code as text, for dumps and reports.
 struct Listing {
   std::string llvm_ir;
   std::string assembly;
@@ -15,7 +16,7 @@ struct Listing {
 
 struct Usage {
   int registers = 0;  ///< Vector registers.
-  int spills = 0;     ///< Places on the stack for values of any kind that found no register.
+  int spills = 0;     ///< Stack slots for values of any kind that did not fit in a register.
 };
 
 /// Finishes the emitter's function and turns it into an image. Safe to call from several threads.

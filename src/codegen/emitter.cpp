@@ -41,7 +41,7 @@ struct Arrival {
   Vals values;
 };
 
-/// Starts `block`, with the values of whichever way control came.
+/// Continues in `block`, and returns a phi node for each value that its predecessors pass in.
 Vals merge(Emitter& e, llvm::BasicBlock* block, std::initializer_list<Arrival> arrivals) {
   llvm::IRBuilder<>& builder = e.ir().builder;
   builder.SetInsertPoint(block);

@@ -1,3 +1,4 @@
+// A small typed layer over LLVM IR, so that emitters read like the loops that they emit.
 #pragma once
 
 #include <concepts>
@@ -16,7 +17,6 @@ class Module;
 class Value;
 }  // namespace llvm
 
-// A small typed layer over LLVM IR, so that emitters read like the loops that they emit.
 namespace fusee::codegen {
 
 class Emitter;
@@ -158,7 +158,7 @@ Val load(Ptr pointer, int lanes = 1, Val mask = {});
 void store(Ptr pointer, Val value, Val mask = {});
 Val gather(Ptr base, Val offsets, Val mask = {});
 void scatter(Ptr base, Val offsets, Val value, Val mask = {});
-/// Asks for a line in the second-level cache. Any address is safe.
+/// Prefetches a cache line into the second-level cache. Any address is safe.
 void prefetch(Ptr pointer);
 
 using Vals = std::vector<Val>;
@@ -185,7 +185,7 @@ class Emitter {
   /// The function's arguments and the frame's fields.
   Val first_task();
   Val end_task();
-  /// Whether the scratch is as the task before `task` left it.
+  /// Whether this thread ran the task before `task`, so that its scratch still holds what that task left.
   Val follows_previous(Val task);
   Ptr buffer(int slot, DType dtype);
   Val size(int symbol);
@@ -225,7 +225,7 @@ class Emitter {
 
 /// The value of a scalar integer or bool that is known while emitting.
 std::optional<int64_t> known(Val x);
-/// The same for any dtype and width, where all the lanes hold one value.
+/// Like known(), for any dtype and width. All the lanes must hold the same value.
 std::optional<Scalar> known_in_every_lane(Val x);
 
 }  // namespace fusee::codegen

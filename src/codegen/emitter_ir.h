@@ -1,3 +1,4 @@
+// The LLVM objects behind an Emitter. Only the files that implement emitter.h include this.
 #pragma once
 
 #include <llvm/IR/IRBuilder.h>

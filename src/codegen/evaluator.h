@@ -1,3 +1,4 @@
+// Emits the code of a Formula, with loop-invariant values hoisted out of inner loops.
 #pragma once
 
 #include <memory>
@@ -7,7 +8,7 @@
 
 namespace fusee::codegen {
 
-/// Emits a Formula. Each of its values is emitted in the outermost loop in which all that it needs is bound.
+/// Emits each value of a Formula in the outermost loop in which all the variables that it depends on are bound.
 class Evaluator {
  public:
   Evaluator(const Scope& scope, const Formula& formula);
@@ -16,7 +17,7 @@ class Evaluator {
   Evaluator with(int variable, Val value) const;
   Evaluator with(const Lanes& lanes, Val accumulator = {}) const;
 
-  /// Once every variable is bound. It is a scalar if it is the same in all lanes.
+  /// The formula's value. Every variable must be bound. The value is a scalar if it is the same in all lanes.
   Val result() const;
   Scope& scope() { return scope_; }
 

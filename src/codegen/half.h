@@ -1,3 +1,4 @@
+// Emits conversions between f32 and the 16-bit float types, on any target.
 #pragma once
 
 #include "codegen/emitter.h"

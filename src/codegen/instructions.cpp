@@ -15,7 +15,7 @@ llvm::IRBuilder<>& builder_of(Emitter* emitter) { return emitter->ir().builder; 
 Val like(Val x, llvm::Value* ir) { return {x.emitter, ir, x.dtype, x.lanes}; }
 Val bool_like(Val x, llvm::Value* ir) { return {x.emitter, ir, DType::kBool, x.lanes}; }
 
-/// The arguments in one dtype and width.
+/// Converts the arguments to Vals of one dtype and one number of lanes.
 template <size_t N>
 std::array<Val, N> unify(const std::array<const Arg*, N>& arguments, Val fallback = {}) {
   Val model = fallback;
@@ -35,7 +35,7 @@ std::array<Val, N> unify(const std::array<const Arg*, N>& arguments, Val fallbac
 
 Val intrinsic(ID id, Val x) { return like(x, builder_of(x.emitter).CreateUnaryIntrinsic(id, x.ir)); }
 
-/// Index arithmetic is full of these, and no pass would clean up after us.
+/// Folds integer identities such as x * 1 and x + 0. Index arithmetic has many, and no LLVM pass runs to remove them.
 std::optional<Val> fold_identity(Instruction instruction, Val a, Val b) {
   if (is_float(a.dtype)) return std::nullopt;
   const auto is = [](Val x, int64_t value) {
@@ -57,7 +57,7 @@ bool always(Val mask) {
   return !mask || (llvm::isa<llvm::Constant>(mask.ir) && llvm::cast<llvm::Constant>(mask.ir)->isAllOnesValue());
 }
 
-/// How many lanes are set, if that is known and they are the first.
+/// The number of set lanes, if the mask is a constant and those lanes all come first.
 std::optional<int> known_prefix(Val mask) {
   const auto* lanes = llvm::dyn_cast<llvm::Constant>(mask.ir);
   int count = 0;
@@ -80,7 +80,8 @@ llvm::Value* unfoldable_mask(Val mask, DType loaded) {
   return builder.CreateIsNeg(builder.CreateBitCast(builder.CreateArithmeticFence(signs, reals), integers));
 }
 
-/// Tensors that are mapped from a file may start at any byte. On our targets, to promise more would gain nothing.
+/// Tensors that are mapped from a file may start at any byte. On our targets, assuming more alignment would gain
+/// nothing.
 constexpr llvm::Align kAnyAddress;
 
 Val from_memory(Ptr pointer, llvm::Value* loaded, int lanes) {

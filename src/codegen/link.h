@@ -1,3 +1,4 @@
+// A minimal linker, which turns the object file of one kernel into an image with no relocations.
 #pragma once
 
 #include <span>

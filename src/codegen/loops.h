@@ -1,10 +1,10 @@
+// Emits the loops that several kernel families share: vector loops with a tail, and reductions.
 #pragma once
 
 #include <functional>
 
 #include "codegen/scope.h"
 
-// The loops that several kernels are made of.
 namespace fusee::codegen {
 
 /// A part of an axis of `total` elements. `begin` is a multiple of every vector's width, and so is `end` unless it is
@@ -15,7 +15,7 @@ struct Columns {
   Dim total;
 };
 
-/// The size of the block that starts at `first`, as a constant where all blocks have the same.
+/// The size of the block that starts at `first`. It is a constant if all the blocks have the same size.
 Val block_extent(Scope& scope, const Dim& total, Val first, int64_t block);
 
 /// Calls `body` for whole vectors of `width` lanes, and then for the tail, which may be narrower.

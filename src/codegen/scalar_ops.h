@@ -1,3 +1,4 @@
+// Emits the graph's scalar ops, with their defined results in edge cases and their checks for faults.
 #pragma once
 
 #include <span>

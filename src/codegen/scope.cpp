@@ -11,7 +11,8 @@ namespace {
 
 constexpr uint64_t kColumnBit = uint64_t{1} << kColumn;
 
-/// A sum of so many symbols is a loop over a table, since LLVM's time grows faster than a block's length.
+/// A sum of at least this many symbols is emitted as a loop over a table, since LLVM's compile time is superlinear in a
+/// basic block's length.
 constexpr size_t kLongSum = 16;
 
 bool is_long_sum(const Dim& dim) {
@@ -25,7 +26,7 @@ bool is_long_sum(const Dim& dim) {
 Dim with_long_sums_as_atoms(const Dim& dim) {
   if (dim.terms().size() < kLongSum) return dim;
   std::vector<Term> terms{{dim.offset(), {}}};
-  std::unordered_map<Dim, std::vector<Term>, DimHash> sums;  // By what they are multiplied with.
+  std::unordered_map<Dim, std::vector<Term>, DimHash> sums;  // Keyed by their common factor.
   for (const Term& term : dim.terms()) {
     if (term.factors[0]->kind != Atom::Kind::kSymbol) {
       terms.push_back(term);

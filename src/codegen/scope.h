@@ -1,3 +1,4 @@
+// Tracks a kernel's loop variables while it is emitted, and turns index expressions into addresses, loads and stores.
 #pragma once
 
 #include <array>
@@ -13,8 +14,8 @@ namespace fusee::codegen {
 struct Lanes {
   Val first;
   int count = 1;
-  Val mask;        ///< Set in a tail, for the lanes that exist.
-  int masked = 0;  ///< How many of the last lanes do not, if that is fixed.
+  Val mask;        ///< Only a tail has a mask, which is true in the lanes that exist.
+  int masked = 0;  ///< The number of lanes that are masked off at the end, if it is a constant.
 
   /// Whether it is known which lanes exist.
   bool is_fixed() const { return !mask || masked > 0; }
@@ -29,17 +30,17 @@ class Scope {
   const Lanes& lanes() const { return lanes_; }
   /// A bit for each variable that has a value.
   uint64_t bound() const { return bound_; }
-  /// Those of them that are the same in all lanes.
+  /// A bit for each bound variable that is the same in all lanes.
   uint64_t uniform() const { return bound_ & ~varying_; }
 
   void bind(int variable, Val value);
   /// Binds kColumn.
   void bind(const Lanes& lanes);
   Scope with(int variable, Val value) const;
-  /// In the result, buffer kPassedInScratch starts at `origin`.
+  /// A copy of this scope in which the buffer kPassedInScratch starts at `origin`.
   Scope passing_through(Ptr origin) const;
 
-  /// An i64; a vector if it differs between lanes.
+  /// Emits `dim` as an i64, which is a vector if it differs between lanes.
   Val operator()(const Dim& dim);
   /// Emits the divisions in `dim` whose variables are bound, so that inner loops need not.
   void hoist(const Dim& dim);

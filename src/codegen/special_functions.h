@@ -1,3 +1,4 @@
+// Emits transcendental functions, as inline polynomials or as calls to libm.
 #pragma once
 
 #include <span>

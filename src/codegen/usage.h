@@ -1,3 +1,4 @@
+// Counts the vector registers and spill slots of a kernel's machine code, for reports.
 #pragma once
 
 #include <llvm/IR/LegacyPassManager.h>

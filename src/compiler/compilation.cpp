@@ -26,8 +26,8 @@ tune::Store open_store(const CompileSettings& settings) {
            std::string(codegen::version())}};
 }
 
-/// Measuring may take a minute, so a fork need wait only until the next report. The child then has the program so far,
-/// and never touches what was being measured.
+/// Measuring may take a minute, so a waiting fork() may proceed at each call of the observer. The child gets the best
+/// program so far, and never touches what was being measured.
 tune::Observer letting_forks_pass(tune::Observer observer) {
   return [observer = std::move(observer)](double done, std::string_view subject) {
     const ForkWindow window;
@@ -127,7 +127,7 @@ void Compilation::choose(const Graph& run, Executor& executor) {
     choices_.emplace(std::move(copy), device_, settings_.fuse, settings_.aliases, std::move(store));
     publish(executor);
   } catch (const std::exception&) {
-    // Nothing that is stored may fail a compile.
+    // Stored results must never fail a compile, so try again without them.
     if (!settings_.uses_store()) throw;
     choices_.emplace(run, device_, settings_.fuse, settings_.aliases, tune::Store());
     publish(executor);
@@ -257,7 +257,7 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
     budget.give_spare(own + spare - stopwatch.seconds());
     if (choices_->revision() > 0) dump_program("tuned_");
     lock.unlock();                      // The observer may let a fork pass.
-    if (observer) observer(1, "done");  // It may not have seen an interruption yet.
+    if (observer) observer(1, "done");  // The observer may not have seen an interruption yet.
   } catch (...) {
     budget.stop();
     throw;
@@ -282,7 +282,8 @@ std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
   constexpr int kPauseMicroseconds = 1000;
   std::unique_lock lock(measuring_, std::defer_lock);
   while (!lock.try_lock()) {
-    // To wait for this very thread, as from a signal handler, or for one that fork() has left behind, would never end.
+    // Waiting would never end if the lock's owner is this thread (as in a signal handler), or is a thread of the parent
+    // that fork() did not copy.
     const pid_t process = measuring_process_;
     require(process == 0 || (process == getpid() && measuring_thread_ != gettid()),
             "this graph is in the middle of being measured");

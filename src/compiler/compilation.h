@@ -13,7 +13,7 @@
 
 namespace fusee {
 
-/// A kernel, for people.
+/// A kernel as text, for dumps and reports.
 struct KernelText {
   std::string name;
   std::string description;
@@ -26,24 +26,25 @@ struct KernelText {
 /// All its programs have the same ports and the same prepare plan, and give the same bits.
 class Compilation {
  public:
-  /// Uses the stored results, if the settings have an effort or a budget. It runs nothing. If the disk has the
-  /// program, the stages run only once something is to be measured or shown.
+  /// Compiles the module, with the stored tuning results if the settings have an effort or a budget. It runs no kernel.
+  /// If the disk cache has the program, the stages are deferred until something is to be measured or shown.
   Compilation(const Module& module, CompileSettings settings);
 
   const CompileSettings& settings() const { return settings_; }
-  /// The best so far.
+  /// The best program so far.
   std::shared_ptr<const Program> program() const;
-  /// Changes when program() may have.
+  /// Changes whenever program() may have changed.
   int revision() const { return revision_; }
 
-  /// Whether tune() would measure. It does so at the symbols' hints, so a call with other sizes cannot serve.
+  /// Whether tune() would measure anything. Tuning runs at the symbols' hints, so this is false for a call with other
+  /// sizes.
   bool wants_tuning(std::span<const int64_t> sizes);
 
   /// Spends the budget, once: it does nothing after any region of its graph has been stopped, or while another thread
   /// measures. `inputs` are those of the run plan, or none.
   void tune(std::span<const void* const> inputs, Executor& executor, const tune::Observer& observer = {});
 
-  /// Lends a tuner with no budget and made-up inputs, and adopts what it finds.
+  /// Calls `work` with a tuner that has no budget and uses synthetic inputs, and then adopts what the tuner found.
   void survey(Executor& executor, const tune::Observer& observer,
               const std::function<void(tune::Tuner&, const tune::Choices&)>& work);
 
@@ -63,7 +64,7 @@ class Compilation {
   void publish(Executor& executor);
   std::unique_lock<std::mutex> wait_for_measuring();
   void measure(Executor& executor, const std::function<void()>& work);
-  /// Those of the run plan come first.
+  /// The run plan's kernels, followed by the prepare plan's.
   std::vector<Kernel> all_kernels() const;
   std::vector<std::string> all_names() const;
   KernelText text_of(const Kernel& kernel, const std::string& name) const;
@@ -73,15 +74,15 @@ class Compilation {
   std::shared_ptr<const tune::Device> device_;
   Dump dump_;
   PlanCache cache_;
-  Program outline_;  ///< Without plans and kernels.
+  Program outline_;  ///< The program without its plans and kernels.
   Schedule prepare_;
   tune::Key key_ = 0;
   double estimated_seconds_ = 0;
-  tune::GraphRecord record_;  ///< As it was at the compile.
+  tune::GraphRecord record_;  ///< The store's record of this graph at the time of the compile.
   std::atomic<bool> pending_ = false;
 
   std::mutex measuring_;            ///< Guards these three.
-  std::optional<Module> deferred_;  ///< If its program came from the disk, and there are no choices yet.
+  std::optional<Module> deferred_;  ///< Set while a cached program is in use and the stages have not run.
   std::optional<tune::Choices> choices_;
   tune::CodeCache code_;
   std::atomic<int> measuring_process_ = 0;

@@ -24,7 +24,7 @@ struct CompileSettings {
   bool freeze = true;
   /// Off, every node gets a kernel of its own. The results have the same bits.
   bool fuse = true;
-  /// As in Program.
+  /// The outputs that must share an input's memory, as in Program.
   std::vector<OutputAlias> aliases;
   /// A folder for the IR after each stage and each kernel's assembly. It is made if need be.
   std::string dump;
@@ -32,17 +32,17 @@ struct CompileSettings {
   /// These set the budget for measuring. With neither, the cost model decides alone and the store is not opened.
   Effort effort = Effort::kNone;
   std::optional<double> tune_seconds;
-  /// Set for the regions of one graph.
+  /// The budget that the regions of one graph share, if the graph was split.
   std::shared_ptr<tune::SharedBudget> shared_budget;
   /// Empty for the XDG cache.
   std::string cache_dir;
-  /// The most that compiled code may take there. With 0, none is read or kept.
+  /// The size limit of the code cache in `cache_dir`. With 0, no code is read or saved.
   int64_t cache_bytes = 0;
 
   bool uses_store() const { return effort != Effort::kNone || tune_seconds; }
 };
 
-/// For code that will run here. Throws an Error for an ISA that this CPU lacks.
+/// The settings for code that will run on this machine. Throws an Error for an ISA that this CPU lacks.
 CompileSettings settings_from(const Options& options, int usual_threads, bool usually_frozen);
 
 /// The back end that the settings choose, set up for a graph with these symbols.

@@ -10,11 +10,11 @@
 
 namespace fusee {
 
-/// It maps the code, packs weights, tunes, and swaps in the program that tuning finds. It may be used from many
-/// threads.
+/// Maps a graph's code, packs its weights, tunes it, and swaps in the program that tuning finds. Many threads may use
+/// it at once.
 ///
-/// The caller keeps the packed weights, since only it knows when its weights have changed. They stay valid for every
-/// later executable.
+/// The caller keeps the packed weights, since only the caller knows when the weights have changed. Packed weights stay
+/// valid for every later executable.
 class CompiledFunction {
  public:
   CompiledFunction(const Module& module, CompileSettings settings);
@@ -22,18 +22,18 @@ class CompiledFunction {
   /// For reports.
   const std::shared_ptr<Compilation>& compilation() const { return compilation_; }
 
-  /// That of the best program so far. A call keeps the one that it began with, as another thread may replace it.
+  /// The executable of the best program so far. A call must hold on to it, since another thread may replace it.
   std::shared_ptr<const Executable> executable() const;
 
-  /// For a function that will be called soon: gets the memory for its packed weights meanwhile.
+  /// Allocates the memory for the packed weights in advance, for a function that will be called soon.
   void reserve();
 
-  /// As Executable::prepare. What any function of the process has packed to the same bytes is kept only once, so a
+  /// Like Executable::prepare, but packed weights with the same bytes are shared by all functions of the process. So a
   /// model that is compiled for several shapes holds one copy.
   std::shared_ptr<const Prepared> prepare(std::span<const void* const> inputs, Threads threads,
                                           const SegmentHook& hook = {});
 
-  /// As for a Compilation.
+  /// See Compilation::wants_tuning.
   bool wants_tuning(std::span<const int64_t> sizes) const { return compilation_->wants_tuning(sizes); }
   /// Measures on a call's own inputs, which it only reads.
   void tune(std::span<const void* const> inputs, const Prepared* prepared, Executor& executor,

@@ -10,7 +10,7 @@
 
 namespace fusee {
 
-/// The dump cannot be written, which says nothing about the graph.
+/// A dump file cannot be written. This does not mean that the graph cannot be compiled.
 class DumpError : public Error {
  public:
   using Error::Error;

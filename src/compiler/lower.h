@@ -10,7 +10,7 @@
 
 namespace fusee {
 
-/// Is shown the graph after each pass, with the pass's name.
+/// Called after each pass, with the pass's name and the resulting graph.
 using PassObserver = std::function<void(std::string_view pass, const Graph&)>;
 
 /// The module's entry point as one graph of portable nodes: calls are inlined, and weights that a dump had packed are

@@ -12,12 +12,12 @@ namespace fusee {
 /// What a compile of the same graph, with the same settings, needs in order to skip every stage.
 struct CachedPlan {
   Program program;
-  tune::Key key = 0;  ///< Of its tuning results.
+  tune::Key key = 0;  ///< The key of the graph's tuning results.
   tune::GraphRecord record;
   double estimated_seconds = 0;
 };
 
-/// For this build of Fusee and the settings' ISA.
+/// The disk cache for this build of Fusee and the settings' ISA.
 tune::DiskCache open_disk_cache(const CompileSettings& settings);
 
 /// One graph's place in the disk cache.

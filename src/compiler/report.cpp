@@ -24,7 +24,7 @@ std::string shapes_of(const Schedule::StepInfo& info, std::span<const Symbol> sy
   return fmt::format("{}{}-> {}", sides[0], sides[0].empty() ? "" : " ", sides[1]);
 }
 
-/// All but what is measured.
+/// Fills in the fields that need no measurement.
 KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
   const Schedule& schedule = choices.schedule();
   const std::vector<size_t>& steps = choices.uses()[kernel].steps;
@@ -39,7 +39,7 @@ KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
       const Node& node = choices.graph()[id];
       return !node.operands.empty() && !node.is<op::View>();
     };
-    // Equal views and constants are one node, whose origin may be anywhere.
+    // Equal views and constants are interned as one node, whose origin may be elsewhere in the model.
     const bool only_moves = std::ranges::none_of(nodes, works);
     for (const NodeId id : nodes) {
       if (!works(id) && !(only_moves && id == nodes.back())) continue;

@@ -14,21 +14,21 @@ namespace fusee {
 struct KernelRow {
   std::string name;
   std::vector<std::string> ops;
-  std::vector<std::string> modules;  ///< Of all its calls.
+  std::vector<std::string> modules;  ///< The source modules of all its calls.
   std::string shapes;                ///< "f32[128, 768] f32[768] -> f32[128, 768]"
   int calls = 0;
   Traffic traffic;
   double roofline_seconds = 0;
   std::string config;
   std::vector<tune::Timing> timings;  ///< Fastest first. It is empty for a kernel that could not be timed.
-  std::string failure;                ///< Why it could not.
+  std::string failure;                ///< Why the kernel could not be timed.
   bool raced = false;                 ///< Whether tuning had tried other configs before this report.
 
-  /// For one call, or 0.
+  /// The time of one call with the chosen config, or 0 if that was not timed.
   double seconds() const;
 };
 
-/// What a run holds, at the sizes that were compiled for.
+/// The memory that a run uses, at the sizes that the graph was compiled for.
 struct MemoryUse {
   struct Moment {
     std::string kernel;
@@ -37,7 +37,7 @@ struct MemoryUse {
 
   std::vector<Moment> steps;
   int64_t arena_bytes = 0;
-  int64_t input_bytes = 0;  ///< Of those that the run reads, weights included.
+  int64_t input_bytes = 0;  ///< The inputs that the run reads, weights included.
   int64_t output_bytes = 0;
 };
 
@@ -52,18 +52,19 @@ struct FusionRow {
   std::string_view kind;
   std::string producer;
   std::string consumer;
-  int count = 0;  ///< Of the places in the graph that it stands for.
+  int count = 0;  ///< The number of equal fusion candidates that the row stands for.
   std::optional<tune::FusionRecord> measured;
   bool fused = false;
   std::string reason;
 };
 
-/// Times every kernel. For those that are `searched`, it first tries configs until none is left, and adopts the best.
+/// Times every kernel. For each kernel that `searched` selects, it first tries configs until none is left, and adopts
+/// the best.
 KernelReport report_kernels(Compilation& compilation, const std::function<bool(const KernelRow&)>& searched,
                             Executor& executor, const tune::Observer& observer = {});
 
-/// Lists the candidates that are `wanted`. With `measure`, it first times those that tuning has not, and adopts the
-/// verdicts.
+/// Lists the fusion candidates that `wanted` selects. With `measure`, it first times those that have no verdict yet,
+/// and adopts the new verdicts.
 std::vector<FusionRow> report_fusions(Compilation& compilation, const std::function<bool(const FusionRow&)>& wanted,
                                       bool measure, Executor& executor, const tune::Observer& observer = {});
 

@@ -32,7 +32,7 @@ constexpr std::array kFamilies = {
     attention_kernel, winograd_kernel, depthwise_kernel, matmul_kernel, scatter_kernel, sort_kernel,
 };
 
-/// The valid ones, each once, and without the config of `kernel` itself.
+/// Makes a kernel of each valid, distinct config in `bodies`, except the config that `kernel` already has.
 std::vector<Kernel> distinct_configs(const Kernel& kernel, KernelBody::Bodies bodies) {
   std::vector<std::string> seen{kernel.config_text()};
   std::vector<Kernel> kernels;
@@ -111,7 +111,7 @@ std::vector<Kernel> Backend::shortlist(const Kernel& kernel) const {
 std::vector<Kernel> Backend::neighbours(const Kernel& kernel) const {
   std::vector<Kernel> kernels =
       distinct_configs(kernel, body_of(kernel).variants(KernelBody::Search::kNeighbours, costs_));
-  // A small step can go to one thread or to all. For a large one there is no question.
+  // A small step may be faster on one thread or on all, so other splits are worth trying. A large step always uses all.
   constexpr int64_t kLargeStep = 400'000;  // In cycles.
   if (costs_.threads == 1 || hinted_work(kernel) > kLargeStep) return kernels;
   for (const Split split : {Split::kAuto, Split::kFine, Split::kSerial}) {

@@ -8,7 +8,7 @@ namespace fusee::cpu {
 
 class Backend final : public tune::Device {
  public:
-  /// `threads` are those that the program will probably run on.
+  /// `threads` is the number of threads that the program will probably run on.
   Backend(const Target& target, int threads, std::vector<int64_t> hints) : costs_{target, threads, std::move(hints)} {}
 
   const Target& target() const { return costs_.target; }

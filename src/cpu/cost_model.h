@@ -8,13 +8,13 @@
 
 namespace fusee::cpu {
 
-// What every CPU that we target has for each core; of the second level, less room for the rest.
+// The cache sizes that each core of every target CPU has. The second level's figure leaves room for other data.
 inline constexpr int64_t kFirstCacheBytes = int64_t{32} * 1024;
 inline constexpr int64_t kSecondCacheBytes = int64_t{320} * 1024;
 /// What one kernel can leave in each thread's cache for the next.
 inline constexpr int64_t kStaysInCacheBytes = int64_t{256} * 1024;
 
-/// It knows the ISA, but not the CPU's model. Nothing that depends on it may change a result.
+/// The cost model knows the ISA, but not the CPU's model. Nothing that depends on the cost model may change a result.
 struct CostModel {
   Target target;
   int threads = 1;
@@ -25,7 +25,7 @@ struct CostModel {
   int64_t hinted(const Dim& size) const;
   /// The rows to size blocks and tiles for. A small hint must not make them too small for the calls that follow.
   int64_t planned(const Dim& rows) const;
-  /// The cycles of so many multiply-adds.
+  /// The cycles that `count` multiply-adds take.
   Dim multiply_adds(const Dim& count, DType dtype) const;
 
   /// The sizes of a block when `extent` is cut into somewhat fewer, and somewhat more, even parts of whole `unit`s.

@@ -22,8 +22,8 @@ void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Block
 
 /// Whether an epilogue has so few instructions that each row of a tile can have its own copy.
 bool is_short(const ElementStore& epilogue);
-/// Runs such a one on sums in registers: a vector for each row from `first_row`. Rows past `last_row`, if that is
-/// given, must repeat its sums.
+/// Runs a short epilogue on sums in registers, one vector for each row from `first_row`. If `last_row` is given, the
+/// rows past it must hold copies of its sums.
 void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Lanes& lanes, Val first_row,
                    const Vals& sums, Val last_row = {});
 

@@ -19,7 +19,7 @@ Dim padded_stride(const Dim& columns, DType dtype) {
 
 std::string KernelBody::config_text() const {
   std::string text;
-  // A visitor that changes no value writes to no field.
+  // The cast is safe, since a visitor that changes no value writes to no field.
   const_cast<KernelBody*>(this)->visit_config(
       {[&](std::string_view prefix, int64_t value) { text.append(prefix) += std::to_string(value); }});
   return fmt::format("{}{}split={}", text, text.empty() ? "" : " ", kSplitNames[static_cast<size_t>(split)]);
@@ -35,7 +35,7 @@ bool KernelBody::read_config(std::string_view text) {
   for (size_t i = 0; i < kSplitNames.size(); ++i) {
     if (rest.ends_with(kSplitNames[i])) split = static_cast<Split>(i);
   }
-  // Whatever was misread above does not print the same.
+  // Text that was parsed wrongly above does not print back the same.
   return config_text() == text && has_valid_config();
 }
 

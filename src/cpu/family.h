@@ -60,7 +60,7 @@ inline bool is_block(int64_t value, int64_t unit) {
 }
 inline bool is_power_of_two(int value, int most) { return is_between(value, 1, most) && (value & (value - 1)) == 0; }
 
-/// Collects copies of a kernel with other configs. Some may be invalid or equal, which the back end weeds out.
+/// Collects copies of a kernel with other configs. The back end later drops those that are invalid or duplicates.
 template <class Family>
 struct Variants {
   const Family& kernel;
@@ -82,7 +82,8 @@ class ScratchLayout {
   Dim end_ = 0;
 };
 
-/// The elements in an odd number of cache lines, so that the rows of a column do not fight over one cache set.
+/// Rounds `columns` up to an odd number of cache lines, so that the rows of one column do not all map to the same cache
+/// set.
 Dim padded_stride(const Dim& columns, DType dtype);
 
 /// How a kernel's tasks go to the threads. It is part of the config, but not of the code.

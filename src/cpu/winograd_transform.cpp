@@ -36,7 +36,7 @@ bool Winograd::applies(const op::Conv& conv, int side) {
 
 std::span<const double> Winograd::roots() const {
   static constexpr std::array kForTwo = {1.0};
-  // These round less than 1 and 2 do, and their products are still exact.
+  // These roots give less rounding error than 1 and 2, and their products are still exact.
   static constexpr std::array kForFour = {0.625, 1.5};
   return side_ == 2 ? std::span<const double>(kForTwo) : kForFour;
 }

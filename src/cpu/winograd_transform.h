@@ -8,8 +8,8 @@
 
 namespace fusee::cpu {
 
-/// Winograd's way to a square patch of a 3 x 3 convolution. Along each axis the filter and the input under the patch
-/// are transformed to `points()` numbers, which are multiplied one by one and transformed back.
+/// Winograd's method for one square output patch of a 3 x 3 convolution. Along each axis the filter and the input under
+/// the patch are transformed to `points()` numbers, which are multiplied elementwise and transformed back.
 ///
 /// The points are 0, each of `roots()` and then its negative, and infinity.
 class Winograd {

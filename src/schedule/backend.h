@@ -40,7 +40,8 @@ class Backend {
   /// The size at the hints, or 1 if that is more.
   int64_t hinted(const Dim& size) const { return std::max<int64_t>(size.evaluate(hints()), 1); }
 
-  /// They follow the portable passes. Afterwards each reduction must be over the middle axis of [outer, length, inner].
+  /// The back end's passes, which run after the portable ones. Afterwards each reduction must be over the middle axis
+  /// of [outer, length, inner].
   virtual std::span<const Pass> passes() const = 0;
 
   // Kernels. They come without a config.
@@ -48,15 +49,15 @@ class Backend {
   virtual Kernel kernel_for(RowLoops loops) const = 0;
   /// A scatter's kernel must also work if its base and its result are the same memory.
   virtual Kernel kernel_for(const KernelRequest& request) const = 0;
-  /// Whether a reduction is a Stage, whose columns it combines. Any other is a loop inside the formula of each result.
-  /// This is the order of its sum, so it may depend on the node alone.
+  /// Whether a reduction becomes a Stage that combines the columns of a row. Any other reduction is a loop inside the
+  /// formula of each result. The choice fixes the order of the sum, so it may depend only on the node.
   virtual bool reduces_columns(const Graph& graph, const Node& node) const = 0;
   /// Makes the fusions that only this back end knows, and adds them to the grouping's candidates.
   virtual void join_kernels(Grouping& grouping, const Graph& graph, const FusionPolicy& policy) const = 0;
 
   // The cost model.
 
-  /// To compare the ways in which one loop nest can be split into rows.
+  /// The cost of a stage, for comparing the ways in which one loop nest can be split into rows.
   virtual double cost_of(const Stage& stage, const Dim& rows) const = 0;
   /// Whether to run `stage` in a kernel of so many rows, with other stages, rather than as `alone`.
   virtual bool worth_sharing_rows(const Stage& stage, const Dim& rows, const RowLoops& alone) const = 0;
@@ -64,7 +65,7 @@ class Backend {
   virtual bool worth_reading_once(const Dim& bytes, const Dim& rows) const = 0;
   /// A rough count of the kernel's cycles at the hints, whatever its config.
   virtual int64_t hinted_work(const Kernel& kernel) const = 0;
-  /// For one run, on a middling device. It only shares out the budget for tuning, and must not vary from run to run.
+  /// The time of one run on a typical device. It serves only to divide the tuning budget, and must be deterministic.
   virtual double estimated_seconds(int64_t work, const Traffic& traffic) const = 0;
 
   // Configs.

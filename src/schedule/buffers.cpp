@@ -82,7 +82,8 @@ class Assigner {
   Buffer& owner_of(BufferId id) { return buffers_[owner_id(id)]; }
   int step_count() const { return static_cast<int>(grouping_.launches.size()); }
 
-  /// What a loop keeps from its first trip to its last, beside its states: its index, and the outputs that it stacks.
+  /// The buffers, besides its states, that a loop keeps from its first trip to its last: its index, and the outputs
+  /// that it stacks.
   std::vector<BufferId> kept_by(const LaunchLoop& loop) const {
     std::vector<BufferId> ids{loop.index};
     for (const Loop::Cursor& cursor : loop.cursors) ids.push_back(grouping_.launches[cursor.step].writes[0]);
@@ -165,11 +166,11 @@ class Assigner {
     return write > last_failure && loops && launch.target_offset == 0 && replaces_as_it_reads(*loops, input, *target);
   }
 
-  /// The buffer that was the output becomes an intermediate.
+  /// Makes the output's buffer an intermediate, and appends a step that copies it to the output.
   void copy_at_the_end(int output) {
     const NodeId node = graph_.outputs[output].node;
     const BufferId source = grouping_.outputs[output];
-    // Its number must be the same in every schedule, whichever other outputs need a copy.
+    // The target's id must be the same in every schedule, whichever other outputs need a copy.
     const BufferId target = grouping_.outputs[output] = Grouping::alias_copy(graph_, output);
     const Moment now = during(step_count());
     buffers_[target] = {target, std::exchange(buffers_[source].location, std::nullopt), now, now};
@@ -203,7 +204,7 @@ class Assigner {
     }
   }
 
-  /// Whether one stage of this step writes it, and only the later ones read it.
+  /// Whether one stage of this step writes the buffer, and only later stages of the step read it.
   bool stays_in_scratch(BufferId id, int step) {
     const std::vector<BufferId>& writes = grouping_.launches[step].writes;
     const Buffer& buffer = owner_of(id);
@@ -211,7 +212,7 @@ class Assigner {
            buffer.last_use == during(step);
   }
 
-  /// The first call for a buffer takes its memory.
+  /// Allocates the buffer's memory, on the first call for that buffer.
   void place(BufferId id) {
     Buffer& buffer = owner_of(id);
     if (std::exchange(buffer.placed, true)) return;

@@ -18,18 +18,19 @@ struct BufferLifetime {
 };
 
 struct BufferAssignment {
-  /// By BufferId. A buffer that a kernel uses and that has none only passes rows between that kernel's stages, and
-  /// lies in the thread's scratch.
+  /// Indexed by BufferId. A used buffer with no location only passes rows between the stages of one kernel, and lies in
+  /// the thread's scratch.
   std::vector<std::optional<Location>> locations;
-  std::vector<std::vector<BufferId>> used;  ///< By each step, in the order in which its kernel mentions them.
+  /// The buffers of each step, in the order in which its kernel mentions them.
+  std::vector<std::vector<BufferId>> used;
   std::vector<Dim> slot_bytes;
   std::vector<BufferLifetime> lifetimes;
 };
 
 /// Buffers share memory in four ways:
-///  - a loop's state lies where its final value is wanted, as the grouping says;
-///  - what a scatter starts from is computed straight into its result, unless something reads it later;
-///  - each of `aliases` holds. Where writing the output would spoil the input too early, or before a step that can
+///  - a loop's state aliases the buffer of its final value, as the grouping says;
+///  - a scatter's base is computed directly in the scatter's result, unless something reads it later;
+///  - each of `aliases` holds. Where writing the output would overwrite the input too early, or before a step that can
 ///    fail, it is computed elsewhere, and a copy is added to the end of the grouping;
 ///  - intermediates that are never alive together share a slot of the arena.
 BufferAssignment assign_buffers(Grouping& grouping, const Graph& graph, std::span<const OutputAlias> aliases,

@@ -19,7 +19,7 @@ struct FusionCandidate {
                  ///< convolution.
     kSibling,    ///< Neither needs the other, but they read the same input, row by row.
   };
-  // Obstacles that several kinds meet.
+  // Obstacles that apply to several kinds of candidate.
   static constexpr std::string_view kOutsideLoop = "the consumer is in a loop or a branch, and the producer is not";
   static constexpr std::string_view kMayRaiseUnread =
       "the producer can raise, and the consumer may read only a part of it";
@@ -31,7 +31,8 @@ struct FusionCandidate {
   NodeId consumer = 0;
   /// What forbids the fusion. Empty for a legal candidate.
   std::string_view obstacle;
-  /// Whether fusing changes how the elements are addressed or fill a vector. There the cost model errs most.
+  /// Whether fusing changes how the elements are addressed or fill a vector. The cost model is least reliable for these
+  /// candidates.
   bool irregular = false;
   bool fused = false;
 
@@ -42,7 +43,7 @@ struct FusionCandidate {
 struct FusionPolicy {
   /// Off, every node that does any work gets a kernel of its own.
   bool fuse = true;
-  /// Whether to fuse, for the legal candidates that do not follow the cost model.
+  /// Measured decisions on whether to fuse, which overrule the cost model for legal candidates.
   std::map<FusionCandidate::Site, bool> verdicts;
 
   /// `candidate` with its decision, given what the cost model expects to be faster.

@@ -7,7 +7,7 @@
 namespace fusee {
 namespace {
 
-/// A state lies where its final value is wanted, so nothing is copied when a loop ends.
+/// Plans the Carrying. A state aliases the buffer of its final value, so nothing is copied when a loop ends.
 class Carrier {
  public:
   Carrier(const Graph& graph, const Nesting& nesting, BufferId first_copy)
@@ -58,21 +58,25 @@ class Carrier {
     return target;
   }
 
-  /// The runtime reads it after the states have moved on. Only kernels read inputs, so their steps show which are used.
+  /// The buffer from which the runtime reads a loop's condition. A state is copied, since the runtime reads the
+  /// condition after the states are updated. An input is copied too, so that only kernels read inputs and the steps
+  /// show which are used.
   BufferId condition(NodeId id, NodeId loop, Copies& copies) {
     if (is_always(graph_[id])) return kNoBuffer;
     const NodeId source = without_reshapes(graph_, id);
     return is_state(source, loop) || graph_[source].is<op::Parameter>() ? copy(source, id, copies) : source;
   }
 
-  /// As the second side of a branch does from the first.
+  /// Tries to let the state reuse the memory of its first value, an earlier loop's result, as the second side of a
+  /// branch does.
   bool takes_over_first_value(NodeId state, NodeId loop) {
     const NodeId first = graph_[state].operands[0];
     return graph_[first].is<op::Final>() && uses_[first] == 1 && nesting_.loop_of(first) == nesting_[loop].outer &&
            result_.aliases.emplace(first, state).second;
   }
 
-  /// Possible where the body does not read the state, as in a branch, or only scatters into it, as into a cache.
+  /// Tries to compute `next` directly in the state's memory. That is possible if the body does not read the state, as
+  /// in a branch, or only scatters into it, as into a cache.
   bool computes_in_place(NodeId state, NodeId next, NodeId loop) {
     const int reads = uses_[state] - (result_.aliases.contains(state) ? 2 : 1);
     const bool is_free = reads == 0 || (reads == 1 && only_updates(next, state));
@@ -89,7 +93,7 @@ class Carrier {
     return true;
   }
 
-  /// Points all on the way from `buffer` at the owner of the memory.
+  /// Path compression: points every alias on the way from `buffer` directly at the owner of the memory.
   void shorten(BufferId buffer) {
     BufferId last = buffer;
     while (result_.aliases.contains(last)) last = result_.aliases.at(last);

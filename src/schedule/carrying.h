@@ -9,7 +9,8 @@
 
 namespace fusee {
 
-/// It follows from the graph alone, so its buffers are the same in every schedule.
+/// The copies and aliases that carry values through a graph's loops. They depend only on the graph, so their buffers
+/// are the same in every schedule.
 struct Carrying {
   struct Copy {
     BufferId source = 0;
@@ -21,7 +22,7 @@ struct Carrying {
   struct Loop {
     std::vector<NodeId> started;  ///< The states whose first value must be written.
     std::vector<Copy> before;
-    std::vector<Copy> after_trip;  ///< In this order.
+    std::vector<Copy> after_trip;  ///< These must run in order.
     BufferId first_condition = kNoBuffer;
     BufferId next_condition = kNoBuffer;
   };

@@ -22,7 +22,7 @@ struct RequestHash {
   size_t operator()(const Request& r) const { return hash_combine(hash_combine(r.id, r.guard), r.position.hash()); }
 };
 
-/// Recurses only as deep as one kernel, which fusion limits.
+/// Builds a formula by inlining operands recursively. The depth is that of one kernel, which fusion limits.
 class Inliner {
  public:
   Inliner(const Graph& graph, const Fusion& fusion, NodeId root) : graph_(graph), fusion_(fusion), root_(root) {}

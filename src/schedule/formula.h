@@ -11,7 +11,7 @@ namespace fusee {
 
 /// The loop variables that kernels bind, as ids for Dim::index. Ids from kFirstLocal on belong to a Formula.
 enum Variable : uint8_t {
-  kColumn,  ///< The one that runs along the vector's lanes.
+  kColumn,  ///< The variable that runs along a vector's lanes.
   kRow,
   kBatch,
   kTap,    ///< An element of a convolution's window.

@@ -8,7 +8,8 @@
 namespace fusee {
 namespace {
 
-// LLVM's time grows faster than a kernel's size, and each change of indices multiplies the size of those below it.
+// LLVM's compile time is superlinear in a kernel's size, and each change of indices multiplies the size of the index
+// expressions below it.
 constexpr int kMaxKernelSize = 320;
 constexpr int kMaxIndexChanges = 5;
 constexpr int kLoopSize = 8;  ///< What a fold or a loaded index counts for. It also bounds the loop variables.
@@ -25,14 +26,14 @@ constexpr std::string_view kInMemory =
 struct Demand {
   int nest = -1;           ///< The one loop nest that uses it; -1 before the first use.
   uint64_t path = 0;       ///< Identifies the indices that it is read at. 0 is the nest's own.
-  int changes = 0;         ///< Of indices, on the way from the nest's root.
+  int changes = 0;         ///< The changes of indices on the way from the nest's root.
   bool repeated = false;   ///< Whether inlining would compute an element more than once.
   bool partial = false;    ///< Whether inlining would leave an element uncomputed.
-  bool buffer = false;     ///< Whether somebody needs it in memory.
+  bool buffer = false;     ///< Whether a user needs the node in memory.
   NodeId user = -1;        ///< The first node that reads it and is no inlined view.
-  bool moved = false;      ///< Whether the indices change on the way from there.
+  bool moved = false;      ///< Whether the indices change on the way from `user`.
   bool overruled = false;  ///< Whether a node on the way from the root is recomputed against the cost model.
-  bool crosses = false;    ///< Whether it is used in a loop that it is not in.
+  bool crosses = false;    ///< Whether the node is used inside a loop that does not contain it.
 
   bool used() const { return nest >= 0 || buffer; }
 
@@ -54,7 +55,8 @@ int size_in_kernel(const Node& node) {
   return static_cast<int>(node.operands.size());
 }
 
-/// Such a pad costs one test for each vector. One along the lanes masks every load, and is several times as dear.
+/// Whether the node pads only outer axes, which costs one test for each vector. Padding along the lanes masks every
+/// load, and is several times as expensive.
 bool pads_whole_vectors(const Node& node) {
   const auto* pad = node.as<op::Pad>();
   return pad && (pad->before.empty() || (pad->before.back() == 0 && pad->after.back() == 0));
@@ -118,7 +120,7 @@ class FusionChooser {
     if (node.is<op::View>()) {
       return !demand.buffer && (demand.changes < kMaxIndexChanges || graph_[node.operands[0]].operands.empty());
     }
-    // Grouping decides what follows a reduction. A copy is there to be stored.
+    // Grouping decides what is fused after a reduction. An explicit copy exists in order to be stored.
     if (demand.user < 0 || node.is(ScalarOp::kCopy) || backend_.reduces_columns(graph_, node)) return false;
     const bool irregular = demand.moved || demand.repeated || !node.is<op::Elementwise>();
     const FusionCandidate::Kind kind =
@@ -139,7 +141,7 @@ class FusionChooser {
     if (demand.crosses) return FusionCandidate::kOutsideLoop;
     if (node.is<op::Scan>()) return "a scan runs in order, in a kernel of its own";
     // Eager raises for an element that nobody reads, too.
-    // What repeats some elements, as a gather or a broadcast does, may skip others.
+    // A user that repeats some elements, such as a gather or a broadcast, may skip others.
     if ((demand.partial || demand.repeated) && node.may_fault()) {
       return FusionCandidate::kMayRaiseUnread;
     }
@@ -188,7 +190,8 @@ class FusionChooser {
     if (node.operands.size() == 4) add_demand(node.operands[3], new_nest(id, false));
   }
 
-  /// What each operand views, where the back end's kernel can follow the view's strides, and else the operand itself.
+  /// The buffers that a contraction reads. For each operand, that is the source of its view if the back end's kernel
+  /// can follow the strides, and otherwise the operand itself.
   std::vector<BufferId> read_from_memory(NodeId id) const {
     const auto no_store = [](const Dim&) { return ElementStore(); };
     const auto no_formula = [](size_t, const Dim&) { return Formula(); };

@@ -15,7 +15,7 @@ struct Fusion {
   std::vector<bool> stored;
   /// For a stored node, the matmul or convolution that it is the epilogue of (perhaps itself), or -1.
   std::vector<NodeId> contraction;
-  /// The decisions, but those between the elementwise steps of one source op.
+  /// The fusion decisions, except those between the elementwise steps of one source op.
   std::vector<FusionCandidate> candidates;
 };
 
@@ -24,7 +24,8 @@ struct Fusion {
 Fusion choose_fusion(const Graph& graph, const Nesting& nesting, std::span<const NodeId> results,
                      const Backend& backend, const FusionPolicy& policy);
 
-/// Their data decides where they write. Each has a kernel of its own, with its operands in memory.
+/// Whether the node is a scatter or a sort, whose data decides where it writes. Each has a kernel of its own, with its
+/// operands in memory.
 inline bool is_reordering(const Node& node) { return is_any<op::Scatter, op::Sort>(node); }
 
 /// The stored node that a scatter starts from, or kNoBuffer if its indices or updates are that node too.

@@ -88,7 +88,7 @@ class Grouper {
   /// A launch that can take more stages, and gets its kernel only at the end.
   struct Open {
     RowLoops loops;
-    /// Its only nest, while nothing has fixed its rows.
+    /// The launch's only nest, as long as it can still be split into other rows.
     std::optional<LoopNest> movable;
   };
 
@@ -149,7 +149,8 @@ class Grouper {
     start(std::move(launch), std::nullopt);
   }
 
-  /// So that reports can say why two products of one input, such as Q and K, are not fused.
+  /// Records an illegal candidate, so that reports can say why two products of one input, such as Q and K, are not
+  /// fused.
   void note_sibling_product(NodeId id) {
     const auto input_of = [&](NodeId product) {
       const bool is_product = is_any<op::MatMul, op::Conv>(graph_[product]);
@@ -235,7 +236,7 @@ class Grouper {
   Dim sibling_rows(const LoopNest& nest, const RowLoops& alone, const RowLoops& other) const {
     if (nest.rows || alone.rows != 1) return alone.rows;
     if (other.rows != 1) return other.rows;
-    // Each is one long row, which would leave the cache between the stages.
+    // Both nests are one long row, which would leave the cache between the stages, so find shorter rows.
     for (int64_t length = 2048; length >= 128; length /= 2) {
       if (std::optional<Dim> rows = exact_div(nest.elements, length)) return std::move(*rows);
     }
@@ -243,7 +244,7 @@ class Grouper {
     return shape.empty() ? 1 : numel(std::span(shape).first(shape.size() - 1));
   }
 
-  /// `rows` counts only for a launch that is movable.
+  /// Tries to add `nest` to launch `index` as its last stage. `rows` is used only if that launch is movable.
   Joined with_stage(int index, const LoopNest& nest, const RowLoops& alone, const Dim& rows) const {
     constexpr std::string_view kOtherRows = "the two do not divide into the same rows";
     Joined joined{loops(index)};

@@ -11,13 +11,13 @@
 
 namespace fusee {
 
-/// A kernel and what it runs on. It becomes a step of the plan. Its buffers still have the graph's numbering.
+/// A kernel with its buffers, which becomes one step of the plan. The buffers still have the graph's numbering.
 struct Launch {
   Kernel kernel;
   std::vector<BufferId> writes;  ///< Several only for RowLoops, one for each stage.
   Dim target_offset = 0;         ///< Elements to add to the address of what it writes.
-  std::vector<NodeId> nodes;     ///< Those that it computes, operands first. One may be there more than once.
-  NodeId loop = kNoLoop;         ///< The innermost that it runs in.
+  std::vector<NodeId> nodes;     ///< The nodes that it computes, operands first. A node may repeat.
+  NodeId loop = kNoLoop;         ///< The innermost loop that contains it.
 
   bool may_fault(const Graph& graph) const;
 };
@@ -44,9 +44,9 @@ struct Grouping {
   std::vector<NodeId> loop_copies;
   std::unordered_map<BufferId, BufferId> aliases;
 
-  /// For an output that is an input, or is another output too.
+  /// The copy's target for an output that is also an input or another output.
   static BufferId output_copy(const Graph& graph, int output) { return graph.size() + 2 * output; }
-  /// For an output that must alias an input, and cannot be computed in place.
+  /// The copy's target for an output that must alias an input, and cannot be computed in place.
   static BufferId alias_copy(const Graph& graph, int output) { return output_copy(graph, output) + 1; }
   static BufferId first_loop_copy(const Graph& graph) {
     return graph.size() + 2 * static_cast<int>(graph.outputs.size());
@@ -55,12 +55,13 @@ struct Grouping {
   int buffer_count(const Graph& graph) const { return first_loop_copy(graph) + static_cast<int>(loop_copies.size()); }
   const Type& type_of(const Graph& graph, BufferId id) const;
 
-  /// Removes those that write nothing, as after a back end has joined them to others, and renumbers the loops' steps.
+  /// Removes the launches that write nothing, as after a back end has joined them to others, and renumbers the loops'
+  /// steps.
   void remove_empty_launches();
 };
 
-/// A reduction can share a kernel with the neighbours that need only the same row, as in a norm or a softmax, and so
-/// can siblings that read one input.
+/// Divides the graph into launches. A reduction can share a kernel with the neighbours that need only the same row, as
+/// in a norm or a softmax, and so can siblings that read one input.
 Grouping group_into_kernels(const Graph& graph, const Backend& backend, const FusionPolicy& policy);
 
 }  // namespace fusee

@@ -69,7 +69,7 @@ class Kernel {
  public:
   struct Buffer {
     DType dtype;
-    /// Set for one row that lives in the thread's scratch, this many bytes in. These come after all the others.
+    /// For a row that lives in the thread's scratch, its offset in bytes. Such buffers come after all the others.
     std::optional<Dim> scratch_offset;
   };
 
@@ -81,7 +81,7 @@ class Kernel {
 
     /// A word for reports, such as "matmul".
     virtual std::string_view family() const = 0;
-    /// Shows the visitor all that decides the code.
+    /// Visits every field that affects the generated code.
     virtual void visit(FieldVisitor& visitor) = 0;
     /// Null unless it was made from RowLoops.
     virtual const RowLoops* row_loops() const = 0;
@@ -89,14 +89,14 @@ class Kernel {
 
     /// As reports show it and the tuning store keeps it: "vectors=2 block=0 prefetch=0 split=auto".
     virtual std::string config_text() const = 0;
-    /// Returns false, and leaves any config, unless the text spells a valid one.
+    /// Parses a config. If the text is not a valid config, returns false and leaves the config unspecified.
     virtual bool read_config(std::string_view text) = 0;
   };
 
   Kernel() = default;
   explicit Kernel(std::unique_ptr<Body> body) : body_(std::move(body)) {}
   Kernel(const Kernel& other) : Kernel(other, other.body_ ? other.body_->clone() : nullptr) {}
-  /// With the buffers of `other`.
+  /// A kernel with the buffers of `other` and a new body.
   Kernel(const Kernel& other, std::unique_ptr<Body> body)
       : buffers(other.buffers), row_bytes(other.row_bytes), body_(std::move(body)) {}
   Kernel(Kernel&&) = default;
@@ -115,10 +115,10 @@ class Kernel {
   /// Calls `visit` on every mention of a buffer in memory, in the order of the fields.
   void for_each_buffer(const std::function<void(BufferId& buffer, Dim& position)>& visit);
   void for_each_formula(const std::function<void(const Formula&)>& visit) const;
-  /// Each once, in the order of their first mention.
+  /// The kernel's buffers, each once, in the order of their first mention.
   std::vector<BufferId> mentioned_buffers() const;
 
-  /// For people, and as the key of its code: it has every field, so equal text means equal code.
+  /// The kernel as text, for dumps and as the key of its code. It lists every field, so equal text means equal code.
   friend std::string to_string(const Kernel& kernel);
 
   std::vector<Buffer> buffers;  ///< Empty until the kernel has its own numbering of them.

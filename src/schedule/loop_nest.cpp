@@ -67,7 +67,8 @@ Stage split(const LoopNest& nest, const Dim& rows, const Dim& columns) {
   return {stage.kind, stage.reduction, columns, stage.depth, {stage.store.value.with(kFlat, flat), target}};
 }
 
-/// Adds what `position` divides kFlat by. A row that long, or shorter, needs no such division in its lanes.
+/// Collects the divisors of kFlat in `position`. With rows of that length or shorter, the division is the same in all
+/// lanes.
 void add_divisors(const Dim& position, std::vector<Dim>& divisors) {
   for (const Term& term : position.terms()) {
     for (const AtomPtr& atom : term.factors) {

@@ -22,8 +22,8 @@ struct Schedule {
   /// What tuning and reports need to know of a step, and the runtime does not.
   struct StepInfo {
     std::vector<Operand> operands;  ///< One for each of the step's buffers.
-    std::vector<NodeId> nodes;      ///< Those that it computes, operands first.
-    /// In one call, at the hints. A loop that has a condition counts as one trip.
+    std::vector<NodeId> nodes;      ///< The nodes that the step computes, operands first.
+    /// How often the step runs in one call, at the hints. A loop that has a condition counts as one trip.
     int64_t runs = 1;
   };
 
@@ -34,7 +34,7 @@ struct Schedule {
   std::vector<FusionCandidate> candidates;
   std::vector<BufferLifetime> lifetimes;
 
-  /// "matmul_3"
+  /// A kernel's name, such as "matmul_3".
   std::string name(int kernel) const;
   /// Brings the steps up to date, after configs in `kernels` have changed.
   void fit_steps(const Backend& backend);

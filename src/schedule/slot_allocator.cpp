@@ -5,7 +5,7 @@
 namespace fusee {
 
 int SlotAllocator::acquire(const Dim& bytes) {
-  // Neither takes a large slot for a small buffer, nor grows a small one for a large buffer.
+  // A slot is not reused for a buffer that is more than this many times smaller or larger.
   constexpr int64_t kMaxMisfit = 16;
   constexpr size_t kMaxTenants = 8;
   const int64_t wanted = bytes.evaluate(hints_);

@@ -22,7 +22,7 @@ class SlotAllocator {
 
  private:
   struct Slot {
-    std::vector<Dim> tenants;  ///< Without those that another provably covers.
+    std::vector<Dim> tenants;  ///< The sizes of its buffers, except any that is provably at most another.
     int64_t hinted_bytes = 0;
   };
 

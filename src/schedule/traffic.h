@@ -23,19 +23,19 @@ struct Traffic {
   double bytes() const { return std::reduce(buffer_bytes.begin(), buffer_bytes.end()); }
 };
 
-/// A kernel family reports to it its operations, and an upper bound on the elements that it touches.
+/// Collects from a kernel family its operations, and an upper bound on the elements that it touches.
 class TrafficCounter {
  public:
   TrafficCounter(size_t buffers, std::span<const int64_t> sizes) : elements(buffers), sizes_(sizes) {}
 
   double size(const Dim& dim) const { return static_cast<double>(dim.evaluate(sizes_)); }
   void touch(const Access& access, double count);
-  /// For one that is evaluated so many times.
+  /// Counts a formula, or a store, that is evaluated `times` times.
   void count(const Formula& formula, double times);
   void count(const ElementStore& store, double times);
 
   double flops = 0;
-  std::vector<double> elements;  ///< Of each buffer.
+  std::vector<double> elements;  ///< The elements touched in each buffer.
 
  private:
   std::span<const int64_t> sizes_;

@@ -1,3 +1,4 @@
+// How long a graph may be tuned for, and how its regions share that time.
 #pragma once
 
 #include <atomic>
@@ -26,7 +27,7 @@ class SharedBudget {
   /// Equal regions have one record, so the first of them gets the shares of all.
   double seconds_for(Key region, Effort effort, std::optional<double> tune_seconds) const;
 
-  /// What earlier regions could not use goes to the next, which may be too small for a race by itself.
+  /// Time that earlier regions did not use goes to the next region, whose own share may be too small for a race.
   double take_spare() { return spare_.exchange(0); }
   void give_spare(double seconds) { spare_ += seconds; }
 

@@ -15,9 +15,9 @@ namespace fusee::tune {
 struct CandidateGroup {
   Key key = 0;
   std::vector<FusionCandidate> candidates;
-  /// By the cost model, for the kernels that hold all of them.
+  /// The cost model's time for the kernels that hold these candidates.
   double estimated_seconds = 0;
-  /// What measuring it is expected to save, over all the runs of those kernels.
+  /// The seconds that measuring the group is expected to save, over all the runs of those kernels.
   double expected_saving = 0;
   /// Why it cannot be measured, once that is known.
   std::string hindrance;
@@ -27,8 +27,8 @@ struct CandidateGroup {
 struct KernelUse {
   Key key = 0;
   std::vector<size_t> steps;
-  int64_t calls = 0;  ///< The runs of all those.
-  /// By the cost model, for one call.
+  int64_t calls = 0;  ///< The total runs of those steps.
+  /// The cost model's time for one call.
   double estimated_seconds = 0;
 };
 
@@ -45,9 +45,9 @@ class Choices {
   const Schedule& schedule() const { return schedule_; }
   const std::vector<KernelUse>& uses() const { return uses_; }
   const std::vector<CandidateGroup>& groups() const { return groups_; }
-  /// By the cost model, for a run of its own schedule.
+  /// The cost model's time for one run of its own schedule.
   double estimated_seconds() const { return estimated_seconds_; }
-  /// Of the cost model's schedule.
+  /// The key of the graph's record: a hash of the cost model's schedule.
   Key key() const { return graph_key_; }
   /// Counts the changes to the schedule.
   int revision() const { return revision_; }
@@ -64,7 +64,8 @@ class Choices {
   Schedule flipped(int group);
 
   void record_kernel(int kernel, KernelRecord record);
-  /// A verdict against the cost model makes `flipped` the schedule, with other numbers for its kernels.
+  /// Records a verdict. If it goes against the cost model, `flipped` becomes the schedule, and the kernels are
+  /// renumbered.
   void record_fusion(int group, FusionRecord record, Schedule flipped);
   void record_hindrance(int group, std::string hindrance) { groups_[group].hindrance = std::move(hindrance); }
   void record_graph(GraphRecord record);

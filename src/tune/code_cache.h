@@ -22,11 +22,11 @@ class CodeCache {
   explicit CodeCache(Generator generator, DiskCache disk = {})
       : generator_(std::move(generator)), disk_(std::move(disk)) {}
 
-  /// Generates what is missing in parallel, and throws what the generator does. The results last until keep_only().
-  /// A kernel's span has its name, or else its family.
+  /// Returns each kernel's code, and generates what is missing in parallel. Rethrows the generator's exceptions. The
+  /// results stay valid until keep_only(). `names` label the trace spans, which otherwise show the kernel's family.
   std::vector<const Code*> get(std::span<const Kernel> kernels, Threads threads,
                                std::span<const std::string> names = {});
-  /// Writes to the disk what it keeps, so that the losers of a race never get there.
+  /// Drops the code of all other kernels, and saves the rest to disk. So the losers of a race are never written.
   void keep_only(std::span<const Kernel> kernels);
 
   /// How long get() is expected to take, going by the kernels so far.

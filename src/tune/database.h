@@ -1,3 +1,4 @@
+// A thin wrapper of SQLite, with RAII ownership and exceptions for errors.
 #pragma once
 
 #include <concepts>
@@ -11,7 +12,6 @@
 struct sqlite3;
 struct sqlite3_stmt;
 
-// SQLite, with ownership and exceptions.
 namespace fusee::tune {
 
 class LockedDatabase : public Error {
@@ -63,7 +63,7 @@ class Statement {
 class Database {
  public:
   enum class Mode : uint8_t {
-    kExisting,  ///< It can be written if the file's permissions allow, which undoing a killed writer's work needs.
+    kExisting,  ///< Writable if permissions allow, which rolling back a killed writer needs.
     kCreate,
   };
 

@@ -19,7 +19,7 @@ struct Code {
   double compile_seconds = 0;
 };
 
-/// A kernel's code, for people.
+/// A kernel's code as text, for dumps and reports.
 struct CodeListing {
   std::string llvm_ir;
   std::string assembly;
@@ -61,8 +61,8 @@ class Timer {
  public:
   virtual ~Timer() = default;
 
-  /// Runs contender 0. Throws an Error if the buffers would be too large, or if it finds no integers that are valid.
-  /// One bench may exist at a time.
+  /// Sets up a bench, and runs contender 0 as the reference. Throws an Error if the buffers would be too large, or if
+  /// no synthetic integers run without a fault. Only one bench may exist at a time.
   virtual std::unique_ptr<Bench> set_up(std::vector<Contender> contenders, double seconds_left) = 0;
   /// From now on the model runs by this schedule.
   virtual void adopt(const Schedule& schedule) = 0;
@@ -75,7 +75,8 @@ class Device : public Backend {
   virtual Code generate(const Kernel& kernel) const = 0;
   virtual CodeListing list_code(const Kernel& kernel, const std::string& name) const = 0;
 
-  /// At the hints. `inputs` are those of the plan, and are only read. With none, it times on synthetic values.
+  /// A timer for the sizes of the hints. `inputs` are the plan's inputs, which are only read. If it is empty, synthetic
+  /// values are used.
   virtual std::unique_ptr<Timer> timer_for(const Schedule& schedule, std::span<const void* const> inputs,
                                            Threads threads) const = 0;
 };

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 constexpr std::array<char, 8> kMagic{'f', 'u', 's', 'e', 'e', 'c', '0', '1'};
 constexpr size_t kNameLength = 16;
 constexpr int64_t kBlockBytes = 4096;
-/// Its length is the number of blocks in use, so that a save need not list the folder.
+/// The length of this file is the number of blocks in use, so that a save need not list the folder.
 constexpr const char* kTally = "tally";
 
 struct Header {
@@ -65,7 +65,7 @@ struct Entry {
   std::pair<int64_t, int64_t> used;
 };
 
-/// With the partial files that a killed process has left.
+/// Lists the cache's entries, including partial files that a killed process has left.
 std::vector<Entry> entries_in(const fs::path& folder) {
   std::vector<Entry> entries;
   std::error_code error;
@@ -130,7 +130,7 @@ void DiskCache::save(Key key, std::string_view bytes) const {
 void DiskCache::count(int64_t bytes) const {
   const Descriptor tally(folder_ / kTally, O_WRONLY | O_APPEND | O_CREAT);
   const int64_t before = tally.trusted_size().value_or(0) * kBlockBytes;
-  // An empty tally may be a lost one.
+  // An empty tally may have been deleted and created again, so it is not trusted.
   if (before > 0 && before + round_up_to(bytes, kBlockBytes) <= most_bytes_ &&
       tally.write(std::string(ceil_quotient(bytes, kBlockBytes), '\0'))) {
     return;

@@ -1,3 +1,4 @@
+// The on-disk cache of compiled kernels and programs.
 #pragma once
 
 #include <cstdint>
@@ -16,15 +17,16 @@ namespace fusee::tune {
 /// What it holds will be run, so it reads only files that no other user can have written.
 class DiskCache {
  public:
-  /// It has nothing, and keeps nothing.
+  /// A disabled cache, which finds and saves nothing.
   DiskCache() = default;
-  /// In a subfolder of `cache_folder`. `salt` is all that an entry depends on beside its own description.
+  /// A cache in a subfolder of `cache_folder`. `salt` is everything that an entry depends on besides its own
+  /// description.
   DiskCache(const std::filesystem::path& cache_folder, int64_t most_bytes, std::string_view salt);
 
   bool enabled() const { return most_bytes_ > 0; }
   Key key_of(std::string_view description) const;
   std::optional<std::string> load(Key key) const;
-  /// Past the limit, the entries that were used least lately go.
+  /// If the cache then exceeds its limit, the least recently used entries are removed.
   void save(Key key, std::string_view bytes) const;
 
   struct Contents {

@@ -11,8 +11,9 @@ namespace fusee::tune {
 namespace {
 
 constexpr size_t kMostConfigs = 64;
-// The cost model is overruled only by a time below this share of its own choice's. Small gains are often a mood of the
-// machine, and most of all those of recomputing, which hides behind memory that is slow for the moment.
+// A measurement overrules the cost model only if its time is below this fraction of the time of the model's choice.
+// Small gains often come from a passing state of the machine. That is most true of recomputing, whose cost is hidden
+// while memory is slow.
 constexpr double kBarToUndo = 0.95;
 constexpr double kBarToFuse = 0.9;
 
@@ -34,7 +35,8 @@ Timing timing_of(const Kernel& kernel, const Code& code, const Standing& standin
           .compile_seconds = code.compile_seconds};
 }
 
-/// The machine's speed drifts, so earlier times move with the one config that every race includes.
+/// The machine's speed drifts, so earlier timings are rescaled by the change in the incumbent, which every race
+/// includes.
 void rescale(KernelRecord& record, const std::string& incumbent, double seconds) {
   const Timing* earlier = record.find(incumbent);
   if (!earlier || earlier->seconds <= 0) return;
@@ -66,7 +68,7 @@ std::vector<size_t> own_steps(const Schedule& schedule, const Schedule& other) {
   return steps;
 }
 
-/// The first of `parts` equal parts of the steps, if they call each kernel a multiple of so many times.
+/// The first of `parts` equal parts of the steps, if the calls of each kernel divide evenly by `parts`.
 std::optional<std::vector<size_t>> first_part(const Schedule& schedule, const std::vector<size_t>& steps, int parts) {
   std::map<int, int> left;
   for (const size_t step : steps) ++left[schedule.plan.steps[step].kernel];
@@ -80,8 +82,8 @@ std::optional<std::vector<size_t>> first_part(const Schedule& schedule, const st
   return part;
 }
 
-/// The steps in which two schedules differ over so many candidates: those of the first candidate, if the others are
-/// like it.
+/// The steps in which two schedules differ after `count` candidates were reversed. If the candidates are all alike, it
+/// holds only the steps of the first.
 struct Difference {
   Difference(const Schedule& a, const Schedule& b, int count)
       : steps{own_steps(a, b), own_steps(b, a)}, candidates(count) {

@@ -13,7 +13,7 @@ namespace fusee::tune {
 /// Sets up single races, and records their results. Each method throws an Error for what cannot be timed.
 class Measurer {
  public:
-  /// `seconds_left` may throw, to stop a race. The threads compile.
+  /// `seconds_left` may throw, to stop a race. `threads` are used to compile the contenders.
   Measurer(Choices& choices, CodeCache& code, Timer& timer, Threads threads, std::function<double()> seconds_left)
       : choices_(choices), code_(code), timer_(timer), threads_(threads), seconds_left_(std::move(seconds_left)) {}
 

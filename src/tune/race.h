@@ -1,3 +1,4 @@
+// Races: repeated, interleaved timings that decide whether any challenger is really faster than the incumbent.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,7 @@ namespace fusee::tune {
 struct RaceRules {
   /// A challenger wins once its time over the incumbent's is shown to be below this.
   double bar = 0.99;
-  /// Nobody is dropped earlier. A winner needs kRoundsToWin in any case.
+  /// No challenger is dropped before this many rounds. A winner needs kRoundsToWin in any case.
   int least_rounds = 2;
   int most_rounds = 40;
 };
@@ -24,7 +25,7 @@ struct Standing {
   };
 
   Outcome outcome = Outcome::kOpen;
-  int rounds = 0;  ///< With none, the rest is unset.
+  int rounds = 0;  ///< If 0, the times are unset.
   /// For a challenger, the incumbent's median times the median of its ratios to it, so that drift cancels.
   double seconds = 0;
   double error = 0;
@@ -40,8 +41,8 @@ struct RaceResult {
 RaceResult race(int contenders, const std::function<double(int contender)>& sample,
                 const std::function<bool()>& expired, const RaceRules& rules = {});
 
-/// As race(), but a winner must then beat the incumbent a second time. A machine has moods, such as a neighbour's
-/// traffic in the cache, in which the slower of two is the faster, and one race can fall within one.
+/// Like race(), but a winner must then beat the incumbent a second time. A passing state of the machine, such as a
+/// neighbour's cache traffic, can favour the slower code for the length of a whole race.
 RaceResult confirmed_race(int contenders, const std::function<double(int contender)>& sample,
                           const std::function<bool()>& expired, const RaceRules& rules = {});
 

@@ -1,3 +1,4 @@
+// The results of tuning on one kind of machine, as the store keeps them.
 #pragma once
 
 #include <algorithm>
@@ -6,14 +7,13 @@
 #include <string>
 #include <vector>
 
-// What measurement has found, on one kind of machine.
 namespace fusee::tune {
 
 /// A hash of what was measured.
 using Key = uint64_t;
 
 struct Timing {
-  /// The store holds these numbers.
+  /// The store's format depends on these values.
   enum class State : uint8_t {
     kJudged = 0,
     kOpen = 1,      ///< Its race ended before it had won or lost.
@@ -29,13 +29,14 @@ struct Timing {
   int spills = 0;
   int64_t code_bytes = 0;
   double compile_seconds = 0;
-  int64_t work = 0;  ///< By the cost model, which tells apart the sizes of a kernel with symbols.
+  int64_t work = 0;  ///< The cost model's cycles, which tell apart the sizes of a symbolic kernel.
 };
 
 struct KernelRecord {
   /// Empty if nothing has been timed.
   std::string chosen;
-  /// At the sizes of the choice, which also serves others within a factor of two.
+  /// The cost model's cycles at the sizes where the choice was made. The choice also serves sizes within a factor of
+  /// two.
   int64_t work = 0;
   std::vector<Timing> timings;
 

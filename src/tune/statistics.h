@@ -1,3 +1,4 @@
+// Medians and their confidence intervals, for noisy timings.
 #pragma once
 
 #include <vector>

@@ -19,14 +19,15 @@ namespace fs = std::filesystem;
 constexpr double kReadingSeconds = 2;
 constexpr double kWritingSeconds = 10;
 
-/// Whether the last wait for a lock was in vain. Whoever holds it may be stopped, so nothing waits long again.
+/// Whether the last wait for a lock timed out. The lock's holder may be stopped, so later waits are short.
 std::atomic<bool> stalled = false;
 
 double patience(double seconds) { return stalled ? 0.01 : seconds; }
 
 void note(const Error& error) { stalled = dynamic_cast<const LockedDatabase*>(&error) != nullptr; }
 
-/// Writers share it. Replacing the file excludes them, as one of them may already be writing to its successor.
+/// A lock on the store's folder. Writers take it shared. Replacing a damaged file takes it exclusively, since a writer
+/// may already be writing to the replacement.
 class FolderLock {
  public:
   FolderLock(const fs::path& folder, int operation) : descriptor_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
@@ -71,7 +72,8 @@ void salvage(const fs::path& damaged, Database& target) {
       Statement insert = target.prepare(table.upsert());
       for (Statement rows = source.prepare(table.select_all()); rows.step();) insert.bind_row(rows).step();
     } catch (const Error&) {
-      // The graphs come last, and are left out: none is settled once some of its results are gone.
+      // The table of graphs comes last, and is skipped: a graph must not count as settled once some of its results are
+      // lost.
       if (table.name != kTimings.name) return;
     }
   }

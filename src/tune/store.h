@@ -1,3 +1,4 @@
+// The tuning store: an SQLite file that keeps tuning results between processes.
 #pragma once
 
 #include <filesystem>
@@ -15,17 +16,17 @@ std::filesystem::path cache_folder(const std::string& given);
 /// It holds no connection between calls, so it is safe across fork().
 class Store {
  public:
-  /// It has nothing, and keeps nothing.
+  /// A disabled store, which finds and saves nothing.
   Store() = default;
   Store(std::filesystem::path folder, Platform platform) : folder_(std::move(folder)), platform_(std::move(platform)) {}
 
-  /// Whatever it has under these keys.
+  /// The stored records that have any of these keys.
   Records load(std::span<const Key> keys);
 
   /// Adds the records in one transaction, and returns whether it could. A damaged file is moved aside for a new one.
   bool save(const Records& records);
 
-  /// The latest thing that went wrong, for people. Empty if nothing has.
+  /// A message about the latest failure. Empty if there was none.
   const std::string& problem() const { return problem_; }
 
  private:

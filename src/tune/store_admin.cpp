@@ -24,7 +24,7 @@ auto with_context(std::string_view verb, const fs::path& file, const auto& actio
   }
 }
 
-/// In a transaction that reads. Nothing for a file with no tables yet.
+/// Opens and checks a store, and leaves it in a read transaction. Returns nothing for a file with no tables yet.
 std::optional<Database> open_checked(const fs::path& file) {
   require(fs::is_regular_file(file), "{}", fs::exists(file) ? "it is not a file" : "there is no such file");
   Database database(file, Database::Mode::kExisting, kPatienceSeconds);

@@ -1,3 +1,4 @@
+// Operations on whole stores, for `fusee cache`. Each function throws an Error that names the file and the cause.
 #pragma once
 
 #include <filesystem>
@@ -5,7 +6,6 @@
 
 #include "tune/records.h"
 
-// Whole stores, for `fusee cache`. Each function throws an Error that names the file and the cause.
 namespace fusee::tune {
 
 /// How many results a store has for one platform.

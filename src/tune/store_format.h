@@ -1,3 +1,4 @@
+// The SQL tables of a store. An export has the same format. docs/tuning.md describes them.
 #pragma once
 
 #include <array>
@@ -7,16 +8,15 @@
 
 #include "tune/database.h"
 
-// The tables of a store, and of an export, which is a store too. docs/tuning.md describes them.
 namespace fusee::tune {
 
 inline constexpr int kStoreVersion = 1;
 
 struct Table {
   std::string_view name;
-  /// After those that every table starts with: cpu, isa, threads, generator and key.
+  /// The columns after those that every table starts with: cpu, isa, threads, generator and key.
   std::string_view columns;
-  /// When a new row replaces one with the same key.
+  /// The SQL condition under which a new row replaces a row with the same key.
   std::string_view replaces;
 
   std::string select_all() const;
@@ -26,7 +26,8 @@ struct Table {
   std::string upsert() const;
 };
 
-// Of two choices, the one made among more configs stands. One made at other sizes has beaten the stored one there.
+// Of two choices, the one that was made among more configs is kept. A different choice made at other sizes also
+// replaces the stored one, which it has beaten at those sizes.
 inline constexpr Table kKernels{"kernels", "chosen, work, tried",
                                 "excluded.tried >= tried OR (excluded.work != work AND excluded.chosen != chosen)"};
 inline constexpr Table kTimings{

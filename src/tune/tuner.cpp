@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kQuickRounds = 2;
-/// For times that are shown, which need an error.
+/// Reported times need enough rounds for an error estimate.
 constexpr int kSurveyRounds = 7;
 constexpr size_t kChallengers = 4;
 
@@ -35,8 +35,8 @@ void Tuner::tune(double budget_seconds, double extra_seconds) {
   spent_before_ = choices_.graph_record().seconds_spent;
   deadline_ = budget_seconds - *spent_before_ + extra_seconds;
   saving([&] {
-    // A verdict replaces kernels, so the doubtful candidates come before the configs, with more time the more they
-    // promise.
+    // A fusion verdict replaces kernels, so the doubtful candidates are measured before any configs. They get more of
+    // the budget if their expected saving is large.
     double total_saving = 0;
     for (const CandidateGroup& group : choices_.groups())
       total_saving += group.candidates[0].legal() ? group.expected_saving : 0;
@@ -76,7 +76,7 @@ void Tuner::tune_kernels() {
     for (int kernel = 0; kernel < std::ssize(choices_.uses()); ++kernel) {
       const KernelUse& use = choices_.uses()[kernel];
       const auto tried = static_cast<double>(choices_.kernel_record(kernel).timings.size());
-      // What it costs the model, for each second of a race. Later races find less.
+      // The kernel's time in the model for each second that a race would take, discounted since later races find less.
       const double cost = use.estimated_seconds * static_cast<double>(use.calls);
       const double value = cost / race_seconds(kernel, 2) / (1 + tried);
       if (finished_.contains(use.key) || (next >= 0 && value <= highest)) continue;
@@ -98,7 +98,7 @@ void Tuner::tune_kernels() {
   }
 }
 
-/// For a race in which one challenger wins as soon as it can, and the others are dropped early.
+/// The estimated time of a race in which one challenger wins as soon as it can, and the others are dropped early.
 double Tuner::race_seconds(int kernel, size_t challengers) const {
   const KernelRecord& record = choices_.kernel_record(kernel);
   const Timing* known = record.find(record.chosen);
@@ -162,7 +162,7 @@ void Tuner::survey_kernels(const std::set<int>& searched) {
         if (challengers.empty() || !try_configs(kernel, std::move(challengers), kSurveyRounds)) break;
       }
     }
-    // All in a row, so that their shares are from one moment.
+    // Time all the kernels back to back, so that their shares are comparable.
     for (int kernel = 0; kernel < count; ++kernel) try_configs(kernel, {}, kSurveyRounds + 4);
   });
 }

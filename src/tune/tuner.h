@@ -13,11 +13,12 @@
 
 namespace fusee::tune {
 
-/// Is told, many times a second, the share of the work that is done and what is being timed. It may throw to stop the
-/// work, but no Error.
+/// Called many times a second with the fraction of the work that is done, and with what is being timed. It may throw
+/// anything but an Error to stop the work.
 using Observer = std::function<void(double done, std::string_view subject)>;
 
-/// Decides what to measure next. However a method ends, what it has measured is in the choices and in their store.
+/// Decides what to measure next. Whether a method returns or throws, its measurements are saved in the choices and
+/// their store.
 class Tuner {
  public:
   /// As for Device::timer_for, `inputs` may be empty.
@@ -47,7 +48,7 @@ class Tuner {
   bool is_open(int group) const;
 
   double remaining() const { return deadline_ - clock_.seconds(); }
-  /// The same, after the observer has had its turn.
+  /// Calls the observer if that is due, and returns the seconds that remain.
   double observe();
   void checkpoint(bool last);
   void saving(const std::function<void()>& work);

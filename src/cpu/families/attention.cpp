@@ -37,7 +37,7 @@ AttentionKernel describe(const KernelRequest& request, const op::Attention& atte
   return k;
 }
 
-/// Of a task's product with the values.
+/// The shape of one task's product of weights and values.
 ProductShape shape_of(const AttentionKernel& k) {
   return {k.dtype, k.batches, min(k.queries, k.config.query_block), k.value_width};
 }

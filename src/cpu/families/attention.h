@@ -26,7 +26,7 @@ struct AttentionKernel {
   Dim batches;
   Dim queries;
   Dim keys;
-  Dim depth;  ///< Of a query or key.
+  Dim depth;  ///< The length of one query or key.
   Dim value_width;
   Access query;  ///< At depth 0, in kBatch and kRow.
   Dim query_stride;

@@ -62,7 +62,7 @@ class AttentionTask {
     Val resume;
   };
 
-  /// A fixed number of columns that would leave panels of the last tile empty ends in a narrower one.
+  /// If the number of columns is constant and does not fill the last tile, that tile gets fewer panels.
   void multiply(const Product& product) {
     const int panels = k_.config.tile.panels;
     const int64_t all =
@@ -131,8 +131,8 @@ class AttentionTask {
               .resume = first_key > 0});
   }
 
-  /// Scales and masks a row of scores in place, and returns their maximum in each lane. A NaN is passed over here,
-  /// and spreads through its weight.
+  /// Scales and masks a row of scores in place, and returns their maximum in each lane. The maximum ignores a NaN,
+  /// which reaches the result through its weight instead.
   Val mask_row(Val query, Ptr scores, Val first_key, Val count) {
     std::optional<codegen::Evaluator> mask;
     if (k_.mask) mask.emplace(scope_.with(kRow, query), *k_.mask);
@@ -178,8 +178,8 @@ class AttentionTask {
     store(totals_ + r, e_.branch(first_key > 0, with_earlier_blocks, [&] { return Vals{added}; })[0]);
   }
 
-  /// Divides a row's sums by its total weight. That is 0 if every score was -infinity, and NaN if one was NaN or
-  /// +infinity.
+  /// Divides a row's sums by its total weight. The total is 0 if every score was -infinity, and NaN if a score was NaN
+  /// or +infinity.
   void finish_row(Val r) {
     const op::Attention& attributes = k_.attributes;
     const Val total = load(totals_ + r);
@@ -189,7 +189,7 @@ class AttentionTask {
     if (attributes.nan_guard) e_.when(is_nan(total), [&] { sum_with_zero_weights(r); }, Emitter::Odds::kRarely);
   }
 
-  /// That is 0, but NaN in each column that has a value which is not finite.
+  /// Sums the values with weights of zero. The result is 0, except NaN in each column that has a non-finite value.
   void sum_with_zero_weights(Val r) {
     Scope scope = scope_;
     const Ptr values = scope.address(k_.value.start);

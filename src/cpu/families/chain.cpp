@@ -9,7 +9,7 @@ namespace {
 using Product = std::optional<MatMulKernel> ChainKernel::*;
 constexpr std::array<Product, 2> kProducts = {&ChainKernel::before, &ChainKernel::after};
 
-/// `before` or `after` as a task runs it: for one row of an image.
+/// The product `before` or `after`, narrowed to one row of an image, which is what a task runs.
 MatMulKernel one_row_of(const ChainKernel& chain, Product product) {
   MatMulKernel row = *(chain.*product);
   row.rows = product == &ChainKernel::before ? chain.depthwise.horizontal.input : chain.depthwise.horizontal.output;

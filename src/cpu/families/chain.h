@@ -12,9 +12,9 @@ namespace fusee::cpu {
 /// A depthwise convolution with the product that gives its input, the one that takes its output, or both. A task is one
 /// row of the depthwise output. What lies between the parts is kPassedInScratch, and stays in the thread's cache.
 struct ChainKernel {
-  std::optional<MatMulKernel> before;  ///< Its rows are the input's pixels.
+  std::optional<MatMulKernel> before;  ///< Each of its rows is a pixel of the depthwise input.
   DepthwiseKernel depthwise;
-  std::optional<MatMulKernel> after;  ///< Its rows are the output's.
+  std::optional<MatMulKernel> after;  ///< Each of its rows is a pixel of the depthwise output.
 
   FUSEE_FIELDS(before, depthwise, after)
 
@@ -31,9 +31,9 @@ struct ChainKernel {
   void add_shortlist(Variants<ChainKernel>& variants) const;
   void add_neighbours(Variants<ChainKernel>& variants) const;
 
-  /// The parts share what comes before these.
+  /// Offsets in a task's scratch. The three parts share the scratch that comes before these regions.
   struct Scratch {
-    Dim ring;         ///< The input's rows under the window. Row y is in place y modulo their number.
+    Dim ring;         ///< A ring buffer of the input rows under the window. Row y is at y modulo the number of rows.
     Dim ring_stride;  ///< In elements.
     Dim row;
     Dim end;

@@ -53,7 +53,7 @@ class Chainer {
     for (const auto& alias : grouping.aliases) ++mentions_[alias.first];
   }
 
-  /// A chain runs where its last part would. Nothing before that needs what the other parts give.
+  /// A chain takes the place of its last part. No earlier step needs the results of the other parts.
   void chain() {
     for (Launch& launch : grouping_.launches) {
       if (const auto* product = as_family<MatMulKernel>(launch.kernel)) {
@@ -74,7 +74,7 @@ class Chainer {
     std::string_view obstacle = gives_pixels(*product, depthwise) ? "" : kOtherRows;
     constexpr int64_t kTallestWindow = 32;
     if (depthwise.vertical.window.span() > kTallestWindow) obstacle = "the window spans too many rows";
-    // A stride may pass rows over, and eager raises for those too.
+    // A stride may skip rows, and eager raises for a fault in those rows too.
     if (producer.may_fault(graph_)) obstacle = FusionCandidate::kMayRaiseUnread;
     if (!decide(producer, consumer, obstacle, worth_chaining(*product, depthwise, true, costs_))) return;
     MatMulKernel before = *product;
@@ -119,7 +119,8 @@ class Chainer {
   const Graph& graph_;
   const CostModel& costs_;
   const FusionPolicy& policy_;
-  std::vector<int> mentions_;  ///< Of each buffer, by kernels, as an output and as the next value of a state.
+  /// For each buffer, its uses: by kernels, as an output, and as the next value of a state.
+  std::vector<int> mentions_;
   std::vector<Launch*> writers_;
 };
 

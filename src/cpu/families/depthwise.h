@@ -11,7 +11,7 @@ namespace fusee::cpu {
 /// row is a pixel.
 struct DepthwiseKernel {
   struct Config {
-    int pixels = 1;             ///< Neighbours in a row whose sums stay in registers.
+    int pixels = 1;             ///< Adjacent output pixels whose sums stay in registers.
     int64_t channel_block = 1;  ///< Channels in a task, in whole vectors.
 
     FUSEE_FIELDS(pixels, channel_block)
@@ -51,14 +51,14 @@ struct DepthwiseKernel {
 struct InputRows {
   Ptr start;
   Val stride;
-  int64_t ring = 0;  ///< If set, row y is in place y modulo this.
+  int64_t ring = 0;  ///< If not 0, the size of a ring buffer, in which row y is at y modulo the size.
 
-  /// Those in memory that output row `row`, of all the images, reads.
+  /// The rows of the input image that output row `row` belongs to. `row` counts through all the images.
   static InputRows in_memory(Scope& scope, const DepthwiseKernel& kernel, Val row);
   Val offset(Val y) const { return (ring == 0 ? y : y % ring) * stride; }
 };
 
-/// One block of channels in row `row` of all the images.
+/// Emits one block of channels of output row `row`, which counts through all the images.
 void emit_row(Scope& scope, const DepthwiseKernel& kernel, Val row, Val first_channel, const InputRows& input);
 
 std::optional<Kernel> depthwise_kernel(const KernelRequest& request);

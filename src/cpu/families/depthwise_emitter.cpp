@@ -10,7 +10,7 @@ namespace {
 /// A pixel of an input row that a tile reads.
 struct InputPixel {
   Val offset;                                 ///< In elements, from the row's start.
-  Val keep;                                   ///< Set if the pixel may be padding: all ones, or zero if it is.
+  Val keep;                                   ///< Only for a pixel that may be padding: zero if it is, else all ones.
   std::vector<std::pair<int, int64_t>> uses;  ///< (pixel of the tile, tap)
 };
 
@@ -47,10 +47,10 @@ struct Taps {
   Val begin;
   Val end;
   Val first_row;
-  Val padded_rows;  ///< How many of the other taps must be multiplied by zeros. That is all of them, or none.
+  Val padded_rows;  ///< How many of the taps outside the image must be multiplied by zeros: all, or none.
 };
 
-/// Whether a whole row of the window may be padding, as each is over an image of no width.
+/// Whether a whole row of the window may be padding. Every row is, if the image has a width of zero.
 bool may_pad_rows(const DepthwiseKernel& k) {
   const auto pads = [](const ConvAxis& axis) { return axis.window.before != 0 || axis.window.after != 0; };
   return pads(k.vertical) || (pads(k.horizontal) && !provably_le(1, k.horizontal.input));
@@ -72,8 +72,8 @@ Val sum_padded_rows(Scope& scope, const DepthwiseKernel& k, const Taps& taps, co
   })[0];
 }
 
-/// Whether the padded rows make a NaN in any of the channels. It is asked once for a row of the output, so that its
-/// tiles can skip them.
+/// Whether the padded rows produce a NaN in any channel. This is tested once for each output row, so that the row's
+/// tiles can usually skip the padded rows.
 Val padded_rows_matter(Scope scope, const DepthwiseKernel& k, const Taps& taps, const Columns& channels) {
   Emitter& e = scope.emitter();
   const int width = e.lanes(k.dtype);
@@ -100,7 +100,7 @@ Taps find_taps(Scope& scope, const DepthwiseKernel& k, Val output_row, const Inp
   return taps;
 }
 
-/// Zero where the optional `keep` of a InputPixel is, even for a NaN.
+/// Returns zero where the optional mask `keep` is zero, even if `x` is a NaN there, and `x` elsewhere.
 Val masked(Val x, Val keep) { return keep ? bitcast(bitcast(x, keep.dtype) & keep, x.dtype) : x; }
 
 /// The sums of a tile's pixels, for one vector of channels.
@@ -113,7 +113,7 @@ Vals sum_window(Scope& scope, const DepthwiseKernel& k, std::vector<InputPixel> 
   const Ptr rows = input.start + lanes.first;
   const Ptr filter = scope.address(k.weights) + lanes.first;
   const int64_t filter_row = k.horizontal.window.size * k.channels;
-  // The row's place rides behind the sums.
+  // The loop carries the input row's offset as one more value after the sums.
   Vals state(k.config.pixels, sum_padded_rows(scope, k, taps, lanes));
   state.push_back(taps.first_row);
   state = e.fold(taps.begin * filter_row, taps.end * filter_row, filter_row, state, [&](Val first_weight, Vals sums) {
@@ -160,7 +160,8 @@ void emit_row(Scope& scope, const DepthwiseKernel& k, Val row, Val first_channel
   const Taps taps = find_taps(scope, k, row, input, channels);
   const Ptr tile_sums = scope.scratch(0, k.dtype);
 
-  // Where there is room, the last tile steps back over pixels that are done, so that none is past the row's end.
+  // If the row is at least one tile wide, the last tile overlaps the one before it, so that no pixel is past the row's
+  // end.
   const bool steps_back = provably_le(pixels, k.horizontal.output);
   const Dim last_first = k.horizontal.output - (steps_back ? pixels : 1);
   const bool from_registers = steps_back && k.channels % e.lanes(k.dtype) == 0 && is_short(k.epilogue);

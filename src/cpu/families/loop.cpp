@@ -19,7 +19,7 @@ constexpr double kStoredVector = 4;  ///< To write a vector to memory and read i
 /// A row that is longer gains nothing from staying in cache, and leaves threads too few tasks.
 constexpr int64_t kLongestSharedRow = 64 * 1024;
 
-/// Columns. It is a multiple of any vector.
+/// The smallest block of columns. It is a multiple of every vector width.
 constexpr int64_t kLeastBlock = 64;
 
 int count_divisions(const Dim& position, uint64_t variables) {
@@ -32,7 +32,7 @@ int count_divisions(const Dim& position, uint64_t variables) {
   return count;
 }
 
-/// To read or write one vector at `position`.
+/// The cycles to read or write one vector at `position`.
 double access_cycles(const Dim& position, int lanes) {
   const std::optional<Dim> stride = stride_along(position, kColumn);
   if (stride == Dim(1)) return 1;
@@ -172,7 +172,7 @@ void LoopKernel::set_default_config(const CostModel& costs) {
     const std::optional<Dim> stride = stride_along(expr.position, kColumn);
     return !stride || (*stride != 0 && *stride != 1);
   });
-  // A fold is a chain of dependent instructions, so it needs several side by side.
+  // A fold is a chain of dependent instructions, so it needs several vectors in flight to hide their latency.
   const bool folds = has([](const Expr& expr) { return expr.kind == Expr::Kind::kFold; });
   config = {.vectors = folds ? 4 : 2};
   if (gathers || !first.columns.is_constant()) config.vectors /= 2;

@@ -42,16 +42,16 @@ struct LoopKernel {
 /// Its most expensive map stage can fetch the next row instead.
 struct RowStreams {
   size_t stage = 0;
-  /// Where each row that is read or written in memory starts. Each is as long as that stage's.
+  /// The start of each row that is read or written in memory. Each row has as many columns as `stage`.
   std::vector<Access> starts;
-  int64_t element_bytes = 0;  ///< Of all of them together.
+  int64_t element_bytes = 0;  ///< The sum of the element sizes of those rows.
 };
 
 RowStreams row_streams(const RowLoops& loops);
 
-/// For all the rows, on one thread.
+/// The estimated cycles for all the rows of a stage, on one thread.
 double stage_cycles(const Stage& stage, const Dim& rows, const CostModel& costs);
-/// As in Backend.
+/// See Backend::worth_sharing_rows.
 bool worth_sharing_rows(const Stage& stage, const Dim& rows, const RowLoops& alone, const CostModel& costs);
 
 }  // namespace fusee::cpu

@@ -45,8 +45,8 @@ void emit_scan(Evaluator& row, const Stage& stage, const Columns& columns, int w
   });
 }
 
-/// Column c goes to partial result c % width, so the width is the order of the sum: it depends on the ISA and the dtype
-/// alone. A short row uses fewer lanes, which drops only partial results that would hold the identity.
+/// Column c goes to partial result c % width, so the width fixes the order of the sum, and may depend only on the ISA
+/// and the dtype. A short row uses fewer lanes, which drops only partial results that would hold the identity.
 void emit_reduce(Evaluator& row, const Stage& stage) {
   constexpr int kRegisters = 4;
   Scope& scope = row.scope();

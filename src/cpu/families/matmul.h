@@ -27,7 +27,7 @@ struct MatMulKernel {
     FUSEE_FIELDS(position, extent)
   };
 
-  DType dtype = DType::kF32;  ///< Of the sums.
+  DType dtype = DType::kF32;  ///< The dtype of the sums.
   /// Positions and strides count elements, and `depth` counts steps. The elements of a narrow step are neighbours on
   /// the left side, and there is one tap.
   Encoding encoding = Encoding::kFloats;
@@ -71,19 +71,20 @@ struct MatMulKernel {
   int step_elements() const { return cpu::step_elements(encoding); }
   /// Whether there are so few rows that the time goes into reading the right side.
   bool has_few_rows() const { return provably_le(rows, 2); }
-  /// Whether the depth may be above kLongestSum. A call in which it is adds the sums of its pieces in f64.
+  /// Whether the depth may exceed kLongestSum. If it does at run time, the sum is split into pieces, which are added in
+  /// f64.
   bool may_sum_in_pieces() const;
   /// Whether the left side is transposed. A tile would use little of each cache line, so a task copies it, tile by
   /// tile.
   bool packs_left() const;
-  /// The elements from one such tile to the next.
+  /// The distance in elements between two tiles of that copy.
   Dim left_tile_stride() const;
-  /// Whether a task copies narrow operands to steps of twice the width, which it does for want of dot products.
-  /// For few rows it widens them in registers.
+  /// Whether a task widens narrow operands into scratch, because the target has no dot instruction for them. A product
+  /// with few rows widens them in registers instead.
   bool widens(const Target& target) const;
   /// Whether the copy of the left side holds all the depth, and so serves the next task too if that has the same rows.
   bool keeps_left_copy() const;
-  /// The steps in one block of that copy, before they are widened.
+  /// The steps of depth in one block of the left side's copy, before widening.
   Dim left_copy_steps() const;
 
   /// A task's scratch, in bytes from its start.

@@ -12,8 +12,8 @@ constexpr double kPackCycles = 0.5;
 
 ProductShape shape_of(const MatMulKernel& k) { return {k.dtype, k.batches, k.rows, k.columns}; }
 
-/// Sets the row and column blocks, for the kernel's tile and depth block and for so many times the usual cache.
-/// Returns the cycles that the kernel then takes.
+/// Sets the row and column blocks for the kernel's tile and depth block, assuming `cache_scale` times the usual cache
+/// size. Returns the kernel's estimated cycles.
 double choose_blocks(MatMulKernel& k, const CostModel& costs, double cache_scale = 1) {
   const int64_t element = size_of(k.dtype);
   const int64_t rows = costs.hinted(k.rows);
@@ -71,7 +71,7 @@ bool MatMulKernel::has_valid_config() const {
 void MatMulKernel::set_default_config(const CostModel& costs) {
   const int64_t all_depth = costs.hinted(depth) * taps;
   const int64_t right_bytes = costs.hinted(columns) * all_depth * size_of(dtype);
-  // So few rows wait for memory, which the CPU's own prefetcher reads fastest, from whole panels.
+  // A product with so few rows is memory-bound, and the hardware prefetcher reads whole panels fastest.
   const bool streams = packed && has_few_rows();
   config = {.rows_first = costs.hinted(columns) > costs.hinted(rows) && !widens(costs.target),
             .prefetch = !streams && right_bytes > kFirstCacheBytes};

@@ -158,8 +158,8 @@ class MatMulBlock {
 
   Ptr sums_at(Val row, Val column) const { return sums_ + (row * k_.sums_stride() + (column - here_.column)); }
 
-  /// Tiles multiply the padding's zeros, which makes NaN of a weight that is not finite and changes nothing else. So a
-  /// NaN in a row with padding is summed again without it.
+  /// Tiles multiply the padding's zeros too. That turns a non-finite weight into NaN, and changes nothing else. So a
+  /// NaN in a row with padding is summed again without the padding.
   void take_out_padding(const LeftSide& left, Val row, Val column,
                         const std::function<Run(const TileRows&, Val tap)>& run) const {
     const Ptr target = sums_at(row, column);
@@ -186,10 +186,11 @@ class MatMulBlock {
     });
   }
 
-  /// A short sum spends much of its time on its way through memory. Padded rows and panels repeat the last.
+  /// Whether the epilogue runs on the sums in registers. Storing and reloading a short sum would take much of its time.
+  /// Padded rows and panels repeat the last real one.
   bool ends_in_registers() const {
     constexpr int64_t kShortSum = 128;
-    constexpr int64_t kFewResults = 4096;  // They would not repay the time that the longer code takes to compile.
+    constexpr int64_t kFewResults = 4096;  // So few results would not repay compiling the longer code.
     if (provably_le(k_.batches * k_.rows * k_.columns, kFewResults)) return false;
     return config_.depth_block == 0 && provably_le(k_.depth * k_.taps, kShortSum) && mod(k_.columns, width_) == 0 &&
            !k_.packs_left() && !k_.skips_padding && is_short(k_.epilogue);
@@ -205,7 +206,7 @@ class MatMulBlock {
     }
   }
 
-  /// Panels past the last repeat it.
+  /// The first column of a tile's panel. Panels past the matrix's end repeat its last panel.
   Val panel_column(Scope& scope, Val column, int panel) const {
     return panel == 0 ? column : within_panels(scope, column + panel * width_, k_.columns, k_.dtype);
   }

@@ -39,7 +39,8 @@ Val LeftSide::is_padding(Val tap, Val row) const {
                address_of(scope.scratch(layout_.zeros, k_.dtype)));
 }
 
-/// Rows past the block's end repeat its last, and those in the padding point at zeros.
+/// Fills the table of row pointers. Rows past the block's end repeat its last row, and rows in the padding point at
+/// zeros.
 void LeftSide::find_rows() const {
   const int width = panel_width(k_.dtype);
   Scope scope = scope_;
@@ -66,7 +67,7 @@ void LeftSide::find_rows() const {
 
 /// Each tile becomes [depth, tile.rows]. A store reaches into the next step's place, which is written after it.
 void LeftSide::transpose(Val first_depth, Val depth) const {
-  constexpr int64_t kLinesAtOnce = 8;  // They may all fall in one set of the cache.
+  constexpr int64_t kLinesAtOnce = 8;  // The lines may all map to one cache set.
   const int lanes = static_cast<int>(std::bit_ceil<unsigned>(shape_.rows));
   Scope scope = scope_.with(kRow, first_row_);
   const Val stride = scope(k_.left_stride);

@@ -6,15 +6,15 @@
 
 namespace fusee::cpu {
 
-/// How the tiles of a matmul's block get at their rows. They read them where they lie, through a table of pointers,
-/// which is all that a convolution adds; or from a copy in scratch, which is transposed or widened.
+/// Gives the tiles of a matmul's block access to their rows. Tiles read the rows either in place, through a table of
+/// pointers (the only thing that a convolution adds), or from a transposed or widened copy in scratch.
 class LeftSide {
  public:
-  /// kBatch is bound in `scope`. Where the optional `reuses_scratch` is true, the scratch is as a block of the same
-  /// rows left it.
+  /// kBatch must be bound in `scope`. The optional `reuses_scratch` is true if the scratch still holds what an earlier
+  /// block with the same rows left there.
   LeftSide(const Scope& scope, const MatMulKernel& kernel, Val first_row, Val rows, Val reuses_scratch);
 
-  /// Comes before the tiles of each block of depth.
+  /// Makes any copy that is needed. Call it before the tiles of each block of depth.
   void prepare(Val first_depth, Val depth) const;
   /// A run with its left side filled in.
   Run run(const TileRows& tile, Val tap, Val first_depth) const;

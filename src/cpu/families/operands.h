@@ -30,7 +30,8 @@ struct ConvAxis {
 using Readable = std::function<bool(const Dim& position)>;
 Readable linear_in(std::vector<Variable> variables);
 
-/// Where the operand's element at `position` is: under its views if that is `readable`, else in the operand itself.
+/// Locates the operand's element at `position`: in the buffer beneath the operand's views if `readable` accepts that
+/// position, else in a dense copy of the operand.
 Access locate(const KernelRequest& request, size_t operand, const Dim& position, const Readable& readable);
 
 /// Moves `variable` out of the position, and returns its stride.

@@ -6,13 +6,12 @@
 namespace fusee::cpu {
 namespace {
 
-/// A task is one of the `outer` planes, whose updates it makes in order. The base and the target may be the same
-/// memory.
+/// A task applies the updates of one of the `outer` planes, in order. The base and the target may be the same memory.
 struct ScatterKernel {
   op::Scatter attributes;
   Dim outer;
   Dim length;
-  Dim updated;  ///< The indices along `length`, in each plane.
+  Dim updated;  ///< The number of updates along `length` in each plane.
   Dim inner;
   bool index_has_columns = false;
   Access base;

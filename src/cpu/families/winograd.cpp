@@ -28,7 +28,8 @@ WinogradKernel describe(const KernelRequest& request, const op::Conv& conv) {
 
 ProductShape shape_of(const WinogradKernel& k) { return {k.dtype, 1, k.rows(), k.columns}; }
 
-/// Sets the blocks for the kernel's tile, and for so many times the usual cache. Returns the cycles that it then takes.
+/// Sets the blocks for the kernel's tile, assuming `cache_scale` times the usual cache size. Returns the kernel's
+/// estimated cycles.
 double choose_blocks(WinogradKernel& k, const CostModel& costs, double cache_scale = 1) {
   constexpr double kTransformCycles = 4;  // For each vector, on its way into the planes or out of them.
   constexpr int kWidestStore = 32;        // Bytes in a cycle. A wider vector takes as long as two.
@@ -78,7 +79,7 @@ Dim WinogradKernel::work(const CostModel& costs) const {
   return costs.multiply_adds(planes() * rows() * columns * depth, dtype);
 }
 
-/// The products that it makes, which are fewer than those that it stands for.
+/// Counts the products that the kernel really computes, which are fewer than a direct convolution's.
 void WinogradKernel::count(TrafficCounter& counter) const {
   const double transformed = counter.size(planes() * depth * columns);
   counter.flops += 2 * counter.size(rows()) * transformed;

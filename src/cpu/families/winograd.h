@@ -8,16 +8,16 @@
 
 namespace fusee::cpu {
 
-/// The input is dense, with channels last. For each point of the transform it is a matmul, in which a row is a patch.
-/// An epilogue's row is a pixel.
+/// The input is dense, with channels last. The kernel runs one matmul for each point of the transform, in which a row
+/// is a patch. In the epilogue a row is a pixel.
 struct WinogradKernel {
   DType dtype = DType::kF32;
-  int side = 2;  ///< Of a patch.
+  int side = 2;  ///< The side of a square patch, in output pixels.
   Dim images;
   ConvAxis vertical;
   ConvAxis horizontal;
   Dim depth;    ///< The input's channels.
-  Dim columns;  ///< The output's.
+  Dim columns;  ///< The output's channels.
   bool skips_padding = false;
   Access input;
   Access weights;

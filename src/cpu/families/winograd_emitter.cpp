@@ -8,8 +8,8 @@
 namespace fusee::cpu {
 namespace {
 
-/// The transforms mix a patch's pixels, so an infinity or NaN in one spoils all, and so does the rounding of a result
-/// this large. Its square is still finite.
+/// The transforms mix a patch's pixels, so an infinity or NaN in one pixel corrupts all of them, and so does the
+/// rounding error of a result this large. The square of this bound is still finite.
 constexpr double kHuge = 0x1p63;
 
 /// x[i + 2] - root^2 x[i]. As a polynomial in the shift, that vanishes at the root and at its negative.
@@ -60,7 +60,7 @@ Vals transformed_sums(const Winograd& winograd, const Vals& x) {
 ///
 ///   for each patch: transform its input, along one axis and then in place along the other
 ///   for each plane: multiply the patches by the plane's weights
-///   for each patch: transform its sums in place, sum it again directly if they are spoilt, and run the epilogue
+///   for each patch: transform its sums in place, sum it directly if a result is huge, and run the epilogue
 class WinogradTask {
  public:
   WinogradTask(Scope& scope, const WinogradKernel& kernel, Val task) : e_(scope.emitter()), scope_(scope), k_(kernel) {
@@ -120,7 +120,7 @@ class WinogradTask {
     return x;
   }
 
-  /// The same for each of `count` elements.
+  /// Runs transform_vector() over `count` elements.
   void transform_in_place(Transform transform, Ptr start, Val stride, Val count) {
     e_.loop(0, count, lanes_, [&](Val i) { transform_vector(transform, start + i, stride); });
   }
@@ -206,7 +206,7 @@ class WinogradTask {
     const Vals squares = e_.fold(0, height, 1, {e_.constant(k_.dtype, 0.0, lanes_)}, [&](Val i, const Vals& above) {
       const Ptr sums = sums_.at(i * points_, row);
       return e_.fold(0, count, lanes_, above, [&](Val column, const Vals& so_far) {
-        // Summed apart, so that an iteration waits for only one add of the one before.
+        // A separate partial sum, so that an iteration waits for only one add of the previous iteration.
         Val own;
         for (const Val x : transform_vector(transformed_sums, sums + column, sums_.plane_stride)) {
           own = own ? fma(x, x, own) : x * x;
@@ -247,8 +247,8 @@ class WinogradTask {
     });
   }
 
-  /// Each column with a result that is huge or not finite gets the direct sums, for all of the patch. No column's
-  /// choice depends on another, and so none depends on the config.
+  /// Replaces the whole patch by direct sums in each column that has a huge or non-finite result. Each column is
+  /// decided alone, so the results do not depend on the config.
   void recompute_huge_columns(const Scope& scope, const Corner& corner, Val row, Val height) {
     e_.loop(0, end_column_ - first_column_, lanes_, [&](Val column) {
       const auto result = [&](Val i, int j) { return sums_.at(i * points_ + j, row) + column; };

@@ -1,3 +1,4 @@
+// The pass order_sums, which gives each reduction a standard form and so fixes the order of its sum.
 #include <algorithm>
 
 #include "cpu/passes.h"

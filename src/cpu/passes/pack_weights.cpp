@@ -1,3 +1,4 @@
+// The pass pack_weights, which copies weights into the layouts that the CPU's kernels read.
 #include <algorithm>
 
 #include "cpu/convolution.h"
@@ -36,11 +37,12 @@ Value packed_conv(const Site& site, op::Conv conv) {
   return site.builder.add(conv, {x, in_panels(transpose(reshape(w, {depth, conv.groups, columns}), 0, 1))});
 }
 
-/// The side of the patches that are cheapest by Winograd's method, or 0 for none. This is the order of its sums, so it
-/// depends on the node alone.
+/// The cheapest patch side for Winograd's method, or 0 for a direct convolution. The choice changes the rounding, so it
+/// may depend only on the node.
 int winograd_side(const Site& site, const op::Conv& conv) {
   constexpr int64_t kLeastChannels = 32;  // With fewer, the transforms take much of the gain.
-  constexpr int64_t kRowsPerRead = 10;  // To read a matrix from memory takes as long as to multiply so many rows by it.
+  // Reading a matrix from memory takes as long as multiplying this many rows by it.
+  constexpr int64_t kRowsPerRead = 10;
   const Shape& y = site.node.type.shape;
   if (!Winograd::applies(conv, 4) || site.node.type.dtype != DType::kF32 ||
       !provably_le(kLeastChannels, site.operands[0].size(-1)) || !provably_le(kLeastChannels, y.back())) {
@@ -69,8 +71,8 @@ Value winograd_conv(const Site& site, op::Conv conv, int side) {
   return site.builder.add(conv, {site.operands[0], reshape(transformed, shape), panels});
 }
 
-/// Whether each task would have to gather the filter, as the mirrored one of a gradient: neither its outputs nor its
-/// inputs, with or without the taps, are next to each other.
+/// Whether each task would have to gather the filter, as with a gradient's mirrored filter: neither its output channels
+/// nor its input channels (with or without the taps) are contiguous.
 bool is_scattered(const Site& site, const op::Conv& conv) {
   const op::View w = as_view(site.operands[1]);
   const size_t inputs = w.shape.size() - 2;
@@ -79,8 +81,8 @@ bool is_scattered(const Site& site, const op::Conv& conv) {
          w.shape.back() != 1 && w.strides.back() != 1 && w.strides[inputs] != 1 && w.strides[inputs] != taps;
 }
 
-/// Whether so many pixels meet so small a filter that packing it once on each call is nearly free. Its convolution
-/// can then join a chain, which reads the filter again for each row.
+/// Whether the filter is so small, and the image so large, that packing the filter on each call is nearly free. The
+/// convolution can then join a chain, which reads the filter again for each row.
 bool is_small(const Site& site, const op::Conv& conv) {
   constexpr int64_t kMostWeights = 16384;
   constexpr int64_t kLeastPixels = 512;

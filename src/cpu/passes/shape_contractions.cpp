@@ -1,3 +1,4 @@
+// The pass shape_contractions, which rewrites each matmul and convolution into the form that runs fastest.
 #include <utility>
 
 #include "cpu/convolution.h"
@@ -30,7 +31,8 @@ Value as_sum_of_rows(Value a, Value b) {
   return reduce(ReduceKind::kSum, transpose(a, rows, rows + 1) * b, {rows});
 }
 
-/// For a fixed length. The pieces become a batch, which threads can share. Any other is cut by its kernel.
+/// Splits a long sum of constant length into a batch of pieces, which threads can share. A sum of symbolic length is
+/// split by its kernel instead.
 Value in_pieces(Value a, Value b) {
   const int rows = a.rank() - 2;
   const int64_t pieces = a.size(-1).constant() / kSumPiece;
@@ -45,7 +47,8 @@ Value in_pieces(Value a, Value b) {
   return reshape(sum, rest.shape()) + rest;
 }
 
-/// The bf16 values that x widens, under any views; empty for another x.
+/// If x is a cast from bf16, under any views, returns the same views of the bf16 values. Otherwise returns an empty
+/// Value.
 Value before_widening(Value x) {
   if (const auto* strided = x.node().as<op::View>()) {
     const Value source = before_widening(x.operand(0));
@@ -71,7 +74,7 @@ void share_right_side(Value& a, Value& b) {
   const auto shared = [&](int axis) { return right.shape[axis] == 1 || right.strides[axis] == 0; };
   int own_axes = batch_axes;
   while (own_axes > 0 && shared(own_axes - 1)) --own_axes;
-  // The batch may be empty, and must not be the only reason that the right side is.
+  // The right side loses its batch axes, so its source must not be empty merely because the batch is.
   const Value source = b.node().is<op::View>() ? b.operand(0) : b;
   const Dim rows = numel(std::span(a.shape()).subspan(own_axes, batch_axes - own_axes + 1));
   if (own_axes < batch_axes && (rows.is_constant() || provably_le(1, source.type().numel()))) {
@@ -98,7 +101,8 @@ Value shaped_matmul(Value a, Value b, bool frozen) {
   return matmul_of_narrowest(a, b);
 }
 
-/// Takes the padding from `conv`. A row of pixels is padded as one run, since a pixel is much shorter than a vector.
+/// Moves the padding out of `conv` and into x. A row of pixels is padded as one run, since a pixel is much shorter than
+/// a vector.
 Value padded_in_memory(op::Conv& conv, Value x) {
   Shape shape = x.shape();
   std::vector<Dim> before(1);

@@ -1,3 +1,4 @@
+// The inverse of pack_weights, so that a dumped graph can be compiled or interpreted again.
 #include "cpu/layout.h"
 #include "cpu/passes.h"
 #include "cpu/winograd_transform.h"
@@ -31,7 +32,7 @@ Value untransformed(const Winograd& winograd, Value filter) {
   return ops::split_axis(taps, 1, filter.size(1), filter.size(2));
 }
 
-/// [taps, C, O]
+/// The unpacked filter of a Winograd convolution, as [taps, C, O].
 Value winograd_filter(const Site& site, const op::Conv& conv) {
   require(Winograd::applies(conv, conv.winograd),
           "winograd is 2 or 4, for weights in one group and a 3 x 3 window with no stride or dilation");

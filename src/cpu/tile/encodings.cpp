@@ -28,7 +28,7 @@ std::array<Val, 2> widen_bytes(Val words, Side side) {
 /// Where there is no dot instruction, a step is multiplied directly, or else widened first.
 struct EncodingRow {
   std::string_view name;
-  std::optional<DType> left;  ///< The dtype that tells it. Without one, it is for all the others.
+  std::optional<DType> left;  ///< The left operand's dtype that selects this row. Empty for the default row.
   int step_elements;
   Val (*multiply)(Val left, Val right, Val sums) = nullptr;
   std::array<Val, 2> (*widen)(Val words, Side side) = nullptr;
@@ -43,7 +43,8 @@ constexpr auto kEncodings = std::to_array<EncodingRow>({
     {"bytes", kU8, 4, nullptr, widen_bytes, Encoding::kPairs},
 });
 
-/// It takes one register of each side, and the sums before those if it adds to them itself.
+/// An instruction that takes one register of each side. With `takes_sums`, it also takes the sums first, and adds to
+/// them.
 struct DotInstruction {
   Encoding encoding;
   Isa base;

@@ -28,7 +28,8 @@ Vals transpose_squares(Vals vectors) {
   return vectors;
 }
 
-/// For columns that are contiguous along depth. A few at a time, as more would fight over registers and cache sets.
+/// Packs columns that are contiguous along depth. It takes a few at a time, since more would compete for registers and
+/// cache sets.
 void pack_transposed(Scope& scope, const Slab& slab, Val first_column, Ptr panel) {
   Emitter& e = scope.emitter();
   const int width = panel_width(panel.dtype);

@@ -16,7 +16,7 @@ struct Slab {
   Dim columns;  ///< Of the whole matrix.
 };
 
-/// `column`, which starts a panel; or if that is past the last of `columns`, the last panel's start.
+/// Clamps `column`, which starts a panel, to the start of the last panel of a matrix with `columns` columns.
 Val within_panels(Scope& scope, Val column, const Dim& columns, DType dtype);
 
 /// Copies `count` panels' worth of columns to `target`, each panel as [depth, width], `panel_elements` apart.

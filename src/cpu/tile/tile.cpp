@@ -8,7 +8,7 @@
 namespace fusee::cpu {
 namespace {
 
-/// `steps` steps of depth from `first`.
+/// Adds to `sums` the products of `steps` steps of depth, starting at `first`.
 void multiply_add(const Run& run, Val first, int steps, Vals& sums) {
   const int width = panel_width(run.panels[0].dtype);
   for (int step = 0; step < steps; ++step) {
@@ -46,7 +46,7 @@ Lookahead::Lookahead(const Tile& tile, Val rows, const Dim& all_rows, int64_t ro
   lines_per_iteration = static_cast<int>(ceil_quotient(tile.unroll, ceil_quotient(usual_rows, tile.rows)));
   const Val tiles = count_tiles(tile, rows);
   pace = (tiles + (kOne - 1)) / tiles;
-  // Rows that vary may be so few that one tile must fetch it all.
+  // With a symbolic number of rows, there may be so few that one tile must prefetch everything.
   if (!all_rows.is_constant() && lines_per_iteration < tile.unroll)
     needs_more = tiles * lines_per_iteration < tile.unroll;
 }
@@ -67,7 +67,7 @@ Accumulators::Accumulators(Ptr block, Val stride, int height, int panels, Val re
 void Accumulators::add_products(int64_t count, const std::function<Run(Val)>& run_at, int unroll,
                                 const Lookahead* lookahead, Val steps_before) {
   Emitter& e = *block_.emitter;
-  // The lookahead's place rides behind the sums.
+  // The loop carries the lookahead's position as one more value after the sums.
   if (lookahead) sums_.push_back(steps_before * lookahead->pace);
   sums_ = e.fold(0, count, 1, sums_, [&](Val i, const Vals& entering) {
     const Run run = run_at(i);

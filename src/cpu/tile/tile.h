@@ -19,14 +19,16 @@ struct TileRows {
 /// The tiles that it takes to cover `rows` rows.
 Val count_tiles(const Tile& tile, Val rows);
 
-/// Calls `body` for each of them. They may reach as far as tiles of the full height would.
+/// Calls `body` for each tile that covers `rows`. The tiles may reach past the last row, as far as tiles of the full
+/// height would.
 void for_each_tile(const Tile& tile, Val rows, const std::function<void(const TileRows&)>& body);
 
-/// Fetches memory while a tile computes, at an even pace.
+/// Prefetches memory at an even pace while a tile computes.
 struct Lookahead {
   static constexpr int kOne = 1 << 16;
 
-  /// Spreads a line for each step of depth over the tiles of `rows`, a block of `all_rows`.
+  /// Spreads the prefetches, one line for each step of depth, over the tiles that cover `rows`, which is one block of
+  /// `all_rows`.
   Lookahead(const Tile& tile, Val rows, const Dim& all_rows, int64_t row_block, std::function<void(Val line)> fetch);
 
   Val pace;  ///< Cache lines for each step of depth, times kOne.
@@ -44,7 +46,7 @@ struct Run {
   Val panel_stride;
   Val depth;
   bool unrolls_evenly = false;
-  /// If set, the rows lie in pieces of the tile's `unroll` steps, and a row's pieces are so many pieces apart.
+  /// If not 0, the number of rows that are interleaved, in pieces of the tile's `unroll` steps.
   int interleaved = 0;
   Encoding encoding = Encoding::kFloats;
 };
@@ -55,14 +57,15 @@ class Accumulators {
   /// Zeros; or, where `resume` is true, what an earlier store() left at `block`, whose rows are `stride` apart.
   Accumulators(Ptr block, Val stride, int height, int panels, Val resume);
 
-  /// For i in [0, count), adds the products of run(i), one step of depth after another.
-  /// The lookahead, if any, goes on from where it is after `steps_before` steps.
+  /// For i in [0, count), adds the products of run(i), one step of depth after another. The lookahead, if any,
+  /// continues from its position after `steps_before` steps.
   void add_products(int64_t count, const std::function<Run(Val i)>& run, int unroll,
                     const Lookahead* lookahead = nullptr, Val steps_before = {});
-  /// Where `onto_earlier` is true, adds what an earlier store() left. That rounds less than to resume from it.
+  /// Where `onto_earlier` is true, adds the sums that an earlier store() left. This has less rounding error than
+  /// resuming from them.
   void add_stored(Val onto_earlier);
   void store() const;
-  /// One for each row.
+  /// The sums of one panel, as a vector for each row.
   Vals of_panel(int panel) const;
 
  private:
@@ -86,7 +89,7 @@ struct TileProduct {
   Val sums_stride;
   Val resume;  ///< If set, whether to start from the sums that are there.
   const Lookahead* lookahead = nullptr;
-  Val steps;  ///< Of each run. Only a lookahead needs it.
+  Val steps;  ///< The steps of depth in each run. Only a lookahead needs this.
   std::function<void(Accumulators&, const TileRows&)> finish = [](Accumulators& sums, const TileRows&) {
     sums.store();
   };

@@ -7,13 +7,14 @@
 namespace fusee::cpu {
 namespace {
 
-/// What a tile's loads add to the time of its products.
+/// The factor by which a tile's loads slow down its products.
 double slowdown(const Tile& tile, const Target& target) {
   const int vectors = tile.panels * kLineBytes / target.vector_bytes;
   return 1 + 0.25 * (tile.rows + vectors) / (tile.rows * vectors);
 }
 
-/// Whether tiles that all have this height would pad too many rows. A number that varies will, in some calls.
+/// Whether tiles that all have this height would pad too many rows. A symbolic number of rows will need padding in some
+/// calls.
 bool wastes_rows(int height, const Dim& rows) {
   constexpr int64_t kTolerablePadding = 64;  // One row in so many.
   if (!rows.is_constant()) return height > 1 && mod(rows, height) != 0;
@@ -70,7 +71,7 @@ std::vector<Tile> rank_tiles(const ProductShape& product, const CostModel& costs
     for (const int64_t limit : {tallest, tallest * 2 / 3}) {
       const int height = static_cast<int>(rows.is_constant() ? even_part(costs.hinted(rows), limit) : limit);
       if (height == 0 || (!tiles.empty() && tiles.back().rows == height && tiles.back().panels == width)) continue;
-      // Several panels outgrow the first cache, and so short a tile would wait for the second.
+      // Several panels overflow the first-level cache, and so short a tile would then wait for the second level.
       if (width > 1 && height <= 2 && !provably_le(rows, height)) continue;
       tiles.push_back({height, width, 4, wastes_rows(height, rows)});
     }
@@ -95,7 +96,7 @@ std::vector<Tile> tiles_to_try(const ProductShape& product, const CostModel& cos
 double choose_cheapest_blocks(Tiling& tiling, const ProductShape& product, const CostModel& costs,
                               const std::function<double(int64_t, int64_t)>& task_cycles) {
   constexpr double kCyclesToStart = 300;
-  // Threads never run quite in step, so one waits for another for about so many tasks.
+  // Threads never run quite in step, so one waits for another for about this many tasks.
   constexpr double kSkew = 1.25;
   const int64_t batches = costs.hinted(product.batches);
   const int64_t rows = costs.hinted(product.rows);

@@ -46,23 +46,23 @@ inline constexpr double kInfiniteCycles = std::numeric_limits<double>::infinity(
 /// The cycles to bring one element of the right side into the cache.
 inline constexpr double kRightCycles = 0.2;
 
-/// For one multiply-add, with the tile's loads.
+/// The cycles of one multiply-add, including its share of the tile's loads.
 double cycles_per_product(const Tile& tile, DType dtype, const Target& target);
 
 /// The few tiles that suit a product of this size best, in order.
 std::vector<Tile> rank_tiles(const ProductShape& product, const CostModel& costs, int64_t most_rows = 12);
-/// The same, among those that are safe without measuring.
+/// Like rank_tiles(), but only the tiles that are safe to choose without measuring.
 std::vector<Tile> usual_tiles(const ProductShape& product, const CostModel& costs);
-/// The same for tuning. There are none where the rows vary and their hint is small, since a race at so few says little
-/// about the calls that follow.
+/// The tiles for tuning to try. There are none if the rows are symbolic and their hint is small, since timing so few
+/// rows says little about later calls.
 std::vector<Tile> tiles_to_try(const ProductShape& product, const CostModel& costs);
 
 /// Sets the blocks for which `task_cycles` gives the least time in all, and returns that time.
 double choose_cheapest_blocks(Tiling& tiling, const ProductShape& product, const CostModel& costs,
                               const std::function<double(int64_t rows, int64_t columns)>& task_cycles);
 
-/// Sets the usual tile with which `choose_blocks` finds the least time, and those blocks. A tile also decides how
-/// evenly the work can be cut.
+/// Tries `choose_blocks` with each of the usual_tiles(), and keeps the tile and blocks with the fewest cycles. The tile
+/// also decides how evenly the work can be divided.
 void choose_tile(Tiling& tiling, const ProductShape& product, const CostModel& costs,
                  const std::function<double()>& choose_blocks);
 
@@ -70,7 +70,7 @@ void choose_tile(Tiling& tiling, const ProductShape& product, const CostModel& c
 
 std::vector<Tiling> with_other_blocks(const Tiling& tiling, const ProductShape& product, const CostModel& costs);
 std::vector<Tiling> with_other_tiles(const Tiling& tiling, const ProductShape& product, const CostModel& costs);
-/// With another unrolling, or other tiles at the end of the rows.
+/// The tile with other unroll factors, or with `ragged` reversed.
 std::vector<Tile> with_other_loops(const Tile& tile, const Dim& rows);
 
 }  // namespace fusee::cpu

@@ -18,10 +18,11 @@ struct Machine {
   static const Machine& host();
 };
 
-/// Removes lines from every cache, and writes none of their values.
+/// Evicts lines from every cache, without changing their values.
 void evict_lines(const std::byte* first, int64_t lines);
 
-/// While it lives, this thread reads and writes denormals as zeros. Some CPUs take a hundred times as long over them.
+/// While this object lives, the thread reads and writes denormals as zeros. Some CPUs are a hundred times slower on
+/// denormals.
 class NoDenormals {
  public:
   NoDenormals();

@@ -14,7 +14,7 @@ namespace fusee::cpu {
 /// The most that this machine computes and reads in a second, with one ISA and thread count.
 struct Roofline {
   struct Level {
-    double bytes;  ///< It holds so many.
+    double bytes;  ///< The cache's capacity.
     double bytes_per_second;
   };
 
@@ -26,11 +26,11 @@ struct Roofline {
   /// core that is shared may be at half speed for seconds. The first call takes about a third of a second.
   static Roofline measure(Isa isa, Threads threads);
 
-  /// The kernel cannot do its work sooner, in a model whose weights are at `residence`.
+  /// A lower bound on the kernel's time, in a model whose weights are at `residence`.
   double least_seconds(const Kernel& kernel, const Traffic& traffic, const Target& target, Residence residence) const;
 };
 
-/// The operations in one of the kernel's multiply-adds, over those in one of float32.
+/// The operations in one of the kernel's multiply-add instructions, relative to a float32 instruction.
 double instruction_width(const Kernel& kernel, const Target& target);
 
 }  // namespace fusee::cpu

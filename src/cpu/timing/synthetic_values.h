@@ -15,10 +15,11 @@ struct IntegerRange {
   int64_t count = 1;
 };
 
-/// The same for equal arguments. Floats are in [0.25, 0.75), which suits roots, logarithms and divisors.
+/// Fills `buffer` with pseudo-random values that depend only on the arguments. Floats are in [0.25, 0.75), which suits
+/// roots, logarithms and divisors.
 void fill(std::span<std::byte> buffer, DType dtype, IntegerRange integers, uint64_t seed);
 
-/// Whether the elements have the same bits, but that any NaN equals any other.
+/// Whether the elements have the same bits, except that any NaN equals any other.
 bool same_bits(std::span<const std::byte> a, std::span<const std::byte> b, DType dtype);
 
 }  // namespace fusee::cpu

@@ -20,10 +20,11 @@ using Space = Location::Space;
 
 /// A sample is at least this long, so that the clock's own time does not count.
 constexpr double kShortestSample = 20e-6;
-/// To get pages from the system, which is slow in a virtual machine, and to fill and compare them for each contender.
+/// The rate of setting up a bench: getting pages from the system, which is slow in a virtual machine, and filling and
+/// comparing them for each contender.
 constexpr double kSetUpBytesPerSecond = 3e8;
 
-// Steps that a trial has beside the contender's. Those over memory have one task for each cache line.
+// The steps that a trial adds to the contender's. A step that walks over memory has one task for each cache line.
 
 std::byte* line_at(const KernelFrame* frame, int64_t line) {
   return static_cast<std::byte*>(frame->buffers[0]) + line * kLineBytes;
@@ -81,7 +82,7 @@ std::optional<int64_t> shortest_indexed_axis(const Contender& contender, std::sp
   return shortest;
 }
 
-/// All that one run of a plan reads or writes.
+/// The bytes that one run of a plan reads or writes.
 int64_t bytes_touched(const Schedule& schedule, std::span<const int64_t> sizes) {
   std::map<int, Traffic> by_kernel;
   std::map<int, double> by_port;
@@ -103,14 +104,14 @@ int64_t useful_threads(const Schedule& schedule, std::span<const int64_t> sizes,
   return std::min<int64_t>(SizedPlan(schedule.plan, sizes).useful_threads, threads);
 }
 
-/// How a model meets its kernels.
+/// The conditions under which a model runs its kernels.
 struct Setting {
   std::span<const int64_t> sizes;
   std::span<const void* const> inputs;
   Threads threads;
   int64_t useful_threads = 1;
   Residence residence = Residence::kMemory;
-  int64_t most_bytes = 0;  ///< No bench takes more.
+  int64_t most_bytes = 0;  ///< The most memory that a bench may take.
   /// Shared by the benches, one after another, so that their pages stay mapped.
   ArenaPool buffers;
   ArenaPool scratch;
@@ -127,7 +128,7 @@ class Bench final : public tune::Bench {
   struct Buffer {
     std::span<std::byte> bytes;
     DType dtype;
-    bool input = false;  ///< Of the model.
+    bool input = false;  ///< Whether it is an input of the model.
     bool own = true;
     std::byte* expected = nullptr;  ///< What contender 0 writes, if it does.
   };
@@ -186,7 +187,7 @@ class Bench::Trial {
     const int64_t last_cache = Machine::host().last_cache_bytes;
     const std::set<int> written = written_by(contender);
     if (residence != Residence::kCoreCache) add_pass(rewrite, bench_.sweep_);
-    // What is far larger than the cache evicts itself.
+    // A buffer that is far larger than the cache evicts itself.
     for (const auto& [id, buffer] : bench_.buffers_) {
       const bool cold = buffer.input && residence == Residence::kMemory;
       if (cold && std::ssize(buffer.bytes) <= 2 * last_cache) add_pass(evict, buffer.bytes);

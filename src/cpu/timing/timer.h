@@ -10,7 +10,7 @@ enum class Residence : uint8_t { kCoreCache, kLastCache, kMemory };
 
 Residence residence_of(const Schedule& schedule, std::span<const int64_t> sizes, int threads);
 
-/// As for Device::timer_for. The sizes and inputs must outlive it.
+/// Implements Device::timer_for. The sizes and inputs must outlive the timer.
 std::unique_ptr<tune::Timer> make_timer(const Schedule& schedule, std::span<const int64_t> sizes,
                                         std::span<const void* const> inputs, Threads threads);
 
