@@ -1,3 +1,4 @@
+// The `fusee bench` subcommands, which compare engines on models (docs/benchmarks.md).
 #pragma once
 
 #include <ostream>
@@ -5,11 +6,15 @@
 #include "tools/bench/report.h"
 #include "tools/bench/runner.h"
 
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
 namespace fusee::cli {
 
 /// The arguments of `fusee bench run`.
 struct BenchRequest {
-  std::vector<std::string> arguments;  ///< The whole command, from the program on.
+  std::vector<std::string> arguments;  ///< The whole command line, starting with the program's name.
   std::vector<std::string> models;
   bench::Axes axes;
   bench::Method method;
@@ -35,10 +40,13 @@ struct BenchReportRequest {
   std::optional<double> regression_percent;
 };
 
-/// Returns false for a regression.
+/// Prints the report. Returns false if --fail-on-regression finds a regression.
 bool report_bench(const BenchReportRequest& request, std::ostream& out, std::ostream& err);
 
-/// The worker for a model file, which `bench run` starts with a job.
+/// Runs `fusee bench worker`, the process that times one experiment on a model file. `job` is JSON.
 void serve_bench(const std::string& job);
+
+/// Adds the `bench` subcommand to `app`, with `run`, `report` and the hidden `worker`.
+CLI::App& define_bench(CLI::App& app, BenchRequest& run, BenchReportRequest& report, std::string& job);
 
 }  // namespace fusee::cli

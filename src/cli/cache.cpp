@@ -1,6 +1,5 @@
-#include "cli/cache.h"
-
-#include "cli/model.h"
+// `fusee cache`: shows, clears, exports and imports tuning results, and shows and clears compiled code.
+#include "cli/commands.h"
 #include "codegen/version.h"
 #include "cpu/timing/machine.h"
 #include "tools/report/table.h"

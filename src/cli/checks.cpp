@@ -1,8 +1,7 @@
-#include "cli/checks.h"
-
+// `fusee trace gaps` and `fusee gate check`, the subcommands that pass or fail a file.
 #include <array>
 
-#include "cli/model.h"
+#include "cli/commands.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "tools/gate/check.h"

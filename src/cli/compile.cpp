@@ -1,17 +1,17 @@
-#include "cli/compile.h"
-
+// `fusee compile`: compiles a model ahead of time into a .fusee file.
 #include <algorithm>
 #include <set>
 
 #include "api/compiler/ahead_of_time.h"
-#include "cli/first_call.h"
-#include "cli/watch.h"
+#include "cli/commands.h"
+#include "cli/progress_monitor.h"
 #include "support/files.h"
 
 namespace fusee::cli {
 namespace {
 
-/// Takes them out of the request, whose other settings are for this CPU.
+/// Returns the ISAs to compile for. It also overrides the request's `isa` with one that this CPU runs, because the
+/// other settings are for this CPU.
 std::vector<Isa> take_isas(CompileRequest& request) {
   std::vector<Isa> isas;
   for (const auto& option : request.options) {
@@ -52,7 +52,8 @@ void compile_to_file(CompileRequest request, std::ostream& out) {
   trace_first_call(request, [&] {
     const Model model(request, Model::Values::kRefused);
     require(!is_artefact(model.file.view), "{} is compiled already", request.model);
-    const Artefact artefact = api::make_artefact(contents_of(model, isas), model.settings, Watch().observer());
+    const Artefact artefact =
+        api::make_artefact(contents_of(model, isas), model.settings, ProgressMonitor().observer());
     const trace::Span span("write the file");
     write_artefact(request.output, artefact);
 

@@ -1,5 +1,7 @@
+// What the subcommands that take a MODEL share: importing it for the given inputs, tracing and printing.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -7,8 +9,12 @@
 #include "cli/inputs.h"
 #include "compiler/compile.h"
 #include "import/source/source.h"
+#include "support/trace.h"
+#include "tools/report/text.h"
 
 namespace fusee::cli {
+
+using report::count_text;
 
 /// The arguments that every command with a MODEL takes, as they were typed.
 struct ModelRequest {
@@ -21,7 +27,8 @@ struct ModelRequest {
 /// The files that the request reads.
 std::vector<std::string> files_of(const ModelRequest& request);
 
-/// Adds all but the model as flags, which both `fusee` and the Python modules read.
+/// Appends the request's inputs, shapes and options to `command`, as flags that `fusee gate count` and the Python tools
+/// read.
 void add_model_flags(const ModelRequest& request, std::vector<std::string>& command);
 
 /// A model file, imported for the sizes and the values that the request gives.
@@ -31,7 +38,7 @@ struct Model {
 
   explicit Model(const ModelRequest& request, Values values = Values::kAllowed);
 
-  /// Says which inputs and sizes are used.
+  /// Prints the inputs and sizes that are used.
   void describe(std::ostream& out) const;
   Example example() const;
 
@@ -42,9 +49,11 @@ struct Model {
   Imported imported;
 };
 
-/// A line of a command's account of what it does.
+/// Runs `work` inside a span named "first call", and returns all the recorded spans. With the option `trace` it also
+/// writes them to that file, even if the work throws.
+std::vector<trace::Event> trace_first_call(const ModelRequest& request, const std::function<void()>& work);
+
+/// Prints one line of a command's output, with the heading in a column of its own.
 void print(std::ostream& out, std::string_view heading, std::string_view text);
-/// "1 kernel", "2 kernels"
-std::string count_text(size_t count, std::string_view noun);
 
 }  // namespace fusee::cli

@@ -1,13 +1,12 @@
-#include "cli/run.h"
-
+// `fusee run`: compiles or loads a model, runs it, times it and prints its outputs.
 #include <algorithm>
 
 #include "api/compiler/cross_check.h"
 #include "api/compiler/originals.h"
 #include "api/runtime/model.h"
+#include "cli/commands.h"
 #include "cli/file_names.h"
-#include "cli/first_call.h"
-#include "cli/watch.h"
+#include "cli/progress_monitor.h"
 #include "compiler/compiled_function.h"
 #include "graph/scalar.h"
 #include "import/source/npy.h"
@@ -38,7 +37,7 @@ std::string first_values(const Tensor& tensor) {
 /// Runs a model on fixed inputs, into the same outputs each time.
 using Call = std::function<void()>;
 
-/// For a program that was compiled here, on weights that are prepared once.
+/// A Call of a program that this process compiled. The constructor prepares the weights once.
 class ProgramCall {
  public:
   ProgramCall(std::shared_ptr<CompiledFunction> function, const Model& model, std::vector<Tensor>& outputs)
@@ -63,7 +62,9 @@ class ProgramCall {
     function_->executable()->run(sizes_, input_pointers_, prepared_.get(), output_pointers_, threads_);
   }
 
-  void tune() const { function_->tune(input_pointers_, prepared_.get(), *threads_.executor, Watch().observer()); }
+  void tune() const {
+    function_->tune(input_pointers_, prepared_.get(), *threads_.executor, ProgressMonitor().observer());
+  }
 
  private:
   std::shared_ptr<CompiledFunction> function_;
@@ -74,13 +75,13 @@ class ProgramCall {
   std::shared_ptr<const Prepared> prepared_;
 };
 
-/// Makes up the missing inputs, and runs the call that `make` gives once. Integers that reach an index by way of
-/// arithmetic are tried as 1, then 0.
+/// Fills the missing inputs with synthetic values, then runs and returns the call that `make` builds. An integer input
+/// may reach an index or a divisor through arithmetic, so it is tried as 1, and after a fault as 0.
 template <class Make>
 auto first_call(Model& model, Make make) {
   Inputs& inputs = model.inputs;
   const auto attempt = [&](int64_t filler) {
-    make_up_inputs(model.imported.module, filler, !is_artefact(model.file.view), inputs);
+    fill_synthetic_inputs(model.imported.module, filler, !is_artefact(model.file.view), inputs);
     auto call = make();
     call();
     return call;
@@ -145,7 +146,7 @@ Call compile_and_run(Model& model, std::vector<Tensor>& outputs, std::ostream& o
     call.tune();
     print(out, "tuning", duration_text(tuning.seconds()));
   }
-  warn_of_store(*function->compilation(), err);
+  warn_of_store_problem(*function->compilation(), err);
   return call;
 }
 

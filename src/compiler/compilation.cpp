@@ -26,8 +26,8 @@ tune::Store open_store(const CompileSettings& settings) {
            std::string(codegen::version())}};
 }
 
-/// Measuring may take a minute, so a fork need wait only until the next report. The child then has the program so far,
-/// and never touches what was being measured.
+/// Measuring may take a minute, so a waiting fork() may proceed at each call of the observer. The child gets the best
+/// program so far, and never touches what was being measured.
 tune::Observer letting_forks_pass(tune::Observer observer) {
   return [observer = std::move(observer)](double done, std::string_view subject) {
     const ForkWindow window;
@@ -57,7 +57,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
   trace::Span step("look up the plan");
   cache_ = PlanCache(module, settings_);
   if (!dump_.enabled() && load_cached()) {
-    skipped_ = module;
+    deferred_ = module;
   } else {
     step.close();
     run_stages(module, own_executor());
@@ -89,16 +89,16 @@ bool Compilation::load_cached() {
   return true;
 }
 
-void Compilation::catch_up(Executor& executor) {
-  if (!skipped_) return;
-  run_stages(*skipped_, executor);
-  skipped_.reset();
+void Compilation::run_deferred_stages(Executor& executor) {
+  if (!deferred_) return;
+  run_stages(*deferred_, executor);
+  deferred_.reset();
 }
 
 void Compilation::run_stages(const Module& module, Executor& executor) {
   dump_.stage("input.fir", [&] { return to_text(module); });
   Graph graph = flatten(module, settings_.freeze);
-  if (!skipped_) {
+  if (!deferred_) {
     trace::Span span("requirements");
     span.describe("{} nodes", graph.size());
     outline_ = {settings_.target.isa, graph.symbols, size_requirements(graph)};
@@ -127,7 +127,7 @@ void Compilation::choose(const Graph& run, Executor& executor) {
     choices_.emplace(std::move(copy), device_, settings_.fuse, settings_.aliases, std::move(store));
     publish(executor);
   } catch (const std::exception&) {
-    // Nothing that is stored may fail a compile.
+    // Stored results must never fail a compile, so try again without them.
     if (!settings_.uses_store()) throw;
     choices_.emplace(run, device_, settings_.fuse, settings_.aliases, tune::Store());
     publish(executor);
@@ -186,7 +186,7 @@ std::vector<KernelText> Compilation::kernel_texts() {
   const ForkDelay delay;
   const FloatModeScope default_mode;
   const std::unique_lock lock = wait_for_measuring();
-  catch_up(own_executor());
+  run_deferred_stages(own_executor());
   const std::vector<Kernel> kernels = all_kernels();
   std::vector<KernelText> texts;
   for (const std::string& name : all_names()) texts.push_back(text_of(kernels[texts.size()], name));
@@ -239,8 +239,8 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   const Stopwatch stopwatch;
   tune::SharedBudget& budget = *settings_.shared_budget;
   // The regions before this one may have measured its kernels since it was compiled.
-  if (budget.has_several() && !skipped_) choose(Graph(choices_->graph()), executor);
-  catch_up(executor);
+  if (budget.has_several() && !deferred_) choose(Graph(choices_->graph()), executor);
+  run_deferred_stages(executor);
   if (tune::is_settled(choices_->graph_record(), budget_seconds())) return;
 
   const trace::Span span("tune");
@@ -257,7 +257,7 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
     budget.give_spare(own + spare - stopwatch.seconds());
     if (choices_->revision() > 0) dump_program("tuned_");
     lock.unlock();                      // The observer may let a fork pass.
-    if (observer) observer(1, "done");  // It may not have seen an interruption yet.
+    if (observer) observer(1, "done");  // The observer may not have seen an interruption yet.
   } catch (...) {
     budget.stop();
     throw;
@@ -271,7 +271,7 @@ void Compilation::survey(Executor& executor, const tune::Observer& observer,
   const std::unique_lock lock = wait_for_measuring();
   threads(executor).start();
   const FloatModeScope default_mode;
-  catch_up(executor);
+  run_deferred_stages(executor);
   measure(executor, [&] {
     tune::Tuner tuner(*choices_, code_, {}, threads(executor), letting_forks_pass(observer));
     work(tuner, *choices_);
@@ -282,7 +282,8 @@ std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
   constexpr int kPauseMicroseconds = 1000;
   std::unique_lock lock(measuring_, std::defer_lock);
   while (!lock.try_lock()) {
-    // To wait for this very thread, as from a signal handler, or for one that fork() has left behind, would never end.
+    // Waiting would never end if the lock's owner is this thread (as in a signal handler), or is a thread of the parent
+    // that fork() did not copy.
     const pid_t process = measuring_process_;
     require(process == 0 || (process == getpid() && measuring_thread_ != gettid()),
             "this graph is in the middle of being measured");

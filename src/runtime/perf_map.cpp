@@ -8,12 +8,14 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "support/descriptor.h"
+
 namespace fusee {
 namespace {
 
 std::atomic<bool> enabled = std::getenv("PERF_BUILDID_DIR") != nullptr;  // NOLINT(concurrency-mt-unsafe)
 
-/// A list without a lock, which fork() could leave held.
+/// Keeps the pages of the listed kernels mapped. The list is lock-free, because fork() could leave a lock held.
 struct Kept {
   std::shared_ptr<const Pages> pages;
   Kept* earlier;
@@ -29,17 +31,13 @@ void add_to_perf_map(const std::string& name, std::span<const std::byte> code, s
   auto* entry = new Kept{std::move(pages), nullptr};
   entry->earlier = kept.exchange(entry);
 
-  // Anyone may have put something at this path.
+  // Any user can create this path, so write only to a regular file that is ours and has no other link.
   const std::string path = fmt::format("/tmp/perf-{}.map", getpid());
-  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
-  if (file < 0) return;
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600));
   struct stat status{};
-  if (fstat(file, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid() && status.st_nlink == 1) {
-    const std::string line =
-        fmt::format("{:x} {:x} fusee::{}\n", reinterpret_cast<uintptr_t>(code.data()), code.size(), name);
-    [[maybe_unused]] const ssize_t written = write(file, line.data(), line.size());
-  }
-  close(file);
+  if (!file.is_open() || fstat(file.number(), &status) != 0) return;
+  if (!S_ISREG(status.st_mode) || status.st_uid != geteuid() || status.st_nlink != 1) return;
+  file.write_all(fmt::format("{:x} {:x} fusee::{}\n", reinterpret_cast<uintptr_t>(code.data()), code.size(), name));
 }
 
 }  // namespace fusee

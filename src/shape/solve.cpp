@@ -21,7 +21,7 @@ class Solver {
  public:
   Solver(std::span<const Symbol> symbols, std::vector<Equation> equations)
       : equations_(std::move(equations)), sizes_{hints_of(symbols), std::vector<std::string>(symbols.size())} {
-    // A bare symbol has one solution, where floordiv(n, 2) has two.
+    // Solve bare symbols first: n = 3 has one solution, while floordiv(n, 2) = 3 has two.
     std::ranges::stable_partition(equations_, [](const Equation& equation) {
       const Atom* atom = equation.size.as_atom();
       return atom && atom->kind == Atom::Kind::kSymbol;
@@ -38,30 +38,31 @@ class Solver {
   }
 
  private:
-  /// Sets the symbol of the first equation that has just one open. Returns whether there was one.
+  /// Solves the first equation that has exactly one unsolved symbol. Returns whether there was such an equation.
   bool solve_one() {
     for (const Equation& equation : equations_) {
-      std::set<int> open;
-      find_open(equation.size, open);
-      if (open.size() != 1) continue;
-      search(equation, sizes_.values[*open.begin()]);
-      sizes_.sources[*open.begin()] = *equation.input;
+      std::set<int> unsolved;
+      find_unsolved(equation.size, unsolved);
+      if (unsolved.size() != 1) continue;
+      search(equation, sizes_.values[*unsolved.begin()]);
+      sizes_.sources[*unsolved.begin()] = *equation.input;
       return true;
     }
     return false;
   }
 
-  void find_open(const Dim& dim, std::set<int>& open) const {
+  void find_unsolved(const Dim& dim, std::set<int>& unsolved) const {
     for (const Term& term : dim.terms()) {
       for (const AtomPtr& atom : term.factors) {
-        if (atom->kind == Atom::Kind::kSymbol && sizes_.sources[atom->id].empty()) open.insert(atom->id);
-        find_open(atom->a, open);
-        find_open(atom->b, open);
+        if (atom->kind == Atom::Kind::kSymbol && sizes_.sources[atom->id].empty()) unsolved.insert(atom->id);
+        find_unsolved(atom->a, unsolved);
+        find_unsolved(atom->b, unsolved);
       }
     }
   }
 
-  /// Keeps the hint if that fits. Otherwise it bisects, which finds a solution if the size only grows or only shrinks.
+  /// Keeps the hint if it solves the equation. Otherwise bisects, which finds a solution if the size is monotonic in
+  /// the symbol.
   void search(const Equation& equation, int64_t& symbol) {
     const auto size_at = [&](int64_t value) -> std::optional<int64_t> {
       symbol = value;

@@ -1,3 +1,4 @@
+// The usual helper for visiting a std::variant with a set of lambdas.
 #pragma once
 
 namespace fusee {
@@ -7,8 +8,5 @@ template <class... Cases>
 struct Overloaded : Cases... {
   using Cases::operator()...;
 };
-
-template <class... Cases>
-Overloaded(Cases...) -> Overloaded<Cases...>;
 
 }  // namespace fusee

@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int kQuickRounds = 2;
-/// For times that are shown, which need an error.
+/// Reported times need enough rounds for an error estimate.
 constexpr int kSurveyRounds = 7;
 constexpr size_t kChallengers = 4;
 
@@ -30,29 +30,29 @@ void Tuner::tune(double budget_seconds, double extra_seconds) {
   constexpr double kFusionShare = 0.3;
   // These two are shares of the model's time.
   constexpr double kLeastSaving = 0.003;
-  constexpr double kLargePromise = 0.05;
+  constexpr double kLargeSaving = 0.05;
   if (is_settled(choices_.graph_record(), budget_seconds)) return;
   spent_before_ = choices_.graph_record().seconds_spent;
   deadline_ = budget_seconds - *spent_before_ + extra_seconds;
   saving([&] {
-    // A verdict replaces kernels, so the doubtful candidates come before the configs, with more time the more they
-    // promise.
-    double promised = 0;
+    // A fusion verdict replaces kernels, so the doubtful candidates are measured before any configs. They get more of
+    // the budget if their expected saving is large.
+    double total_saving = 0;
     for (const CandidateGroup& group : choices_.groups())
-      promised += group.candidates[0].legal() ? group.promised_seconds : 0;
-    const double share = promised > kLargePromise * choices_.estimated_seconds() ? 1 : kFusionShare;
+      total_saving += group.candidates[0].legal() ? group.expected_saving : 0;
+    const double share = total_saving > kLargeSaving * choices_.estimated_seconds() ? 1 : kFusionShare;
     tune_fusions(share * deadline_, kLeastSaving * choices_.estimated_seconds());
     tune_kernels();
     tune_fusions(deadline_, 0);
     tune_kernels();
-    choices_.record_graph({budget_seconds, !passed_over_ && remaining() > 0});
+    choices_.record_graph({budget_seconds, !skipped_work_ && remaining() > 0});
     spent_before_.reset();
   });
 }
 
 void Tuner::tune_fusions(double until, double least_value) {
   trace::Span span("choose a candidate");
-  const auto value = [&](int group) { return choices_.groups()[group].promised_seconds; };
+  const auto value = [&](int group) { return choices_.groups()[group].expected_saving; };
   std::vector<int> order(choices_.groups().size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), value);
@@ -65,7 +65,7 @@ void Tuner::tune_fusions(double until, double least_value) {
     span.close();
     const bool measured = may_fit && try_fusion(group, kQuickRounds, left);
     span.next("choose a candidate");
-    if (!measured && least_value == 0) passed_over_ = true;
+    if (!measured && least_value == 0) skipped_work_ = true;
   }
 }
 
@@ -76,7 +76,7 @@ void Tuner::tune_kernels() {
     for (int kernel = 0; kernel < std::ssize(choices_.uses()); ++kernel) {
       const KernelUse& use = choices_.uses()[kernel];
       const auto tried = static_cast<double>(choices_.kernel_record(kernel).timings.size());
-      // What it costs the model, for each second of a race. Later races find less.
+      // The kernel's time in the model for each second that a race would take, discounted since later races find less.
       const double cost = use.estimated_seconds * static_cast<double>(use.calls);
       const double value = cost / race_seconds(kernel, 2) / (1 + tried);
       if (finished_.contains(use.key) || (next >= 0 && value <= highest)) continue;
@@ -90,7 +90,7 @@ void Tuner::tune_kernels() {
     std::vector<Kernel> challengers = measurer_.challengers(next, first ? 2 : kChallengers);
     const bool exhausted = challengers.empty();
     while (!challengers.empty() && race_seconds(next, challengers.size()) > remaining()) challengers.pop_back();
-    if (challengers.empty()) passed_over_ = passed_over_ || !exhausted;
+    if (challengers.empty()) skipped_work_ = skipped_work_ || !exhausted;
     span.close();
     if (challengers.empty() || !try_configs(next, std::move(challengers), kQuickRounds)) {
       finished_.insert(choices_.uses()[next].key);
@@ -98,7 +98,7 @@ void Tuner::tune_kernels() {
   }
 }
 
-/// For a race in which one challenger wins as soon as it can, and the others are dropped early.
+/// The estimated time of a race in which one challenger wins as soon as it can, and the others are dropped early.
 double Tuner::race_seconds(int kernel, size_t challengers) const {
   const KernelRecord& record = choices_.kernel_record(kernel);
   const Timing* known = record.find(record.chosen);
@@ -122,7 +122,7 @@ std::optional<std::string> Tuner::failure_of(const std::function<void()>& measur
   } catch (const std::bad_alloc&) {
     failure = "there is not enough memory";
   }
-  passed_over_ = true;
+  skipped_work_ = true;
   return failure;
 }
 
@@ -162,7 +162,7 @@ void Tuner::survey_kernels(const std::set<int>& searched) {
         if (challengers.empty() || !try_configs(kernel, std::move(challengers), kSurveyRounds)) break;
       }
     }
-    // All in a row, so that their shares are from one moment.
+    // Time all the kernels back to back, so that their shares are comparable.
     for (int kernel = 0; kernel < count; ++kernel) try_configs(kernel, {}, kSurveyRounds + 4);
   });
 }

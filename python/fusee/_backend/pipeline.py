@@ -10,7 +10,7 @@ from torch import fx
 from fusee import _native, _reports
 from fusee._backend import spans
 from fusee._backend.assemble import BoxedFunction, assemble
-from fusee._backend.data_dependent import count_first
+from fusee._backend.data_dependent import rewrite_data_dependent_ops
 from fusee._backend.partition import partition
 from fusee._backend.verify import verified
 from fusee._torch import internals
@@ -27,13 +27,16 @@ def compile_graph(
     only_native: bool = False,
     reserves: bool = True,
 ) -> BoxedFunction:
-    """With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported.
-    With `reserves`, it takes the memory for packed weights at once."""
+    """Compiles an ATen graph into one function, and records its report.
+
+    With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported. With
+    `reserves`, the memory for packed weights is reserved now, and not at the first call.
+    """
     allowed = options.allow_fallback and not only_native
     copies: Counter[str] = Counter()
     with spans.first_call(options.trace) as call, _native.Span("fusee"):
         reference = _copy_of(module) if options.verify else None
-        count_first(module.graph)
+        rewrite_data_dependent_ops(module.graph)
         parts = partition(module.graph, frozen, options.verify or eager_random)
         _check_allowed(parts.fallbacks, allowed)
         try:
@@ -69,7 +72,7 @@ def leave_to_pytorch(reason: str, options: _native.Options) -> None:
 
 
 def wants_tuning(function: BoxedFunction) -> bool:
-    """Whether the next call of what `compile_graph` gave will measure, if it has the sizes of the examples."""
+    """Whether a function from `compile_graph` will tune on its next call, if that call has the example sizes."""
     return any(compilation.wants_tuning() for compilation in vars(function)["_compilations"])
 
 
@@ -80,7 +83,7 @@ def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
 
 
 def _compile_to_explain(module: fx.GraphModule, options: _native.Options) -> BoxedFunction:
-    count_first(module.graph)
+    rewrite_data_dependent_ops(module.graph)
     return assemble(module, partition(module.graph, frozenset(), True), options, Counter())[0]
 
 

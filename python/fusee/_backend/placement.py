@@ -1,4 +1,5 @@
-"""Checks on each call how the inputs that a program writes lie in memory, which no guard or signature tells."""
+"""Checks on each call the placement of the inputs that a program writes: which inputs share a storage with them, and at
+which offsets. Neither Dynamo's guards nor a jit signature cover that."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -13,50 +14,54 @@ from fusee._torch.internals import storage_address
 
 @dataclass
 class Writes:
-    places: set[int] = field(default_factory=set)  # Of the written inputs, among the graph's arguments.
+    """The inputs that a graph writes."""
+
+    places: set[int] = field(default_factory=set)  # Their positions among the graph's arguments.
     uses_offsets: bool = False  # Whether the graph addresses their memory by the offsets that it was traced with.
 
 
 def where_placement_holds(
     compiled: Callable[..., Any], examples: Sequence[Any], writes: Writes, otherwise: Callable[..., Any]
 ) -> Callable[..., Any]:
-    """Calls `compiled` for inputs that lie as the examples do, or that lie apart if the examples do too."""
+    """Returns a function that calls `compiled` if its inputs are placed as the examples are, or if both they and the
+    examples are free of overlap and offsets do not matter. For other inputs it calls `otherwise`."""
     places = [place for place, x in enumerate(examples) if _has_a_storage(x)]
 
     def placement_of(arguments: Sequence[Any], groups: list[list[int]]) -> list[dict[int, int]]:
         return [{place: arguments[place].storage_offset() for place in group} for group in groups]
 
-    def lie_apart(arguments: Sequence[Any], groups: list[list[int]]) -> bool:
-        return not any(_reaches_a_written_one(arguments, group, writes) for group in groups)
+    def are_disjoint(arguments: Sequence[Any], groups: list[list[int]]) -> bool:
+        return not any(_overlaps_a_written_input(arguments, group, writes) for group in groups)
 
-    traced = placement_of(examples, _groups_of(examples, places, writes))
-    may_move = not writes.uses_offsets and lie_apart(examples, _groups_of(examples, places, writes))
+    traced_groups = _groups_of(examples, places, writes)
+    traced = placement_of(examples, traced_groups)
+    may_move = not writes.uses_offsets and are_disjoint(examples, traced_groups)
 
     def checked(*arguments: Any) -> Any:
         groups = _groups_of(arguments, places, writes)
-        holds = placement_of(arguments, groups) == traced or (may_move and lie_apart(arguments, groups))
+        holds = placement_of(arguments, groups) == traced or (may_move and are_disjoint(arguments, groups))
         return (compiled if holds else otherwise)(*arguments)
 
     return checked
 
 
 def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable] | None:
-    """For a tape that cares, a function of its inputs that tells where in memory they lie. That is None for inputs
-    that lie anywhere, and apart."""
+    """Returns a function that gives the placement of a tape's inputs, or None if the tape does not depend on that. The
+    function gives None for inputs that share no written storage and whose offsets do not matter."""
     places = range(len(tape.inputs))
     # A recording may read the offset of an input that it does not write.
-    matter = {place for place in places if tape.uses_offsets or tape.inputs[place].memory.is_written}
-    writes = Writes(matter, tape.uses_offsets)
+    relevant = {place for place in places if tape.uses_offsets or tape.inputs[place].memory.is_written}
+    writes = Writes(relevant, tape.uses_offsets)
 
     def find(inputs: Sequence[torch.Tensor]) -> Hashable:
         groups = _groups_of(inputs, places, writes)
         return tuple(tuple((place, *_position_of(inputs[place])) for place in group) for group in groups) or None
 
-    return find if matter else None
+    return find if relevant else None
 
 
 def _groups_of(arguments: Sequence[Any], places: Sequence[int], writes: Writes) -> list[list[int]]:
-    """For each written storage that matters, the places of the inputs in it."""
+    """The positions of the inputs in each written storage that is shared, or whose offsets matter."""
     addresses = [storage_address(arguments[place]) for place in places]
     if not writes.uses_offsets and len(set(addresses)) == len(addresses):
         return []
@@ -68,7 +73,8 @@ def _groups_of(arguments: Sequence[Any], places: Sequence[int], writes: Writes) 
 
 
 def _position_of(x: torch.Tensor) -> tuple[Hashable, ...]:
-    """With the layout of its base, which AOTAutograd passes for inputs that share it."""
+    """Where a tensor lies in its storage. This includes the layout of its base, which AOTAutograd passes in place of
+    the inputs that share that base."""
     base = None if x._base is None else (x._base.shape, x._base.stride(), x._base.dtype)
     return x.storage_offset(), x.untyped_storage().nbytes(), base
 
@@ -77,8 +83,8 @@ def _has_a_storage(x: Any) -> bool:
     return type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided and not x.is_nested
 
 
-def _reaches_a_written_one(arguments: Sequence[Any], group: Sequence[int], writes: Writes) -> bool:
-    """Whether the bytes from one input's first element to its last meet those of another, which is written."""
+def _overlaps_a_written_input(arguments: Sequence[Any], group: Sequence[int], writes: Writes) -> bool:
+    """Whether a written input overlaps another. Each counts as all the bytes from its first element to its last."""
     end_of_all = end_of_written = 0
     for start, end, place in sorted(
         (*_span_of(arguments[place]), place) for place in group if arguments[place].numel()

@@ -34,7 +34,8 @@ def _refuse_padded_batch(arguments: Mapping[str, Any]) -> None:
 
 
 class _Handlers:
-    """The methods take what `Operands` says: for most, the instruction's argument and then its operands."""
+    """The handlers of instructions. `Operands` defines their parameters: usually the instruction's argument, and then
+    its operands from the stack."""
 
     def __init__(self, accesses: Accesses, calls: Calls) -> None:
         self._accesses, self._calls = accesses, calls
@@ -45,7 +46,7 @@ class _Handlers:
     def enter(self, function: FunctionType) -> bool:
         if function is torch.cond or function is torch.while_loop:
             raise CannotFollow(f"calls {function.__name__}")
-        if function is torch.manual_seed:  # For a clearer message than its insides would give.
+        if function is torch.manual_seed:  # A clearer message than following its body would give.
             raise NeedsEager("seeds the random generator")
         if function.__code__.co_qualname == COMPILE_WRAPPER and not can_suspend_dynamo():
             raise NeedsEager("calls code under torch.compile, which needs torch 2.14 or newer")
@@ -104,7 +105,7 @@ class _Handlers:
             self._accesses.watch_contents(left, right)
 
     def is_same(self, _: int, left: Any, right: Any) -> None:
-        """The signature tells whether an argument is an old object, but not whether it is another argument."""
+        """Handles `is`. The signature tells whether an argument is an old object, but not whether two are identical."""
         if type(left) is type(right) and {id(left), id(right)} <= self._accesses.arguments.keys():
             self._calls.follow((), id, left)
 
@@ -125,7 +126,8 @@ class _Handlers:
             self._calls.load_attribute(subject, name)
 
     def call_unpacked(self, _: int, callee: Any, arguments: Any, keywords: Any = None) -> None:
-        """Another iterable than a tuple or list is not spent here, so it stands for the items that it will give."""
+        """Handles `f(*arguments, **keywords)`. An iterable other than a tuple or list must not be consumed here, so it
+        is passed whole in place of its items."""
         self.items(0, arguments, keywords)
         if type(callee) is not FunctionType:
             given = arguments if type(arguments) in (tuple, list) else (arguments,)
@@ -133,15 +135,17 @@ class _Handlers:
             self._calls.follow(tuple(named), callee, *given, *named.values())
 
 
-class _Form(NamedTuple):
+class _Rule(NamedTuple):
+    """Which method of `_Handlers` handles an opcode, and where the tracer finds the operands."""
+
     handler: str
     operands: Operands = Operands.stack
-    taken: int = 0  # The number of values that it takes from the stack.
-    one_more_if: int = 0  # Bits of its argument.
-    name_shift: int = 0  # The low bits of its argument that are no part of a name's index.
+    taken: int = 0  # The number of values that the instruction takes from the stack.
+    one_more_if: int = 0  # It takes one more value if its argument has any of these bits.
+    name_shift: int = 0  # The right shift that turns its argument into the index of a name.
 
 
-# These move values, make containers, jump, or use an iterator that an earlier instruction has shown.
+# These need no handler: they move values, make containers, jump, or use an iterator that an earlier handler has seen.
 _HARMLESS = """
     CACHE NOP NOT_TAKEN RESUME POP_TOP POP_ITER PUSH_NULL COPY SWAP LOAD_CONST LOAD_SMALL_INT LOAD_COMMON_CONSTANT
     LOAD_ASSERTION_ERROR LOAD_FAST LOAD_FAST_CHECK LOAD_FAST_AND_CLEAR LOAD_FAST_LOAD_FAST LOAD_FAST_BORROW
@@ -165,42 +169,42 @@ _ITERATIONS = """
 _UNARY = """
     UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT CALL_INTRINSIC_1 CONVERT_VALUE FORMAT_SIMPLE RETURN_VALUE YIELD_VALUE
 """
-_FORMS = {
-    **for_names(_HARMLESS, _Form("refuse", Operands.none)),
-    **for_names(_TRUTH_TESTS, _Form("length", taken=1)),
-    **for_names(_ITERATIONS, _Form("items", taken=1)),
-    **for_names(_UNARY, _Form("contents", taken=1)),
-    **for_names("COMPARE_OP FORMAT_WITH_SPEC", _Form("contents", taken=2)),
-    **for_names("STORE_GLOBAL DELETE_GLOBAL", _Form("store_global", Operands.global_)),
-    **for_names("STORE_DEREF DELETE_DEREF", _Form("store_cell", Operands.cell)),
-    **for_names("LOAD_METHOD IMPORT_FROM", _Form("load_attribute", Operands.attribute, 1)),
-    "LOAD_GLOBAL": _Form("load_global", Operands.global_, name_shift=1),
-    "IMPORT_NAME": _Form("import_module", Operands.attribute, 2),
-    "LOAD_DEREF": _Form("load_cell", Operands.cell),
-    "LOAD_ATTR": _Form("load_attribute", Operands.attribute, 1, name_shift=int(sys.version_info >= (3, 12))),
-    "LOAD_SUPER_ATTR": _Form("load_inherited", Operands.attribute, 3, name_shift=2),
-    "STORE_ATTR": _Form("assign_attribute", Operands.attribute, 2),
-    "DELETE_ATTR": _Form("assign_attribute", Operands.attribute, 1),
-    "BINARY_SUBSCR": _Form("load_item", taken=2),
-    "STORE_SUBSCR": _Form("store_item", taken=3),
-    "DELETE_SUBSCR": _Form("delete_item", taken=2),
-    "BINARY_SLICE": _Form("items", taken=3),
-    "STORE_SLICE": _Form("contents", taken=4),
-    "BINARY_OP": _Form("binary", taken=2),
-    "CONTAINS_OP": _Form("contains", taken=2),
-    "IS_OP": _Form("is_same", taken=2),
-    "FORMAT_VALUE": _Form("contents", taken=1, one_more_if=4),
-    "MATCH_KEYS": _Form("items", taken=2),
-    "MATCH_CLASS": _Form("match_class", taken=3),
-    "MAKE_FUNCTION": _Form("make_function", taken=1),
-    "KW_NAMES": _Form("refuse", Operands.keyword_names),
+_RULES = {
+    **for_names(_HARMLESS, _Rule("refuse", Operands.none)),
+    **for_names(_TRUTH_TESTS, _Rule("length", taken=1)),
+    **for_names(_ITERATIONS, _Rule("items", taken=1)),
+    **for_names(_UNARY, _Rule("contents", taken=1)),
+    **for_names("COMPARE_OP FORMAT_WITH_SPEC", _Rule("contents", taken=2)),
+    **for_names("STORE_GLOBAL DELETE_GLOBAL", _Rule("store_global", Operands.global_)),
+    **for_names("STORE_DEREF DELETE_DEREF", _Rule("store_cell", Operands.cell)),
+    **for_names("LOAD_METHOD IMPORT_FROM", _Rule("load_attribute", Operands.attribute, 1)),
+    "LOAD_GLOBAL": _Rule("load_global", Operands.global_, name_shift=1),
+    "IMPORT_NAME": _Rule("import_module", Operands.attribute, 2),
+    "LOAD_DEREF": _Rule("load_cell", Operands.cell),
+    "LOAD_ATTR": _Rule("load_attribute", Operands.attribute, 1, name_shift=int(sys.version_info >= (3, 12))),
+    "LOAD_SUPER_ATTR": _Rule("load_inherited", Operands.attribute, 3, name_shift=2),
+    "STORE_ATTR": _Rule("assign_attribute", Operands.attribute, 2),
+    "DELETE_ATTR": _Rule("assign_attribute", Operands.attribute, 1),
+    "BINARY_SUBSCR": _Rule("load_item", taken=2),
+    "STORE_SUBSCR": _Rule("store_item", taken=3),
+    "DELETE_SUBSCR": _Rule("delete_item", taken=2),
+    "BINARY_SLICE": _Rule("items", taken=3),
+    "STORE_SLICE": _Rule("contents", taken=4),
+    "BINARY_OP": _Rule("binary", taken=2),
+    "CONTAINS_OP": _Rule("contains", taken=2),
+    "IS_OP": _Rule("is_same", taken=2),
+    "FORMAT_VALUE": _Rule("contents", taken=1, one_more_if=4),
+    "MATCH_KEYS": _Rule("items", taken=2),
+    "MATCH_CLASS": _Rule("match_class", taken=3),
+    "MAKE_FUNCTION": _Rule("make_function", taken=1),
+    "KW_NAMES": _Rule("refuse", Operands.keyword_names),
     # In Python 3.11, PRECALL stands before each CALL, and has the operands as they were pushed.
-    "CALL": _Form("call", Operands.none if "PRECALL" in dis.opmap else Operands.call, 2),
-    "PRECALL": _Form("call", Operands.call, 2),
-    "CALL_KW": _Form("call", Operands.keyword_call, 3),
-    "CALL_FUNCTION_EX": _Form("call_unpacked", taken=3 + (sys.version_info >= (3, 14)), one_more_if=1),
+    "CALL": _Rule("call", Operands.none if "PRECALL" in dis.opmap else Operands.call, 2),
+    "PRECALL": _Rule("call", Operands.call, 2),
+    "CALL_KW": _Rule("call", Operands.keyword_call, 3),
+    "CALL_FUNCTION_EX": _Rule("call_unpacked", taken=3 + (sys.version_info >= (3, 14)), one_more_if=1),
 }
-_BY_OPCODE = [_FORMS.get(name, _Form("refuse")) for name in dis.opname[:256]]
+_BY_OPCODE = [_RULES.get(name, _Rule("refuse")) for name in dis.opname[:256]]
 _NO_NEXT = frozenset(
     {"RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE"}
     | {"JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"}
@@ -231,7 +235,7 @@ def stack_depths(code: CodeType) -> dict[int, int]:
 
 
 _tracer = _native.InstructionTracer(
-    [form[1:] for form in _BY_OPCODE],
+    [rule[1:] for rule in _BY_OPCODE],
     [*(CONSTANTS - {CodeType}), torch.Tensor, torch.nn.Parameter],
     visibility_of,
     stack_depths,
@@ -245,8 +249,8 @@ def follow(
     kwargs: Mapping[str, Any],
     give_up: Callable[[], bool] = lambda: True,
 ) -> tuple[Any, CannotFollow | None]:
-    """Calls the function. Returns its result, and the first thing that it did which cannot be watched. From that
-    point on, `give_up` is called until it returns True."""
+    """Calls the function under the tracer. Returns its result, and a refusal for the first thing it did that cannot be
+    watched, if any. After such a refusal, `give_up` is called until it returns True."""
     calls = Calls(accesses)
     handlers = _Handlers(accesses, calls)
     accesses.state.add(function)
@@ -259,7 +263,7 @@ def follow(
         give_up()
         result = function(*args, **kwargs)
     else:
-        by_opcode = [getattr(handlers, form.handler) for form in _BY_OPCODE]
+        by_opcode = [getattr(handlers, rule.handler) for rule in _BY_OPCODE]
         with without_dynamo():
             result, failure = _tracer.run(by_opcode, handlers.enter, give_up, function, args, dict(kwargs))
     accesses.state.sealed()

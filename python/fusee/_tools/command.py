@@ -1,4 +1,4 @@
-"""Shared by the modules that the `fusee` command starts, after checking its flags, for a model in a Python file."""
+"""Flags and exit codes shared by the tools for `file.py:function` models. `fusee` has already checked the flags."""
 
 import argparse
 import os
@@ -25,14 +25,14 @@ def options_of(arguments: argparse.Namespace) -> dict[str, str]:
     return dict(option.split("=", 1) for option in arguments.option)
 
 
-def load_model(arguments: argparse.Namespace, account: TextIO | None) -> "PythonModel":
+def load_model(arguments: argparse.Namespace, log: TextIO | None) -> "PythonModel":
     from fusee._tools.python_model import PythonModel
 
     model = PythonModel(arguments.model)
     model.replace_inputs(arguments.input, arguments.shape)
-    if account is not None:
+    if log is not None:
         for line in model.describe_inputs():
-            print(f"input    {line}", file=account)
+            print(f"input    {line}", file=log)
     return model
 
 
@@ -44,7 +44,7 @@ def refuse(error: BaseException) -> int:
 
 
 def run(command: Callable[[TextIO], int]) -> int:
-    """`command` is given the standard output. Whatever the model prints stays out of that."""
+    """Calls `command` with the real standard output. Anything that the model prints goes to the standard error."""
     with open(os.dup(1), "w", encoding="utf-8") as out:
         os.dup2(2, 1)
         try:

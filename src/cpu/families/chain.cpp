@@ -9,7 +9,7 @@ namespace {
 using Product = std::optional<MatMulKernel> ChainKernel::*;
 constexpr std::array<Product, 2> kProducts = {&ChainKernel::before, &ChainKernel::after};
 
-/// `before` or `after` as a task runs it: for one row of an image.
+/// The product `before` or `after`, narrowed to one row of an image, which is what a task runs.
 MatMulKernel one_row_of(const ChainKernel& chain, Product product) {
   MatMulKernel row = *(chain.*product);
   row.rows = product == &ChainKernel::before ? chain.depthwise.horizontal.input : chain.depthwise.horizontal.output;
@@ -33,8 +33,6 @@ void add_changed_parts(Variants<ChainKernel>& variants, const auto& search) {
 }
 
 }  // namespace
-
-Kernel chain_kernel(ChainKernel chain) { return kernel_of(std::move(chain)); }
 
 ChainKernel::Scratch ChainKernel::scratch() const {
   const DepthwiseKernel& k = depthwise;

@@ -19,7 +19,7 @@ constexpr double kStoredVector = 4;  ///< To write a vector to memory and read i
 /// A row that is longer gains nothing from staying in cache, and leaves threads too few tasks.
 constexpr int64_t kLongestSharedRow = 64 * 1024;
 
-/// Columns. It is a multiple of any vector.
+/// The smallest block of columns. It is a multiple of every vector width.
 constexpr int64_t kLeastBlock = 64;
 
 int count_divisions(const Dim& position, uint64_t variables) {
@@ -32,7 +32,7 @@ int count_divisions(const Dim& position, uint64_t variables) {
   return count;
 }
 
-/// To read or write one vector at `position`.
+/// The cycles to read or write one vector at `position`.
 double access_cycles(const Dim& position, int lanes) {
   const std::optional<Dim> stride = stride_along(position, kColumn);
   if (stride == Dim(1)) return 1;
@@ -71,7 +71,7 @@ double cycles_per_row(const Stage& stage, const CostModel& costs) {
 }
 
 /// The instructions for each vector of a stage that can prefetch, and 0 for any other.
-int room_in(const Stage& stage) {
+int instructions_per_vector(const Stage& stage) {
   if (stage.kind != Stage::Kind::kMap || provably_le(stage.columns, 15)) return 0;
   int cost = 1;
   for (const Expr& expr : stage.store.value.exprs) cost += expr.kind == Expr::Kind::kApply ? info(expr.op).cost : 0;
@@ -80,13 +80,11 @@ int room_in(const Stage& stage) {
 
 }  // namespace
 
-Kernel loop_kernel(RowLoops loops) { return kernel_of(LoopKernel{std::move(loops)}); }
-
 RowStreams row_streams(const RowLoops& loops) {
   constexpr size_t kMostStreams = 6;
   if (loops.stages.size() == 1 || loops.rows == 1) return {};
-  const auto host = std::ranges::max_element(loops.stages, {}, room_in);
-  if (room_in(*host) == 0) return {};
+  const auto host = std::ranges::max_element(loops.stages, {}, instructions_per_vector);
+  if (instructions_per_vector(*host) == 0) return {};
 
   RowStreams streams{static_cast<size_t>(host - loops.stages.begin())};
   const auto add = [&](BufferId buffer, const Dim& position, DType dtype) {
@@ -174,7 +172,7 @@ void LoopKernel::set_default_config(const CostModel& costs) {
     const std::optional<Dim> stride = stride_along(expr.position, kColumn);
     return !stride || (*stride != 0 && *stride != 1);
   });
-  // A fold is a chain of dependent instructions, so it needs several side by side.
+  // A fold is a chain of dependent instructions, so it needs several vectors in flight to hide their latency.
   const bool folds = has([](const Expr& expr) { return expr.kind == Expr::Kind::kFold; });
   config = {.vectors = folds ? 4 : 2};
   if (gathers || !first.columns.is_constant()) config.vectors /= 2;

@@ -20,15 +20,16 @@ WinogradKernel describe(const KernelRequest& request, const op::Conv& conv) {
                    .columns = y[3],
                    .skips_padding = conv.skips_padding,
                    .input = request.dense_operand(0),
-                   .weights = request.dense_operand(1)};
-  k.taps = request.dense_operand(2);
+                   .weights = request.dense_operand(1),
+                   .taps = request.dense_operand(2)};
   k.epilogue = request.store_result(Dim::index(kRow, y[0] * y[1] * y[2]) * k.columns + Dim::index(kColumn, k.columns));
   return k;
 }
 
 ProductShape shape_of(const WinogradKernel& k) { return {k.dtype, 1, k.rows(), k.columns}; }
 
-/// Sets the blocks for the kernel's tile, and for so many times the usual cache. Returns the cycles that it then takes.
+/// Sets the blocks for the kernel's tile, assuming `cache_scale` times the usual cache size. Returns the kernel's
+/// estimated cycles.
 double choose_blocks(WinogradKernel& k, const CostModel& costs, double cache_scale = 1) {
   constexpr double kTransformCycles = 4;  // For each vector, on its way into the planes or out of them.
   constexpr int kWidestStore = 32;        // Bytes in a cycle. A wider vector takes as long as two.
@@ -43,7 +44,8 @@ double choose_blocks(WinogradKernel& k, const CostModel& costs, double cache_sca
     const auto m = static_cast<double>(std::min(row_block, rows));
     const auto n = static_cast<double>(column_block);
     const double elements = planes * m * (depth + n);
-    if (row_block > k.config.tile.rows && planes * static_cast<double>(row_block) * n > 4 * cached) return kNever;
+    if (row_block > k.config.tile.rows && planes * static_cast<double>(row_block) * n > 4 * cached)
+      return kInfiniteCycles;
     return planes * depth * n * (product_cycles * m + kRightCycles) +
            elements * element / std::min(costs.target.vector_bytes, kWidestStore) * kTransformCycles +
            std::max(elements - cached, 0.0) * kSpillCycles;
@@ -77,7 +79,7 @@ Dim WinogradKernel::work(const CostModel& costs) const {
   return costs.multiply_adds(planes() * rows() * columns * depth, dtype);
 }
 
-/// The products that it makes, which are fewer than those that it stands for.
+/// Counts the products that the kernel really computes, which are fewer than a direct convolution's.
 void WinogradKernel::count(TrafficCounter& counter) const {
   const double transformed = counter.size(planes() * depth * columns);
   counter.flops += 2 * counter.size(rows()) * transformed;

@@ -27,7 +27,7 @@ double order(const Call& c) {
   return c.number("p");
 }
 
-/// [batch..., rows of a, rows of b, coordinates].
+/// Each row of a minus each row of b, as [batch..., rows of a, rows of b, coordinates].
 Value differences(Value a, Value b) {
   std::array both{ops::unsqueeze(a, a.rank() - 1), ops::unsqueeze(b, b.rank() - 2)};
   align_together(both);
@@ -39,7 +39,7 @@ Value lengths(Value x, double p) {
   return ops::squeeze(x.size(last) == 0 ? ops::sum(x, {last}) : ops::vector_norm(x, {last}, p), {last});
 }
 
-/// For the first of each pair, summed over the second.
+/// The gradient of the distances with respect to the first point of each pair, summed over the second points.
 Value first_gradient(Value difference, Value length, Value gradient, double p) {
   const int last = difference.rank() - 1;
   Shape shape = difference.shape();
@@ -54,7 +54,7 @@ Value first_gradient(Value difference, Value length, Value gradient, double p) {
   return ops::squeeze(ops::sum(slope * reshape(gradient, shape), {last - 1}), {last - 1});
 }
 
-/// By a matrix product, as in eager, which is fast and loses precision for near points.
+/// Uses a matrix product, as eager does. That is fast, but loses precision for points that are close together.
 Value euclidean(const Call& c) {
   const Value a = points(c, 0);
   const int last = a.rank() - 1;
@@ -71,14 +71,14 @@ Value pairs_of(const Call& c, Value x) {
   return ops::true_positions(ops::unsqueeze(row, 1) < row, floor_div(x.size(0) * (x.size(0) - 1), 2));
 }
 
-Value within(const Call& c) {
+Value pairwise_distances(const Call& c) {
   const Value x = points(c, 0);
   const Value pairs = pairs_of(c, x);
   const Value rows = size_value(c.builder(), max(x.size(0), 1));
   return lengths(ops::take(x, 0, pairs / rows) - ops::take(x, 0, elementwise(ScalarOp::kRem, pairs, rows)), order(c));
 }
 
-Value within_gradient(const Call& c) {
+Value pairwise_gradient(const Call& c) {
   const Value x = points(c, "self");
   const auto symmetric = [&](Key key) {
     const Value zeros = broadcast_to(constant(c.builder(), x.dtype(), 0), {x.size(0) * x.size(0)});
@@ -102,8 +102,8 @@ constexpr Entry kEntries[] = {
      [](const Call& c) {
        return first_gradient(differences(points(c, 1), points(c, 2)), c.tensor("cdist"), c.tensor(0), order(c));
      }},
-    {"_pdist_forward", "self, p=2", within},
-    {"_pdist_backward", "grad_output, self, p, pdist", within_gradient},
+    {"_pdist_forward", "self, p=2", pairwise_distances},
+    {"_pdist_backward", "grad_output, self, p, pdist", pairwise_gradient},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Ops that PyTorch builds from views and copies. Only a graph that was saved before dispatch holds most of them.
+// Ops that PyTorch composes from views and copies. Most appear only in graphs that were saved before dispatch.
 #include <algorithm>
 
 #include "import/aten/sizes.h"
@@ -80,7 +80,7 @@ Value tile(const Call& c) {
 }
 
 Value repeat_each(const Call& c) {
-  const Value x = c.has("dim") ? with_an_axis(c.tensor(0)) : reshape(c.tensor(0), {c.tensor(0).type().numel()});
+  const Value x = c.has("dim") ? with_an_axis(c.tensor(0)) : as_vector(c.tensor(0));
   return ops::repeat_each(x, c.has("dim") ? c.axis("dim", x.rank()) : 0, c.size("repeats"));
 }
 

@@ -1,4 +1,4 @@
-// Ops that put elements in the places that an index gives. Of several for one place, the last wins.
+// Scatters. If several updates go to one element and there is no reduction, the last update wins.
 #include <algorithm>
 
 #include "import/aten/advanced_index.h"
@@ -78,7 +78,7 @@ Value scatter_reduce(const Call& c) {
   return reshape(y, c.tensor(0).shape());
 }
 
-/// For ops of self, dim and a vector of indices. `updates` is given the shape that it must return.
+/// For ops that take self, dim and a vector of indices. `updates` is called with the shape that its result must have.
 Value put_slices(const Call& c, bool wrap, Reduction reduction, const std::function<Value(const Shape&)>& updates) {
   const Value x = with_an_axis(c.tensor(0));
   const int axis = c.axis("dim", c.tensor(0).rank());
@@ -125,7 +125,7 @@ Value put_flat(const Call& c) {
   const Value source = like_self(c, "source");
   require_same_size(c.builder(), c.tensor("index").type().numel(), source.type().numel());
   const Reduction reduction = c.flag("accumulate") ? Reduction(kSum) : std::nullopt;
-  return reshape(ops::put_slices(reshape(x, {x.type().numel()}), 0, c.tensor("index"), source, reduction), x.shape());
+  return reshape(ops::put_slices(as_vector(x), 0, c.tensor("index"), source, reduction), x.shape());
 }
 
 /// Drops leading axes of size 1 that `shape` lacks, and broadcasts.
@@ -134,17 +134,15 @@ Value values_for(Value values, const Shape& shape) {
   return expand(values, shape);
 }
 
-/// For each element that a mask selects, the next slice of `source` along `axis`. What the others get is unspecified.
+/// Gives the k-th true element of `mask` the k-th slice of `source` along `axis`. False elements get unspecified
+/// values.
 Value next_slices(Value source, int axis, Value mask) {
-  // The first slice stands for "none", so that an empty source serves an empty selection.
-  std::vector<Dim> before(source.rank());
-  before[axis] = 1;
-  const Value padded =
-      pad(source, before, std::vector<Dim>(source.rank()), constant(mask.builder(), source.dtype(), 0));
-  return ops::take(padded, axis, scan(kSum, cast(reshape(mask, {mask.type().numel()}), DType::kI64), 0));
+  // A leading slice of zeros keeps the gather in bounds before the first true element, even if the source is empty.
+  const Value padded = ops::pad_with_zeros(source, axis, 1, 0);
+  return ops::take(padded, axis, scan(kSum, cast(as_vector(mask), DType::kI64), 0));
 }
 
-/// An empty Value, unless the only index is a mask.
+/// index_put where the only index is a bool mask. Returns an empty Value for any other indices.
 Value put_where(const Call& c) {
   Values given = c.optional_tensors("indices");
   const auto first = std::ranges::find_if(given, &Value::operator bool);
@@ -198,7 +196,7 @@ Value masked_scatter(const Call& c) {
   std::array both{c.tensor(0), c.tensor("mask")};
   const Shape shape = align_together(both);
   const Value source = like_self(c, "source");
-  const Value taken = next_slices(reshape(source, {source.type().numel()}), 0, broadcast_to(both[1], shape));
+  const Value taken = next_slices(as_vector(source), 0, broadcast_to(both[1], shape));
   return select(both[1], reshape(taken, shape), both[0]);
 }
 

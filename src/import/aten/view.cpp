@@ -1,3 +1,4 @@
+// Views, slices and splits, and the ops that replace a slice.
 #include <algorithm>
 #include <limits>
 
@@ -149,7 +150,7 @@ Value diagonal_scatter(const Call& c) {
   const Value all = reshape(iota(c.builder(), x.type().numel()), x.shape());
   const Value places = ops::diagonal(all, real_axis(c, "dim1"), real_axis(c, "dim2"), c.size("offset"));
   const Value part = conform(cast(c.tensor("src"), x.dtype()), places.shape());
-  return reshape(ops::put_slices(reshape(x, {x.type().numel()}), 0, places, part, std::nullopt), x.shape());
+  return reshape(ops::put_slices(as_vector(x), 0, places, part, std::nullopt), x.shape());
 }
 
 Values split_into(Value x, int axis, const std::vector<Dim>& sizes) {
@@ -194,7 +195,7 @@ Values chunk(const Call& c) {
   return split_by(c, size, length == 0 ? c.size("chunks") : ceil_div(length, size));
 }
 
-/// The first pieces are longer by one.
+/// If the axis does not divide evenly, the first pieces are longer by one.
 Values split_evenly(const Call& c) {
   const int axis = real_axis(c, "dim");
   std::vector<Dim> sizes(piece_count(c, c.size("sections")));

@@ -1,5 +1,5 @@
-// Branches, loops, and the sequences and optionals that they pass around. A branch or a loop becomes one of the graph
-// if it can. Else the branch is chosen here, and the loop unrolled.
+// If, Loop and Scan, and the sequences and optionals that they pass around. Where possible, they become native branches
+// and loops, which run in the compiled code. Otherwise the branch is chosen, or the loop unrolled, at import time.
 #include <algorithm>
 
 #include "graph/verify.h"
@@ -29,9 +29,14 @@ bool is_true(const Call& c, const Item& condition) {
 
 bool depends_on_data(const Item& item) { return item.value && item.value.builder().nesting().varies(item.value.id()); }
 
-/// What `build` gives, unless it fails. A mistake in the model then comes up again in the other way, if that meets it.
+/// Calls `build` to import the node as a native branch or loop. Returns nothing if that fails, now or on an earlier
+/// try, and the caller then chooses the branch or unrolls the loop.
+///
+/// Every Error is swallowed on purpose. The native form fails for many valid models, as when a state changes its shape,
+/// and such a failure looks like a mistake in the model. A real mistake is raised again by the caller's second import,
+/// unless it is in a branch or body that does not run. Restart is no Error, and passes through.
 template <class Build>
-auto attempt(const Call& c, Build build) -> std::optional<decltype(build())> {
+auto try_native(const Call& c, Build build) -> std::optional<decltype(build())> {
   if (c.translation().declined().contains(&c.node())) return std::nullopt;
   const auto decline = [&] {
     c.translation().declined().insert(&c.node());
@@ -46,7 +51,7 @@ auto attempt(const Call& c, Build build) -> std::optional<decltype(build())> {
   }
 }
 
-/// The states that a body gives, with their sizes written as in those that it took.
+/// The states that a body returns, with their sizes rewritten as the expressions of the states that it took.
 Values next_states(const Call& c, std::span<const Item> given, const Values& taken) {
   Values states = tensors_of(given.first(taken.size()));
   for (size_t i = 0; i < states.size(); ++i) {
@@ -56,8 +61,8 @@ Values next_states(const Call& c, std::span<const Item> given, const Values& tak
   return states;
 }
 
-/// What a loop gives for an output of its body, when it ran no time.
-Value nothing_of(const Call& c, const ValueInfo& declared) {
+/// The scan output of a loop that runs zero times, with the type that its body declares.
+Value empty_scan_output(const Call& c, const ValueInfo& declared) {
   Shape shape{0};
   for (const ValueInfo::Axis& axis : declared.shape.value_or(std::vector<ValueInfo::Axis>()))
     shape.emplace_back(std::max<int64_t>(axis.size, 0));
@@ -68,7 +73,7 @@ Results native_if(const Call& c) {
   const auto side = [&](std::string_view name) { return [&c, name] { return tensors_of(c.run(c.graph(name), {})); }; };
   const NodeId first = c.builder().size();
   const Values results = branch(condition_of(c[0]), side("then_branch"), side("else_branch"));
-  // A call whose sizes do not fit one side is no mistake if it takes the other.
+  // Sizes need only fit the branch that is taken, so each branch's size requirements become guards, not errors.
   for (const Requirement& needed : size_requirements(c.builder(), first))
     require(c.at_most(0, max(needed.slack, -needed.elements)), "{}", needed.failure);
   return results;
@@ -76,18 +81,19 @@ Results native_if(const Call& c) {
 
 Results if_else(Call& c) {
   if (depends_on_data(c[0])) {
-    if (std::optional<Results> results = attempt(c, [&] { return native_if(c); })) return *results;
+    if (std::optional<Results> results = try_native(c, [&] { return native_if(c); })) return *results;
   }
   return c.run(c.graph(is_true(c, c[0]) ? "then_branch" : "else_branch"), {});
 }
 
-/// A Loop's number of trips, if it has one that is a size.
+/// A Loop's maximum trip count, if it has one that is a constant or follows from sizes.
 std::optional<Dim> counted_trips(const Call& c) {
   if (!c.has(0) || !c.translation().constants().peek(c[0])) return std::nullopt;
   return c.dims(0).at(0);
 }
 
-/// The index and the condition, which are vectors of one element for a body that declares them so, and the states.
+/// The body's arguments: the index, the condition and the states. The first two become vectors of one element if the
+/// body declares them so.
 std::vector<Item> loop_arguments(const GraphProto& body, Value index, Value condition, std::span<const Item> states) {
   std::vector<Item> arguments{index, condition};
   for (size_t i = 0; i < 2; ++i) {
@@ -101,7 +107,7 @@ std::vector<Item> loop_arguments(const GraphProto& body, Value index, Value cond
 Results native_loop(Call& c, const GraphProto& body) {
   const bool stacks = body.outputs.size() + 1 > c.count();
   require(!stacks || (c.has(0) && is_true(c, c[1])), "its trips are not known");
-  // A count that is no size joins the conditions, unless the shape of a stack depends on it.
+  // A trip count that depends on data becomes part of the condition, unless the shape of a scan output needs it.
   std::optional<Dim> trips = stacks ? c.dims(0).at(0) : counted_trips(c);
   if (trips) trips = trips->is_constant() ? std::max<int64_t>(trips->constant(), 0) : max(*trips, 0);
   const Value count = c.has(0) && !trips ? cast(scalar(c[0]), DType::kI64) : Value();
@@ -122,7 +128,7 @@ Results native_loop(Call& c, const GraphProto& body) {
   return results;
 }
 
-/// Without `insist`, it gives up at a condition that depends on data.
+/// Without `insist`, returns nothing on meeting a condition that depends on data.
 std::optional<Results> unrolled_loop(Call& c, const GraphProto& body, bool insist) {
   const int64_t trips = c.has(0) ? c.integers(0).at(0) : std::numeric_limits<int64_t>::max();
   // The condition, and then the carried values.
@@ -138,7 +144,8 @@ std::optional<Results> unrolled_loop(Call& c, const GraphProto& body, bool insis
   }
   Results results(state.begin() + 1, state.end());
   for (size_t i = 0; i < gathered.size(); ++i)
-    results.emplace_back(gathered[i].empty() ? nothing_of(c, body.outputs[state.size() + i]) : stack(gathered[i], 0));
+    results.emplace_back(gathered[i].empty() ? empty_scan_output(c, body.outputs[state.size() + i])
+                                             : stack(gathered[i], 0));
   return results;
 }
 
@@ -150,11 +157,11 @@ Results any_loop(Call& c) {
   if (!c.has(1)) c.items()[1] = c.number(DType::kBool, 1);
   std::optional<Results> results;
   if (is_short(counted_trips(c).value_or(0))) results = unrolled_loop(c, body, false);
-  if (!results) results = attempt(c, [&] { return native_loop(c, body); });
+  if (!results) results = try_native(c, [&] { return native_loop(c, body); });
   return results ? *results : *unrolled_loop(c, body, true);
 }
 
-/// Along the first axis of each source.
+/// Runs a Scan's body along the first axis of each source.
 Looped scan_sources(const Call& c, const Values& initial, const Values& sources) {
   const GraphProto& body = c.graph("body");
   require<Unsupported>(body.outputs.size() >= initial.size(), "its body has too few outputs");
@@ -169,16 +176,17 @@ Looped scan_sources(const Call& c, const Values& initial, const Values& sources)
   };
   const Dim& length = sources[0].size(0);
   if (!is_short(length)) {
-    if (auto looped = attempt(c, [&] { return loop(c.builder(), length, {}, initial, body_for(true)); }))
+    if (auto looped = try_native(c, [&] { return loop(c.builder(), length, {}, initial, body_for(true)); }))
       return *looped;
   }
   if (fix(length) > 0) return unroll(c.builder(), fix(length), initial, body_for(false));
   Looped looped{initial};
-  for (size_t i = initial.size(); i < body.outputs.size(); ++i) looped.stacks.push_back(nothing_of(c, body.outputs[i]));
+  for (size_t i = initial.size(); i < body.outputs.size(); ++i)
+    looped.stacks.push_back(empty_scan_output(c, body.outputs[i]));
   return looped;
 }
 
-/// `inputs` are the states, and then what is scanned.
+/// `inputs` holds the initial states, followed by the tensors to scan.
 std::vector<Value> scan_once(const Call& c, const std::vector<Value>& inputs) {
   const int64_t scanned = c.integer("num_scan_inputs");
   require<Unsupported>(scanned >= 1 && scanned <= std::ssize(inputs), "it has {} inputs, of which {} cannot be scanned",
@@ -202,7 +210,7 @@ std::vector<Value> scan_once(const Call& c, const std::vector<Value>& inputs) {
   return results;
 }
 
-/// Opset 8 has a batch axis before everything.
+/// In opset 8, every input and output has a leading batch axis.
 Results scan_all(Call& c) {
   if (c.opset() >= 9) return scan_once(c, c.all());
   require<Unsupported>(!c.has(0), "Fusee does not support sequence_lens");
@@ -218,8 +226,9 @@ Results scan_all(Call& c) {
   return results;
 }
 
-/// Input `i` as a place in the sequence, which may be one of `beyond` past its end.
-int64_t place_in(const Call& c, size_t i, int64_t otherwise, int64_t beyond) {
+/// Reads input `i` as a position in the sequence, or takes `otherwise`. `beyond` is 1 if the position just past the
+/// last item is valid.
+int64_t sequence_position(const Call& c, size_t i, int64_t otherwise, int64_t beyond) {
   const int64_t size = std::ssize(c.sequence(0));
   const int64_t given = c.has(i) ? c.integers(i).at(0) : otherwise;
   require(given >= -size && given < size + beyond, "a sequence of {} has no position {}", size, given);
@@ -240,17 +249,17 @@ Entries control_entries() {
       {"SequenceEmpty", kPlain, [](Call&) { return Results{Item(std::vector<Value>())}; }},
       {"SequenceConstruct", kPlain, [](Call& c) { return Results{Item(c.all())}; }},
       {"SequenceLength", kPlain, [](Call& c) { return c.size(std::ssize(c.sequence(0))); }},
-      {"SequenceAt", kPlain, [](Call& c) { return c.sequence(0)[place_in(c, 1, 0, 0)]; }},
+      {"SequenceAt", kPlain, [](Call& c) { return c.sequence(0)[sequence_position(c, 1, 0, 0)]; }},
       {"SequenceInsert", kPlain,
        [](Call& c) {
          std::vector<Value> list = c.sequence(0);
-         list.insert(list.begin() + place_in(c, 2, std::ssize(list), 1), c[1]);
+         list.insert(list.begin() + sequence_position(c, 2, std::ssize(list), 1), c[1]);
          return Results{Item(list)};
        }},
       {"SequenceErase", kPlain,
        [](Call& c) {
          std::vector<Value> list = c.sequence(0);
-         list.erase(list.begin() + place_in(c, 1, -1, 0));
+         list.erase(list.begin() + sequence_position(c, 1, -1, 0));
          return Results{Item(list)};
        }},
   };

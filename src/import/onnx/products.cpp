@@ -1,7 +1,7 @@
+// Matrix products and Einsum.
 #include <algorithm>
 
 #include "import/onnx/table.h"
-#include "ops/contractions.h"
 #include "ops/einsum.h"
 
 namespace fusee::onnx {

@@ -1,3 +1,4 @@
+// Quantisation, products of quantised tensors, and the packing of narrow codes into words.
 #include <bit>
 
 #include "import/onnx/table.h"
@@ -8,8 +9,8 @@ namespace {
 
 using namespace ops;
 
-/// A scale or a zero point, for the whole of x, for each index along an axis, or for each block along it.
-Value spread(const Call& c, Value parameter, Value x) {
+/// Shapes a scale or a zero point so that it broadcasts against x. It may be per tensor, per axis or per block.
+Value broadcastable(const Call& c, Value parameter, Value x) {
   const int64_t block = c.list("block_size", 1, 0)[0];
   if (parameter.type().numel() == 1) return scalar(parameter);
   const int axis = axis_of(c.integer("axis", 1), x.rank());
@@ -29,8 +30,8 @@ Value quantize(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
   const int64_t precision = c.integer("precision", 0);
   const DType dtype = precision != 0 ? dtype_of(precision) : c[1].dtype();
-  const Value zero = c.has(2) ? spread(c, c[2], c[0]) : c.number(wanted != 0 ? dtype_of(wanted) : DType::kU8, 0);
-  return requantized(widen(cast(c[0], dtype) / cast(spread(c, c[1], c[0]), dtype)), zero);
+  const Value zero = c.has(2) ? broadcastable(c, c[2], c[0]) : c.number(wanted != 0 ? dtype_of(wanted) : DType::kU8, 0);
+  return requantized(widen(cast(c[0], dtype) / cast(broadcastable(c, c[1], c[0]), dtype)), zero);
 }
 
 Value centred(Value x, Value zero) {
@@ -49,14 +50,14 @@ Value centred_bytes(Value x, Value zero) {
   return centred(x, zero);
 }
 
-/// Bytes, and the i32 that stands for zero among them. That is empty for 0.
-struct Coded {
+/// 8-bit codes and their zero point. The zero point is an i32, or empty for 0.
+struct QuantizedBytes {
   Value codes;
   Value zero;
 };
 
-/// The same numbers, in codes of `dtype`.
-Coded recoded(const Call& c, Value x, Value zero, DType dtype) {
+/// Converts between u8 and i8 codes, and shifts the zero point so that they stand for the same numbers.
+QuantizedBytes recoded(const Call& c, Value x, Value zero, DType dtype) {
   check_bytes(x, zero);
   if (zero) zero = cast(zero, DType::kI32);
   if (x.dtype() == dtype) return {x, zero};
@@ -64,8 +65,8 @@ Coded recoded(const Call& c, Value x, Value zero, DType dtype) {
   return {cast(cast(x, DType::kI32) + shift, dtype), zero ? zero + shift : shift};
 }
 
-/// (a - a.zero)(b - b.zero) for one matrix b, multiplied out so that the bytes meet as they are.
-Value byte_matmul(const Call& c, const Coded& a, const Coded& b) {
+/// Computes (a - a.zero) @ (b - b.zero) for one matrix b. The product is expanded, so that the matmul reads raw bytes.
+Value byte_matmul(const Call& c, const QuantizedBytes& a, const QuantizedBytes& b) {
   Value sums =
       multiply_matrices(c, a.codes, b.codes, [](Value x, Value y) { return x.builder().add(op::MatMul{}, {x, y}); });
   if (a.zero) sums = sums - a.zero * sum(cast(b.codes, DType::kI32), {0});
@@ -74,12 +75,12 @@ Value byte_matmul(const Call& c, const Coded& a, const Coded& b) {
 
 Value dequantize(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
-  const Value scale = widen(spread(c, c[1], c[0]));
-  const Value whole = centred(c[0], c.has(2) ? spread(c, c[2], c[0]) : Value());
+  const Value scale = widen(broadcastable(c, c[1], c[0]));
+  const Value whole = centred(c[0], c.has(2) ? broadcastable(c, c[2], c[0]) : Value());
   return cast(cast(whole, scale.dtype()) * scale, wanted != 0 ? dtype_of(wanted) : c[1].dtype());
 }
 
-/// A vector for a left operand has one value for each row.
+/// Makes a column of a left operand's scale or zero point, if it has one value for each row.
 Value per_row(Value parameter) {
   return parameter && parameter.rank() == 1 && parameter.size(0) != 1 ? unsqueeze(parameter, 1) : parameter;
 }
@@ -90,7 +91,7 @@ Value integer_convolution(const Call& c, Value x, Value x_zero, Value w, Value w
   return bias ? sums + along(cast(bias, DType::kI32), 1, sums.rank()) : sums;
 }
 
-/// How Pack and Unpack lay out codes: each `count` of them are the digits of one number, which takes `width` bits.
+/// How Pack and Unpack lay out codes: each group of `count` codes is the digits of one number of `width` bits.
 struct Packing {
   explicit Packing(const Call& c) {
     const int64_t bits = c.integer("bits", 0);
@@ -113,23 +114,18 @@ Value place_values(const Call& c, int64_t radix, int64_t count) {
   return c.table(DType::kI64, {count}, [&](int64_t i) { return i == 0 ? 1 : value *= radix; });
 }
 
-/// Each `count` digits along the last axis, lowest first, as one number. Zeros fill the last.
+/// Combines each group of `count` digits along the last axis, lowest first, into one number. The last group is padded
+/// with zeros.
 Value from_digits(const Call& c, Value digits, int64_t radix, int64_t count) {
   const int last = digits.rank() - 1;
-  Shape shape = digits.shape();
-  shape[last] = ceil_div(shape[last], count);
-  shape.emplace_back(count);
-  std::vector<Dim> after(digits.rank());
-  after[last] = shape[last] * count - digits.size(last);
-  const Value groups = reshape(pad(digits, std::vector<Dim>(digits.rank()), after, c.size(0)), shape);
+  const Dim numbers = ceil_div(digits.size(last), count);
+  const Value groups = split_axis(padded_to(digits, last, numbers * count, c.size(0)), last, numbers, count);
   return squeeze(sum(groups * place_values(c, radix, count), {last + 1}), {last + 1});
 }
 
 Value to_digits(const Call& c, Value numbers, int64_t radix, int64_t count) {
-  Shape shape = numbers.shape();
-  shape.back() *= count;
-  return reshape(elementwise(ScalarOp::kRem, unsqueeze(numbers, numbers.rank()) / place_values(c, radix, count), radix),
-                 shape);
+  const Value quotients = unsqueeze(numbers, numbers.rank()) / place_values(c, radix, count);
+  return merge_axes(elementwise(ScalarOp::kRem, quotients, radix), numbers.rank() - 1);
 }
 
 Value pack(const Call& c) {
@@ -156,7 +152,7 @@ Value unpack(const Call& c) {
   return move_axes(cast(slice(codes, last, 0, count), DType::kU8), last, axis);
 }
 
-/// The first `count` codes in each of the `rows` of some bytes, low bits first.
+/// Splits `bytes` into `rows`, and unpacks the first `count` codes of each row, low bits first.
 Value unpacked_codes(const Call& c, Value bytes, int64_t rows, int64_t count, int64_t bits) {
   const int64_t width = ceil_quotient(count * bits, 8);
   require(bytes.dtype() == DType::kU8 && c.same(bytes.type().numel(), checked_mul(rows, width)),
@@ -196,7 +192,7 @@ Value block_quantized_matmul(const Call& c) {
   require<Unsupported>(bits == 2 || bits == 4 || bits == 8, "Fusee does not support bits={}", bits);
   require<Unsupported>(depth >= 1 && columns >= 1 && block >= 1, "K, N and block_size must be positive");
   require<Unsupported>(!c.has(4), "Fusee does not support its input 4");
-  c.attribute("accuracy_level");  // It is the least that is allowed.
+  c.attribute("accuracy_level");  // Ignored: it only sets the lowest precision that is allowed.
 
   const Value a = c.ranked(0, 1, kMaxRank);
   const int64_t blocks = ceil_quotient(depth, block);

@@ -206,7 +206,7 @@ Value pad_axes(const Call& c) {
     const int axis = axes[i];
     before[axis] = amounts[i];
     after[axis] = amounts[i + axes.size()];
-    // A negative amount crops: after a constant has been added, and before other padding is made.
+    // A negative amount crops. The mode constant pads and then crops; the other modes crop first.
     const Dim front = c.at_most(0, before[axis]) ? 0 : -std::exchange(before[axis], 0);
     const Dim back = c.at_most(0, after[axis]) ? 0 : -std::exchange(after[axis], 0);
     if (mode == "constant") {
@@ -291,6 +291,12 @@ Value triangle(const Call& c) {
 }
 
 }  // namespace
+
+Value padded_to(Value x, int axis, const Dim& size, Value fill) {
+  std::vector<Dim> after(x.rank());
+  after[axis] = size - x.size(axis);
+  return pad(x, std::vector<Dim>(x.rank()), after, fill);
+}
 
 Entries view_entries() {
   return {

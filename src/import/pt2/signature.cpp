@@ -13,7 +13,7 @@
 namespace fusee::pt2 {
 namespace {
 
-/// As export names the input at the end of a path of keys and places.
+/// The name that torch.export gives the input at this path of keys and indices.
 std::string input_name(std::span<const std::string> path) {
   std::string name = fmt::format("{}", fmt::join(path, "_"));
   for (char& c : name) c = std::isalnum(static_cast<unsigned char>(c)) != 0 ? static_cast<char>(std::tolower(c)) : '_';
@@ -29,7 +29,7 @@ std::string readable(std::string guard) {
   return guard;
 }
 
-void insist(Draft& draft, const Dim& slack, const std::string& condition) {
+void add_export_guard(Draft& draft, const Dim& slack, const std::string& condition) {
   const Requirement guard{slack, 1, "the model was exported for " + condition};
   if (!draft.assumptions().add(guard))
     check_sizes({&guard, 1}, draft.builder().symbols(), hints_of(draft.builder().symbols()));
@@ -82,7 +82,7 @@ std::optional<Dim> Signature::size(Builder& builder, const Size& size) const {
   return std::nullopt;
 }
 
-/// An input that is a number, or the size of one that is a tensor.
+/// Resolves a path in a guard: to an input that is a number, or to a size of an input tensor.
 Number Signature::look_up(const Draft& draft, std::span<const std::string> path) const {
   const bool is_size = path.size() > 3 && path[path.size() - 2] == "size";
   require<Unsupported>(path.size() > 1 && path[0] == "L", "it names no input");
@@ -111,16 +111,16 @@ void Signature::add_guard(Draft& draft, const std::string& guard) const {
     for (int symbol = 0; symbol < std::ssize(inputs_.symbols); ++symbol) {
       const auto& [name, traced] = inputs_.symbols[symbol];
       const Dim excess = Dim::symbol(symbol) - traced;
-      insist(draft, min(excess, -excess),
-             fmt::format("{} = {}, and Fusee cannot check {} at other sizes", name, traced, readable(guard)));
+      add_export_guard(draft, min(excess, -excess),
+                       fmt::format("{} = {}, and Fusee cannot check {} at other sizes", name, traced, readable(guard)));
     }
     return;
   }
   const auto* condition = std::get_if<Condition>(&holds);
-  insist(draft,
-         condition ? condition->slack
-                   : draft.constants().dims(cast(as_tensor(draft.builder(), holds), DType::kBool))[0] - 1,
-         readable(guard));
+  add_export_guard(draft,
+                   condition ? condition->slack
+                             : draft.constants().dims(cast(as_tensor(draft.builder(), holds), DType::kBool))[0] - 1,
+                   readable(guard));
 }
 
 void Signature::add_guards(Draft& draft) const {
@@ -129,8 +129,8 @@ void Signature::add_guards(Draft& draft) const {
     const Dim symbol = Dim::symbol(symbols_.at(key));
     const std::string& name = inputs_.symbols[symbols_.at(key)].name;
     // Tracing takes each size to be at least 2, whatever the user asked for.
-    if (range.least > 2) insist(draft, symbol - *range.least, fmt::format("{} >= {}", name, *range.least));
-    if (range.most) insist(draft, *range.most - symbol, fmt::format("{} <= {}", name, *range.most));
+    if (range.least > 2) add_export_guard(draft, symbol - *range.least, fmt::format("{} >= {}", name, *range.least));
+    if (range.most) add_export_guard(draft, *range.most - symbol, fmt::format("{} <= {}", name, *range.most));
   }
   for (const std::string& guard : program_.guards) add_guard(draft, guard);
 }

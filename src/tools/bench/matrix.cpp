@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cstdlib>
 #include <numeric>
 #include <regex>
@@ -15,11 +14,12 @@
 #include "support/options.h"
 #include "support/utf8.h"
 #include "tools/report/table.h"
+#include "tools/report/text.h"
 
 namespace fusee::bench {
 namespace {
 
-/// python/fusee/_tools/suite.py builds them.
+/// The names of a suite's models, which python/fusee/_tools/suite.py builds.
 std::vector<std::string> models_of(const std::string& suite) {
   if (suite == "dummy") return {"dummy"};
   require(suite == "standard", "there is no suite '{}'; the suites are dummy and standard", suite);
@@ -57,7 +57,7 @@ std::vector<ModelName> selected_models(const Axes& axes) {
   return models;
 }
 
-/// As text, each once.
+/// An axis's values as text, without duplicates, or `otherwise` if none is given.
 template <class T>
 std::vector<std::string> values_of(const std::vector<T>& given, const std::vector<std::string>& otherwise) {
   std::vector<std::string> values;
@@ -67,7 +67,7 @@ std::vector<std::string> values_of(const std::vector<T>& given, const std::vecto
   return values.empty() ? otherwise : values;
 }
 
-/// Why no model can run in this way. Empty if one can.
+/// Why the engine cannot run this test on this accelerator, whatever the model. Empty if it can.
 std::string unfit_config(const Key& key) {
   const Engine engine(key.backend);
   if ((engine.reads_onnx() || engine.name == "fusee-jit") && key.test == "train")
@@ -77,6 +77,7 @@ std::string unfit_config(const Key& key) {
   return "";
 }
 
+/// Why the engine cannot run this model. Empty if it can.
 std::string unfit_model(const Key& key) {
   if (key.suite != kFiles) return "";
   const Engine engine(key.backend);
@@ -88,37 +89,36 @@ std::string unfit_model(const Key& key) {
   return engine.name + " is taken for a back end of torch.compile, and those read only .pt2 files";
 }
 
-std::optional<int> variable(const char* name) {
+std::optional<int> count_from_environment(const char* name) {
   const char* given = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
   const std::string_view text = given ? given : "";
   if (text.empty()) return std::nullopt;
-  int value = 0;
-  const auto [end, error] = std::from_chars(given, given + text.size(), value);
-  require(error == std::errc() && *end == '\0' && value >= 0, "{} is '{}', which is no count", name, text);
+  const std::optional<int> value = report::parse_number<int>(text);
+  require(value && *value >= 0, "{} is '{}', which is no count", name, text);
   return value;
 }
 
-/// The tasks that were submitted together. When some are submitted again, Slurm tells nothing of the first array.
+/// The Slurm job array of this process. If some tasks are resubmitted, Slurm reveals nothing about the original array.
 struct SlurmArray {
   static std::optional<SlurmArray> find() {
-    const std::optional<int> task = variable("SLURM_ARRAY_TASK_ID");
+    const std::optional<int> task = count_from_environment("SLURM_ARRAY_TASK_ID");
     if (!task) return std::nullopt;
-    const int first = variable("SLURM_ARRAY_TASK_MIN").value_or(0);
-    const int step = std::max(variable("SLURM_ARRAY_TASK_STEP").value_or(1), 1);
-    const std::optional<int> last = variable("SLURM_ARRAY_TASK_MAX");
-    const std::optional<int> count = variable("SLURM_ARRAY_TASK_COUNT");
+    const int first = count_from_environment("SLURM_ARRAY_TASK_MIN").value_or(0);
+    const int step = std::max(count_from_environment("SLURM_ARRAY_TASK_STEP").value_or(1), 1);
+    const std::optional<int> last = count_from_environment("SLURM_ARRAY_TASK_MAX");
+    const std::optional<int> count = count_from_environment("SLURM_ARRAY_TASK_COUNT");
     const int64_t spanned = last ? int64_t{*last - first} / step + 1 : count.value_or(0);
     return SlurmArray{*task, first, step, spanned, count.value_or(spanned)};
   }
 
-  /// The number of partitions, where the array looks like a whole run.
+  /// The number of partitions. Throws an Error unless the array looks like a whole run.
   int total() const {
     require(count > 1 && count == spanned && (first <= 1 || step > 1),
             "this Slurm array may be only some of the tasks of a run; give --total-partitions");
     return static_cast<int>(count);
   }
 
-  /// It depends on the task's own number alone, so that a task has the same partition in whichever array it runs.
+  /// The partition depends only on the task's number, so a resubmitted task gets the same one.
   int partition(int total) const {
     require(spanned <= total / std::gcd(step, total),
             "a task runs the partition with its number modulo {}, and two of this Slurm array may get the same; "
@@ -130,7 +130,7 @@ struct SlurmArray {
   int task;
   int first;
   int step;
-  int64_t spanned;  ///< The tasks that it would have without gaps.
+  int64_t spanned;  ///< The number of tasks that the array would have without gaps.
   int64_t count;
 };
 
@@ -210,7 +210,7 @@ Partition Partition::find(std::optional<int> total, std::optional<int> id) {
     if (!total) total = array->total();
     if (!id) id = array->partition(*total);
   }
-  if (!id) id = variable("JOB_COMPLETION_INDEX");
+  if (!id) id = count_from_environment("JOB_COMPLETION_INDEX");
   require(total || !id, "this is partition {}, but of how many? Give --total-partitions", id.value_or(0));
   require(id || !total, "--total-partitions needs --partition-id, a Slurm array or a Kubernetes indexed job");
   const Partition partition{total.value_or(1), id.value_or(0)};

@@ -17,7 +17,7 @@ void write_through(const LockedFile& file, std::string_view bytes) {
 }
 
 /// Afterwards the file is empty, or ends with a whole line.
-void mend(const LockedFile& file) {
+void repair_last_line(const LockedFile& file) {
   char last = '\n';
   const int number = file.descriptor->number();
   if (file.status.st_size <= 0 || pread(number, &last, 1, file.status.st_size - 1) != 1 || last == '\n') return;
@@ -26,7 +26,7 @@ void mend(const LockedFile& file) {
   file.check(ftruncate(number, static_cast<off_t>(text.find_last_of("\r\n") + 1)) == 0);
 }
 
-/// Such as results.jsonl.1, which a pattern for results does not match.
+/// A free name such as results.jsonl.1, which the pattern *.jsonl does not match.
 fs::path unused_name(const fs::path& path) {
   for (int number = 1;; ++number) {
     fs::path other = fmt::format("{}.{}", path.string(), number);
@@ -38,7 +38,7 @@ fs::path unused_name(const fs::path& path) {
 
 std::vector<Record> resume(const fs::path& path) {
   const LockedFile file(path, O_APPEND);
-  mend(file);
+  repair_last_line(file);
   return parse_results(read_file(path), path).records;
 }
 
@@ -69,7 +69,7 @@ std::optional<fs::path> set_aside(const fs::path& path) {
 
 void append(const fs::path& path, const std::string& line) {
   const LockedFile file(path, O_APPEND);
-  mend(file);
+  repair_last_line(file);
   write_through(file, line + "\n");
 }
 

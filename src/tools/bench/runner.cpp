@@ -53,7 +53,8 @@ Json settings_in_environment() {
 /// One experiment's process, and what it has answered.
 class Worker {
  public:
-  /// The workers of a group share `folder`. A `reference` only writes there what the others are compared with.
+  /// The workers of a group share `folder`. A `reference` worker is not timed: it only writes the inputs or the
+  /// expected results there.
   Worker(Key key, const Method& method, const fs::path& folder, bool reference = false)
       : key_(std::move(key)), method_(method) {
     int number = 0;
@@ -80,10 +81,9 @@ class Worker {
                         engine.name != "eager" && engine.name != "fusee-jit";
     Child::Setup setup{.command = native ? method.native_worker : method.python_worker, .log = log_};
     setup.command.push_back(line_of(job));
-    setup.variables = {{"TMPDIR", own}, {"OMP_NUM_THREADS", std::to_string(threads_of(key_))}};
-    if (method.keep_cache) {
-      setup.variables.erase("TMPDIR");  // Inductor's cache is there.
-    } else {
+    setup.variables = {{"OMP_NUM_THREADS", std::to_string(threads_of(key_))}};
+    if (!method.keep_cache) {
+      setup.variables["TMPDIR"] = own;  // Inductor's default cache is under TMPDIR.
       for (const char* cache : {"FUSEE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"})
         setup.variables[cache] = own / cache;
     }
@@ -94,7 +94,7 @@ class Worker {
   const Key& key() const { return key_; }
   const std::string& error() const { return error_; }
 
-  /// Lets it run until it answers. After a failure it is gone.
+  /// Resumes the process until it answers `request`. After a failure the process is killed.
   void ask(const std::string& request) {
     child_->resume();
     child_->send(request);
@@ -106,7 +106,7 @@ class Worker {
       take(Json::parse(*reply.line, nullptr, false));
     } else {
       error_ = reply.ending.empty() ? fmt::format("timed out after {:g} s", method_.timeout_seconds)
-                                    : fmt::format("the process {}{}", reply.ending, last_words());
+                                    : fmt::format("the process {}{}", reply.ending, log_tail());
     }
     if (!error_.empty()) child_.reset();
   }
@@ -171,7 +171,7 @@ class Worker {
     if (answer.contains("total_time")) samples_.push_back(answer.at("total_time"));
   }
 
-  std::string last_words() const {
+  std::string log_tail() const {
     constexpr size_t kMost = 600;
     std::string log = fs::exists(log_) ? read_file(log_) : "";
     log.erase(log.find_last_not_of(" \n") + 1);
@@ -182,7 +182,7 @@ class Worker {
   const Method& method_;
   fs::path log_;
   std::optional<Child> child_;
-  double seconds_ = 0;  ///< That it has run for.
+  double seconds_ = 0;  ///< Time spent running, without the time suspended.
   Json answers_ = Json::object();
   std::vector<double> samples_;
   std::string error_;

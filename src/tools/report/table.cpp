@@ -12,7 +12,7 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-/// In UTF-8 characters.
+/// The number of UTF-8 characters.
 size_t width_of(const std::string& text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
 }
@@ -21,6 +21,19 @@ size_t width_of(const std::string& text) {
 bool is_hidden(std::string_view character) {
   return character < " " || (character >= "\x7f" && character < "\u00a0") || character == "\ufffe" ||
          character == "\uffff";
+}
+
+/// Replaces each of the `special` characters by a numeric character reference, such as "&#60;".
+std::string escaped(const std::string& text, std::string_view special) {
+  std::string result;
+  for (const char c : text) {
+    if (special.find(c) == std::string_view::npos) {
+      result += c;
+    } else {
+      result += fmt::format("&#{};", static_cast<int>(c));
+    }
+  }
+  return result;
 }
 
 Row titles_of(const Table& table) {
@@ -115,13 +128,9 @@ std::string csv_text(std::string text) {
   return quoted + "\"";
 }
 
-// Markdown gives no meaning to a character reference.
+// Markdown never reads a character reference as markup.
 std::string markdown_text(const std::string& text) {
-  std::string result;
-  for (const char c : printable(text)) {
-    const bool active = std::string_view("\\`*[]<>|&~$@#!:").find(c) != std::string_view::npos;
-    result += active ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
-  }
+  std::string result = escaped(printable(text), "\\`*[]<>|&~$@#!:");
   // An underscore between two letters or digits is plain, and names are full of those.
   for (size_t at = result.find('_'); at != std::string::npos; at = result.find('_', at + 1)) {
     const auto plain = [&](size_t i) {
@@ -134,17 +143,7 @@ std::string markdown_text(const std::string& text) {
 
 std::string html_text(const std::string& text) { return html_lines(printable(text)); }
 
-std::string html_lines(const std::string& text) {
-  std::string result;
-  for (const char c : text) {
-    if (std::string_view("<>&\"'").find(c) == std::string_view::npos) {
-      result += c;
-    } else {
-      result += fmt::format("&#{};", static_cast<int>(c));
-    }
-  }
-  return result;
-}
+std::string html_lines(const std::string& text) { return escaped(text, "<>&\"'"); }
 
 std::string figure(double value) {
   const int decimals = value <= 0 ? 0 : std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 6);

@@ -14,10 +14,10 @@ constexpr int kDeepestIndent = 40;
 
 class Accountant {
  public:
-  /// Spans come by thread, and each before those inside it.
+  /// Spans must arrive grouped by thread, with each parent before its children.
   void add(const Interval& span) {
     while (!open_.empty() && (open_.back().span->thread != span.thread || !is_inside(span, open_.back()))) close();
-    Open entry{&span, span.start, span.end, span.start};
+    Open entry{.span = &span, .end = span.end, .covered_until = span.start};
     if (open_.empty()) {
       accounts_.total += span.end - span.start;
     } else {
@@ -52,14 +52,13 @@ class Accountant {
 
   struct Open {
     const Interval* span;
-    double start;
     double end;
     double covered_until;
     const Interval* last_child = nullptr;
     size_t node = 0;
   };
 
-  /// By its middle, so that an overlap at either end does not decide.
+  /// Tests the span's midpoint, so that a small overlap at either end does not decide.
   static bool is_inside(const Interval& span, const Open& parent) {
     return span.start < parent.end && span.start + (span.end - span.start) / 2 <= parent.end;
   }
@@ -90,17 +89,17 @@ class Accountant {
     const Open& entry = open_.back();
     Accounts::Branch& branch = nodes_[entry.node].branch;
     ++branch.count;
-    branch.total += entry.end - entry.start;
+    branch.total += entry.end - entry.span->start;
     if (entry.last_child) {
       add_gap(entry, entry.end, "");
     } else {
-      branch.self += entry.end - entry.start;
+      branch.self += entry.end - entry.span->start;
     }
     open_.pop_back();
   }
 
   Accounts accounts_;
-  std::vector<Node> nodes_ = std::vector<Node>(1);  ///< The first stands above the outermost spans.
+  std::vector<Node> nodes_ = std::vector<Node>(1);  ///< Node 0 is the parent of the outermost spans.
   std::map<std::pair<size_t, std::string>, size_t> indices_;
   std::vector<Open> open_;
 };
