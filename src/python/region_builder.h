@@ -1,3 +1,4 @@
+// RegionBuilder, through which Python imports the ATen ops of one region, one at a time, and then compiles them.
 #pragma once
 
 #include <functional>

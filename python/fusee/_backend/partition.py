@@ -3,6 +3,7 @@
 A call runs PyTorch stage 0, region 0, stage 1, region 1, and so on. Ops in PyTorch keep their order.
 Views, and arithmetic on sizes, are done on whichever side needs them: a view that leaves a region
 does so as its base, and PyTorch applies the view, which gives it eager's strides and sharing.
+A write to an intermediate is done inside a region, which turns it into a new value.
 """
 
 import contextlib
@@ -46,12 +47,12 @@ class _Ready(NamedTuple):
 
 class Partition:
     def __init__(self, graph: fx.Graph, frozen: Set[fx.Node], eager_random: bool, span: Span) -> None:
-        """With `eager_random`, PyTorch is asked to run the random ops. `span` goes on as that of each op."""
+        """With `eager_random`, PyTorch runs the random ops. `span` is continued once for each op, to time it."""
         self.sources = SizeSources()
         self.regions: dict[int, Region] = {}
         self.region_of: dict[fx.Node, int] = {}  # The region that computes a node.
         self.stages: dict[int, list[fx.Node]] = defaultdict(list)  # The other nodes, in order.
-        self.required: set[fx.Node] = set()  # Those of them that run even if nothing reads them.
+        self.required: set[fx.Node] = set()  # The nodes of stages that run even if nothing reads them.
         self.replaced: dict[fx.Node, fx.Node | Computed] = {}  # Sizes that are known without their tensor.
         self.fallbacks: dict[str, str] = {}  # For each op that Fusee could not take, the reason.
 
@@ -83,12 +84,7 @@ class Partition:
             region, stage = max(region, ready.region), max(stage, ready.stage)
 
         op = node.target
-        base = node.args[0] if node.args else None
-        if base in self._owner_of if op is operator.getitem else isinstance(op, OpOverload) and is_view(op):
-            assert isinstance(base, fx.Node)
-            self._owner_of[node] = self._owner_of.get(base, base)
-            self._views_of[self._owner_of[node]].append(node)
-
+        self._note_owner(node)
         if op is operator.getitem:
             self._place_item(node, _Ready(region, stage))
         elif op is guards.check:
@@ -112,6 +108,13 @@ class Partition:
             self._place_view(node, _Ready(region, stage))
         else:
             self._place_computation(node, _Ready(region, stage))
+
+    def _note_owner(self, node: fx.Node) -> None:
+        op, base = node.target, node.args[0] if node.args else None
+        is_item_of_views = op is operator.getitem and base in self._owner_of
+        if isinstance(base, fx.Node) and (is_item_of_views or (isinstance(op, OpOverload) and is_view(op))):
+            self._owner_of[node] = self._owner_of.get(base, base)
+            self._views_of[self._owner_of[node]].append(node)
 
     def _place_computation(self, node: fx.Node, ready: _Ready) -> None:
         index = self._open_region(ready)
@@ -153,7 +156,7 @@ class Partition:
         self._on_demand(node, stage)
 
     def _place_between_regions(self, node: fx.Node, stage: int) -> None:
-        """It runs after all the ops before it, and before all those after it."""
+        """The node runs after all the ops before it, and before all those after it."""
         self._in_order(node, max(stage, self._last_region + 1))
         self._first_open_region = self._last_stage
 

@@ -229,7 +229,7 @@ class Region:
         return self._values[node]
 
     def _with_float_inputs(self, node: fx.Node) -> Any:
-        """Its arguments and keywords. Python floats that vary become inputs, in the precision that it reads them in."""
+        """The node's arguments and keywords. Python floats that vary become inputs, in the op's precision."""
         op: Any = node.target
         if not any(map(_is_varying_float, node.all_input_nodes)):
             return node.args, node.kwargs

@@ -8,7 +8,7 @@ import torch
 from fusee._torch import internals
 from fusee._torch.internals import OpOverload
 
-# These give a fact that the signature decides.
+# These return a fact that follows from the call's signature, so the tape need not hold them.
 _QUERIES = {"_fused_sdp_choice", "is_same_size", "is_pinned", "_has_compatible_shallow_copy_type", "_nnpack_available"}
 _BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # Their sizes depend on data, though their tags do not say so.
@@ -18,15 +18,15 @@ _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 
 
 class Facts(NamedTuple):
-    name: str  # Of an ATen op, without its overload. Else empty.
+    name: str  # Without the overload. Empty for an op outside ATen.
     is_composite: bool  # Only inference mode lets such an op reach a dispatch mode whole.
     is_ignored: bool
     is_random: bool
-    gives_blanks: bool
+    gives_blanks: bool  # Its result is not initialised.
     reads_only_layouts: bool
     counts: bool  # Its result's size may depend on data.
     uses_strides: bool
-    written: tuple[tuple[int, str], ...]  # The position and name of each parameter.
+    written: tuple[tuple[int, str], ...]  # The position and name of each parameter that it writes.
     writes_only_self: (
         bool  # It replaces the values of its first argument, keeps its layout, and draws no random number.
     )

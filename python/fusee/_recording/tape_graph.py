@@ -13,20 +13,20 @@ from fusee._torch.internals import LazyGraphModule
 
 
 def needs_aot_autograd(tape: Tape) -> bool:
-    """Whether it addresses memory by strides, or writes in a way that a region cannot turn into new values."""
+    """Whether the tape addresses memory by strides, or writes in a way that a region cannot turn into new values."""
     return tape.uses_strides or any(
         not facts_of(step.op).writes_only_self or step.written[0].memory.is_input for step in tape.steps if step.written
     )
 
 
 def module_of(graph: fx.Graph) -> fx.GraphModule:
-    """It generates its Python code only if that is called."""
+    """A module that generates its Python code only when it is first called."""
     module: fx.GraphModule = LazyGraphModule(torch.nn.Module(), graph)
     return module
 
 
 class GraphWriter:
-    """Its examples have the recorded sizes."""
+    """Writes a graph whose example values have the recorded sizes. A subclass makes those sizes symbolic."""
 
     def __init__(self, tape: Tape) -> None:
         self.graph = fx.Graph()
