@@ -62,7 +62,7 @@ KernelImage assemble_kernel(const Kernel& kernel, const Target& target, const st
 
 std::span<const Pass> Backend::passes() const { return kPasses; }
 
-Kernel Backend::kernel_for(RowLoops loops) const { return kernel_of(LoopKernel{std::move(loops)}); }
+Kernel Backend::kernel_for(RowLoops loops) const { return loop_kernel(std::move(loops)); }
 
 Kernel Backend::kernel_for(const KernelRequest& request) const {
   for (const auto family : kFamilies) {

@@ -58,6 +58,17 @@ def test_so_it_is_in_an_exported_file(tmp_path, decomposed):
     assert attention_kernels(fusee.load(tmp_path / "model.pt2"), model, inputs(), inputs(length=600)) == 1
 
 
+@pytest.mark.parametrize("keys", [7, 600])
+def test_sums_overflow_only_where_those_of_normalised_weights_do(keys):
+    def function(q, k, v):
+        return ((q @ k.mT).softmax(-1) @ v,)
+
+    q, k, v = torch.randn(3, 2, keys, 8) / 4
+    v[0, :, 0], v[0, 0, 1] = 1e38, math.inf
+    assert function(q, k, v)[0][0, :, 0].isfinite().all()
+    assert attention_kernels(fused(function), function, (q, k, v)) == 1
+
+
 def test_weights_that_are_returned_are_computed_once():
     model = Spelled(gives_weights=True)
     assert attention_kernels(fused(model), model, inputs()) == 0

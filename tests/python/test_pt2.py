@@ -148,6 +148,16 @@ def test_writes_reach_each_tensor_that_shares_the_memory(function, decompose):
     check(function, torch.randn(5, 4), torch.randn(7, 4), decompose=decompose)
 
 
+def test_a_write_through_a_view_that_repeats_elements_reaches_them_once():
+    def function(x):
+        y = x * 2
+        y[0].expand(3, -1)[1].add_(1)
+        y.unfold(0, 2, 1)[1].neg_()
+        return y
+
+    check(function, torch.randn(5, 4), torch.randn(7, 4))
+
+
 @pytest.mark.parametrize("decompose", [False, True])
 def test_an_input_that_is_written_to_comes_back_as_an_output(decompose):
     def function(cache, x):

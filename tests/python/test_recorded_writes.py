@@ -71,6 +71,21 @@ def test_the_back_end_follows_them_too(no_aot_autograd, seed):
     assert_like_eager(function, lambda: (torch.randn(5, 5),), compiled=fused(function))
 
 
+def through_repeating_views(x):
+    y = x * 2
+    y[0].expand(3, -1)[1].add_(1)
+    y[:, :1].expand(-1, 3)[:, 0].mul_(3)
+    y.unfold(0, 2, 1)[1].neg_()
+    y[3].expand(2, -1).fill_(4)
+    return y, y + 1
+
+
+def test_a_write_through_a_view_that_repeats_elements_reaches_them_once(no_aot_autograd):
+    jitted = fusee.jit(through_repeating_views, fallback="error")
+    for size in (5, 5, 6, 6, 7):
+        assert_like_eager(through_repeating_views, lambda size=size: (torch.randn(size, size),), compiled=jitted)
+
+
 def in_a_wider_dtype(x):
     y = x.half()
     y[0].add_(x[1] * 1e-3)

@@ -29,10 +29,27 @@ class AttentionTask {
   }
 
   void emit() {
-    e_.loop(0, rows_, 1, [&](Val r) {
-      store(maxima_ + r, e_.constant(k_.dtype, kMinusInfinity));
-      store(totals_ + r, e_.constant(k_.dtype, 0.0));
-    });
+    e_.loop(0, rows_, 1, [&](Val r) { store(maxima_ + r, e_.constant(k_.dtype, kMinusInfinity)); });
+    if (k_.attributes.plain_softmax) {
+      const Val no = e_.constant(DType::kBool, int64_t{0});
+      e_.fold(0, 2, 1, {~no}, [&](Val /*pass*/, const Vals& needed) {
+        const auto run_pass = [&] {
+          sum_all_keys();
+          return e_.fold(0, rows_, 1, {no}, [&](Val r, const Vals& again) { return Vals{again[0] | restart_row(r)}; });
+        };
+        return e_.branch(needed[0], run_pass, [&] { return Vals{no}; });
+      });
+    } else {
+      sum_all_keys();
+    }
+    e_.loop(0, rows_, 1, [&](Val r) { finish_row(r); });
+    const Columns columns{e_.index(0), value_width_, k_.value_width};
+    emit_epilogue(scope_, k_.result, {sums_, sums_stride_, first_query_, rows_, columns});
+  }
+
+ private:
+  void sum_all_keys() {
+    e_.loop(0, rows_, 1, [&](Val r) { store(totals_ + r, e_.constant(k_.dtype, 0.0)); });
     Val end = scope_(k_.keys);
     if (k_.attributes.causal)
       end = min(end, (first_query_ / AttentionKernel::kCausalBlock + 1) * AttentionKernel::kCausalBlock);
@@ -43,13 +60,27 @@ class AttentionTask {
       e_.loop(0, rows_, 1, [&](Val r) { weigh_row(r, first, count); });
       add_values(first, count);
     });
-
-    e_.loop(0, rows_, 1, [&](Val r) { finish_row(r); });
-    const Columns columns{e_.index(0), value_width_, k_.value_width};
-    emit_epilogue(scope_, k_.result, {sums_, sums_stride_, first_query_, rows_, columns});
   }
 
- private:
+  /// Separate ops normalise the weights before they sum the values, so their sums overflow later than ours. Returns
+  /// whether the row's sums are not finite though its weights are. Such a row starts a second pass from the logarithm
+  /// of its total, which normalises its weights. Any other row starts afresh, and gets the same bits again.
+  Val restart_row(Val r) {
+    const Vals zeros =
+        e_.fold(0, value_width_, width_, {e_.constant(k_.dtype, 0.0, width_)}, [&](Val i, const Vals& z) {
+          const Val inside = e_.first_lanes(min(value_width_ - i, width_), width_);
+          return Vals{z[0] + select(inside, load(sums_ + (r * sums_stride_ + i), width_), 0.0) * 0.0};
+        });
+    const Val total = load(totals_ + r);
+    const Val overflowed = any(is_nan(zeros[0])) & (total > 0.0);
+    const auto log_total = [&] {
+      return Vals{load(maxima_ + r) + emit_scalar_op(ScalarOp::kLog, k_.dtype, Vals{total})};
+    };
+    const auto afresh = [&] { return Vals{e_.constant(k_.dtype, kMinusInfinity)}; };
+    store(maxima_ + r, e_.branch(overflowed, log_total, afresh, Emitter::Odds::kRarely)[0]);
+    return overflowed;
+  }
+
   /// One of the two products: rows(i) times the columns of `right` from its first to `end_column`, added to `target`.
   struct Product {
     std::function<Ptr(Scope&, Val)> row;

@@ -1,6 +1,8 @@
 // The family of plain loops: elementwise ops, views, pads, concats, gathers, reductions and scans, in any fusion.
 #pragma once
 
+#include <optional>
+
 #include "cpu/family.h"
 
 namespace fusee::cpu {
@@ -37,6 +39,8 @@ struct LoopKernel {
     return config.column_block == 0 ? 1 : ceil_div(loops.stages[0].columns, config.column_block);
   }
 };
+
+Kernel loop_kernel(RowLoops loops);
 
 /// A kernel of several stages touches memory in some and computes in others, so the hardware's prefetch stalls.
 /// Its most expensive map stage can fetch the next row instead.

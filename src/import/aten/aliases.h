@@ -48,6 +48,7 @@ class Aliases {
     std::optional<op::View> place;  ///< This tensor as a view of its base. Computed on first use.
   };
 
+  static void scatter_into(Tensor& owner, const std::vector<op::View>& chain, Value value);
   const op::View& place_of(Tensor& tensor);
 
   std::vector<Tensor> tensors_;
