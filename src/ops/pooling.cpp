@@ -24,12 +24,13 @@ Value reduce_windows(ReduceKind kind, Value windows, size_t pooled) {
   return squeeze(reduce(kind, windows, axes), axes);
 }
 
-/// The row-major index of each element of x's pooled axes.
+/// The row-major index of each element in the plane, which is x's last `pooled` axes.
 Value plane_indices(Value x, size_t pooled) {
   const Shape plane(x.shape().begin() + first_pooled_axis(x, pooled), x.shape().end());
   return reshape(iota(x.builder(), numel(plane)), plane);
 }
 
+/// `indices` holds the plane index of each element of the windows, and broadcasts against them.
 Maxima window_maxima(Value windows, Value indices, size_t pooled) {
   const Axes axes = axis_range(first_pooled_axis(windows, pooled), windows.rank());
   const Value peak = amax(windows, axes);
@@ -51,7 +52,7 @@ Value window_lengths(Value x, const Pooling& pooling, int i, bool count_padding)
   return along(end - maximum(start, size_value(builder, low)), i, pooled);
 }
 
-/// Adaptive windows that are all alike, if the sizes divide.
+/// Adaptive pooling as ordinary pooling, if each pooled axis is a constant multiple of its size in the result.
 std::optional<Pooling> even_pooling(Value x, const Shape& sizes) {
   Pooling pooling{{}, sizes};
   const int first = first_pooled_axis(x, sizes.size());
@@ -63,7 +64,7 @@ std::optional<Pooling> even_pooling(Value x, const Shape& sizes) {
   return pooling;
 }
 
-/// Adaptive windows, each made as long as the longest by repeating its last element.
+/// Adaptive windows, each filled up to a common length by repeating its last element.
 class UnevenWindows {
  public:
   UnevenWindows(Value x, const Shape& sizes) : inside_(constant(x.builder(), DType::kBool, 1)) {
@@ -109,6 +110,7 @@ Value windows(Value x, const Pooling& pooling, Scalar fill) {
     const op::WindowAxis& axis = pooling.window[i];
     const Dim& size = x.size(first + i);
     before[first + i] = axis.before;
+    // With `ceil`, the last window can reach past the padding, by less than a stride.
     const bool within_padding = pooling.positions[i] == window_positions(size, axis);
     after[first + i] = within_padding ? axis.after : axis.after + axis.stride - 1;
   }
@@ -139,7 +141,7 @@ Value average_pool(Value x, const Pooling& pooling, bool count_padding) {
   const Value sums = sum_pool(x, pooling);
   const int pooled = static_cast<int>(pooling.window.size());
   Dim elements = 1;
-  bool all_whole = true;
+  bool all_whole = true;  // Whether each window averages over all of its `elements`.
   Value counts = size_value(x.builder(), 1);
   for (int i = 0; i < pooled; ++i) {
     const op::WindowAxis& axis = pooling.window[i];

@@ -29,7 +29,7 @@ Pages::Pages(size_t bytes) {
   size_ = size;
   if (slack == 0) return;
 
-  // Huge pages need an aligned range.
+  // Huge pages need an aligned range. Keep the one that lies in the mapping, and unmap the slack on both sides.
   const auto address = reinterpret_cast<uintptr_t>(mapped);
   const size_t skipped = round_up_to(address, kHugePage) - address;
   if (skipped > 0) munmap(data_, skipped);
@@ -52,7 +52,7 @@ void Pages::populate(const std::function<bool()>& wanted) const {
 
 void prefer_huge_pages(void* data, size_t bytes) {
   const auto address = reinterpret_cast<uintptr_t>(data);
-  const size_t skipped = -address % kHugePage;
+  const size_t skipped = -address % kHugePage;  // The bytes up to the next boundary of a huge page.
   if (bytes < skipped + kHugePage) return;
   madvise(static_cast<std::byte*>(data) + skipped, (bytes - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
 }

@@ -51,6 +51,7 @@ MACHINERY = (
     "torch._ops._OpNamespace.__getattr__",
     "torch._ops.OpOverloadPacket.__getattr__",
 )
+# Prefixes that are traced even though they match one above.
 NOT_MACHINERY = ("torch._dynamo.eval_frame.OptimizedModule.", "torch._dynamo.external_utils.")
 
 # For the trace of a first call: the functions that run in the gaps between PyTorch's own spans.
