@@ -71,7 +71,7 @@ double cycles_per_row(const Stage& stage, const CostModel& costs) {
 }
 
 /// The instructions for each vector of a stage that can prefetch, and 0 for any other.
-int room_in(const Stage& stage) {
+int instructions_per_vector(const Stage& stage) {
   if (stage.kind != Stage::Kind::kMap || provably_le(stage.columns, 15)) return 0;
   int cost = 1;
   for (const Expr& expr : stage.store.value.exprs) cost += expr.kind == Expr::Kind::kApply ? info(expr.op).cost : 0;
@@ -85,8 +85,8 @@ Kernel loop_kernel(RowLoops loops) { return kernel_of(LoopKernel{std::move(loops
 RowStreams row_streams(const RowLoops& loops) {
   constexpr size_t kMostStreams = 6;
   if (loops.stages.size() == 1 || loops.rows == 1) return {};
-  const auto host = std::ranges::max_element(loops.stages, {}, room_in);
-  if (room_in(*host) == 0) return {};
+  const auto host = std::ranges::max_element(loops.stages, {}, instructions_per_vector);
+  if (instructions_per_vector(*host) == 0) return {};
 
   RowStreams streams{static_cast<size_t>(host - loops.stages.begin())};
   const auto add = [&](BufferId buffer, const Dim& position, DType dtype) {
