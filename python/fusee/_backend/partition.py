@@ -84,7 +84,6 @@ class Partition:
             region, stage = max(region, ready.region), max(stage, ready.stage)
 
         op = node.target
-        self._note_owner(node)
         if op is operator.getitem:
             self._place_item(node, _Ready(region, stage))
         elif op is guards.check:
@@ -105,16 +104,15 @@ class Partition:
         elif op._schema.is_mutable:
             self._place_write(node, _Ready(region, stage))
         elif is_view(op):
+            self._note_view(node)
             self._place_view(node, _Ready(region, stage))
         else:
             self._place_computation(node, _Ready(region, stage))
 
-    def _note_owner(self, node: fx.Node) -> None:
-        op, base = node.target, node.args[0] if node.args else None
-        is_item_of_views = op is operator.getitem and base in self._owner_of
-        if isinstance(base, fx.Node) and (is_item_of_views or (isinstance(op, OpOverload) and is_view(op))):
-            self._owner_of[node] = self._owner_of.get(base, base)
-            self._views_of[self._owner_of[node]].append(node)
+    def _note_view(self, node: fx.Node) -> None:
+        base = node.all_input_nodes[0]
+        owner = self._owner_of[node] = self._owner_of.get(base, base)
+        self._views_of[owner].append(node)
 
     def _place_computation(self, node: fx.Node, ready: _Ready) -> None:
         index = self._open_region(ready)
@@ -128,7 +126,7 @@ class Partition:
 
     def _place_view(self, node: fx.Node, ready: _Ready) -> None:
         try:
-            self.regions[self._open_region(ready)].add(node)
+            self.regions[self._open_region(ready)].add(node, is_view=True)
         except Unsupported:  # It costs nothing in PyTorch.
             self._on_demand(node, ready.stage)
             return
@@ -138,6 +136,8 @@ class Partition:
 
     def _place_item(self, node: fx.Node, ready: _Ready) -> None:
         results = node.all_input_nodes[0]
+        if results in self._owner_of:
+            self._note_view(node)
         if results in self._views:
             self._place_view(node, ready)
         elif results in self.region_of:
@@ -163,15 +163,15 @@ class Partition:
     def _place_write(self, node: fx.Node, ready: _Ready) -> None:
         target = node.all_input_nodes[0] if node.all_input_nodes else node
         owner = self._owner_of.get(target, target)
-        if owner.op == "call_function" and isinstance(node.target, OpOverload) and functional_form(node.target):
+        if owner.op == "call_function" and (functional := functional_form(node.target)):
             with contextlib.suppress(Unsupported):
-                self._write_natively(node, owner, ready)
+                self._write_natively(node, functional, owner, ready)
                 return
         self._place_between_regions(node, ready.stage)
         if target.op != "placeholder":  # AOTAutograd ends a graph by writing its inputs back.
             self._report(node, Unsupported("it writes in place"))
 
-    def _write_natively(self, write: fx.Node, owner: fx.Node, ready: _Ready) -> None:
+    def _write_natively(self, write: fx.Node, functional: OpOverload, owner: fx.Node, ready: _Ready) -> None:
         """A region gives PyTorch only a tensor's last values. So if the tensor was computed elsewhere, or PyTorch may
         need its present values, the write and all later ops get a copy in its place, which costs a kernel nothing."""
         index = self._last_region = self._open_region(ready)
@@ -188,7 +188,7 @@ class Partition:
         target = write.all_input_nodes[0]
         if self.region_of.get(self._owner_of.get(target, target)) != index or self._ready[target].region != index:
             raise Unsupported
-        self.regions[index].add(write)
+        self.regions[index].write(write, functional)
         self._ready[write] = self._ready[target]
         write.replace_all_uses_with(target)
 

@@ -9,10 +9,10 @@ import torch
 from torch import fx
 
 from fusee import _native
-from fusee._backend.decompose import functional_form, has_entry, import_decomposed
+from fusee._backend.decompose import has_entry, import_decomposed
 from fusee._backend.sizes import Computed, Dims, Size, SizeSources, specialise
 from fusee._native import DType, TensorHandle, Unsupported
-from fusee._recording.op_facts import facts_of, is_random, is_view
+from fusee._recording.op_facts import facts_of, is_random
 from fusee._torch import RELEASE, internals
 
 aten = torch.ops.aten
@@ -61,7 +61,8 @@ class Region:
         self._scalars: dict[str, TensorHandle] = {}
         self._inputs: dict[str, fx.Node | Computed] = {}
 
-    def add(self, node: fx.Node) -> None:
+    def add(self, node: fx.Node, is_view: bool = False) -> None:
+        """With `is_view`, the result shares its operand's memory, and so sees later writes to it."""
         if node.target is operator.getitem:
             results, index = node.args
             assert isinstance(results, fx.Node)
@@ -73,37 +74,11 @@ class Region:
             return
 
         assert isinstance(node.target, internals.OpOverload)
-        op = functional_form(node.target) or node.target
-        apply = functools.partial(self._apply, module=module_path(node), is_view=is_view(op))
-        example = node.meta.get("val")
-        if op.overloadpacket in _EXTREMES and _may_be_unexpectedly_empty(node.all_input_nodes[0].meta["val"]):
-            raise Unsupported("whether its operand is empty depends on data")
-        if RELEASE < (2, 14) and op.overloadpacket in _CLAMPS and any(bound != bound for bound in node.args[1:]):
-            raise Unsupported("this release of torch has its own rule for a bound that is NaN")
-        if op is aten.convolution.default:  # Its kernels need a constant window.
-            assert isinstance(node.args[1], fx.Node)
-            for size in node.args[1].meta["val"].shape[2:]:
-                specialise(size)
-        if has_entry(op):
-            seed = (
-                self._scalar(f"{node.name}_seed", torch.int64, Computed(_draw_seed, ()))
-                if is_random(node.target)
-                else None
-            )
-            args, kwargs = self._with_float_inputs(node)
-            values = apply(op, args, kwargs, example, seed=seed)
-        else:
-            values = import_decomposed(node, self._value_of, apply)
+        self._values[node] = self._import(node, node.target, is_view)
 
-        if isinstance(example, torch.Tensor):
-            read = [0]
-        else:
-            read = [user.args[1] for user in node.users if user.users and isinstance(user.args[1], int)]
-        if missing := [index for index in read if values[index] is None]:
-            raise Unsupported(f"its result {missing[0]} is used")
-        if op is not node.target:
-            self.builder.write(self._argument(node.args[0]), values[0])
-        self._values[node] = values[0] if isinstance(example, torch.Tensor) else values
+    def write(self, node: fx.Node, functional: internals.OpOverload) -> None:
+        """Imports an op that writes to its first argument, through the op that returns the same values."""
+        self.builder.write(self._argument(node.args[0]), self._import(node, functional, False))
 
     def export(self, node: fx.Node) -> bool:
         """Makes a node the next output. Returns whether it has its own strides; if not, it is contiguous."""
@@ -125,6 +100,38 @@ class Region:
     def finish(self) -> list[fx.Node | Computed]:
         """Ends the graph, and returns what each call must pass."""
         return [*self._dims.integers, *(self._inputs[name] for name in self.builder.finish())]
+
+    def _import(self, node: fx.Node, op: internals.OpOverload, is_view: bool) -> Any:
+        module = module_path(node)
+        example = node.meta.get("val")
+        if op.overloadpacket in _EXTREMES and _may_be_unexpectedly_empty(node.all_input_nodes[0].meta["val"]):
+            raise Unsupported("whether its operand is empty depends on data")
+        if RELEASE < (2, 14) and op.overloadpacket in _CLAMPS and any(bound != bound for bound in node.args[1:]):
+            raise Unsupported("this release of torch has its own rule for a bound that is NaN")
+        if op is aten.convolution.default:  # Its kernels need a constant window.
+            assert isinstance(node.args[1], fx.Node)
+            for size in node.args[1].meta["val"].shape[2:]:
+                specialise(size)
+        if has_entry(op):
+            seed = (
+                self._scalar(f"{node.name}_seed", torch.int64, Computed(_draw_seed, ()))
+                if is_random(node.target)
+                else None
+            )
+            args, kwargs = self._with_float_inputs(node)
+            values = self._apply(op, args, kwargs, example, module, seed, is_view)
+        else:
+            values = import_decomposed(
+                node, self._value_of, functools.partial(self._apply, module=module, is_view=is_view)
+            )
+
+        if isinstance(example, torch.Tensor):
+            read = [0]
+        else:
+            read = [user.args[1] for user in node.users if user.users and isinstance(user.args[1], int)]
+        if missing := [index for index in read if values[index] is None]:
+            raise Unsupported(f"its result {missing[0]} is used")
+        return values[0] if isinstance(example, torch.Tensor) else values
 
     def _control(self, node: fx.Node) -> list[TensorHandle]:
         def step(graph: Any, fixed: Sequence[Any]) -> Callable[[list[TensorHandle]], list[TensorHandle]]:
@@ -225,7 +232,7 @@ class Region:
             )
             self._inputs[base.name] = base
         for view in reversed(chain):
-            self.add(view)
+            self.add(view, is_view=True)
         return self._values[node]
 
     def _with_float_inputs(self, node: fx.Node) -> Any:
