@@ -144,7 +144,7 @@ TEST(Fusion, ContractionsReadThroughViews) {
             "matmul matmul");
 }
 
-TEST(Fusion, DearWorkIsNotRepeatedUnderABroadcastButCheapWorkIs) {
+TEST(Fusion, ExpensiveWorkIsNotRepeatedUnderABroadcastButCheapWorkIs) {
   const auto steps = [](std::string_view op) {
     return Scheduled(fmt::format(R"(x = parameter f32[64, 64]; b = parameter f32[64]; e = {} b
                                     wide = view e shape=[64, 64] strides=[0, 1]; y = add x, wide; output y)",
