@@ -74,6 +74,38 @@ FUSEE_API fusee_status fusee_run(const fusee_model* model, const fusee_tensor* i
 FUSEE_API fusee_status fusee_run_into(const fusee_model* model, const fusee_tensor* inputs, size_t input_count,
                                       const fusee_tensor* outputs, size_t output_count);
 
+/* The calls of one model that share state. A session serves one thread at a time, and keeps its model alive. */
+typedef struct fusee_session fusee_session;
+
+/* `carry` is NULL for the model's usual state, or a list of input and output names that ends with NULL:
+   {"state", "stateN", NULL}. Each such input takes the values that its output had in the call before. */
+FUSEE_API fusee_status fusee_session_create(const fusee_model* model, const char* const* carry,
+                                            fusee_session** session);
+/* The copy has the same state, and goes on by itself. */
+FUSEE_API fusee_status fusee_session_copy(const fusee_session* session, fusee_session** copy);
+FUSEE_API fusee_status fusee_session_reset(fusee_session* session);
+FUSEE_API void fusee_session_free(fusee_session* session);
+
+/* The inputs and outputs that are not carried, and the inputs that are, each in the model's order. Returned pointers
+   are valid as long as the session, and are NULL for an index past the end. */
+FUSEE_API size_t fusee_session_input_count(const fusee_session* session);
+FUSEE_API size_t fusee_session_output_count(const fusee_session* session);
+FUSEE_API size_t fusee_session_state_count(const fusee_session* session);
+FUSEE_API const char* fusee_session_input_name(const fusee_session* session, size_t index);
+FUSEE_API const char* fusee_session_output_name(const fusee_session* session, size_t index);
+FUSEE_API const char* fusee_session_state_name(const fusee_session* session, size_t index);
+
+/* As fusee_run and fusee_run_into. After a failure the state is as it was, or else the session fails until its reset. */
+FUSEE_API fusee_status fusee_session_run(fusee_session* session, const fusee_tensor* inputs, size_t input_count,
+                                         fusee_allocator allocate, void* context);
+FUSEE_API fusee_status fusee_session_run_into(fusee_session* session, const fusee_tensor* inputs, size_t input_count,
+                                              const fusee_tensor* outputs, size_t output_count);
+
+/* These copy one tensor of the state. */
+FUSEE_API fusee_status fusee_session_get_state(const fusee_session* session, size_t index, fusee_allocator allocate,
+                                               void* context);
+FUSEE_API fusee_status fusee_session_set_state(fusee_session* session, size_t index, const fusee_tensor* values);
+
 #ifdef __cplusplus
 }
 #endif

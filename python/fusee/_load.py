@@ -1,27 +1,15 @@
-"""Model files, called with NumPy arrays. Nothing here imports torch."""
+"""Model files and their sessions, called with NumPy arrays. Nothing here imports torch."""
 
-import numbers
 import os
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-import numpy
 import numpy.typing
 
-from fusee import _native, _options, _reports
+from fusee import _arrays, _native, _options, _reports
 
-_NAMES = {"bool": "bool", "bf16": "bfloat16"} | {
-    f"{letter}{bits}": f"{word}{bits}"
-    for letter, word in (("u", "uint"), ("i", "int"), ("f", "float"))
-    for bits in (8, 16, 32, 64)
-}
-_DTYPES = {_NAMES[dtype.name]: dtype for dtype in _native.DType}
-
-
-class Input(NamedTuple):
-    name: str
-    dtype: str  # NumPy's name.
-    shape: tuple[int | str, ...]  # With a name for each size that varies.
+Array = numpy.typing.NDArray[Any]
 
 
 class Model:
@@ -35,88 +23,95 @@ class Model:
 
         self._copies = copies
         self._native = _native.LoadedModel(os.fsencode(path), _options.parse(options), on_compile)
-        self.inputs = tuple(Input(name, _NAMES[dtype.name], tuple(shape)) for name, dtype, shape in self._native.inputs)
+        self._inputs = _arrays.Inputs("model", (_arrays.describe(*port) for port in self._native.inputs), copies)
+        self.inputs = self._inputs.ports
         self.outputs = tuple(self._native.outputs)
-        self._dtypes = [(_DTYPES[port.dtype], _numpy_dtype(port.dtype)) for port in self.inputs]
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[numpy.typing.NDArray[Any], ...]:
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[Array, ...]:
         """Takes the inputs in order or by name, and returns all the outputs in the file's order."""
-        if keywords or len(arguments) != len(self.inputs):
-            arguments = self._in_order(arguments, keywords)
-        arrays = [
-            (ours, _as_array(port, dtype, value, self._copies))
-            for port, (ours, dtype), value in zip(self.inputs, self._dtypes, arguments, strict=True)
-        ]
-        return tuple(self._native.run(arrays, _allocate))
+        return tuple(self._native.run(self._inputs.arrays(arguments, keywords), _arrays.allocate))
 
     def __repr__(self) -> str:
-        inputs = ", ".join(f"{name}: {dtype}[{', '.join(map(str, shape))}]" for name, dtype, shape in self.inputs)
-        return f"<fusee model ({inputs}) -> ({', '.join(self.outputs)})>"
+        return f"<fusee model ({self._inputs}) -> ({', '.join(self.outputs)})>"
 
-    def _in_order(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
-        names = [port.name for port in self.inputs]
-        known = f"the model's inputs are {', '.join(names) or 'none'}"
-        if len(arguments) > len(names):
-            raise TypeError(f"{len(arguments)} inputs were given, but {known}")
-        rest = names[len(arguments) :]
-        for name in keywords:
-            if name not in rest:
-                raise TypeError(
-                    f"the input {name} is given twice" if name in names else f"there is no input {name}; {known}"
-                )
-        if missing := [name for name in rest if name not in keywords]:
-            raise TypeError(f"these inputs are missing: {', '.join(missing)}")
-        return (*arguments, *(keywords[name] for name in rest))
+    def session(self, carry: Mapping[str, str] | None = None) -> "Session":
+        """Starts a series of calls that share state.
+
+        `carry` maps an input to the output whose values it takes in the next call. Without it, a decoder's cache is
+        carried. The buffers that a .pt2 file updates always are.
+        """
+        if carry is not None and not (
+            isinstance(carry, Mapping) and all(isinstance(name, str) for pair in carry.items() for name in pair)
+        ):
+            raise TypeError(f"carry must map the names of inputs to those of outputs, and is {carry!r}")
+        return Session(self, _native.Session(self._native, None if carry is None else list(carry.items())))
 
 
-def _numpy_dtype(name: str) -> numpy.dtype[Any]:
-    if name == "bfloat16":
-        try:
-            __import__("ml_dtypes")
-        except ImportError:
-            raise ImportError("NumPy has bfloat16 only with the package ml_dtypes; install it") from None
-    return numpy.dtype(name)
+class State(Mapping[str, Array]):
+    """A session's state, by the names of its inputs. Reading and setting both copy."""
 
+    def __init__(self, model: Model, native: _native.Session) -> None:
+        self._model = model  # A native session needs its model's callbacks.
+        self._native = native
+        self._inputs = _arrays.Inputs("session", (model.inputs[i] for i in native.state_inputs), model._copies)
+        self._indices = {port.name: index for index, port in enumerate(self._inputs.ports)}
 
-def _as_array(port: Input, dtype: numpy.dtype[Any], value: Any, copies: Counter[str]) -> numpy.typing.NDArray[Any]:
-    array = numpy.asarray(value)
-    if array.dtype != dtype:
-        # Python's own numbers have no width, and take that of the input.
-        if isinstance(value, (list, tuple, int, float)) and not isinstance(value, numpy.generic):
-            array = _converted(port, dtype, value, array)
-        elif array.dtype.newbyteorder("=") != dtype:
-            raise TypeError(f"the input {port.name} must be {port.dtype}, not {array.dtype}; convert it with astype")
-    elif dtype.kind == "b" and array.view(numpy.uint8).max(initial=0) > 1:
-        # NumPy takes any byte but 0 for true, and kernels only 1.
-        array = numpy.asarray(array.view(numpy.uint8) != 0)
-    if array.dtype == dtype and array.flags.c_contiguous:
+    def __getitem__(self, name: str) -> Array:
+        array: Array = self._native.read_state(self._indices[name], _arrays.allocate)[0]
         return array
-    with _reports.copying(copies, f"input {port.name}, for its layout", array.nbytes):
-        return array.astype(dtype, order="C")
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        index = self._indices[name]
+        self._native.write_state(index, self._inputs.array(index, values))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._indices
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __repr__(self) -> str:
+        return f"<fusee state ({self._inputs})>"
+
+    def update(self, arrays: Mapping[str, Any]) -> None:
+        for name, values in arrays.items():
+            self[name] = values
 
 
-def _converted(
-    port: Input, dtype: numpy.dtype[Any], value: Any, inferred: numpy.typing.NDArray[Any]
-) -> numpy.typing.NDArray[Any]:
-    """A number or nested lists in the input's dtype. Floats are rounded, and what does not fit is an error."""
-    whole = dtype.kind in "biu"
-    array = inferred
-    if not numpy.can_cast(array.dtype, numpy.int64 if whole else numpy.float64, "same_kind"):
-        # NumPy makes floats or objects of integers that no one dtype holds, so only the elements can tell.
-        array = numpy.asarray(value, object)
-        if not all(isinstance(element, numbers.Integral if whole else numbers.Real) for element in array.flat):
-            raise TypeError(f"the input {port.name} must be {port.dtype}, not {inferred.dtype}; convert it with astype")
-    if whole:
-        low, high = (0, 1) if dtype.kind == "b" else (numpy.iinfo(dtype).min, numpy.iinfo(dtype).max)
-        misfits = [end for end in (array.min(initial=0), array.max(initial=0)) if not low <= int(end) <= high]
-    else:
-        array = array.astype(numpy.float64)
-        with numpy.errstate(over="ignore"):
-            misfits = list(array[numpy.isfinite(array) & ~numpy.isfinite(array.astype(dtype))])
-    if misfits:
-        raise OverflowError(f"the input {port.name} is {port.dtype}, which cannot hold {misfits[0]}")
-    return array.astype(dtype)
+class Session:
+    """Calls of one model that share state. It serves one thread at a time, and releases the GIL."""
 
+    def __init__(self, model: Model, native: _native.Session) -> None:
+        self._model = model
+        self._native = native
+        self._inputs = _arrays.Inputs("session", (model.inputs[i] for i in native.inputs), model._copies)
+        self._state = State(model, native)
+        self.inputs = self._inputs.ports
+        self.outputs = tuple(model.outputs[i] for i in native.outputs)
 
-def _allocate(dtype: _native.DType, shape: tuple[int, ...]) -> numpy.typing.NDArray[Any]:
-    return numpy.empty(shape, _numpy_dtype(_NAMES[dtype.name]))
+    @property
+    def state(self) -> State:
+        return self._state
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[Array, ...]:
+        """Takes the inputs that are not carried, and returns the outputs that are not."""
+        return tuple(self._native.run(self._inputs.arrays(arguments, keywords), _arrays.allocate))
+
+    def __repr__(self) -> str:
+        return f"<fusee session ({self._inputs}) -> ({', '.join(self.outputs)})>"
+
+    def copy(self) -> "Session":
+        """A session with the same state, which goes on by itself."""
+        return Session(self._model, self._native.copy())
+
+    __copy__ = copy
+
+    def __deepcopy__(self, _: object) -> "Session":
+        return self.copy()
+
+    def reset(self) -> None:
+        """Starts again, also after a call that failed."""
+        self._native.reset()

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "api/compiler/ahead_of_time.h"
+#include "api/compiler/load.h"
 #include "cli/commands.h"
 #include "cli/progress_monitor.h"
 #include "support/files.h"
@@ -29,7 +30,7 @@ std::vector<Isa> take_isas(CompileRequest& request) {
 /// A frozen parameter of a .fir file becomes a weight if the request gives its values.
 api::ArtefactContents contents_of(const Model& model, std::vector<Isa> isas) {
   api::ArtefactContents contents{
-      .module = model.imported.module, .guards = model.imported.guards, .isas = std::move(isas)};
+      .module = model.imported.module, .guards = model.imported.guards, .isas = std::move(isas), .buffers = api::interface_of(*model.source).buffers};
   const Graph& graph = model.source->inputs();
   for (const NodeId id : graph.parameters) {
     const auto& parameter = *graph[id].as<op::Parameter>();
@@ -57,7 +58,7 @@ void compile_to_file(CompileRequest request, std::ostream& out) {
     const trace::Span span("write the file");
     write_artefact(request.output, artefact);
 
-    const std::vector<Symbol>& symbols = artefact.programs[0].symbols;
+    const std::vector<Symbol>& symbols = model.source->inputs().symbols;
     for (const Port& port : artefact.inputs)
       print(out, "input", fmt::format("{}: {}", port.name, to_string(port.type, names_of(symbols))));
     if (!symbols.empty())

@@ -1,8 +1,10 @@
 #include "cli/model.h"
 
+#include <algorithm>
 #include <ostream>
 
 #include "api/compiler/load.h"
+#include "api/runtime/session.h"
 #include "graph/verify.h"
 #include "runtime/executor.h"
 #include "runtime/perf_map.h"
@@ -11,6 +13,25 @@
 #include "support/trace_file.h"
 
 namespace fusee::cli {
+namespace {
+
+/// The symbols that only a decoder's cache has, and that no flag gave a size. A file may leave even the size of a head
+/// open.
+std::set<int> symbols_of_caches(const api::Interface& interface, const Sizes& sizes) {
+  std::set<std::string> caches;
+  for (const api::Carry& carry : api::usual_carries(interface)) caches.insert(carry.input);
+  std::set<int> symbols;
+  for (int symbol = 0; !caches.empty() && symbol < std::ssize(sizes.values); ++symbol) {
+    const auto has_it = [&](const Port& port) {
+      return !caches.contains(port.name) &&
+             std::ranges::any_of(port.type.shape, [&](const Dim& size) { return has_symbol(size, symbol); });
+    };
+    if (sizes.sources[symbol] == Sizes::kHint && std::ranges::none_of(interface.inputs, has_it)) symbols.insert(symbol);
+  }
+  return symbols;
+}
+
+}  // namespace
 
 std::vector<std::string> files_of(const ModelRequest& request) {
   std::vector<std::string> files{request.model, request.model.substr(0, request.model.rfind(':'))};
@@ -36,7 +57,13 @@ Model::Model(const ModelRequest& request, Values values) {
   inputs = read_inputs(source->inputs(), request.inputs, request.shapes);
   span.close();
   try {
-    imported = source->import(values == Values::kAllowed ? example() : Example{inputs.sizes.values});
+    Example call = values == Values::kAllowed ? example() : Example{inputs.sizes.values};
+    call.open = symbols_of_caches(api::interface_of(*source), inputs.sizes);
+    imported = source->import(call);
+    for (const int symbol : call.open) {
+      const int64_t size = imported.module.main().symbols[symbol].hint;
+      if (std::exchange(inputs.sizes.values[symbol], size) != size) inputs.sizes.sources[symbol] = "the model";
+    }
   } catch (const NeedsValues& error) {
     fail("{}: {}; {}", request.model, error.what(),
          values == Values::kAllowed ? "give them with --input" : "such a model cannot be compiled ahead of its calls");

@@ -58,7 +58,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(triple, target.isa == Isa::kNeon ? "generic" : "x86-64", target.features, options,
+      backend->createTargetMachine(triple, target.base == Isa::kNeon ? "generic" : "x86-64", target.features, options,
                                    llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
 }
 

@@ -117,6 +117,12 @@ Val Emitter::follows_previous(Val task) {
   return (task > first_task()) | not_equal(resumes, 0);
 }
 
+Val Emitter::continues_step(Val task) {
+  const Val continues{this,
+                      read_frame(*this, offsetof(KernelFrame, continues_step), std::nullopt, ir_->builder.getInt64Ty())};
+  return (task > first_task()) | not_equal(continues, 0);
+}
+
 Ptr Emitter::buffer(int slot, DType dtype) {
   return {this, read_frame(*this, offsetof(KernelFrame, buffers), slot, ir_->builder.getPtrTy()), dtype};
 }

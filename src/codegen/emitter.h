@@ -143,8 +143,8 @@ Val with_lane(Val x, const Arg& index, Val value);
 /// Whether any lane of a bool is set.
 Val any(Val mask);
 
-/// Calls an intrinsic of LLVM that is not overloaded. Each argument is passed as the vector that it declares, and the
-/// result is like the first.
+/// Calls an intrinsic of LLVM, whose result is like the first argument. Each argument is passed as the vector that the
+/// intrinsic declares, or as it is if the intrinsic is overloaded.
 Val call_intrinsic(std::string_view name, std::initializer_list<Val> arguments);
 
 Ptr operator+(Ptr pointer, const Arg& elements);
@@ -187,6 +187,8 @@ class Emitter {
   Val end_task();
   /// Whether this thread ran the task before `task`, so that its scratch still holds what that task left.
   Val follows_previous(Val task);
+  /// Whether this thread has run any task of this step before `task`, so that its scratch holds what the last one left.
+  Val continues_step(Val task);
   Ptr buffer(int slot, DType dtype);
   Val size(int symbol);
   Ptr sizes();

@@ -49,6 +49,11 @@ Val widen_half(Val x) {
   return x.emitter->target().has_f16_conversion ? convert(x, kF32) : widen_f16(x);
 }
 
+Val load_as_f32(Ptr pointer, int lanes, Val mask) {
+  const Val x = load(pointer, lanes, mask);
+  return is_half(x.dtype) ? widen_half(x) : convert(x, kF32);
+}
+
 Val round_to_half(Val x, DType to) {
   if (to == kBF16) return half_of_bits(select(is_nan(x), kBF16Nan, drop_bits(bitcast(x, kI32), kBF16DroppedBits)), to);
   return x.emitter->target().has_f16_conversion ? convert(x, kF16) : round_to_f16(x);

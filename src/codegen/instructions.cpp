@@ -241,12 +241,14 @@ Val call_intrinsic(std::string_view name, std::initializer_list<Val> arguments) 
   invariant(id != llvm::Intrinsic::not_intrinsic, "LLVM has no such intrinsic");
   Val result = *arguments.begin();
   Emitter::Ir& ir = result.emitter->ir();
-  const llvm::FunctionType* signature = llvm::Intrinsic::getType(ir.context, id);
+  const llvm::FunctionType* signature =
+      llvm::Intrinsic::isOverloaded(id) ? nullptr : llvm::Intrinsic::getType(ir.context, id);
   llvm::SmallVector<llvm::Value*, 3> values;
   for (const Val& argument : arguments) {
-    values.push_back(ir.builder.CreateBitCast(argument.ir, signature->getParamType(values.size())));
+    values.push_back(signature ? ir.builder.CreateBitCast(argument.ir, signature->getParamType(values.size()))
+                               : argument.ir);
   }
-  result.ir = ir.builder.CreateIntrinsic(signature->getReturnType(), id, values);
+  result.ir = ir.builder.CreateIntrinsic(signature ? signature->getReturnType() : result.ir->getType(), id, values);
   return result;
 }
 

@@ -6,9 +6,11 @@
 #include "codegen/assemble.h"
 #include "cpu/families/attention.h"
 #include "cpu/families/chain.h"
+#include "cpu/families/decoder_attention.h"
 #include "cpu/families/depthwise.h"
 #include "cpu/families/loop.h"
 #include "cpu/families/matmul.h"
+#include "cpu/families/quantized_matmul.h"
 #include "cpu/families/reordering.h"
 #include "cpu/families/winograd.h"
 #include "cpu/passes.h"
@@ -21,6 +23,8 @@ namespace fusee::cpu {
 namespace {
 
 constexpr auto kPasses = std::to_array<Pass>({
+    {"pack_quantized", pack_quantized, may_be_quantized},
+    {"shape_attention", shape_attention, is_any<op::Attention>},
     {"shape_contractions", shape_contractions, is_any<op::MatMul, op::Conv>},
     {"fold_batch_norm", fold_batch_norm, is_any<op::Conv>},
     {"pack_weights", pack_weights, is_any<op::MatMul, op::Conv>},
@@ -29,7 +33,7 @@ constexpr auto kPasses = std::to_array<Pass>({
 
 /// The families for nodes that need a kernel of their own. The first that accepts a node gets it.
 constexpr std::array kFamilies = {
-    attention_kernel, winograd_kernel, depthwise_kernel, matmul_kernel, scatter_kernel, sort_kernel,
+    decoder_attention_kernel, attention_kernel, winograd_kernel, depthwise_kernel, quantized_matmul_kernel, matmul_kernel, scatter_kernel, sort_kernel,
 };
 
 /// Makes a kernel of each valid, distinct config in `bodies`, except the config that `kernel` already has.

@@ -133,6 +133,7 @@ class Inference {
     check(in(2) == Type{in(0).dtype, {x[0], index[1], x[2]}},
           "the updates are not [outer, count, inner], of x's dtype");
     check(!scatter.combine || !is_half(in(0).dtype), "half types must be widened first");
+    check(!scatter.clears_to || (index[2] == 1 && !scatter.combine), "an append replaces whole rows");
     return in(0);
   }
 
@@ -142,20 +143,48 @@ class Inference {
     return {DType::kI64, type.shape};
   }
 
+  Type operator()(const op::Dequantize& dequantize) const {
+    const int rank = dequantize.packed_rows ? 3 : 2;
+    const bool halves = dequantize.bits == 16;
+    arity(halves ? 1 : 2, halves ? 1 : 3);
+    for (const Type* operand : operands_) check(operand->rank() == rank, "an operand has the wrong rank");
+    const Dim rows = dequantize.packed_rows.value_or(in(0).shape[0]);
+    if (halves) {
+      check(is_half(in(0).dtype), "16 bits are for a half type");
+      return {DType::kF32, {rows, in(0).shape[1]}};
+    }
+    check(dequantize.bits == 2 || dequantize.bits == 4 || dequantize.bits == 8, "a code has 2, 4, 8 or 16 bits");
+    check(dequantize.block >= 1 && dequantize.block % (8 / dequantize.bits) == 0, "a block must fill whole bytes");
+    check(in(0).dtype == DType::kU8 && is_float(in(1).dtype) && in(1).dtype != DType::kF64,
+          "the codes are not u8, or the scales are not f32 or a half type");
+    check(operands_.size() == 2 ||
+              (in(2).shape == in(1).shape && (in(2).dtype == DType::kU8 || in(2).dtype == DType::kF32)),
+          "the zero points are not u8 or f32, in the shape of the scales");
+    const Dim depth = in(1).shape[1] * dequantize.block;
+    check(in(0).shape[0] == in(1).shape[0] &&
+              in(0).numel() * 8 == in(1).numel() * dequantize.block * dequantize.bits,
+          "the codes do not fill one block for each scale");
+    return {DType::kF32, {rows, depth}};
+  }
+
   Type operator()(const op::MatMul& matmul) const {
     arity(2, 2);
     const int step = op::step_elements(in(1).dtype);
     const bool bytes = in(0).dtype == DType::kU8 && in(1).dtype == DType::kI8;
     const bool narrow = !matmul.pairs && (bytes || (in(0).dtype == DType::kBF16 && in(1).dtype == DType::kBF16));
-    if (!narrow) check_contraction(matmul.pairs, ", unless they are both bf16, or u8 and i8");
+    const bool mixed = !matmul.pairs && in(0).dtype == DType::kI8 && in(1).dtype == DType::kF32;
+    if (!narrow && !mixed) check_contraction(matmul.pairs, ", unless they are both bf16, or u8 and i8");
     const Shape& a = in(0).shape;
     const Shape& b = in(1).shape;
     check(a.size() >= 2 && b.size() == a.size() + (matmul.packed_columns ? 1 : 0), "the ranks do not fit");
     check(std::equal(a.begin(), a.end() - 2, b.begin()), "the batch sizes differ");
     check(matmul.packed_columns || a.back() == b[b.size() - 2], "the inner sizes differ");
     check(!narrow || mod(a.back(), step) == 0, "the inner size of narrow operands must fill words of 32 bits");
+    check(matmul.left_block == 0 ||
+              (matmul.left_block > 0 && in(0).dtype == DType::kF32 && mod(a.back(), matmul.left_block) == 0),
+          "left_block is for an f32 left side of whole blocks");
     Type type = in(0);
-    if (narrow) type.dtype = bytes ? DType::kI32 : DType::kF32;
+    if (narrow || mixed) type.dtype = bytes ? DType::kI32 : DType::kF32;
     type.shape.back() = matmul.packed_columns.value_or(b.back());
     return type;
   }
@@ -189,19 +218,33 @@ class Inference {
     return type;
   }
 
-  Type operator()(const op::Attention& /*attention*/) const {
-    arity(3, 4);
-    check_contraction();
-    for (const Type* operand : operands_) check(operand->rank() == 4, "every operand must have rank 4");
+  Type operator()(const op::Attention& attention) const {
+    const size_t extra = (attention.bounded ? 1 : 0) + (attention.merges_chunks ? 1 : 0);
+    arity(3 + extra, 4 + extra);
+    const bool has_mask = attention.has_mask(operands_.size());
+    const DType dtype = in(0).dtype;
+    for (size_t i = 0; i < (has_mask ? 4 : 3); ++i) {
+      const bool narrow_cache = (i == 1 || i == 2) && dtype == DType::kF32 && is_half(in(i).dtype);
+      check(narrow_cache || (in(i).dtype == dtype && is_float(dtype) && !is_half(dtype)),
+            "the operands must all be f32 or all be f64");
+      check(in(i).rank() == 4, "every operand must have rank 4");
+    }
     const Shape& q = in(0).shape;
     const Shape& k = in(1).shape;
     const Shape& v = in(2).shape;
     check(q[0] == k[0] && q[3] == k[3], "queries and keys differ in batch or width");
     check(std::equal(k.begin(), k.end() - 1, v.begin()), "keys and values differ in batch, length or heads");
     check(q[2] == k[2] || exact_div(q[2], k[2]), "the key heads do not divide the query heads");
-    check(operands_.size() == 3 || in(3).shape == Shape{q[0], q[2], q[1], k[1]},
+    check(!has_mask || in(3).shape == Shape{q[0], q[2], q[1], k[1]},
           "the mask is not [batch, heads, queries, keys]");
-    return {in(0).dtype, {q[0], q[1], q[2], v[3]}};
+    check(!attention.bounded ||
+              in(attention.bounds_operand(operands_.size())) == Type{DType::kI64, {q[0], q[1], 2}},
+          "the bounds are not i64[batch, queries, 2]");
+    check(attention.chunk == 0 ? !attention.merges_chunks : attention.chunk > 0 && attention.bounded,
+          "chunks are for a bounded attention");
+    if (!attention.gives_chunks()) return {dtype, {q[0], q[1], q[2], v[3]}};
+    // After the sums of a chunk come its highest score and its total weight.
+    return {dtype, {q[0], q[1] * has_few_queries(q[1]), q[2], ceil_div(k[1], attention.chunk), v[3] + 2}};
   }
 
   Type operator()(const op::Call& call) const { return call.type; }
@@ -292,6 +335,8 @@ Type infer_type(const Op& op, std::span<const Type* const> operands, std::span<c
   inference.check(std::ranges::none_of(type.shape, negative), "a size is negative");
   return type;
 }
+
+Dim has_few_queries(const Dim& queries) { return max(min(op::Attention::kFewQueries + 1 - queries, 1), 0); }
 
 Dim window_positions(const Dim& size, const op::WindowAxis& axis) {
   return floor_div(size + axis.before + axis.after - axis.span(), axis.stride) + 1;

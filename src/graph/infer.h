@@ -16,4 +16,7 @@ Type infer_type(const Op& op, std::span<const Type* const> operands, std::span<c
 /// The number of positions of a window over `size` elements.
 Dim window_positions(const Dim& size, const op::WindowAxis& axis);
 
+/// 1 for at most op::Attention::kFewQueries, and otherwise 0.
+Dim has_few_queries(const Dim& queries);
+
 }  // namespace fusee

@@ -1,4 +1,4 @@
-// Matmul, convolution and attention in the interpreter. All compute in f64 and round once.
+// Quantised weights, matmul, convolution and attention in the interpreter. Sums are in f64, and are rounded once.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -74,6 +74,18 @@ void by_halves(Operands operands, Tensor& result, const std::function<void(Opera
   }
 }
 
+/// Applies op::MatMul::left_block, in f32.
+void round_to_bytes(Reals& values, int64_t block) {
+  for (auto first = values.begin(); first != values.end(); first += block) {
+    const std::span part(first, block);
+    float largest = 0;
+    for (const double value : part) largest = std::max(largest, static_cast<float>(std::abs(value)));
+    if (!std::ranges::all_of(part, [](double value) { return std::isfinite(value); })) largest = NAN;
+    const float inverse = std::isfinite(127 / largest) ? 127 / largest : 0;
+    for (double& value : part) value = double{std::nearbyint(static_cast<float>(value) * inverse)} * (largest / 127);
+  }
+}
+
 /// Turns scores into weights that sum to 1. Returns false for a row that gives zeros, whatever the values.
 bool softmax(const op::Attention& attention, Reals& scores) {
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
@@ -88,6 +100,19 @@ bool softmax(const op::Attention& attention, Reals& scores) {
 
 }  // namespace
 
+void dequantize(const op::Dequantize& dequantize, Operands operands, Tensor& result) {
+  invariant(!dequantize.packed_rows, kPacked);
+  if (dequantize.bits == 16) return narrow(widen(*operands[0]), result);
+  const int bits = dequantize.bits;
+  const Reals scales = widen(*operands[1]);
+  const Reals zeros = operands.size() > 2 ? widen(*operands[2]) : Reals(scales.size(), 1 << (bits - 1));
+  for (int64_t i = 0, count = result.numel(); i < count; ++i) {
+    const int code = operands[0]->data<uint8_t>()[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);
+    const int64_t block = i / dequantize.block;
+    result.data<float>()[i] = static_cast<float>(code - zeros[block]) * static_cast<float>(scales[block]);
+  }
+}
+
 void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
   invariant(!matmul.packed_columns, kPacked);
   if (operands[0]->dtype == DType::kI32) {
@@ -97,7 +122,8 @@ void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
   const int64_t rows = result.shape.rbegin()[1];
   const int64_t depth = operands[0]->shape.back();
   const int64_t batch = result.numel() / (rows * columns);
-  const Reals a = widen(*operands[0]);
+  Reals a = widen(*operands[0]);
+  if (matmul.left_block != 0) round_to_bytes(a, matmul.left_block);
   const Reals b = widen(*operands[1]);
   Reals sums(result.numel());
   for (int64_t row = 0; row < batch * rows; ++row) {
@@ -154,6 +180,7 @@ void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> size
 }
 
 void attention(const op::Attention& attention, Operands operands, Tensor& result) {
+  invariant(attention.chunk == 0, "attention must be whole again before it is interpreted");
   const int64_t queries = result.shape[1];
   const int64_t heads = result.shape[2];
   const int64_t width = result.shape[3];
@@ -163,19 +190,26 @@ void attention(const op::Attention& attention, Operands operands, Tensor& result
   const Reals q = widen(*operands[0]);
   const Reals k = widen(*operands[1]);
   const Reals v = widen(*operands[2]);
-  const Reals mask = operands.size() > 3 ? widen(*operands[3]) : Reals();
+  const Reals mask = attention.has_mask(operands.size()) ? widen(*operands[3]) : Reals();
 
   Reals sums(result.numel());
   for (int64_t row = 0; row < result.numel() / width; ++row) {
     const int64_t head = row % heads;
     const int64_t query = row / heads % queries;
     const int64_t batch = row / heads / queries;
-    const auto key_row = [&](int64_t key) { return (batch * keys + key) * groups + head / (heads / groups); };
-    Reals scores(attention.causal ? std::min(keys, query + 1) : keys);
+    int64_t first = 0;
+    int64_t end = attention.causal ? std::min(keys, query + 1) : keys;
+    if (attention.bounded) {
+      const int64_t* bounds = operands[attention.bounds_operand(operands.size())]->data<int64_t>() + row / heads * 2;
+      first = std::clamp<int64_t>(bounds[0], 0, end);
+      end = std::clamp(bounds[1], first, end);
+    }
+    const auto key_row = [&](int64_t key) { return (batch * keys + first + key) * groups + head / (heads / groups); };
+    Reals scores(end - first);
     for (int64_t key = 0; key < std::ssize(scores); ++key) {
       for (int64_t d = 0; d < depth; ++d) scores[key] += q[row * depth + d] * k[key_row(key) * depth + d];
       scores[key] *= attention.scale;
-      if (!mask.empty()) scores[key] += mask[((batch * heads + head) * queries + query) * keys + key];
+      if (!mask.empty()) scores[key] += mask[((batch * heads + head) * queries + query) * keys + first + key];
     }
     if (!softmax(attention, scores)) continue;
     for (int64_t key = 0; key < std::ssize(scores); ++key) {

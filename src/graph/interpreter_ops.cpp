@@ -140,6 +140,13 @@ class Evaluation {
         copy(updates, i, result_, target);
       }
     }
+    const int64_t count = index.shape[1];
+    for (int64_t plane = 0; scatter.clears_to && count > 0 && plane < index.shape[0]; ++plane) {
+      const int64_t last = checked_index(index.data<int64_t>()[(plane + 1) * count - 1], length, true);
+      const int64_t end = std::min(scatter.clears_to->evaluate(sizes_), length);
+      for (int64_t i = (last + 1) * inner; i < end * inner; ++i)
+        set(result_, plane * length * inner + i, convert(int64_t{0}, result_.dtype));
+    }
   }
 
   void operator()(const op::Sort& sort) {
@@ -155,6 +162,7 @@ class Evaluation {
     }
   }
 
+  void operator()(const op::Dequantize& op) { dequantize(op, operands_, result_); }
   void operator()(const op::MatMul& op) { matmul(op, operands_, result_); }
   void operator()(const op::Conv& op) { conv(op, operands_, sizes_, result_); }
   void operator()(const op::Attention& op) { attention(op, operands_, result_); }

@@ -14,6 +14,7 @@ using Operands = std::span<const Tensor* const>;
 Tensor evaluate_node(const Node& node, Operands operands, std::span<const int64_t> sizes);
 
 /// Each fills `result`, which has the node's type and is not empty.
+void dequantize(const op::Dequantize& dequantize, Operands operands, Tensor& result);
 void matmul(const op::MatMul& matmul, Operands operands, Tensor& result);
 void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> sizes, Tensor& result);
 void attention(const op::Attention& attention, Operands operands, Tensor& result);

@@ -95,8 +95,11 @@ struct Gather {
 struct Scatter {
   bool combine = false;
   ReduceKind kind = ReduceKind::kSum;
+  /// Set for an append to a cache of this length, whose index has one column, with values in [0, clears_to). The rows
+  /// from the one after the last update's up to `clears_to` become zeros.
+  std::optional<Dim> clears_to;
   bool operator==(const Scatter&) const = default;
-  FUSEE_FIELDS(combine, kind)
+  FUSEE_FIELDS(combine, kind, clears_to)
 };
 
 /// The i64 indices that sort each line along the last axis. The sort is stable, and NaN is the greatest value. Not for
@@ -107,6 +110,18 @@ struct Sort {
   FUSEE_FIELDS(descending)
 };
 
+/// A matrix that is stored in few bits, as f32[N, K]: (code - zero point) * scale, with one scale for each `block`
+/// elements of a row. Operands: codes u8[N, K * bits / 8], unsigned and from the low bits of a byte up; scales
+/// [N, K / block] of a float dtype; and, optionally, zero points of that shape, in u8 or f32. Without them the zero
+/// point is 2^(bits - 1). `bits` is 2, 4 or 8, or else 16 for a single operand that holds [N, K] of a half type.
+/// With `packed_rows` (N), a back end has given the operands a layout of its own, which only it can read.
+struct Dequantize {
+  int bits = 8;
+  int64_t block = 1;
+  std::optional<Dim> packed_rows;
+  bool operator==(const Dequantize&) const = default;
+};
+
 /// How many elements along K a matmul consumes in one step: 1, or for a narrow dtype as many as fill 32 bits.
 constexpr int step_elements(DType dtype) { return size_of(dtype) < 4 ? 4 / size_of(dtype) : 1; }
 
@@ -115,9 +130,13 @@ constexpr int step_elements(DType dtype) { return size_of(dtype) < 4 ? 4 / size_
 /// With `packed_columns` (N), a back end has given the second operand a layout of its own, which only it can read.
 /// With `pairs`, all are i32, and an operand's element holds two i16. A product is that of the low halves plus that of
 /// the high ones, and sums wrap.
+/// The left side may also be i8 where the right one is f32.
 struct MatMul {
   std::optional<Dim> packed_columns;
   bool pairs = false;
+  /// If not 0, the f32 left side is first rounded to 8 bits, in blocks of this size along K: each element becomes a
+  /// whole multiple of its block's largest magnitude over 127. A block that is not finite becomes NaN.
+  int64_t left_block = 0;
   bool operator==(const MatMul&) const = default;
 };
 
@@ -153,13 +172,28 @@ struct Conv {
 /// softmax(scale * q k' + mask) v, in f32 or f64. Operands: q[B, Q, H, D], k[B, K, G, D], v[B, K, G, E] and,
 /// optionally, mask[B, H, Q, K] of the same dtype; the result is [B, Q, H, E]. Head h reads group h / (H / G).
 /// With `causal`, query i sees keys 0 to i. A row whose scores are all -infinity, or that has no keys, gives zeros.
+/// k and v may be of a half type where q is f32.
 struct Attention {
   double scale = 1;
   bool causal = false;
   bool plain_softmax = false;  ///< A row of -infinity gets NaN weights, as the formula says, instead of zeros.
   bool nan_guard = false;      ///< Weights that are NaN are replaced by 0 before they multiply v.
+  /// A further operand, i64[B, Q, 2], gives each query its first key and the end of its keys. The others are not read.
+  bool bounded = false;
+  /// If not 0, a back end computes a bounded attention in two nodes. The first gives partial results for runs of so
+  /// many keys, which only that back end can read. The second `merges_chunks`, and takes those as its last operand.
+  int64_t chunk = 0;
+  bool merges_chunks = false;
+  /// The most queries that the first of those two nodes serves. With more, it has no elements.
+  static constexpr int64_t kFewQueries = 8;
+
   bool operator==(const Attention&) const = default;
   FUSEE_FIELDS(scale, causal, plain_softmax, nan_guard)
+
+  bool gives_chunks() const { return chunk != 0 && !merges_chunks; }
+  /// For a node with so many operands.
+  bool has_mask(size_t operands) const { return operands == 4U + (bounded ? 1 : 0) + (merges_chunks ? 1 : 0); }
+  size_t bounds_operand(size_t operands) const { return has_mask(operands) ? 4 : 3; }
 };
 
 /// Output `result`, of `type`, of the module's function number `callee`.
@@ -215,11 +249,11 @@ namespace fusee {
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat,
                         op::Reduce, op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call, op::Scatter,
-                        op::Sort, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked>;
+                        op::Sort, op::Dequantize, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked>;
 
 /// Whether the op is one of the six that make up loops, which are the last alternatives of Op.
 inline bool is_control(const Op& op) {
-  constexpr size_t kFirst = 16;
+  constexpr size_t kFirst = 17;
   static_assert(std::is_same_v<std::variant_alternative_t<kFirst, Op>, op::Loop>);
   return op.index() >= kFirst;
 }

@@ -50,15 +50,20 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       [](op::Reduce& r) -> List { return {{"kind", &r.kind, kRequired}, {"axes", &r.axes, kRequired}}; },
       [](op::Scan& s) -> List { return {{"kind", &s.kind, kRequired}, {"axis", &s.axis, kRequired}}; },
       [](op::Gather& g) -> List { return {{"wrap", &g.wrap}}; },
-      [](op::Scatter& s) -> List { return {{"combine", &s.combine}, {"kind", &s.kind}}; },
+      [](op::Scatter& s) -> List { return {{"combine", &s.combine}, {"kind", &s.kind}, {"clears_to", &s.clears_to}}; },
       [](op::Sort& s) -> List { return {{"descending", &s.descending}}; },
-      [](op::MatMul& m) -> List { return {{"packed_columns", &m.packed_columns}, {"pairs", &m.pairs}}; },
+      [](op::Dequantize& d) -> List {
+        return {{"bits", &d.bits, kRequired}, {"block", &d.block}, {"packed_rows", &d.packed_rows}};
+      },
+      [](op::MatMul& m) -> List {
+        return {{"packed_columns", &m.packed_columns}, {"pairs", &m.pairs}, {"left_block", &m.left_block}};
+      },
       [](op::Conv& c) { return conv_attributes(c); },
       [](op::Attention& a) -> List {
         return {{"scale", &a.scale},
                 {"causal", &a.causal},
                 {"plain_softmax", &a.plain_softmax},
-                {"nan_guard", &a.nan_guard}};
+                {"nan_guard", &a.nan_guard}, {"bounded", &a.bounded}, {"chunk", &a.chunk}, {"merges_chunks", &a.merges_chunks}};
       },
       [](op::Call& c) -> List { return {{"result", &c.result}}; },
       [](op::Loop& l) -> List { return {{"trips", &l.trips}}; },

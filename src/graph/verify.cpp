@@ -139,6 +139,7 @@ std::vector<Dim> dims_of(const Node& node) {
     dims.insert(dims.end(), view->strides.begin(), view->strides.end());
     dims.push_back(view->offset);
   }
+  if (const auto* scatter = node.as<op::Scatter>()) dims.push_back(scatter->clears_to.value_or(0));
   if (const auto* loop = node.as<op::Loop>()) dims.push_back(loop->trips.value_or(0));
   return dims;
 }

@@ -95,9 +95,11 @@ Value convolution_weight_gradient(Value x, Value gradient, const std::vector<op:
   return move_axes(reshape(product, shape), count + 1, 1);
 }
 
-Value attention(Value query, Value key, Value value, Value mask, const op::Attention& options) {
+Value attention(Value query, Value key, Value value, Value mask, op::Attention options, Value bounds) {
   std::vector<Value> operands{transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2)};
   if (mask) operands.push_back(broadcast_to(mask, {query.size(0), query.size(1), query.size(2), key.size(2)}));
+  options.bounded = static_cast<bool>(bounds);
+  if (bounds) operands.push_back(bounds);
   return transpose(query.builder().add(options, operands), 1, 2);
 }
 

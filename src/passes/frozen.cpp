@@ -18,6 +18,7 @@ bool is_fixed(const Op& op) {
       [](const op::View& v) { return v.offset.is_constant() && all_constant(v.strides); },
       [](const op::Pad& p) { return all_constant(p.before); },
       [](const op::Conv& c) { return std::ranges::all_of(c.window, &Dim::is_constant, &op::WindowAxis::before); },
+      [](const op::Scatter& s) { return s.clears_to.value_or(0).is_constant(); },
       [](const op::Loop&) { return false; },
       [](const auto&) { return true; },
   };
@@ -25,7 +26,7 @@ bool is_fixed(const Op& op) {
 }
 
 /// The frozen nodes that the rest of the graph reads. A view of one is left to the `run` graph, because it costs
-/// nothing there, and storing it could take more memory than its operand.
+/// nothing there, and storing it could take more memory than its operand. So are quantised weights.
 std::vector<NodeId> worth_preparing(const Graph& graph) {
   const std::vector<bool> frozen = frozen_nodes(graph);
   std::vector<bool> read(graph.size());
@@ -34,7 +35,7 @@ std::vector<NodeId> worth_preparing(const Graph& graph) {
   for (NodeId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (!read[id]) continue;
-    if (frozen[id] && !node.is<op::View>() && !node.operands.empty()) {
+    if (frozen[id] && !node.is<op::View>() && !node.is<op::Dequantize>() && !node.operands.empty()) {
       nodes.push_back(id);
     } else {
       for (const NodeId operand : node.operands) read[operand] = true;

@@ -41,7 +41,7 @@ enum class Fault : uint8_t { kNone, kBadIndex, kZeroDivisor, kBadValue };
 struct KernelFrame {
   void* const* buffers = nullptr;
   const int64_t* sizes = nullptr;
-  void* scratch = nullptr;  ///< Aligned to 64 bytes; its contents last between calls only where `resumes` is set.
+  void* scratch = nullptr;  ///< Aligned to 64 bytes; its contents last between calls only as said below.
   const void* const* math = nullptr;
   /// A kernel that meets a Fault records it here, and continues without leaving its buffers.
   int64_t fault = 0;
@@ -50,6 +50,8 @@ struct KernelFrame {
   /// 1 if this thread's previous call was for the same step, and ended at the task where this call begins. The kernel
   /// may then reuse what it left in scratch.
   int64_t resumes = 0;
+  /// 1 if this thread's previous call was for the same step, wherever it ended. Scratch then lasts too.
+  int64_t continues_step = 0;
 };
 
 /// Runs the tasks in [begin, end). Tasks are independent, and their results do not depend on the thread.

@@ -36,6 +36,44 @@ struct StoredFeed {
   void fields(auto& archive) { archive(input, offset, bytes, checksum); }
 };
 
+/// A part of the index that only some files have. A new kind needs no new version of the format.
+struct Section {
+  std::string tag;
+  std::string contents;
+
+  void fields(auto& archive) { archive(tag, contents); }
+};
+
+/// Calls `visit` with the tag of each kind of section, and the list that it holds.
+void for_each_section(Artefact& artefact, const auto& visit) {
+  visit("aliases", artefact.programs[0].aliases);
+  visit("appends", artefact.appends);
+  visit("buffers", artefact.buffers);
+}
+
+std::vector<Section> sections_of(Artefact& artefact) {
+  std::vector<Section> sections;
+  for_each_section(artefact, [&](const char* tag, auto& list) {
+    if (list.empty()) return;
+    serial::Writer writer;
+    writer(list);
+    sections.push_back({tag, std::move(writer).finish()});
+  });
+  return sections;
+}
+
+void read_section(const Section& section, Artefact& artefact) {
+  bool known = false;
+  for_each_section(artefact, [&](std::string_view tag, auto& list) {
+    if (tag != section.tag) return;
+    serial::Reader reader(section.contents);
+    reader(list);
+    require(reader.symbols_used() <= std::ssize(artefact.programs[0].symbols), "it is corrupt: it lacks a symbol");
+    known = true;
+  });
+  require(known, "it has a section '{}', which only a later Fusee reads", section.tag);
+}
+
 int64_t checksum_of(std::string_view bytes) { return static_cast<int64_t>(hash_text(bytes)); }
 
 bool exists(const Location& location, const Plan& plan) {
@@ -82,7 +120,31 @@ void check_program(const Program& program, const Artefact& artefact) {
   require(sound, "it is corrupt: its plan does not fit its kernels and ports");
 }
 
-std::string_view index_of(std::string_view file) {
+void check_state(const Artefact& artefact) {
+  const Program& program = artefact.programs[0];
+  const auto is_among = [](int index, const auto& list) { return static_cast<size_t>(index) < list.size(); };
+  const auto is_pair = [&](const auto& pair) {
+    return is_among(pair.input, artefact.inputs) && is_among(pair.output, program.outputs());
+  };
+  const auto is_alias = [&](const OutputAlias& alias) {
+    return is_among(alias.input, artefact.feeds) && is_pair(OutputAlias{alias.output, artefact.feeds[alias.input].input});
+  };
+  const auto is_append = [&](const Append& append) {
+    return is_pair(append) && is_among(append.capacity, program.symbols) &&
+           is_among(append.axis, artefact.inputs[append.input].type.shape) &&
+           is_among(append.axis, program.outputs()[append.output].type.shape);
+  };
+  const auto is_buffer = [&](const UpdatedBuffer& buffer) {
+    return is_pair(buffer) &&
+           (buffer.initial.empty() || artefact.inputs[buffer.input].type.bytes() == std::ssize(buffer.initial));
+  };
+  require(std::ranges::all_of(program.aliases, is_alias) && std::ranges::all_of(artefact.appends, is_append) &&
+              std::ranges::all_of(artefact.buffers, is_buffer),
+          "it is corrupt: its state does not fit its ports");
+}
+
+/// Checks the header, and the index that follows it.
+Header header_of(std::string_view file) {
   require(is_artefact(file), "it is no .fusee file");
   require(file.size() >= sizeof(Header), "it is cut short");
   Header header{};
@@ -94,7 +156,7 @@ std::string_view index_of(std::string_view file) {
           header.file_bytes);
   const std::string_view index = file.substr(sizeof header, header.index_bytes);
   require(hash_text(index) == header.index_checksum, "it is corrupt: its code and plan do not match their checksum");
-  return index;
+  return header;
 }
 
 }  // namespace
@@ -117,7 +179,8 @@ void write_artefact(const std::filesystem::path& path, const Artefact& artefact)
   }
   Artefact copy = artefact;
   serial::Writer writer;
-  writer(copy.inputs, feeds, copy.programs, copy.graph);
+  std::vector<Section> sections = copy.programs.empty() ? std::vector<Section>() : sections_of(copy);
+  writer(copy.inputs, feeds, copy.programs, copy.graph, sections);
   std::string index = std::move(writer).finish();
   index += padding(sizeof(Header) + index.size());
 
@@ -129,12 +192,15 @@ void write_artefact(const std::filesystem::path& path, const Artefact& artefact)
 }
 
 Artefact read_artefact(const Bytes& file, bool check_weights) {
-  const std::string_view index = index_of(file.view);
+  const Header header = header_of(file.view);
+  const std::string_view index = file.view.substr(sizeof header, header.index_bytes);
   const std::string_view weights = file.view.substr(sizeof(Header) + index.size());
   Artefact artefact;
   std::vector<StoredFeed> feeds;
   serial::Reader reader(index);
   reader(artefact.inputs, feeds, artefact.programs, artefact.graph);
+  std::vector<Section> sections;
+  if (header.version >= 3) reader(sections);
   for (const StoredFeed& feed : feeds) {
     require(feed.input < std::ssize(artefact.inputs) && feed.offset >= 0 && feed.offset <= std::ssize(weights) &&
                 feed.bytes >= 0 && feed.bytes <= std::ssize(weights) - feed.offset,
@@ -146,10 +212,13 @@ Artefact read_artefact(const Bytes& file, bool check_weights) {
   }
   require(!artefact.programs.empty() && reader.symbols_used() <= std::ssize(artefact.programs[0].symbols),
           "it is corrupt: it lacks a program or a symbol");
+  for (const Section& section : sections) read_section(section, artefact);
   for (Program& program : artefact.programs) {
     check_program(program, artefact);
     program.prepare.inputs = program.run.inputs;
+    program.aliases = artefact.programs[0].aliases;
   }
+  check_state(artefact);
   return artefact;
 }
 

@@ -6,12 +6,13 @@
 #include <vector>
 
 #include "plan/plan.h"
+#include "plan/state.h"
 #include "support/bytes.h"
 
 namespace fusee {
 
-/// Version 1 has the same layout, and its kernels do not read KernelFrame::resumes.
-inline constexpr uint32_t kArtefactVersion = 2;
+/// Versions 1 and 2 have no sections, and their kernels read fewer fields of the KernelFrame.
+inline constexpr uint32_t kArtefactVersion = 3;
 
 /// The source of one of a program's inputs: an input of the caller's, or a weight.
 struct Feed {
@@ -23,10 +24,12 @@ struct Feed {
 struct Artefact {
   std::vector<Port> inputs;
   std::vector<Feed> feeds;
-  /// One program for each ISA. All have the same symbols and ports, and an empty prepare plan.
+  /// One program for each ISA. All have the same symbols, ports and aliases, and an empty prepare plan.
   std::vector<Program> programs;
   /// The graph as .fir text, for the commands that show kernels. Its non-frozen parameters are the inputs.
   std::string graph;
+  std::vector<Append> appends;
+  std::vector<UpdatedBuffer> buffers;
 };
 
 bool is_artefact(std::string_view bytes);

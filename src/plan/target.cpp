@@ -2,6 +2,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 #include "support/error.h"
@@ -12,13 +14,15 @@
 namespace fusee {
 namespace {
 
-/// Features that are read from CPUID, since not every compiler's built-ins can query them. They use the registers of
-/// AVX2 or AVX-512.
+/// Features that are read from CPUID or from the kernel, since not every compiler's built-ins can query them. They use
+/// the registers of their base ISA.
 struct DotProducts {
   bool avx2_bytes = false;
   bool avx512_bytes = false;
   bool avx512_bf16 = false;
   bool amx = false;
+  bool neon_dot = false;
+  bool neon_i8mm = false;
 };
 
 const DotProducts& host_dot_products() {
@@ -37,6 +41,9 @@ const DotProducts& host_dot_products() {
     if (a == 0 || __get_cpuid_count(kExtendedFeatures, 1, &a, &b, &c, &d) == 0) return found;
     found.avx2_bytes = has(a, 4);
     found.avx512_bf16 = has(a, 5);
+#elif defined(__aarch64__)
+    found.neon_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+    found.neon_i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
 #endif
     return found;
   }();
@@ -68,7 +75,8 @@ Target Target::of(Isa isa) {
     Target target = of(base);
     target.isa = isa;
     target.features = features;
-    target.has_byte_dot = true;
+    target.has_byte_dot = isa != Isa::kNeonDot;
+    target.has_signed_byte_dot = base == Isa::kNeon;
     target.has_bf16_dot = isa == Isa::kAvx512Bf16;
     return target;
   };
@@ -78,6 +86,8 @@ Target Target::of(Isa isa) {
     case Isa::kAvx512: return {isa, isa, kX86, AVX512_FEATURES, 64, 32, true, true};
     case Isa::kAvx2Vnni: return extending(Isa::kAvx2, AVX2_FEATURES ",+avxvnni");
     case Isa::kAvx2: return {isa, isa, kX86, AVX2_FEATURES, 32, 16, true, true};
+    case Isa::kNeonI8mm: return extending(Isa::kNeon, "+neon,+fp-armv8,+dotprod,+i8mm");
+    case Isa::kNeonDot: return extending(Isa::kNeon, "+neon,+fp-armv8,+dotprod");
     case Isa::kNeon: return {isa, isa, "aarch64-unknown-linux-gnu", "+neon,+fp-armv8", 16, 32, true, true};
     case Isa::kBaseline: return {isa, isa, kX86, "+sse4.2,+popcnt", 16, 16, false, false};
   }
@@ -87,8 +97,10 @@ Target Target::of(Isa isa) {
 bool host_runs(Isa isa) {
   const Target target = Target::of(isa);
   const DotProducts& host = host_dot_products();
-  const bool byte_dot = target.base == Isa::kAvx2 ? host.avx2_bytes : host.avx512_bytes;
+  const bool x86_byte_dot = target.base == Isa::kAvx2 ? host.avx2_bytes : host.avx512_bytes;
+  const bool byte_dot = target.base == Isa::kNeon ? host.neon_i8mm : x86_byte_dot;
   return host_runs_base(target.base) && (byte_dot || !target.has_byte_dot) &&
+         (host.neon_dot || !target.has_signed_byte_dot) &&
          (host.avx512_bf16 || !target.has_bf16_dot);
 }
 

@@ -17,8 +17,9 @@ struct Target {
   int vector_registers;
   bool has_fma;
   bool has_f16_conversion;
-  bool has_byte_dot = false;
+  bool has_byte_dot = false;  ///< Of unsigned bytes with signed ones.
   bool has_bf16_dot = false;
+  bool has_signed_byte_dot = false;
 
   static Target of(Isa isa);
 };

@@ -1,5 +1,6 @@
 #include "python/loaded_model.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -8,6 +9,7 @@
 #include <deque>
 
 #include "api/compiler/load.h"
+#include "api/runtime/session.h"
 #include "python/gil.h"
 #include "python/observer.h"
 #include "python/timeline.h"
@@ -34,6 +36,30 @@ class BorrowedBuffer {
   Py_buffer buffer_{};
 };
 
+using Arrays = std::vector<std::pair<DType, nb::object>>;
+using ArrayFunction = std::function<void(std::span<const api::TensorView>, const api::Allocate&)>;
+
+/// Runs `function` without the GIL, and returns the arrays that it allocated through `allocate(dtype, shape)`.
+nb::list call_with_arrays(const Arrays& inputs, nb::handle allocate, const ArrayFunction& function) {
+  std::deque<BorrowedBuffer> buffers;
+  std::vector<api::TensorView> views;
+  for (const auto& [dtype, array] : inputs) {
+    const BorrowedBuffer& input = buffers.emplace_back(array, 0);
+    views.push_back({dtype, input.shape(), input.data()});
+  }
+  nb::list outputs;
+  {
+    const WithoutGil release;
+    function(views, [&](size_t /*output*/, DType dtype, std::span<const int64_t> shape) {
+      const WithGil acquire;
+      const nb::object array = allocate(dtype, to_tuple(shape));
+      outputs.append(array);
+      return buffers.emplace_back(array, PyBUF_WRITABLE).data();
+    });
+  }
+  return outputs;
+}
+
 class LoadedModel {
  public:
   /// `on_compile(compilation, timeline)` must not refer to this model.
@@ -53,25 +79,10 @@ class LoadedModel {
 
   const api::Interface& interface() const { return model_->interface(); }
 
-  /// `allocate(dtype, shape)` returns an array.
-  nb::list run(const std::vector<std::pair<DType, nb::object>>& inputs, nb::handle allocate) const {
-    std::deque<BorrowedBuffer> buffers;
-    std::vector<api::TensorView> views;
-    for (const auto& [dtype, array] : inputs) {
-      const BorrowedBuffer& input = buffers.emplace_back(array, 0);
-      views.push_back({dtype, input.shape(), input.data()});
-    }
-    nb::list outputs;
-    {
-      const WithoutGil release;
-      model_->run(views, [&](size_t /*output*/, DType dtype, std::span<const int64_t> shape) {
-        const WithGil acquire;
-        const nb::object array = allocate(dtype, to_tuple(shape));
-        outputs.append(array);
-        return buffers.emplace_back(array, PyBUF_WRITABLE).data();
-      });
-    }
-    return outputs;
+  const std::shared_ptr<const api::Model>& model() const { return model_; }
+
+  nb::list run(const Arrays& inputs, nb::handle allocate) const {
+    return call_with_arrays(inputs, allocate, [&](auto views, const auto& memory) { model_->run(views, memory); });
   }
 
  private:
@@ -82,8 +93,44 @@ class LoadedModel {
     }
   } executor_;
   nb::object on_compile_;
-  std::unique_ptr<api::Model> model_;
+  std::shared_ptr<const api::Model> model_;
 };
+
+/// The Python side keeps the LoadedModel alive, whose executor and callback the model uses.
+void bind_session(nb::module_& module) {
+  using api::Session;
+  using Names = std::vector<std::pair<std::string, std::string>>;
+  nb::class_<Session>(module, "Session")
+      .def(
+          "__init__",
+          [](Session* self, const LoadedModel& model, const std::optional<Names>& pairs) {
+            std::vector<api::Carry> carries;
+            for (const auto& [input, output] : pairs.value_or(Names())) carries.push_back({input, output});
+            new (self) Session(model.model(), pairs ? std::optional(carries) : std::nullopt);
+          },
+          nb::arg(), nb::arg().none())
+      .def("copy",
+           [](const Session& session) {
+             const WithoutGil release;
+             return std::make_unique<Session>(session).release();
+           })
+      .def("reset", &Session::reset)
+      .def("run",
+           [](Session& session, const Arrays& inputs, nb::handle allocate) {
+             return call_with_arrays(inputs, allocate, [&](auto views, const auto& memory) { session.run(views, memory); });
+           })
+      .def("read_state",
+           [](const Session& session, size_t index, nb::handle allocate) {
+             return call_with_arrays({}, allocate, [&](auto, const auto& memory) { session.read_state(index, memory); });
+           })
+      .def("write_state",
+           [](Session& session, size_t index, const Arrays::value_type& values) {
+             call_with_arrays({values}, {}, [&](auto views, const auto&) { session.write_state(index, views[0]); });
+           })
+      .def_prop_ro("inputs", &Session::inputs)
+      .def_prop_ro("outputs", &Session::outputs)
+      .def_prop_ro("state_inputs", &Session::state_inputs);
+}
 
 }  // namespace
 
@@ -105,6 +152,7 @@ void bind_loaded_model(nb::module_& module) {
             return inputs;
           })
       .def_prop_ro("outputs", [](const LoadedModel& model) { return model.interface().outputs; });
+  bind_session(module);
 }
 
 }  // namespace fusee::python

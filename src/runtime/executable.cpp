@@ -105,7 +105,7 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
 }
 
 void Executable::run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
-                     std::span<void* const> outputs, Threads threads, const SegmentHook& hook) const {
+                     std::span<void* const> outputs, Threads threads, const SegmentHook& hook, RunProgress* progress) const {
   const trace::Span span("run");
   trace::Span step("size the plan");
   require_count("symbols", sizes.size(), program().symbols.size());
@@ -117,7 +117,7 @@ void Executable::run(std::span<const int64_t> sizes, std::span<const void* const
   const std::vector<Segment> segments = hook ? segments_of(program().run, *sized) : std::vector<Segment>();
   step.close();
   run_plan(*sized, state_->code.entries(), all_inputs, outputs, *state_->arenas, *threads.executor, threads.count,
-           state_->traced(), segments, hook);
+           state_->traced(), segments, hook, progress);
 }
 
 std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes,

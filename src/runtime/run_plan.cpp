@@ -49,13 +49,14 @@ class Region {
     run_steps(self, segment.begin, segment.end, first_loop - plan_.loops.begin());
   }
 
-  void throw_any_fault() const {
+  void throw_any_fault(RunProgress& progress) const {
     if (interruption_) std::rethrow_exception(interruption_);
     const Worker* earliest = nullptr;
     for (const Worker& worker : workers_) {
       if (worker.failed && (!earliest || worker.failed < earliest->failed)) earliest = &worker;
     }
     if (!earliest) return;
+    progress.last_step = earliest->failed->step;
     const std::string& origin = earliest->failed->step->origin;
     const std::string where = origin.empty() ? "" : origin + ": ";
     const KernelFrame& report = earliest->report;
@@ -204,8 +205,9 @@ class Region {
       const int64_t next = std::min(count, taken + std::max(launch.grain, (count - taken) / 4));
       if (!claimed.compare_exchange_weak(seen, self.begun + next, std::memory_order_relaxed)) continue;
       self.frame.resumes = begin + taken > 0 && self.stopped_at == self.begun + begin + taken ? 1 : 0;
+      self.frame.continues_step = self.stopped_at > self.begun ? 1 : 0;
       if (kernel) kernel(&self.frame, begin + taken, begin + next);
-      self.frame.resumes = 0;
+      self.frame.resumes = self.frame.continues_step = 0;
       self.stopped_at = self.begun + begin + next;
       self.finished += next - taken;
       seen = self.begun + next;
@@ -261,14 +263,13 @@ void run_segment(Region& region, const Segment& segment, Executor& executor, int
       region.work(segment, thread, std::min(granted, useful));
     });
   }
-  region.throw_any_fault();
 }
 
 }  // namespace
 
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
-              std::span<const KernelImage> traced, std::span<const Segment> segments, const SegmentHook& hook) {
+              std::span<const KernelImage> traced, std::span<const Segment> segments, const SegmentHook& hook, RunProgress* progress) {
   trace::Span span;
   if (!traced.empty()) {
     span.next("bind buffers");
@@ -277,6 +278,8 @@ void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::
   const int useful = static_cast<int>(std::clamp<int64_t>(threads, 1, plan.useful_threads));
   const ArenaPool::Lease arena(arenas, checked_add(plan.arena_bytes, checked_mul(plan.scratch_bytes, useful)));
 
+  RunProgress unwanted;
+  RunProgress& reached = progress ? *progress : unwanted;
   const Segment whole{.end = plan.launches.size()};
   for (const Segment& segment : segments.empty() ? std::span(&whole, 1) : segments) {
     if (hook) {
@@ -286,7 +289,9 @@ void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::
     std::vector<void*> buffers = bind_buffers(plan, inputs, outputs, arena.data());
     Region region(plan, code, buffers, arena.data() + plan.arena_bytes, useful);
     if (!traced.empty()) region.trace_steps(span, traced);
+    if (segment.end > 0) reached.last_step = plan.launches[segment.end - 1].step;
     run_segment(region, segment, executor, threads, useful);
+    region.throw_any_fault(reached);
   }
 }
 

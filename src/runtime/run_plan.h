@@ -18,6 +18,6 @@ namespace fusee {
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
               std::span<const KernelImage> traced = {}, std::span<const Segment> segments = {},
-              const SegmentHook& hook = {});
+              const SegmentHook& hook = {}, RunProgress* progress = nullptr);
 
 }  // namespace fusee

@@ -14,6 +14,12 @@ inline constexpr int64_t kBufferAlignment = 64;
 
 int64_t aligned_bytes(int64_t bytes);
 
+/// How far a run got, so that after a failure its caller can tell what was written.
+struct RunProgress {
+  /// No later step has run, except on earlier trips of a loop around this one. Null if the run has not begun.
+  const Step* last_step = nullptr;
+};
+
 /// A Plan with every Dim evaluated. Steps with no tasks are left out, and so are loops that have only such steps.
 struct SizedPlan {
   SizedPlan(const Plan& plan, std::span<const int64_t> sizes);

@@ -187,7 +187,10 @@ class FusionChooser {
       demands_[source].buffer = true;
       demands_[source].user = id;
     }
-    if (node.operands.size() == 4) add_demand(node.operands[3], new_nest(id, false));
+    // An attention computes its mask as it goes. A bounded one reads it from memory.
+    const auto* attention = node.as<op::Attention>();
+    if (attention && !attention->bounded && attention->has_mask(node.operands.size()))
+      add_demand(node.operands[3], new_nest(id, false));
   }
 
   /// The buffers that a contraction reads. For each operand, that is the source of its view if the back end's kernel

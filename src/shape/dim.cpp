@@ -207,4 +207,12 @@ std::string to_string(const Dim& dim, std::span<const std::string> symbol_names)
   return text.empty() ? "0" : text;
 }
 
+bool has_symbol(const Dim& dim, int id) {
+  return std::ranges::any_of(dim.terms(), [&](const Term& term) {
+    return std::ranges::any_of(term.factors, [&](const AtomPtr& atom) {
+      return (atom->kind == Atom::Kind::kSymbol && atom->id == id) || has_symbol(atom->a, id) || has_symbol(atom->b, id);
+    });
+  });
+}
+
 }  // namespace fusee

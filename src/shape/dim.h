@@ -106,6 +106,8 @@ Dim substitute_index(const Dim& dim, int id, const Dim& value);
 /// Replaces each Dim::within(value, extent) by its value.
 Dim without_promises(const Dim& dim);
 
+bool has_symbol(const Dim& dim, int id);
+
 /// How much `dim` grows when loop variable `id` grows by 1, if that amount depends on no loop variable.
 std::optional<Dim> stride_along(const Dim& dim, int id);
 

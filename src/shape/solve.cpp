@@ -9,7 +9,7 @@
 namespace fusee {
 namespace {
 
-constexpr std::string_view kHint = "its hint";
+constexpr std::string_view kHint = Sizes::kHint;
 
 struct Equation {
   const std::string* input;

@@ -17,8 +17,10 @@ struct GivenShape {
 };
 
 struct Sizes {
+  static constexpr const char* kHint = "its hint";
+
   std::vector<int64_t> values;
-  /// For each symbol, the input that set it, or "its hint".
+  /// For each symbol, the input that set it, or kHint.
   std::vector<std::string> sources;
 };
 

@@ -12,7 +12,7 @@ namespace fusee {
 namespace {
 
 constexpr auto kIsaNames =
-    std::to_array<std::string_view>({"avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon", "baseline"});
+    std::to_array<std::string_view>({"avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-i8mm", "neon-dot", "neon", "baseline"});
 constexpr auto kFallbackNames = std::to_array<std::string_view>({"allow", "error"});
 constexpr auto kEffortNames = std::to_array<std::string_view>({"none", "default", "max"});
 constexpr int kMaxThreads = 1024;
@@ -74,7 +74,7 @@ constexpr auto kDefinitions = std::to_array<Definition>({
      }},
     {{"threads", "1 to 1024", "The number of threads to compile and run on"},
      [](Options& options, std::string_view value) { return set_number(options.threads, value, 1, kMaxThreads); }},
-    {{"isa", "avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon, baseline",
+    {{"isa", "avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon-i8mm, neon-dot, neon, baseline",
       "The instruction set to generate code for"},
      [](Options& options, std::string_view value) { return set_word<Isa>(options.isa, kIsaNames, value); }},
     {{"dump", "a folder", "Write the IR after each stage, and each kernel's assembly, to this folder"},

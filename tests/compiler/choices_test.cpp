@@ -7,6 +7,7 @@
 #include "cpu/families/chain.h"
 #include "graph/interpreter.h"
 #include "schedule/schedule.h"
+#include "testing/decoder_cases.h"
 #include "testing/graphs.h"
 #include "testing/random_graph.h"
 #include "testing/tensors.h"
@@ -101,6 +102,21 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
     const std::vector<int64_t> sizes(graph.symbols.size(), random.between(1, 140));
     const std::vector<Tensor> inputs = random_inputs(graph, seed, sizes);
     expect_same_bits(run(changed, graph, backend, inputs, sizes), run(usual, graph, backend, inputs, sizes));
+  }
+}
+
+TEST(Choices, AnyConfigsGiveTheSameBitsInQuantizedProducts) {
+  for (const uint64_t seed : seeds(32)) {
+    const DecoderCase given = random_quantized_product(seed);
+    const Graph graph = lowered(given.module);
+    Random random(seed);
+    const cpu::Backend backend(random.pick(targets_with_dot_products()), 2, hints_of(graph.symbols));
+    const Schedule usual = schedule(graph, backend);
+    Schedule changed = usual;
+    wander(changed, backend, random);
+    SCOPED_TRACE(fmt::format("seed {}, {}", seed, given.text));
+    expect_same_bits(run(changed, graph, backend, given.inputs, given.sizes),
+                     run(usual, graph, backend, given.inputs, given.sizes));
   }
 }
 

@@ -40,7 +40,13 @@ std::vector<int64_t> append(Replay& replay, const Plan& plan, const std::vector<
   return outputs;
 }
 
-ReplayResult run_under_qemu(Replay& replay) {
+/// The oldest core that has the ISA, so that an instruction from a later extension is caught.
+std::string core_for(Isa isa) {
+  if (isa == Isa::kNeonI8mm) return "max";
+  return isa == Isa::kNeonDot ? "cortex-a76" : "cortex-a53";
+}
+
+ReplayResult run_under_qemu(Replay& replay, Isa isa) {
   const ScratchFolder folder;
   const std::string request = folder / "request";
   const std::string reply = folder / "reply";
@@ -52,8 +58,7 @@ ReplayResult run_under_qemu(Replay& replay) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, request.c_str(), O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, reply.c_str(), O_WRONLY | O_CREAT, S_IRUSR | S_IWUSR);
-  // The oldest 64-bit core, so that an instruction from a later extension is caught.
-  std::array<std::string, 4> words{FUSEE_QEMU, "-cpu", "cortex-a53", FUSEE_NEON_RUNNER};
+  std::array<std::string, 4> words{FUSEE_QEMU, "-cpu", core_for(isa), FUSEE_NEON_RUNNER};
   std::array<char*, 5> arguments{words[0].data(), words[1].data(), words[2].data(), words[3].data(), nullptr};
   pid_t child = 0;
   const int error = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
@@ -85,7 +90,7 @@ std::vector<Tensor> emulate(const Program& program, std::span<const Tensor> inpu
   for (const int64_t prepared : append(replay, program.prepare, blocks)) blocks.push_back(prepared);
   blocks = append(replay, program.run, blocks);
 
-  const ReplayResult result = run_under_qemu(replay);
+  const ReplayResult result = run_under_qemu(replay, program.isa);
   require<IndexError>(result.fault != static_cast<int64_t>(Fault::kBadIndex), "bad index {}", result.bad_index);
   require<ZeroDivisionError>(result.fault != static_cast<int64_t>(Fault::kZeroDivisor), "integer division by zero");
   require(result.fault != static_cast<int64_t>(Fault::kBadValue), "a value is outside the allowed range");

@@ -5,6 +5,7 @@
 #include "graph/scalar.h"
 #include "graph/value.h"
 #include "neon/emulator.h"
+#include "testing/decoder_cases.h"
 #include "testing/graphs.h"
 #include "testing/long_sum.h"
 #include "testing/random_graph.h"
@@ -56,7 +57,19 @@ TEST_F(Neon, MultipliesNarrowOperands) {
            c = parameter bf16[{0}, 38]; d = parameter bf16[38, 21] frozen; z = matmul c, d; output z)",
         rows));
     const std::vector<Tensor> inputs = random_inputs(module.main());
-    expect_close(emulate(for_neon(module), inputs, {}), interpret(module, inputs), 1e-5);
+    for (const Isa isa : {Isa::kNeon, Isa::kNeonI8mm})
+      expect_close(emulate(compile(module, {.target = Target::of(isa)}), inputs, {}), interpret(module, inputs), 1e-5);
+  }
+}
+
+TEST_F(Neon, RunsADecodersKernelsWithAndWithoutDotProducts) {
+  constexpr std::array kNeonIsas{Isa::kNeon, Isa::kNeonDot, Isa::kNeonI8mm};
+  for (const uint64_t seed : seeds(36)) {
+    const DecoderCase given = seed % 4 == 0 ? random_bounded_attention(seed) : random_quantized_product(seed);
+    const Isa isa = kNeonIsas[seed % kNeonIsas.size()];
+    SCOPED_TRACE(fmt::format("{} on {}", given.text, to_string(isa)));
+    expect_close(emulate(compile(given.module, {.target = Target::of(isa)}), given.inputs, given.sizes),
+                 interpret(given.module, given.inputs, given.sizes), 1e-4);
   }
 }
 

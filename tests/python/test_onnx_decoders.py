@@ -1,10 +1,10 @@
-"""The ops of ONNX Runtime's optimised and quantised decoders, against ONNX Runtime."""
+"""The ops of ONNX Runtime's decoders, against ONNX Runtime."""
 
 import numpy
 import pytest
 
 import fusee
-from onnx_models import check, compiles, normal, reference, save
+from onnx_models import compiles, normal, reference, save
 
 # Four heads of 16 in two groups. As in exports, the lengths come from the mask.
 LAYER = """g (float[B, S, 128] x, float[B, 2, P, 16] pk, float[B, 2, P, 16] pv, int64[B, T] mask,
@@ -51,7 +51,7 @@ def step(new, cache, lengths):
 def test_group_query_attention(tmp_path, name):
     file = layer(tmp_path, name)
     model = fusee.load(file, effort="none")
-    prompts = [(6, 0, [6, 6]), (6, 0, [4, 6]), (4, 7, [11]), (5, 20, [5])]
+    prompts = [(6, 0, [6, 6]), (6, 0, [4, 6]), (4, 7, [11]), (5, 20, [5]), (20, 0, [20, 13]), (11, 9, [20])]
     tokens = [(1, 6, [7, 7]), (1, 8, [9, 3, 6]), (1, 20, [9, 13])]
     for new, cache, lengths in prompts + tokens:
         inputs = step(new, cache, lengths)
@@ -62,36 +62,15 @@ def test_group_query_attention(tmp_path, name):
                 numpy.testing.assert_allclose(actual[rows], expected[rows], atol=2e-5, err_msg=str(lengths))
 
 
-def test_decoding_compiles_once_with_one_attention_kernel(tmp_path):
+def test_decoding_compiles_once_with_kernels_for_few_queries_and_many(tmp_path):
     model = fusee.load(layer(tmp_path, "rotary"), effort="none")
     steps = [step(5, 0, [5])] + [step(1, cache, [cache + 1]) for cache in range(5, 9)]
     (report,) = compiles(lambda: [model(*inputs) for inputs in steps])
-    assert len(report.kernels(filter="^attention").rows) == 1
+    names = [row["name"].rpartition("_")[0] for row in report.kernels(filter="^attention").rows]
+    assert sorted(names) == ["attention", "attention_chunks"]
 
 
 def test_a_length_outside_the_cache_is_an_error(tmp_path):
     x, pk, pv, mask, bias, places = step(1, 6, [7])
     with pytest.raises(IndexError):
         fusee.load(layer(tmp_path, "plain"), effort="none")(x, pk, pv, 2 * mask, bias, places)
-
-
-@pytest.mark.parametrize(
-    ("bits", "depth", "zeros"),
-    [(4, 64, None), (4, 80, "packed"), (4, 96, "float"), (8, 80, None), (8, 64, "packed"), (2, 96, "packed")],
-)
-def test_matmul_n_bits_dequantises_once(tmp_path, bits, depth, zeros):
-    blocks, random = -(-depth // 32), numpy.random.default_rng(0)
-    weights = {"w": random.integers(0, 256, (24, blocks, 4 * bits), "uint8"), "scales": normal(24, blocks) / 2**bits}
-    weights["bias"] = normal(24)
-    weights["packed"] = random.integers(0, 256, (24, -(-blocks * bits // 8)), "uint8")
-    weights["float"] = normal(24 * blocks) + 8
-    weights = {f"{name}_": value for name, value in weights.items()}
-    file = save(
-        tmp_path / "m.onnx",
-        f"""g (float[n, 3, {depth}] x) => (float[n, 3, 24] y) {{
-            y = com.microsoft.MatMulNBits <K = {depth}, N = 24, bits = {bits}, block_size = 32, accuracy_level = 1>
-                (x, w_, scales_, {f"{zeros}_" if zeros else '""'}, "", bias_) }}""",
-        **weights,
-    )
-    (report,) = compiles(lambda: check(fusee.load(file, effort="none"), file, normal(5, 3, depth), tolerance=1e-4))
-    assert [row["name"].split("_")[0] for row in report.kernels().rows] == ["matmul"]

@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 WORK = ROOT / "build/replay"
-ISAS = ["avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "baseline", "neon"]
+ISAS = ["avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "baseline", "neon-i8mm", "neon-dot", "neon"]
 # Nothing that is stored or measured may decide the code.
 FLAGS = ["--effort=none", "--cache-megabytes=0", "--threads=4", *(f"--isa={isa}" for isa in ISAS)]
 

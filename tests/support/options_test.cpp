@@ -67,7 +67,7 @@ TEST_F(OptionsTest, AMistakeListsWhatIsValid) {
               throws("no option 'frieze'; the options are freeze, fallback, threads, isa, dump"));
   EXPECT_THAT(
       parse("isa", "sse"),
-      throws("isa cannot be 'sse'; its values are avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon, baseline"));
+      throws("isa cannot be 'sse'; its values are avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon-i8mm, neon-dot, neon, baseline"));
   for (const char* count : {"0", "-1", "1025", "2.5", "", "many", "99999999999"}) {
     EXPECT_THAT(parse("threads", count), throws("its values are 1 to 1024")) << count;
   }

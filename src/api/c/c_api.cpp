@@ -1,17 +1,23 @@
-// Implements the C API over api::Model, and turns exceptions into status codes.
+// Implements the C API over api::Model and api::Session, and turns exceptions into status codes.
 #include <fusee/c_api.h>
 
 #include <algorithm>
 
 #include "api/c/load_file.h"
+#include "api/runtime/session.h"
 #include "support/fork.h"
 
 using namespace fusee;  // NOLINT(google-build-using-namespace)
 
 struct fusee_model {  // NOLINT(readability-identifier-naming)
-  std::unique_ptr<api::Model> model;
+  std::shared_ptr<const api::Model> model;
   std::vector<std::vector<int64_t>> shapes;
   std::vector<fusee_tensor> types;
+};
+
+struct fusee_session {  // NOLINT(readability-identifier-naming)
+  api::Session session;
+  std::vector<int> state_inputs = session.state_inputs();
 };
 
 namespace {
@@ -57,16 +63,62 @@ fusee_status guarded(Work work) noexcept {
   }
 }
 
-void run(const fusee_model* model, const fusee_tensor* inputs, size_t count, const api::Allocate& allocate) {
-  require(model != nullptr && (inputs != nullptr || count == 0), "the model or its inputs are NULL");
+/// The name of a model's or a session's output.
+using OutputName = std::function<const char*(size_t index)>;
+
+std::vector<api::TensorView> views_of(const fusee_tensor* inputs, size_t count) {
+  require(inputs != nullptr || count == 0, "the inputs are NULL");
   std::vector<api::TensorView> views;
   for (const fusee_tensor& input : std::span(inputs, count)) views.push_back(view_of(input));
-  model->model->run(views, [&](size_t index, DType dtype, std::span<const int64_t> shape) {
-    void* data = allocate(index, dtype, shape);
-    require(data != nullptr || std::ranges::count(shape, 0) > 0, "there is no memory for the output {}",
-            fusee_output_name(model, index));
-    return data;
-  });
+  return views;
+}
+
+void* checked_memory(void* data, std::span<const int64_t> shape, const char* name) {
+  require(data != nullptr || std::ranges::count(shape, 0) > 0, "there is no memory for the output {}", name);
+  return data;
+}
+
+api::Allocate from_allocator(fusee_allocator allocate, void* context, const OutputName& name_of) {
+  require(allocate != nullptr, "the allocator is NULL");
+  return [=](size_t index, DType dtype, std::span<const int64_t> shape) {
+    const fusee_tensor type{code_of(dtype), shape.size(), shape.data(), nullptr};
+    void* data = allocate(context, index, &type, type_of(dtype, shape).bytes().constant());
+    return checked_memory(data, shape, name_of(index));
+  };
+}
+
+api::Allocate from_buffers(const fusee_tensor* outputs, size_t count, size_t expected, const OutputName& name_of) {
+  require(outputs != nullptr || count == 0, "the outputs are NULL");
+  require(count == expected, "the model has {} outputs, not {}", expected, count);
+  return [=](size_t index, DType dtype, std::span<const int64_t> shape) {
+    const api::TensorView given = view_of(outputs[index]);
+    if (given.dtype != dtype || !std::ranges::equal(given.shape, shape)) {
+      fail("the output {} is {}, but its buffer is {}", name_of(index), to_string(type_of(dtype, shape)),
+           to_string(type_of(given.dtype, given.shape)));
+    }
+    return checked_memory(outputs[index].data, shape, name_of(index));
+  };
+}
+
+/// Reads a list of words that come in pairs.
+std::vector<std::pair<std::string, std::string>> pairs_of(const char* const* words, std::string_view first_is,
+                                                          std::string_view second_is) {
+  std::vector<std::pair<std::string, std::string>> pairs;
+  for (; words != nullptr && words[0] != nullptr; words += 2) {
+    require(words[1] != nullptr, "the {} {} has no {}", first_is, words[0], second_is);
+    pairs.emplace_back(words[0], words[1]);
+  }
+  return pairs;
+}
+
+const api::Model& model_of(const fusee_model* model) {
+  require(model != nullptr, "the model is NULL");
+  return *model->model;
+}
+
+auto& session_of(auto* session) {
+  require(session != nullptr, "the session is NULL");
+  return session->session;
 }
 
 }  // namespace
@@ -78,12 +130,8 @@ fusee_status fusee_load(const char* path, const char* const* options, fusee_mode
     require(path != nullptr && model != nullptr, "the path, or the place for the model, is NULL");
     *model = nullptr;
     const ForkDelay delay;
-    std::vector<std::pair<std::string, std::string>> given;
-    for (; options != nullptr && options[0] != nullptr; options += 2) {
-      require(options[1] != nullptr, "the option {} has no value", options[0]);
-      given.emplace_back(options[0], options[1]);
-    }
-    auto loaded = std::make_unique<fusee_model>(fusee_model{api::load_file(path, parse_options(given))});
+    const Options given = parse_options(pairs_of(options, "option", "value"));
+    auto loaded = std::make_unique<fusee_model>(fusee_model{api::load_file(path, given)});
     for (const Port& port : loaded->model->interface().inputs) {
       std::vector<int64_t>& shape = loaded->shapes.emplace_back();
       for (const Dim& size : port.type.shape) shape.push_back(size.is_constant() ? size.constant() : -1);
@@ -113,27 +161,91 @@ const fusee_tensor* fusee_input_type(const fusee_model* model, size_t index) {
 fusee_status fusee_run(const fusee_model* model, const fusee_tensor* inputs, size_t input_count,
                        fusee_allocator allocate, void* context) {
   return guarded([&] {
-    require(allocate != nullptr, "the allocator is NULL");
-    run(model, inputs, input_count, [&](size_t index, DType dtype, std::span<const int64_t> shape) {
-      const fusee_tensor type{code_of(dtype), shape.size(), shape.data(), nullptr};
-      return allocate(context, index, &type, type_of(dtype, shape).bytes().constant());
-    });
+    const auto name = [&](size_t index) { return fusee_output_name(model, index); };
+    model_of(model).run(views_of(inputs, input_count), from_allocator(allocate, context, name));
   });
 }
 
 fusee_status fusee_run_into(const fusee_model* model, const fusee_tensor* inputs, size_t input_count,
                             const fusee_tensor* outputs, size_t output_count) {
   return guarded([&] {
-    require(outputs != nullptr || output_count == 0, "the outputs are NULL");
-    require(output_count == fusee_output_count(model), "the model has {} outputs, not {}", fusee_output_count(model),
-            output_count);
-    run(model, inputs, input_count, [&](size_t index, DType dtype, std::span<const int64_t> shape) {
-      const api::TensorView given = view_of(outputs[index]);
-      if (given.dtype != dtype || !std::ranges::equal(given.shape, shape)) {
-        fail("the output {} is {}, but its buffer is {}", fusee_output_name(model, index),
-             to_string(type_of(dtype, shape)), to_string(type_of(given.dtype, given.shape)));
-      }
-      return outputs[index].data;
-    });
+    const auto name = [&](size_t index) { return fusee_output_name(model, index); };
+    model_of(model).run(views_of(inputs, input_count),
+                        from_buffers(outputs, output_count, fusee_output_count(model), name));
+  });
+}
+
+fusee_status fusee_session_create(const fusee_model* model, const char* const* carry, fusee_session** session) {
+  return guarded([&] {
+    require(model != nullptr && session != nullptr, "the model, or the place for the session, is NULL");
+    *session = nullptr;
+    std::vector<api::Carry> carries;
+    for (const auto& [input, output] : pairs_of(carry, "carried input", "output")) carries.push_back({input, output});
+    *session = new fusee_session{{model->model, carry ? std::optional(carries) : std::nullopt}};
+  });
+}
+
+fusee_status fusee_session_copy(const fusee_session* session, fusee_session** copy) {
+  return guarded([&] {
+    require(copy != nullptr, "the place for the copy is NULL");
+    *copy = nullptr;
+    *copy = new fusee_session{session_of(session)};
+  });
+}
+
+fusee_status fusee_session_reset(fusee_session* session) {
+  return guarded([&] { session_of(session).reset(); });
+}
+
+void fusee_session_free(fusee_session* session) { delete session; }
+
+size_t fusee_session_input_count(const fusee_session* session) { return session ? session->session.inputs().size() : 0; }
+size_t fusee_session_output_count(const fusee_session* session) { return session ? session->session.outputs().size() : 0; }
+size_t fusee_session_state_count(const fusee_session* session) { return session ? session->state_inputs.size() : 0; }
+
+const char* fusee_session_input_name(const fusee_session* session, size_t index) {
+  if (index >= fusee_session_input_count(session)) return nullptr;
+  return session->session.model().interface().inputs[session->session.inputs()[index]].name.c_str();
+}
+
+const char* fusee_session_output_name(const fusee_session* session, size_t index) {
+  if (index >= fusee_session_output_count(session)) return nullptr;
+  return session->session.model().interface().outputs[session->session.outputs()[index]].c_str();
+}
+
+const char* fusee_session_state_name(const fusee_session* session, size_t index) {
+  if (index >= fusee_session_state_count(session)) return nullptr;
+  return session->session.model().interface().inputs[session->state_inputs[index]].name.c_str();
+}
+
+fusee_status fusee_session_run(fusee_session* session, const fusee_tensor* inputs, size_t input_count,
+                               fusee_allocator allocate, void* context) {
+  return guarded([&] {
+    const auto name = [&](size_t index) { return fusee_session_output_name(session, index); };
+    session_of(session).run(views_of(inputs, input_count), from_allocator(allocate, context, name));
+  });
+}
+
+fusee_status fusee_session_run_into(fusee_session* session, const fusee_tensor* inputs, size_t input_count,
+                                    const fusee_tensor* outputs, size_t output_count) {
+  return guarded([&] {
+    const auto name = [&](size_t index) { return fusee_session_output_name(session, index); };
+    session_of(session).run(views_of(inputs, input_count),
+                            from_buffers(outputs, output_count, fusee_session_output_count(session), name));
+  });
+}
+
+fusee_status fusee_session_get_state(const fusee_session* session, size_t index, fusee_allocator allocate,
+                                     void* context) {
+  return guarded([&] {
+    const auto name = [&](size_t state) { return fusee_session_state_name(session, state); };
+    session_of(session).read_state(index, from_allocator(allocate, context, name));
+  });
+}
+
+fusee_status fusee_session_set_state(fusee_session* session, size_t index, const fusee_tensor* values) {
+  return guarded([&] {
+    require(values != nullptr, "the values are NULL");
+    session_of(session).write_state(index, view_of(*values));
   });
 }

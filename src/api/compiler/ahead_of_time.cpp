@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/compiler/in_place.h"
 #include "api/compiler/originals.h"
 #include "api/runtime/model.h"
 #include "compiler/compiled_function.h"
@@ -35,7 +36,7 @@ void drop_unread_weights(Artefact& artefact) {
 
 }  // namespace
 
-Artefact make_artefact(ArtefactContents contents, const CompileSettings& settings, const tune::Observer& observer) {
+Artefact make_artefact(ArtefactContents contents, CompileSettings settings, const tune::Observer& observer) {
   const FloatModeScope default_mode;
   Artefact artefact;
   Graph& graph = contents.module.functions.back();
@@ -46,8 +47,14 @@ Artefact make_artefact(ArtefactContents contents, const CompileSettings& setting
     if (!weight) artefact.inputs.push_back(contents.declared[i]);
   }
   artefact.graph = to_text(contents.module);
+  artefact.buffers = std::move(contents.buffers);
+  std::vector<int> caller_inputs;
+  for (const Feed& feed : artefact.feeds) caller_inputs.push_back(feed.input);
+  InPlace in_place = update_in_place(std::move(contents.module), caller_inputs, contents.guards);
+  artefact.appends = std::move(in_place.appends);
+  settings.aliases = std::move(in_place.aliases);
 
-  CompiledFunction function(contents.module, settings);
+  CompiledFunction function(in_place.module, settings);
   const Runnable packer{function.executable(), artefact.feeds};
   Originals originals(packer.executable->program(), packer.feeds);
   const std::shared_ptr<const Prepared> prepared = function.prepare(
@@ -61,10 +68,10 @@ Artefact make_artefact(ArtefactContents contents, const CompileSettings& setting
   for (const Isa isa : contents.isas) {
     const bool is_tuned = isa == settings.target.isa;
     if (is_tuned) function.compilation()->tune({}, own_executor(), observer);
-    CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze};
+    CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze, .aliases = settings.aliases};
     if (!settings.dump.empty()) other.dump = fmt::format("{}/{}", settings.dump, to_string(isa));
     const Program& program = artefact.programs.emplace_back(without_preparation(
-        is_tuned ? *function.compilation()->program() : compile(contents.module, other), contents.guards));
+        is_tuned ? *function.compilation()->program() : compile(in_place.module, other), contents.guards));
     invariant(program.inputs().size() == artefact.feeds.size(), "two ISAs prepare different weights");
   }
   drop_unread_weights(artefact);
@@ -72,12 +79,13 @@ Artefact make_artefact(ArtefactContents contents, const CompileSettings& setting
 }
 
 std::vector<Isa> host_family() {
-  if (best_host_isa() == Isa::kNeon) return {Isa::kNeon};
   std::vector<Isa> family;
   const Isa best = best_host_isa();
+  const Target host = Target::of(best);
   for (const Isa isa : kIsas) {
-    const Isa base = Target::of(isa).base;
-    if (isa == base ? isa != Isa::kNeon : base == Target::of(best).base && isa >= best) family.push_back(isa);
+    const Target target = Target::of(isa);
+    if (isa == target.base ? target.triple == host.triple : target.base == host.base && isa >= best)
+      family.push_back(isa);
   }
   return family;
 }

@@ -15,11 +15,12 @@ struct ArtefactContents {
   std::vector<Port> declared;
   std::vector<Requirement> guards;
   std::vector<Isa> isas;
+  std::vector<UpdatedBuffer> buffers;
 };
 
 /// Compiles for each ISA, and folds and packs the weights here. Only the code of `settings.target`, which this CPU
 /// must run, is tuned.
-Artefact make_artefact(ArtefactContents contents, const CompileSettings& settings, const tune::Observer& observer = {});
+Artefact make_artefact(ArtefactContents contents, CompileSettings settings, const tune::Observer& observer = {});
 
 /// The default ISAs of a .fusee file: those of this CPU's architecture without dot products, and those with dot
 /// products that suit this CPU.

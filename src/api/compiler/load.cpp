@@ -2,8 +2,10 @@
 
 #include <list>
 #include <mutex>
+#include <numeric>
 
 #include "api/compiler/cross_check.h"
+#include "api/compiler/in_place.h"
 #include "api/compiler/originals.h"
 #include "import/onnx/source.h"
 #include "import/pt2/source.h"
@@ -15,14 +17,6 @@
 
 namespace fusee::api {
 namespace {
-
-Interface interface_of(const Source& source) {
-  const Graph& graph = source.inputs();
-  Interface interface{graph.symbols, {}, source.output_names()};
-  for (const NodeId id : graph.parameters)
-    interface.inputs.push_back({graph[id].as<op::Parameter>()->name, graph[id].type});
-  return interface;
-}
 
 /// A model that is compiled from its source file, with one variant for each graph that its calls need.
 class SourceModel final : public Model {
@@ -45,6 +39,23 @@ class SourceModel final : public Model {
     }
   }
 
+  Outline outline(std::vector<int64_t> sizes, const std::set<int>& open,
+                  std::span<const void* const> inputs) const override {
+    const ForkDelay delay;
+    const std::unique_lock lock(mutex_);
+    if (!source_) return outline_of(*variants_.front().runnable, interface(), std::move(sizes), open);
+    if (probe_ && probe_->asked == open) {
+      for (const int symbol : open) sizes[symbol] = probe_->outline.sizes[symbol];
+      if (all_hold(probe_->guards, sizes)) return {probe_->outline.inputs, probe_->outline.outputs, sizes, probe_->outline.open};
+    }
+    Example example{std::move(sizes), {inputs.begin(), inputs.end()}, open};
+    try {
+      return probe(example, 1);
+    } catch (const Error&) {
+      return probe(example, 0);
+    }
+  }
+
  protected:
   std::shared_ptr<const Runnable> select(std::span<const int64_t> sizes,
                                          std::span<const void* const> inputs) const override {
@@ -63,9 +74,10 @@ class SourceModel final : public Model {
     Variant& variant = variants_.front();
     if (auto latest = variant.function->executable(); latest != variant.runnable->executable) {
       const Runnable& old = *variant.runnable;
-      variant.runnable = std::make_shared<Runnable>(Runnable{std::move(latest), old.feeds, old.prepared});
+      variant.runnable = std::make_shared<Runnable>(Runnable{std::move(latest), old.feeds, old.prepared, old.appends});
     }
-    const bool tunes = variant.function->wants_tuning(sizes);
+    const bool tunes =
+        variant.function->wants_tuning(with_capacities({sizes.begin(), sizes.end()}, variant.runnable->appends));
     if (known && !tunes) return variant.runnable;
     // Release the lock, so that other threads do not wait for tuning, and the host's callbacks can call this model.
     const Variant copy = variant;
@@ -97,16 +109,39 @@ class SourceModel final : public Model {
     std::shared_ptr<const Runnable> runnable;
   };
 
+  /// The last import that was made only for its outline.
+  struct Probe {
+    std::set<int> asked;
+    std::vector<Requirement> guards;
+    Outline outline;
+  };
+
+  static bool all_hold(const std::vector<Requirement>& guards, std::span<const int64_t> sizes) {
+    return std::ranges::all_of(guards, [&](const Requirement& guard) { return guard.slack.evaluate(sizes) >= 0; });
+  }
+
+  /// Imports with `guess` for each open size.
+  Outline probe(Example example, int64_t guess) const {
+    for (const int symbol : example.open) example.sizes[symbol] = guess;
+    Imported imported = source_->import(example);
+    const Graph& graph = imported.module.main();
+    Outline outline{.sizes = hints_of(graph.symbols), .open = example.open};
+    std::erase_if(outline.open, [&](int symbol) { return outline.sizes[symbol] != guess; });
+    for (size_t i = 0; i < interface().inputs.size(); ++i) outline.inputs.push_back(graph[graph.parameters[i]].type.shape);
+    for (const Output& output : graph.outputs) outline.outputs.push_back(graph[output.node].type.shape);
+    if (imported.inspected.empty()) probe_ = {std::move(example.open), std::move(imported.guards), outline};
+    return outline;
+  }
+
   std::string_view bytes_of(size_t input, std::span<const int64_t> sizes, std::span<const void* const> inputs) const {
     return {static_cast<const char*>(inputs[input]),
             static_cast<size_t>(interface().inputs[input].type.bytes().evaluate(sizes))};
   }
 
   bool serves(const Variant& variant, std::span<const int64_t> sizes, std::span<const void* const> inputs) const {
-    return std::ranges::all_of(variant.guards,
-                               [&](const Requirement& guard) { return guard.slack.evaluate(sizes) >= 0; }) &&
-           std::ranges::all_of(variant.inspected,
-                               [&](const auto& entry) { return bytes_of(entry.first, sizes, inputs) == entry.second; });
+    return all_hold(variant.guards, sizes) && std::ranges::all_of(variant.inspected, [&](const auto& entry) {
+             return inputs[entry.first] != nullptr && bytes_of(entry.first, sizes, inputs) == entry.second;
+           });
   }
 
   /// Adds the spans of `work` to the timeline, and to the trace even if it fails.
@@ -168,8 +203,17 @@ class SourceModel final : public Model {
       if (imported.weights.empty()) settings.freeze = false;
       // Do not tune by default: code that is specialised to one set of input values may never run again.
       if (!imported.inspected.empty() && settings.effort == Effort::kDefault) settings.effort = Effort::kNone;
-      variant.function = std::make_shared<CompiledFunction>(imported.module, settings);
-      const auto runnable = std::make_shared<Runnable>(Runnable{variant.function->executable(), std::move(feeds)});
+      // The check of `verify` reads the inputs after the call, and an import reads them as dense arrays.
+      std::vector<int> updatable(verifies_ ? 0 : interface().inputs.size());
+      std::iota(updatable.begin(), updatable.end(), 0);
+      for (const size_t input : imported.inspected) {
+        if (input < updatable.size()) updatable[input] = -1;
+      }
+      InPlace in_place = update_in_place(std::move(imported.module), updatable, variant.guards);
+      settings.aliases = std::move(in_place.aliases);
+      variant.function = std::make_shared<CompiledFunction>(in_place.module, settings);
+      const auto runnable = std::make_shared<Runnable>(
+          Runnable{variant.function->executable(), std::move(feeds), nullptr, std::move(in_place.appends)});
       runnable->prepared =
           prepare(*variant.function, *runnable,
                   variants_.empty() && needs_no_reimport(variant) ? Release::kDiscard : Release::kMoveToDisk);
@@ -178,7 +222,17 @@ class SourceModel final : public Model {
     return variant;
   }
 
-  void tune(const Variant& variant, std::span<const void* const> inputs) const {
+  void tune(const Variant& variant, std::span<const void* const> given) const {
+    // An input that a session keeps with room, or that the program takes so, is timed as zeros.
+    const Program& program = variant.runnable->executable->program();
+    std::vector<const void*> inputs(given.begin(), given.end());
+    for (const Append& append : variant.runnable->appends) inputs[append.input] = nullptr;
+    int64_t most_bytes = 0;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i]) most_bytes = std::max(most_bytes, program.inputs()[i].type.bytes().evaluate(hints_of(program.symbols)));
+    }
+    const Pages zeros(most_bytes);
+    std::ranges::replace(inputs, nullptr, static_cast<const void*>(zeros.data()));
     traced(variant.timeline, [&] {
       host_.measure([&](const tune::Observer& observer) {
         variant.function->tune(variant.runnable->bind(inputs), variant.runnable->prepared.get(), *host_.executor,
@@ -196,10 +250,23 @@ class SourceModel final : public Model {
   bool verifies_;
   Host host_;
   mutable std::mutex mutex_;
+  mutable std::optional<Probe> probe_;
   mutable std::list<Variant> variants_;  ///< Most recently used first.
 };
 
 }  // namespace
+
+Interface interface_of(const Source& source) {
+  const Graph& graph = source.inputs();
+  Interface interface{graph.symbols, {}, source.output_names()};
+  for (const NodeId id : graph.parameters)
+    interface.inputs.push_back({graph[id].as<op::Parameter>()->name, graph[id].type});
+  for (const auto& [input, output, initial] : source.buffers()) {
+    const bool is_zero = initial.view.find_first_not_of('\0') == std::string_view::npos;
+    interface.buffers.push_back({input, output, is_zero ? "" : std::string(initial.view)});
+  }
+  return interface;
+}
 
 std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path, FileAccess access) {
   const FloatModeScope default_mode;

@@ -16,6 +16,8 @@ inline constexpr size_t kMostVariants = 8;
 std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& path,
                                           FileAccess access = FileAccess::kCopy);
 
+Interface interface_of(const Source& source);
+
 /// The threads and callbacks that the embedding program, such as Python, gives a model.
 struct Host {
   Executor* executor = &own_executor();

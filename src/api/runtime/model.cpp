@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/runtime/rows.h"
 #include "plan/target.h"
 #include "shape/solve.h"
 
@@ -12,6 +13,11 @@ class ArtefactModel final : public Model {
  public:
   ArtefactModel(Interface interface, Threads threads, std::shared_ptr<const Runnable> runnable)
       : Model(std::move(interface), threads), runnable_(std::move(runnable)) {}
+
+  Outline outline(std::vector<int64_t> sizes, const std::set<int>& open,
+                  std::span<const void* const> /*inputs*/) const override {
+    return outline_of(*runnable_, interface(), std::move(sizes), open);
+  }
 
  protected:
   std::shared_ptr<const Runnable> select(std::span<const int64_t> /*sizes*/,
@@ -50,15 +56,11 @@ std::vector<const void*> Runnable::bind(std::span<const void* const> inputs) con
 
 std::vector<int64_t> Model::sizes_of(std::span<const TensorView> inputs) const {
   const std::vector<Port>& ports = interface_.inputs;
-  require(inputs.size() == ports.size(), "the model takes {} inputs, not {}", ports.size(), inputs.size());
   // Nearly every size is a constant or a symbol, which needs no solving.
   std::vector<int64_t> sizes = hints_of(interface_.symbols);
   for (size_t i = 0; i < ports.size(); ++i) {
     const Type& type = ports[i].type;
-    require(inputs[i].dtype == type.dtype, "the input {} must be {}, not {}", ports[i].name, to_string(type.dtype),
-            to_string(inputs[i].dtype));
     for (size_t axis = 0; axis < std::min(type.shape.size(), inputs[i].shape.size()); ++axis) {
-      require(inputs[i].shape[axis] >= 0, "the input {} has a negative size", ports[i].name);
       const Atom* atom = type.shape[axis].as_atom();
       if (atom && atom->kind == Atom::Kind::kSymbol) sizes[atom->id] = inputs[i].shape[axis];
     }
@@ -74,22 +76,74 @@ std::vector<int64_t> Model::sizes_of(std::span<const TensorView> inputs) const {
   return solve_sizes(interface_.symbols, given).values;
 }
 
+std::vector<int64_t> BoundCall::output_shape(size_t output) const {
+  std::vector<int64_t> shape = evaluate(runnable->executable->program().outputs()[output].type.shape, sizes);
+  const auto append = std::ranges::find(runnable->appends, output, &Append::output);
+  if (append != runnable->appends.end()) shape[append->axis] = append->output_length.evaluate(sizes);
+  return shape;
+}
+
 void Model::run(std::span<const TensorView> inputs, const Allocate& allocate) const {
-  const std::vector<int64_t> sizes = sizes_of(inputs);
-  std::vector<const void*> addresses;
-  for (const TensorView& input : inputs) {
-    require(input.data != nullptr || std::ranges::count(input.shape, 0) > 0, "the input {} has no data",
-            interface_.inputs[addresses.size()].name);
-    addresses.push_back(input.data);
-  }
-  const std::shared_ptr<const Runnable> runnable = select(sizes, addresses);
-  const Program& program = runnable->executable->program();
-  check_sizes(program.requirements, program.symbols, sizes);
+  const std::vector<Port>& ports = interface_.inputs;
+  require(inputs.size() == ports.size(), "the model takes {} inputs, not {}", ports.size(), inputs.size());
+  for (size_t i = 0; i < ports.size(); ++i) check_input(ports[i], inputs[i]);
+  BoundCall call = bind(inputs);
+  run(call, allocate);
+}
+
+BoundCall Model::bind(std::span<const TensorView> inputs) const {
+  BoundCall call{.sizes = sizes_of(inputs)};
+  for (const TensorView& input : inputs) call.inputs.push_back(input.data);
+  call.runnable = select(call.sizes, call.inputs);
+  const Program& program = call.runnable->executable->program();
+  call.sizes = with_capacities(std::move(call.sizes), call.runnable->appends);
+  check_sizes(program.requirements, program.symbols, call.sizes);
+  call.outputs.resize(program.outputs().size());
+  return call;
+}
+
+void Model::run(BoundCall& call, const Allocate& allocate) const {
+  const Runnable& runnable = *call.runnable;
+  const std::vector<Port>& ports = runnable.executable->program().outputs();
   std::vector<void*> outputs;
-  for (const Port& port : program.outputs())
-    outputs.push_back(allocate(outputs.size(), port.type.dtype, evaluate(port.type.shape, sizes)));
-  runnable->executable->run(sizes, runnable->bind(addresses), runnable->prepared.get(), outputs, threads_);
-  check(sizes, addresses, outputs);
+  for (size_t i = 0; i < ports.size(); ++i)
+    outputs.push_back(call.outputs[i] ? *call.outputs[i] : allocate(i, ports[i].type.dtype, call.output_shape(i)));
+  // An append whose input the caller keeps starts from a copy of that, in its output.
+  for (const Append& append : runnable.appends) {
+    if (call.outputs[append.output]) continue;
+    const Rows rows(ports[append.output].type.dtype, call.output_shape(append.output), append.axis);
+    const int64_t length = append.input_length.evaluate(call.sizes);
+    rows.copy(length, call.inputs[append.input], length, outputs[append.output], rows.length());
+    rows.clear(length, outputs[append.output]);
+    call.inputs[append.input] = outputs[append.output];
+  }
+  runnable.executable->run(call.sizes, runnable.bind(call.inputs), runnable.prepared.get(), outputs, threads_, {},
+                           &call.progress);
+  check(call.sizes, call.inputs, outputs);
+}
+
+void check_input(const Port& port, const TensorView& input) {
+  require(input.dtype == port.type.dtype, "the input {} must be {}, not {}", port.name, to_string(port.type.dtype),
+          to_string(input.dtype));
+  require(std::ranges::all_of(input.shape, [](int64_t size) { return size >= 0; }), "the input {} has a negative size",
+          port.name);
+  require(input.data != nullptr || std::ranges::count(input.shape, 0) > 0, "the input {} has no data", port.name);
+}
+
+std::vector<int64_t> with_capacities(std::vector<int64_t> sizes, std::span<const Append> appends) {
+  for (const Append& append : appends) sizes.resize(std::max<size_t>(sizes.size(), append.capacity + 1));
+  for (const Append& append : appends) sizes[append.capacity] = append.output_length.evaluate(sizes);
+  return sizes;
+}
+
+Outline outline_of(const Runnable& runnable, const Interface& interface, std::vector<int64_t> sizes,
+                   const std::set<int>& open) {
+  for (const int symbol : open) sizes[symbol] = 1;
+  Outline outline{.sizes = with_capacities(std::move(sizes), runnable.appends), .open = open};
+  for (const Port& port : interface.inputs) outline.inputs.push_back(port.type.shape);
+  for (const Port& port : runnable.executable->program().outputs()) outline.outputs.push_back(port.type.shape);
+  for (const Append& append : runnable.appends) outline.outputs[append.output][append.axis] = append.output_length;
+  return outline;
 }
 
 FileAccess file_access(const Options& options) {
@@ -110,12 +164,12 @@ std::unique_ptr<Model> load_artefact(const Bytes& file, const std::string& path,
     require(!options.verify.value_or(false), "its weights are packed, so verify needs the file that it was made from");
     Artefact artefact = read_artefact(file, options.check_weights.value_or(true));
     const Program& program = choose_program(artefact, options.isa);
-    Interface interface{program.symbols, std::move(artefact.inputs)};
+    Interface interface{program.symbols, std::move(artefact.inputs), {}, std::move(artefact.buffers)};
     for (const Port& output : program.outputs()) interface.outputs.push_back(output.name);
     return std::make_unique<ArtefactModel>(
         std::move(interface), Threads{&executor, options.threads.value_or(available_cpus())},
         std::make_shared<const Runnable>(
-            Runnable{std::make_shared<const Executable>(program), std::move(artefact.feeds)}));
+            Runnable{std::make_shared<const Executable>(program), std::move(artefact.feeds), nullptr, std::move(artefact.appends)}));
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -28,6 +29,15 @@ struct Interface {
   std::vector<Symbol> symbols;
   std::vector<Port> inputs;
   std::vector<std::string> outputs;
+  std::vector<UpdatedBuffer> buffers;
+};
+
+/// The shapes of a model's inputs and outputs, as its graph for some call has them.
+struct Outline {
+  std::vector<Shape> inputs;
+  std::vector<Shape> outputs;
+  std::vector<int64_t> sizes;  ///< Those of that call.
+  std::set<int> open;          ///< The symbols that the call did not give, and the model did not settle.
 };
 
 /// Code with its weights.
@@ -38,6 +48,20 @@ struct Runnable {
   std::shared_ptr<const Executable> executable;
   std::vector<Feed> feeds;
   std::shared_ptr<const Prepared> prepared;
+  std::vector<Append> appends;
+};
+
+/// A call whose code has been chosen. Its caller may then choose the memory of some tensors.
+struct BoundCall {
+  /// With the output's length in the place of a capacity.
+  std::vector<int64_t> output_shape(size_t output) const;
+
+  std::shared_ptr<const Runnable> runnable;
+  /// The model's sizes, and then the capacities, which start as the lengths of their outputs.
+  std::vector<int64_t> sizes;
+  std::vector<const void*> inputs;
+  std::vector<std::optional<void*>> outputs;
+  RunProgress progress;
 };
 
 /// A loaded model. It may be called from many threads at once, and in a forked child.
@@ -50,6 +74,17 @@ class Model {
 
   /// Throws an Error that names the input whose dtype or shape does not fit.
   void run(std::span<const TensorView> inputs, const Allocate& allocate) const;
+
+  // The two halves of run(), for sessions.
+
+  /// An input's data may be null, unless the model's graph depends on its values.
+  BoundCall bind(std::span<const TensorView> inputs) const;
+  /// Allocates the outputs that have no memory yet, and runs.
+  void run(BoundCall& call, const Allocate& allocate) const;
+
+  /// For a call in which the symbols in `open` have no sizes yet. Their inputs are null.
+  virtual Outline outline(std::vector<int64_t> sizes, const std::set<int>& open,
+                          std::span<const void* const> inputs) const = 0;
 
  protected:
   const Threads& threads() const { return threads_; }
@@ -66,6 +101,16 @@ class Model {
   Interface interface_;
   Threads threads_;
 };
+
+/// Throws an Error for an input that has the wrong dtype, a negative size or no data.
+void check_input(const Port& port, const TensorView& input);
+
+/// A model's sizes, followed by the least capacities.
+std::vector<int64_t> with_capacities(std::vector<int64_t> sizes, std::span<const Append> appends);
+
+/// The outline of code that serves all sizes. The symbols in `open` get the size 1.
+Outline outline_of(const Runnable& runnable, const Interface& interface, std::vector<int64_t> sizes,
+                   const std::set<int>& open);
 
 /// The kind of file access that the option `map_weights` asks for.
 FileAccess file_access(const Options& options);

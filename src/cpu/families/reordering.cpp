@@ -25,7 +25,11 @@ struct ScatterKernel {
   Dim tasks() const { return outer; }
   static Dim scratch_bytes() { return 0; }
   void emit(Scope& scope, Val task) const;
-  Dim work(const CostModel& /*costs*/) const { return outer * inner * (floor_div(length, 4) + 3 * updated); }
+  Dim work(const CostModel& /*costs*/) const {
+    // An append copies whole rows, and nearly always has its base in place.
+    if (attributes.clears_to) return floor_div(outer * inner * updated, 2);
+    return outer * inner * (floor_div(length, 4) + 3 * updated);
+  }
   void count(TrafficCounter& counter) const {
     for (const Access& whole : {base, target}) counter.touch(whole, counter.size(outer * length * inner));
     for (const Access& part : {index, updates}) counter.touch(part, counter.size(outer * updated * inner));
@@ -110,6 +114,13 @@ void emit_task(Scope& scope, const ScatterKernel& k, Val task) {
         });
       });
     }
+  });
+  if (!k.attributes.clears_to) return;
+  const Val end = min(scope(*k.attributes.clears_to), length);
+  e.when(count > 0, [&] {
+    const Val last = load(scope.address(k.index) + ((task + 1) * count - 1));
+    const Val first = max(min(select(last < 0, last + length, last), end - 1) + 1, 0);
+    e.loop(first * inner, end * inner, 1, [&](Val i) { store(target + i, e.constant(target.dtype, int64_t{0})); });
   });
 }
 

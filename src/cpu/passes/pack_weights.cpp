@@ -102,7 +102,7 @@ Graph pack_weights(const Graph& graph) {
     const auto* matmul = site.node.as<op::MatMul>();
     const auto* conv = site.node.as<op::Conv>();
     // A product of frozen values runs once, and packing would not pay.
-    if ((!matmul && !conv) || frozen[site.id]) return {};
+    if ((!matmul && !conv) || frozen[site.id] || quantized_right_side(graph, site.node)) return {};
     if (!frozen[site.node.operands[1]] &&
         !(conv && (is_scattered(site, *conv) || (may_chain && is_small(site, *conv)))))
       return {};

@@ -4,6 +4,7 @@
 #include "cpu/convolution.h"
 #include "cpu/layout.h"
 #include "cpu/passes.h"
+#include "cpu/passes/operand_forms.h"
 #include "graph/scalar.h"
 #include "graph/view.h"
 #include "ops/views.h"
@@ -47,46 +48,6 @@ Value in_pieces(Value a, Value b) {
   return reshape(sum, rest.shape()) + rest;
 }
 
-/// If x is a cast from bf16, under any views, returns the same views of the bf16 values. Otherwise returns an empty
-/// Value.
-Value before_widening(Value x) {
-  if (const auto* strided = x.node().as<op::View>()) {
-    const Value source = before_widening(x.operand(0));
-    return source ? view(source, *strided) : Value();
-  }
-  return x.node().is(ScalarOp::kCast) && x.operand(0).dtype() == DType::kBF16 ? x.operand(0) : Value();
-}
-
-/// A kernel reads bf16 where it lies, unless it would have to transpose the left side. The products are the same.
-Value matmul_of_narrowest(Value a, Value b) {
-  const Value left = a.dtype() == DType::kF32 ? before_widening(a) : Value();
-  const Value right = left ? before_widening(b) : Value();
-  const bool narrow =
-      right && as_view(left).strides.back() == 1 && mod(a.size(-1), op::step_elements(DType::kBF16)) == 0;
-  return narrow ? matmul(left, right) : matmul(a, b);
-}
-
-/// The batch axes that share the right side become rows of the left.
-void share_right_side(Value& a, Value& b) {
-  if (a.rank() == 2) return;
-  op::View right = as_view(b);
-  const int batch_axes = a.rank() - 2;
-  const auto shared = [&](int axis) { return right.shape[axis] == 1 || right.strides[axis] == 0; };
-  int own_axes = batch_axes;
-  while (own_axes > 0 && shared(own_axes - 1)) --own_axes;
-  // The right side loses its batch axes, so its source must not be empty merely because the batch is.
-  const Value source = b.node().is<op::View>() ? b.operand(0) : b;
-  const Dim rows = numel(std::span(a.shape()).subspan(own_axes, batch_axes - own_axes + 1));
-  if (own_axes < batch_axes && (rows.is_constant() || provably_le(1, source.type().numel()))) {
-    Shape left(a.shape().begin(), a.shape().begin() + own_axes);
-    left.insert(left.end(), {rows, a.size(-1)});
-    a = reshape(a, left);
-    right.shape.erase(right.shape.begin() + own_axes, right.shape.begin() + batch_axes);
-    right.strides.erase(right.strides.begin() + own_axes, right.strides.begin() + batch_axes);
-    b = view(source, right);
-  }
-}
-
 /// For f32 or f64. The result has a * b's elements in order, in any shape.
 Value shaped_matmul(Value a, Value b, bool frozen) {
   const op::View right = as_view(b);
@@ -98,7 +59,7 @@ Value shaped_matmul(Value a, Value b, bool frozen) {
     return as_sum_of_rows(a, b);
   }
   if (a.size(-1).is_constant() && a.size(-1).constant() > kLongestSum) return in_pieces(a, b);
-  return matmul_of_narrowest(a, b);
+  return multiplies_bf16(a, b) ? matmul(before_widening(a), before_widening(b)) : matmul(a, b);
 }
 
 /// Moves the padding out of `conv` and into x. A row of pixels is padded as one run, since a pixel is much shorter than
@@ -144,6 +105,7 @@ Graph shape_contractions(const Graph& graph) {
   const std::vector<bool> frozen = frozen_nodes(graph);
   return rewrite(graph, [&](const Site& site) -> Value {
     if (const auto* product = site.node.as<op::MatMul>()) {
+      if (quantized_right_side(graph, site.node)) return {};
       Value a = site.operands[0];
       Value b = site.operands[1];
       share_right_side(a, b);

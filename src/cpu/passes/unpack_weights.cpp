@@ -1,4 +1,6 @@
 // The inverse of pack_weights, so that a dumped graph can be compiled or interpreted again.
+#include <utility>
+
 #include "cpu/layout.h"
 #include "cpu/passes.h"
 #include "cpu/winograd_transform.h"
@@ -62,9 +64,32 @@ Value unpacked_conv(const Site& site, op::Conv conv) {
   return site.builder.add(std::move(conv), {x, reshape(filter, shape)});
 }
 
+Value unpacked_quantized(const Site& site, op::Dequantize encoding) {
+  const Dim rows = *std::exchange(encoding.packed_rows, std::nullopt);
+  std::vector<Value> operands = site.operands;
+  for (Value& x : operands) {
+    const int word = x.id() == site.operands[0].id() && encoding.bits != 16 ? 4 : 1;
+    require(x.size(0) == ceil_div(rows, kQuantizedPanel) && x.size(2) == word * kQuantizedPanel,
+            "the panels of {} do not hold {} rows", to_string(x.type()), to_string(rows));
+    const Value by_row = transpose(ops::split_axis(x, 2, kQuantizedPanel, word), 1, 2);
+    x = slice(ops::merge_axes(ops::merge_axes(by_row, 2), 0), 0, 0, rows);
+  }
+  return site.builder.add(encoding, operands);
+}
+
+/// The node that merges chunks has all that it takes to do without them.
+Value whole_attention(const Site& site, op::Attention attention) {
+  if (attention.gives_chunks()) return broadcast_to(constant(site.builder, site.node.type.dtype, 0.0), site.node.type.shape);
+  attention.chunk = 0;
+  attention.merges_chunks = false;
+  return site.builder.add(attention, std::span(site.operands).first(site.operands.size() - 1));
+}
+
 }  // namespace
 
 bool has_packed_weights(const Node& node) {
+  if (const auto* encoding = node.as<op::Dequantize>()) return encoding->packed_rows.has_value();
+  if (const auto* attention = node.as<op::Attention>()) return attention->chunk != 0;
   return node.is<op::MatMul>() ? node.as<op::MatMul>()->packed_columns.has_value()
                                : node.is<op::Conv>() && node.as<op::Conv>()->packed_columns.has_value();
 }
@@ -73,9 +98,11 @@ Graph unpack_weights(const Graph& graph) {
   return rewrite(graph, [](const Site& site) -> Value {
     if (!has_packed_weights(site.node)) return {};
     if (const auto* conv = site.node.as<op::Conv>()) return unpacked_conv(site, *conv);
+    if (const auto* encoding = site.node.as<op::Dequantize>()) return unpacked_quantized(site, *encoding);
+    if (const auto* attention = site.node.as<op::Attention>()) return whole_attention(site, *attention);
     const op::MatMul& matmul = *site.node.as<op::MatMul>();
     const Value a = site.operands[0];
-    return site.builder.add(op::MatMul{.pairs = matmul.pairs},
+    return site.builder.add(op::MatMul{.pairs = matmul.pairs, .left_block = matmul.left_block},
                             {a, out_of_panels(site.operands[1], a.size(-1), *matmul.packed_columns)});
   });
 }

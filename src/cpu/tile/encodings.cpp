@@ -28,7 +28,7 @@ std::array<Val, 2> widen_bytes(Val words, Side side) {
 /// Where there is no dot instruction, a step is multiplied directly, or else widened first.
 struct EncodingRow {
   std::string_view name;
-  std::optional<DType> left;  ///< The left operand's dtype that selects this row. Empty for the default row.
+  std::optional<DType> left;  ///< The dtype of a matmul's left operand that selects this row, if any.
   int step_elements;
   Val (*multiply)(Val left, Val right, Val sums) = nullptr;
   std::array<Val, 2> (*widen)(Val words, Side side) = nullptr;
@@ -41,6 +41,8 @@ constexpr auto kEncodings = std::to_array<EncodingRow>({
     {"pairs", kI32, 1, multiply_pairs},
     {"bf16", kBF16, 2, nullptr, widen_bf16, Encoding::kFloats},
     {"bytes", kU8, 4, nullptr, widen_bytes, Encoding::kPairs},
+    {"signed bytes", std::nullopt, 4},
+    {"nibbles", std::nullopt, 4},
 });
 
 /// An instruction that takes one register of each side. With `takes_sums`, it also takes the sums first, and adds to
@@ -59,6 +61,11 @@ constexpr auto kDotInstructions = std::to_array<DotInstruction>({
     {Encoding::kPairs, Isa::kAvx512, nullptr, "llvm.x86.avx512.pmaddw.d.512", false},
     {Encoding::kBytes, Isa::kAvx2, &Target::has_byte_dot, "llvm.x86.avx512.vpdpbusd.256", true},
     {Encoding::kBytes, Isa::kAvx512, &Target::has_byte_dot, "llvm.x86.avx512.vpdpbusd.512", true},
+    {Encoding::kBytes, Isa::kNeon, &Target::has_byte_dot, "llvm.aarch64.neon.usdot", true},
+    {Encoding::kSignedBytes, Isa::kNeon, &Target::has_signed_byte_dot, "llvm.aarch64.neon.sdot", true},
+    {Encoding::kNibbles, Isa::kBaseline, nullptr, "llvm.x86.ssse3.pmadd.ub.sw.128", false},
+    {Encoding::kNibbles, Isa::kAvx2, nullptr, "llvm.x86.avx2.pmadd.ub.sw", false},
+    {Encoding::kNibbles, Isa::kAvx512, nullptr, "llvm.x86.avx512.pmaddubs.w.512", false},
     {Encoding::kBf16, Isa::kAvx512, &Target::has_bf16_dot, "llvm.x86.avx512bf16.dpbf16ps.512", true},
 });
 
@@ -74,8 +81,9 @@ const DotInstruction* find_dot(Encoding encoding, const Target& target) {
 /// Applies the instruction to each register of the vectors in turn.
 Val add_dot(const DotInstruction& dot, Val left, Val right, Val sums) {
   if (left.lanes * size_of(left.dtype) <= Target::of(dot.base).vector_bytes) {
-    return dot.takes_sums ? codegen::call_intrinsic(dot.intrinsic, {sums, left, right})
-                          : codegen::call_intrinsic(dot.intrinsic, {left, right}) + sums;
+    if (!dot.takes_sums) return codegen::call_intrinsic(dot.intrinsic, {left, right}) + sums;
+    if (dot.base != Isa::kNeon) return codegen::call_intrinsic(dot.intrinsic, {sums, left, right});
+    return codegen::call_intrinsic(dot.intrinsic, {sums, bitcast(left, kI8), bitcast(right, kI8)});
   }
   const auto half = [&](int first) {
     const auto of = [&](Val x) { return lane_range(x, first, left.lanes / 2); };

@@ -115,6 +115,7 @@ Value Call::with_size(Value x, int axis, const Dim& size) const {
   Shape shape = x.shape();
   if (shape.at(axis) == size) return x;
   const std::vector<std::string> names = names_of(builder().symbols());
+  translation_.assumptions().make_same(shape[axis], size);
   require(same(shape[axis], size), "axis {} of {} must have the size {}", axis, to_string(x.type(), names),
           to_string(size, names));
   shape[axis] = size;
@@ -135,6 +136,7 @@ void Call::align(std::span<Value> values, int kept) const {
     for (Value& x : values) {
       if (x.rank() < back || x.size(-back) == 1 || x.size(-back) == common) continue;
       const bool stretches = example(x.size(-back)) != example(common);
+      if (stretches && example(x.size(-back)) != 1) translation_.assumptions().make_same(x.size(-back), common);
       require(!stretches || same(x.size(-back), 1), "the sizes {} and {} do not broadcast", example(x.size(-back)),
               example(common));
       x = with_size(x, x.rank() - back, stretches ? 1 : common);

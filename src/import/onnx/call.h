@@ -32,6 +32,7 @@ class Call {
 
   // Inputs and outputs.
   std::vector<Item>& items() { return inputs_; }
+  const Item& item(size_t i) const { return inputs_.at(i); }
   size_t count() const { return inputs_.size(); }
   bool has(size_t i) const { return i < count() && (inputs_[i].value || inputs_[i].sequence); }
   Value operator[](size_t i) const;

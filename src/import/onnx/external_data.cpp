@@ -60,10 +60,8 @@ Bytes ExternalData::find(const TensorProto& tensor) {
   const std::string_view location = tensor.external.at("location");
   if (!files_.contains(location)) files_[location] = read(location);
   const Bytes& file = files_[location];
-  int64_t needed = size_of(dtype_of(tensor.type));
-  for (const int64_t size : tensor.shape) needed = checked_mul(needed, std::max<int64_t>(size, 0));
   const uint64_t offset = number_of(tensor, "offset", 0);
-  const uint64_t length = number_of(tensor, "length", needed);
+  const uint64_t length = number_of(tensor, "length", tensor.needed_bytes());
   require(offset <= file.view.size() && length <= file.view.size() - offset,
           "its external data {} is cut short: it has {} bytes, and the tensor '{}' takes {} from byte {}", location,
           file.view.size(), tensor.name, length, offset);

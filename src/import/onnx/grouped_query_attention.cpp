@@ -2,6 +2,7 @@
 // cache that may be longer.
 #include "import/onnx/table.h"
 #include "ops/norms.h"
+#include "ops/quantization.h"
 
 namespace fusee::onnx {
 namespace {
@@ -39,16 +40,19 @@ std::array<Value, 3> query_key_value(const Call& c) {
   return {slice(all, 1, 0, heads), slice(all, 1, heads, groups), slice(all, 1, heads + groups, groups)};
 }
 
-/// A cache of `capacity` rows. For each sequence it holds the first `cached` rows of `past`, then `fresh`, then zeros.
-Value appended(const Call& c, Value past, Value fresh, Value cached, const Dim& capacity) {
-  const Value zero = c.number(fresh.dtype(), 0);
-  const Dim& length = fresh.size(2);
-  const Value row = unsqueeze(iota(c.builder(), capacity), 0) - unsqueeze(cached, 1);
-  const std::array indices{positions(row, 0), select((row >= 0) & (row < c.size(length)), row, c.size(length))};
-  const Value placed = transpose(take(padded_to(fresh, 2, length + 1, zero), {0, 2}, indices, 0, false), 1, 2);
-  if (!past) return placed;
-  past = padded_to(c.with_size(past, 0, fresh.size(0)), 2, capacity, zero);
-  return select(positions(placed, 2) < along(cached, 0, 4), past, placed);
+/// A cache of `capacity` rows and of `dtype`. For each sequence it holds the rows of `past` before its `places`, then
+/// `fresh` at those, then zeros.
+Value appended(const Call& c, Value past, Value fresh, Value places, const Dim& capacity, DType dtype) {
+  const Value zero = c.number(dtype, 0);
+  const Shape shape{fresh.size(0), fresh.size(1), capacity, fresh.size(3)};
+  if (past) {
+    require(past.dtype() == dtype, "its cache is {}, and its query {}", to_string(past.dtype()), to_string(dtype));
+    for (const int axis : {0, 1, 3}) past = c.with_size(past, axis, shape[axis]);
+  }
+  const Value base = past ? padded_to(past, 2, capacity, zero) : broadcast_to(zero, shape);
+  const Value index = broadcast_to(unsqueeze(places, 1), {shape[0], shape[1], fresh.size(2)});
+  const std::array operands{merge_axes(base, 0), unsqueeze(merge_axes(index, 0), 2), merge_axes(cast(fresh, dtype), 0)};
+  return reshape(c.builder().add(op::Scatter{.clears_to = capacity}, operands), shape);
 }
 
 /// Applies the rotary embedding. `places` is [B, S], and holds each token's position in its sequence.
@@ -64,29 +68,37 @@ Value apply_rotary(const Call& c, Value x, Value places) {
   return rotate(x, angles(kCosines), angles(kSines), c.is_one("rotary_interleaved"));
 }
 
-/// The mask and bias to add to the scores. The query positions `places` are [B, 1, S, 1], and `lengths` is [B, 1, 1,
-/// 1].
-Value bias_of(const Call& c, Value k, Value places, Value lengths) {
-  const Value keys = along(iota(c.builder(), k.size(2)), 3, 4);
-  Value allowed = keys < lengths;
-  if (c.flag("causal", true)) allowed = allowed & (keys <= places);
-  if (const int64_t window = c.integer("local_window_size", -1); window >= 0) {
-    require<Unsupported>(c.flag("causal", true), "Fusee does not support a local window without a causal mask");
-    allowed = allowed & (places - keys < window);
-  }
-  Value bias = c.number(k.dtype(), 0);
-  if (c.has(kBias)) {
-    const Value given = c.with_size(c.ranked(kBias, 4, 4), 2, places.size(2));
-    require(c.at_most(given.size(3), k.size(2)), "its bias is longer than its cache");
-    bias = padded_to(given, 3, k.size(2), bias);
-  }
-  std::array terms{allowed, bias};
-  c.align(terms);
-  return select(terms[0], terms[1], -kInfinity);
+/// For each token at `places`, its first key and the end of its keys, as [B, S, 2]. `lengths` is [B, 1].
+Value bounds_of(const Call& c, Value places, Value lengths) {
+  const bool causal = c.flag("causal", true);
+  const int64_t window = c.integer("local_window_size", -1);
+  require<Unsupported>(causal || window < 0, "Fusee does not support a local window without a causal mask");
+  const Value first = window < 0 ? constant_like(places, 0) : places + 1 - window;
+  return stack({first, causal ? minimum(places + 1, lengths) : broadcast_to(lengths, places.shape())}, 2);
 }
 
-Value attend(const Call& c, Value q, Value k, Value v, Value bias) {
-  if (c.is_one("smooth_softmax") || c.has(kSinks)) {
+/// What the node adds to the scores. Empty if there is nothing.
+Value bias_of(const Call& c, Value q, Value k) {
+  if (!c.has(kBias)) return {};
+  Value bias = c.with_size(c.ranked(kBias, 4, 4), 2, q.size(2));
+  require(c.at_most(bias.size(3), k.size(2)), "its bias is longer than its cache");
+  for (const int axis : {0, 1}) {
+    if (bias.size(axis) != q.size(axis)) bias = c.with_size(bias, axis, c.same(bias.size(axis), 1) ? 1 : q.size(axis));
+  }
+  return padded_to(bias, 3, k.size(2), c.number(bias.dtype(), 0));
+}
+
+Value attend(const Call& c, Value q, Value k, Value v, Value bounds) {
+  const double scale = attention_scale(c, q);
+  const double cap = c.real("softcap", 0);
+  const bool has_sinks = c.is_one("smooth_softmax") || c.has(kSinks);
+  Value bias = bias_of(c, q, k);
+  if (cap <= 0 && !has_sinks) return attention(q, k, v, bias, {.scale = scale}, bounds);
+
+  const auto bound = [&](int which) { return unsqueeze(slice(bounds, 2, which, 1), 1); };
+  const Value places = iota(c.builder(), k.size(2));
+  bias = select((places >= bound(0)) & (places < bound(1)), bias ? bias : c.number(q.dtype(), 0), -kInfinity);
+  if (has_sinks) {
     // A sink is the score of one more key, whose value is zero.
     const Value zero = c.number(q.dtype(), 0);
     const Value sinks = c.has(kSinks) ? along(c.ranked(kSinks, 1, 1), 1, 4) : zero;
@@ -96,8 +108,6 @@ Value attend(const Call& c, Value q, Value k, Value v, Value bias) {
     k = padded_to(k, 2, keys + 1, zero);
     v = padded_to(v, 2, keys + 1, zero);
   }
-  const double scale = attention_scale(c, q);
-  const double cap = c.real("softcap", 0);
   if (cap <= 0) return attention(q, k, v, bias, {.scale = scale});
   const auto repeated = [&](Value x) { return repeat_each(x, 1, floor_div(q.size(1), x.size(1))); };
   const Value scores = tanh(multiply_matrices(c, q, transpose(repeated(k), 2, 3)) * scale / cap) * cap;
@@ -115,11 +125,16 @@ Results grouped_query_attention(Call& c) {
   c.attribute("qk_norm_epsilon");
   c.attribute("rotary_interleaved");
 
+  // The cache keeps its dtype, and all else is computed in f32.
+  const DType dtype = c[kQuery].dtype();
+  for (size_t i = 0; i < c.count(); ++i) {
+    if (i != kPastKey && i != kPastValue) c.items()[i].value = widen(c.item(i).value);
+  }
   auto [q, k, v] = query_key_value(c);
   const auto past = [&](Input i) { return c.has(i) ? c.ranked(i, 4, 4) : Value(); };
   Dim capacity = c.dims(kTotalLength).at(0);
   require(c.at_most(q.size(2), capacity), "total_sequence_length is less than the query's length");
-  if (c.has(kPastKey) && !c.at_most(past(kPastKey).size(2), capacity)) capacity = past(kPastKey).size(2);
+  if (c.has(kPastKey)) capacity = max(capacity, past(kPastKey).size(2));
 
   // The gather gives last + 1, and raises an IndexError for a position outside the cache.
   const Value last = c.with_size(reshape(c[kLastPositions], {c[kLastPositions].type().numel()}), 0, q.size(0));
@@ -131,10 +146,10 @@ Results grouped_query_attention(Call& c) {
     q = apply_rotary(c, q, places);
     k = apply_rotary(c, k, places);
   }
-  k = appended(c, past(kPastKey), k, cached, capacity);
-  v = appended(c, past(kPastValue), v, cached, capacity);
-  const Value bias = bias_of(c, k, unsqueeze(unsqueeze(places, 1), 3), along(lengths, 0, 4));
-  return {merge_heads(attend(c, q, k, v, bias)), k, v};
+  k = appended(c, past(kPastKey), k, places, capacity, dtype);
+  v = appended(c, past(kPastValue), v, places, capacity, dtype);
+  const Value result = attend(c, q, widen(k), widen(v), bounds_of(c, places, unsqueeze(lengths, 1)));
+  return {round_if_stored(merge_heads(result), dtype), k, v};
 }
 
 }  // namespace fusee::onnx

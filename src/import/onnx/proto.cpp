@@ -20,6 +20,7 @@ using Wire = protozero::pbf_wire_type;
 struct ElementType {
   std::string_view name;
   std::optional<DType> dtype;
+  std::optional<CodeType> code;
 };
 
 constexpr auto kTypes = std::to_array<ElementType>({
@@ -44,12 +45,12 @@ constexpr auto kTypes = std::to_array<ElementType>({
     {"float8e4m3fnuz"},
     {"float8e5m2"},
     {"float8e5m2fnuz"},
-    {"uint4"},
-    {"int4"},
+    {"uint4", {}, CodeType{DType::kU8, 4}},
+    {"int4", {}, CodeType{DType::kI8, 4}},
     {"float4e2m1"},
     {"float8e8m0"},
-    {"uint2"},
-    {"int2"},
+    {"uint2", {}, CodeType{DType::kU8, 2}},
+    {"int2", {}, CodeType{DType::kI8, 2}},
     {"float6e2m3"},
     {"float6e3m2"},
 });
@@ -250,7 +251,7 @@ class Decoder {
         default: f.skip();
       }
     });
-    const std::optional<DType> dtype = known_dtype(tensor.type);
+    const std::optional<DType> dtype = code_type_of(tensor.type) ? DType::kU8 : known_dtype(tensor.type);
     if (!dtype) return tensor;
     if (tensor.bytes.view.empty()) tensor.bytes = Bytes::of(std::move(typed).bytes(*dtype, tensor.name));
     require(!outside || external_, "its data is in another file");
@@ -374,13 +375,23 @@ DType dtype_of(int64_t code) {
                     code >= 0 && code < std::ssize(kTypes) ? std::string(kTypes[code].name) : std::to_string(code));
 }
 
-void TensorProto::check() const {
-  require(shape.size() <= kMaxRank, "the tensor '{}' has rank {}, and the limit is {}", name, shape.size(), kMaxRank);
-  int64_t needed = size_of(dtype_of(type));
+std::optional<CodeType> code_type_of(int64_t code) {
+  return code >= 0 && code < std::ssize(kTypes) ? kTypes[code].code : std::nullopt;
+}
+
+int64_t TensorProto::needed_bytes() const {
+  int64_t count = 1;
   for (const int64_t size : shape) {
     require(size >= 0, "the tensor '{}' has a negative size", name);
-    needed = checked_mul(needed, size);
+    count = checked_mul(count, size);
   }
+  const std::optional<CodeType> code = code_type_of(type);
+  return code ? ceil_quotient(count, 8 / code->bits) : checked_mul(count, size_of(dtype_of(type)));
+}
+
+void TensorProto::check() const {
+  require(shape.size() <= kMaxRank, "the tensor '{}' has rank {}, and the limit is {}", name, shape.size(), kMaxRank);
+  const int64_t needed = needed_bytes();
   require(needed == std::ssize(bytes.view), "the tensor '{}' needs {} bytes, but has {}", name, needed,
           bytes.view.size());
 }

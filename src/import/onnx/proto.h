@@ -18,6 +18,13 @@ inline constexpr int kMaxNesting = 32;
 /// For a value of TensorProto.DataType. Throws Unsupported, with the type's name, for one that Fusee lacks.
 DType dtype_of(int64_t code);
 
+/// An integer type of fewer than 8 bits, such as int4. Only quantised weights and their zero points can have one.
+struct CodeType {
+  DType dtype;  ///< The type of a byte with the same sign.
+  int bits;
+};
+std::optional<CodeType> code_type_of(int64_t code);
+
 struct TensorProto {
   std::string_view name;
   int64_t type = 0;
@@ -25,6 +32,7 @@ struct TensorProto {
   Bytes bytes;  ///< Little-endian, from whichever field held the elements.
   std::map<std::string_view, std::string_view> external;
 
+  int64_t needed_bytes() const;
   /// Throws an Error unless the number of bytes matches the shape and type.
   void check() const;
   Tensor copy() const;

@@ -2,6 +2,7 @@
 #include <bit>
 
 #include "import/onnx/table.h"
+#include "ops/quantization.h"
 #include "shape/integer.h"
 
 namespace fusee::onnx {
@@ -73,11 +74,13 @@ Value byte_matmul(const Call& c, const QuantizedBytes& a, const QuantizedBytes& 
   return b.zero ? sums - b.zero * sum(centred(a.codes, a.zero), {a.codes.rank() - 1}) : sums;
 }
 
-Value dequantize(const Call& c) {
+Value dequantize_linear(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
+  const DType dtype = wanted != 0 ? dtype_of(wanted) : c[1].dtype();
+  if (const Value matrix = dequantized_matrix(c)) return round_if_stored(matrix, dtype);
   const Value scale = widen(broadcastable(c, c[1], c[0]));
   const Value whole = centred(c[0], c.has(2) ? broadcastable(c, c[2], c[0]) : Value());
-  return cast(cast(whole, scale.dtype()) * scale, wanted != 0 ? dtype_of(wanted) : c[1].dtype());
+  return cast(cast(whole, scale.dtype()) * scale, dtype);
 }
 
 /// Makes a column of a left operand's scale or zero point, if it has one value for each row.
@@ -152,16 +155,6 @@ Value unpack(const Call& c) {
   return move_axes(cast(slice(codes, last, 0, count), DType::kU8), last, axis);
 }
 
-/// Splits `bytes` into `rows`, and unpacks the first `count` codes of each row, low bits first.
-Value unpacked_codes(const Call& c, Value bytes, int64_t rows, int64_t count, int64_t bits) {
-  const int64_t width = ceil_quotient(count * bits, 8);
-  require(bytes.dtype() == DType::kU8 && c.same(bytes.type().numel(), checked_mul(rows, width)),
-          "{} does not hold {} rows of {} codes of {} bits", to_string(bytes.type()), rows, count, bits);
-  const Value shifts = cast(iota(c.builder(), 8 / bits, 0, bits), DType::kU8);
-  const Value codes = elementwise(ScalarOp::kShr, reshape(bytes, {rows, width, 1}), shifts) & ((1 << bits) - 1);
-  return slice(reshape(codes, {rows, width * (8 / bits)}), 1, 0, count);
-}
-
 }  // namespace
 
 Value saturated(Value estimate, Value exact) {
@@ -181,31 +174,6 @@ Value saturated(Value x, DType dtype) {
   if (size_of(dtype) > 2) return saturated(raised, cast(raised, dtype));
   // A float would go to u8 by way of i64, which few CPUs do in vectors.
   return cast(cast(select(raised < end(ReduceKind::kMin), raised, end(ReduceKind::kMin)), DType::kI32), dtype);
-}
-
-/// The weights depend on no input, so they are dequantised and packed once.
-Value block_quantized_matmul(const Call& c) {
-  const int64_t bits = c.integer("bits", 4);
-  const int64_t depth = c.list("K", 1, 0)[0];
-  const int64_t columns = c.list("N", 1, 0)[0];
-  const int64_t block = c.list("block_size", 1, 0)[0];
-  require<Unsupported>(bits == 2 || bits == 4 || bits == 8, "Fusee does not support bits={}", bits);
-  require<Unsupported>(depth >= 1 && columns >= 1 && block >= 1, "K, N and block_size must be positive");
-  require<Unsupported>(!c.has(4), "Fusee does not support its input 4");
-  c.attribute("accuracy_level");  // Ignored: it only sets the lowest precision that is allowed.
-
-  const Value a = c.ranked(0, 1, kMaxRank);
-  const int64_t blocks = ceil_quotient(depth, block);
-  const auto by_block = [&](Value x) {
-    require(c.same(x.type().numel(), columns * blocks), "{} does not hold a value for each block", to_string(x.type()));
-    return cast(reshape(x, {columns, blocks, 1}), a.dtype());
-  };
-  Value zeros = c.number(a.dtype(), 1 << (bits - 1));
-  if (c.has(3)) zeros = by_block(is_float(c[3].dtype()) ? c[3] : unpacked_codes(c, c[3], columns, blocks, bits));
-  const Value codes = reshape(unpacked_codes(c, c[1], columns, blocks * block, bits), {columns, blocks, block});
-  const Value weights = reshape((cast(codes, a.dtype()) - zeros) * by_block(c[2]), {columns, blocks * block});
-  const Value product = multiply_matrices(c, a, transpose(slice(weights, 1, 0, depth), 0, 1));
-  return c.has(5) ? product + c.ranked(5, 1, 1) : product;
 }
 
 Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero) {
@@ -230,7 +198,7 @@ Results dynamic_quantize(Value x) {
 Entries quantization_entries() {
   return {
       {"QuantizeLinear", kPlain, quantize},
-      {"DequantizeLinear", kPlain, dequantize},
+      {"DequantizeLinear", kTakesCodes, dequantize_linear},
       {"DynamicQuantizeLinear", kPlain, [](Call& c) { return dynamic_quantize(c[0]); }},
       {"MatMulInteger", kPlain, [](Call& c) { return integer_matmul(c, c[0], c[1], c.optional(2), c.optional(3)); }},
       {"ConvInteger", kPlain,

@@ -39,7 +39,9 @@ class Survey {
   int64_t visit(const GraphProto& graph, std::optional<int64_t> opset, int depth) {
     require(depth <= kMaxNesting, "its graphs and functions are nested more than {} deep, or a function calls itself",
             kMaxNesting);
-    for (const auto& [name, tensor] : graph.initializers) check_type(tensor.type);
+    for (const auto& [name, tensor] : graph.initializers) {
+      if (!code_type_of(tensor.type)) check_type(tensor.type);
+    }
     int64_t nodes = 0;
     for (const NodeProto& node : graph.nodes) {
       nodes += 1 + visit_callee(node, opset, depth);

@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "ops/quantization.h"
+
 namespace fusee::onnx {
 
 const Entry* find_entry(const NodeProto& node) {
@@ -9,7 +11,7 @@ const Entry* find_entry(const NodeProto& node) {
     std::unordered_map<std::string_view, Entry> table;
     for (const auto family :
          {pointwise_entries, view_entries, indexing_entries, selection_entries, reduction_entries, product_entries,
-          window_entries, norm_entries, sampling_entries, quantization_entries, recurrent_entries, control_entries,
+          window_entries, norm_entries, sampling_entries, quantization_entries, block_quantization_entries, recurrent_entries, control_entries,
           transformer_entries, signal_entries, microsoft_entries}) {
       for (const Entry& entry : family()) invariant(table.emplace(entry.op, entry).second, entry.op);
     }
@@ -42,8 +44,7 @@ Results run_entry(const Entry& entry, Call& call) {
     if ((entry.traits & kWide) != 0 && narrow && is_half(*narrow) && result.value &&
         result.value.dtype() == DType::kF32) {
       // ONNX Runtime skips these roundings between ops on a CPU, so passes may too.
-      const op::Elementwise rounding{.op = ScalarOp::kCast, .to = narrow, .skippable = true};
-      result.value = call.builder().add(rounding, {result.value});
+      result.value = ops::round_if_stored(result.value, *narrow);
     }
   }
   return results;

@@ -27,6 +27,7 @@ enum Traits : uint8_t {
   kWide = 1,     ///< Half inputs become f32. If the first float input was a half, f32 results round to its dtype.
   kAligned = 2,  ///< The inputs go through Call::align().
   kPointwise = kWide | kAligned,
+  kTakesCodes = 4,  ///< Inputs may have fewer than 8 bits, which is otherwise refused.
 };
 
 struct Entry {
@@ -47,6 +48,7 @@ Entries window_entries();
 Entries norm_entries();
 Entries sampling_entries();
 Entries quantization_entries();
+Entries block_quantization_entries();
 Entries recurrent_entries();
 Entries control_entries();
 Entries transformer_entries();
@@ -77,7 +79,8 @@ Value convolve_centred(const Call& c, Value x, Value weight);
 Value recognise_softmax_log(Value sums);
 /// The matmul (a - a_zero) @ (b - b_zero), in i32. Either zero point may be empty.
 Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero);
-Value block_quantized_matmul(const Call& c);
+/// DequantizeLinear of a weight matrix by blocks or channels, as f32. For any other input, an empty Value.
+Value dequantized_matrix(const Call& c);
 Results grouped_query_attention(Call& c);
 Results dynamic_quantize(Value x);
 /// Keeps the digits of a log-probability near 0, which log(1 + small) would round away.

@@ -4,6 +4,7 @@
 
 #include "graph/scalar.h"
 #include "import/onnx/table.h"
+#include "ops/quantization.h"
 #include "support/trace.h"
 
 namespace fusee::onnx {
@@ -14,6 +15,13 @@ class NodeError : public Error {
  public:
   using Error::Error;
 };
+
+void refuse_codes(const std::vector<Item>& items) {
+  for (const Item& item : items) {
+    require<Unsupported>(item.code_bits == 0, "Fusee takes integers of {} bits only as weights that are dequantised",
+                         item.code_bits);
+  }
+}
 
 }  // namespace
 
@@ -38,7 +46,9 @@ std::vector<Item> Translation::run_nested(const GraphProto& graph, Scope& outer,
   require(arguments.size() == graph.inputs.size(), "its graph takes {} inputs, not {}", graph.inputs.size(),
           arguments.size());
   Scope scope{&graph, &outer, outer.opset, outer.depth + 1, outer.path, outer.attributes};
-  return run_graph(scope, std::move(arguments));
+  std::vector<Item> results = run_graph(scope, std::move(arguments));
+  refuse_codes(results);
+  return results;
 }
 
 std::vector<Item> Translation::run_graph(Scope& scope, std::vector<Item> arguments) {
@@ -100,8 +110,10 @@ std::vector<Item> Translation::apply(const NodeProto& node, Scope& scope, const 
   }
   const auto found = model_.functions.find(key_of(node));
   if (found == model_.functions.end()) {
+    const Entry& entry = *find_entry(node);
+    if ((entry.traits & kTakesCodes) == 0) refuse_codes(inputs);
     Call call(*this, scope, node, inputs, std::move(attributes));
-    return run_entry(*find_entry(node), call);
+    return run_entry(entry, call);
   }
   const FunctionProto& function = found->second;
   for (const Attribute& attribute : function.defaults) attributes.emplace(attribute.name, &attribute);
@@ -123,12 +135,18 @@ Item Translation::look_up(std::string_view name, Scope& scope) {
   fail<Unsupported>("nothing before it defines '{}'", name);
 }
 
-Value Translation::weight(const TensorProto& tensor) {
-  Value& value = tensors_[&tensor];
-  if (!value)
-    value = draft_.weight({dtype_of(tensor.type), {tensor.shape.begin(), tensor.shape.end()}}, std::string(tensor.name),
-                          tensor.bytes);
-  return value;
+Item Translation::weight(const TensorProto& tensor) {
+  Item& item = tensors_[&tensor];
+  if (item.value) return item;
+  const Shape shape(tensor.shape.begin(), tensor.shape.end());
+  const std::optional<CodeType> code = code_type_of(tensor.type);
+  if (!code) return item = draft_.weight({dtype_of(tensor.type), shape}, std::string(tensor.name), tensor.bytes);
+  const Value bytes = draft_.weight({DType::kU8, {tensor.needed_bytes()}}, std::string(tensor.name), tensor.bytes);
+  item.value = cast(reshape(slice(ops::unpack_codes(bytes, code->bits), 0, 0, numel(shape)), shape), code->dtype);
+  const int sign = 1 << (code->bits - 1);
+  if (!is_unsigned(code->dtype)) item.value = (item.value ^ sign) - sign;
+  item.code_bits = code->bits;
+  return item;
 }
 
 /// Replaces a one-element value that is known at import time by a constant or a size, so that entries and pattern

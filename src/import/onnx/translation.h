@@ -17,6 +17,7 @@ struct Item {
 
   Value value;
   std::shared_ptr<const std::vector<Value>> sequence;
+  int code_bits = 0;  ///< For a weight of a CodeType, whose `value` has one code in each byte.
 };
 
 /// The names that one graph defines while it is translated.
@@ -43,7 +44,7 @@ class Translation {
   Assumptions& assumptions() { return draft_.assumptions(); }
   ConstantFolder& constants() { return draft_.constants(); }
 
-  Value weight(const TensorProto& tensor);
+  Item weight(const TensorProto& tensor);
   /// Translates a graph that is an attribute of a node in `outer`, such as a loop's body.
   std::vector<Item> run_nested(const GraphProto& graph, Scope& outer, std::vector<Item> arguments);
   void count_step() { draft_.count_step(); }
@@ -61,7 +62,7 @@ class Translation {
 
   const ModelProto& model_;
   Draft& draft_;
-  std::unordered_map<const TensorProto*, Value> tensors_;
+  std::unordered_map<const TensorProto*, Item> tensors_;
   std::set<const NodeProto*> declined_;
 };
 

@@ -9,9 +9,9 @@ namespace {
 
 using namespace ops;
 
-Value constant_node(const Call& c) {
+Results constant_node(const Call& c) {
   if (const Attribute* given = c.attribute("value"); given && given->tensor)
-    return c.translation().weight(*given->tensor);
+    return {c.translation().weight(*given->tensor)};
   if (c.attribute("value_float")) return c.number(DType::kF32, c.real("value_float"));
   if (c.attribute("value_int")) return c.number(DType::kI64, c.integer("value_int"));
   if (const Attribute* list = c.attribute("value_floats"))
@@ -31,7 +31,7 @@ Shape shape_from(const Call& c, size_t i) {
 Value constant_of_shape(const Call& c) {
   const Attribute* given = c.attribute("value");
   return broadcast_to(
-      given && given->tensor ? scalar(c.translation().weight(*given->tensor)) : c.number(DType::kF32, 0),
+      given && given->tensor ? scalar(cast(c.translation().weight(*given->tensor).value, dtype_of(given->tensor->type))) : c.number(DType::kF32, 0),
       shape_from(c, 0));
 }
 

@@ -203,11 +203,20 @@ bool overlap(const Weight& a, const Weight& b) {
   return used < std::ssize(a.storage.view) && a.storage.view == b.storage.view;
 }
 
-std::set<size_t> updated_inputs(const Program& program) {
+std::optional<Bytes> dense_elements(const Weight& weight) {
+  const auto shape = values_of(weight.info.sizes, &Size::traced);
+  const auto strides = values_of(weight.info.strides, &Size::traced);
+  if (!shape || !strides || !is_reshape({*shape, *strides}, numel(*shape))) return std::nullopt;
+  const auto [begin, end] = extent_of(weight.info);
+  if (begin < 0 || end > std::ssize(weight.storage.view)) return std::nullopt;
+  return weight.storage.part(weight.storage.view.substr(begin, end - begin));
+}
+
+std::set<size_t> updated_inputs(const Program& program, Input::Kind kind) {
   std::set<size_t> written;
   Owners owners(program.inputs.size());
   for (size_t i = 0; i < owners.size(); ++i) {
-    if (program.inputs[i].kind == Input::Kind::kUser) owners[i] = i;
+    if (program.inputs[i].kind == kind) owners[i] = i;
     if (owners[i] && program.inputs[i].update) written.insert(i);
   }
   find_writes(program.main, owners, written);

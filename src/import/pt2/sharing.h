@@ -29,7 +29,10 @@ bool may_be_view(const Operation& operation, const Block& block);
 /// Whether two weights lie in one storage, and one begins before the other ends.
 bool overlap(const Weight& a, const Weight& b);
 
-/// The indices in Program::inputs of the user's inputs that the program writes to.
-std::set<size_t> updated_inputs(const Program& program);
+/// The bytes of a weight, if it is dense and row-major.
+std::optional<Bytes> dense_elements(const Weight& weight);
+
+/// The indices in Program::inputs of the inputs of this kind that the program writes to.
+std::set<size_t> updated_inputs(const Program& program, Input::Kind kind);
 
 }  // namespace fusee::pt2

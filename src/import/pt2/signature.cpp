@@ -37,7 +37,10 @@ void add_export_guard(Draft& draft, const Dim& slack, const std::string& conditi
 
 }  // namespace
 
-Signature::Signature(const Program& program) : program_(program), updated_(updated_inputs(program)) {
+Signature::Signature(const Program& program, const std::set<size_t>& state)
+    : program_(program), state_count_(state.size()) {
+  std::ranges::copy(updated_inputs(program, Input::Kind::kUser), std::back_inserter(updated_));
+  updated_.insert(updated_.end(), state.begin(), state.end());
   for (const Output& output : program.outputs) outputs_.push_back(output.name);
   for (const size_t input : updated_) outputs_.push_back(program.inputs[input].name + "_updated");
 
@@ -63,6 +66,12 @@ Signature::Signature(const Program& program) : program_(program), updated_(updat
                                               : shape.declared.back().evaluate(hints_of(builder.symbols())));
     }
     static_cast<void>(builder.parameter(name, {info.dtype, shape.declared}).type().bytes());  // Throws if it overflows.
+  }
+  for (const size_t input : state) {
+    const TensorInfo& info = program.inputs[input].weight.value().info;
+    Type type{info.dtype};
+    for (const Size& size : info.sizes) type.shape.emplace_back(size.traced);
+    builder.parameter(program.inputs[input].name, type);
   }
   Module module{{builder.finish()}};
   set_hints(module, solve_sizes(module.main().symbols, traced).values);

@@ -11,14 +11,17 @@ namespace fusee::pt2 {
 /// What a caller gives a program and gets from it, and the conditions on its sizes.
 class Signature {
  public:
-  explicit Signature(const Program& program);
+  /// `state` has the indices in Program::inputs of the weights that become further inputs, after the user's.
+  explicit Signature(const Program& program, const std::set<size_t>& state = {});
 
   /// As Source::inputs. The hints are the sizes that were traced.
   const Graph& inputs() const { return inputs_; }
 
   /// The names of the program's outputs, followed by one for the new values of each input that it updates.
   const std::vector<std::string>& outputs() const { return outputs_; }
-  const std::set<size_t>& updated() const { return updated_; }
+  /// Those inputs, as indices in Program::inputs. The state comes last.
+  const std::vector<size_t>& updated() const { return updated_; }
+  std::span<const size_t> state() const { return std::span(updated_).last(state_count_); }
 
   /// The size as a Dim. Empty if it depends on anything but the sizes of inputs.
   std::optional<Dim> size(Builder& builder, const Size& size) const;
@@ -33,7 +36,8 @@ class Signature {
   const Program& program_;
   std::map<std::string, int> symbols_;  ///< By PyTorch's names for them.
   Graph inputs_;
-  std::set<size_t> updated_;
+  std::vector<size_t> updated_;
+  size_t state_count_;
   std::vector<std::string> outputs_;
 };
 

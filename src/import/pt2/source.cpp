@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "import/pt2/operations.h"
+#include "import/pt2/sharing.h"
 #include "support/trace.h"
 
 namespace fusee::pt2 {
@@ -30,27 +31,57 @@ void refuse_what_is_missing(const Program& program) {
       may_decompose ? "; the program's run_decompositions() may replace such ops, before it is saved" : "");
 }
 
+Imported import_program(const Program& program, const Signature& signature, const Example& example) {
+  trace::Span span("import");
+  span.describe("{} nodes", program.main.operations.size());
+  const auto attempt = [&](bool trusting) {
+    return import_draft({{signature.inputs()}}, example,
+                        [&](Draft& draft) { Translation(program, signature, draft, trusting).run(); });
+  };
+  try {
+    return attempt(true);
+  } catch (const TracedSizesInvalid&) {
+    return attempt(false);
+  }
+}
+
+/// The weights that the program updates, and on which its results or other such weights depend. Only an import can
+/// tell. One that fails for another reason will fail again when it is needed, and be reported then.
+std::set<size_t> find_state(const Program& program) {
+  std::set<size_t> state;
+  for (bool more = !updated_inputs(program, Input::Kind::kWeight).empty(); more;) {
+    more = false;
+    try {
+      const Signature signature(program, state);
+      import_program(program, signature, {hints_of(signature.inputs().symbols)});
+    } catch (const NeedsState& missing) {
+      state.insert(missing.inputs.begin(), missing.inputs.end());
+      more = !missing.inputs.empty();
+    } catch (const Error&) {
+      break;
+    }
+  }
+  return state;
+}
+
 class ProgramSource final : public Source {
  public:
-  explicit ProgramSource(Program program) : program_(std::move(program)), signature_(program_) {}
+  explicit ProgramSource(Program program) : program_(std::move(program)), signature_(program_, find_state(program_)) {}
 
   const Graph& inputs() const override { return signature_.inputs(); }
 
   std::vector<std::string> output_names() const override { return signature_.outputs(); }
 
-  Imported import(const Example& example) const override {
-    trace::Span span("import");
-    span.describe("{} nodes", program_.main.operations.size());
-    const auto attempt = [&](bool trusting) {
-      return import_draft({{inputs()}}, example,
-                          [&](Draft& draft) { Translation(program_, signature_, draft, trusting).run(); });
-    };
-    try {
-      return attempt(true);
-    } catch (const TracedSizesInvalid&) {
-      return attempt(false);
-    }
+  std::vector<Buffer> buffers() const override {
+    std::vector<Buffer> list;
+    auto input = static_cast<int>(inputs().parameters.size() - signature_.state().size());
+    auto output = static_cast<int>(signature_.outputs().size() - signature_.state().size());
+    for (const size_t weight : signature_.state())
+      list.push_back({input++, output++, dense_elements(program_.inputs[weight].weight.value()).value()});
+    return list;
   }
+
+  Imported import(const Example& example) const override { return import_program(program_, signature_, example); }
 
  private:
   Program program_;

@@ -53,6 +53,11 @@ void Translation::run() && {
   for (int symbol = 0; !trusting_ && symbol < std::ssize(builder().symbols()); ++symbol)
     Assumptions::fix(draft_.settled(Dim::symbol(symbol)));
 
+  auto parameter = draft_.inputs().end() - std::ssize(signature_.state());
+  for (const size_t input : signature_.state()) {
+    Item& item = item_of(program_.inputs[input].weight.value()) = add(*parameter++);
+    item.lineage = add_lineage({});
+  }
   Items inputs;
   auto next = draft_.inputs().begin();
   for (const Input& input : program_.inputs) {
@@ -66,14 +71,19 @@ void Translation::run() && {
   }
   const Items results = run_block(program_.main, inputs, false);
 
+  // By lineage, since one buffer may have several names.
+  std::map<int, Item> updates;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (program_.inputs[i].update) written_.insert(inputs[i].lineage);
+    const std::optional<size_t> update = program_.inputs[i].update;
+    if (!update) continue;
+    written_.insert(inputs[i].lineage);
+    updates[inputs[i].lineage] = results[*update];
   }
   Items returned;
   for (const Output& output : program_.outputs) returned.push_back(results[output.place]);
   for (const size_t input : signature_.updated()) {
-    const std::optional<size_t> update = program_.inputs[input].update;
-    returned.push_back(update ? results[*update] : inputs[input]);
+    const auto update = updates.find(inputs[input].lineage);
+    returned.push_back(update != updates.end() ? update->second : inputs[input]);
   }
   std::vector<Value> outputs;
   for (const Item& item : returned) outputs.push_back(value(item));
@@ -82,13 +92,18 @@ void Translation::run() && {
   refuse_state(inputs, returned);
 }
 
-Item Translation::weight(const std::string& name, const Weight& weight) {
+Item& Translation::item_of(const Weight& weight) {
   const TensorInfo& info = weight.info;
   std::vector<int64_t> place{info.offset.traced};
   for (const auto* sizes : {&info.sizes, &info.strides}) {
     for (const Size& size : *sizes) place.push_back(size.traced);
   }
-  Item& item = weights_[{weight.storage.view.data(), info.dtype, place}];
+  return weights_[{weight.storage.view.data(), info.dtype, place}];
+}
+
+Item Translation::weight(const std::string& name, const Weight& weight) {
+  const TensorInfo& info = weight.info;
+  Item& item = item_of(weight);
   if (item.is_tensor()) return item;
   item = add(aten::strided({info.dtype, traced(info.sizes)}, traced(info.strides), [&](const Type& dense) {
     const int64_t bytes = dense.bytes().constant();
@@ -211,10 +226,14 @@ std::vector<bool> Translation::needed_lineages(const Items& results) const {
   return needed;
 }
 
-/// Refuses a program whose results depend on a weight that it updates. Any other update, such as batch norm's count of
-/// batches, is dropped.
+/// Throws NeedsState if the results depend on a weight that the program updates, and that is not state yet. Any other
+/// update, such as batch norm's count of batches, is dropped.
 void Translation::refuse_state(const Items& inputs, const Items& results) const {
   const std::vector<bool> needed = needed_lineages(results);
+  std::set<int> carried;
+  for (const size_t input : signature_.state()) carried.insert(inputs[input].lineage);
+  std::string message;
+  std::set<size_t> state;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Input& updated = program_.inputs[i];
     if (!updated.weight || !written_.contains(inputs[i].lineage)) continue;
@@ -222,12 +241,19 @@ void Translation::refuse_state(const Items& inputs, const Items& results) const 
       const Input& read = program_.inputs[j];
       const bool is_same = inputs[i].lineage == inputs[j].lineage;
       if (!read.weight || !needed[inputs[j].lineage] || (!is_same && !overlap(*updated.weight, *read.weight))) continue;
-      fail<Unsupported>(
-          "it updates its buffer '{}'{}, on which its results depend, and a loaded model keeps no state; "
+      if (is_same && carried.contains(inputs[i].lineage)) continue;
+      if (is_same && dense_elements(*updated.weight)) {
+        carried.insert(inputs[i].lineage);
+        state.insert(i);
+      }
+      if (!message.empty()) continue;
+      message = fmt::format(
+          "it updates its buffer '{}'{}, on which its results depend, and which a session cannot carry; "
           "call eval() on it, or export it with that tensor as an input and an output",
           updated.name, is_same ? "" : fmt::format(" and so '{}', which shares its memory", read.name));
     }
   }
+  if (!message.empty()) throw NeedsState(message, std::move(state));
 }
 
 Item Translation::item(const Argument& argument, const Scope& scope) {

@@ -32,6 +32,15 @@ struct Scope {
 /// change them.
 struct TracedSizesInvalid {};
 
+/// The results depend on weights that the program updates, and that the signature does not have as its state.
+class NeedsState : public Unsupported {
+ public:
+  NeedsState(const std::string& message, std::set<size_t> weights) : Unsupported(message), inputs(std::move(weights)) {}
+
+  /// The indices in Program::inputs of those that can be state. The message is about the first of all.
+  std::set<size_t> inputs;
+};
+
 /// The op without its overload, and its module.
 Origin origin_of(const Operation& operation);
 
@@ -81,6 +90,7 @@ class Translation {
   void note_asserted(const Item& item) { asserted_.push_back(item.lineage); }
 
  private:
+  Item& item_of(const Weight& weight);
   Item weight(const std::string& name, const Weight& weight);
   void run_operation(const Operation& operation, Scope& scope);
   Items results_of(const Operation& operation, const Scope& scope);

@@ -33,6 +33,21 @@ bool Assumptions::same(const Dim& a, const Dim& b) {
   return at_most(a, b) && at_most(b, a);
 }
 
+void Assumptions::make_same(const Dim& a, const Dim& b) const {
+  const Dim difference = a - b;
+  const int64_t excess = example(difference);
+  if (excess == 0) return;
+  for (const int symbol : open_) {
+    std::vector<int64_t> sizes = sizes_;
+    ++sizes[symbol];
+    const int64_t slope = difference.evaluate(sizes) - excess;
+    if (slope == 0) continue;
+    sizes[symbol] = sizes_[symbol] - excess / slope;
+    if (sizes[symbol] >= 0 && difference.evaluate(sizes) == 0)
+      throw SizeFound{symbol, sizes[symbol]};  // NOLINT(misc-throw-by-value-catch-by-reference)
+  }
+}
+
 int64_t Assumptions::fix(const Dim& dim) {
   if (dim.is_constant()) return dim.constant();
   Restart restart;

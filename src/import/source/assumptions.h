@@ -15,16 +15,26 @@ struct Restart {
   std::set<int> symbols;
 };
 
+/// Thrown to import again, with this size for a symbol that was open in the example.
+struct SizeFound {
+  int symbol;
+  int64_t size;
+};
+
 /// Inserts the ids of the symbols in `dim`.
 void add_symbols(const Dim& dim, std::set<int>& symbols);
 
 /// Decides comparisons of symbolic sizes by their values in the example call, and records each decision as a guard.
 class Assumptions {
  public:
-  explicit Assumptions(std::span<const Symbol> symbols) : sizes_(hints_of(symbols)), names_(names_of(symbols)) {}
+  /// `open` is as in Example.
+  explicit Assumptions(std::span<const Symbol> symbols, std::set<int> open = {})
+      : sizes_(hints_of(symbols)), names_(names_of(symbols)), open_(std::move(open)) {}
 
   bool at_most(const Dim& a, const Dim& b);
   bool same(const Dim& a, const Dim& b);
+  /// For two sizes that must be the same. Throws SizeFound if they are not, but another size of an open symbol would do.
+  void make_same(const Dim& a, const Dim& b) const;
   /// Keeps a guard that the file itself states. Returns whether the example meets it.
   bool add(Requirement guard);
   /// The value of a constant `dim`. For a symbolic one, throws Restart with its symbols.
@@ -36,6 +46,7 @@ class Assumptions {
  private:
   std::vector<int64_t> sizes_;
   std::vector<std::string> names_;
+  std::set<int> open_;
   std::vector<Requirement> guards_;
   std::unordered_set<Dim, DimHash> slacks_;
 };

@@ -39,7 +39,7 @@ Draft::Draft(const Graph& inputs, const Example& example, const std::set<int>& f
     : example_(example),
       fixed_(fixed),
       builder_(inputs.symbols),
-      assumptions_(inputs.symbols),
+      assumptions_(inputs.symbols, example.open),
       constants_(assumptions_,
                  [this](const op::Parameter& parameter, bool insist) { return read(parameter, insist); }) {
   for (const int symbol : fixed) assumptions_.same(Dim::symbol(symbol), example.sizes[symbol]);
@@ -69,6 +69,11 @@ Value Draft::weight(const Type& type, std::string name, Bytes bytes) {
 Value Draft::weight(const Tensor& tensor) {
   return weight({tensor.dtype, {tensor.shape.begin(), tensor.shape.end()}}, "",
                 Bytes::of({tensor.data<char>(), tensor.bytes.size()}));
+}
+
+std::string_view Draft::bytes_of(Value x) const {
+  const auto* parameter = x.node().as<op::Parameter>();
+  return parameter && parameter->index >= inputs_.size() ? weights_[parameter->index - inputs_.size()].view : "";
 }
 
 Value Draft::true_positions(Value x) {
@@ -103,14 +108,17 @@ const void* Draft::read(const op::Parameter& parameter, bool insist) {
   return example_.inputs[index];
 }
 
-Imported import_draft(Module inputs, const Example& example, const std::function<void(Draft&)>& translate) {
+Imported import_draft(Module inputs, Example example, const std::function<void(Draft&)>& translate) {
   const FloatModeScope default_mode;
-  set_hints(inputs, example.sizes);
   for (std::set<int> fixed;;) {
+    set_hints(inputs, example.sizes);
     try {
       Draft draft(inputs.main(), example, fixed);
       translate(draft);
       return std::move(draft).finish();
+    } catch (const SizeFound& found) {
+      example.sizes[found.symbol] = found.size;
+      example.open.erase(found.symbol);
     } catch (const Restart& restart) {
       const size_t before = fixed.size();
       fixed.insert(restart.symbols.begin(), restart.symbols.end());

@@ -26,6 +26,8 @@ class Draft {
   /// a numbered one.
   Value weight(const Type& type, std::string name, Bytes bytes);
   Value weight(const Tensor& tensor);
+  /// The elements of x if it is a weight, and otherwise nothing.
+  std::string_view bytes_of(Value x) const;
   /// A vector of the row-major positions at which x is not zero. The graph then holds only for those.
   Value true_positions(Value x);
 
@@ -48,8 +50,9 @@ class Draft {
   int64_t steps_ = 0;
 };
 
-/// Calls `translate` to give a new draft its outputs. After each Restart, tries again with more symbols fixed.
-Imported import_draft(Module inputs, const Example& example, const std::function<void(Draft&)>& translate);
+/// Calls `translate` to give a new draft its outputs. After each Restart, tries again with more symbols fixed, or with
+/// another size for an open one.
+Imported import_draft(Module inputs, Example example, const std::function<void(Draft&)>& translate);
 
 /// For an op that failed but might succeed with constant sizes: throws Restart if its operands have symbolic sizes. The
 /// first axis is fixed last, because the batch size is the most likely to vary.

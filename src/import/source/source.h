@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct Example {
   std::vector<int64_t> sizes;
   /// For each input its elements, or null if they are not known. It may be empty.
   std::vector<const void*> inputs;
+  /// The symbols whose sizes are only guesses. The import changes one where the model needs another size.
+  std::set<int> open;
 };
 
 /// The result of an import.
@@ -39,11 +42,19 @@ class NeedsValues : public Error {
 /// A model file. It is immutable, and may be used from many threads.
 class Source {
  public:
+  /// A tensor that the model itself updates. It is among the inputs, and its new values are among the outputs.
+  struct Buffer {
+    int input = 0;
+    int output = 0;
+    Bytes initial;
+  };
+
   virtual ~Source() = default;
 
   /// A graph whose symbols and parameters are those that a caller gives. Its other nodes mean nothing.
   virtual const Graph& inputs() const = 0;
   virtual std::vector<std::string> output_names() const = 0;
+  virtual std::vector<Buffer> buffers() const { return {}; }
   virtual Imported import(const Example& example) const = 0;
 };
 

@@ -1,0 +1,43 @@
+#include "cpu/passes/operand_forms.h"
+
+#include "passes/rewrite.h"
+
+namespace fusee::cpu {
+
+Value before_widening(Value x) {
+  if (const auto* strided = x.node().as<op::View>()) {
+    const Value source = before_widening(x.operand(0));
+    return source ? view(source, *strided) : Value();
+  }
+  return x.node().is(ScalarOp::kCast) && is_half(x.operand(0).dtype()) ? x.operand(0) : Value();
+}
+
+void share_right_side(Value& a, Value& b) {
+  if (a.rank() == 2) return;
+  op::View right = as_view(b);
+  const int batch_axes = a.rank() - 2;
+  const auto shared = [&](int axis) { return right.shape[axis] == 1 || right.strides[axis] == 0; };
+  int own_axes = batch_axes;
+  while (own_axes > 0 && shared(own_axes - 1)) --own_axes;
+  // The right side loses its batch axes, so its source must not be empty merely because the batch is.
+  const Value source = b.node().is<op::View>() ? b.operand(0) : b;
+  const Dim rows = numel(std::span(a.shape()).subspan(own_axes, batch_axes - own_axes + 1));
+  if (own_axes < batch_axes && (rows.is_constant() || provably_le(1, source.type().numel()))) {
+    Shape left(a.shape().begin(), a.shape().begin() + own_axes);
+    left.insert(left.end(), {rows, a.size(-1)});
+    a = reshape(a, left);
+    right.shape.erase(right.shape.begin() + own_axes, right.shape.begin() + batch_axes);
+    right.strides.erase(right.strides.begin() + own_axes, right.strides.begin() + batch_axes);
+    b = view(source, right);
+  }
+}
+
+// A kernel reads bf16 where it lies, unless it would have to transpose the left side. The products are the same.
+bool multiplies_bf16(Value a, Value b) {
+  const Value left = a.dtype() == DType::kF32 ? before_widening(a) : Value();
+  const Value right = left && left.dtype() == DType::kBF16 ? before_widening(b) : Value();
+  return right && right.dtype() == DType::kBF16 && as_view(left).strides.back() == 1 &&
+         mod(a.size(-1), op::step_elements(DType::kBF16)) == 0;
+}
+
+}  // namespace fusee::cpu
