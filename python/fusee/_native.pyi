@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, Self, TypeAlias
 
 from torch import Tensor
@@ -105,9 +105,14 @@ class CompiledRegion:
 
 class CallReader:
     def __init__(
-        self, summarise: Callable[[Any], Any], surroundings: Callable[[], Any], probes: Sequence[Callable[[], Any]], /
+        self,
+        plain_classes: dict[type, bool],
+        summarise: Callable[[Any], Any],
+        surroundings: Callable[[], Any],
+        probes: Sequence[Callable[[], Any]],
+        /,
     ) -> None: ...
-    def read(self, arguments: Any, keywords: Any, known: dict[int, object], /) -> tuple[bytes, list[Tensor]]: ...
+    def read(self, arguments: Any, keywords: Any, known: dict[int, object], counters: frozenset[str], /) -> tuple[bytes, list[Tensor], list[Any]]: ...
     def layout(self, tensor: Tensor, /) -> bytes | None: ...
 
 class Check(enum.Enum):
@@ -150,6 +155,7 @@ class InstructionTracer:
     def run(
         self,
         handlers: list[Callable[..., Any]],
+        followers: dict[FrameType, Any],
         enter: Callable[[Any], bool],
         give_up: Callable[[], bool],
         function: Callable[..., Any],

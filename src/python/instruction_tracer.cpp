@@ -45,8 +45,9 @@ bool pause_collecting() {
 
 class Tracer {
  public:
-  Tracer(const TracerSettings& settings, const nb::list& handlers, nb::handle enter, nb::handle give_up)
-      : settings_(settings), handlers_(handlers), enter_(enter), give_up_(give_up) {}
+  Tracer(const TracerSettings& settings, const nb::list& handlers, const nb::dict& followers, nb::handle enter,
+         nb::handle give_up)
+      : settings_(settings), handlers_(handlers), followers_(followers), enter_(enter), give_up_(give_up) {}
   Tracer(const Tracer&) = delete;
   Tracer& operator=(const Tracer&) = delete;
   ~Tracer() { resume_collecting(); }
@@ -150,6 +151,7 @@ class Tracer {
     if (is_hidden()) return;
     latest_frame_ = frame;
     Code& code = code_of(frame);
+    if (is_handled_by_follower(frame, code)) return;
     const auto [opcode, argument] = decode(code.bytecode, PyFrame_GetLasti(frame) / 2);
     const auto [operands, count, mask, shift] = settings_.operand_layouts[opcode];
     const nb::handle handler = PyList_GET_ITEM(handlers_.ptr(), opcode);
@@ -184,16 +186,27 @@ class Tracer {
     }
   }
 
+  bool is_handled_by_follower(PyFrameObject* frame, Code& code) {
+    if (followers_.size() == 0) return false;
+    const nb::object follower = nb::borrow(PyDict_GetItem(followers_.ptr(), reinterpret_cast<PyObject*>(frame)));
+    if (!follower.is_valid()) return false;
+    take_stack(frame, code, reinterpret_cast<PyObject*>(frame), std::min(stack_depth(frame, code), 2));
+    return handle(follower).ptr() == Py_True;
+  }
+
+  int stack_depth(PyFrameObject* frame, Code& code) const {
+    if (const std::optional<int> slots = slots_in_use(frame)) return *slots - code->co_nlocalsplus;
+    if (!code.depths.is_valid()) code.depths = settings_.stack_depths(code.object);
+    return nb::cast<int>(code.depths[nb::int_(PyFrame_GetLasti(frame))]);
+  }
+
   /// Makes `first` and the top `count` slots of the stack the handler's arguments. Empty slots are left out.
   void take_stack(PyFrameObject* frame, Code& code, nb::handle first, int count) {
-    std::optional<int> end = slots_in_use(frame);
-    if (!end) {
-      if (!code.depths.is_valid()) code.depths = settings_.stack_depths(code.object);
-      end = code->co_nlocalsplus + nb::cast<int>(code.depths[nb::int_(PyFrame_GetLasti(frame))]);
-    }
-    if (*end - count < code->co_nlocalsplus) throw std::runtime_error("an instruction has too few operands");
+    const int depth = stack_depth(frame, code);
+    if (depth < count) throw std::runtime_error("an instruction has too few operands");
+    const int end = code->co_nlocalsplus + depth;
     values_ = {first.ptr()};
-    for (int index = *end - count; index < *end; ++index) {
+    for (int index = end - count; index < end; ++index) {
       if (PyObject* const value = slot_of(frame, index)) values_.push_back(value);
     }
   }
@@ -217,6 +230,7 @@ class Tracer {
 
   const TracerSettings& settings_;
   const nb::list& handlers_;
+  const nb::dict& followers_;
   nb::handle enter_;
   nb::handle give_up_;
   bool has_given_up_ = false;
@@ -241,11 +255,11 @@ int trace(PyObject* /*payload*/, PyFrameObject* frame, int event, PyObject* valu
 
 }  // namespace
 
-nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
-                             nb::handle give_up, nb::handle function, const nb::tuple& arguments,
+nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, const nb::dict& followers,
+                             nb::handle enter, nb::handle give_up, nb::handle function, const nb::tuple& arguments,
                              const nb::dict& keywords) {
   if (settings.operand_layouts.size() != 256 || handlers.size() != 256) throw nb::value_error("there are 256 opcodes");
-  Tracer tracer(settings, handlers, enter, give_up);
+  Tracer tracer(settings, handlers, followers, enter, give_up);
   PyThreadState* const thread = PyThreadState_Get();
   if (!kKnowsFrames) tracer.fail("Fusee does not know the frames of this release of Python");
   if (thread->tracing != 0) tracer.fail("a debugger or another trace function has called it");

@@ -49,8 +49,12 @@ struct TracerSettings {
 /// handler of an attribute, global or cell, or `enter`, may return True to stop further reports about that object,
 /// which it must then keep alive. If a handler raises an Exception, the function runs on without tracing, and `give_up`
 /// is called as each further function starts, until it returns True.
-nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, nb::handle enter,
-                             nb::handle give_up, nb::handle function, const nb::tuple& arguments,
+///
+/// A handler may add a frame to the dict `followers`. Each instruction of that frame is then first shown to the frame's
+/// value there, as `(frame, *stack)` with the top two values of the stack at most. If that returns True, the
+/// opcode's handler is not called.
+nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, const nb::dict& followers,
+                             nb::handle enter, nb::handle give_up, nb::handle function, const nb::tuple& arguments,
                              const nb::dict& keywords);
 
 /// Whether this thread is inside `trace_instructions`.

@@ -52,7 +52,7 @@ void bind_tracer(nb::module_& module) {
 
 void bind_jit(nb::module_& module) {
   nb::class_<CallReader>(module, "CallReader")
-      .def(nb::init<nb::object, nb::object, std::vector<nb::object>>())
+      .def(nb::init<nb::object, nb::object, nb::object, std::vector<nb::object>>())
       .def("read", &CallReader::read)
       .def("layout", &CallReader::layout);
   bind_watch(module);

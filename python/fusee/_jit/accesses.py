@@ -24,11 +24,13 @@ from types import (
     MethodType,
     ModuleType,
     SimpleNamespace,
+    WrapperDescriptorType,
 )
 from typing import Any
 
 import torch
 
+from fusee._jit.counters import Counters
 from fusee._jit.object_kinds import CONSTANTS, Kind, is_hashed_by_identity, is_immutable, is_numpy, kind_of, native_base
 from fusee._jit.signature import is_in_signature
 from fusee._jit.state import ABSENT, WHOLE, State
@@ -80,10 +82,11 @@ class Accesses:
     """Collects the state that one recorded call touches. The methods raise NeedsEager for state that cannot be
     watched."""
 
-    def __init__(self, arguments: Mapping[int, object]) -> None:
-        """`arguments` has the call's arguments and all that they hold, by id."""
+    def __init__(self, arguments: Mapping[int, object], objects: Sequence[object] = ()) -> None:
+        """`arguments` has the call's arguments and all that they hold, by id. `objects` is as in a Call."""
         self.state = State()
         self.arguments = arguments
+        self.counters = Counters(objects, self.has_plain_access)
         # For messages: the line that may first have written each place.
         self.lines: dict[tuple[int, Hashable], Line] = {}
         self.cell_names: dict[int, str] = {}
@@ -178,6 +181,8 @@ class Accesses:
 
     def watch_type_of(self, value: object) -> Kind:
         cls = type(value)
+        if issubclass(cls, dict):  # It may hold an object's attributes.
+            self.counters.pin(value)
         if id(value) in self._old and not is_immutable(cls):
             self.state.watch_descriptor(value, _CLASS)
         return self._kinds.get(cls) or self.watch_class(cls)
@@ -207,6 +212,7 @@ class Accesses:
             return self.watch_inherited(subject.__thisclass__, subject.__self__, name)
         if cls is MethodType:
             self.watch_attribute(subject.__func__, name)
+        self.counters.pin(subject, name)
         is_old, kind = self.is_old(subject), self.watch_type_of(subject)
         if cls is FrameType or (is_old and kind is Kind.OPAQUE):
             raise _cannot_watch(subject)
@@ -226,6 +232,18 @@ class Accesses:
         elif kind_of(type(found)) is Kind.OPAQUE and hasattr(type(found), "__get__") and not callable(found):
             raise _cannot_watch(found)
         return found
+
+    def has_plain_access(self, subject: Any, name: str) -> bool:
+        """Whether loads and stores of an argument's attribute go straight to its dict, and need no watching."""
+        cls = type(subject)
+        self.watch_class(cls)
+        hooks = (self.class_attribute(cls, hook) for hook in ("__getattribute__", "__setattr__"))
+        return (
+            not self.is_old(subject)
+            and not hasattr(type(self.class_attribute(cls, name)), "__get__")
+            and not hasattr(type(self.class_attribute(cls, name)), "__set__")
+            and all(type(hook) is WrapperDescriptorType for hook in hooks)
+        )
 
     def watch_inherited(self, cls: type, subject: Any, name: str) -> Any:
         """For `super(cls, subject).name`."""
@@ -270,6 +288,7 @@ class Accesses:
 
     def watch_all_attributes(self, subject: Any) -> None:
         """Watches everything that copying or pickling the object reads."""
+        self.counters.pin(subject)
         self.watch_contents(subject)
         if self.is_old(subject) and not issubclass(type(subject), type):
             self.watch_attribute(subject, "__dict__")

@@ -71,7 +71,7 @@ class _Handlers:
         self._accesses.imports.add(name)
 
     def load_attribute(self, name: str, subject: Any) -> bool:
-        if type(subject) in CONSTANTS:
+        if type(subject) in CONSTANTS or self._accesses.counters.follow_load(sys._getframe(1), subject, name):
             return False
         self._calls.load_attribute(subject, name)
         return self._accesses.is_old(subject)
@@ -105,8 +105,8 @@ class _Handlers:
             self._accesses.watch_contents(left, right)
 
     def is_same(self, _: int, left: Any, right: Any) -> None:
-        """Handles `is`. The signature tells whether an argument is an old object, but not whether two are identical."""
-        if type(left) is type(right) and {id(left), id(right)} <= self._accesses.arguments.keys():
+        """Handles `is`. The signature tells which arguments are the same object, except among tuples."""
+        if type(left) is type(right) is tuple and {id(left), id(right)} <= self._accesses.arguments.keys():
             self._calls.follow((), id, left)
 
     def length(self, _: int, container: Any) -> None:
@@ -264,8 +264,10 @@ def follow(
         result = function(*args, **kwargs)
     else:
         by_opcode = [getattr(handlers, rule.handler) for rule in _BY_OPCODE]
+        followers = accesses.counters.followers
         with without_dynamo():
-            result, failure = _tracer.run(by_opcode, handlers.enter, give_up, function, args, dict(kwargs))
+            result, failure = _tracer.run(by_opcode, followers, handlers.enter, give_up, function, args, dict(kwargs))
+        followers.clear()  # A frame that ended with an exception is still there, and holds tensors.
     accesses.state.sealed()
     if failure is None or isinstance(failure, CannotFollow):
         return result, failure and failure.with_traceback(None)

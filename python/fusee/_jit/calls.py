@@ -140,6 +140,8 @@ class Calls:
         if cls is type and len(arguments) == 1:
             self.accesses.watch_type_of(arguments[0])
         else:
+            if issubclass(cls, weakref.ref) and arguments:  # A weak dict finds its keys by such a reference.
+                self.follow((), id, arguments[0])
             self._apply(use_by_constructor(cls), cls.__name__, arguments)
 
     def _follow_memoised(self, names: tuple[str, ...], callee: Any, arguments: Sequence[Any]) -> None:

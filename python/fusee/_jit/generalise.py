@@ -38,8 +38,8 @@ class SymbolicWriter(GraphWriter):
         self._sizes: dict[_Column, torch.SymInt] = {}
         self._nodes: dict[_Column, fx.Node] = {}
 
-    def write(self) -> fx.Graph:
-        graph = super().write()
+    def write(self, *, defers_writes: bool = False) -> fx.Graph:
+        graph = super().write(defers_writes=defers_writes)
         first = next(node for node in graph.nodes if node.op != "placeholder")
         for column in self._sizes:
             first.prepend(self._node_of(column))

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,25 +28,25 @@ class _Refusal:
 
 
 class HandOver:
-    """Remembers the calls that cannot be replayed. A key is a signature or, for calls that have none, the reason
-    why."""
+    """Remembers the calls that cannot be replayed. A key is a call's `hand_over_key` or, for calls that have no
+    signature, the reason why."""
 
     def __init__(self, function: Callable[..., Any], options: Mapping[str, object], most_signatures: int) -> None:
         self._function = function
         self._options = options
         self._most_signatures = most_signatures
-        self._refusals: dict[bytes | None, _Refusal] = {}  # The key None refuses all signatures.
-        self._excused: set[bytes] = set()  # The keys that were excused since the last recording that was kept.
+        self._refusals: dict[Hashable, _Refusal] = {}  # The key None refuses all signatures.
+        self._excused: set[Hashable] = set()  # The keys that were excused since the last recording that was kept.
         self._warned: set[str] = set()
 
-    def runner_for(self, key: bytes) -> Callable[..., Any] | None:
+    def runner_for(self, key: Hashable) -> Callable[..., Any] | None:
         """The function that runs a refused call, or None if the call is to be recorded."""
         refusal = self._refusals.get(key) or self._refusals.get(None)
         if refusal is None or refusal.is_due_for_retry():
             return None
         return self._function if refusal.needs_eager else self._run_compiled
 
-    def excuses(self, key: bytes) -> bool:
+    def excuses(self, key: Hashable) -> bool:
         """Whether to overlook a side effect this once. A first call may import modules and fill caches, so only a
         second one shows that the function always has an effect."""
         if key in self._excused or len(self._excused) >= self._most_signatures or self._is_refused(key):
@@ -54,7 +54,7 @@ class HandOver:
         self._excused.add(key)
         return True
 
-    def refuse(self, key: bytes | None, cause: CannotFollow) -> None:
+    def refuse(self, key: Hashable, cause: CannotFollow) -> None:
         """Hands over the later calls with this key, or all later calls if the key is None."""
         if self._is_refused(key):  # A retry has failed.
             return
@@ -62,13 +62,13 @@ class HandOver:
         self._refusals[None if has_many else key] = _Refusal(isinstance(cause, NeedsEager))
         self.warn(cause)
 
-    def accept(self, key: bytes) -> None:
+    def accept(self, key: Hashable) -> None:
         """Lifts the refusals that covered this key, since a recording for it has been kept."""
         self._excused.clear()
         for each in (key, None):
             self._refusals.pop(each, None)
 
-    def _is_refused(self, key: bytes | None) -> bool:
+    def _is_refused(self, key: Hashable) -> bool:
         return key in self._refusals or None in self._refusals
 
     def _run_compiled(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -5,7 +5,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -16,11 +16,13 @@ from fusee._backend import pipeline, spans
 from fusee._backend.placement import placement_finder
 from fusee._jit import bytecode
 from fusee._jit.accesses import Accesses
+from fusee._jit.counters import Counter
+from fusee._jit.edits import Edit, Snapshot, apply_edits
 from fusee._jit.effects import first_effect, kept_tensor
 from fusee._jit.hand_over import HandOver
 from fusee._jit.object_kinds import CONSTANTS
 from fusee._jit.programs import Programs, TooManyVariants
-from fusee._jit.signature import Nested, objects_in, reader
+from fusee._jit.signature import Call, Nested, objects_in, reader
 from fusee._jit.state import ABSENT, State
 from fusee._jit.variant import MISSED, Variant, replay_any
 from fusee._native import is_tracing_instructions
@@ -33,6 +35,7 @@ from fusee._torch import internals
 
 _MOST_SIGNATURES = 4096  # For each state. Beyond that, the oldest is dropped and must be recorded again.
 _MOST_STATES = 4
+_MOST_PINNED = 4  # The recordings of one signature that each hold for a single value of a counter.
 
 _read = reader.read
 
@@ -59,13 +62,6 @@ class _Table(NamedTuple):
     variants: dict[bytes, tuple[Variant, ...]]
 
 
-class _Call(NamedTuple):
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    key: bytes  # The signature, but without which arguments the function can also reach through its state.
-    tensors: list[torch.Tensor]
-
-
 class Jitted:
     """A callable that replays a matching recording of its function, or else records one or hands the call over."""
 
@@ -76,6 +72,9 @@ class Jitted:
         self._programs = Programs(self._options)
         self._hand_over = HandOver(function, self._given, self._options.max_variants)
         self._tables: list[_Table] = []  # The latest first. The list is replaced, never changed.
+        self._counter_names: frozenset[str] = frozenset()  # The integer attributes that a recording has stepped.
+        # For each outline whose calls put new tensors in their arguments: the hashes of the signatures seen so far.
+        self._filling: dict[Hashable, set[int]] = {}
         self._changes_in_a_row = 0
         self._recording = threading.Lock()
         _Locks.owners.add(self)
@@ -86,14 +85,14 @@ class Jitted:
         for state, variants in self._tables:
             if state.watch.holds():
                 try:
-                    key, tensors = _read(args, kwargs, state.objects)
+                    key, tensors, objects = _read(args, kwargs, state.objects, self._counter_names)
                 except (CannotFollow, Nested, RecursionError):
                     break
                 found = variants.get(key, ())
                 if found and (variant := found[0]).is_unconditional:
                     self._changes_in_a_row = 0
-                    return variant.build(variant.program(tensors + variant.held))
-                if (result := replay_any(found, tensors)) is not MISSED:
+                    return variant.build([*objects, *tensors, *variant.program(tensors + variant.held)])
+                if (result := replay_any(found, tensors, objects)) is not MISSED:
                     self._changes_in_a_row = 0
                     return result
         return self._runner(args, kwargs)(*args, **kwargs)
@@ -104,7 +103,7 @@ class Jitted:
         try:
             if getattr(torch.autograd.forward_ad, internals.FORWARD_AD_LEVEL) >= 0:
                 raise NeedsEager("is called under forward-mode differentiation")
-            call = _Call(args, kwargs, *_read(args, kwargs, {}))
+            call = Call.read(args, kwargs)
         except Nested:
             return self._function
         except NeedsEager as refusal:
@@ -114,7 +113,20 @@ class Jitted:
             return self._runner_without_signature(CannotFollow("is given an argument that is nested too deeply"))
         except CannotFollow as refusal:
             return self._runner_without_signature(refusal.with_traceback(None))
-        return self._hand_over.runner_for(call.key) or (lambda *_, **__: self._record_unless_busy(call))
+        if runner := self._hand_over.runner_for(call.hand_over_key()):
+            return runner
+        return self._function if self._may_not_recur(call) else lambda *_, **__: self._record_unless_busy(call)
+
+    def _may_not_recur(self, call: Call) -> bool:
+        """Whether this is the first sight of another shape of a call that fills its arguments, as a prompt fills a
+        cache. Most such shapes never come again, and recording and compiling would only delay eager's result."""
+        seen = self._filling.get(call.outline)
+        if seen is None or hash(call.key) in seen:
+            return False
+        if len(seen) >= _MOST_SIGNATURES:
+            seen.clear()
+        seen.add(hash(call.key))
+        return True
 
     def _runner_without_signature(self, cause: CannotFollow) -> Callable[..., Any]:
         """Chooses the function for a call whose arguments have no signature. The first such call is still traced, to
@@ -131,11 +143,11 @@ class Jitted:
 
         return self._hand_over.runner_for(key) or run_and_classify
 
-    def _refuse(self, key: bytes | None, cause: CannotFollow, accesses: Accesses) -> None:
+    def _refuse(self, key: Hashable, cause: CannotFollow, accesses: Accesses) -> None:
         cause.__traceback__ = None  # Its frames hold the call's tensors.
         self._hand_over.refuse(key, NeedsEager(cause.reason, cause.line) if accesses.misleads_dynamo else cause)
 
-    def _record_unless_busy(self, call: _Call) -> Any:
+    def _record_unless_busy(self, call: Call) -> Any:
         """Runs the call in eager if another thread is recording, since that thread might be waiting for this one."""
         lock = self._recording
         if not lock.acquire(blocking=False):
@@ -145,43 +157,50 @@ class Jitted:
         finally:
             lock.release()
 
-    def _record(self, call: _Call) -> Any:
+    def _record(self, call: Call) -> Any:
         with spans.first_call(self._options.trace):
-            accesses = Accesses(objects_in([*call.args, *call.kwargs.values()]))
+            accesses = Accesses(objects_in([*call.args, *call.kwargs.values()]), call.objects)
+            snapshot, key = Snapshot(call.objects, call.tensors), call.hand_over_key()
             accesses.watch_attribute(torch.autograd.forward_ad, internals.FORWARD_AD_LEVEL)
             recorder = Recorder(call.tensors, _module_paths(self._function))
             catcher = ReadCatcher(recorder)
             with _native.Span("record"), recorder.recording(), catcher:
                 result, failure = bytecode.follow(accesses, self._function, call.args, call.kwargs, catcher.leave_early)
             if effect := failure or first_effect(accesses) or kept_tensor(accesses, recorder):
-                if not self._hand_over.excuses(call.key):
-                    self._refuse(call.key, effect, accesses)
+                if not self._hand_over.excuses(key):
+                    self._refuse(key, effect, accesses)
                 return result
             try:
-                variant, tunes = self._keep(call, accesses, recorder, result)
+                variant, tunes = self._keep(call, accesses, recorder, snapshot, result)
             except TooManyVariants:
                 reason = f"needs more variants than max_variants, which is {self._options.max_variants}"
                 self._refuse(None, CannotFollow(reason, recorder.tape.last_read), accesses)
                 return result
             except CannotFollow as refusal:
-                self._refuse(call.key, refusal, accesses)
+                self._refuse(key, refusal, accesses)
                 return result
         if tunes:  # Tuning happens only in a run of the native code.
             with contextlib.suppress(guards.Miss):
-                variant.replay(call.tensors + variant.held)
+                variant.replay(call.tensors, call.objects)
         return result
 
-    def _keep(self, call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[Variant, bool]:
+    def _keep(self, call: Call, accesses: Accesses, recorder: Recorder, snapshot: Snapshot, result: object) -> tuple[Variant, bool]:
         """Compiles and stores a recording. Returns its variant, and whether to replay it at once in order to tune it,
         which requires a new program with no side effect."""
-        held, build = _finish(call, accesses, recorder, result)
+        edits = snapshot.edits()
+        _check_arguments(call, accesses, snapshot, edits)
+        held, build = _finish(call, accesses, recorder, result, edits)
         tape, inputs = recorder.tape, call.tensors + held
         current = next((table for table in self._tables if table.state.watch.holds()), None)
         state = current.state.joined_with(accesses.finish()) if current else accesses.finish().sealed()
-        key, _ = _read(call.args, call.kwargs, state.objects)
+        self._counter_names |= accesses.counters.stepped_names()
+        counters = accesses.counters.finish(self._counter_names)
+        with snapshot.restored():
+            key, _, _ = _read(call.args, call.kwargs, state.objects, self._counter_names)
         earlier = current.variants.get(key, ()) if current else ()
         if len(earlier) == self._options.max_variants:
             raise TooManyVariants
+        _check_counters(counters, earlier)
 
         frozen = {
             place
@@ -192,21 +211,25 @@ class Jitted:
         placement = find_placement(inputs) if find_placement else None
         with _Locks.compiling:
             program, integers, is_new = self._programs.fit(tape, inputs, frozen, placement)
-        variant = Variant(tape, program.function, [*held, *integers], build, placement)
+        variant = Variant(tape, program.function, [*held, *integers], build, placement, counters)
 
-        self._count_changes(call.key, has_changed=bool(self._tables) and not current)
+        self._count_changes(call, has_changed_state=bool(self._tables) and not current, has_edits=bool(edits))
+        if _adds_tensors(edits):
+            self._filling.setdefault(call.outline, {hash(call.key)})
         variants = self._table_for(state, current).variants
         variants[key] = (*earlier, variant)
         if len(variants) > _MOST_SIGNATURES:
             del variants[next(iter(variants))]
-        return variant, is_new and program.is_pure and pipeline.wants_tuning(program.function)
+        return variant, is_new and program.is_pure and not edits and pipeline.wants_tuning(program.function)
 
-    def _count_changes(self, key: bytes, has_changed: bool) -> None:
-        """Stops recording if the state has changed before too many calls in a row. Recording each call is slower than
-        eager."""
-        self._changes_in_a_row = self._changes_in_a_row + 1 if has_changed else 0
+    def _count_changes(self, call: Call, has_changed_state: bool, has_edits: bool) -> None:
+        """Stops recording if the state, or the function's own edits, have made too many calls in a row new. Recording
+        each call is slower than eager."""
+        self._changes_in_a_row = self._changes_in_a_row + 1 if has_changed_state or has_edits else 0
         if self._changes_in_a_row < self._options.max_variants:
-            self._hand_over.accept(key)
+            self._hand_over.accept(call.hand_over_key())
+        elif not has_changed_state:
+            self._hand_over.refuse(None, NeedsEager("changes its arguments, and is never given the same ones again"))
         else:
             latest = self._tables[0].state
             names = ", ".join(sorted(set(map(latest.name_of, latest.changes()))))
@@ -239,19 +262,46 @@ def _module_paths(function: Callable[..., Any]) -> dict[int, str]:
     return {id(module): path for path, module in root.named_modules()} if isinstance(root, torch.nn.Module) else {}
 
 
-def _finish(call: _Call, accesses: Accesses, recorder: Recorder, result: object) -> tuple[list[torch.Tensor], Builder]:
-    """Returns the tape's inputs other than the arguments, and the result's builder. Raises if a replay would be
-    wrong."""
+def _check_arguments(call: Call, accesses: Accesses, snapshot: Snapshot, edits: Sequence[Edit]) -> None:
+    """Raises unless the edits are all that has changed in the call's signature, and are worth replaying."""
+    with snapshot.restored():
+        again = Call.read(call.args, call.kwargs)
+    if again.key != call.key or not all(map(operator.is_, again.tensors + again.objects, call.tensors + call.objects)):
+        raise CannotFollow("changes a container or the shape of a tensor that it is given, or a mode of PyTorch")
+    if any(accesses.is_old(holder) for holder, _, _ in edits):
+        raise NeedsEager("changes an argument that it also reaches through its state")
+    if snapshot.has_grown():
+        raise CannotFollow("makes a tensor inside its arguments longer, so each call has a new shape")
+
+
+def _check_counters(counters: Sequence[Counter], earlier: Sequence[Variant]) -> None:
+    """Raises if a signature keeps coming with new values of a counter, and each needs a recording of its own."""
+    pinned = [tuple(each for each in counters if each.step is None)]
+    pinned += [tuple(each for each in variant.counters if each.step is None) for variant in earlier]
+    if pinned[0] and len(set(pinned)) > _MOST_PINNED:
+        names = ", ".join(sorted({each.name for each in pinned[0]}))
+        raise CannotFollow(f"computes with an attribute of its arguments that keeps changing ({names})")
+
+
+def _adds_tensors(edits: Sequence[Edit]) -> bool:
+    return any(isinstance(leaf, torch.Tensor) for _, items, _ in edits for leaf in internals.tree_leaves(items))
+
+
+def _finish(
+    call: Call, accesses: Accesses, recorder: Recorder, result: object, edits: list[Edit]
+) -> tuple[list[torch.Tensor], Builder]:
+    """Returns the tape's inputs other than the arguments, and the builder that a Variant takes. Raises if a replay
+    would be wrong."""
     state, tape = accesses.state, recorder.tape
     if recorder.refusal:
         raise recorder.refusal
-    outputs, build = take_apart(result, state.objects, accesses.arguments)
+    outputs, build = take_apart((result, edits) if edits else result, state.objects, call.objects + call.tensors)
     for output in outputs:
         if not recorder.find(output) and id(output) not in state.tensors:
             raise NeedsEager("returns a tensor that no op of this thread has made")
     held = recorder.finish(outputs)
     inputs = list(zip(call.tensors + held, tape.inputs, strict=True))
-    made = [x for x in outputs if id(x) not in state.tensors and id(x) not in accesses.arguments]
+    made = [x for x in outputs if id(x) not in state.tensors]
     if (
         (torch.is_grad_enabled() and any(x.requires_grad for x in outputs))
         or any(x.grad_fn or (x.requires_grad and x._base is None) for x in made)
@@ -260,10 +310,16 @@ def _finish(call: _Call, accesses: Accesses, recorder: Recorder, result: object)
         raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
     if accesses.reads_buffers and any(slot.memory.is_written for slot in tape.inputs):
         raise NeedsEager("reads an array and writes a tensor, which may share their memory")
-    key, tensors = _read(call.args, call.kwargs, {})
-    if key != call.key or not all(map(operator.is_, tensors, call.tensors)):
-        raise CannotFollow("changes a list, a dict or the shape of a tensor that it is given, or a mode of PyTorch")
     for x, slot in inputs:
         if slot.line and id(x) not in state.tensors:
             raise NeedsEager("uses a tensor from a place that cannot be watched for a new one", slot.line)
-    return held, build
+    return held, _with_edits_applied(build) if edits else build
+
+
+def _with_edits_applied(build: Builder) -> Builder:
+    def edit_and_build(values: Sequence[Any]) -> Any:
+        result, edits = build(values)
+        apply_edits(edits)
+        return result
+
+    return edit_and_build

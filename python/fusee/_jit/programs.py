@@ -52,7 +52,7 @@ class Programs:
         `placement`, only a program that was compiled for that placement fits."""
         with _native.Span("outline"):
             structure, numbers = structure_and_numbers(tape)
-            key = structure, frozenset(frozen), placement
+            key = structure, frozenset(frozen), placement, needs_aot_autograd(tape)
             group = self._groups.get(key) or _ProgramGroup(needs_static_sizes=placement is not None)
             for program in group.programs:
                 if (integers := program.bind(numbers)) is not None:
@@ -102,12 +102,12 @@ class Programs:
     ) -> tuple[BoxedFunction, bool]:
         if not needs_aot_autograd(tape):
             with _native.Span("write the graph"):
-                graph = new_writer().write()
+                graph = new_writer().write(defers_writes=True)
                 guards.replace_markers(graph)
             fixed = {node for i, node in enumerate(graph.find_nodes(op="placeholder")) if i in frozen}
             with contextlib.suppress(_native.Unsupported):
                 function = self._compile_graph(module_of(graph), fixed, only_native=True)
-                return function, not tape.is_random
+                return function, not (tape.is_random or any(slot.memory.is_written for slot in tape.inputs))
         return self._through_aot(new_writer().write(), frozen, inputs), False
 
     def _compile_graph(self, module: fx.GraphModule, frozen: Set[fx.Node], only_native: bool) -> BoxedFunction:

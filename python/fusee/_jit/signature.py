@@ -5,14 +5,14 @@ import enum
 import gc
 import numbers
 from collections import UserDict, defaultdict
-from collections.abc import Mapping
-from types import BuiltinFunctionType, FunctionType
-from typing import Any
+from collections.abc import Hashable, Mapping
+from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import torch
 
 from fusee import _native
-from fusee._jit.object_kinds import CONSTANTS
+from fusee._jit.object_kinds import CONSTANTS, native_base
 from fusee._recording.recorder import Recorder, described
 from fusee._recording.refusal import CannotFollow, NeedsEager
 from fusee._torch import internals
@@ -24,7 +24,33 @@ class Nested(Exception):
     """The back end is recording a graph, and this call is part of it."""
 
 
+class _PlainClasses(dict[type, bool]):
+    """Tells for each class whether its instances are *plain objects*, whose `__dict__` holds all their state. The
+    signature of such an object is its class and that dict.
+
+    A module does not count, since its weights would be neither frozen nor packed.
+    """
+
+    def __missing__(self, cls: type) -> bool:
+        members = [(name, value) for base in cls.__mro__ for name, value in vars(base).items()]
+        lookups = [value for name, value in members if name == "__dict__"]
+        self[cls] = (
+            native_base(cls) in (object, SimpleNamespace)
+            and not issubclass(cls, (torch.nn.Module, enum.Enum, Mapping, numbers.Number))
+            and bool(lookups)
+            and type(lookups[0]) in (GetSetDescriptorType, MemberDescriptorType)
+            and not any(type(value) is MemberDescriptorType and name != "__dict__" for name, value in members)
+        )
+        return self[cls]
+
+
+plain_classes = _PlainClasses()
 _kept: dict[int, object] = {}
+
+
+def attributes_of(plain_object: object) -> dict[str, Any]:
+    attributes: dict[str, Any] = object.__getattribute__(plain_object, "__dict__")
+    return attributes
 
 
 def _identity(value: object) -> int:
@@ -54,7 +80,7 @@ def _as_plain_data(value: Any) -> tuple[Any, ...]:
     if dataclasses.is_dataclass(value):
         return kind, attributes, *(getattr(value, field.name) for field in dataclasses.fields(value))
     if isinstance(value, FunctionType):
-        cells = [gc.get_referents(cell) for cell in value.__closure__ or ()]  # A cell may be empty.
+        cells = tuple(tuple(gc.get_referents(cell)) for cell in value.__closure__ or ())  # A cell may be empty.
         # A recording that reads the globals keeps them alive.
         code, namespace = _identity(value.__code__), id(value.__globals__)
         return code, namespace, value.__name__, value.__defaults__, value.__kwdefaults__, cells, attributes
@@ -80,6 +106,8 @@ def objects_in(arguments: list[Any]) -> dict[int, object]:
             waiting += vars(value).values()
         elif type(value) is dict:
             waiting += [*value, *value.values()]
+        elif plain_classes[type(value)]:
+            waiting.append(attributes_of(value))
         else:
             waiting += value if type(value) in (tuple, list) else _as_plain_data(value)
     return found
@@ -105,6 +133,7 @@ def _surroundings() -> str:
 
 
 reader = _native.CallReader(
+    plain_classes,
     _as_plain_data,
     _surroundings,
     [
@@ -115,3 +144,24 @@ reader = _native.CallReader(
         internals.is_under_jit_trace,
     ],
 )
+
+
+class Call(NamedTuple):
+    """One call of a jitted function, as it was before it ran."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    key: bytes  # The signature, but without which arguments the function can also reach through its state.
+    tensors: list[torch.Tensor]
+    objects: list[Any]  # All else inside the arguments, except constants and tuples.
+    outline: Hashable  # The kinds of its arguments, without their sizes and values.
+
+    @classmethod
+    def read(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
+        key, tensors, objects = reader.read(args, kwargs, {}, frozenset())
+        ranks = tuple(x.dim() for x in tensors)
+        return cls(args, kwargs, key, tensors, objects, (len(args), *kwargs, ranks, *map(type, objects)))
+
+    def hand_over_key(self) -> Hashable:
+        """What a refusal applies to. The sizes and values inside a plain object often differ in each call."""
+        return self.outline if any(plain_classes[type(each)] for each in self.objects) else self.key

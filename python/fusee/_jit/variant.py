@@ -1,13 +1,14 @@
 """One recording of a jitted function, and its replay."""
 
 import contextlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import torch
 
 from fusee._backend.assemble import BoxedFunction
 from fusee._backend.placement import placement_finder
+from fusee._jit.counters import Counter
 from fusee._recording import guards
 from fusee._recording.results import Builder
 from fusee._recording.tape import Tape
@@ -18,14 +19,16 @@ MISSED = object()
 
 class Variant:
     def __init__(
-        self, tape: Tape, program: BoxedFunction, held: list[Any], build: Builder, placement: Hashable
+        self, tape: Tape, program: BoxedFunction, held: list[Any], build: Builder, placement: Hashable, counters: Sequence[Counter],
     ) -> None:
-        """`held` is what the program takes after the call's own tensors: weights, constants and integers. The gradient
-        and autocast modes must be those of the recorded call."""
+        """`held` is what the program takes after the call's own tensors: weights, constants and integers. `build` takes
+        the call's objects, its tensors and the program's results. It edits the arguments, and returns the result. The
+        gradient and autocast modes must be those of the recorded call."""
         self.program = program
         self.held = held
         self.build = build
         self.reads = tuple(tape.reads)
+        self.counters = counters
         self._placement = placement
         self._find_placement = placement_finder(tape)
         self._is_random = tape.is_random
@@ -34,14 +37,17 @@ class Variant:
         self._held_without_gradient = [
             x for x in held if isinstance(x, torch.Tensor) and not x.requires_grad and torch.is_grad_enabled()
         ]
-        self.is_unconditional = not (self.reads or self._find_placement or self._has_modes)
+        self.is_unconditional = not (self.reads or self._find_placement or self._has_modes or counters)
 
-    def applies(self, inputs: list[torch.Tensor]) -> bool:
-        if self._find_placement and self._find_placement(inputs) != self._placement:
+    def applies(self, tensors: list[torch.Tensor], objects: list[Any]) -> bool:
+        for place, name, least, most, _ in self.counters:
+            if not least <= objects[place][name] <= most:
+                return False
+        if self._find_placement and self._find_placement(tensors + self.held) != self._placement:
             return False
         return not any(x.requires_grad for x in self._held_without_gradient)
 
-    def replay(self, inputs: list[torch.Tensor]) -> object:
+    def replay(self, tensors: list[torch.Tensor], objects: list[Any]) -> object:
         """Raises a Miss, with nothing changed, if Python would now read another value."""
         generator = torch.get_rng_state() if self._is_random and self.reads else None
         outer, guards.replay.reads = guards.replay.reads, self.reads
@@ -50,7 +56,16 @@ class Variant:
                 if self._has_modes:
                     modes.enter_context(torch.no_grad())
                     modes.enter_context(internals.without_autocast())
-                return self.build(self.program(inputs))
+                outputs = self.program(tensors + self.held)
+                stepped = [
+                    (objects[place], name, objects[place][name] + step)
+                    for place, name, _, _, step in self.counters
+                    if step is not None
+                ]
+                result = self.build([*objects, *tensors, *outputs])
+                for attributes, name, value in stepped:  # An edit has left the value that the recording had.
+                    attributes[name] = value
+                return result
         except guards.Miss:
             if generator is not None:
                 torch.set_rng_state(generator)
@@ -59,14 +74,14 @@ class Variant:
             guards.replay.reads = outer
 
 
-def replay_any(variants: Iterable[Variant], arguments: list[torch.Tensor]) -> object:
+def replay_any(variants: Iterable[Variant], tensors: list[torch.Tensor], objects: list[Any]) -> object:
     """Returns the result of the first variant whose guards hold, or MISSED. A failed guard reveals the values read so
     far, which rules out each variant that recorded others."""
     known: tuple[str, ...] = ()
     for variant in variants:
-        if variant.reads[: len(known)] == known and variant.applies(inputs := arguments + variant.held):
+        if variant.reads[: len(known)] == known and variant.applies(tensors, objects):
             try:
-                return variant.replay(inputs)
+                return variant.replay(tensors, objects)
             except guards.Miss as miss:
                 known = (*variant.reads[: miss.number], miss.value)
     return MISSED

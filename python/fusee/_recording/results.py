@@ -19,17 +19,20 @@ _ATOMS = (*_IMMUTABLE, FunctionType, torch.dtype, torch.device, torch.layout, to
 
 
 def take_apart(
-    result: object, shared: Container[int], arguments: Container[int] = ()
+    result: object, shared: Container[int], given: Sequence[object] = ()
 ) -> tuple[list[torch.Tensor], Builder]:
     """Returns the distinct tensors in a result, and a function that builds the same result around new tensors. `shared`
-    has the ids of the objects that are the same in each call, and `arguments` the ids of those that the caller
-    passed."""
+    has the ids of the objects that are the same in each call.
+
+    `given` has the objects that the caller passed, which are not taken apart. The builder takes one list: their
+    counterparts in another call, and then the new tensors.
+    """
     try:
-        parts = _Parts(shared, arguments, ())
+        parts = _Parts(shared, given, ())
         builder = parts.builder_of(result)
         if not parts.repeated:
             return parts.tensors, builder
-        parts = _Parts(shared, arguments, parts.repeated)
+        parts = _Parts(shared, given, parts.repeated)
         builder = parts.builder_of(result)
     except RecursionError:
         raise CannotFollow("returns an object that contains itself") from None
@@ -37,22 +40,23 @@ def take_apart(
 
 
 class _Parts:
-    def __init__(self, shared: Container[int], arguments: Container[int], built_once: Container[int]) -> None:
+    def __init__(self, shared: Container[int], given: Sequence[object], built_once: Container[int]) -> None:
         """The objects in `built_once` are built once for each call, and cached in a dict that is passed after the
         tensors."""
         self.tensors: list[torch.Tensor] = []
         self.repeated: set[int] = set()  # The mutable objects that the result holds in several places.
-        self._places: dict[int, int] = {}
+        self._places = {id(value): place for place, value in enumerate(given)}  # In the builder's list.
         self._seen: dict[int, object] = {}
-        self._shared, self._arguments, self._built_once = shared, arguments, built_once
+        self._first_tensor = len(given)
+        self._shared, self._built_once = shared, built_once
 
     def builder_of(self, value: Any) -> Builder:
+        if id(value) in self._places:
+            return operator.itemgetter(self._places[id(value)])
         if isinstance(value, torch.Tensor):
             return self._for_a_tensor(value)
         if id(value) in self._shared:
             return _constant(value)
-        if id(value) in self._arguments and not isinstance(value, (tuple, slice, *_IMMUTABLE)):
-            raise CannotFollow(f"returns a {type(value).__name__} that it is given")
         if isinstance(value, FunctionType) and any(getattr(value, part) for part in _FUNCTION_STATE):
             raise CannotFollow("returns a function that holds values")
         if isinstance(value, _ATOMS):
@@ -69,11 +73,9 @@ class _Parts:
         return lambda tensors: kind([item(tensors) for item in items])
 
     def _for_a_tensor(self, tensor: torch.Tensor) -> Builder:
-        if id(tensor) in self._places:
-            return operator.itemgetter(self._places[id(tensor)])
-        place = self._places[id(tensor)] = len(self.tensors)
+        place = self._places[id(tensor)] = self._first_tensor + len(self.tensors)
         self.tensors.append(tensor)
-        if id(tensor) in self._shared or id(tensor) in self._arguments or not vars(tensor):
+        if id(tensor) in self._shared or not vars(tensor):
             return operator.itemgetter(place)
         attributes = self.builder_of(vars(tensor))
 
