@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from fusee._reports import copying
+from fusee._torch import internals
 
 
 class Copier:
@@ -26,6 +27,9 @@ class Copier:
     def write_back(self, name: str, target: torch.Tensor, value: torch.Tensor, *rest: object) -> torch.Tensor:
         """Copies new values into an input. If a kernel has already written them in place, this only increments the
         version counter."""
+        if value is target and not target.is_inference():
+            internals.increment_versions((target,))  # Quicker than the op, which matters for a cache of many tensors.
+            return target
         if value is not target:
             self._copies[f"input {name}, to give it its new values"] += target.numel() * target.itemsize
         result: torch.Tensor = torch.ops.aten.copy_.default(target, value, *rest)

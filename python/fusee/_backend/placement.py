@@ -54,6 +54,8 @@ def placement_finder(tape: Tape) -> Callable[[Sequence[torch.Tensor]], Hashable]
     writes = Writes(relevant, tape.uses_offsets)
 
     def find(inputs: Sequence[torch.Tensor]) -> Hashable:
+        if not writes.uses_offsets and len(set(map(storage_address, inputs))) == len(inputs):
+            return None
         groups = _groups_of(inputs, places, writes)
         return tuple(tuple((place, *_position_of(inputs[place])) for place in group) for group in groups) or None
 

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import torch
 
+from fusee._torch import internals
+
 # The list, the dict, or the tensor whose attributes change; its new items; and whether they replace all the old ones.
 Edit: TypeAlias = tuple[Any, Any, bool]
 
@@ -23,6 +25,10 @@ def apply_edits(edits: Iterable[Edit]) -> None:
             if is_whole:
                 container.clear()
             container.update(items)
+
+
+def adds_tensors(edits: Sequence[Edit]) -> bool:
+    return any(isinstance(leaf, torch.Tensor) for _, items, _ in edits for leaf in internals.tree_leaves(items))
 
 
 class Snapshot:

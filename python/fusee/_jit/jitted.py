@@ -1,11 +1,10 @@
 """Runs a function's Python once for each signature, and after that replays what it did."""
 
 import contextlib
-import operator
 import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -16,12 +15,12 @@ from fusee._backend import pipeline, spans
 from fusee._backend.placement import placement_finder
 from fusee._jit import bytecode
 from fusee._jit.accesses import Accesses
-from fusee._jit.counters import Counter
-from fusee._jit.edits import Edit, Snapshot, apply_edits
+from fusee._jit.edits import Snapshot, adds_tensors
 from fusee._jit.effects import first_effect, kept_tensor
 from fusee._jit.hand_over import HandOver
 from fusee._jit.object_kinds import CONSTANTS
 from fusee._jit.programs import Programs, TooManyVariants
+from fusee._jit.replayable import check_arguments, check_counters, finish_recording
 from fusee._jit.signature import Call, Nested, objects_in, reader
 from fusee._jit.state import ABSENT, State
 from fusee._jit.variant import MISSED, Variant, replay_any
@@ -30,12 +29,10 @@ from fusee._recording import guards
 from fusee._recording.reads import ReadCatcher
 from fusee._recording.recorder import Recorder
 from fusee._recording.refusal import CannotFollow, NeedsEager
-from fusee._recording.results import Builder, take_apart
 from fusee._torch import internals
 
 _MOST_SIGNATURES = 4096  # For each state. Beyond that, the oldest is dropped and must be recorded again.
 _MOST_STATES = 4
-_MOST_PINNED = 4  # The recordings of one signature that each hold for a single value of a counter.
 
 _read = reader.read
 
@@ -65,7 +62,11 @@ class _Table(NamedTuple):
 class Jitted:
     """A callable that replays a matching recording of its function, or else records one or hands the call over."""
 
-    def __init__(self, function: Callable[..., Any], options: Mapping[str, object]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], options: Mapping[str, object], *, shapes_recur: bool = True
+    ) -> None:
+        """Without `shapes_recur`, all calls count as occasional, as `_may_not_recur` describes."""
+        self._shapes_recur = shapes_recur
         self.__wrapped__ = self._function = function
         self._given = dict(options)
         self._options = _options.parse(options)
@@ -73,8 +74,8 @@ class Jitted:
         self._hand_over = HandOver(function, self._given, self._options.max_variants)
         self._tables: list[_Table] = []  # The latest first. The list is replaced, never changed.
         self._counter_names: frozenset[str] = frozenset()  # The integer attributes that a recording has stepped.
-        # For each outline whose calls put new tensors in their arguments: the hashes of the signatures seen so far.
-        self._filling: dict[Hashable, set[int]] = {}
+        # For the outline of each occasional call that was recorded: the hashes of the signatures seen so far.
+        self._occasional: dict[Hashable, set[int]] = {}
         self._changes_in_a_row = 0
         self._recording = threading.Lock()
         _Locks.owners.add(self)
@@ -118,9 +119,10 @@ class Jitted:
         return self._function if self._may_not_recur(call) else lambda *_, **__: self._record_unless_busy(call)
 
     def _may_not_recur(self, call: Call) -> bool:
-        """Whether this is the first sight of another shape of a call that fills its arguments, as a prompt fills a
-        cache. Most such shapes never come again, and recording and compiling would only delay eager's result."""
-        seen = self._filling.get(call.outline)
+        """Whether this is the first sight of another shape of an *occasional* call: one that puts new tensors in its
+        arguments, as a prompt fills a cache. Most such shapes never come again, and recording and compiling would only
+        delay eager's result."""
+        seen = self._occasional.get(call.outline)
         if seen is None or hash(call.key) in seen:
             return False
         if len(seen) >= _MOST_SIGNATURES:
@@ -184,12 +186,14 @@ class Jitted:
                 variant.replay(call.tensors, call.objects)
         return result
 
-    def _keep(self, call: Call, accesses: Accesses, recorder: Recorder, snapshot: Snapshot, result: object) -> tuple[Variant, bool]:
+    def _keep(
+        self, call: Call, accesses: Accesses, recorder: Recorder, snapshot: Snapshot, result: object
+    ) -> tuple[Variant, bool]:
         """Compiles and stores a recording. Returns its variant, and whether to replay it at once in order to tune it,
         which requires a new program with no side effect."""
         edits = snapshot.edits()
-        _check_arguments(call, accesses, snapshot, edits)
-        held, build = _finish(call, accesses, recorder, result, edits)
+        check_arguments(call, accesses, snapshot, edits)
+        held, build = finish_recording(call, accesses, recorder, result, edits)
         tape, inputs = recorder.tape, call.tensors + held
         current = next((table for table in self._tables if table.state.watch.holds()), None)
         state = current.state.joined_with(accesses.finish()) if current else accesses.finish().sealed()
@@ -200,7 +204,7 @@ class Jitted:
         earlier = current.variants.get(key, ()) if current else ()
         if len(earlier) == self._options.max_variants:
             raise TooManyVariants
-        _check_counters(counters, earlier)
+        check_counters(counters, earlier)
 
         frozen = {
             place
@@ -209,18 +213,21 @@ class Jitted:
         }
         find_placement = placement_finder(tape)
         placement = find_placement(inputs) if find_placement else None
+        is_occasional = adds_tensors(edits) or not self._shapes_recur
         with _Locks.compiling:
-            program, integers, is_new = self._programs.fit(tape, inputs, frozen, placement)
+            program, integers, is_new = self._programs.fit(tape, inputs, frozen, placement, is_occasional)
         variant = Variant(tape, program.function, [*held, *integers], build, placement, counters)
 
         self._count_changes(call, has_changed_state=bool(self._tables) and not current, has_edits=bool(edits))
-        if _adds_tensors(edits):
-            self._filling.setdefault(call.outline, {hash(call.key)})
+        if is_occasional:
+            self._occasional.setdefault(call.outline, {hash(call.key)})
         variants = self._table_for(state, current).variants
         variants[key] = (*earlier, variant)
         if len(variants) > _MOST_SIGNATURES:
             del variants[next(iter(variants))]
-        return variant, is_new and program.is_pure and not edits and pipeline.wants_tuning(program.function)
+        return variant, is_new and program.is_pure and not (edits or is_occasional) and pipeline.wants_tuning(
+            program.function
+        )
 
     def _count_changes(self, call: Call, has_changed_state: bool, has_edits: bool) -> None:
         """Stops recording if the state, or the function's own edits, have made too many calls in a row new. Recording
@@ -260,66 +267,3 @@ def _module_paths(function: Callable[..., Any]) -> dict[int, str]:
     """The path of each submodule, by id. Reports name each op by the module that ran it."""
     root = getattr(function, "__self__", function)
     return {id(module): path for path, module in root.named_modules()} if isinstance(root, torch.nn.Module) else {}
-
-
-def _check_arguments(call: Call, accesses: Accesses, snapshot: Snapshot, edits: Sequence[Edit]) -> None:
-    """Raises unless the edits are all that has changed in the call's signature, and are worth replaying."""
-    with snapshot.restored():
-        again = Call.read(call.args, call.kwargs)
-    if again.key != call.key or not all(map(operator.is_, again.tensors + again.objects, call.tensors + call.objects)):
-        raise CannotFollow("changes a container or the shape of a tensor that it is given, or a mode of PyTorch")
-    if any(accesses.is_old(holder) for holder, _, _ in edits):
-        raise NeedsEager("changes an argument that it also reaches through its state")
-    if snapshot.has_grown():
-        raise CannotFollow("makes a tensor inside its arguments longer, so each call has a new shape")
-
-
-def _check_counters(counters: Sequence[Counter], earlier: Sequence[Variant]) -> None:
-    """Raises if a signature keeps coming with new values of a counter, and each needs a recording of its own."""
-    pinned = [tuple(each for each in counters if each.step is None)]
-    pinned += [tuple(each for each in variant.counters if each.step is None) for variant in earlier]
-    if pinned[0] and len(set(pinned)) > _MOST_PINNED:
-        names = ", ".join(sorted({each.name for each in pinned[0]}))
-        raise CannotFollow(f"computes with an attribute of its arguments that keeps changing ({names})")
-
-
-def _adds_tensors(edits: Sequence[Edit]) -> bool:
-    return any(isinstance(leaf, torch.Tensor) for _, items, _ in edits for leaf in internals.tree_leaves(items))
-
-
-def _finish(
-    call: Call, accesses: Accesses, recorder: Recorder, result: object, edits: list[Edit]
-) -> tuple[list[torch.Tensor], Builder]:
-    """Returns the tape's inputs other than the arguments, and the builder that a Variant takes. Raises if a replay
-    would be wrong."""
-    state, tape = accesses.state, recorder.tape
-    if recorder.refusal:
-        raise recorder.refusal
-    outputs, build = take_apart((result, edits) if edits else result, state.objects, call.objects + call.tensors)
-    for output in outputs:
-        if not recorder.find(output) and id(output) not in state.tensors:
-            raise NeedsEager("returns a tensor that no op of this thread has made")
-    held = recorder.finish(outputs)
-    inputs = list(zip(call.tensors + held, tape.inputs, strict=True))
-    made = [x for x in outputs if id(x) not in state.tensors]
-    if (
-        (torch.is_grad_enabled() and any(x.requires_grad for x in outputs))
-        or any(x.grad_fn or (x.requires_grad and x._base is None) for x in made)
-        or any(x.grad_fn and slot.memory.is_written for x, slot in inputs)
-    ):
-        raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
-    if accesses.reads_buffers and any(slot.memory.is_written for slot in tape.inputs):
-        raise NeedsEager("reads an array and writes a tensor, which may share their memory")
-    for x, slot in inputs:
-        if slot.line and id(x) not in state.tensors:
-            raise NeedsEager("uses a tensor from a place that cannot be watched for a new one", slot.line)
-    return held, _with_edits_applied(build) if edits else build
-
-
-def _with_edits_applied(build: Builder) -> Builder:
-    def edit_and_build(values: Sequence[Any]) -> Any:
-        result, edits = build(values)
-        apply_edits(edits)
-        return result
-
-    return edit_and_build

@@ -44,12 +44,15 @@ class Programs:
         self._options = options
         self._groups: dict[Hashable, _ProgramGroup] = {}
         self._count = 0
+        self._reserves = False  # Whether the program that is being compiled reserves the memory for its packed weights.
+        self._has_reserved = False
 
     def fit(
-        self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], placement: Hashable
+        self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], placement: Hashable, is_occasional: bool
     ) -> tuple[Program, list[int], bool]:
         """Returns a program for the tape, its integer arguments, and whether it is new. If the inputs have a
-        `placement`, only a program that was compiled for that placement fits."""
+        `placement`, only a program that was compiled for that placement fits. An occasional call may never be
+        replayed."""
         with _native.Span("outline"):
             structure, numbers = structure_and_numbers(tape)
             key = structure, frozenset(frozen), placement, needs_aot_autograd(tape)
@@ -60,12 +63,15 @@ class Programs:
         if self._count == self._options.max_variants:
             raise TooManyVariants
 
+        # Only one program reserves memory, since a later one may never be replayed.
+        self._reserves = not (self._has_reserved or is_occasional)
         group.samples.insert(0, numbers)
         with torch.inference_mode(False), torch.no_grad(), internals.without_autocast():
             found = self._symbolic(tape, frozen, group) or self._static(tape, inputs, frozen, numbers)
         self._groups[key] = group
         group.programs.append(found)
         self._count += 1
+        self._has_reserved |= self._reserves
         return found, found.bind(numbers) or [], True
 
     def _static(self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], numbers: Numbers) -> Program:
@@ -111,9 +117,8 @@ class Programs:
         return self._through_aot(new_writer().write(), frozen, inputs), False
 
     def _compile_graph(self, module: fx.GraphModule, frozen: Set[fx.Node], only_native: bool) -> BoxedFunction:
-        # Only the first program reserves memory for packed weights, since a later one may never be replayed.
         return pipeline.compile_graph(
-            module, frozen, self._options, eager_random=True, only_native=only_native, reserves=self._count == 0
+            module, frozen, self._options, eager_random=True, only_native=only_native, reserves=self._reserves
         )
 
     def _through_aot(self, graph: fx.Graph, frozen: Set[int], inputs: Sequence[Any] | None) -> BoxedFunction:

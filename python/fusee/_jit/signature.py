@@ -160,7 +160,8 @@ class Call(NamedTuple):
     def read(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
         key, tensors, objects = reader.read(args, kwargs, {}, frozenset())
         ranks = tuple(x.dim() for x in tensors)
-        return cls(args, kwargs, key, tensors, objects, (len(args), *kwargs, ranks, *map(type, objects)))
+        classes = (type(each) for each in objects if type(each) is not dict)  # Dynamo gives some tensors attributes.
+        return cls(args, kwargs, key, tensors, objects, (len(args), *kwargs, ranks, *classes))
 
     def hand_over_key(self) -> Hashable:
         """What a refusal applies to. The sizes and values inside a plain object often differ in each call."""

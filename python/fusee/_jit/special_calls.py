@@ -100,10 +100,20 @@ def _require_gradient(calls: "Calls", tensor: torch.Tensor, *_wanted: bool) -> N
     calls.store_attribute(tensor, "requires_grad")
 
 
-def _ask_abstract_class(calls: "Calls", _cls: type, subject: Any) -> None:
-    """The token changes whenever a class is registered with an abstract one."""
+def _ask_about_instance(calls: "Calls", abstract: type, subject: Any) -> None:
     calls.accesses.watch_type_of(subject)
-    calls.accesses.state.watch_call(abc.get_cache_token)
+    is_honest = calls.accesses.class_attribute(type(subject), "__class__") is vars(object)["__class__"]
+    _ask_about_subclass(calls, abstract, type(subject) if is_honest else None)
+
+
+def _ask_about_subclass(calls: "Calls", abstract: type, cls: Any) -> None:
+    """Watches the answer, which registering a class may change. If the answer cannot be asked for again, it watches the
+    token that changes with every registration. Most imports register something."""
+    calls.accesses.watch_type_of(cls)
+    if isinstance(cls, type) and type(abstract).__subclasscheck__ is abc.ABCMeta.__subclasscheck__:
+        calls.accesses.state.watch_call(issubclass, cls, abstract)
+    else:
+        calls.accesses.state.watch_call(abc.get_cache_token)
 
 
 def _warn(calls: "Calls", *arguments: Any) -> None:
@@ -143,7 +153,8 @@ _SPECIAL: dict[str, _Handler] = {
     **for_names("str.format str.format_map", _format),
     **for_names("ContextVar.get ContextVar.set ContextVar.reset", _use_context_variable),
     **for_names("TensorBase.requires_grad_ TensorBase.detach_", _require_gradient),
-    **for_names("_abc._abc_instancecheck _abc._abc_subclasscheck", _ask_abstract_class),
+    "_abc._abc_instancecheck": _ask_about_instance,
+    "_abc._abc_subclasscheck": _ask_about_subclass,
     "mappingproxy.get": _get_item,
     "OrderedDict.move_to_end": _reorder,
     "vars": _get_namespace,

@@ -19,13 +19,20 @@ MISSED = object()
 
 class Variant:
     def __init__(
-        self, tape: Tape, program: BoxedFunction, held: list[Any], build: Builder, placement: Hashable, counters: Sequence[Counter],
+        self,
+        tape: Tape,
+        program: BoxedFunction,
+        held: list[Any],
+        build: Builder,
+        placement: Hashable,
+        counters: Sequence[Counter],
     ) -> None:
         """`held` is what the program takes after the call's own tensors: weights, constants and integers. `build` takes
         the call's objects, its tensors and the program's results. It edits the arguments, and returns the result. The
         gradient and autocast modes must be those of the recorded call."""
         self.program = program
         self.held = held
+        self._held_tensors = [x for x in held if isinstance(x, torch.Tensor)]
         self.build = build
         self.reads = tuple(tape.reads)
         self.counters = counters
@@ -34,16 +41,14 @@ class Variant:
         self._is_random = tape.is_random
         self._has_modes = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
         # With gradients on, the recording is valid only while none of these tensors requires a gradient.
-        self._held_without_gradient = [
-            x for x in held if isinstance(x, torch.Tensor) and not x.requires_grad and torch.is_grad_enabled()
-        ]
+        self._held_without_gradient = [x for x in self._held_tensors if not x.requires_grad and torch.is_grad_enabled()]
         self.is_unconditional = not (self.reads or self._find_placement or self._has_modes or counters)
 
     def applies(self, tensors: list[torch.Tensor], objects: list[Any]) -> bool:
         for place, name, least, most, _ in self.counters:
             if not least <= objects[place][name] <= most:
                 return False
-        if self._find_placement and self._find_placement(tensors + self.held) != self._placement:
+        if self._find_placement and self._find_placement(tensors + self._held_tensors) != self._placement:
             return False
         return not any(x.requires_grad for x in self._held_without_gradient)
 

@@ -4,7 +4,7 @@ import copy
 import functools
 import sys
 from collections.abc import Callable, Mapping
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from torch import nn
@@ -12,6 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.jit import ScriptModule
 
 from fusee._jit.jitted import Jitted
+from fusee._native import is_tracing_instructions
 
 
 def wrap(target: Callable[..., Any], options: Mapping[str, object]) -> Any:
@@ -22,7 +23,7 @@ def wrap(target: Callable[..., Any], options: Mapping[str, object]) -> Any:
     return _Function(target, options)
 
 
-def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
+def _wrap_module(module: nn.Module, options: Mapping[str, object], *, shapes_recur: bool = True) -> nn.Module:
     """Returns an instance of a new subclass that shares the module's `__dict__`. So it has the same attributes and the
     same keys in its state dict, and methods such as `generate` call the jitted forward."""
     kind = type(module)
@@ -42,20 +43,61 @@ def _wrap_module(module: nn.Module, options: Mapping[str, object]) -> nn.Module:
         return wrap(copy.copy(jitted.__wrapped__), jitted._given)
 
     members = {
-        "__slots__": ("__call__", "_jitted_forward"),
+        "__slots__": ("__call__", "_jitted_forward", "_jitted_parts"),
         "__module__": kind.__module__,
         "__qualname__": kind.__qualname__,
         "__new__": lambda _, *args, **kwargs: kind(*args, **kwargs),  # Slicing and from_pretrained make plain modules.
         "__reduce_ex__": reduced,
         "__copy__": copied,
         "forward": forward,
+        **{name: _with_jitted_result(getter, options) for name, getter in _getters_of(kind).items()},
     }
     subclass = type(kind)(kind.__name__, (kind,), members)  # type: ignore[misc]
     wrapper: nn.Module = object.__new__(subclass)
     object.__setattr__(wrapper, "__dict__", vars(module))
-    object.__setattr__(wrapper, "__call__", Jitted(module, options).__call__)
-    object.__setattr__(wrapper, "_jitted_forward", Jitted(MethodType(kind.forward, module), options))
+    object.__setattr__(wrapper, "__call__", Jitted(module, options, shapes_recur=shapes_recur).__call__)
+    object.__setattr__(
+        wrapper, "_jitted_forward", Jitted(MethodType(kind.forward, module), options, shapes_recur=shapes_recur)
+    )
+    object.__setattr__(wrapper, "_jitted_parts", {})
     return wrapper
+
+
+def _getters_of(kind: type) -> dict[str, FunctionType]:
+    """The methods named `get_...` that a class adds to those of every module."""
+    members = {name: value for base in reversed(kind.__mro__) for name, value in vars(base).items()}
+    return {
+        name: value
+        for name, value in members.items()
+        if name.startswith("get_") and type(value) is FunctionType and not hasattr(nn.Module, name)
+    }
+
+
+def _with_jitted_result(getter: FunctionType, options: Mapping[str, object]) -> Callable[..., Any]:
+    """Makes a getter jit the network that it returns. A method such as `generate` runs an encoder that way, apart from
+    the module's own forward, and once for each input."""
+
+    @functools.wraps(getter)
+    def get(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        part = getter(self, *args, **kwargs)
+        if is_dynamo_compiling() or is_tracing_instructions() or not _is_unjitted_network(part):
+            return part
+        jitted = self._jitted_parts.get(getter)
+        if jitted is None or vars(jitted) is not vars(part):
+            jitted = self._jitted_parts[getter] = _wrap_module(part, options, shapes_recur=False)
+        return jitted
+
+    return get
+
+
+def _is_unjitted_network(value: object) -> bool:
+    return (
+        isinstance(value, nn.Module)
+        and not isinstance(value, ScriptModule)
+        and not hasattr(type(value), "_jitted_forward")
+        and type(value).forward is not nn.Module.forward
+        and any(True for _ in value.children())
+    )
 
 
 class _Bound:

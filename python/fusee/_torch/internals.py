@@ -26,6 +26,7 @@ OpOverload = torch._ops.OpOverload
 OpOverloadPacket = torch._ops.OpOverloadPacket
 HigherOrderOperator = torch._ops.HigherOrderOperator
 storage_address: Callable[[torch.Tensor], int] = vars(torch._C)["_storage_address"]
+increment_versions = torch._C._increment_version
 has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 pack_padded_sequence = torch._pack_padded_sequence
 pad_packed_sequence = torch._pad_packed_sequence

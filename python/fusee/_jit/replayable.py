@@ -1,0 +1,78 @@
+"""The last checks on a recorded call that has left Python's state as it was. Each raises a refusal if a replay would be
+wrong, or would never be used."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from fusee._jit.accesses import Accesses
+from fusee._jit.counters import Counter
+from fusee._jit.edits import Edit, Snapshot, apply_edits
+from fusee._jit.signature import Call
+from fusee._jit.variant import Variant
+from fusee._recording.recorder import Recorder
+from fusee._recording.refusal import CannotFollow, NeedsEager
+from fusee._recording.results import Builder, take_apart
+
+_MOST_PINNED = 4  # The recordings of one signature that each hold for a single value of a counter.
+
+
+def check_arguments(call: Call, accesses: Accesses, snapshot: Snapshot, edits: Sequence[Edit]) -> None:
+    """Raises unless the edits are all that has changed in the call's signature, and are worth replaying."""
+    with snapshot.restored():
+        again = Call.read(call.args, call.kwargs)
+    if again.key != call.key or not all(map(operator.is_, again.tensors + again.objects, call.tensors + call.objects)):
+        raise CannotFollow("changes a container or the shape of a tensor that it is given, or a mode of PyTorch")
+    if any(accesses.is_old(holder) for holder, _, _ in edits):
+        raise NeedsEager("changes an argument that it also reaches through its state")
+    if snapshot.has_grown():
+        raise CannotFollow("makes a tensor inside its arguments longer, so each call has a new shape")
+
+
+def check_counters(counters: Sequence[Counter], earlier: Sequence[Variant]) -> None:
+    """Raises if a signature keeps coming with new values of a counter, and each needs a recording of its own."""
+    pinned = [tuple(each for each in counters if each.step is None)]
+    pinned += [tuple(each for each in variant.counters if each.step is None) for variant in earlier]
+    if pinned[0] and len(set(pinned)) > _MOST_PINNED:
+        names = ", ".join(sorted({each.name for each in pinned[0]}))
+        raise CannotFollow(f"computes with an attribute of its arguments that keeps changing ({names})")
+
+
+def finish_recording(
+    call: Call, accesses: Accesses, recorder: Recorder, result: object, edits: list[Edit]
+) -> tuple[list[torch.Tensor], Builder]:
+    """Returns the tape's inputs other than the arguments, and the builder that a Variant takes. Raises if a replay
+    would be wrong."""
+    state, tape = accesses.state, recorder.tape
+    if recorder.refusal:
+        raise recorder.refusal
+    outputs, build = take_apart((result, edits) if edits else result, state.objects, call.objects + call.tensors)
+    for output in outputs:
+        if not recorder.find(output) and id(output) not in state.tensors:
+            raise NeedsEager("returns a tensor that no op of this thread has made")
+    held = recorder.finish(outputs)
+    inputs = list(zip(call.tensors + held, tape.inputs, strict=True))
+    made = [x for x in outputs if id(x) not in state.tensors]
+    if (
+        (torch.is_grad_enabled() and any(x.requires_grad for x in outputs))
+        or any(x.grad_fn or (x.requires_grad and x._base is None) for x in made)
+        or any(x.grad_fn and slot.memory.is_written for x, slot in inputs)
+    ):
+        raise CannotFollow("needs a gradient; for inference, call it under torch.no_grad()")
+    if accesses.reads_buffers and any(slot.memory.is_written for slot in tape.inputs):
+        raise NeedsEager("reads an array and writes a tensor, which may share their memory")
+    for x, slot in inputs:
+        if slot.line and id(x) not in state.tensors:
+            raise NeedsEager("uses a tensor from a place that cannot be watched for a new one", slot.line)
+    return held, _with_edits_applied(build) if edits else build
+
+
+def _with_edits_applied(build: Builder) -> Builder:
+    def edit_and_build(values: Sequence[Any]) -> Any:
+        result, edits = build(values)
+        apply_edits(edits)
+        return result
+
+    return edit_and_build
