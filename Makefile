@@ -100,9 +100,10 @@ gate-jit: build
 	  jit_inlining=benchmarks/inlining.py:build
 	$(bin)/fusee gate check benchmarks/gate_jit.csv build/gate_jit.csv --markdown build/gate_jit.md $(GATE_ARGS)
 
-examples: setup-test build ## Run pretrained MiniLM and ResNet-50, which are downloaded from Hugging Face
+examples: setup-test build ## Run pretrained MiniLM, ResNet-50 and SmolLM2, which are downloaded from Hugging Face
 	$(bin)/python examples/minilm.py
 	$(bin)/python examples/resnet50.py
+	$(bin)/python examples/generate_with_jit.py
 
 lint: setup-lint configure-tests ## Run clang-format, ruff, mypy, ShellCheck and clang-tidy
 	@clang-format-19 --dry-run --Werror $(cpp_files)

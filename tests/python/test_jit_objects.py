@@ -20,7 +20,7 @@ from fusee._jit.state import ABSENT
 
 SCENARIOS = []
 INPUTS = [torch.full((2,), float(value)) for value in range(1, 6)]
-OPAQUE = SimpleNamespace()  # As an argument, it leaves a call without a signature.
+OPAQUE = object()  # As an argument, it leaves a call without a signature.
 
 
 def scenario(run):

@@ -145,22 +145,15 @@ def test_a_gradient_is_needed():
     assert "needs a gradient" in messages[0]
 
 
-@pytest.mark.parametrize(
-    ("make", "update", "reason"),
-    [
-        (lambda: SimpleNamespace(items=[]), lambda state, x: state.items.append(x), "is given a SimpleNamespace"),
-        (list, list.append, "changes a list"),
-    ],
-)
-def test_an_argument_that_may_change(make, update, reason):
-    jitted = fusee.jit(lambda state, x: update(state, x + 1))
-    states = [make() for _ in range(3)]
+def test_an_argument_that_may_change():
+    jitted = fusee.jit(lambda state, x: state.append(x + 1))
+    states = [collections.deque() for _ in range(3)]
     with fusee_warnings() as messages:
         for i, state in enumerate(states):
             jitted(state, torch.tensor(i))
-    assert [getattr(state, "items", state) for state in states] == [[1], [2], [3]]
+    assert [list(state) for state in states] == [[1], [2], [3]]
     assert len(messages) == 1
-    assert reason in messages[0]
+    assert "is given a deque" in messages[0]
 
 
 def test_state_that_changes_before_every_call():

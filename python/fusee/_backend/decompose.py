@@ -152,10 +152,12 @@ class _Pieces(TorchDispatchMode):
 
 
 def _as_fake(example: Any, fake_mode: Any) -> Any:
-    """A recorded graph's examples only hold a layout, and nodes with the same one share them."""
-    if type(example) is not torch.Tensor:
+    """A new fake tensor like the example. In a recorded graph, nodes with the same layout share an example."""
+    if not isinstance(example, torch.Tensor):
         return example
     with fake_mode:
+        if type(example) is not torch.Tensor:
+            return example.detach()
         return torch.empty_strided(example.shape, example.stride(), dtype=example.dtype, device="cpu")
 
 

@@ -32,7 +32,9 @@ _LOCAL_LOADS = frozenset(
     {"LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW", "LOAD_FAST_LOAD_FAST", "LOAD_FAST_BORROW_LOAD_FAST_BORROW"}
 )
 # These push values, and take none.
-_OTHER_LOADS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF", "NOP"})
+_OTHER_LOADS = frozenset({"LOAD_CONST", "LOAD_SMALL_INT", "LOAD_GLOBAL", "LOAD_DEREF", "PUSH_NULL", "KW_NAMES", "NOP"})
+# These replace their operands by one value, and leave the stack below those alone.
+_CALLS = frozenset({"PRECALL", "CALL", "CALL_KW", "BINARY_SUBSCR"})
 _MOST_LOCALS = 256  # Beyond that an instruction needs a prefix, and Python may report only the prefix.
 
 
@@ -176,7 +178,10 @@ class _Follower:
             stack.append(self._locals.get(argument[1]))
         elif name in _OTHER_LOADS:
             stack += [None] * _stack_effect(instruction)
-        elif name == "LOAD_ATTR":
+        elif name in _CALLS:
+            _pin(*[self._pop() for _ in range(1 - _stack_effect(instruction))])
+            stack.append(None)
+        elif name in ("LOAD_ATTR", "LOAD_METHOD"):
             _pin(self._pop())
             stack += [None] * (1 + _stack_effect(instruction))
         elif name in ("COPY", "SWAP"):

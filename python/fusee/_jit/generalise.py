@@ -8,13 +8,14 @@ if its own numbers are what the expressions give, and if the guards hold that Py
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
+from fusee._recording.op_facts import facts_of
 from fusee._recording.tape import Numbers, Slot, Step, Tape
 from fusee._recording.tape_graph import GraphWriter
 from fusee._torch.internals import FakeTensorMode, LocalSource, enable_python_dispatcher
@@ -37,6 +38,11 @@ class SymbolicWriter(GraphWriter):
         self._evaluated: dict[Any, _Column] = {}
         self._sizes: dict[_Column, torch.SymInt] = {}
         self._nodes: dict[_Column, fx.Node] = {}
+        # Inferring symbolic sizes is slow, and the layers of a model repeat the same ops on the same layouts.
+        self._inferred: dict[Hashable, Any] = {}
+        self._layouts: dict[Hashable, int] = {}
+        self._layout_names: dict[int, str] = {}  # By the id of an example, which the graph keeps alive.
+        self._shares_examples = all(facts_of(step.op).writes_only_self for step in tape.steps if step.written)
 
     def write(self, *, defers_writes: bool = False) -> fx.Graph:
         graph = super().write(defers_writes=defers_writes)
@@ -81,9 +87,23 @@ class SymbolicWriter(GraphWriter):
             return torch.empty_strided(shape, strides, dtype=slot.layout.dtype, device="cpu")
 
     def _result_example(self, step: Step, node: fx.Node) -> Any:
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
-        with self._mode, enable_python_dispatcher():
-            return step.op(*args, **kwargs)
+        key = step.op, repr(fx.node.map_arg((node.args, node.kwargs), self._layout_name))
+        if key not in self._inferred or not self._shares_examples:  # An op may change an example's layout in place.
+            args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
+            with self._mode, enable_python_dispatcher():
+                self._inferred[key] = step.op(*args, **kwargs)
+        return self._inferred[key]
+
+    def _layout_name(self, node: fx.Node) -> str:
+        """A short text that is the same for operands with the same dtype and symbolic layout."""
+        x = node.meta["val"]
+        if not isinstance(x, torch.Tensor):
+            return f"#{node.name}"
+        if id(x) not in self._layout_names:
+            sizes = (*x.shape, *x.stride(), x.storage_offset())
+            layout = x.dtype, *(size.node.expr if isinstance(size, torch.SymInt) else size for size in sizes)
+            self._layout_names[id(x)] = f"#{self._layouts.setdefault(layout, len(self._layouts))}"
+        return self._layout_names[id(x)]
 
     def _size(self, column: _Column, shapes: Sequence[Sequence[Any]] | None) -> int | torch.SymInt:
         """The constant or symbolic size for a column. A new one is first guessed from `shapes`. An input's size, for
