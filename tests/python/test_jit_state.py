@@ -224,9 +224,9 @@ def test_a_hook_that_is_added_after_a_hand_over_to_torch_compile():
     model, x = nn.Sequential(nn.Linear(2, 2)), torch.ones(2)
     jitted = fusee.jit(lambda x, _opaque: model(x))
     with pytest.warns(UserWarning, match="through torch.compile"):
-        jitted(x, SimpleNamespace())
+        jitted(x, object())
     model[0].register_forward_hook(lambda _, __, y: y + 1)
-    torch.testing.assert_close(jitted(x, SimpleNamespace()), model(x))
+    torch.testing.assert_close(jitted(x, object()), model(x))
 
 
 def test_a_warning_that_is_always_shown_is_never_lost():
@@ -362,9 +362,10 @@ def test_an_argument_that_is_returned_keeps_its_identity():
         text: str
 
     jitted = fusee.jit(lambda x, notes: (x + 1, notes))
-    with pytest.warns(UserWarning, match="returns a Notes that it is given"):
-        for notes in [Notes("a") for _ in range(3)]:
-            assert jitted(torch.ones(2), notes)[1] is notes
+    recordings = count_recordings(jitted)
+    for notes in [Notes("a") for _ in range(3)]:
+        assert jitted(torch.ones(2), notes)[1] is notes
+    assert len(recordings) == 1
 
 
 def test_an_array_that_changes_after_a_tensor_has_wrapped_it():

@@ -86,7 +86,7 @@ class Accesses:
         """`arguments` has the call's arguments and all that they hold, by id. `objects` is as in a Call."""
         self.state = State()
         self.arguments = arguments
-        self.counters = Counters(objects, self.has_plain_access)
+        self.counters = Counters(objects)
         # For messages: the line that may first have written each place.
         self.lines: dict[tuple[int, Hashable], Line] = {}
         self.cell_names: dict[int, str] = {}
@@ -238,11 +238,9 @@ class Accesses:
         cls = type(subject)
         self.watch_class(cls)
         hooks = (self.class_attribute(cls, hook) for hook in ("__getattribute__", "__setattr__"))
-        return (
-            not self.is_old(subject)
-            and not hasattr(type(self.class_attribute(cls, name)), "__get__")
-            and not hasattr(type(self.class_attribute(cls, name)), "__set__")
-            and all(type(hook) is WrapperDescriptorType for hook in hooks)
+        is_descriptor = any(hasattr(type(self.class_attribute(cls, name)), each) for each in ("__get__", "__set__"))
+        return not (self.is_old(subject) or is_descriptor) and all(
+            type(hook) is WrapperDescriptorType for hook in hooks
         )
 
     def watch_inherited(self, cls: type, subject: Any, name: str) -> Any:

@@ -71,7 +71,9 @@ class _Handlers:
         self._accesses.imports.add(name)
 
     def load_attribute(self, name: str, subject: Any) -> bool:
-        if type(subject) in CONSTANTS or self._accesses.counters.follow_load(sys._getframe(1), subject, name):
+        if type(subject) in CONSTANTS:
+            return False
+        if self._accesses.counters.follow_load(sys._getframe(1), subject, name, self._accesses.has_plain_access):
             return False
         self._calls.load_attribute(subject, name)
         return self._accesses.is_old(subject)

@@ -71,12 +71,11 @@ class _Comparison(NamedTuple):
 class Counters:
     """Follows the integer attributes of one call's arguments."""
 
-    def __init__(self, objects: Sequence[Any], has_plain_access: Callable[[Any, str], bool]) -> None:
-        """`has_plain_access(subject, name)` tells whether loads and stores go straight to the subject's dict."""
+    def __init__(self, objects: Sequence[Any]) -> None:
         self.followers: dict[FrameType, _Follower] = {}  # For the tracer.
         self.comparisons: list[_Comparison] = []
         self._objects = objects
-        self._has_plain_access = has_plain_access
+        self._loaded: dict[tuple[int, type, str], _Attribute] = {}  # By the id and class of the subject, and the name.
         # By the id of each plain object, and also by that of its dict.
         self._attributes: dict[int, dict[str, _Attribute]] = {}
         for subject in (each for each in objects if plain_classes[type(each)]):
@@ -89,21 +88,31 @@ class Counters:
         for each, attribute in self._attributes.get(id(subject), {}).items():
             attribute.is_pinned |= name in (None, each)
 
-    def follow_load(self, frame: FrameType, subject: object, name: str) -> bool:
-        """Starts to follow the value that the frame's present instruction loads. Returns False if it cannot."""
-        if not (attribute := self.find(subject, name)) or frame.f_code.co_nlocals > _MOST_LOCALS:
+    def follow_load(
+        self, frame: FrameType, subject: object, name: str, has_plain_access: Callable[[Any, str], bool]
+    ) -> bool:
+        """Starts to follow the value that the frame's present instruction loads. Returns False if it cannot.
+
+        `has_plain_access(subject, name)` tells whether loads and stores go straight to the subject's dict.
+        """
+        attribute = self._attributes[id(subject)].get(name) if id(subject) in self._attributes else None
+        if not attribute or attribute.is_pinned or frame.f_code.co_nlocals > _MOST_LOCALS:
             return False
         instruction, next_offset = _instructions(frame.f_code)[frame.f_lasti]
-        if instruction.opname != "LOAD_ATTR" or _stack_effect(instruction) != 0:
+        if instruction.opname != "LOAD_ATTR" or _stack_effect(instruction) != 0 or not has_plain_access(subject, name):
             return False
+        self._loaded[id(subject), type(subject), name] = attribute
         follower = self.followers.setdefault(frame, _Follower(self, frame.f_code))
         follower.note_load(_Term(attribute, attribute.step), next_offset)
         return True
 
-    def find(self, subject: object, name: str) -> _Attribute | None:
-        """The attribute, if it is still worth following."""
-        attribute = self._attributes[id(subject)].get(name) if id(subject) in self._attributes else None
-        return attribute if attribute and not attribute.is_pinned and self._has_plain_access(subject, name) else None
+    def follow_store(self, term: _Term | None, subject: object, name: str) -> bool:
+        """Notes a store, if it puts a term back into the attribute that it came from. Returns False for any other."""
+        if term and term.attribute is self._loaded.get((id(subject), type(subject), name)):
+            term.attribute.step = term.offset
+            return True
+        _pin(term)
+        return False
 
     def stepped_names(self) -> set[str]:
         """The names of the attributes that now hold another integer than before the call."""
@@ -195,7 +204,7 @@ class _Follower:
             stack.append(self._combine(instruction, (left, right), values))
         elif name == "STORE_ATTR":
             _pin(self._pop())
-            return self._store(self._pop(), values[-1], argument)
+            return self._counters.follow_store(self._pop(), values[-1], argument)
         else:
             self._pin_stack()
             if instruction.opcode in dis.haslocal:
@@ -221,13 +230,6 @@ class _Follower:
                 return _Term(right.attribute, right.offset + values[0])
         _pin(left, right)
         return None
-
-    def _store(self, term: _Term | None, subject: object, name: str) -> bool:
-        if term and term.attribute is self._counters.find(subject, name):
-            term.attribute.step = term.offset
-            return True
-        _pin(term)
-        return False
 
     def _pop(self) -> _Term | None:
         return self._stack.pop() if self._stack else None
