@@ -180,8 +180,9 @@ class _Follower:
         name, argument, stack = instruction.opname, instruction.argval, self._stack
         if name in _LOCAL_LOADS:
             stack += map(self._locals.get, argument if type(argument) is tuple else [argument])
-        elif name == "STORE_FAST":
-            self._locals[argument] = self._pop()
+        elif name in ("STORE_FAST", "STORE_FAST_STORE_FAST"):
+            for variable in argument if type(argument) is tuple else [argument]:
+                self._locals[variable] = self._pop()
         elif name == "STORE_FAST_LOAD_FAST":
             self._locals[argument[0]] = self._pop()
             stack.append(self._locals.get(argument[1]))
