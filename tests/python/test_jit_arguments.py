@@ -278,6 +278,14 @@ def test_one_recording_serves_each_range_of_a_counter():
     assert compare(function, [(Box(count=0, limit=100), whole_numbers())] * 60) == (3, [])
 
 
+def test_a_counter_beside_a_tensor_that_is_rebound():
+    def function(box, x):
+        box.count += 1
+        box.total = box.total + x if box.count < 5 else box.total - x
+
+    assert compare(function, [(Box(count=0, total=whole_numbers()), whole_numbers())] * 12) == (2, [])
+
+
 def test_a_counter_that_reaches_an_op_is_handed_over():
     def function(box, x):
         box.count += 1

@@ -104,7 +104,7 @@ class Jitted:
         try:
             if getattr(torch.autograd.forward_ad, internals.FORWARD_AD_LEVEL) >= 0:
                 raise NeedsEager("is called under forward-mode differentiation")
-            call = Call.read(args, kwargs)
+            call = Call.read(args, kwargs, self._counter_names)
         except Nested:
             return self._function
         except NeedsEager as refusal:
@@ -225,9 +225,8 @@ class Jitted:
         variants[key] = (*earlier, variant)
         if len(variants) > _MOST_SIGNATURES:
             del variants[next(iter(variants))]
-        return variant, is_new and program.is_pure and not (edits or is_occasional) and pipeline.wants_tuning(
-            program.function
-        )
+        may_replay = is_new and program.is_pure and not (edits or is_occasional)
+        return variant, may_replay and pipeline.wants_tuning(program.function)
 
     def _count_changes(self, call: Call, has_changed_state: bool, has_edits: bool) -> None:
         """Stops recording if the state, or the function's own edits, have made too many calls in a row new. Recording

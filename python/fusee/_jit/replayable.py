@@ -22,7 +22,7 @@ _MOST_PINNED = 4  # The recordings of one signature that each hold for a single 
 def check_arguments(call: Call, accesses: Accesses, snapshot: Snapshot, edits: Sequence[Edit]) -> None:
     """Raises unless the edits are all that has changed in the call's signature, and are worth replaying."""
     with snapshot.restored():
-        again = Call.read(call.args, call.kwargs)
+        again = Call.read(call.args, call.kwargs, call.counter_names)
     if again.key != call.key or not all(map(operator.is_, again.tensors + again.objects, call.tensors + call.objects)):
         raise CannotFollow("changes a container or the shape of a tensor that it is given, or a mode of PyTorch")
     if any(accesses.is_old(holder) for holder, _, _ in edits):

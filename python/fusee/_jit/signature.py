@@ -151,17 +151,18 @@ class Call(NamedTuple):
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    counter_names: frozenset[str]  # The integer attributes whose values the key leaves out.
     key: bytes  # The signature, but without which arguments the function can also reach through its state.
     tensors: list[torch.Tensor]
     objects: list[Any]  # All else inside the arguments, except constants and tuples.
     outline: Hashable  # The kinds of its arguments, without their sizes and values.
 
     @classmethod
-    def read(cls, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "Call":
-        key, tensors, objects = reader.read(args, kwargs, {}, frozenset())
+    def read(cls, args: tuple[Any, ...], kwargs: dict[str, Any], counter_names: frozenset[str]) -> "Call":
+        key, tensors, objects = reader.read(args, kwargs, {}, counter_names)
         ranks = tuple(x.dim() for x in tensors)
         classes = (type(each) for each in objects if type(each) is not dict)  # Dynamo gives some tensors attributes.
-        return cls(args, kwargs, key, tensors, objects, (len(args), *kwargs, ranks, *classes))
+        return cls(args, kwargs, counter_names, key, tensors, objects, (len(args), *kwargs, ranks, *classes))
 
     def hand_over_key(self) -> Hashable:
         """What a refusal applies to. The sizes and values inside a plain object often differ in each call."""

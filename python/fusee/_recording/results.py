@@ -14,8 +14,10 @@ from fusee._recording.refusal import CannotFollow
 Builder: TypeAlias = Callable[[Sequence[Any]], Any]
 
 _FUNCTION_STATE = ("__closure__", "__defaults__", "__kwdefaults__", "__dict__")
-_IMMUTABLE = (type(None), type(...), int, float, complex, str, bytes, range, type, enum.Enum)
-_ATOMS = (*_IMMUTABLE, FunctionType, torch.dtype, torch.device, torch.layout, torch.memory_format)
+_ATOMS = (
+    *(type(None), type(...), int, float, complex, str, bytes, range, type, enum.Enum, FunctionType),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+)
 
 
 def take_apart(
