@@ -87,7 +87,7 @@ def test_jit_returns_a_cache_and_hands_on_a_call_that_takes_one():
         caches = [call(prompt, use_cache=True).past_key_values for call in (jitted, model)]
     assert not messages
     assert_near(*(cache.layers[1].keys for cache in caches))
-    with pytest.warns(UserWarning, match="is given a DynamicCache"):
+    with pytest.warns(UserWarning, match="makes a tensor inside its arguments longer"):
         actual = jitted.generate(prompt, max_new_tokens=2, use_cache=True)
     assert actual.equal(model.generate(prompt, max_new_tokens=2, use_cache=True))
 
