@@ -95,7 +95,8 @@ FUSEE_API const char* fusee_session_input_name(const fusee_session* session, siz
 FUSEE_API const char* fusee_session_output_name(const fusee_session* session, size_t index);
 FUSEE_API const char* fusee_session_state_name(const fusee_session* session, size_t index);
 
-/* As fusee_run and fusee_run_into. After a failure the state is as it was, or else the session fails until its reset. */
+/* As fusee_run and fusee_run_into. After a failure the state is as it was, or else the session fails until its reset.
+ */
 FUSEE_API fusee_status fusee_session_run(fusee_session* session, const fusee_tensor* inputs, size_t input_count,
                                          fusee_allocator allocate, void* context);
 FUSEE_API fusee_status fusee_session_run_into(fusee_session* session, const fusee_tensor* inputs, size_t input_count,

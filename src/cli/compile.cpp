@@ -29,8 +29,10 @@ std::vector<Isa> take_isas(CompileRequest& request) {
 
 /// A frozen parameter of a .fir file becomes a weight if the request gives its values.
 api::ArtefactContents contents_of(const Model& model, std::vector<Isa> isas) {
-  api::ArtefactContents contents{
-      .module = model.imported.module, .guards = model.imported.guards, .isas = std::move(isas), .buffers = api::interface_of(*model.source).buffers};
+  api::ArtefactContents contents{.module = model.imported.module,
+                                 .guards = model.imported.guards,
+                                 .isas = std::move(isas),
+                                 .buffers = api::interface_of(*model.source).buffers};
   const Graph& graph = model.source->inputs();
   for (const NodeId id : graph.parameters) {
     const auto& parameter = *graph[id].as<op::Parameter>();

@@ -118,8 +118,8 @@ Val Emitter::follows_previous(Val task) {
 }
 
 Val Emitter::continues_step(Val task) {
-  const Val continues{this,
-                      read_frame(*this, offsetof(KernelFrame, continues_step), std::nullopt, ir_->builder.getInt64Ty())};
+  const Val continues{
+      this, read_frame(*this, offsetof(KernelFrame, continues_step), std::nullopt, ir_->builder.getInt64Ty())};
   return (task > first_task()) | not_equal(continues, 0);
 }
 

@@ -33,7 +33,8 @@ constexpr auto kPasses = std::to_array<Pass>({
 
 /// The families for nodes that need a kernel of their own. The first that accepts a node gets it.
 constexpr std::array kFamilies = {
-    decoder_attention_kernel, attention_kernel, winograd_kernel, depthwise_kernel, quantized_matmul_kernel, matmul_kernel, scatter_kernel, sort_kernel,
+    decoder_attention_kernel, attention_kernel, winograd_kernel, depthwise_kernel,
+    quantized_matmul_kernel,  matmul_kernel,    scatter_kernel,  sort_kernel,
 };
 
 /// Makes a kernel of each valid, distinct config in `bodies`, except the config that `kernel` already has.

@@ -38,9 +38,9 @@ Graph shape_contractions(const Graph& graph);
 /// operand holds the filter's own taps, [9, panels, C, width].
 Graph pack_weights(const Graph& graph);
 
-/// Afterwards no weights are packed, and no attention is in chunks. A graph from a dump may have packed weights, which the other passes and the
-/// interpreter cannot read. Throws an Error for an operand that does not have the shape which pack_weights would give
-/// it.
+/// Afterwards no weights are packed, and no attention is in chunks. A graph from a dump may have packed weights, which
+/// the other passes and the interpreter cannot read. Throws an Error for an operand that does not have the shape which
+/// pack_weights would give it.
 Graph unpack_weights(const Graph& graph);
 bool has_packed_weights(const Node& node);
 

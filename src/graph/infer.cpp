@@ -161,8 +161,7 @@ class Inference {
               (in(2).shape == in(1).shape && (in(2).dtype == DType::kU8 || in(2).dtype == DType::kF32)),
           "the zero points are not u8 or f32, in the shape of the scales");
     const Dim depth = in(1).shape[1] * dequantize.block;
-    check(in(0).shape[0] == in(1).shape[0] &&
-              in(0).numel() * 8 == in(1).numel() * dequantize.block * dequantize.bits,
+    check(in(0).shape[0] == in(1).shape[0] && in(0).numel() * 8 == in(1).numel() * dequantize.block * dequantize.bits,
           "the codes do not fill one block for each scale");
     return {DType::kF32, {rows, depth}};
   }
@@ -235,10 +234,8 @@ class Inference {
     check(q[0] == k[0] && q[3] == k[3], "queries and keys differ in batch or width");
     check(std::equal(k.begin(), k.end() - 1, v.begin()), "keys and values differ in batch, length or heads");
     check(q[2] == k[2] || exact_div(q[2], k[2]), "the key heads do not divide the query heads");
-    check(!has_mask || in(3).shape == Shape{q[0], q[2], q[1], k[1]},
-          "the mask is not [batch, heads, queries, keys]");
-    check(!attention.bounded ||
-              in(attention.bounds_operand(operands_.size())) == Type{DType::kI64, {q[0], q[1], 2}},
+    check(!has_mask || in(3).shape == Shape{q[0], q[2], q[1], k[1]}, "the mask is not [batch, heads, queries, keys]");
+    check(!attention.bounded || in(attention.bounds_operand(operands_.size())) == Type{DType::kI64, {q[0], q[1], 2}},
           "the bounds are not i64[batch, queries, 2]");
     check(attention.chunk == 0 ? !attention.merges_chunks : attention.chunk > 0 && attention.bounded,
           "chunks are for a bounded attention");

@@ -188,7 +188,7 @@ struct Attention {
   static constexpr int64_t kFewQueries = 8;
 
   bool operator==(const Attention&) const = default;
-  FUSEE_FIELDS(scale, causal, plain_softmax, nan_guard)
+  FUSEE_FIELDS(scale, causal, plain_softmax, nan_guard, bounded, chunk, merges_chunks)
 
   bool gives_chunks() const { return chunk != 0 && !merges_chunks; }
   /// For a node with so many operands.

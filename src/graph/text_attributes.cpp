@@ -63,7 +63,10 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
         return {{"scale", &a.scale},
                 {"causal", &a.causal},
                 {"plain_softmax", &a.plain_softmax},
-                {"nan_guard", &a.nan_guard}, {"bounded", &a.bounded}, {"chunk", &a.chunk}, {"merges_chunks", &a.merges_chunks}};
+                {"nan_guard", &a.nan_guard},
+                {"bounded", &a.bounded},
+                {"chunk", &a.chunk},
+                {"merges_chunks", &a.merges_chunks}};
       },
       [](op::Call& c) -> List { return {{"result", &c.result}}; },
       [](op::Loop& l) -> List { return {{"trips", &l.trips}}; },

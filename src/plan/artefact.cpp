@@ -127,7 +127,8 @@ void check_state(const Artefact& artefact) {
     return is_among(pair.input, artefact.inputs) && is_among(pair.output, program.outputs());
   };
   const auto is_alias = [&](const OutputAlias& alias) {
-    return is_among(alias.input, artefact.feeds) && is_pair(OutputAlias{alias.output, artefact.feeds[alias.input].input});
+    return is_among(alias.input, artefact.feeds) &&
+           is_pair(OutputAlias{alias.output, artefact.feeds[alias.input].input});
   };
   const auto is_append = [&](const Append& append) {
     return is_pair(append) && is_among(append.capacity, program.symbols) &&

@@ -27,7 +27,9 @@ void fields(auto& archive, Loop& x) {
 void fields(auto& archive, Plan& x) { archive(x.inputs, x.outputs, x.slot_bytes, x.steps, x.loops); }
 void fields(auto& archive, Program& x) { archive(x.isa, x.symbols, x.requirements, x.kernels, x.run); }
 void fields(auto& archive, OutputAlias& x) { archive(x.output, x.input); }
-void fields(auto& archive, Append& x) { archive(x.input, x.output, x.axis, x.input_length, x.output_length, x.capacity); }
+void fields(auto& archive, Append& x) {
+  archive(x.input, x.output, x.axis, x.input_length, x.output_length, x.capacity);
+}
 void fields(auto& archive, UpdatedBuffer& x) { archive(x.input, x.output, x.initial); }
 
 /// The traversal that Writer and Reader share. It splits each value into parts for which `Archive::transfer` has an

@@ -100,8 +100,7 @@ bool host_runs(Isa isa) {
   const bool x86_byte_dot = target.base == Isa::kAvx2 ? host.avx2_bytes : host.avx512_bytes;
   const bool byte_dot = target.base == Isa::kNeon ? host.neon_i8mm : x86_byte_dot;
   return host_runs_base(target.base) && (byte_dot || !target.has_byte_dot) &&
-         (host.neon_dot || !target.has_signed_byte_dot) &&
-         (host.avx512_bf16 || !target.has_bf16_dot);
+         (host.neon_dot || !target.has_signed_byte_dot) && (host.avx512_bf16 || !target.has_bf16_dot);
 }
 
 bool host_suits(Isa isa) {

@@ -117,11 +117,13 @@ void bind_session(nb::module_& module) {
       .def("reset", &Session::reset)
       .def("run",
            [](Session& session, const Arrays& inputs, nb::handle allocate) {
-             return call_with_arrays(inputs, allocate, [&](auto views, const auto& memory) { session.run(views, memory); });
+             return call_with_arrays(inputs, allocate,
+                                     [&](auto views, const auto& memory) { session.run(views, memory); });
            })
       .def("read_state",
            [](const Session& session, size_t index, nb::handle allocate) {
-             return call_with_arrays({}, allocate, [&](auto, const auto& memory) { session.read_state(index, memory); });
+             return call_with_arrays({}, allocate,
+                                     [&](auto, const auto& memory) { session.read_state(index, memory); });
            })
       .def("write_state",
            [](Session& session, size_t index, const Arrays::value_type& values) {

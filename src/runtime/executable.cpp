@@ -105,7 +105,8 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
 }
 
 void Executable::run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
-                     std::span<void* const> outputs, Threads threads, const SegmentHook& hook, RunProgress* progress) const {
+                     std::span<void* const> outputs, Threads threads, const SegmentHook& hook,
+                     RunProgress* progress) const {
   const trace::Span span("run");
   trace::Span step("size the plan");
   require_count("symbols", sizes.size(), program().symbols.size());

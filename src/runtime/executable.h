@@ -43,7 +43,8 @@ class Executable {
   /// Throws Error for sizes that break the program's requirements, and IndexError or ZeroDivisionError for a fault.
   /// The executable stays usable after any of them. With a `hook`, an output needs no address until its segment.
   void run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
-           std::span<void* const> outputs, Threads threads, const SegmentHook& hook = {}, RunProgress* progress = nullptr) const;
+           std::span<void* const> outputs, Threads threads, const SegmentHook& hook = {},
+           RunProgress* progress = nullptr) const;
 
   /// Checks the inputs against the ports, then prepares, allocates the outputs and runs.
   std::vector<Tensor> operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes = {},

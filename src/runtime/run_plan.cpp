@@ -269,7 +269,8 @@ void run_segment(Region& region, const Segment& segment, Executor& executor, int
 
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
-              std::span<const KernelImage> traced, std::span<const Segment> segments, const SegmentHook& hook, RunProgress* progress) {
+              std::span<const KernelImage> traced, std::span<const Segment> segments, const SegmentHook& hook,
+              RunProgress* progress) {
   trace::Span span;
   if (!traced.empty()) {
     span.next("bind buffers");

@@ -210,7 +210,8 @@ std::string to_string(const Dim& dim, std::span<const std::string> symbol_names)
 bool has_symbol(const Dim& dim, int id) {
   return std::ranges::any_of(dim.terms(), [&](const Term& term) {
     return std::ranges::any_of(term.factors, [&](const AtomPtr& atom) {
-      return (atom->kind == Atom::Kind::kSymbol && atom->id == id) || has_symbol(atom->a, id) || has_symbol(atom->b, id);
+      return (atom->kind == Atom::Kind::kSymbol && atom->id == id) || has_symbol(atom->a, id) ||
+             has_symbol(atom->b, id);
     });
   });
 }

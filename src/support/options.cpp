@@ -11,8 +11,8 @@
 namespace fusee {
 namespace {
 
-constexpr auto kIsaNames =
-    std::to_array<std::string_view>({"avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-i8mm", "neon-dot", "neon", "baseline"});
+constexpr auto kIsaNames = std::to_array<std::string_view>(
+    {"avx512-bf16", "avx512-vnni", "avx512", "avx2-vnni", "avx2", "neon-i8mm", "neon-dot", "neon", "baseline"});
 constexpr auto kFallbackNames = std::to_array<std::string_view>({"allow", "error"});
 constexpr auto kEffortNames = std::to_array<std::string_view>({"none", "default", "max"});
 constexpr int kMaxThreads = 1024;

@@ -20,8 +20,8 @@ enum class Effort : uint8_t { kNone, kDefault, kMax };
 /// A fixed list of CPU features that code is generated for. The best come first.
 enum class Isa : uint8_t { kAvx512Bf16, kAvx512Vnni, kAvx512, kAvx2Vnni, kAvx2, kNeonI8mm, kNeonDot, kNeon, kBaseline };
 
-inline constexpr std::array kIsas = {Isa::kAvx512Bf16, Isa::kAvx512Vnni, Isa::kAvx512,  Isa::kAvx2Vnni,
-                                     Isa::kAvx2, Isa::kNeonI8mm, Isa::kNeonDot, Isa::kNeon,       Isa::kBaseline};
+inline constexpr std::array kIsas = {Isa::kAvx512Bf16, Isa::kAvx512Vnni, Isa::kAvx512, Isa::kAvx2Vnni, Isa::kAvx2,
+                                     Isa::kNeonI8mm,   Isa::kNeonDot,    Isa::kNeon,   Isa::kBaseline};
 
 std::string_view to_string(Isa isa);
 

@@ -23,19 +23,22 @@ void expect_right(const DecoderCase& given, const Target& target, double toleran
   expect_close(outputs, expected, tolerance);
   expect_same_bits(executable(given.inputs, given.sizes), outputs);
 
-  const Graph lowered = run_passes(flatten(given.module, true), cpu::Backend(target, 2, hints_of(given.module.main().symbols)));
+  const Graph lowered =
+      run_passes(flatten(given.module, true), cpu::Backend(target, 2, hints_of(given.module.main().symbols)));
   const Graph restored = flatten(parse_module(to_text(lowered), "dump"), true);
   expect_close(interpret(restored, given.inputs, given.sizes), expected, tolerance);
 }
 
 TEST(QuantizedMatMul, AgreesWithTheInterpreterOnEveryIsa) {
   const std::vector<Target> targets = targets_with_dot_products();
-  for (const uint64_t seed : seeds(96)) expect_right(random_quantized_product(seed), targets[seed % targets.size()], 1e-4);
+  for (const uint64_t seed : seeds(96))
+    expect_right(random_quantized_product(seed), targets[seed % targets.size()], 1e-4);
 }
 
 TEST(BoundedAttention, AgreesWithTheInterpreterOnEveryIsa) {
   const std::vector<Target> targets = runnable_targets();
-  for (const uint64_t seed : seeds(64)) expect_right(random_bounded_attention(seed), targets[seed % targets.size()], 1e-5);
+  for (const uint64_t seed : seeds(64))
+    expect_right(random_bounded_attention(seed), targets[seed % targets.size()], 1e-5);
 }
 
 constexpr std::string_view kTiedWeights = R"(symbol n = 9

@@ -65,9 +65,8 @@ TEST_F(OptionsTest, AMistakeListsWhatIsValid) {
   const auto parse = [](const char* name, const char* value) { return [=] { parse_options({{name, value}}); }; };
   EXPECT_THAT(parse("frieze", "on"),
               throws("no option 'frieze'; the options are freeze, fallback, threads, isa, dump"));
-  EXPECT_THAT(
-      parse("isa", "sse"),
-      throws("isa cannot be 'sse'; its values are avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon-i8mm, neon-dot, neon, baseline"));
+  EXPECT_THAT(parse("isa", "sse"), throws("isa cannot be 'sse'; its values are avx512-bf16, avx512-vnni, avx512, "
+                                          "avx2-vnni, avx2, neon-i8mm, neon-dot, neon, baseline"));
   for (const char* count : {"0", "-1", "1025", "2.5", "", "many", "99999999999"}) {
     EXPECT_THAT(parse("threads", count), throws("its values are 1 to 1024")) << count;
   }

@@ -50,12 +50,14 @@ DecoderCase random_quantized_product(uint64_t seed) {
     text += fmt::format("w = dequantize c, s{} bits={} block={}", zeros.empty() ? "" : ", z", bits, block);
   }
   const int left = random.below(3);
-  text += left == 0 ? fmt::format("; q = parameter u8[$, {0}]; qs = parameter f32[$, 1]; qz = parameter u8[$, 1]; "
-                                  "x = dequantize q, qs, qz bits=8 block={0}",
-                                  depth)
+  text += left == 0 ? fmt::format(
+                          "; q = parameter u8[$, {0}]; qs = parameter f32[$, 1]; qz = parameter u8[$, 1]; "
+                          "x = dequantize q, qs, qz bits=8 block={0}",
+                          depth)
                     : fmt::format("; x = parameter f32[$, {}]", depth);
-  text += fmt::format("; t = view w shape=[{0}, {1}] strides=[1, {0}]; p = matmul x, t left_block={2}; y = neg p; output y",
-                      depth, columns, left == 1 ? block : 0);
+  text +=
+      fmt::format("; t = view w shape=[{0}, {1}] strides=[1, {0}]; p = matmul x, t left_block={2}; y = neg p; output y",
+                  depth, columns, left == 1 ? block : 0);
   if (random.chance(0.3)) text += "; i = parameter i64[5]; rows = gather w, i wrap; output rows";
 
   DecoderCase made = case_of(text, random.pick({0, 1, 1, 2, 3, 4, 5, 8, 23, 101}), random);
@@ -85,11 +87,13 @@ DecoderCase random_bounded_attention(uint64_t seed) {
   const int64_t keys = random.pick({0, 1, 17, 128, 150, 300});
   const int64_t capacity = keys + random.pick({0, 9});
   const std::string dtype = random.pick({"f32", "f32", "f16", "bf16"});
-  std::string text = fmt::format("b = parameter i64[{0}, $, 2]; q = parameter f32[{0}, $, {1}, {2}]; ", batches, heads, depth);
+  std::string text =
+      fmt::format("b = parameter i64[{0}, $, 2]; q = parameter f32[{0}, $, {1}, {2}]; ", batches, heads, depth);
   for (const auto& [name, size] : {std::pair('k', depth), std::pair('v', width)}) {
-    text += fmt::format("{0}c = parameter {1}[{2}, {3}, {4}, {5}]; {0} = view {0}c shape=[{2}, {6}, {3}, {5}] "
-                        "strides=[{7}, {5}, {8}, 1]; ",
-                        name, dtype, batches, groups, capacity, size, keys, groups * capacity * size, capacity * size);
+    text += fmt::format(
+        "{0}c = parameter {1}[{2}, {3}, {4}, {5}]; {0} = view {0}c shape=[{2}, {6}, {3}, {5}] "
+        "strides=[{7}, {5}, {8}, 1]; ",
+        name, dtype, batches, groups, capacity, size, keys, groups * capacity * size, capacity * size);
   }
   const bool masked = random.chance(0.4);
   if (masked) text += fmt::format("m = parameter f32[{}, {}, $, {}]; ", batches, heads, keys);
@@ -103,7 +107,8 @@ DecoderCase random_bounded_attention(uint64_t seed) {
     return random.between(may_be_empty ? 0 : 1, keys + 3);
   });
   if (masked && may_be_empty) {
-    fill(made.inputs[4], [&](int64_t) { return random.chance(0.3) ? -std::numeric_limits<double>::infinity() : random.real(-2, 2); });
+    fill(made.inputs[4],
+         [&](int64_t) { return random.chance(0.3) ? -std::numeric_limits<double>::infinity() : random.real(-2, 2); });
   }
   return made;
 }

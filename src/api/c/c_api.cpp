@@ -199,8 +199,12 @@ fusee_status fusee_session_reset(fusee_session* session) {
 
 void fusee_session_free(fusee_session* session) { delete session; }
 
-size_t fusee_session_input_count(const fusee_session* session) { return session ? session->session.inputs().size() : 0; }
-size_t fusee_session_output_count(const fusee_session* session) { return session ? session->session.outputs().size() : 0; }
+size_t fusee_session_input_count(const fusee_session* session) {
+  return session ? session->session.inputs().size() : 0;
+}
+size_t fusee_session_output_count(const fusee_session* session) {
+  return session ? session->session.outputs().size() : 0;
+}
 size_t fusee_session_state_count(const fusee_session* session) { return session ? session->state_inputs.size() : 0; }
 
 const char* fusee_session_input_name(const fusee_session* session, size_t index) {

@@ -68,7 +68,8 @@ Artefact make_artefact(ArtefactContents contents, CompileSettings settings, cons
   for (const Isa isa : contents.isas) {
     const bool is_tuned = isa == settings.target.isa;
     if (is_tuned) function.compilation()->tune({}, own_executor(), observer);
-    CompileSettings other{.target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze, .aliases = settings.aliases};
+    CompileSettings other{
+        .target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze, .aliases = settings.aliases};
     if (!settings.dump.empty()) other.dump = fmt::format("{}/{}", settings.dump, to_string(isa));
     const Program& program = artefact.programs.emplace_back(without_preparation(
         is_tuned ? *function.compilation()->program() : compile(in_place.module, other), contents.guards));

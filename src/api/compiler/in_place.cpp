@@ -125,13 +125,18 @@ InPlace update_in_place(Module module, std::span<const int> caller_inputs, std::
   for (int output = 0; output < std::ssize(graph.outputs); ++output) {
     const NodeId id = graph.outputs[output].node;
     const std::optional<std::pair<NodeId, int>> continued = finder.continued_by(id);
-    const std::optional<NodeId> parameter = continued ? finder.parameter_of(continued->first) : finder.overwritten_by(id);
+    const std::optional<NodeId> parameter =
+        continued ? finder.parameter_of(continued->first) : finder.overwritten_by(id);
     const int input = parameter ? graph[*parameter].as<op::Parameter>()->index : -1;
     if (!parameter || input >= std::ssize(caller_inputs) || caller_inputs[input] < 0 || taken.contains(*parameter))
       continue;
     if (continued) {
       const auto [operand, axis] = *continued;
-      Append append{caller_inputs[input], output, axis, graph[operand].type.shape[axis], graph[id].type.shape[axis],
+      Append append{caller_inputs[input],
+                    output,
+                    axis,
+                    graph[operand].type.shape[axis],
+                    graph[id].type.shape[axis],
                     static_cast<int>(symbols.size())};
       if (append.input_length.is_constant()) continue;
       for (const Append& other : result.appends) {
@@ -139,8 +144,8 @@ InPlace update_in_place(Module module, std::span<const int> caller_inputs, std::
           append.capacity = other.capacity;
       }
       if (append.capacity == std::ssize(symbols)) {
-        symbols.push_back({"capacity_of_" + graph.outputs[output].name,
-                           append.output_length.evaluate(hints_of(graph.symbols))});
+        symbols.push_back(
+            {"capacity_of_" + graph.outputs[output].name, append.output_length.evaluate(hints_of(graph.symbols))});
       }
       Type whole = graph[id].type;
       whole.shape[axis] = Dim::symbol(append.capacity);

@@ -46,7 +46,8 @@ class SourceModel final : public Model {
     if (!source_) return outline_of(*variants_.front().runnable, interface(), std::move(sizes), open);
     if (probe_ && probe_->asked == open) {
       for (const int symbol : open) sizes[symbol] = probe_->outline.sizes[symbol];
-      if (all_hold(probe_->guards, sizes)) return {probe_->outline.inputs, probe_->outline.outputs, sizes, probe_->outline.open};
+      if (all_hold(probe_->guards, sizes))
+        return {probe_->outline.inputs, probe_->outline.outputs, sizes, probe_->outline.open};
     }
     Example example{std::move(sizes), {inputs.begin(), inputs.end()}, open};
     try {
@@ -127,7 +128,8 @@ class SourceModel final : public Model {
     const Graph& graph = imported.module.main();
     Outline outline{.sizes = hints_of(graph.symbols), .open = example.open};
     std::erase_if(outline.open, [&](int symbol) { return outline.sizes[symbol] != guess; });
-    for (size_t i = 0; i < interface().inputs.size(); ++i) outline.inputs.push_back(graph[graph.parameters[i]].type.shape);
+    for (size_t i = 0; i < interface().inputs.size(); ++i)
+      outline.inputs.push_back(graph[graph.parameters[i]].type.shape);
     for (const Output& output : graph.outputs) outline.outputs.push_back(graph[output.node].type.shape);
     if (imported.inspected.empty()) probe_ = {std::move(example.open), std::move(imported.guards), outline};
     return outline;
@@ -229,7 +231,8 @@ class SourceModel final : public Model {
     for (const Append& append : variant.runnable->appends) inputs[append.input] = nullptr;
     int64_t most_bytes = 0;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!inputs[i]) most_bytes = std::max(most_bytes, program.inputs()[i].type.bytes().evaluate(hints_of(program.symbols)));
+      if (!inputs[i])
+        most_bytes = std::max(most_bytes, program.inputs()[i].type.bytes().evaluate(hints_of(program.symbols)));
     }
     const Pages zeros(most_bytes);
     std::ranges::replace(inputs, nullptr, static_cast<const void*>(zeros.data()));

@@ -168,8 +168,8 @@ std::unique_ptr<Model> load_artefact(const Bytes& file, const std::string& path,
     for (const Port& output : program.outputs()) interface.outputs.push_back(output.name);
     return std::make_unique<ArtefactModel>(
         std::move(interface), Threads{&executor, options.threads.value_or(available_cpus())},
-        std::make_shared<const Runnable>(
-            Runnable{std::make_shared<const Executable>(program), std::move(artefact.feeds), nullptr, std::move(artefact.appends)}));
+        std::make_shared<const Runnable>(Runnable{std::make_shared<const Executable>(program),
+                                                  std::move(artefact.feeds), nullptr, std::move(artefact.appends)}));
   });
 }
 

@@ -182,7 +182,8 @@ std::vector<std::optional<StateArray>> Session::first_values(std::optional<std::
     };
     if (std::ranges::any_of(shapes, is_in, &GivenShape::declared)) continue;
     open.insert(symbol);
-    for (const Variable& each : variables_) needs_outline = needs_outline || is_in(interface.inputs[each.input].type.shape);
+    for (const Variable& each : variables_)
+      needs_outline = needs_outline || is_in(interface.inputs[each.input].type.shape);
   }
   if (needs_outline) {
     const Outline outline = model_->outline(sizes, open, addresses);

@@ -7,7 +7,8 @@ namespace fusee::api {
 StateArray::StateArray(DType dtype, std::vector<int64_t> shape)
     : dtype_(dtype), shape_(std::move(shape)), memory_(Rows(dtype, shape_, -1).bytes(1)) {}
 
-StateArray::StateArray(const TensorView& values) : StateArray(values.dtype, {values.shape.begin(), values.shape.end()}) {
+StateArray::StateArray(const TensorView& values)
+    : StateArray(values.dtype, {values.shape.begin(), values.shape.end()}) {
   Rows(dtype_, shape_, -1).copy(1, values.data, 1, data(), 1);
 }
 

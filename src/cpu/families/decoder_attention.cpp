@@ -73,7 +73,8 @@ std::optional<Kernel> decoder_attention_kernel(const KernelRequest& request) {
   const auto* attention = request.node().as<op::Attention>();
   if (!attention || !attention->bounded) return std::nullopt;
   const BoundedOperands x = describe(request, *attention);
-  if (attention->gives_chunks()) return kernel_of(AttentionChunksKernel{x, attention->chunk, sharing_heads(x), {request.id}});
+  if (attention->gives_chunks())
+    return kernel_of(AttentionChunksKernel{x, attention->chunk, sharing_heads(x), {request.id}});
 
   DecoderAttentionKernel k{x, attention->chunk};
   if (attention->merges_chunks) k.chunks = request.dense_operand(request.node().operands.size() - 1);

@@ -80,7 +80,8 @@ Ptr chunk_result(Scope& scope, const BoundedOperands& x, const Access& all, int6
 /// Emits one task of an AttentionChunksKernel.
 class ChunkTask {
  public:
-  ChunkTask(Scope& scope, const AttentionChunksKernel& kernel, Val task) : e_(scope.emitter()), scope_(scope), k_(kernel) {
+  ChunkTask(Scope& scope, const AttentionChunksKernel& kernel, Val task)
+      : e_(scope.emitter()), scope_(scope), k_(kernel) {
     const auto take = [&](const Dim& count) { return std::exchange(task, task / scope_(count)) % scope_(count); };
     chunk_ = take(ceil_div(x_.keys, k_.chunk));
     query_ = take(x_.queries);
@@ -108,7 +109,8 @@ class ChunkTask {
  private:
   Ptr result_of(Val head) const {
     Scope scope = scope_;
-    return chunk_result(scope, x_, k_.chunks, k_.chunk, batch_ * scope(x_.queries) + query_, first_head_ + head, chunk_);
+    return chunk_result(scope, x_, k_.chunks, k_.chunk, batch_ * scope(x_.queries) + query_, first_head_ + head,
+                        chunk_);
   }
 
   static void prefetch_row(Ptr row, int64_t length) {
@@ -138,7 +140,8 @@ class ChunkTask {
 
   void finish_scores(Val head, Val first) const {
     Vals products;
-    for (int i = 0; i < kLanes; ++i) products.push_back(load(products_ + head * (kLanes * kLanes) + i * kLanes, kLanes));
+    for (int i = 0; i < kLanes; ++i)
+      products.push_back(load(products_ + head * (kLanes * kLanes) + i * kLanes, kLanes));
     Val scores = sum_of_each(products) * x_.scale;
     const Val count = min(count_ - first, kLanes);
     if (x_.mask) {
@@ -153,8 +156,9 @@ class ChunkTask {
   /// Turns a head's scores into weights, and writes their maximum and their total.
   void weigh(Val head) const {
     const Ptr scores = scores_ + head * scores_stride_;
-    const Vals in_lanes = e_.fold(0, count_, kLanes, {e_.constant(kF32, kMinusInfinity, kLanes)},
-                                  [&](Val i, const Vals& so_far) { return Vals{max(load(scores + i, kLanes), so_far[0])}; });
+    const Vals in_lanes =
+        e_.fold(0, count_, kLanes, {e_.constant(kF32, kMinusInfinity, kLanes)},
+                [&](Val i, const Vals& so_far) { return Vals{max(load(scores + i, kLanes), so_far[0])}; });
     const Val highest = codegen::fold_lanes(in_lanes[0], [](Val a, Val b) { return max(a, b); });
     const Val shift = shift_for(highest);
     const Vals totals = e_.fold(0, count_, kLanes, {e_.constant(kF32, 0.0, kLanes)}, [&](Val i, const Vals& so_far) {
@@ -180,7 +184,8 @@ class ChunkTask {
         const Vals row = load_row(values_ + key * value_stride_, x_.value_width, first, parts);
         for (int64_t head = 0; head < k_.sharing; ++head) {
           const Val weight = load(scores_ + key + head * scores_stride_);
-          for (int64_t p = 0; p < parts; ++p) running[head * parts + p] = fma(weight, row[p], running[head * parts + p]);
+          for (int64_t p = 0; p < parts; ++p)
+            running[head * parts + p] = fma(weight, row[p], running[head * parts + p]);
         }
         return running;
       });
@@ -247,9 +252,10 @@ class QueryBlockTask {
     const Ptr chunks =
         chunk_result(scope, x_, *k_.chunks, k_.chunk, batch_ * scope(x_.queries) + query, head_, first / k_.chunk);
     const auto chunk = [&](Val i) { return chunks + i * (x_.value_width + 2); };
-    const Val shift = shift_for(e_.fold(0, count, 1, {e_.constant(kF32, kMinusInfinity)}, [&](Val i, const Vals& so_far) {
-      return Vals{max(load(chunk(i) + x_.value_width), so_far[0])};
-    })[0]);
+    const Val shift =
+        shift_for(e_.fold(0, count, 1, {e_.constant(kF32, kMinusInfinity)}, [&](Val i, const Vals& so_far) {
+          return Vals{max(load(chunk(i) + x_.value_width), so_far[0])};
+        })[0]);
     // The total weight comes after the sums.
     Vals sums(k_.results_stride() / kLanes, e_.constant(kF32, 0.0, kLanes));
     sums.push_back(e_.constant(kF32, 0.0));
@@ -370,8 +376,9 @@ class QueryBlockTask {
       const Val first = max(block, bounds[0]);
       const Val count = min(block + kKeys, bounds[1]) - first;
       const std::pair<Ptr, Val> keys = as_floats(x_.key, x_.depth, first, count);
-      multiply(count, [&](Val key) { return keys.first + key * keys.second; }, e_.index(1), queries_,
-               e_.index(x_.depth), x_.depth % kUnroll == 0, scores_, e_.constant(kBool, int64_t{0}));
+      multiply(
+          count, [&](Val key) { return keys.first + key * keys.second; }, e_.index(1), queries_, e_.index(x_.depth),
+          x_.depth % kUnroll == 0, scores_, e_.constant(kBool, int64_t{0}));
       for (int64_t v = 0; v < kVectors; ++v) {
         const auto unchanged = [&] { return Vals{running[2 * v], running[2 * v + 1]}; };
         const auto weighed = [&] {
@@ -379,11 +386,13 @@ class QueryBlockTask {
           weigh(v * kLanes, first, count, pair[0], pair[1]);
           return pair;
         };
-        std::ranges::copy(v == 0 ? weighed() : e_.branch(v * kLanes < rows_, weighed, unchanged), running.begin() + 2 * v);
+        std::ranges::copy(v == 0 ? weighed() : e_.branch(v * kLanes < rows_, weighed, unchanged),
+                          running.begin() + 2 * v);
       }
       const std::pair<Ptr, Val> values = as_floats(x_.value, x_.value_width, first, count);
-      multiply(e_.index(x_.value_width), [&](Val i) { return values.first + i; }, values.second, scores_, count, false,
-               sums_, e_.constant(kBool, int64_t{1}));
+      multiply(
+          e_.index(x_.value_width), [&](Val i) { return values.first + i; }, values.second, scores_, count, false,
+          sums_, e_.constant(kBool, int64_t{1}));
       return running;
     });
     e_.loop(0, x_.value_width * kQueries, kQueries, [&](Val i) {

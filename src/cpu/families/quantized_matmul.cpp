@@ -45,11 +45,12 @@ std::optional<Kernel> quantized_matmul_kernel(const KernelRequest& request) {
   if (!weights) return std::nullopt;
   const op::Dequantize& encoding = *weights->as<op::Dequantize>();
   const auto stored_operand = [&](size_t i) { return Access{without_reshapes(request.graph, weights->operands[i])}; };
-  QuantizedMatMulKernel k{.bits = encoding.bits,
-                          .rows = request.node().type.shape[0],
-                          .columns = weights->type.shape[0].constant(),
-                          .depth = weights->type.shape[1].constant(),
-                          .codes = stored_operand(0)};
+  QuantizedMatMulKernel k;
+  k.bits = encoding.bits;
+  k.rows = request.node().type.shape[0];
+  k.columns = weights->type.shape[0].constant();
+  k.depth = weights->type.shape[1].constant();
+  k.codes = stored_operand(0);
   if (request.node().as<op::MatMul>()->left_block != 0) k.left_kind = Left::kRounded;
   if (request.operand_type(0).dtype == DType::kI8) k.left_kind = Left::kBytes;
   k.block = k.bits == 16 ? k.depth : encoding.block;

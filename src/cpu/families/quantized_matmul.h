@@ -11,7 +11,8 @@ namespace fusee::cpu {
 /// weights.
 ///
 /// With a float left side, a weight is expanded and then multiplied, in the order of the depth. Otherwise a group is
-/// summed in integers, and then scaled and added. Either way a result has the same bits in a call of any number of rows.
+/// summed in integers, and then scaled and added. Either way a result has the same bits in a call of any number of
+/// rows.
 struct QuantizedMatMulKernel {
   enum class Left : uint8_t {
     kFloats,

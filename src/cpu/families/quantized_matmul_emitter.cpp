@@ -122,7 +122,9 @@ class QuantizedTask {
   Ptr left_row(Val row) const { return left_copy_ + row * k_.left_stride(); }
   Ptr left_scale(Ptr row, Val group) const { return row.as(kF32) + group + k_.depth / 4; }
   /// With zero points, a group's sum as an f32. Without, its sum times minus the usual zero point, as an i32.
-  Ptr left_sum(Ptr row, Val group) const { return (left_scale(row, group) + k_.groups()).as(k_.zero_points ? kF32 : kI32); }
+  Ptr left_sum(Ptr row, Val group) const {
+    return (left_scale(row, group) + k_.groups()).as(k_.zero_points ? kF32 : kI32);
+  }
 
   /// Rows past the last repeat it.
   void copy_left_side(Val padded_rows) {
@@ -309,7 +311,8 @@ class QuantizedTask {
     const int height = k_.config.tile_rows;
     const int count = height * k_.config.panels;
     const std::vector<Panel> panels = panels_from(first_panel_, k_.config.panels);
-    e_.loop(0, padded_rows * k_.tile_columns(), kLanes, [&](Val i) { store(sums_ + i, e_.constant(kF32, 0.0, kLanes)); });
+    e_.loop(0, padded_rows * k_.tile_columns(), kLanes,
+            [&](Val i) { store(sums_ + i, e_.constant(kF32, 0.0, kLanes)); });
     e_.loop(0, k_.groups(), k_.expanded_groups(), [&](Val first_group) {
       const Val end_group = min(first_group + k_.expanded_groups(), k_.groups());
       expand(panels, first_group, end_group);

@@ -79,7 +79,8 @@ Value unpacked_quantized(const Site& site, op::Dequantize encoding) {
 
 /// The node that merges chunks has all that it takes to do without them.
 Value whole_attention(const Site& site, op::Attention attention) {
-  if (attention.gives_chunks()) return broadcast_to(constant(site.builder, site.node.type.dtype, 0.0), site.node.type.shape);
+  if (attention.gives_chunks())
+    return broadcast_to(constant(site.builder, site.node.type.dtype, 0.0), site.node.type.shape);
   attention.chunk = 0;
   attention.merges_chunks = false;
   return site.builder.add(attention, std::span(site.operands).first(site.operands.size() - 1));

@@ -12,12 +12,12 @@
 namespace fusee::cpu {
 
 enum class Encoding : uint8_t {
-  kFloats,  ///< One f32 or f64.
-  kPairs,   ///< Two i16, which the graph already holds as one i32.
-  kBf16,    ///< Two bf16.
-  kBytes,   ///< Four bytes, unsigned on the left and signed on the right.
+  kFloats,       ///< One f32 or f64.
+  kPairs,        ///< Two i16, which the graph already holds as one i32.
+  kBf16,         ///< Two bf16.
+  kBytes,        ///< Four bytes, unsigned on the left and signed on the right.
   kSignedBytes,  ///< Four signed bytes. Only for a target that has its dot instruction, as is the next one.
-  kNibbles,  ///< As kBytes, but those on the left are below 16. A word of the sums is two i16, which take 8 steps.
+  kNibbles,      ///< As kBytes, but those on the left are below 16. A word of the sums is two i16, which take 8 steps.
 };
 
 enum class Side : uint8_t { kLeft, kRight };

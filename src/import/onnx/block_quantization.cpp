@@ -138,9 +138,9 @@ Value dequantized_matrix(const Call& c) {
   if (c[1].shape() != (has_blocks ? expected : Shape{x.size(axis)})) return {};
 
   const auto by_rows = [&](Value y) { return along_row == 1 ? y : transpose(y, 0, 1); };
-  return by_rows(dequantize({by_rows(x), code_bits == 0 ? 8 : code_bits, block,
-                             by_rows(reshape(narrowest(c, c[1]), expected)),
-                             c.has(2) ? by_rows(reshape(c[2], expected)) : Value()}));
+  return by_rows(
+      dequantize({by_rows(x), code_bits == 0 ? 8 : code_bits, block, by_rows(reshape(narrowest(c, c[1]), expected)),
+                  c.has(2) ? by_rows(reshape(c[2], expected)) : Value()}));
 }
 
 Entries block_quantization_entries() {

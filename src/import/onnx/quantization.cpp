@@ -1,8 +1,9 @@
 // Quantisation, products of quantised tensors, and the packing of narrow codes into words.
+#include "ops/quantization.h"
+
 #include <bit>
 
 #include "import/onnx/table.h"
-#include "ops/quantization.h"
 #include "shape/integer.h"
 
 namespace fusee::onnx {

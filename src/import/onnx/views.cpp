@@ -30,9 +30,10 @@ Shape shape_from(const Call& c, size_t i) {
 
 Value constant_of_shape(const Call& c) {
   const Attribute* given = c.attribute("value");
-  return broadcast_to(
-      given && given->tensor ? scalar(cast(c.translation().weight(*given->tensor).value, dtype_of(given->tensor->type))) : c.number(DType::kF32, 0),
-      shape_from(c, 0));
+  return broadcast_to(given && given->tensor
+                          ? scalar(cast(c.translation().weight(*given->tensor).value, dtype_of(given->tensor->type)))
+                          : c.number(DType::kF32, 0),
+                      shape_from(c, 0));
 }
 
 Value shape_of(const Call& c) {

@@ -33,7 +33,8 @@ class Assumptions {
 
   bool at_most(const Dim& a, const Dim& b);
   bool same(const Dim& a, const Dim& b);
-  /// For two sizes that must be the same. Throws SizeFound if they are not, but another size of an open symbol would do.
+  /// For two sizes that must be the same. Throws SizeFound if they are not, but another size of an open symbol would
+  /// do.
   void make_same(const Dim& a, const Dim& b) const;
   /// Keeps a guard that the file itself states. Returns whether the example meets it.
   bool add(Requirement guard);
