@@ -147,6 +147,10 @@ def test_a_bad_call_leaves_the_state_as_it_was(tmp_path):
         chat([[77]], step[1])
     with pytest.raises(Exception, match="B"):
         chat([[1], [2]], step[1].repeat(2, 0))
+    with pytest.raises(Exception, match="total_sequence_length is less than the query's length"):
+        chat([[1, 2]], [[1]])
+    with pytest.raises(Exception, match="axis 3 of an attention's cache must have the size 16"):
+        model(*prompt, *[numpy.zeros((1, 2, 0, 8), "float32")] * 2)
     assert_array_equal(chat(*step)[0], by_hand(model, [prompt, step])[0][1])
     before = dict(chat.state)
     with pytest.raises(IndexError, match=f"GroupQueryAttention.*index {POSITIONS} is out of bounds"):

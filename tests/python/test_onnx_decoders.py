@@ -34,7 +34,7 @@ VARIANTS = {
 def layer(folder, name):
     attributes, inputs = VARIANTS[name]
     weights = {"one": numpy.int64([1]), "second": numpy.int64(1), "widths": numpy.int64([64, 32, 32])}
-    weights |= {"cos": numpy.cos(normal(40, 8)), "sin": numpy.sin(normal(40, 8)), "sinks": normal(4)}
+    weights |= {"cos": numpy.cos(normal(60, 8)), "sin": numpy.sin(normal(60, 8)), "sinks": normal(4)}
     return save(folder / "m.onnx", LAYER.format(attributes=attributes, inputs=inputs), **weights)
 
 

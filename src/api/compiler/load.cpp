@@ -68,6 +68,7 @@ class SourceModel final : public Model {
     if (known) {
       variants_.splice(variants_.begin(), variants_, found);
     } else {
+      if (!source_) check_sizes(variants_.front().guards, interface().symbols, sizes);
       variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}));
       if (variants_.size() > kMostVariants) variants_.pop_back();
       release_originals();
@@ -104,6 +105,7 @@ class SourceModel final : public Model {
  private:
   struct Variant {
     std::vector<Requirement> guards;
+    bool guards_are_limits = true;
     std::vector<std::pair<size_t, std::string>> inspected;  ///< Inputs whose values the import read, and those values.
     std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
     std::shared_ptr<CompiledFunction> function;
@@ -162,7 +164,7 @@ class SourceModel final : public Model {
 
   /// Whether the source will never be imported again, provided that `variant` is the model's first.
   bool needs_no_reimport(const Variant& variant) const {
-    return variant.guards.empty() && variant.inspected.empty() && !verifies_;
+    return variant.guards_are_limits && variant.inspected.empty() && !verifies_;
   }
 
   std::shared_ptr<const Prepared> prepare(CompiledFunction& function, const Runnable& runnable, Release how) const {
@@ -194,6 +196,7 @@ class SourceModel final : public Model {
     traced(variant.timeline, [&] {
       Imported imported = source_->import(example);
       variant.guards = std::move(imported.guards);
+      variant.guards_are_limits = imported.guards_are_limits;
       for (const size_t input : imported.inspected)
         variant.inspected.emplace_back(input, bytes_of(input, example.sizes, example.inputs));
       std::vector<Feed> feeds;

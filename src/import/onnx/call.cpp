@@ -111,6 +111,12 @@ std::string_view Call::unread_attribute() const {
   return {};
 }
 
+void Call::insist_at_most(const Dim& a, const Dim& b, const std::string& failure) const {
+  // A branch that is not taken raises no error.
+  if (builder().body() != kNoLoop) return require(at_most(a, b), "{}", failure);
+  translation_.assumptions().insist({b - a, 1, failure});
+}
+
 Value Call::with_size(Value x, int axis, const Dim& size) const {
   Shape shape = x.shape();
   if (shape.at(axis) == size) return x;

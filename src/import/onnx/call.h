@@ -73,6 +73,8 @@ class Call {
   // Comparisons of sizes. What the symbols leave open is answered for the example call, and becomes a guard.
   bool at_most(const Dim& a, const Dim& b) const { return translation_.assumptions().at_most(a, b); }
   bool same(const Dim& a, const Dim& b) const { return translation_.assumptions().same(a, b); }
+  /// For what the op cannot do without: `failure` is the error of any call in which a is more than b.
+  void insist_at_most(const Dim& a, const Dim& b, const std::string& failure) const;
   /// Rewrites the size of x's `axis` as the expression `size`. The two must be equal.
   Value with_size(Value x, int axis, const Dim& size) const;
   /// Rewrites sizes that broadcast in the example call so that they also broadcast as Dims. The last `kept` axes of

@@ -47,7 +47,14 @@ Value appended(const Call& c, Value past, Value fresh, Value places, const Dim& 
   const Shape shape{fresh.size(0), fresh.size(1), capacity, fresh.size(3)};
   if (past) {
     require(past.dtype() == dtype, "its cache is {}, and its query {}", to_string(past.dtype()), to_string(dtype));
-    for (const int axis : {0, 1, 3}) past = c.with_size(past, axis, shape[axis]);
+    for (const int axis : {0, 1, 3}) {
+      c.translation().assumptions().make_same(past.size(axis), shape[axis]);
+      const std::string failure = fmt::format("axis {} of an attention's cache must have the size {}", axis,
+                                              to_string(shape[axis], names_of(c.builder().symbols())));
+      c.insist_at_most(past.size(axis), shape[axis], failure);
+      c.insist_at_most(shape[axis], past.size(axis), failure);
+      past = c.with_size(past, axis, shape[axis]);
+    }
   }
   const Value base = past ? padded_to(past, 2, capacity, zero) : broadcast_to(zero, shape);
   const Value index = broadcast_to(unsqueeze(places, 1), {shape[0], shape[1], fresh.size(2)});
@@ -133,7 +140,7 @@ Results grouped_query_attention(Call& c) {
   auto [q, k, v] = query_key_value(c);
   const auto past = [&](Input i) { return c.has(i) ? c.ranked(i, 4, 4) : Value(); };
   Dim capacity = c.dims(kTotalLength).at(0);
-  require(c.at_most(q.size(2), capacity), "total_sequence_length is less than the query's length");
+  c.insist_at_most(q.size(2), capacity, "total_sequence_length is less than the query's length");
   if (c.has(kPastKey)) capacity = max(capacity, past(kPastKey).size(2));
 
   // The gather gives last + 1, and raises an IndexError for a position outside the cache.

@@ -1,5 +1,7 @@
 #include "import/source/assumptions.h"
 
+#include <algorithm>
+
 namespace fusee {
 
 void add_symbols(const Dim& dim, std::set<int>& symbols) {
@@ -25,6 +27,15 @@ bool Assumptions::add(Requirement guard) {
   if (example(guard.slack) < 0) return false;
   if (!provably_le(0, guard.slack) && slacks_.insert(guard.slack).second) guards_.push_back(std::move(guard));
   return true;
+}
+
+void Assumptions::insist(const Requirement& guard) {
+  require(add(guard), "{}", guard.failure);
+  limits_.insert(guard.slack);
+}
+
+bool Assumptions::has_only_limits() const {
+  return std::ranges::all_of(guards_, [&](const Requirement& guard) { return limits_.contains(guard.slack); });
 }
 
 bool Assumptions::same(const Dim& a, const Dim& b) {

@@ -38,11 +38,15 @@ class Assumptions {
   void make_same(const Dim& a, const Dim& b) const;
   /// Keeps a guard that the file itself states. Returns whether the example meets it.
   bool add(Requirement guard);
+  /// Keeps a guard without which the model is wrong, whatever is imported. Throws its Error if the example breaks it.
+  void insist(const Requirement& guard);
   /// The value of a constant `dim`. For a symbolic one, throws Restart with its symbols.
   static int64_t fix(const Dim& dim);
 
   int64_t example(const Dim& dim) const { return dim.evaluate(sizes_); }
   const std::vector<Requirement>& guards() const { return guards_; }
+  /// Whether insist() has given every guard.
+  bool has_only_limits() const;
 
  private:
   std::vector<int64_t> sizes_;
@@ -50,6 +54,7 @@ class Assumptions {
   std::set<int> open_;
   std::vector<Requirement> guards_;
   std::unordered_set<Dim, DimHash> slacks_;
+  std::unordered_set<Dim, DimHash> limits_;
 };
 
 }  // namespace fusee

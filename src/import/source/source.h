@@ -31,6 +31,8 @@ struct Imported {
   /// The module is valid for the sizes that meet these, and while the inputs in `inspected` have the example's values.
   std::vector<Requirement> guards;
   std::vector<size_t> inspected;
+  /// Whether a call that breaks a guard is an error, and so needs no other import.
+  bool guards_are_limits = true;
 };
 
 /// A shape, a branch or a loop depends on the values of an input, and the example has none.
