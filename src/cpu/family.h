@@ -17,6 +17,13 @@
 //   void set_default_config(const CostModel&);
 //   void add_shortlist(Variants<Family>&) const;     as in Backend
 //   void add_neighbours(Variants<Family>&) const;
+//
+// One whose time depends on what its buffers hold, or on where they lie, has:
+//
+//   void set_up_timing(std::span<void*> buffers, std::span<const int64_t> sizes) const;
+//
+// It gets the addresses of a bench's buffers, which hold made-up values, and may change the addresses, or the values of
+// those that are not null. Those of the model's own inputs are null.
 #pragma once
 
 #include <functional>
@@ -110,6 +117,7 @@ class KernelBody : public Kernel::Body {
   virtual bool has_valid_config() const = 0;
   virtual void set_default_config(const CostModel& costs) = 0;
   virtual Bodies variants(Search search, const CostModel& costs) const = 0;
+  virtual void set_up_timing(std::span<void*> buffers, std::span<const int64_t> sizes) const = 0;
 
   Split split = Split::kAuto;
 };
@@ -160,6 +168,10 @@ class FamilyBody final : public KernelBody {
       bodies.emplace_back(std::make_unique<FamilyBody>(std::move(variant)))->split = split;
     }
     return bodies;
+  }
+
+  void set_up_timing(std::span<void*> buffers, std::span<const int64_t> sizes) const override {
+    if constexpr (requires { &Family::set_up_timing; }) kernel.set_up_timing(buffers, sizes);
   }
 
   Family kernel;

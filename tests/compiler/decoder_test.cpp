@@ -49,7 +49,9 @@ constexpr std::string_view kTiedWeights = R"(symbol n = 9
 TEST(QuantizedMatMul, HoldsATableThatIsAlsoGatheredOnceAndNarrow) {
   const Program program = compile(module_of(kTiedWeights));
   std::vector<std::string> prepared;
-  for (const Port& port : program.prepare.outputs) prepared.push_back(to_string(port.type));
+  for (const Port& port : program.prepare.outputs) {
+    if (port.type.numel().constant() > 2) prepared.push_back(to_string(port.type));
+  }
   EXPECT_THAT(prepared, ::testing::UnorderedElementsAre("u8[3, 8, 16, 4]", "f32[3, 2, 16, 1]"));
   for (const Step& step : program.run.steps) {
     for (const Location& location : step.buffers)

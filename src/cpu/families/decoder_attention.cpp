@@ -103,6 +103,15 @@ void BoundedOperands::count(TrafficCounter& counter, const Dim& served_queries) 
   if (mask) counter.touch(mask->start, rows * seen);
 }
 
+void BoundedOperands::set_up_timing(std::span<void*> buffers, std::span<const int64_t> sizes) const {
+  auto* const pairs = static_cast<int64_t*>(buffers[bounds.buffer]);
+  const int64_t count = queries.evaluate(sizes);
+  for (int64_t i = 0; pairs && i < batches.evaluate(sizes) * count; ++i) {
+    pairs[2 * i] = 0;
+    pairs[2 * i + 1] = keys.evaluate(sizes) - count + i % count + 1;
+  }
+}
+
 Dim AttentionChunksKernel::served_queries() const { return operands.queries * has_few_queries(operands.queries); }
 
 Dim AttentionChunksKernel::tasks() const {

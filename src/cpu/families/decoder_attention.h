@@ -47,6 +47,8 @@ struct BoundedOperands {
   std::pair<Val, Val> bounds_of(Scope& scope, Val batch, Val which_query) const;
   /// Counts the reading of the operands, and the arithmetic, for so many queries.
   void count(TrafficCounter& counter, const Dim& served_queries) const;
+  /// Gives the queries the bounds of a decoder's last tokens.
+  void set_up_timing(std::span<void*> buffers, std::span<const int64_t> sizes) const;
 };
 
 /// For few queries. A task is one query and one chunk of keys, for the heads that share those keys. It writes the
@@ -66,6 +68,9 @@ struct AttentionChunksKernel {
   void emit(Scope& scope, Val task) const;
   Dim work(const CostModel& costs) const;
   void count(TrafficCounter& counter) const;
+  void set_up_timing(std::span<void*> buffers, std::span<const int64_t> sizes) const {
+    operands.set_up_timing(buffers, sizes);
+  }
 
   /// None if there are many.
   Dim served_queries() const;
@@ -100,6 +105,9 @@ struct DecoderAttentionKernel {
   void emit(Scope& scope, Val task) const;
   Dim work(const CostModel& costs) const;
   void count(TrafficCounter& counter) const;
+  void set_up_timing(std::span<void*> buffers, std::span<const int64_t> sizes) const {
+    operands.set_up_timing(buffers, sizes);
+  }
 
   /// 1 for a call that merges chunks, and otherwise 0.
   Dim merges() const;

@@ -14,7 +14,7 @@ using Left = QuantizedMatMulKernel::Left;
 
 /// Enough rows to repay the expanding of the weights, and few enough to stay in the second-level cache.
 constexpr int64_t kUsualRowBlock = 96;
-constexpr int kUsualPrefetch = 32;
+constexpr int kUsualPrefetch = 64;
 
 /// Gives a config this tile, and a block of rows in whole tiles.
 void set_tile(QuantizedMatMulKernel& k, int rows, int panels, int64_t row_limit = kUsualRowBlock) {

@@ -31,8 +31,18 @@ struct ScatterKernel {
     return outer * inner * (floor_div(length, 4) + 3 * updated);
   }
   void count(TrafficCounter& counter) const {
-    for (const Access& whole : {base, target}) counter.touch(whole, counter.size(outer * length * inner));
+    const Dim rows = attributes.clears_to ? updated : length;
+    for (const Access& whole : {base, target}) counter.touch(whole, counter.size(outer * rows * inner));
     for (const Access& part : {index, updates}) counter.touch(part, counter.size(outer * updated * inner));
+  }
+  /// An append is timed in place, and at the end of its cache.
+  void set_up_timing(std::span<void*> buffers, std::span<const int64_t> sizes) const {
+    if (!attributes.clears_to) return;
+    buffers[base.buffer] = buffers[target.buffer];
+    auto* const places = static_cast<int64_t*>(buffers[index.buffer]);
+    const int64_t rows = updated.evaluate(sizes);
+    const int64_t first = std::max<int64_t>(attributes.clears_to->evaluate(sizes) - rows, 0);
+    for (int64_t i = 0; places && i < outer.evaluate(sizes) * rows; ++i) places[i] = first + i % rows;
   }
 };
 

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "cpu/layout.h"
+#include "cpu/family.h"
 #include "cpu/timing/machine.h"
 #include "cpu/timing/synthetic_values.h"
 #include "runtime/run_plan.h"
@@ -225,8 +225,15 @@ class Bench::Trial {
 
   void add_call(const Contender::Call& call, KernelFunction function) {
     Step step = call.step;
+    std::vector<void*> own;
+    for (const Schedule::Operand& operand : call.info->operands) {
+      const Buffer& buffer = bench_.buffers_.at(operand.buffer);
+      own.push_back(buffer.own ? buffer.bytes.data() : nullptr);
+    }
+    body_of(*call.kernel).set_up_timing(own, bench_.setting_.sizes);
     for (size_t slot = 0; slot < step.buffers.size(); ++slot) {
-      Location location = location_of(bench_.buffers_.at(call.info->operands[slot].buffer).bytes.data());
+      Location location =
+          location_of(own[slot] ? own[slot] : bench_.buffers_.at(call.info->operands[slot].buffer).bytes.data());
       location.offset = step.buffers[slot].offset;
       step.buffers[slot] = location;
     }
