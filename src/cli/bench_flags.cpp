@@ -15,6 +15,10 @@ std::string test_name(const std::string& name) {
 
 CLI::Validator positive_count() { return CLI::Range(1, 1'000'000'000).description(""); }
 
+CLI::Validator token_count() { return CLI::Range(1, 1'000'000).description(""); }
+
+CLI::Validator known_test() { return CLI::IsMember({"eval", "train", "prompt", "reply"}); }
+
 CLI::Validator at_least(double least) {
   const auto check = [least](const std::string& text) {
     const std::optional<double> value = report::parse_number<double>(text);
@@ -40,9 +44,13 @@ void define_axes(CLI::App& command, bench::Axes& axes) {
        "eager (or None), a torch.compile back end, fusee-jit, onnxruntime, openvino or fusee-onnx; the default is "
        "eager and fusee")
       ->transform([](const std::string& name) { return name == "None" ? "eager" : name; });
-  axis("--test", axes.tests, "", "Also inference and training; the default is eval")
+  axis("--test", axes.tests, "",
+       "Also inference and training; the default is eval, or prompt and reply if either has a length")
       ->transform(test_name)
-      ->check(CLI::IsMember({"eval", "train"}));
+      ->check(known_test());
+  axis("--prompt-tokens", axes.prompt_tokens, "N", "The length of a decoder's prompt; the default is 256")
+      ->check(token_count());
+  axis("--reply-tokens", axes.reply_tokens, "N", "The length of its reply; the default is 32")->check(token_count());
   axis("--batch-size", axes.batch_sizes, "N", "The first axis of each input")->check(positive_count());
   axis("--shape", axes.shapes, "NAME=1x128", "The shape of an input; join several with +");
   axis("--threads", axes.threads, "N", "The default is all the CPUs")->check(CLI::Range(1, 1024).description(""));
@@ -113,7 +121,7 @@ void define_report(CLI::App& parent, BenchReportRequest& report) {
   command.add_option("--accelerator", selection.accelerator, "cpu, cuda, or a part of the device's name");
   command.add_option("--test", selection.test, "Also inference and training")
       ->transform(test_name)
-      ->check(CLI::IsMember({"eval", "train"}))
+      ->check(known_test())
       ->capture_default_str();
   command
       .add_option("--fail-on-regression", report.regression_percent,

@@ -33,6 +33,8 @@ Words command_for(const Key& key, const BenchRequest& request) {
   add("accelerator", key.accelerator);
   add("engine", key.backend);
   add("test", key.test);
+  add("prompt-tokens", key.prompt_tokens);
+  add("reply-tokens", key.reply_tokens);
   add("batch-size", key.batch_size);
   add("shape", key.shape);
   add("threads", key.threads);
@@ -103,11 +105,12 @@ size_t run_groups(const std::vector<bench::Group>& groups, const bench::Method& 
   const auto finished = [&](const bench::Outcome& outcome) {
     bench::append(path, outcome.line);
     failed += outcome.error.empty() ? 0 : 1;
-    const std::string result =
-        outcome.error.empty()
-            ? fmt::format("{}, first call {}{}", time_text(outcome.median_seconds),
-                          time_text(outcome.first_call_seconds), outcome.verified ? "" : ", not verified")
-            : "FAILED: " + outcome.error;
+    const std::string speed = outcome.tokens_per_second ? report::figure(*outcome.tokens_per_second) + " tokens/s"
+                                                        : time_text(outcome.median_seconds);
+    const std::string result = outcome.error.empty()
+                                   ? fmt::format("{}, first call {}{}", speed, time_text(outcome.first_call_seconds),
+                                                 outcome.verified ? "" : ", not verified")
+                                   : "FAILED: " + outcome.error;
     bar.reset();
     std::string line = fmt::format("[{}/{}] {}: {}", ++done, total, bench::describe(outcome.key), result);
     std::ranges::replace(line, '\n', ' ');

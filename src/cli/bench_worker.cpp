@@ -13,6 +13,7 @@
 #include "api/compiler/cross_check.h"
 #include "api/compiler/load.h"
 #include "cli/bench.h"
+#include "cli/bench_generation.h"
 #include "cli/model.h"
 #include "compiler/lower.h"
 #include "graph/interpreter.h"
@@ -106,10 +107,52 @@ Tensors interpreted(const Json& job) {
   return interpret(flatten(imported.module, true), inputs, example.sizes);
 }
 
+bool generates(const Json& job) { return !job.at("prompt_tokens").is_null(); }
+
+int64_t count_of(const Json& job, const char* name, int64_t otherwise) {
+  return job.at(name).is_null() ? otherwise : job.at(name).get<int64_t>();
+}
+
+bool has_quantised_weights(const std::string& path) {
+  const Model model({.model = path, .options = {{"map_weights", "on"}}});
+  const Graph& graph = model.imported.module.main();
+  return std::ranges::any_of(graph.parameters, [&](NodeId id) {
+    const Type& type = graph[id].type;
+    return graph[id].as<op::Parameter>()->frozen && is_integer(type.dtype) && size_of(type.dtype) == 1;
+  });
+}
+
+/// Writes the inputs of every call. For an engine without sessions, it also writes the empty cache, and the names of
+/// the inputs and outputs that carry it.
+void write_generation(const Json& job) {
+  const std::string path = job.at("model");
+  const api::Session session(api::load(path, {.effort = Effort::kNone, .map_weights = true}), std::nullopt);
+  const GenerationSizes sizes{count_of(job, "batch_size", 1), job.at("prompt_tokens"),
+                              count_of(job, "reply_tokens", 0)};
+  write_all(job, "input", generation_inputs(session, sizes));
+  if (!bench::has_suffix(path, ".onnx")) return;
+  // Such a model rounds its activations to 8 bits, and each layer amplifies a difference in that rounding.
+  if (has_quantised_weights(path)) write_file(file_of(job, "tolerance"), "0.2");
+  Json carries = Json::array();
+  Tensors cache;
+  for (const api::Carry& carry : api::usual_carries(session.model().interface())) {
+    session.read_state(carries.size(), [&](size_t, DType dtype, std::span<const int64_t> shape) {
+      // The shape is that for a batch of one.
+      std::vector<int64_t> batched(shape.begin(), shape.end());
+      if (!batched.empty()) batched[0] *= sizes.batch;
+      return cache.emplace_back(Tensor::zeros(dtype, std::move(batched))).bytes.data();
+    });
+    carries.push_back(Json::array({carry.input, carry.output}));
+  }
+  write_all(job, "state", cache);
+  write_file(file_of(job, "carry"), carries.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
 /// Writes the inputs or the expected results into the folder that a group's workers share.
 void write_reference(const Json& job) {
   try {
-    if (job.at("engine") == "inputs") return write_all(job, "input", synthetic_inputs(job));
+    if (job.at("engine") == "inputs")
+      return generates(job) ? write_generation(job) : write_all(job, "input", synthetic_inputs(job));
   } catch (const Error& error) {
     write_file(file_of(job, "no_inputs"), error.what());
     throw;
@@ -157,7 +200,8 @@ class Experiment {
 
     const Stopwatch total;
     model_ = api::load(job_.at("model"), parse_options(options));
-    for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (generates(job_)) generation_.emplace(model_, inputs_, count_of(job_, "reply_tokens", 0), allocator());
+    for (size_t i = 0; !generation_ && i < inputs_.size(); ++i) {
       const DType dtype = model_->interface().inputs.at(i).type.dtype;
       if (inputs_[i].dtype != dtype) inputs_[i] = converted(inputs_[i], dtype);
       views_.push_back({dtype, inputs_[i].shape, inputs_[i].bytes.data()});
@@ -174,8 +218,9 @@ class Experiment {
   Json sample() {
     call();
     const Stopwatch total;
-    for (int i = 0; i < iterations_; ++i) call();
-    return {{"total_time", total.seconds()}};
+    double generating = 0;
+    for (int i = 0; i < iterations_; ++i) generating += call();
+    return {{"total_time", generation_ ? generating : total.seconds()}};
   }
 
   Json finish() const {
@@ -190,6 +235,7 @@ class Experiment {
       error = std::max(error, relative_error(outputs_.at(i), decode_npy(read_file(file_of(job_, "expected", i)))));
       if (is_half(outputs_[i].dtype)) tolerance = 2e-2;
     }
+    if (fs::exists(file_of(job_, "tolerance"))) tolerance = std::stod(read_file(file_of(job_, "tolerance")));
     if (!job_.at("tolerance").is_null()) tolerance = job_.at("tolerance");
     answer.update({{"reference", reference},
                    {"relative_error", error},
@@ -201,18 +247,28 @@ class Experiment {
   }
 
  private:
-  void call() {
-    model_->run(views_, [&](size_t i, DType dtype, std::span<const int64_t> shape) {
+  api::Allocate allocator() {
+    return [this](size_t i, DType dtype, std::span<const int64_t> shape) {
       if (i == outputs_.size()) outputs_.push_back(Tensor::zeros(dtype, {shape.begin(), shape.end()}));
+      if (!std::ranges::equal(outputs_[i].shape, shape))
+        outputs_[i] = Tensor::zeros(dtype, {shape.begin(), shape.end()});
       return outputs_[i].bytes.data();
-    });
+    };
+  }
+
+  /// In generation, returns the seconds that count. Other calls may be too short to read a clock for each.
+  double call() {
+    if (generation_) return generation_->run();
+    model_->run(views_, allocator());
+    return 0;
   }
 
   Json job_;
-  std::unique_ptr<api::Model> model_;
+  std::shared_ptr<const api::Model> model_;
   Tensors inputs_;
   std::vector<api::TensorView> views_;
   Tensors outputs_;
+  std::optional<Generation> generation_;
   int iterations_ = 1;
 };
 

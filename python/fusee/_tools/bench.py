@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fusee._tools.bench_engines import Job, Subject, subject_of
+from fusee._tools.bench_generation import decoder_of
 
 _CHANNEL = 3
 _SAMPLE_SECONDS = 0.25
@@ -32,7 +33,7 @@ class _Experiment:
         self._subject: Subject
 
     def start(self) -> dict[str, Any]:
-        subject = self._subject = subject_of(self._job)
+        subject = self._subject = decoder_of(self._job) if self._job["prompt_tokens"] else subject_of(self._job)
         if self._job["reference"]:
             subject.write_reference()
             return {}
@@ -57,11 +58,12 @@ class _Experiment:
         call, wait = self._subject.call, self._subject.wait
         call()  # A warm-up, since the other engines' turns have evicted this one's data from the CPU's caches.
         wait()
+        self._subject.untimed_seconds = 0
         start = time.perf_counter()
         for _ in range(self._iterations):
             call()
         wait()
-        return {"total_time": time.perf_counter() - start}
+        return {"total_time": time.perf_counter() - start - self._subject.untimed_seconds}
 
     def finish(self) -> dict[str, Any]:
         peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

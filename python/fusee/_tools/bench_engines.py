@@ -63,6 +63,12 @@ def _onnx_session(job: Job, path: str, arrays: Arrays) -> Callable[[], Sequence[
         compiled = openvino.Core().compile_model(path, "CPU", settings)
         return lambda: compiled(arrays).to_tuple()
 
+    session = onnxruntime_session(job, path)
+    feed = {port.name: array for port, array in zip(session.get_inputs(), arrays, strict=True)}
+    return lambda: session.run(None, feed)
+
+
+def onnxruntime_session(job: Job, path: str) -> Any:
     import onnxruntime
 
     provider = f"{job['accelerator'].upper()}ExecutionProvider"
@@ -70,9 +76,7 @@ def _onnx_session(job: Job, path: str, arrays: Arrays) -> Callable[[], Sequence[
         raise ValueError(f"the device {job['accelerator']} is missing: this onnxruntime has no {provider}")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = job["threads"]
-    session = onnxruntime.InferenceSession(path, options, providers=[provider])
-    feed = {port.name: array for port, array in zip(session.get_inputs(), arrays, strict=True)}
-    return lambda: session.run(None, feed)
+    return onnxruntime.InferenceSession(path, options, providers=[provider])
 
 
 class Subject:
@@ -81,6 +85,7 @@ class Subject:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.call: Callable[[], Any]
+        self.untimed_seconds = 0.0  # What `call` has spent on work that a sample leaves out.
         self._folder = Path(job["folder"])
         self._reference = ""
         self._expected: Arrays = []
@@ -118,21 +123,23 @@ class Subject:
             numpy.save(self._folder / f"expected_{i}.npy", array)
         (self._folder / "reference").write_text(self.job["engine"])
 
-    def _read_file_inputs(self) -> Arrays:
-        """Reads the group's inputs. Also loads the expected results, if the reference worker has written them."""
+    def _read_arrays(self, kind: str) -> Arrays:
         import numpy
 
-        def read(kind: str) -> Arrays:
-            paths = (self._folder / f"{kind}_{i}.npy" for i in itertools.count())
-            return [numpy.load(path) for path in itertools.takewhile(Path.exists, paths)]
+        paths = (self._folder / f"{kind}_{i}.npy" for i in itertools.count())
+        return [numpy.load(path) for path in itertools.takewhile(Path.exists, paths)]
 
+    def _read_file_inputs(self) -> Arrays:
+        """Reads the group's inputs. Also loads the expected results, if the reference worker has written them."""
         if (self._folder / "no_inputs").exists():
             raise ValueError((self._folder / "no_inputs").read_text(errors="replace"))
         if (self._folder / "reference").exists():
-            self._reference, self._expected = (self._folder / "reference").read_text(), read("expected")
+            self._reference, self._expected = (self._folder / "reference").read_text(), self._read_arrays("expected")
         if any(array.dtype == "float16" for array in self._expected):
             self._tolerance = 2e-2
-        return read("input")
+        if (self._folder / "tolerance").exists():
+            self._tolerance = float((self._folder / "tolerance").read_text())
+        return self._read_arrays("input")
 
 
 class _OnnxFile(Subject):

@@ -108,8 +108,9 @@ struct Series {
       if (backend == backends.size()) continue;
       // A process that fails may not have learned its device's name.
       if (!record->accelerator_model.empty()) devices[key.accelerator] = record->accelerator_model;
-      const std::string workload = fmt::format("{}\n{}\n{}\n{}\n{}\n{}", key.model, key.accelerator,
-                                               devices[key.accelerator], key.batch_size, key.shape, key.threads);
+      const std::string workload =
+          fmt::format("{}\n{}\n{}\n{}\n{}\n{}\n{}\n{}", key.model, key.accelerator, devices[key.accelerator],
+                      key.batch_size, key.shape, key.threads, key.prompt_tokens, key.reply_tokens);
       const auto [place, is_new] = places.emplace(workload, workloads.size());
       if (is_new) workloads.emplace_back(backends.size());
       Result& result = workloads[place->second][backend][runs.at(record->timestamp)];

@@ -74,12 +74,17 @@ std::string unfit_config(const Key& key) {
     return engine.name + " does not train";
   if (key.accelerator == "cuda" && (engine.is_fusee() || engine.name == "openvino"))
     return engine.name + " runs only on the CPU";
+  if (!key.generates()) return "";
+  if (engine.name != "fusee" && engine.name != "onnxruntime" && engine.name != "eager")
+    return "generation is timed only with fusee, onnxruntime and eager";
+  if (key.accelerator != "cpu") return "generation is timed only on the CPU";
+  if (!key.shape.empty()) return "generation chooses its own shapes";
   return "";
 }
 
 /// Why the engine cannot run this model. Empty if it can.
 std::string unfit_model(const Key& key) {
-  if (key.suite != kFiles) return "";
+  if (key.suite != kFiles) return key.generates() ? "generation needs a model file" : "";
   const Engine engine(key.backend);
   if (key.test == "train") return "a model file cannot be trained";
   const bool fits = engine.name == "fusee" || has_suffix(key.model, engine.reads_onnx() ? ".onnx" : ".pt2");
@@ -167,13 +172,25 @@ std::string Matrix::fingerprint() const {
 
 Matrix expand(const Axes& axes) {
   std::vector<Key> configs{{}};
-  const auto multiply = [&](std::string Key::* axis, const std::vector<std::string>& values) {
+  // Only the configs that `has_axis` accepts get a value.
+  const auto multiply = [&](std::string Key::* axis, const std::vector<std::string>& values,
+                            bool (*has_axis)(const Key&) = nullptr) {
     for (const Key& config : std::exchange(configs, {})) {
-      for (const std::string& value : values) configs.emplace_back(config).*axis = value;
+      if (has_axis && !has_axis(config)) {
+        configs.push_back(config);
+      } else {
+        for (const std::string& value : values) configs.emplace_back(config).*axis = value;
+      }
     }
   };
+  const bool has_lengths = !axes.prompt_tokens.empty() || !axes.reply_tokens.empty();
   multiply(&Key::accelerator, values_of(axes.accelerators, {"cpu"}));
-  multiply(&Key::test, values_of(axes.tests, {"eval"}));
+  multiply(&Key::test, has_lengths ? values_of(axes.tests, {"prompt", "reply"}) : values_of(axes.tests, {"eval"}));
+  require(!has_lengths || std::ranges::any_of(configs, &Key::generates),
+          "--prompt-tokens and --reply-tokens need --test prompt or --test reply");
+  multiply(&Key::prompt_tokens, values_of(axes.prompt_tokens, {"256"}), [](const Key& key) { return key.generates(); });
+  multiply(&Key::reply_tokens, values_of(axes.reply_tokens, {"32"}),
+           [](const Key& key) { return key.test == "reply"; });
   multiply(&Key::batch_size, values_of(axes.batch_sizes, {""}));
   multiply(&Key::shape, values_of(axes.shapes, {""}));
   multiply(&Key::threads, values_of(axes.threads, {""}));

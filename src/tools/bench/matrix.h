@@ -40,6 +40,8 @@ struct Axes {
   std::vector<int> batch_sizes;
   std::vector<std::string> shapes;  ///< Each is one or more NAME=1x128, joined by "+".
   std::vector<int> threads;
+  std::vector<int> prompt_tokens;
+  std::vector<int> reply_tokens;
 };
 
 /// Experiments that differ only in their engine. They take turns, on one machine.

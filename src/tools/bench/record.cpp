@@ -105,7 +105,9 @@ class FieldReader final : public nlohmann::json_sax<Json> {
                                                                 {"test", &key.test},
                                                                 {"batch_size", &key.batch_size},
                                                                 {"shape", &key.shape},
-                                                                {"threads", &key.threads}};
+                                                                {"threads", &key.threads},
+                                                                {"prompt_tokens", &key.prompt_tokens},
+                                                                {"reply_tokens", &key.reply_tokens}};
     for (const auto& [name, field] : fields) {
       if (field_ == name) return field;
     }
@@ -153,7 +155,10 @@ std::string describe(const Key& key) {
   const auto part = [](std::string_view label, const std::string& value) {
     return value.empty() ? "" : fmt::format(", {}{}", label, value);
   };
-  return fmt::format("{}, {}, {}{}{}{}{}", key.model, key.backend, key.test,
+  std::string test = key.test;
+  if (key.test == "prompt") test = fmt::format("prompt of {}", key.prompt_tokens);
+  if (key.test == "reply") test = fmt::format("reply of {} after {}", key.reply_tokens, key.prompt_tokens);
+  return fmt::format("{}, {}, {}{}{}{}{}", key.model, key.backend, test,
                      part("", key.accelerator == "cpu" ? "" : key.accelerator), part("batch ", key.batch_size),
                      part("", key.shape), part("threads ", key.threads));
 }

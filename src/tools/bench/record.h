@@ -21,7 +21,11 @@ struct Key {
   std::string batch_size;
   std::string shape;
   std::string threads;
+  std::string prompt_tokens;
+  std::string reply_tokens;
 
+  /// Whether the test is a part of text generation.
+  bool generates() const { return test == "prompt" || test == "reply"; }
   auto operator<=>(const Key&) const = default;
 };
 

@@ -60,7 +60,11 @@ class Reporter {
       : comparison_(comparison), exact_(style.format == "csv" || style.format == "tab") {
     baseline_ =
         fmt::format("{} {}", selection.latest_baseline ? "Latest" : "Oldest", title_of(comparison.backends.at(0)));
-    chart.title = fmt::format("Speed-up over {}: {}{}", baseline_, selection.test == "eval" ? "inference" : "training",
+    const std::string& test = selection.test;
+    chart.title = fmt::format("Speed-up over {}: {}{}", baseline_,
+                              test == "eval"    ? "inference"
+                              : test == "train" ? "training"
+                                                : test,
                               selection.compile_time ? ", compile time" : "");
     if (style.report == "speedup") means_over_time();
     if (style.report == "histogram") percentiles_over_time();

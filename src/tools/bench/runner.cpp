@@ -26,6 +26,12 @@ Json number_or_null(const std::string& text) { return text.empty() ? Json() : Js
 
 int threads_of(const Key& key) { return key.threads.empty() ? available_cpus() : std::stoi(key.threads); }
 
+/// The tokens in one timed prompt or reply, over the whole batch.
+double tokens_of(const Key& key) {
+  return std::stod(key.test == "reply" ? key.reply_tokens : key.prompt_tokens) *
+         (key.batch_size.empty() ? 1 : std::stod(key.batch_size));
+}
+
 Json hardware(const Key& key) {
   utsname system{};
   uname(&system);
@@ -73,6 +79,8 @@ class Worker {
                    {"batch_size", number_or_null(key_.batch_size)},
                    {"shape", key_.shape},
                    {"threads", threads_of(key_)},
+                   {"prompt_tokens", number_or_null(key_.prompt_tokens)},
+                   {"reply_tokens", number_or_null(key_.reply_tokens)},
                    {"iterations", method.iterations},
                    {"tolerance", method.tolerance ? Json(*method.tolerance) : Json()},
                    {"folder", folder.string()},
@@ -152,11 +160,19 @@ class Worker {
           {"matrix", method_.matrix}, {"id", method_.partition.id}, {"total", method_.partition.total}};
     if (each.size() > 1) each.erase(each.begin());
     std::ranges::sort(each);
+    const double median = each.empty() ? 0 : each[each.size() / 2];
+    std::optional<double> rate;
+    if (key_.generates()) {
+      record["experiment"]["prompt_tokens"] = number_or_null(key_.prompt_tokens);
+      record["experiment"]["reply_tokens"] = number_or_null(key_.reply_tokens);
+      if (error_.empty()) record["metrics"]["tokens_per_second"] = rate.emplace(tokens_of(key_) / median);
+    }
     return {key_,
             line_of(record),
             error_,
             answers_.value("first_call_time", 0.0),
-            each.empty() ? 0 : each[each.size() / 2],
+            median,
+            rate,
             answer("verification_code") == "PASS"};
   }
 
@@ -198,7 +214,7 @@ void prepare_file(Key key, const Method& method, const fs::path& folder) {
   if (!attempt("inputs")) return;
   if ((has_suffix(key.model, ".onnx") && attempt("onnxruntime")) || (has_suffix(key.model, ".pt2") && attempt("eager")))
     return;
-  attempt("interpreter");
+  if (!key.generates()) attempt("interpreter");
 }
 
 }  // namespace

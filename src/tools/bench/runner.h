@@ -32,6 +32,7 @@ struct Outcome {
   std::string error;  ///< Empty after a success.
   double first_call_seconds = 0;
   double median_seconds = 0;
+  std::optional<double> tokens_per_second;  ///< In generation.
   bool verified = false;
 };
 
