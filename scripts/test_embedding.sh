@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # usage: scripts/test_embedding.sh BUILD
-# Installs the CMake build in a new folder, and builds and runs examples/embed against that. On x86-64 it also
-# cross-compiles the runtime, and runs the same compiled file under qemu.
+# Installs the CMake build in a new folder, and builds and runs examples/embed and a test of the C API against that.
+# On x86-64 it also cross-compiles the runtime, and runs the same compiled file under qemu.
 set -euo pipefail
 
 build=$(realpath "$1")
@@ -20,7 +20,24 @@ for command in "compile_and_run embed/row_sums.fir" "compile_and_run row_sums.fu
   [[ $("out/${words[0]}" "${words[1]}") == "sums: 6 15" ]] || fail "$command gave a wrong result"
 done
 
+prefix/bin/fusee compile embed/running_sum.fir -o running_sum.fusee
+[[ $(out/run_session running_sum.fusee) == "sum: 3 10 21" ]] || fail "run_session gave a wrong result"
+for model in embed/running_sum.fir running_sum.fusee; do
+  diff - <(out/branch_session "$model") <<END || fail "branch_session $model gave a wrong result"
+x -> sum, with the state past
+first: 3
+branch: 13
+second: 10
+state: 10
+restored: 13
+reset: 10
+END
+done
+
 runtime=$(find prefix -name 'libfusee_runtime.so.*' -type f)
+cc -std=c11 "$root/tests/install/session_api.c" -Iprefix/include "$runtime" -Wl,-rpath,"$scratch/${runtime%/*}" -o out/session_api
+out/session_api running_sum.fusee
+
 bytes=$(stat -c %s "$runtime")
 echo "libfusee_runtime has $bytes bytes"
 ((bytes < 2000000)) || fail "the runtime library is over 2 MB"

@@ -9,3 +9,10 @@ target_link_libraries(compile_and_run PRIVATE Fusee::Fusee)
 
 add_executable(run_compiled run_compiled.c)
 target_link_libraries(run_compiled PRIVATE Fusee::Runtime)
+
+add_executable(branch_session branch_session.cpp)
+target_compile_features(branch_session PRIVATE cxx_std_17)
+target_link_libraries(branch_session PRIVATE Fusee::Fusee)
+
+add_executable(run_session run_session.c)
+target_link_libraries(run_session PRIVATE Fusee::Runtime)
