@@ -100,10 +100,13 @@ gate-jit: build
 	  jit_inlining=benchmarks/inlining.py:build
 	$(bin)/fusee gate check benchmarks/gate_jit.csv build/gate_jit.csv --markdown build/gate_jit.md $(GATE_ARGS)
 
-examples: setup-test build ## Run pretrained MiniLM, ResNet-50 and SmolLM2, which are downloaded from Hugging Face
+examples: setup-test build ## Run pretrained MiniLM, ResNet-50, SmolLM2 and Silero VAD, from Hugging Face and PyPI
 	$(bin)/python examples/minilm.py
 	$(bin)/python examples/resnet50.py
 	$(bin)/python examples/generate_with_jit.py
+	$(bin)/python examples/generate_pt2.py build/smollm2.pt2
+	$(bin)/python -m pip install --quiet --disable-pip-version-check --no-deps 'silero-vad~=6.2'
+	$(bin)/python examples/detect_voice.py
 
 lint: setup-lint configure-tests ## Run clang-format, ruff, mypy, ShellCheck and clang-tidy
 	@clang-format-19 --dry-run --Werror $(cpp_files)
