@@ -1,13 +1,22 @@
 """Streams a chat reply from the pretrained SmolLM2-135M-Instruct, through fusee.jit. Needs transformers."""
 
-import sys
+import argparse
 from typing import Any
 
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TextStreamer
 
 import fusee
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def quantise(model: Any) -> None:
+    """Gives each linear layer 4-bit weights in groups of 32, and 8-bit activations."""
+    from torchao import quantization as q
+
+    config = q.Int8DynamicActivationIntxWeightConfig(weight_dtype=torch.int4, weight_granularity=q.PerGroup(32))
+    q.quantize_(model.float(), config)
 
 
 def chat(model: Any, tokenizer: Any, questions: list[str], longest_reply: int = 64) -> None:
@@ -23,5 +32,11 @@ def chat(model: Any, tokenizer: Any, questions: list[str], longest_reply: int = 
 
 
 if __name__ == "__main__":
-    questions = sys.argv[1:] or ["What does a compiler do?", "What is a tensor?"]
-    chat(AutoModelForCausalLM.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL), questions)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("questions", nargs="*", default=["What does a compiler do?", "What is a tensor?"])
+    parser.add_argument("--int4", action="store_true", help="quantise the model first, which needs torchao")
+    arguments = parser.parse_args()
+    model = AutoModelForCausalLM.from_pretrained(MODEL)
+    if arguments.int4:
+        quantise(model)
+    chat(model, AutoTokenizer.from_pretrained(MODEL), arguments.questions)

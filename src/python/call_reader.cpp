@@ -161,6 +161,7 @@ void CallReader::add_dict(Reading& reading, nb::handle dict, int depth, bool has
 }
 
 bool CallReader::add_tensor(Reading& reading, nb::handle tensor, int depth) const {
+  if (!tensor.type().is(tensor_type_) && !tensor.type().is(parameter_type_)) return false;
   if (!append_layout(reading.bytes, tensor)) return false;
   const std::span<PyObject*> seen = items_of(reading.tensors.ptr());
   const auto place = std::ranges::find(seen, tensor.ptr()) - seen.begin();
@@ -178,7 +179,8 @@ bool CallReader::add_tensor(Reading& reading, nb::handle tensor, int depth) cons
 }
 
 bool CallReader::append_layout(std::string& bytes, nb::handle tensor) const {
-  if (!tensor.type().is(tensor_type_) && !tensor.type().is(parameter_type_)) return false;
+  const bool is_plain = tensor.type().is(tensor_type_) || tensor.type().is(parameter_type_);
+  if (!is_plain && !torch_.is_tensor(tensor)) return false;
   BorrowedTensor lent;
   try {
     lent = torch_.borrow(tensor);
@@ -186,7 +188,8 @@ bool CallReader::append_layout(std::string& bytes, nb::handle tensor) const {
     return false;
   }
   const bool is_empty = std::ranges::find(lent.shape, 0) != lent.shape.end();
-  if (!lent.on_cpu || !lent.dtype || (lent.data == nullptr && !is_empty)) return false;
+  // A subclass that wraps other tensors has no memory of its own.
+  if (!lent.on_cpu || !lent.dtype || (is_plain && lent.data == nullptr && !is_empty)) return false;
   append(bytes, 'T', *lent.dtype);
   append(bytes, lent.shape.size());
   for (const std::span<const int64_t> sizes : {lent.shape, lent.strides}) {

@@ -30,7 +30,7 @@ class CallReader {
   /// includes their identity. It leaves out the value of an integer attribute whose name is in the set `counters`.
   nb::tuple read(nb::handle arguments, nb::handle keywords, const nb::dict& known, nb::handle counters) const;
 
-  /// A tensor's dtype, shape and strides, or None if it has no plain memory on the CPU.
+  /// A tensor's dtype, shape and strides, or None unless it is on the CPU, and has plain memory or is a subclass.
   nb::object layout(nb::handle tensor) const;
   /// Appends the same layout to `bytes`. Returns false if the tensor has none.
   bool append_layout(std::string& bytes, nb::handle tensor) const;

@@ -37,6 +37,10 @@ TABLES = [
 ]
 
 
+# test_torchao.py covers the others.
+ENTRIES = {name for name in _native.supported_ops() if not name.startswith("torchao.")}
+
+
 def parse_default(text):
     try:
         return ast.literal_eval(text)
@@ -45,7 +49,7 @@ def parse_default(text):
 
 
 def test_signatures_are_those_of_pytorch():
-    for name in _native.supported_ops():
+    for name in ENTRIES:
         arguments = functools.reduce(getattr, name.split("."), torch.ops)._schema.arguments
         parameters = [parameter.partition("=") for parameter in _native.signature_of(name).split(", ")]
         names = [argument.name for argument in arguments]
@@ -91,7 +95,7 @@ def test_every_entry_has_a_case_and_every_case_runs():
                 with recorder:
                     defined_cases(table, inputs)
         assert defined == set(table.cases), table.name
-    assert set(_native.supported_ops()) - recorder.ops == set()
+    assert ENTRIES - recorder.ops == set()
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,14 @@ TABLES = [
         symbolic=True,
     ),
     Table(
+        "byte_products",
+        lambda dtype, n: [whole_numbers(dtype, n, 8), whole_numbers(dtype, 8, 5)],
+        [lambda a, b: (torch._int_mm(a, b), torch._int_mm(a[:, :7].contiguous(), b[:7]))],
+        (torch.int8,),
+        exact=True,
+        symbolic=True,
+    ),
+    Table(
         "convolution",
         image_and_filters,
         [

@@ -13,6 +13,7 @@ from fusee._backend.freeze import Freezable
 from fusee._backend.input_views import Mistraced, correct_input_views, views_by_layout_if_shared
 from fusee._backend.overrides import tracing_as_eager
 from fusee._backend.placement import Writes, where_placement_holds
+from fusee._backend.stand_ins import define_stand_ins, restore_originals
 from fusee._backend.training import expect_saved_layouts, lstms_unrolled, split_joint
 from fusee._backend.written_strides import keep_written_strides
 from fusee._torch import internals
@@ -24,6 +25,7 @@ def compile_by_tracing(
     writes = Writes()
 
     def compile_graph(graph: fx.GraphModule, frozen: Set[fx.Node]) -> BoxedFunction:
+        restore_originals(graph.graph)
         return pipeline.compile_graph(graph, frozen, options, eager_random=internals.inductor_config.fallback_random)
 
     def compile_forward(graph: fx.GraphModule, training: bool) -> BoxedFunction:
@@ -35,6 +37,7 @@ def compile_by_tracing(
         expect_saved_layouts(graph.graph)
         return compile_graph(graph, frozenset())
 
+    define_stand_ins()
     keep_written_strides(module)
     try:
         with lstms_unrolled(module.graph), tracing_as_eager(), views_by_layout_if_shared(inputs):
@@ -48,6 +51,7 @@ def compile_by_tracing(
     except Mistraced as reason:
         pipeline.leave_to_pytorch(str(reason), options)
         return module.forward
+    compiled = freezable.seeing_writes_to_wrappers(compiled)
     return where_placement_holds(compiled, inputs, writes, _in_eager(module, options)) if writes.places else compiled
 
 
@@ -73,8 +77,10 @@ def trace_for_inference(
 
     def compile_corrected(graph: fx.GraphModule, _: Any) -> BoxedFunction:
         correct_input_views(graph.graph, training=False)
+        restore_originals(graph.graph)
         return compile_graph(graph)
 
+    define_stand_ins()
     keep_written_strides(module)
     with tracing_as_eager(), views_by_layout_if_shared(inputs):
         return internals.aot_compile_module(module, inputs, compile_corrected, keep_inference_input_mutations=True)

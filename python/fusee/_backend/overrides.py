@@ -52,7 +52,7 @@ def _override(op: OpOverload, key: DispatchKey, ours: Callable[..., Any]) -> Non
     op.py_impl(key)(lambda *args, **kwargs: (ours if _thread.is_tracing else theirs)(*args, **kwargs))
 
 
-def _wrap_kernel(op: OpOverload, key: DispatchKey, correction: Callable[..., Any]) -> None:
+def wrap_kernel(op: OpOverload, key: DispatchKey, correction: Callable[..., Any]) -> None:
     """While tracing for Fusee, runs `correction(original_kernel, *arguments)` in place of the op's kernel."""
     _override(op, key, functools.partial(correction, _kernel_of(op, key)))
 
@@ -118,9 +118,9 @@ def _batch_norm(traced: Callable[..., Any], x: torch.Tensor, *rest: Any) -> Any:
 
 def _correct_strides() -> None:
     """Strides decide whether `reshape` and `contiguous` copy, and so which tensors a later write changes."""
-    _wrap_kernel(aten.roll.default, DispatchKey.Autograd, _roll)
-    _wrap_kernel(aten.native_batch_norm.default, DispatchKey.Autograd, _batch_norm)
-    _wrap_kernel(aten.native_batch_norm.default, DispatchKey.CompositeImplicitAutograd, _batch_norm)
+    wrap_kernel(aten.roll.default, DispatchKey.Autograd, _roll)
+    wrap_kernel(aten.native_batch_norm.default, DispatchKey.Autograd, _batch_norm)
+    wrap_kernel(aten.native_batch_norm.default, DispatchKey.CompositeImplicitAutograd, _batch_norm)
 
 
 def _lstm(traced: Callable[..., Any], x: torch.Tensor, states: Sequence[torch.Tensor], *rest: Any) -> Any:
@@ -142,8 +142,8 @@ def _dropout(traced: Callable[..., Any], x: torch.Tensor, probability: float, tr
 
 def _correct_older_releases() -> None:
     for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
-        _wrap_kernel(aten.lstm.input, key, _lstm)
-        _wrap_kernel(aten.dropout.default, key, _dropout)
+        wrap_kernel(aten.lstm.input, key, _lstm)
+        wrap_kernel(aten.dropout.default, key, _dropout)
     # For all threads, since fake tensors cache what a meta kernel gives, also from Dynamo's trace.
     attention = aten._scaled_dot_product_flash_attention_for_cpu.default
     attention.py_impl(DispatchKey.Meta)(functools.partial(_attention, attention.py_kernels.pop(DispatchKey.Meta)))

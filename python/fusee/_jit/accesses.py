@@ -45,6 +45,7 @@ _NATIVE_ATTRIBUTES = (GetSetDescriptorType, MemberDescriptorType)
 _CLASS = vars(object)["__class__"]
 _MRO = vars(type)["__mro__"]
 _CELL_CONTENTS = vars(CellType)["cell_contents"]
+_REQUIRES_GRAD = vars(internals.TensorBase)["requires_grad"]
 _FUNCTION_PARTS = [vars(FunctionType)[name] for name in ("__code__", "__defaults__", "__kwdefaults__")]
 _ARRAY_LAYOUT = frozenset({"shape", "ndim", "size", "dtype"})
 # The native attributes of a tensor that reveal more than its layout, and that neither the tape nor `reads` sees.
@@ -177,6 +178,9 @@ class Accesses:
                 self.state.watch_size(_dict_of_class(cls))
         for name in self.imports:
             self.state.watch_entry(sys.modules, name)
+        if torch.is_grad_enabled():  # A variant checks this only for the tensors on its tape.
+            for wrapper in self.state.wrappers():
+                self.state.watch_descriptor(wrapper, _REQUIRES_GRAD)
         return self.state
 
     def watch_type_of(self, value: object) -> Kind:

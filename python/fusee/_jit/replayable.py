@@ -10,9 +10,9 @@ import torch
 from fusee._jit.accesses import Accesses
 from fusee._jit.counters import Counter
 from fusee._jit.edits import Edit, Snapshot, apply_edits
-from fusee._jit.signature import Call
+from fusee._jit.signature import Call, reader
 from fusee._jit.variant import Variant
-from fusee._recording.recorder import Recorder
+from fusee._recording.recorder import Recorder, described, is_plain
 from fusee._recording.refusal import CannotFollow, NeedsEager
 from fusee._recording.results import Builder, take_apart
 
@@ -49,7 +49,12 @@ def finish_recording(
     if recorder.refusal:
         raise recorder.refusal
     outputs, build = take_apart((result, edits) if edits else result, state.objects, call.objects + call.tensors)
+    for wrapper in state.wrappers():
+        if reader.layout(wrapper) is None:
+            raise CannotFollow(f"uses {described(wrapper)}, whose layout cannot be watched")
     for output in outputs:
+        if not is_plain(output):
+            raise CannotFollow(f"returns {described(output)}")
         if not recorder.find(output) and id(output) not in state.tensors:
             raise NeedsEager("returns a tensor that no op of this thread has made")
     held = recorder.finish(outputs)

@@ -11,6 +11,7 @@ import torch
 from fusee._jit.object_kinds import CONSTANTS, Kind, kind_of
 from fusee._jit.signature import reader
 from fusee._native import Check, Watch
+from fusee._torch import internals
 
 ABSENT = object()  # The value of a missing key, and of a read that raises.
 WHOLE = object()  # The key of a change that is not to one entry or attribute.
@@ -68,6 +69,10 @@ class State:
                 self.tensors[id(value)] = value
                 if layout := reader.layout(value):
                     self._checks[id(value)] = Check.layout, value, layout
+
+    def wrappers(self) -> list[torch.Tensor]:
+        """The tensors that are wrapper subclasses. A recording uses only the tensors inside them."""
+        return [x for x in self.tensors.values() if type(x) is not torch.Tensor and internals.is_wrapper(x)]
 
     def watch_entry(self, mapping: dict[Any, Any], key: Hashable) -> Any:
         """Returns the entry's present value, or ABSENT."""

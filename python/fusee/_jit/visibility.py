@@ -10,8 +10,12 @@ from fusee._native import Visibility
 from fusee._torch import tables
 
 # Full names of functions that are skipped, while what they call is traced.
-_TRANSPARENT = ("fusee._recording.reads.ReadCatcher.__torch_function__", *tables.FORWARDING_FUNCTIONS)
-_RECORDING = ("fusee._recording.recorder.", "fusee._recording.reads.", "fusee._torch.")
+_TRANSPARENT = (
+    "fusee._recording.reads.ReadCatcher.__torch_function__",
+    "fusee._recording.wrappers.Unwrapper.__torch_dispatch__",
+    *tables.FORWARDING_FUNCTIONS,
+)
+_RECORDING = ("fusee._recording.", "fusee._torch.")
 # Prefixes of the names of functions that are skipped with all that they call. Importing is among them because a module
 # is loaded only once, so a replay need not repeat it.
 _HIDDEN = (*_RECORDING, *tables.MACHINERY, "importlib._bootstrap.")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from fusee._recording.whole_ops import has_whole_entry
 from fusee._torch import internals
 from fusee._torch.internals import OpOverload
 
@@ -18,7 +19,7 @@ _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 
 
 class Facts(NamedTuple):
-    name: str  # Without the overload. Empty for an op outside ATen.
+    name: str  # Without the overload. Empty for an op that Fusee does not know to be ATen's or torchao's.
     is_composite: bool  # Only inference mode lets such an op reach a dispatch mode whole.
     is_ignored: bool
     is_random: bool
@@ -60,7 +61,7 @@ def facts_of(op: OpOverload) -> Facts:
         if parameter.alias_info and parameter.alias_info.is_write
     )
     return Facts(
-        name=name if op.namespace == "aten" else "",
+        name=name if op.namespace == "aten" or has_whole_entry(op) else "",
         is_composite=not is_ignored and has(keys.CompositeImplicitAutograd) and not any(map(has, own_kernels)),
         is_ignored=is_ignored,
         is_random=is_random(op),

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fusee._recording.recorder import Recorder
+from fusee._recording.recorder import PLAIN_TYPES, Recorder
+from fusee._recording.whole_ops import call_whole, stays_whole
+from fusee._recording.wrappers import Unwrapper, only_wrapper_class
 from fusee._torch import internals
 
 _tensor: Any = Tensor
-_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
-_OVERRIDE: Any = object()  # Stands for any function that an argument overrides.
+_OPS = (internals.OpOverload, internals.OpOverloadPacket)
+_OVERRIDE: Any = object()  # Stands for any function that an argument overrides, other than a wrapper.
 _REFUSED: dict[Any, str] = {
     _OVERRIDE: "uses a tensor subclass, or another object that overrides PyTorch's functions",
     **{
@@ -64,12 +66,13 @@ def _read_by(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> l
 
 class ReadCatcher(TorchFunctionMode):
     """A function mode that tells the recorder about reads of tensor values, and refuses uses that cannot be
-    replayed."""
+    replayed. It stays active inside Python functions, and inside the overrides of wrappers."""
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self._recorder = recorder
-        self._inside: object = None
+        self._unwrapper = Unwrapper(self)
+        self._inside: object = None  # The function, or the class of wrappers, for which it was entered again.
         self._has_left = False
 
     def leave_early(self) -> bool:
@@ -94,8 +97,21 @@ class ReadCatcher(TorchFunctionMode):
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        if types and not _PLAIN_TYPES.issuperset(types):
-            self._note(_OVERRIDE, args, kwargs)
+        if types and not PLAIN_TYPES.issuperset(types):
+            if not (cls := only_wrapper_class(types)):
+                self._note(_OVERRIDE, args, kwargs)
+            elif internals.may_subclasses_override() and not self._recorder.refusal:
+                outer, self._inside = self._inside, cls
+                try:
+                    with self, self._unwrapper:
+                        result = cls.__torch_function__(function, types, args, kwargs)
+                finally:
+                    self._inside = outer
+                if result is not NotImplemented:
+                    return result
+                self._note(_OVERRIDE, args, kwargs)
+        if isinstance(function, _OPS) and stays_whole(function, args, kwargs):
+            return call_whole(function, args, kwargs)
         if function in _NOTABLE:
             self._note(function, args, kwargs)
         # A method in Python comes here again, under the same name, when it calls the native one.

@@ -14,12 +14,13 @@ from fusee._recording import guards
 from fusee._recording.op_facts import Facts, facts_of
 from fusee._recording.refusal import CannotFollow, Line, NeedsEager, users_line
 from fusee._recording.tape import Layout, Memory, Slot, Step, Tape, Variation
+from fusee._recording.whole_ops import stays_whole
 from fusee._torch import internals
 from fusee._torch.internals import OpOverload, TorchDispatchMode, storage_address
 
 aten = torch.ops.aten
 
-_TENSORS = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = frozenset({torch.Tensor, torch.nn.Parameter})
 _CONSTANTS = frozenset(
     {type(None), bool, int, float, complex, str, torch.dtype, torch.device, torch.layout, torch.memory_format}
 )
@@ -33,7 +34,7 @@ _AS_READS: dict[str, Callable[..., Any]] = {
 
 def is_plain(tensor: torch.Tensor) -> bool:
     return (
-        type(tensor) in _TENSORS
+        type(tensor) in PLAIN_TYPES
         and tensor.is_cpu
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_quantized)
@@ -62,7 +63,29 @@ def _zeros_for(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return left.new_zeros((*left.shape[:-1], right.shape[-1]))
 
 
-class Recorder(TorchDispatchMode):
+class ThreadMode(TorchDispatchMode):
+    """A dispatch mode that `with` activates on this thread alone. PyTorch's own `with` would turn torch.compile off for
+    every thread."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # To skip Dynamo, PyTorch would have to import it.
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """If Dynamo cannot be suspended, a frame that it met under this mode would never be compiled again."""
+        return not internals.can_suspend_dynamo()
+
+    def __enter__(self) -> None:
+        internals.push_dispatch_mode(self)
+
+    def __exit__(self, *error: Any) -> None:
+        internals.pop_dispatch_mode(None)
+
+
+class Recorder(ThreadMode):
     """A dispatch mode that writes each op to a tape. It holds tensors weakly, so the run needs no more memory than
     eager.
 
@@ -71,8 +94,6 @@ class Recorder(TorchDispatchMode):
     has changed nothing. It also skips matrix products, since its caller needs no values and the importer checks the
     shapes.
     """
-
-    supports_higher_order_operators = True
 
     def __init__(self, arguments: Sequence[torch.Tensor], modules: dict[int, str], *, strict: bool = False) -> None:
         """`modules` maps the id of each module to its path. A recorder that is not strict adds any others that it
@@ -93,35 +114,16 @@ class Recorder(TorchDispatchMode):
         for argument in arguments:
             self._add_input(argument, Variation.EVERY_CALL)
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # To skip Dynamo, PyTorch would have to import it.
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        """If Dynamo cannot be suspended, a frame that it met under this mode would never be compiled again."""
-        return not internals.can_suspend_dynamo()
-
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         # A cast from autocast's cache would look like a weight of its own, and never be made again.
         enabled = torch.is_autocast_cache_enabled()
         torch.set_autocast_cache_enabled(False)
         try:
-            with self._listening():
+            with self:
                 yield
         finally:
             torch.set_autocast_cache_enabled(enabled)
-
-    @contextlib.contextmanager
-    def _listening(self) -> Iterator[None]:
-        """Activates the mode on this thread alone. A mode's own `with` would turn torch.compile off for every
-        thread."""
-        internals.push_dispatch_mode(self)
-        try:
-            yield
-        finally:
-            internals.pop_dispatch_mode(None)
 
     def refuse(self, reason: str) -> None:
         self._note(CannotFollow(reason))
@@ -184,10 +186,10 @@ class Recorder(TorchDispatchMode):
         with internals.without_function_modes():
             if facts.name in _AS_READS:
                 op(*args, **kwargs)  # For its errors.
-                with self._listening():
+                with self:
                     return _AS_READS[facts.name](*args, **kwargs)
-            if facts.is_composite:
-                with self._listening():
+            if facts.is_composite and not stays_whole(op, args, kwargs):
+                with self:
                     return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
             if facts.name == "_local_scalar_dense":
                 self.read(args[0])
@@ -350,7 +352,7 @@ def _counts(op: OpOverload, operands: Sequence[Slot], keywords: Mapping[str, Any
 
 
 def described(value: object) -> str:
-    if not isinstance(value, torch.Tensor) or type(value) not in _TENSORS:
+    if not isinstance(value, torch.Tensor) or type(value) not in PLAIN_TYPES:
         return f"a {type(value).__name__}"
     kind = "nested" if value.is_nested else str(value.layout).removeprefix("torch.")
     return f"a {kind} tensor of {value.dtype} on {value.device}"

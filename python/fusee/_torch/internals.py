@@ -32,6 +32,9 @@ pack_padded_sequence = torch._pack_padded_sequence
 pad_packed_sequence = torch._pad_packed_sequence
 tree_leaves = torch.utils._pytree.tree_leaves
 tree_map_only = torch.utils._pytree.tree_map_only
+# A wrapper subclass has no memory of its own, and lists the tensors that it holds through `__tensor_flatten__`.
+is_wrapper = torch.utils._python_dispatch.is_traceable_wrapper_subclass
+is_wrapper_class = torch.utils._python_dispatch.is_traceable_wrapper_subclass_type
 MODULE_CALL_CODE = torch.nn.Module._call_impl.__code__
 
 # Layouts. With symbolic sizes, these answer False where they would otherwise need a guard.
@@ -61,6 +64,8 @@ innermost_function_mode: Callable[[], Any] = torch.overrides._get_current_functi
 has_function_mode = torch._C._is_torch_function_mode_enabled
 without_dispatch_modes = torch._C._DisableTorchDispatch
 without_function_modes = torch._C.DisableTorchFunction
+may_subclasses_override = torch._C._is_torch_function_enabled
+below_autograd = torch._C._AutoDispatchBelowAutograd
 without_autocast = torch._C._DisableAutocast
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 is_under_jit_trace = torch._C._is_tracing
@@ -92,6 +97,7 @@ IMPORTED_ON_DEMAND = {
     "aot_compile_module": "torch._functorch.aot_autograd:aot_module_simplified",
     "min_cut_partition": "torch._functorch.partitioners:min_cut_rematerialization_partition",
     "PlainAOTInput": "torch._functorch._aot_autograd.descriptors:PlainAOTInput",
+    "WrappedAOTInput": "torch._functorch._aot_autograd.descriptors:SubclassGetAttrAOTInput",
     "PlainAOTOutput": "torch._functorch._aot_autograd.descriptors:PlainAOTOutput",
     "InputMutationAOTOutput": "torch._functorch._aot_autograd.descriptors:InputMutationAOTOutput",
     "inductor_config": "torch._inductor.config",

@@ -18,16 +18,16 @@ HARMLESS_FUNCTIONS = """
     _log_api_usage_once _cuda_isCurrentStreamCapturing _stash_obj_in_tls _remove_obj_from_tls __enter__ __exit__
 """
 # Their results follow from their arguments, or all that they do reaches the tape as ops.
-PURE_FUNCTIONS = "torch._infer_size _FunctionBase.apply _EngineBase.run_backward Generator.get_state"
+PURE_FUNCTIONS = """
+    torch._infer_size _FunctionBase.apply _EngineBase.run_backward Generator.get_state TensorBase._make_wrapper_subclass
+"""
 PURE_MODULES = r"torch\._(ops\..*|nn|fft|linalg|special|functorch)"
 OP_FUNCTION_PREFIX = "_VariableFunctionsClass."  # Of the qualified names of `torch.add` and the like.
 # These return some state, and can be called again before a replay.
 QUERY_FUNCTIONS = re.compile(r"(_cuda|_xpu|_mps|_accelerator)?_?(get|is|has|are)[_A-Z]\w+|_nnpack_available")
 QUERY_METHODS = frozenset({"is_inference", "is_pinned", "is_set_to", "_is_view", "_use_count"})
 # These reach memory or autograd in a way that no recording sees.
-UNSEEN_METHODS = frozenset(
-    {"const_data_ptr", "as_subclass", "_make_subclass", "_make_wrapper_subclass", "_from_blob", "frombuffer"}
-)
+UNSEEN_METHODS = frozenset({"const_data_ptr", "as_subclass", "_make_subclass", "_from_blob", "frombuffer"})
 
 # For `fusee.jit`: the Python functions whose bytecode it does not follow.
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "import/aten/promotion.h"
+#include "import/aten/quantization.h"
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
 #include "ops/contractions.h"
@@ -17,6 +18,7 @@ namespace {
 Value product(const Call& c, int first, int left_rank, int right_rank) {
   Value a = factor(c, first, left_rank);
   Value b = factor(c, first + 1, right_rank);
+  if (const Value narrow = narrow_right_side(c.tensor(first + 1))) b = narrow;
   Shape result(a.shape().begin(), a.shape().end() - 1);
   if (right_rank > 1) result.push_back(b.size(-1));
   if (left_rank == 1) a = ops::unsqueeze(a, 0);

@@ -50,6 +50,7 @@ std::span<const Entry> layer_gradient_entries();
 std::span<const Entry> loss_entries();
 std::span<const Entry> norm_entries();
 std::span<const Entry> pooling_entries();
+std::span<const Entry> quantization_entries();
 std::span<const Entry> random_entries();
 std::span<const Entry> recurrent_entries();
 std::span<const Entry> reduction_entries();

@@ -229,8 +229,11 @@ class Reader {
       const Json& entries = tables_[table].at("config");
       if (!entries.contains(name)) continue;
       const Json& entry = entries.at(name);
-      require<Unsupported>(!entry.at("use_pickle").get<bool>(),
-                           "the weight '{}' is pickled, as a tensor subclass is, and Fusee never unpickles", name);
+      require<Unsupported>(
+          !entry.at("use_pickle").get<bool>(),
+          "the weight '{}' is pickled, as a tensor subclass is, and Fusee never unpickles; for a model "
+          "from torchao, call torchao.utils.unwrap_tensor_subclass(model) before exporting it",
+          name);
       const std::string path = fmt::format("data/{}/{}", folder, text(entry.at("path_name")));
       if (!storages_.contains(path)) storages_[path] = archive_.read(path);
       return {tensor_info(entry.at("tensor_meta")), storages_[path]};
