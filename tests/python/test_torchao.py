@@ -211,6 +211,85 @@ def test_a_code_outside_its_range_is_never_cut_short(part, no_hand_over):
             frozen(x)
 
 
+@pytest.mark.parametrize(
+    "config",
+    [
+        q.Int8WeightOnlyConfig(granularity=q.PerGroup(32)),
+        q.Int8WeightOnlyConfig(granularity=q.PerTensor()),
+        q.Int8DynamicActivationInt8WeightConfig(act_mapping_type=ASYMMETRIC),
+        q.Int8DynamicActivationInt8WeightConfig(granularity=q.PerTensor()),
+        q.Int8DynamicActivationIntxWeightConfig(torch.int8, q.PerAxis(0), ASYMMETRIC),
+        q.IntxWeightOnlyConfig(torch.int4, q.PerGroup(8), scale_dtype=torch.bfloat16),
+        q.IntxWeightOnlyConfig(torch.int1, q.PerGroup(2)),
+    ],
+)
+def test_other_granularities_and_mappings(config, no_hand_over):
+    model = nn.Sequential(nn.Linear(WIDTH, ROWS)).eval()
+    q.quantize_(model, config)
+    jitted = fusee.jit(model, freeze=True)
+    for count in (3, 3, 3, 5, 5):
+        x = tokens(count)
+        assert_close(jitted(x), model(x))
+
+
+@pytest.mark.parametrize("name", ["dynamic_int4", "dynamic_int8", "int8"])
+def test_a_nan_spoils_only_its_own_token(name, no_hand_over):
+    model, x = layer(name), tokens(3)
+    x[0, 1, 7], x[0, 2] = torch.nan, 0
+    jitted = fusee.jit(model, freeze=True)
+    for _ in range(3):
+        torch.testing.assert_close(jitted(x), model(x), equal_nan=True)
+
+
+def test_a_quantised_convolution(no_hand_over):
+    model, x = nn.Sequential(nn.Conv2d(8, 4, 3)).eval(), torch.randn(1, 8, 5, 5)
+    q.quantize_(model, q.IntxWeightOnlyConfig(torch.int4, q.PerAxis(0)), lambda each, _: type(each) is nn.Conv2d)
+    jitted = fusee.jit(model, freeze=True)
+    for _ in range(3):
+        assert_close(jitted(x), model(x))
+
+
+def test_jit_follows_a_wrappers_dispatch_as_it_does_other_python(no_hand_over):
+    factors = [2.0]
+
+    class Scaled(torchao_utils.TorchAOBaseTensor):
+        tensor_data_names = ["values"]  # noqa: RUF012
+        tensor_attribute_names = []  # noqa: RUF012
+        values = None
+
+        def __new__(cls, values):
+            return torch.Tensor._make_wrapper_subclass(cls, values.shape)
+
+        def __init__(self, values):
+            self.values = values
+
+    @Scaled.implements(torch.ops.aten.mul.Tensor)
+    def multiply(op, types, args, kwargs):
+        return args[0] * args[1].values * factors[0] * args[1].values.tolist()[0]
+
+    weight, x = Scaled(torch.ones(3)), torch.randn(3)
+    jitted = fusee.jit(lambda x: x * weight * weight.shape[0])
+    recordings = count_recordings(jitted)
+    for change in (lambda: None, lambda: factors.insert(0, 5.0), lambda: weight.values.add_(1)):
+        change()
+        for _ in range(4):
+            assert_close(jitted(x), x * weight * 3)
+    assert len(recordings) <= 4
+
+
+@pytest.mark.parametrize(
+    ("use", "reason"),
+    [(lambda weight: weight, "returns a Intx"), (lambda weight: weight[:8].dequantize(), "uses a Intx")],
+)
+def test_jit_hands_over_what_could_share_a_wrappers_memory(use, reason):
+    weight = layer("int2")[0].weight
+    jitted = fusee.jit(lambda: use(weight))
+    with fusee_warnings() as messages:
+        for _ in range(2):
+            assert_close(jitted().dequantize(), use(weight).dequantize())
+    assert len(messages) == 1 and reason in messages[0], messages
+
+
 def test_a_gradient_passes_through_quantised_weights():
     model = layer("int2").requires_grad_(False)
     with torch.enable_grad():

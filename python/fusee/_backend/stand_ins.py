@@ -1,7 +1,7 @@
 """Carries the ops of `whole_ops` through AOTAutograd, which takes every composite op apart.
 
-While Fusee traces, each of them calls a *stand-in*: an op with the same schema, which is not composite. The traced graph
-then gets the original back.
+While Fusee traces, each of them calls a *stand-in*: an op with the same schema, which is not composite. The traced
+graph then gets the original back.
 """
 
 import functools
