@@ -15,7 +15,7 @@ from fusee._backend.overrides import wrap_kernel
 from fusee._recording import whole_ops
 from fusee._torch.internals import OpOverload
 
-_library = torch.library.Library("fusee", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("fusee", "FRAGMENT")
 _originals: dict[OpOverload, OpOverload] = {}  # By stand-in.
 
 
@@ -33,10 +33,10 @@ def restore_originals(graph: fx.Graph) -> None:
 
 
 def _stand_in_for(op: OpOverload) -> OpOverload:
-    name = _library.define(str(op._schema).partition("::")[2])  # type: ignore[no-untyped-call]
+    name = _library.define(str(op._schema).partition("::")[2])
     stand_in: OpOverload = getattr(torch.ops.fusee, name).default
     in_pieces = functools.partial(op._op_dk, DispatchKey.CompositeImplicitAutograd)
-    _library.impl(name, in_pieces, "CPU")  # type: ignore[no-untyped-call]
+    _library.impl(name, in_pieces, "CPU")
     torch.library.register_fake(stand_in, lambda *args, **kwargs: in_pieces(*args, **kwargs), lib=_library)
 
     def trace(composite: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -20,8 +20,10 @@ def only_wrapper_class(types: Sequence[type]) -> Any:
     """The one class among `types` that is not plain, if it is a wrapper's and overrides functions in Python. Else
     None."""
     others = set(types) - PLAIN_TYPES
-    cls: Any = others.pop() if len(others) == 1 else None
-    return cls if cls and internals.is_wrapper_class(cls) and type(cls.__torch_function__) is MethodType else None
+    if len(others) != 1 or not all(map(internals.is_wrapper_class, others)):
+        return None
+    cls: Any = others.pop()
+    return cls if type(cls.__torch_function__) is MethodType else None
 
 
 class Unwrapper(ThreadMode):
