@@ -21,7 +21,10 @@ def square(x):
     [
         ({"options": {"frieze": True}}, "frieze.*freeze, fallback, threads, isa, dump"),
         ({"options": {"fallback": "never"}}, "never.*allow, error"),
-        ({"options": {"isa": "sse"}}, "sse.*avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon-i8mm, neon-dot, neon, baseline"),
+        (
+            {"options": {"isa": "sse"}},
+            "sse.*avx512-bf16, avx512-vnni, avx512, avx2-vnni, avx2, neon-i8mm, neon-dot, neon, baseline",
+        ),
         ({"options": {"threads": 0}}, "threads cannot be '0'"),
         ({"options": {"freeze": "perhaps"}}, "perhaps.*on, off"),
         ({"options": {"dump": True}}, "its value is a folder"),

@@ -7,6 +7,7 @@ import torch
 
 import fusee
 from backend_checks import assert_like_eager, fused
+from exported import save
 from fusee._backend import by_tracing
 
 # Each takes and gives a square matrix.
@@ -112,3 +113,19 @@ def test_other_writes_still_give_eager_s_values(function):
     for _ in range(3):
         x = torch.randn(5, 5)
         torch.testing.assert_close(jitted(x), function(x))
+
+
+def to_elements_that_share_memory(x):
+    windows = torch.empty_strided((3, 3), (1, 1))
+    windows[0], windows[2] = x[0, :3], x[1, :3]
+    return windows[1] * 2
+
+
+@pytest.mark.filterwarnings("ignore:Fusee")
+def test_a_write_reaches_the_elements_that_share_its_memory(tmp_path):
+    function = to_elements_that_share_memory
+    for compiled in (fusee.jit(function), torch.compile(function, backend="fusee")):
+        for x in torch.randn(3, 5, 5):
+            torch.testing.assert_close(compiled(x), function(x))
+    with pytest.raises(Exception, match="its strides let elements share memory"):
+        fusee.load(save(tmp_path / "m.pt2", function, (x,)))

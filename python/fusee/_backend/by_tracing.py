@@ -38,8 +38,8 @@ def compile_by_tracing(
         return compile_graph(graph, frozenset())
 
     define_stand_ins()
-    keep_written_strides(module)
     try:
+        keep_written_strides(module)
         with lstms_unrolled(module.graph), tracing_as_eager(), views_by_layout_if_shared(inputs):
             compiled = internals.aot_backend(
                 inference_compiler=lambda graph, _: compile_forward(graph, training=False),

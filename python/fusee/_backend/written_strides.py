@@ -23,7 +23,10 @@ _KEEPING_NAMES = frozenset({"copy_", "fill_", "zero_", "index_put_", "masked_fil
 
 
 def keep_written_strides(module: fx.GraphModule) -> None:
-    """Afterwards each write that could change its target's strides goes to a clone, which is then copied."""
+    """Afterwards each write that could change its target's strides goes to a clone, which is then copied.
+
+    Raises Mistraced for a graph that makes a tensor whose elements share memory, which tracing would keep apart.
+    """
     for part in module.modules():
         if isinstance(part, fx.GraphModule) and [node for node in part.graph.nodes if _redirect(node)]:
             part.recompile()
@@ -33,6 +36,8 @@ def _redirect(node: fx.Node) -> bool:
     if node.op not in ("call_function", "call_method"):
         return False
     write: Any = getattr(torch.Tensor, str(node.target), None) if node.op == "call_method" else node.target
+    if _name_of(write).endswith("empty_strided") and _overlaps(node.meta.get("example_value", node.meta.get("val"))):
+        raise Mistraced("empty_strided lets elements share memory")
     if outputs := _output_keywords(node):
         node.target = _with_outputs_copied(write, outputs)
     elif write and node.args and _may_change_strides(write):
@@ -49,8 +54,23 @@ def _output_keywords(node: fx.Node) -> list[str]:
     return [] if node.kwargs.get("out") is None else ["out"]
 
 
+def _name_of(function: Any) -> str:
+    return str(getattr(function, "_opname", getattr(function, "__name__", "")))
+
+
+def _overlaps(x: Any) -> bool:
+    if not isinstance(x, torch.Tensor) or statically_known_true(x.numel() == 0):
+        return False
+    extent = 1
+    for stride, size in sorted(zip(x.stride(), x.shape, strict=True)):
+        if size > 1 and stride < extent:
+            return True
+        extent += stride * (size - 1)
+    return False
+
+
 def _may_change_strides(write: Any) -> bool:
-    name = getattr(write, "_opname", getattr(write, "__name__", ""))
+    name = _name_of(write)
     if not name.endswith("_") or name.startswith("_") or name in _KEEPING_NAMES or hasattr(operator, name):
         return False
     packet: OpOverloadPacket | None = getattr(torch.ops.aten, name, None)

@@ -1,6 +1,8 @@
 // Ops that make a tensor, or copy one.
+#include <algorithm>
 #include <cmath>
 
+#include "graph/view.h"
 #include "import/aten/promotion.h"
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
@@ -30,6 +32,23 @@ template <int kValue>
 Value filled(const Call& c) {
   const Type type = requested_type(c, c.default_float());
   return broadcast_to(constant(c.builder(), type.dtype, kValue), type.shape);
+}
+
+/// Values have no strides, so a write could not reach the other elements that share its memory.
+Value empty_strided(const Call& c) {
+  const std::vector<Dim> sizes = c.sizes("size");
+  const std::vector<Dim> strides = c.sizes("stride");
+  std::vector<std::pair<double, double>> axes;
+  for (size_t i = 0; i < sizes.size() && numel(sizes) != 0; ++i) {
+    if (sizes[i] != 1) axes.emplace_back(nominal(strides.at(i)), nominal(sizes[i]));
+  }
+  std::ranges::sort(axes);
+  double extent = 1;
+  for (const auto& [stride, size] : axes) {
+    require(stride >= extent, "its strides let elements share memory");
+    extent += stride * (size - 1);
+  }
+  return filled<0>(c);
 }
 
 Value full(const Call& c) {
@@ -97,13 +116,13 @@ constexpr Entry kEntries[] = {
     {"ones", "size, OPTIONS", filled<1>},
     {"full", "size, fill_value, OPTIONS", full},
     {"empty.memory_format", "size, OPTIONS, memory_format=None", filled<0>},
-    {"empty_strided", "size, stride, OPTIONS", filled<0>},
+    {"empty_strided", "size, stride, OPTIONS", empty_strided},
     {"empty_permuted", "size, physical_layout, OPTIONS", filled<0>},
     {"zeros_like, empty_like", "self, OPTIONS, memory_format=None", filled<0>},
     {"ones_like", "self, OPTIONS, memory_format=None", filled<1>},
     {"full_like", "self, fill_value, OPTIONS, memory_format=None", full},
     {"new_zeros, new_empty", "self, size, OPTIONS", filled<0>},
-    {"new_empty_strided", "self, size, stride, OPTIONS", filled<0>},
+    {"new_empty_strided", "self, size, stride, OPTIONS", empty_strided},
     {"new_ones", "self, size, OPTIONS", filled<1>},
     {"new_full", "self, size, fill_value, OPTIONS", full},
     {"zero", "self", filled<0>},

@@ -95,7 +95,11 @@ void Draft::count_step() {
 Imported Draft::finish() && {
   const trace::Span span("finish the graph");
   Graph graph = without_unused_weights(builder_.finish(), inputs_.size(), weights_);
-  return {{{std::move(graph)}}, std::move(weights_), assumptions_.guards(), {inspected_.begin(), inspected_.end()}, assumptions_.has_only_limits()};
+  return {{{std::move(graph)}},
+          std::move(weights_),
+          assumptions_.guards(),
+          {inspected_.begin(), inspected_.end()},
+          assumptions_.has_only_limits()};
 }
 
 const void* Draft::read(const op::Parameter& parameter, bool insist) {
