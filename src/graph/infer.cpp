@@ -237,6 +237,8 @@ class Inference {
     check(!has_mask || in(3).shape == Shape{q[0], q[2], q[1], k[1]}, "the mask is not [batch, heads, queries, keys]");
     check(!attention.bounded || in(attention.bounds_operand(operands_.size())) == Type{DType::kI64, {q[0], q[1], 2}},
           "the bounds are not i64[batch, queries, 2]");
+    check(!attention.bounded || (!attention.plain_softmax && !attention.nan_guard),
+          "bounds do not go with plain_softmax or nan_guard");
     check(attention.chunk == 0 ? !attention.merges_chunks : attention.chunk > 0 && attention.bounded,
           "chunks are for a bounded attention");
     if (!attention.gives_chunks()) return {dtype, {q[0], q[1], q[2], v[3]}};

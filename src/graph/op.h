@@ -178,7 +178,8 @@ struct Attention {
   bool causal = false;
   bool plain_softmax = false;  ///< A row of -infinity gets NaN weights, as the formula says, instead of zeros.
   bool nan_guard = false;      ///< Weights that are NaN are replaced by 0 before they multiply v.
-  /// A further operand, i64[B, Q, 2], gives each query its first key and the end of its keys. The others are not read.
+  /// A further operand, i64[B, Q, 2], gives each query its first key and the end of its keys. The others count for
+  /// nothing, but a kernel may multiply their values by 0.
   bool bounded = false;
   /// If not 0, a back end computes a bounded attention in two nodes. The first gives partial results for runs of so
   /// many keys, which only that back end can read. The second `merges_chunks`, and takes those as its last operand.

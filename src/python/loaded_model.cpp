@@ -117,8 +117,12 @@ void bind_session(nb::module_& module) {
       .def("reset", &Session::reset)
       .def("run",
            [](Session& session, const Arrays& inputs, nb::handle allocate) {
-             return call_with_arrays(inputs, allocate,
-                                     [&](auto views, const auto& memory) { session.run(views, memory); });
+             nb::list outputs = call_with_arrays(inputs, allocate,
+                                                 [&](auto views, const auto& memory) { session.run(views, memory); });
+             // A signal that came during the call would lose its outputs, though the state has moved on.
+             if (PyErr_CheckSignals() == 0) return outputs;
+             session.refuse_until_reset();
+             throw nb::python_error();
            })
       .def("read_state",
            [](const Session& session, size_t index, nb::handle allocate) {

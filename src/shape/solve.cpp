@@ -116,6 +116,15 @@ Sizes solve_sizes(std::span<const Symbol> symbols, std::span<const GivenShape> g
   return sizes;
 }
 
+std::optional<int64_t> size_that_zeroes(const Dim& dim, int symbol, std::vector<int64_t> sizes) {
+  const int64_t excess = dim.evaluate(sizes);
+  const int64_t start = sizes[symbol]++;
+  const int64_t slope = dim.evaluate(sizes) - excess;
+  if (slope == 0) return std::nullopt;
+  sizes[symbol] = start - excess / slope;
+  return sizes[symbol] >= 0 && dim.evaluate(sizes) == 0 ? std::optional(sizes[symbol]) : std::nullopt;
+}
+
 std::string describe(std::span<const Symbol> symbols, const Sizes& sizes) {
   std::string text;
   for (size_t i = 0; i < symbols.size(); ++i) {

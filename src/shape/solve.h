@@ -28,6 +28,9 @@ struct Sizes {
 /// determine takes its hint. Throws an Error that names the input if it finds no solution.
 Sizes solve_sizes(std::span<const Symbol> symbols, std::span<const GivenShape> given);
 
+/// The size of `symbol` at which `dim` is 0, with the other `sizes` as they are, if `dim` is linear in it and has one.
+std::optional<int64_t> size_that_zeroes(const Dim& dim, int symbol, std::vector<int64_t> sizes);
+
 /// "n = 3 (from x), m = 8 (from its hint)".
 std::string describe(std::span<const Symbol> symbols, const Sizes& sizes);
 

@@ -1,6 +1,7 @@
 """Sessions of loaded models: state that lasts from call to call."""
 
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -224,6 +225,65 @@ def test_a_wrong_carry_is_a_clear_error(tmp_path, carry, message):
         model.session(carry)(normal(5, 4))
 
 
+@pytest.mark.parametrize("first", [1, 3, 6])
+def test_a_window_starts_empty(tmp_path, first):
+    text = """g (float[S] x, float[P] past) => (float[?] y, float[?] present) {
+        y = Concat <axis = 0> (past, x)  present = Slice(y, start, end) }"""
+    file = save(tmp_path / "m.onnx", text, start=numpy.int64([-4]), end=numpy.int64([2**62]))
+    session, x = fusee.load(file, effort="none").session(), normal(first)
+    assert_array_equal(session(x)[0], x)
+    assert_array_equal(session([7])[0], [*x[-4:], 7])
+
+
+def test_an_output_that_continues_another_input_can_be_carried(tmp_path):
+    text = "g (float[S] x, float[P] log) => (float[?] y, float[?] more) { more = Concat <axis = 0> (x, log) y = Neg(more) }"
+    session = fusee.load(save(tmp_path / "m.onnx", text), effort="none").session({"log": "more"})
+    assert [session(x)[0].tolist() for x in ([1, 2], [3], [4])] == [[-1, -2], [-3, -1, -2], [-4, -3, -1, -2]]
+
+
+def test_a_shape_may_follow_from_the_values_of_a_state(tmp_path):
+    text = """g (float[1] x, float[P] log, int64[1] n) => (float[?] y, float[?] more, int64[1] next) {
+        more = Concat <axis = 0> (log, x)  next = Add(n, one)  y = Expand(x, next) }"""
+    file = save(tmp_path / "m.onnx", text, one=numpy.int64([1]))
+    session = fusee.load(file, effort="none").session({"log": "more", "n": "next"})
+    assert [session([x])[0].tolist() for x in (5, 6)] == [[5], [6, 6]]
+    assert session.state["log"].tolist() == [5, 6]
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_an_unnamed_batch_follows_from_the_first_call(tmp_path, ahead):
+    text = "g (float[?, 4] x, float[?, 4] h) => (float[?, 4] y, float[?, 4] next) { next = Add(h, x)  y = Neg(next) }"
+    file = save(tmp_path / "m.onnx", text)
+    session, x = fusee.load(compile_file(file) if ahead else file, effort="none").session({"h": "next"}), normal(3, 4)
+    assert_array_equal([session(x)[0], session(x)[0]], [-x, -2 * x])
+
+
+def test_an_interrupted_call_does_not_move_the_state_on_unseen(tmp_path):
+    text = """g (float[n, n] x, float[1] calls) => (float[n, n] y, float[1] next) {
+        next = Add(calls, one)  y = MatMul(x, x) }"""
+    file = save(tmp_path / "m.onnx", text, one=numpy.float32([1]))
+    session, x = fusee.load(file, effort="none").session({"calls": "next"}), normal(1500, 1500)
+    session(x[:2, :2].copy())
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.004)
+            session(x)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+    assert_unchanged_or_refused(session, "calls", [1])
+
+
+def assert_unchanged_or_refused(session, name, expected):
+    try:
+        values = session.state[name]
+    except RuntimeError as refusal:
+        assert "reset the session" in str(refusal)
+    else:
+        assert_array_equal(values, expected)
+
+
 class Notebook(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -252,10 +312,6 @@ def test_the_buffers_that_a_program_updates_are_its_state(tmp_path, decomposed, 
 
     with pytest.raises(IndexError):
         session([0, 6], normal(2, 3))
-    try:
-        assert_array_equal(session.state["rows"], module.rows)
-    except Exception as refusal:
-        if "reset the session" not in str(refusal):
-            raise
+    assert_unchanged_or_refused(session, "rows", module.rows)
     session.reset()
     assert_array_equal(session.state["rows"], first)

@@ -24,6 +24,12 @@ def test_a_compiled_file_of_each_version_runs(version):
     numpy.testing.assert_array_equal(z, y[[4, 0]])
 
 
+def test_a_compiled_file_with_sections_runs_in_a_session():
+    """It is version_3.fir, compiled for avx2, baseline and neon."""
+    session = package.load(RELEASED / "version_3.fusee").session()
+    assert [session(x)[0].tolist() for x in ([[1, 2]], [[3, 4], [5, 6]])] == [[[1, 2]], [[9, 12]]]
+
+
 def test_a_dump_with_packed_weights_gives_the_results_of_its_source():
     """It is layers.fir after pack_weights, with panels, pairs, and a filter for Winograd's method without its taps."""
     floats = [normal(*shape) for shape in ((1, 14, 14, 32), (3, 3, 32, 32), (1, 1, 16, 40), (40, 19))]

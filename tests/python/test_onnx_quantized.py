@@ -180,3 +180,18 @@ def test_large_float16_weights_stay_narrow_and_shared(tmp_path):
     for ids in (numpy.int64([3]), numpy.arange(0, 640, 31)):
         check(model, file, ids, tolerance=2e-3)
     assert prepared_bytes(file, ids) == 640 * 128 * 2
+
+
+def test_a_bad_index_in_a_branch_that_is_not_taken_is_no_error(tmp_path):
+    file = save(
+        tmp_path / "m.onnx",
+        """g (bool taken, float[32] scales, int64[1] i) => (float[1, 64] y) {
+            y = If (taken) <
+                then_branch = a () => (float[1, 64] row) { w = DequantizeLinear <axis = 0> (q, scales)  row = Gather(w, i) },
+                else_branch = b () => (float[1, 64] other) { other = Identity(fallback) }> }""",
+        q=codes("int8", 32, 64),
+        fallback=normal(1, 64),
+    )
+    model = fusee.load(file, effort="none")
+    for taken, i in [(False, 99), (True, 31)]:
+        check(model, file, numpy.array(taken), normal(32), numpy.int64([i]))

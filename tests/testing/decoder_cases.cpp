@@ -82,7 +82,7 @@ DecoderCase random_bounded_attention(uint64_t seed) {
   const int64_t batches = random.between(1, 2);
   const int64_t groups = random.between(1, 2);
   const int64_t heads = groups * random.pick({1, 3, 4, 10});
-  const int64_t depth = random.pick({1, 16, 20, 64});
+  const int64_t depth = random.pick({1, 16, 16, 20, 20, 64, 64, 513});  // The last goes to the general kernel.
   const int64_t width = random.pick({3, 16, 64, 88});
   const int64_t keys = random.pick({0, 1, 17, 128, 150, 300});
   const int64_t capacity = keys + random.pick({0, 9});
@@ -98,15 +98,14 @@ DecoderCase random_bounded_attention(uint64_t seed) {
   const bool masked = random.chance(0.4);
   if (masked) text += fmt::format("m = parameter f32[{}, {}, $, {}]; ", batches, heads, keys);
   text += fmt::format("y = attention q, k, v, {}b scale=0.7 bounded {}; output y", masked ? "m, " : "",
-                      random.pick({"", "", "", "causal", "plain_softmax"}));
+                      random.pick({"", "", "", "causal"}));
 
   DecoderCase made = case_of(text, random.pick({0, 1, 1, 3, 8, 9, 16, 17, 45, 70}), random);
-  const bool may_be_empty = text.find("plain") == std::string::npos;
   fill(made.inputs[0], [&](int64_t i) {
-    if (i % 2 == 0) return may_be_empty && random.chance(0.5) ? random.between(-3, keys / 2) : 0;
-    return random.between(may_be_empty ? 0 : 1, keys + 3);
+    if (i % 2 == 0) return random.chance(0.5) ? random.between(-3, keys / 2) : 0;
+    return random.between(0, keys + 3);
   });
-  if (masked && may_be_empty) {
+  if (masked) {
     fill(made.inputs[4],
          [&](int64_t) { return random.chance(0.3) ? -std::numeric_limits<double>::infinity() : random.real(-2, 2); });
   }

@@ -72,6 +72,7 @@ class Generator {
   op::WindowAxis any_window(const Dim& size);
   Bounded pool_step();
   Bounded matmul_step();
+  Bounded quantized_product(Bounded x, const Dim& columns);
   Bounded conv_step();
   Bounded contraction(const Op& op, Bounded x, const Shape& weights, const Dim& terms);
   Bounded epilogue(Bounded x);

@@ -9,6 +9,9 @@ namespace fusee::test {
 
 using enum ScalarOp;
 
+/// The block of quantised weights.
+constexpr int64_t kBlock = 16;
+
 Bounded Generator::softmax_step() {
   const Bounded x = tame(any_real(1), 8);
   const int axis = any_axes(x.value.rank())[0];
@@ -84,7 +87,19 @@ Bounded Generator::matmul_step() {
   weights.insert(weights.end(), {x.shape().back(), any_size()});
   if (!fits(weights)) weights.back() = random_.between(1, 3);
   if (!fits(weights)) return x;
+  const bool fills_blocks = weights.size() == 2 && weights[0] != 0 && mod(weights[0], kBlock) == 0;
+  if (x.dtype() == DType::kF32 && fills_blocks && random_.chance(0.5)) return quantized_product(x, weights[1]);
   return contraction(op::MatMul{}, x, weights, x.shape().back());
+}
+
+Bounded Generator::quantized_product(Bounded x, const Dim& columns) {
+  x = tame(x, 4);
+  const Dim blocks = floor_div(x.shape()[1], kBlock);
+  const bool frozen = random_.chance(0.7);
+  const Value codes = parameter({DType::kU8, {columns, blocks * (kBlock / 2)}}, {}, frozen).value;
+  const Value scales = parameter({DType::kF32, {columns, blocks}}, {InputRule::Kind::kSmall}, frozen).value / 8.0;
+  const Bounded w{transpose(builder_.add(op::Dequantize{4, kBlock}, {codes, scales}), 0, 1), 1};
+  return epilogue(dot_products(builder_.add(op::MatMul{}, {x.value, w.value}), x, w, largest(x.shape()[1])));
 }
 
 Bounded Generator::conv_step() {

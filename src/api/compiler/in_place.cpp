@@ -38,6 +38,10 @@ class Finder {
     const Node& node = graph_[without_reshapes(graph_, output)];
     if (const auto* joined = node.as<op::Concat>()) {
       if (node.type != graph_[output].type || node.operands.size() < 2) return std::nullopt;
+      // A plain call copies the input plane by plane, which is slow for very many short ones.
+      constexpr int64_t kFewPlanes = 1024;
+      const AroundAxis around(node.type.shape, joined->axis);
+      if (around.inner == 1 && !provably_le(around.outer, kFewPlanes)) return std::nullopt;
       return std::pair(node.operands[0], joined->axis);
     }
     const auto* scatter = node.as<op::Scatter>();

@@ -46,8 +46,9 @@ class SourceModel final : public Model {
     if (!source_) return outline_of(*variants_.front().runnable, interface(), std::move(sizes), open);
     if (probe_ && probe_->asked == open) {
       for (const int symbol : open) sizes[symbol] = probe_->outline.sizes[symbol];
-      if (all_hold(probe_->guards, sizes))
-        return {probe_->outline.inputs, probe_->outline.outputs, sizes, probe_->outline.open};
+      Outline known = probe_->outline;
+      known.sizes = sizes;
+      if (all_hold(known.guards, sizes)) return known;
     }
     Example example{std::move(sizes), {inputs.begin(), inputs.end()}, open};
     try {
@@ -115,7 +116,6 @@ class SourceModel final : public Model {
   /// The last import that was made only for its outline.
   struct Probe {
     std::set<int> asked;
-    std::vector<Requirement> guards;
     Outline outline;
   };
 
@@ -128,12 +128,12 @@ class SourceModel final : public Model {
     for (const int symbol : example.open) example.sizes[symbol] = guess;
     Imported imported = source_->import(example);
     const Graph& graph = imported.module.main();
-    Outline outline{.sizes = hints_of(graph.symbols), .open = example.open};
+    Outline outline{.guards = std::move(imported.guards), .sizes = hints_of(graph.symbols), .open = example.open};
     std::erase_if(outline.open, [&](int symbol) { return outline.sizes[symbol] != guess; });
     for (size_t i = 0; i < interface().inputs.size(); ++i)
       outline.inputs.push_back(graph[graph.parameters[i]].type.shape);
     for (const Output& output : graph.outputs) outline.outputs.push_back(graph[output.node].type.shape);
-    if (imported.inspected.empty()) probe_ = {std::move(example.open), std::move(imported.guards), outline};
+    if (imported.inspected.empty()) probe_ = {std::move(example.open), outline};
     return outline;
   }
 

@@ -99,6 +99,7 @@ BoundCall Model::bind(std::span<const TensorView> inputs) const {
   call.sizes = with_capacities(std::move(call.sizes), call.runnable->appends);
   check_sizes(program.requirements, program.symbols, call.sizes);
   call.outputs.resize(program.outputs().size());
+  call.in_place.resize(program.outputs().size());
   return call;
 }
 
@@ -110,7 +111,7 @@ void Model::run(BoundCall& call, const Allocate& allocate) const {
     outputs.push_back(call.outputs[i] ? *call.outputs[i] : allocate(i, ports[i].type.dtype, call.output_shape(i)));
   // An append whose input the caller keeps starts from a copy of that, in its output.
   for (const Append& append : runnable.appends) {
-    if (call.outputs[append.output]) continue;
+    if (call.in_place[append.output]) continue;
     const Rows rows(ports[append.output].type.dtype, call.output_shape(append.output), append.axis);
     const int64_t length = append.input_length.evaluate(call.sizes);
     rows.copy(length, call.inputs[append.input], length, outputs[append.output], rows.length());
@@ -139,7 +140,19 @@ std::vector<int64_t> with_capacities(std::vector<int64_t> sizes, std::span<const
 Outline outline_of(const Runnable& runnable, const Interface& interface, std::vector<int64_t> sizes,
                    const std::set<int>& open) {
   for (const int symbol : open) sizes[symbol] = 1;
-  Outline outline{.sizes = with_capacities(std::move(sizes), runnable.appends), .open = open};
+  const std::vector<Requirement>& guards = runnable.executable->program().requirements;
+  Outline outline{.guards = guards, .sizes = with_capacities(std::move(sizes), runnable.appends), .open = open};
+  for (const Requirement& guard : guards) {
+    if (guard.slack.evaluate(outline.sizes) >= 0 || std::ranges::count(guards, -guard.slack, &Requirement::slack) == 0)
+      continue;
+    for (const int symbol : outline.open) {
+      const std::optional<int64_t> size = size_that_zeroes(guard.slack, symbol, outline.sizes);
+      if (!size) continue;
+      outline.sizes[symbol] = *size;
+      outline.open.erase(symbol);
+      break;
+    }
+  }
   for (const Port& port : interface.inputs) outline.inputs.push_back(port.type.shape);
   for (const Port& port : runnable.executable->program().outputs()) outline.outputs.push_back(port.type.shape);
   for (const Append& append : runnable.appends) outline.outputs[append.output][append.axis] = append.output_length;

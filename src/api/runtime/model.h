@@ -36,6 +36,7 @@ struct Interface {
 struct Outline {
   std::vector<Shape> inputs;
   std::vector<Shape> outputs;
+  std::vector<Requirement> guards;
   std::vector<int64_t> sizes;  ///< Those of that call.
   std::set<int> open;          ///< The symbols that the call did not give, and the model did not settle.
 };
@@ -61,6 +62,7 @@ struct BoundCall {
   std::vector<int64_t> sizes;
   std::vector<const void*> inputs;
   std::vector<std::optional<void*>> outputs;
+  std::vector<bool> in_place;  ///< For each output, whether its memory is that of the input which it aliases.
   RunProgress progress;
 };
 
@@ -108,7 +110,8 @@ void check_input(const Port& port, const TensorView& input);
 /// A model's sizes, followed by the least capacities.
 std::vector<int64_t> with_capacities(std::vector<int64_t> sizes, std::span<const Append> appends);
 
-/// The outline of code that serves all sizes. The symbols in `open` get the size 1.
+/// The outline of code that serves all sizes. The symbols in `open` get the size that its requirements leave them,
+/// or 1.
 Outline outline_of(const Runnable& runnable, const Interface& interface, std::vector<int64_t> sizes,
                    const std::set<int>& open);
 

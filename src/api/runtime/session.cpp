@@ -35,10 +35,17 @@ bool could_hold(const Port& port, DType dtype, std::span<const int64_t> shape) {
 }
 
 /// The size with which a state starts along an axis of an open symbol, from that axis of its input and its output.
-int64_t first_size(int symbol, const Dim& input, const Dim& output, std::span<const int64_t> sizes) {
-  if (output == input) return sizes[symbol];
-  const bool grows = has_symbol(output, symbol) || input.is_constant();
-  return grows ? 0 : output.evaluate(sizes);
+int64_t first_size(int symbol, const Dim& input, const Dim& output, const Outline& outline) {
+  if (output == input) return outline.sizes[symbol];
+  if (has_symbol(output, symbol) || input.is_constant()) return 0;
+  // The output has a size of its own. But a window that grows has one too once it is full, which a guard then says.
+  const auto is_bound = [&](const Requirement& guard) { return has_symbol(guard.slack, symbol); };
+  const auto is_equality = [&](const Requirement& guard) {
+    return is_bound(guard) && std::ranges::count(outline.guards, -guard.slack, &Requirement::slack) > 0;
+  };
+  const bool fills_up =
+      std::ranges::any_of(outline.guards, is_bound) && std::ranges::none_of(outline.guards, is_equality);
+  return fills_up ? 0 : output.evaluate(outline.sizes);
 }
 
 /// Leaves room for more calls. Each call reads a whole cache, so a little room already hides the cost of moving it.
@@ -133,6 +140,11 @@ void Session::reset() {
   is_half_written_ = false;
 }
 
+void Session::refuse_until_reset() {
+  const Use use(*this);
+  is_half_written_ = !variables_.empty();
+}
+
 void Session::require_whole() const {
   require(!is_half_written_, "a call failed after it had written a part of the session's state; reset the session");
 }
@@ -169,8 +181,20 @@ std::vector<std::optional<StateArray>> Session::first_values(std::optional<std::
     addresses[input] = data;
   };
   for (size_t i = 0; given && i < given->size(); ++i) note(inputs_[i], (*given)[i].shape, (*given)[i].data);
-  for (const Variable& each : variables_) {
-    if (each.array) note(each.input, each.array->shape(), each.array->is_dense() ? each.array->data() : nullptr);
+  std::vector<std::optional<StateArray>> values(variables_.size());
+  const auto start = [&](size_t i, std::span<const int64_t> sizes) {
+    const Type& type = interface.inputs[variables_[i].input].type;
+    const std::vector<int64_t> shape = evaluate(type.shape, sizes);
+    const std::string_view initial = variables_[i].initial;
+    values[i] = initial.empty() ? StateArray(type.dtype, shape) : StateArray({type.dtype, shape, initial.data()});
+  };
+  for (size_t i = 0; i < values.size(); ++i) {
+    const Variable& each = variables_[i];
+    // A shape may depend on the values of such a state, as on a count of the calls.
+    if (!each.array && std::ranges::all_of(interface.inputs[each.input].type.shape, &Dim::is_constant))
+      start(i, hints_of(interface.symbols));
+    const std::optional<StateArray>& array = each.array ? each.array : values[i];
+    if (array) note(each.input, array->shape(), array->is_dense() ? array->data() : nullptr);
   }
   std::vector<int64_t> sizes = solve_sizes(interface.symbols, shapes).values;
 
@@ -194,18 +218,13 @@ std::vector<std::optional<StateArray>> Session::first_values(std::optional<std::
       for (size_t axis = 0; axis < declared.size() && output.size() == declared.size(); ++axis) {
         const Atom* atom = declared[axis].as_atom();
         if (atom && atom->kind == Atom::Kind::kSymbol && outline.open.contains(atom->id))
-          sizes[atom->id] = first_size(atom->id, outline.inputs[each.input][axis], output[axis], outline.sizes);
+          sizes[atom->id] = first_size(atom->id, outline.inputs[each.input][axis], output[axis], outline);
       }
     }
   }
 
-  std::vector<std::optional<StateArray>> values(variables_.size());
   for (size_t i = 0; i < values.size(); ++i) {
-    if (variables_[i].array) continue;
-    const Type& type = interface.inputs[variables_[i].input].type;
-    const std::vector<int64_t> shape = evaluate(type.shape, sizes);
-    const std::string_view initial = variables_[i].initial;
-    values[i] = initial.empty() ? StateArray(type.dtype, shape) : StateArray({type.dtype, shape, initial.data()});
+    if (!variables_[i].array && !values[i]) start(i, sizes);
   }
   return values;
 }
@@ -275,18 +294,14 @@ void Session::run_with_state(std::span<const TensorView> given, const Allocate& 
   const Runnable& runnable = *call.runnable;
   const Program& program = runnable.executable->program();
   std::vector<const Append*> appends(call.outputs.size());
-  std::vector<bool> in_place(call.outputs.size());
+  std::vector<bool>& in_place = call.in_place;
   for (size_t i = 0; i < variables_.size(); ++i) {
     const Variable& each = variables_[i];
     StateArray& array = variables_[i].array.value();
     const auto append = std::ranges::find(runnable.appends, each.output, &Append::output);
     const auto alias = std::ranges::find(program.aliases, each.output, &OutputAlias::output);
     in_place[each.output] = alias != program.aliases.end() && runnable.feeds[alias->input].input == each.input;
-    if (append != runnable.appends.end() && !in_place[each.output]) {
-      fail("the output {} continues the input {}, and cannot be carried to {}", program.outputs()[each.output].name,
-           model_->interface().inputs[append->input].name, model_->interface().inputs[each.input].name);
-    }
-    if (append == runnable.appends.end()) {
+    if (append == runnable.appends.end() || !in_place[each.output]) {
       array.make_dense();
     } else {
       array.set_capacity(append->axis, call.sizes[append->capacity]);

@@ -38,6 +38,8 @@ class Session {
   /// call but reset() is refused.
   void run(std::span<const TensorView> inputs, const Allocate& allocate);
   void reset();
+  /// For a host that fails a call after run() has returned, as Python does for Ctrl-C.
+  void refuse_until_reset();
 
   /// These take an index in state_inputs(), and copy the elements.
   void read_state(size_t index, const Allocate& allocate) const;

@@ -163,7 +163,10 @@ Graph read_packed_weights(const Graph& graph) {
     is_multiplied[halves ? weights->operands[0] : weights - graph.nodes.data()] = true;
   }
   std::unordered_map<NodeId, Value> packed_tables;  // By the ids of the new graph.
+  const Nesting nesting(graph);
+  std::unordered_map<NodeId, Value> loops;
   return rewrite(graph, [&](const Site& site) -> Value {
+    if (site.node.is<op::Loop>()) return loops[site.id] = site.copy();
     if (quantized_right_side(graph, site.node)) {
       const Value weights = packed(site.operands[1].operand(0));
       return site.builder.add(site.node.op, {site.operands[0], transpose(weights, 0, 1)});
@@ -174,7 +177,11 @@ Graph read_packed_weights(const Graph& graph) {
       const auto found = packed_tables.find((weights ? weights : site.operands[0]).id());
       if (found != packed_tables.end()) weights = found->second;
       if (weights) {
-        const Value rows = gathered_rows(weights, site.operands[1], picking->wrap);
+        // A bad index must raise only if the gather's body runs, though some of the operands may lie outside that.
+        Value index = site.operands[1];
+        if (const NodeId loop = nesting.loop_of(site.id); loop != nesting.loop_of(site.node.operands[1]))
+          index = site.builder.add(op::Capture{}, {index, loops.at(loop)});
+        const Value rows = gathered_rows(weights, index, picking->wrap);
         result = cast(slice(rows, rows.rank() - 1, 0, site.node.type.shape.back()), site.node.type.dtype);
       }
     }

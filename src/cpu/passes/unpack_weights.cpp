@@ -96,6 +96,14 @@ bool has_packed_weights(const Node& node) {
 }
 
 Graph unpack_weights(const Graph& graph) {
+  std::vector<int> uses = count_uses(graph);
+  for (const Node& node : graph.nodes) {
+    if (node.is<op::Attention>() && node.as<op::Attention>()->merges_chunks) --uses[node.operands.back()];
+  }
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* attention = graph[id].as<op::Attention>();
+    require(!attention || !attention->gives_chunks() || uses[id] == 0, "the chunks of an attention can only be merged");
+  }
   return rewrite(graph, [](const Site& site) -> Value {
     if (!has_packed_weights(site.node)) return {};
     if (const auto* conv = site.node.as<op::Conv>()) return unpacked_conv(site, *conv);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "shape/solve.h"
+
 namespace fusee {
 
 void add_symbols(const Dim& dim, std::set<int>& symbols) {
@@ -45,17 +47,10 @@ bool Assumptions::same(const Dim& a, const Dim& b) {
 }
 
 void Assumptions::make_same(const Dim& a, const Dim& b) const {
-  const Dim difference = a - b;
-  const int64_t excess = example(difference);
-  if (excess == 0) return;
+  if (example(a) == example(b)) return;
   for (const int symbol : open_) {
-    std::vector<int64_t> sizes = sizes_;
-    ++sizes[symbol];
-    const int64_t slope = difference.evaluate(sizes) - excess;
-    if (slope == 0) continue;
-    sizes[symbol] = sizes_[symbol] - excess / slope;
-    if (sizes[symbol] >= 0 && difference.evaluate(sizes) == 0)
-      throw SizeFound{symbol, sizes[symbol]};  // NOLINT(misc-throw-by-value-catch-by-reference)
+    if (const std::optional<int64_t> size = size_that_zeroes(a - b, symbol, sizes_))
+      throw SizeFound{symbol, *size};  // NOLINT(misc-throw-by-value-catch-by-reference)
   }
 }
 
