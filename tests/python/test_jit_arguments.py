@@ -192,6 +192,86 @@ def test_what_is_not_replayed(make, change, reason):
     assert reason in messages[0]
 
 
+class Named(Box):
+    def __hash__(self):
+        return hash(self.name)
+
+    def __eq__(self, other):
+        return self.name == other.name
+
+
+class Report:
+    """Its copy is made by its constructor."""
+
+    def __init__(self, box):
+        self.box, self.count, self.length = box, box.count, len(box.items)
+
+    def __reduce__(self):
+        return Report, (self.box,)
+
+
+def test_the_result_is_built_from_the_changed_arguments():
+    def function(box, x):
+        box.name = "new"
+        box.items += [2, 3]
+        rest = iter(box.items)
+        next(rest), next(rest)
+        return {box: x + 1}, rest
+
+    jitted = fusee.jit(function)
+    recordings = count_recordings(jitted)
+    for _ in range(3):
+        table, rest = jitted(Named(name="old", items=[1]), whole_numbers())
+        assert Named(name="new") in table
+        assert list(rest) == [3]
+    assert len(recordings) == 1
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_copy_that_reads_an_argument(is_stored):
+    def function(box, reports):
+        box.count += 1
+        box.items.append(1)
+        return reports.append(Report(box)) if is_stored else Report(box)
+
+    recordings, messages = compare(function, [(Box(count=0, items=[]), []) for _ in range(3)])
+    assert (recordings, len(messages)) == (1, is_stored)
+
+
+def test_a_stored_key_whose_hash_has_changed():
+    def function(box, table):
+        box.name = "new"
+        table[box] = 1
+
+    jitted, tables = fusee.jit(function), [{}, {}, {}]
+    with pytest.warns(UserWarning, match="cannot be copied while those are being changed"):
+        for table in tables:
+            jitted(Named(name="old"), table)
+    assert all(Named(name="new") in table for table in tables)
+
+
+def takes_the_namespace(box):
+    twin = Box()
+    twin.__dict__ = vars(box)
+    return twin
+
+
+def keeps_a_namespace(box):
+    box.child = Box(value=1)
+    box.table = vars(box.child)
+
+
+def makes_twins(box):
+    box.first = Box(value=1)
+    box.second = takes_the_namespace(box.first)
+
+
+@pytest.mark.parametrize("function", [takes_the_namespace, keeps_a_namespace, makes_twins])
+def test_a_new_object_that_shares_its_namespace(function):
+    _, messages = compare(function, [(Box(value=0),) for _ in range(3)])
+    assert "whose __dict__ is also held elsewhere" in messages[0]
+
+
 def test_arguments_that_never_come_again():
     def function(box, x):
         box.time += 0.5

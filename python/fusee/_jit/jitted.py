@@ -196,12 +196,13 @@ class Jitted:
         which requires a new program with no side effect."""
         edits = snapshot.edits()
         check_arguments(call, accesses, snapshot, edits)
-        held, build = finish_recording(call, accesses, recorder, result, edits)
+        counter_names = self._counter_names | accesses.counters.stepped_names()
+        counters = accesses.counters.finish(counter_names)
+        held, build = finish_recording(call, accesses, recorder, result, edits, counters)
         tape, inputs = recorder.tape, call.tensors + held
         current = next((table for table in self._tables if table.state.watch.holds()), None)
         state = current.state.joined_with(accesses.finish()) if current else accesses.finish().sealed()
-        self._counter_names |= accesses.counters.stepped_names()
-        counters = accesses.counters.finish(self._counter_names)
+        self._counter_names = counter_names
         with snapshot.restored():
             key, _, _ = _read(call.args, call.kwargs, state.objects, self._counter_names)
         earlier = current.variants.get(key, ()) if current else ()

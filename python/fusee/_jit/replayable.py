@@ -14,7 +14,7 @@ from fusee._jit.signature import Call, reader
 from fusee._jit.variant import Variant
 from fusee._recording.recorder import Recorder, described, is_plain
 from fusee._recording.refusal import CannotFollow, NeedsEager
-from fusee._recording.results import Builder, take_apart
+from fusee._recording.results import Builder, take_apart, take_apart_with_edits
 
 _MOST_PINNED = 4  # The recordings of one signature that each hold for a single value of a counter.
 
@@ -41,14 +41,19 @@ def check_counters(counters: Sequence[Counter], earlier: Sequence[Variant]) -> N
 
 
 def finish_recording(
-    call: Call, accesses: Accesses, recorder: Recorder, result: object, edits: list[Edit]
+    call: Call, accesses: Accesses, recorder: Recorder, result: object, edits: list[Edit], counters: Sequence[Counter]
 ) -> tuple[list[torch.Tensor], Builder]:
     """Returns the tape's inputs other than the arguments, and the builder that a Variant takes. Raises if a replay
     would be wrong."""
     state, tape = accesses.state, recorder.tape
     if recorder.refusal:
         raise recorder.refusal
-    outputs, build = take_apart((result, edits) if edits else result, state.objects, call.objects + call.tensors)
+    given = call.objects + call.tensors
+    if edits:
+        outputs, build_edits, build_result = take_apart_with_edits(result, edits, state.objects, given)
+        build = _editing_first(build_edits, counters, build_result)
+    else:
+        outputs, build = take_apart(result, state.objects, given)
     for wrapper in state.wrappers():
         if reader.layout(wrapper) is None:
             raise CannotFollow(f"uses {described(wrapper)}, whose layout cannot be watched")
@@ -71,13 +76,18 @@ def finish_recording(
     for x, slot in inputs:
         if slot.line and id(x) not in state.tensors:
             raise NeedsEager("uses a tensor from a place that cannot be watched for a new one", slot.line)
-    return held, _with_edits_applied(build) if edits else build
+    return held, build
 
 
-def _with_edits_applied(build: Builder) -> Builder:
+def _editing_first(build_edits: Builder, counters: Sequence[Counter], build_result: Builder) -> Builder:
+    steps = [(each.place, each.name, each.step) for each in counters if each.step is not None]
+
     def edit_and_build(values: Sequence[Any]) -> Any:
-        result, edits = build(values)
-        apply_edits(edits)
-        return result
+        values = [*values, {}]
+        stepped = [(values[place], name, values[place][name] + step) for place, name, step in steps]
+        apply_edits(build_edits(values))
+        for attributes, name, value in stepped:  # An edit has left the value that the recording had.
+            attributes[name] = value
+        return build_result(values)
 
     return edit_and_build

@@ -62,15 +62,7 @@ class Variant:
                     modes.enter_context(torch.no_grad())
                     modes.enter_context(internals.without_autocast())
                 outputs = self.program(tensors + self.held)
-                stepped = [
-                    (objects[place], name, objects[place][name] + step)
-                    for place, name, _, _, step in self.counters
-                    if step is not None
-                ]
-                result = self.build([*objects, *tensors, *outputs])
-                for attributes, name, value in stepped:  # An edit has left the value that the recording had.
-                    attributes[name] = value
-                return result
+                return self.build([*objects, *tensors, *outputs])
         except guards.Miss:
             if generator is not None:
                 torch.set_rng_state(generator)
