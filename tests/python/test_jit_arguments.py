@@ -315,6 +315,14 @@ def test_a_getter_gives_a_jitted_network():
         assert len(recordings) == 1
         model.encoder = nn.Sequential(nn.Linear(3, 2))
 
+    class Negating(nn.Sequential):
+        def forward(self, x):
+            return -x
+
+    jitted.get_encoder()
+    model.encoder.__class__ = Negating
+    assert torch.equal(jitted.get_encoder().forward(x), -x)
+
 
 # Writes to tensors.
 

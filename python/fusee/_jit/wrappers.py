@@ -83,7 +83,7 @@ def _with_jitted_result(getter: FunctionType, options: Mapping[str, object]) -> 
         if is_dynamo_compiling() or is_tracing_instructions() or not _is_unjitted_network(part):
             return part
         jitted = self._jitted_parts.get(getter)
-        if jitted is None or vars(jitted) is not vars(part):
+        if jitted is None or vars(jitted) is not vars(part) or type(jitted).__base__ is not type(part):
             jitted = self._jitted_parts[getter] = _wrap_module(part, options, shapes_recur=False)
         return jitted
 
