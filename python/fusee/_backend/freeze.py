@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusee._backend.wrapper_writes import WrapperWrites, counts_writes, plain_tensors_in
+from fusee._backend.wrapper_writes import counts_writes, pass_on_writes, plain_tensors_in, wrappers_in
 from fusee._recording.recorder import PLAIN_TYPES
 from fusee._torch import internals
 
@@ -19,6 +19,7 @@ class Freezable:
             position: value.requires_grad for position, value in enumerate(example_inputs) if _has_versions(value)
         }
         self._frozen_wrappers: set[int] = set()  # Their positions.
+        self._has_nested_wrappers = any(len(list(wrappers_in(value))) > 1 for value in example_inputs)
 
     def static_places(self, module: fx.GraphModule) -> Set[int]:
         """The positions of the weights and buffers in Dynamo's own graph, which must neither write nor differentiate
@@ -51,10 +52,11 @@ class Freezable:
 
     def seeing_writes_to_wrappers(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
         """Makes a compiled graph notice writes to the wrapper subclasses whose tensors `inputs` has frozen."""
-        places, writes = sorted(self._frozen_wrappers), WrapperWrites()
+        places, are_nested = sorted(self._frozen_wrappers), self._has_nested_wrappers
 
         def run(*arguments: Any) -> Any:
-            writes.pass_on([arguments[place] for place in places])
+            wrappers = [arguments[place] for place in places]
+            pass_on_writes([each for outer in wrappers for each in wrappers_in(outer)] if are_nested else wrappers)
             return compiled(*arguments)
 
         return run if places else compiled

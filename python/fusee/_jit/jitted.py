@@ -14,7 +14,7 @@ from fusee import _fork, _native, _options
 from fusee._backend import pipeline, spans
 from fusee._backend.assemble import BoxedFunction
 from fusee._backend.placement import placement_finder
-from fusee._backend.wrapper_writes import WrapperWrites
+from fusee._backend.wrapper_writes import pass_on_writes
 from fusee._jit import bytecode
 from fusee._jit.accesses import Accesses
 from fusee._jit.edits import Snapshot, adds_tensors
@@ -79,7 +79,6 @@ class Jitted:
         # For the outline of each occasional call that was recorded: the hashes of the signatures seen so far.
         self._occasional: dict[Hashable, set[int]] = {}
         self._changes_in_a_row = 0
-        self._wrapper_writes = WrapperWrites()
         self._recording = threading.Lock()
         _Locks.owners.add(self)
 
@@ -220,7 +219,7 @@ class Jitted:
         is_occasional = adds_tensors(edits) or not self._shapes_recur
         with _Locks.compiling:
             program, integers, is_new = self._programs.fit(tape, inputs, frozen, placement, is_occasional)
-        function = self._seeing_writes_to(accesses.state.wrappers() if frozen else [], program.function)
+        function = _seeing_writes_to(accesses.state.wrappers() if frozen else [], program.function)
         variant = Variant(tape, function, [*held, *integers], build, placement, counters)
 
         self._count_changes(call, has_changed_state=bool(self._tables) and not current, has_edits=bool(edits))
@@ -232,15 +231,6 @@ class Jitted:
             del variants[next(iter(variants))]
         may_replay = is_new and program.is_pure and not (edits or is_occasional)
         return variant, may_replay and pipeline.wants_tuning(program.function)
-
-    def _seeing_writes_to(self, wrappers: list[torch.Tensor], function: BoxedFunction) -> BoxedFunction:
-        pass_on_writes = self._wrapper_writes.pass_on
-
-        def run(arguments: list[Any], /) -> Any:
-            pass_on_writes(wrappers)
-            return function(arguments)
-
-        return run if wrappers else function
 
     def _count_changes(self, call: Call, has_changed_state: bool, has_edits: bool) -> None:
         """Stops recording if the state, or the function's own edits, have made too many calls in a row new. Recording
@@ -264,6 +254,14 @@ class Jitted:
         others = [each for each in self._tables if each is not current and _may_recur(each.state)]
         self._tables = [table, *others][:_MOST_STATES]
         return table
+
+
+def _seeing_writes_to(wrappers: list[torch.Tensor], function: BoxedFunction) -> BoxedFunction:
+    def run(arguments: list[Any], /) -> Any:
+        pass_on_writes(wrappers)
+        return function(arguments)
+
+    return run if wrappers else function
 
 
 def _may_recur(state: State) -> bool:
