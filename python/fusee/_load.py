@@ -29,7 +29,8 @@ class Model:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[Array, ...]:
         """Takes the inputs in order or by name, and returns all the outputs in the file's order."""
-        return tuple(self._native.run(self._inputs.arrays(arguments, keywords), _arrays.allocate))
+        arrays = self._inputs.arrays(arguments, keywords)
+        return tuple(self._native.run(arrays, _arrays.allocate))
 
     def __repr__(self) -> str:
         return f"<fusee model ({self._inputs}) -> ({', '.join(self.outputs)})>"
@@ -98,7 +99,8 @@ class Session:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[Array, ...]:
         """Takes the inputs that are not carried, and returns the outputs that are not."""
-        return tuple(self._native.run(self._inputs.arrays(arguments, keywords), _arrays.allocate))
+        arrays = self._inputs.arrays(arguments, keywords)
+        return tuple(self._native.run(arrays, _arrays.allocate))
 
     def __repr__(self) -> str:
         return f"<fusee session ({self._inputs}) -> ({', '.join(self.outputs)})>"

@@ -163,7 +163,7 @@ def test_a_damaged_compiled_file_is_refused():
 
     assert "cut short" in cause(whole[:-1])
     assert "cut short" in cause(whole[:4])
-    for version in (0, 3):
+    for version in (0, 4):
         assert f"version {version} of the .fusee format" in cause(whole[:8] + bytes([version]) + whole[9:])
     assert "code and plan do not match" in cause(flipped(300))
     for flags in ([], ["--map-weights", "on"]):

@@ -185,9 +185,12 @@ class Counter(nn.Module):
 
 
 @pytest.mark.parametrize("decompose", [False, True])
-def test_state_is_refused_only_where_a_result_depends_on_it(decompose):
-    with pytest.raises(RuntimeError, match="it updates its buffer 'calls', on which its results depend"):
-        package.load(save("m.pt2", Counter(), (torch.ones(2),), decompose=decompose))
+def test_a_buffer_is_state_only_where_a_result_depends_on_it(decompose):
+    model = package.load(save("m.pt2", Counter(), (torch.ones(2),), decompose=decompose))
+    session = model.session()
+    assert [session([1, 5])[0].tolist() for _ in range(3)] == [[1, 5], [2, 6], [3, 7]]
+    with pytest.raises(TypeError, match="these inputs are missing: calls"):
+        model([1, 5])
     if not decompose:
         check(nn.BatchNorm1d(3).train(), torch.randn(5, 3), torch.randn(6, 3))
 
@@ -359,9 +362,15 @@ class Limited(Counter):
         return x + 1
 
 
+def test_a_buffer_that_an_assertion_reads_is_state():
+    session = package.load(save("m.pt2", Limited(), (torch.ones(2),))).session()
+    session([1, 2])
+    session.state["calls"] = session.state["calls"] + 1000
+    with pytest.raises(RuntimeError, match="assert"):
+        session([1, 2])
+
+
 def test_an_assertion_that_cannot_be_checked_is_refused():
-    with pytest.raises(RuntimeError, match="it updates its buffer 'calls'"):
-        package.load(save("m.pt2", Limited(), (torch.ones(2),)))
     with pytest.raises(RuntimeError, match="it has assertions on values, but no result with any elements"):
         package.load(save("m.pt2", lambda x: positive(x)[:0], (torch.ones(2),)))
 

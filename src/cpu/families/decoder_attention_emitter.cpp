@@ -51,6 +51,10 @@ Val load_spaced(const Scope& outer, Ptr first, const Dim& stride, Val count) {
   return e.branch(count >= kLanes, [&] { return read({}); }, [&] { return read(e.first_lanes(count, kLanes)); })[0];
 }
 
+void prefetch_row(Ptr row, int64_t length) {
+  for (int64_t i = 0; i < length; i += panel_width(row.dtype)) prefetch(row + i);
+}
+
 /// From kLanes vectors to one, which has the sum of each.
 Val sum_of_each(Vals vectors) {
   for (int width = kLanes / 2; width > 0; width /= 2) {
@@ -111,10 +115,6 @@ class ChunkTask {
     Scope scope = scope_;
     return chunk_result(scope, x_, k_.chunks, k_.chunk, batch_ * scope(x_.queries) + query_, first_head_ + head,
                         chunk_);
-  }
-
-  static void prefetch_row(Ptr row, int64_t length) {
-    for (int64_t i = 0; i < length; i += panel_width(row.dtype)) prefetch(row + i);
   }
 
   void compute_scores() {
@@ -353,7 +353,20 @@ class QueryBlockTask {
     })[0];
     const Val shift = shift_for(highest);
     const Val decay = exp(before - shift);
+    // While the exponentials are computed, this block's values and the next block's keys are fetched.
+    Scope scope = scope_;
+    const auto fetcher = [&](const BoundedOperands::Rows& rows, Val first_key, int64_t width) {
+      const Val stride = scope(rows.stride);
+      const Ptr start = scope.address(rows.start) + first_key * stride;
+      return [=](Val key) { prefetch_row(start + key * stride, width); };
+    };
+    const auto fetch_value = fetcher(x_.value, first, x_.value_width);
+    const auto fetch_key = fetcher(x_.key, first + count, x_.depth);
     const Val added = e_.fold(0, count, 1, {e_.constant(kF32, 0.0, kLanes)}, [&](Val key, const Vals& so_far) {
+      if (lane == 0) {
+        fetch_value(key);
+        fetch_key(key);
+      }
       const Val weight = exp(load(scores + key * kQueries, kLanes) - shift);
       store(scores + key * kQueries, weight);
       return Vals{so_far[0] + weight};
