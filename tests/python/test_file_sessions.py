@@ -76,8 +76,13 @@ def compile_file(file):
 
 @pytest.mark.parametrize(
     ("text", "dtype", "ahead"),
-    [(GROUPED, "float32", False), (GROUPED, "float16", False), (GROUPED, "float32", True)]
-    + [(CONCATENATED, "float32", False), (CONCATENATED, "float32", True)],
+    [
+        (GROUPED, "float32", False),
+        (GROUPED, "float16", False),
+        (GROUPED, "float32", True),
+        (CONCATENATED, "float32", False),
+        (CONCATENATED, "float32", True),
+    ],
     ids=["grouped", "float16", "grouped_ahead", "concatenated", "concatenated_ahead"],
 )
 def test_a_session_gives_the_bits_of_a_cache_passed_by_hand(tmp_path, text, dtype, ahead):
@@ -141,7 +146,7 @@ def test_a_bad_call_leaves_the_state_as_it_was(tmp_path):
     model = fusee.load(decoder(tmp_path), effort="none")
     chat = model.session()
     prompt, step, beyond = conversation([POSITIONS - 1, 1, 1])
-    with pytest.raises(IndexError, match="Gather.*index 50 is out of bounds"):
+    with pytest.raises(IndexError, match=r"Gather.*index 50 is out of bounds"):
         chat([[50], [0]], [[1], [1]])
     chat(*prompt)
     with pytest.raises(IndexError, match="index 77 is out of bounds"):
@@ -236,7 +241,8 @@ def test_a_window_starts_empty(tmp_path, first):
 
 
 def test_an_output_that_continues_another_input_can_be_carried(tmp_path):
-    text = "g (float[S] x, float[P] log) => (float[?] y, float[?] more) { more = Concat <axis = 0> (x, log) y = Neg(more) }"
+    text = """g (float[S] x, float[P] log) => (float[?] y, float[?] more) {
+        more = Concat <axis = 0> (x, log)  y = Neg(more) }"""
     session = fusee.load(save(tmp_path / "m.onnx", text), effort="none").session({"log": "more"})
     assert [session(x)[0].tolist() for x in ([1, 2], [3], [4])] == [[-1, -2], [-3, -1, -2], [-4, -3, -1, -2]]
 

@@ -1,4 +1,4 @@
-"""Weights of 2, 4 and 8 bits in ONNX files, and of half types: ONNX Runtime's answers, from weights that stay narrow."""
+"""Weights of 2 to 16 bits in ONNX files stay narrow, and give ONNX Runtime's answers."""
 
 import re
 from pathlib import Path
@@ -98,7 +98,7 @@ def test_an_embedding_and_the_output_layer_share_one_narrow_table(tmp_path, zero
     model = fusee.load(file, effort="none")
     check(model, file, ids, tolerance=1e-4)
     assert prepared_bytes(file, ids) // 80 == 64 + 4 * (scale_bytes + bool(zeros))
-    with pytest.raises(IndexError, match="GatherBlockQuantized.*index 80 is out of bounds"):
+    with pytest.raises(IndexError, match=r"GatherBlockQuantized.*index 80 is out of bounds"):
         model([80])
 
 
@@ -165,7 +165,7 @@ def test_codes_of_four_bits_are_refused_by_other_ops(tmp_path):
         scale=numpy.float32(0.5),
         zero=numpy.zeros((), ml_dtypes.int4),
     )
-    with pytest.raises(Exception, match="QuantizeLinear.*4 bits only as weights that are dequantised"):
+    with pytest.raises(Exception, match=r"QuantizeLinear.*4 bits only as weights that are dequantised"):
         fusee.load(file)
 
 
@@ -187,7 +187,8 @@ def test_a_bad_index_in_a_branch_that_is_not_taken_is_no_error(tmp_path):
         tmp_path / "m.onnx",
         """g (bool taken, float[32] scales, int64[1] i) => (float[1, 64] y) {
             y = If (taken) <
-                then_branch = a () => (float[1, 64] row) { w = DequantizeLinear <axis = 0> (q, scales)  row = Gather(w, i) },
+                then_branch = a () => (float[1, 64] row) {
+                    w = DequantizeLinear <axis = 0> (q, scales)  row = Gather(w, i) },
                 else_branch = b () => (float[1, 64] other) { other = Identity(fallback) }> }""",
         q=codes("int8", 32, 64),
         fallback=normal(1, 64),

@@ -186,7 +186,7 @@ std::vector<std::optional<StateArray>> Session::first_values(std::optional<std::
     const Type& type = interface.inputs[variables_[i].input].type;
     const std::vector<int64_t> shape = evaluate(type.shape, sizes);
     const std::string_view initial = variables_[i].initial;
-    values[i] = initial.empty() ? StateArray(type.dtype, shape) : StateArray({type.dtype, shape, initial.data()});
+    std::ranges::copy(initial, static_cast<char*>(values[i].emplace(type.dtype, shape).data()));
   };
   for (size_t i = 0; i < values.size(); ++i) {
     const Variable& each = variables_[i];
