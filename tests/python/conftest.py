@@ -12,6 +12,11 @@ def fresh_compiler(monkeypatch, tmp_path_factory):
             monkeypatch.delenv(name)
     monkeypatch.setenv("FUSEE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     torch.compiler.reset()
+    # torch 2.11 has one such override for all threads, which calls with fullgraph=True leave set if they overlap. It
+    # would then compile nothing after a graph break.
+    frames = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_eval_frame_override"):
+        frames.set_eval_frame_override(frames._EvalFrameOverride.NONE)
     torch.manual_seed(0)
 
 
