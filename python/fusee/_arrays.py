@@ -21,11 +21,11 @@ _DTYPES = {_NAMES[dtype.name]: dtype for dtype in _native.DType}
 class Input(NamedTuple):
     name: str
     dtype: str  # NumPy's name.
-    shape: tuple[int | str, ...]  # With a name for each size that varies.
+    shape: tuple[int | str, ...] | None  # With a name for each size that varies. None if any rank will do.
 
 
-def describe(name: str, dtype: _native.DType, shape: Iterable[int | str]) -> Input:
-    return Input(name, _NAMES[dtype.name], tuple(shape))
+def describe(name: str, dtype: _native.DType, shape: Iterable[int | str] | None) -> Input:
+    return Input(name, _NAMES[dtype.name], None if shape is None else tuple(shape))
 
 
 class Inputs:
@@ -38,7 +38,9 @@ class Inputs:
         self._dtypes = [(_DTYPES[port.dtype], _numpy_dtype(port.dtype)) for port in self.ports]
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}: {dtype}[{', '.join(map(str, shape))}]" for name, dtype, shape in self.ports)
+        return ", ".join(
+            f"{name}: {dtype}[{'...' if shape is None else ', '.join(map(str, shape))}]" for name, dtype, shape in self.ports
+        )
 
     def array(self, index: int, value: Any) -> tuple[_native.DType, numpy.typing.NDArray[Any]]:
         ours, dtype = self._dtypes[index]

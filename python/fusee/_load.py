@@ -24,13 +24,21 @@ class Model:
         self._copies = copies
         self._native = _native.LoadedModel(os.fsencode(path), _options.parse(options), on_compile)
         self._inputs = _arrays.Inputs("model", (_arrays.describe(*port) for port in self._native.inputs), copies)
+        self._optional = _arrays.Inputs("model", (_arrays.describe(*port) for port in self._native.optional_inputs), copies)
+        self._optional_indices = {port.name: index for index, port in enumerate(self._optional.ports)}
         self.inputs = self._inputs.ports
+        self.optional_inputs = self._optional.ports
         self.outputs = tuple(self._native.outputs)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[Array, ...]:
-        """Takes the inputs in order or by name, and returns all the outputs in the file's order."""
+        """Takes the inputs in order or by name, and returns all the outputs in the file's order.
+
+        An input that has a default is given by name.
+        """
+        optional = {index: keywords.pop(name) for name in [*keywords] if (index := self._optional_indices.get(name)) is not None}
         arrays = self._inputs.arrays(arguments, keywords)
-        return tuple(self._native.run(arrays, _arrays.allocate))
+        arrays += map(self._optional.array, optional, optional.values())
+        return tuple(self._native.run(arrays, [*optional], _arrays.allocate))
 
     def __repr__(self) -> str:
         return f"<fusee model ({self._inputs}) -> ({', '.join(self.outputs)})>"

@@ -17,6 +17,8 @@ void define_option(CLI::App& command, const OptionInfo& option, GivenOptions& gi
   std::string flags = fmt::format("--{}", option.name);
   std::ranges::replace(flags, '_', '-');
   if (option.name.find('_') != std::string_view::npos) flags += fmt::format(",--{}", option.name);
+  // --shape gives the shape of a made-up input, and leaves its sizes open.
+  if (option.name == "shape") flags = "--fixed-shape";
   const auto keep = [&](const std::string& value) { given.emplace_back(option.name, value); };
   command.add_option_function<std::string>(flags, keep, fmt::format("{} ({})", option.help, option.values))
       ->type_name("VALUE");

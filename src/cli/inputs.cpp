@@ -1,7 +1,6 @@
 #include "cli/inputs.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "cli/synthetic_inputs.h"
@@ -43,17 +42,10 @@ Assignment split(const Graph& graph, const std::string& argument, std::string_vi
   return {longest, argument.substr(longest->name.size() + 1)};
 }
 
-/// Parses a shape such as "1x128". Empty text is the shape of a scalar.
-std::vector<int64_t> parse_shape(std::string_view text) {
-  std::vector<int64_t> shape;
-  const char* const last = text.data() + text.size();
-  for (const char* next = text.data(); next != last;) {
-    if (!shape.empty() && (*next == 'x' || *next == 'X' || *next == ',')) ++next;
-    const auto [end, error] = std::from_chars(next, last, shape.emplace_back());
-    require(error == std::errc() && *next != '-', "'{}' is not a shape such as 1x128", text);
-    next = end;
-  }
-  return shape;
+std::vector<int64_t> whole_shape(std::string_view text) {
+  const std::optional<std::vector<int64_t>> shape = parse_shape(text);
+  require(shape && std::ranges::count(*shape, -1) == 0, "'{}' is not a shape such as 1x128", text);
+  return *shape;
 }
 
 /// Rounds a float32 tensor to the parameter's dtype. Throws an Error if a finite value overflows.
@@ -84,6 +76,16 @@ Tensor read_tensor(const std::string& path, const op::Parameter& parameter) {
 
 }  // namespace
 
+InputShapes shapes_named_in(std::span<const std::string> shapes) {
+  InputShapes named;
+  for (const std::string& argument : shapes) {
+    const size_t sign = argument.rfind('=');
+    const auto shape = sign == std::string::npos ? std::nullopt : parse_shape(argument.substr(sign + 1));
+    if (shape) named[argument.substr(0, sign)] = *shape;
+  }
+  return named;
+}
+
 Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::span<const std::string> shapes) {
   Inputs inputs{.tensors = std::vector<Tensor>(graph.parameters.size()),
                 .files = std::vector<std::string>(graph.parameters.size())};
@@ -98,7 +100,7 @@ Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::
   }
   for (const std::string& argument : shapes) {
     const auto [parameter, text] = split(graph, argument, "--shape NAME=1x128");
-    given.push_back({parameter->name, parameter->type.shape, parse_shape(text)});
+    given.push_back({parameter->name, parameter->type.shape, whole_shape(text)});
   }
   inputs.sizes = solve_sizes(graph.symbols, given);
   return inputs;
@@ -107,7 +109,7 @@ Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::
 void fill_synthetic_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs) {
   const trace::Span span("make up inputs");
   const Graph& graph = module.main();
-  const std::vector<Use> uses = find_uses(module, inputs.sizes.values);
+  const std::vector<Use> uses = find_uses(module, with_own_symbols(inputs.sizes.values, graph.symbols));
   for (size_t i = 0; i < inputs.files.size(); ++i) {
     if (!inputs.files[i].empty() || (!with_frozen && graph[graph.parameters[i]].as<op::Parameter>()->frozen)) continue;
     const Type& type = graph[graph.parameters[i]].type;

@@ -8,6 +8,7 @@
 #include "graph/graph.h"
 #include "shape/solve.h"
 #include "shape/tensor.h"
+#include "support/options.h"
 
 namespace fusee::cli {
 
@@ -26,5 +27,8 @@ Inputs read_inputs(const Graph& graph, std::span<const std::string> files, std::
 /// Fills each tensor that has no file with synthetic_input (cli/synthetic_inputs.h). Frozen parameters are filled only
 /// if `with_frozen` is set.
 void fill_synthetic_inputs(const Module& module, int64_t filler, bool with_frozen, Inputs& inputs);
+
+/// What the arguments of --shape say. Those that are malformed are left for read_inputs() to refuse.
+InputShapes shapes_named_in(std::span<const std::string> shapes);
 
 }  // namespace fusee::cli

@@ -53,13 +53,19 @@ Model::Model(const ModelRequest& request, Values values) {
   file = api::read_model(request.model, api::file_access(options));
   span.close();
   source = api::open_source(file, request.model, api::file_access(options));
+  source = with_fixed_shapes(std::move(source), options.shape);
+  if (auto adapted = source->adapted_to(shapes_named_in(request.shapes))) source = std::move(adapted);
   span.next("read inputs");
   inputs = read_inputs(source->inputs(), request.inputs, request.shapes);
   span.close();
   try {
     Example call = values == Values::kAllowed ? example() : Example{inputs.sizes.values};
     call.open = symbols_of_caches(api::interface_of(*source), inputs.sizes);
+    call.allows_phases = !settings.target.is_gpu();
     imported = source->import(call);
+    for (Symbol& symbol : imported.module.functions.back().symbols) {
+      if (symbol.kind == Symbol::Kind::kSeed) symbol.hint = options.seed.value_or(0);
+    }
     for (const int symbol : call.open) {
       const int64_t size = imported.module.main().symbols[symbol].hint;
       if (std::exchange(inputs.sizes.values[symbol], size) != size) inputs.sizes.sources[symbol] = "the model";
@@ -74,7 +80,7 @@ Model::Model(const ModelRequest& request, Values values) {
   }
   span.next("check sizes");
   const Graph& graph = imported.module.main();
-  check_sizes(size_requirements(graph), graph.symbols, inputs.sizes.values);
+  check_sizes(size_requirements(graph), graph.symbols, with_own_symbols(inputs.sizes.values, graph.symbols));
 }
 
 Example Model::example() const {

@@ -34,6 +34,16 @@ std::string first_values(const Tensor& tensor) {
   return fmt::format("[{}{}]", text, tensor.numel() > kShown ? ", ..." : "");
 }
 
+/// Reuses the memory that an earlier call gave output `i`.
+void* memory_for(std::vector<Tensor>& outputs, size_t i, DType dtype, std::span<const int64_t> shape) {
+  if (i == outputs.size() || !std::ranges::equal(outputs[i].shape, shape)) {
+    const trace::Span span("allocate outputs");
+    outputs.resize(std::max(outputs.size(), i + 1));
+    outputs[i] = Tensor::zeros(dtype, {shape.begin(), shape.end()});
+  }
+  return outputs[i].bytes.data();
+}
+
 /// Runs a model on fixed inputs, into the same outputs each time.
 using Call = std::function<void()>;
 
@@ -41,17 +51,12 @@ using Call = std::function<void()>;
 class ProgramCall {
  public:
   ProgramCall(std::shared_ptr<CompiledFunction> function, const Model& model, std::vector<Tensor>& outputs)
-      : function_(std::move(function)), sizes_(model.inputs.sizes.values), threads_{.count = model.settings.threads} {
-    trace::Span span("allocate outputs");
+      : function_(std::move(function)), threads_{.count = model.settings.threads}, outputs_(outputs) {
     const std::shared_ptr<const Executable> executable = function_->executable();
     const Program& program = executable->program();
+    sizes_ = with_own_symbols(model.inputs.sizes.values, program.symbols);
     for (const Tensor& input : model.inputs.tensors) input_pointers_.push_back(input.bytes.data());
     for (const Bytes& weight : model.imported.weights) input_pointers_.push_back(weight.view.data());
-    outputs.clear();
-    for (const Port& port : program.outputs())
-      outputs.push_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes_)));
-    for (Tensor& output : outputs) output_pointers_.push_back(output.bytes.data());
-    span.close();
     std::vector<Feed> feeds(model.inputs.tensors.size());
     for (const Bytes& weight : model.imported.weights) feeds.push_back({.weight = weight});
     api::Originals originals(program, feeds);
@@ -59,7 +64,13 @@ class ProgramCall {
   }
 
   void operator()() const {
-    function_->executable()->run(sizes_, input_pointers_, prepared_.get(), output_pointers_, threads_);
+    const std::shared_ptr<const Executable> executable = function_->executable();
+    const std::vector<Port>& ports = executable->program().outputs();
+    const auto allocate = [&](size_t i, std::span<const int64_t> shape) {
+      return memory_for(outputs_, i, ports[i].type.dtype, shape);
+    };
+    executable->run_allocating(sizes_, input_pointers_, prepared_.get(), std::vector<std::optional<void*>>(ports.size()),
+                               allocate, threads_);
   }
 
   void tune() const {
@@ -71,7 +82,7 @@ class ProgramCall {
   std::vector<int64_t> sizes_;
   Threads threads_;
   std::vector<const void*> input_pointers_;
-  std::vector<void*> output_pointers_;
+  std::vector<Tensor>& outputs_;
   std::shared_ptr<const Prepared> prepared_;
 };
 
@@ -121,7 +132,10 @@ void report_outputs(std::ostream& out, const Graph& graph, const std::vector<Ten
   for (const Output& output : graph.outputs) names.push_back(output.name);
   const std::vector<std::string> stems = file_names(names);
   for (size_t i = 0; i < names.size(); ++i) {
-    const Type& type = graph[graph.outputs[i].node].type;
+    Type type = graph[graph.outputs[i].node].type;
+    for (int axis = 0; axis < type.rank(); ++axis) {
+      if (is_from_data(type.shape[axis], graph.symbols)) type.shape[axis] = tensors[i].shape[axis];
+    }
     print(out, "output",
           fmt::format("{}: {} = {}", names[i], to_string(type, names_of(graph.symbols)), first_values(tensors[i])));
     if (!folder) continue;
@@ -168,8 +182,7 @@ Call load_and_run(Model& model, const RunRequest& request, std::vector<Tensor>& 
     }
     return [loaded, views, &outputs] {
       loaded->run(views, [&](size_t i, DType dtype, std::span<const int64_t> shape) {
-        if (i == outputs.size()) outputs.push_back(Tensor::zeros(dtype, {shape.begin(), shape.end()}));
-        return outputs[i].bytes.data();
+        return memory_for(outputs, i, dtype, shape);
       });
     };
   });

@@ -91,6 +91,7 @@ Val emit_scalar_op(ScalarOp op, DType result, std::span<const Val> operands, Val
     using enum ScalarOp;
     case kCopy: return a;
     case kCast: return cast(a, result);
+    case kBitCast: return bitcast(a, result);
     case kSelect: return select(a, operands[1], b);
     case kNeg: return -a;
     case kAbs: return is_unsigned(a.dtype) ? a : abs(a);

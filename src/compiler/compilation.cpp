@@ -55,7 +55,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
   const trace::Span span("compile");
   trace::Span step("look up the plan");
   cache_ = PlanCache(module, settings_, *device_);
-  if (!dump_.enabled() && load_cached()) {
+  if (!dump_.enabled() && load_cached(module.main().symbols)) {
     deferred_ = module;
   } else {
     step.close();
@@ -70,7 +70,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
   pending_ = allows_hints(outline_);
 }
 
-bool Compilation::load_cached() {
+bool Compilation::load_cached(const std::vector<Symbol>& symbols) {
   std::optional<CachedPlan> plan = cache_.load();
   if (!plan) return false;
   // Another run may have measured more since, or the results may have been imported or cleared.
@@ -80,6 +80,7 @@ bool Compilation::load_cached() {
       stored.complete != plan->record.complete)
     return false;
   plan->program.aliases = settings_.aliases;
+  plan->program.symbols = symbols;  // With their kinds.
   outline_ = {plan->program.isa, plan->program.symbols, plan->program.requirements};
   program_ = std::make_shared<const Program>(std::move(plan->program));
   key_ = plan->key;
@@ -223,7 +224,10 @@ double Compilation::budget_seconds() const {
 }
 
 bool Compilation::wants_tuning(std::span<const int64_t> sizes) {
-  if (!pending_ || !std::ranges::equal(sizes, outline_.symbols, {}, {}, &Symbol::hint)) return false;
+  const auto is_hint = [](int64_t size, const Symbol& symbol) {
+    return size == symbol.hint || symbol.kind != Symbol::Kind::kGiven;
+  };
+  if (!pending_ || !std::ranges::equal(with_own_symbols(sizes, outline_.symbols), outline_.symbols, is_hint)) return false;
   if (settings_.shared_budget->stopped() || tune::is_settled(record_, budget_seconds())) pending_ = false;
   return pending_;
 }

@@ -57,7 +57,7 @@ class Compilation {
 
  private:
   Threads threads(Executor& executor) const { return {&executor, std::max(settings_.threads, 1)}; }
-  bool load_cached();
+  bool load_cached(const std::vector<Symbol>& symbols);
   void run_stages(const Module& module, Executor& executor);
   void run_deferred_stages(Executor& executor);
   void choose(const Graph& run, Executor& executor);

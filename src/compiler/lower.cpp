@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cpu/passes.h"
+#include "graph/data_sizes.h"
 #include "support/trace.h"
 
 namespace fusee {
@@ -12,8 +13,10 @@ namespace {
 
 constexpr auto kPortablePasses = std::to_array<Pass>({
     {"attention", recognise_attention, is_batched_matmul},
+    {"integer_products", multiply_in_integers, holds_bytes},
     {"simplify", simplify},
     {"layout", choose_layout, is_any<op::View>},
+    {"requantization", fold_requantization, is_rounding},
 });
 
 }  // namespace
@@ -23,6 +26,7 @@ Graph flatten(const Module& module, bool freeze) {
   span.describe("{} nodes", module.main().size());
   Graph graph = inline_calls(module);
   if (std::ranges::any_of(graph.nodes, cpu::has_packed_weights)) graph = cpu::unpack_weights(graph);
+  if (has_phases(graph)) graph = with_size_assertions(graph);
   return freeze ? std::move(graph) : thaw(std::move(graph));
 }
 

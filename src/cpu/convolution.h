@@ -8,7 +8,7 @@ namespace fusee::cpu {
 /// Whether each channel has a filter of its own, over one or two axes, that is narrow enough to unroll.
 inline bool is_depthwise(const op::Conv& conv, const Type& input, const Type& result) {
   constexpr int64_t kWidestWindow = 32;
-  return !conv.packed_columns && !conv.pairs && conv.groups > 1 && input.shape.back() == conv.groups &&
+  return !conv.packed_columns && is_float(input.dtype) && conv.groups > 1 && input.shape.back() == conv.groups &&
          result.shape.back() == conv.groups && !conv.window.empty() && conv.window.size() <= 2 &&
          conv.window.back().size <= kWidestWindow;
 }

@@ -12,6 +12,10 @@ Graph spell_out_attention(const Graph& graph);
 /// Afterwards there is no convolution, but a matmul of its windows or, if it is depthwise, a reduction over them.
 Graph spell_out_convolutions(const Graph& graph);
 
+/// Afterwards each sort gives whole lines. Throws Unsupported for a graph with sizes from data.
+Graph spell_out_selections(const Graph& graph);
+bool is_selection(const Node& node);
+
 /// Afterwards a product of few rows or one column is a reduction, and a long sum with few results is split. Operands of
 /// a half type, and quantised weights, stay narrow. No matmul has a `left_block`.
 Graph shape_products(const Graph& graph);

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 
+#include "graph/data_sizes.h"
 #include "graph/infer.h"
 #include "graph/value.h"
+#include "graph/verify.h"
+#include "graph/view.h"
 #include "support/error.h"
 #include "support/hash.h"
 
 namespace fusee {
 
-Dim Builder::symbol(std::string name, int64_t hint) {
-  symbols_.push_back({std::move(name), hint});
+Dim Builder::symbol(std::string name, int64_t hint, Symbol::Kind kind) {
+  symbols_.push_back({std::move(name), hint, kind});
   return Dim::symbol(static_cast<int>(symbols_.size()) - 1);
 }
 
@@ -26,11 +29,19 @@ Value Builder::add(Op op, std::span<const Value> operands) {
 
 std::vector<Value> Builder::tied_to_body(const Op& op, std::vector<Value> operands) {
   if (std::holds_alternative<op::Loop>(op) && operands.size() == 1) operands.emplace_back(this, body_);
-  if (is_control(op) || std::holds_alternative<op::View>(op)) return operands;
+  if (is_control(op)) return operands;
   int depth = 0;
   for (const Value& operand : operands) depth = std::max(depth, nesting_.depth(nesting_.loop_of(operand.id())));
   const auto capture = [&](Value& x, NodeId loop) { x = insert(op::Capture{}, std::array{x, Value(this, loop)}); };
 
+  if (std::holds_alternative<op::View>(op)) {
+    // Whether a view stays inside its operand is checked where the view is, so that must be where it is used.
+    const bool needs_check = has_phases_ && depth < nesting_.depth(body_) && !operands[0].node().is<op::Constant>() &&
+                             !is_reshape(std::get<op::View>(op), operands[0].type().numel()) &&
+                             has_data_requirement(op, operands[0].node(), symbols_);
+    if (needs_check) capture(operands[0], body_);
+    return operands;
+  }
   if (depth < nesting_.depth(body_) && operands.size() > 1 && may_fault(op, operands[0].dtype())) {
     const Scalar zero = int64_t{0};
     if (!std::holds_alternative<op::Elementwise>(op) || constant_value(operands[1]).value_or(zero) == zero) {
@@ -75,6 +86,10 @@ Value Builder::insert(Op&& op, std::span<const Value> operands) {
     nodes_.pop_back();
     throw;
   }
+  if (needs_phase(node)) {
+    has_phases_ = true;
+    for (const int symbol : symbols_defined_by(node.op)) symbols_[symbol].kind = Symbol::Kind::kFromData;
+  }
   if (!is_unique(node.op)) interned_.emplace(hash, id);
   return {this, id};
 }
@@ -89,15 +104,28 @@ void Builder::output(std::string name, Value value) {
   outputs_.push_back({std::move(name), value.id()});
 }
 
-Graph Builder::finish(std::string name) {
+std::vector<bool> Builder::live_nodes() const {
   std::vector<bool> live(size());
   for (const NodeId id : parameters_) live[id] = true;
   for (const Output& output : outputs_) live[output.node] = true;
   for (NodeId id = size(); id-- > 0;) {
+    if (nodes_[id].is<op::Assert>()) {
+      // It goes with its loop, which may be unused, or left unfinished by an importer.
+      const NodeId loop = nesting_.loop_of(id);
+      live[id] = live[id] || loop == kNoLoop || (nesting_[loop].end >= 0 && live[nesting_[loop].end]);
+    }
     if (!live[id]) continue;
     for (const NodeId operand : nodes_[id].operands) live[operand] = true;
+    if (!has_phases_) continue;
+    for (const int symbol : symbols_used_by(nodes_[id])) {
+      if (const std::optional<NodeId> definition = nesting_.definition_of(symbol)) live[*definition] = true;
+    }
   }
+  return live;
+}
 
+Graph Builder::finish(std::string name) {
+  const std::vector<bool> live = live_nodes();
   Graph graph{std::move(name), std::move(symbols_), {}, std::move(parameters_), std::move(outputs_)};
   std::vector<NodeId> renumbered(size());
   for (NodeId id = 0; id < size(); ++id) {

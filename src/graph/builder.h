@@ -47,7 +47,7 @@ class Builder {
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
-  Dim symbol(std::string name, int64_t hint);
+  Dim symbol(std::string name, int64_t hint, Symbol::Kind kind = Symbol::Kind::kGiven);
   const std::vector<Symbol>& symbols() const { return symbols_; }
 
   /// Adds the graph's next input.
@@ -59,6 +59,7 @@ class Builder {
 
   /// Sets the origin of the nodes that are added from now on.
   void set_origin(Origin origin) { origin_ = std::move(origin); }
+  const Origin& origin() const { return origin_; }
 
   /// Makes the nodes that are added from now on part of this op::Loop's body, or of no body with kNoLoop. A node that
   /// does not depend on the loop would be hoisted out of it, so an op::Capture pins those that must stay inside: nodes
@@ -70,12 +71,15 @@ class Builder {
   const Node& node(NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
 
-  /// Returns the graph of the parameters and the nodes that the outputs need. The builder cannot be used afterwards.
+  /// Returns the graph of the parameters, the assertions and the nodes that they and the outputs need.
+  /// The builder cannot be used afterwards.
   Graph finish(std::string name = "main");
 
  private:
   Value insert(Op&& op, std::span<const Value> operands);
   std::vector<Value> tied_to_body(const Op& op, std::vector<Value> operands);
+
+  std::vector<bool> live_nodes() const;
 
   std::vector<Symbol> symbols_;
   std::deque<Node> nodes_;
@@ -84,6 +88,7 @@ class Builder {
   std::vector<Output> outputs_;
   Origin origin_;
   NodeId body_ = kNoLoop;
+  bool has_phases_ = false;
   Nesting nesting_;  ///< Empty until it is needed.
 };
 

@@ -47,7 +47,10 @@ class Inference {
       }
     }
     check(scalar.accepts(last.dtype), "the op is not defined for this dtype");
-    check(elementwise.to.has_value() == (elementwise.op == ScalarOp::kCast), "a cast, and no other op, names a dtype");
+    check(elementwise.to.has_value() == scalar.names_dtype(), "a cast, and no other op, names a dtype");
+    check(elementwise.op != ScalarOp::kBitCast ||
+              (elementwise.to != DType::kBool && size_of(elementwise.to.value_or(last.dtype)) == size_of(last.dtype)),
+          "the result must be a number of the same size");
     return {elementwise.to.value_or(scalar.compares() ? DType::kBool : last.dtype), last.shape};
   }
 
@@ -137,9 +140,13 @@ class Inference {
     return in(0);
   }
 
-  Type operator()(const op::Sort& /*sort*/) const {
-    const Type type = accumulated();
+  Type operator()(const op::Sort& sort) const {
+    Type type = accumulated();
     check_axis(0);
+    if (sort.first) {
+      check(!negative(type.shape.back() - *sort.first), "a line has fewer elements than `first`");
+      type.shape.back() = *sort.first;
+    }
     return {DType::kI64, type.shape};
   }
 
@@ -189,9 +196,12 @@ class Inference {
   }
 
   Type operator()(const op::Conv& conv) const {
-    arity(2, conv.winograd == 0 ? 2 : 3);
-    check_contraction(conv.pairs);
-    check(!conv.pairs || !conv.skips_padding, "only floats can skip padding");
+    arity(2, 3);
+    const bool bytes = !conv.pairs && conv.winograd == 0 && in(0).dtype == DType::kU8 && in(1).dtype == DType::kI8;
+    arity(bytes ? 3 : 2, bytes || conv.winograd != 0 ? 3 : 2);
+    if (!bytes) check_contraction(conv.pairs, ", unless they are u8 and i8");
+    check(!bytes || in(2) == Type{DType::kU8, {}}, "the padding's value is not a u8 of rank 0");
+    check(!(conv.pairs || bytes) || !conv.skips_padding, "only floats can skip padding");
     const size_t spatial = conv.window.size();
     const Shape& w = in(1).shape;
     check(in(0).shape.size() == spatial + 2 && w.size() == (conv.packed_columns ? 4 : spatial + 2),
@@ -206,6 +216,11 @@ class Inference {
       type.shape[i + 1] = window_positions(type.shape[i + 1], axis);
     }
     const Dim& channels = in(0).shape.back();
+    if (bytes) {
+      check(mod(floor_div(channels, conv.groups), op::step_elements(DType::kU8)) == 0,
+            "the channels of a group must fill words of 32 bits");
+      type.dtype = DType::kI32;
+    }
     check(conv.packed_columns || conv.winograd == 0, "winograd is for packed weights");
     if (conv.packed_columns) {
       type.shape.back() = *conv.packed_columns * conv.groups;
@@ -256,23 +271,38 @@ class Inference {
     return {DType::kI64, {}};
   }
 
-  Type operator()(const op::State& /*state*/) const { return one_of_two(0); }
+  Type operator()(const op::State& state) const { return resized(one_of_two(0), state.axes, state.sizes); }
   Type operator()(const op::Capture& /*capture*/) const { return one_of_two(0); }
 
   Type operator()(const op::Repeat& /*repeat*/) const {
     check(operands_.size() >= 2 && operands_.size() % 2 == 0,
           "it takes a loop, a condition, and each state with its next value");
     check_condition(1);
-    for (size_t i = 2; i < operands_.size(); i += 2) check(in(i) == in(i + 1), "a state changes its type");
+    // The Nesting compares the sizes, since it knows which may change.
+    for (size_t i = 2; i < operands_.size(); i += 2)
+      check(in(i).dtype == in(i + 1).dtype && in(i).rank() == in(i + 1).rank(), "a state changes its type");
     return {DType::kBool, {0}};
   }
 
-  Type operator()(const op::Final& /*final*/) const { return one_of_two(1); }
+  Type operator()(const op::Final& last) const { return resized(one_of_two(1), last.axes, last.sizes); }
 
   Type operator()(const op::Stacked& stacked) const {
     Type type = one_of_two(1);
     type.shape.insert(type.shape.begin(), stacked.trips);
     return type;
+  }
+
+  Type operator()(const op::ReadSizes& read) const {
+    arity(1, 1);
+    check(in(0) == Type{DType::kI64, {std::ssize(read.symbols)}} && !read.symbols.empty(),
+          "it takes a vector of one i64 for each symbol");
+    check_symbols(read.symbols);
+    return in(0);
+  }
+
+  Type operator()(const op::Assert& /*assertion*/) const {
+    arity(1, 1);
+    return {DType::kBool, {0}};
   }
 
   void check(bool condition, std::string_view cause) const {
@@ -303,6 +333,25 @@ class Inference {
   Type one_of_two(size_t i) const {
     arity(2, 2);
     return in(i);
+  }
+
+  void check_symbols(const Shape& defined) const {
+    for (const Dim& size : defined) {
+      const Atom* atom = size.as_atom();
+      check(atom && atom->kind == Atom::Kind::kSymbol && atom->id < std::ssize(symbols_),
+            "what it defines is no symbol");
+    }
+  }
+
+  Type resized(Type type, const std::vector<int>& axes, const Shape& sizes) const {
+    check(axes.size() == sizes.size() && std::ranges::adjacent_find(axes, std::greater_equal()) == axes.end(),
+          "the axes must ascend, and each needs one size");
+    check_symbols(sizes);
+    for (size_t i = 0; i < axes.size(); ++i) {
+      check(axes[i] >= 0 && axes[i] < type.rank(), "it resizes an axis that does not exist");
+      type.shape[axes[i]] = sizes[i];
+    }
+    return type;
   }
 
   Type accumulated() const {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "graph/data_sizes.h"
 #include "graph/interpreter_ops.h"
 #include "graph/nesting.h"
 #include "graph/verify.h"
@@ -28,7 +29,7 @@ class Frame {
         uses_(count_uses(graph)) {}
 
   /// Runs until it needs the results of a call, which it returns, or to the end.
-  const op::Call* run(std::span<const int64_t> sizes) {
+  const op::Call* run(std::span<int64_t> sizes) {
     for (; next_ < graph_->size(); ++next_) {
       const NodeId id = order_[next_];
       const Node& node = (*graph_)[id];
@@ -82,12 +83,27 @@ class Frame {
   };
 
   /// Runs a control node. An op::State or op::Stacked needs nothing here, because its loop sets its value.
-  void control(NodeId id, std::span<const int64_t> sizes) {
+  void control(NodeId id, std::span<int64_t> sizes) {
     const Node& node = (*graph_)[id];
     if (node.is<op::Loop>()) begin_loop(id, sizes);
     if (node.is<op::Repeat>()) end_trip(node);
     if (node.is<op::Capture>()) values_[id] = values_[node.operands[0]];
     if (node.is<op::Final>()) values_[id] = values_[node.operands[1]];
+    if (node.is<op::ReadSizes>()) values_[id] = values_[node.operands[0]];
+    if (const auto* assertion = node.as<op::Assert>()) check_sizes({&assertion->requirement, 1}, graph_->symbols, sizes);
+    define_sizes(id, sizes);
+  }
+
+  void define_sizes(NodeId id, std::span<int64_t> sizes) const {
+    const Node& node = (*graph_)[id];
+    const std::vector<int> symbols = symbols_defined_by(node.op);
+    for (size_t i = 0; i < symbols.size(); ++i) {
+      if (node.is<op::ReadSizes>()) {
+        check_size_from_data(sizes[symbols[i]] = values_[id]->data<int64_t>()[i], to_string(node.origin));
+      } else {
+        sizes[symbols[i]] = values_[id]->shape[node.is<op::State>() ? node.as<op::State>()->axes[i] : node.as<op::Final>()->axes[i]];
+      }
+    }
   }
 
   void begin_loop(NodeId id, std::span<const int64_t> sizes) {
@@ -177,14 +193,18 @@ Tensors borrow_inputs(const Graph& graph, std::span<const Tensor> inputs, std::s
 
 std::vector<Tensor> interpret(const Module& module, std::span<const Tensor> inputs, std::span<const int64_t> sizes) {
   verify(module);
-  check_sizes(size_requirements(module.main()), module.main().symbols, sizes);
+  const std::optional<Graph> checked =
+      has_phases(module.main()) ? std::optional(with_size_assertions(module.main())) : std::nullopt;
+  const Graph& entry = checked ? *checked : module.main();
+  std::vector<int64_t> all = with_own_symbols(sizes, entry.symbols);
+  check_sizes(size_requirements(entry), entry.symbols, all);
   std::vector<Frame> stack;
-  stack.emplace_back(module.main(), borrow_inputs(module.main(), inputs, sizes));
+  stack.emplace_back(entry, borrow_inputs(entry, inputs, all));
   Tensors results;
   while (!stack.empty()) {
-    if (const op::Call* call = stack.back().run(sizes)) {
+    if (const op::Call* call = stack.back().run(all)) {
       const Graph& callee = module.functions[call->callee];
-      check_sizes(size_requirements(callee), callee.symbols, sizes);
+      check_sizes(size_requirements(callee), callee.symbols, all);
       stack.emplace_back(callee, stack.back().call_arguments());
     } else {
       results = stack.back().results();

@@ -136,7 +136,7 @@ void matmul(const op::MatMul& matmul, Operands operands, Tensor& result) {
 
 void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> sizes, Tensor& result) {
   invariant(!conv.packed_columns, kPacked);
-  if (result.dtype == DType::kI32) {
+  if (conv.pairs && result.dtype == DType::kI32) {
     return by_halves(operands, result,
                      [&](Operands halves, Tensor& sums) { reference::conv(conv, halves, sizes, sums); });
   }
@@ -144,6 +144,7 @@ void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> size
   const int64_t channels = input_shape.back() / conv.groups;
   const int64_t columns = result.shape.back() / conv.groups;
   const Reals x = widen(*operands[0]);
+  const double padding = operands.size() > 2 ? widen(*operands[2])[0] : 0;
   const Reals w = split_groups(*operands[1], conv.groups, columns);
   std::vector<int64_t> window;
   std::vector<int64_t> before;
@@ -169,7 +170,7 @@ void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> size
       if (!inside && conv.skips_padding) continue;
       for (int64_t group = 0; group < conv.groups; ++group) {
         for (int64_t c = 0; c < channels; ++c) {
-          const double value = inside ? x[(source * conv.groups + group) * channels + c] : 0.0;
+          const double value = inside ? x[(source * conv.groups + group) * channels + c] : padding;
           add_scaled(&sums[(p * conv.groups + group) * columns], value,
                      &w[((group * taps + t) * channels + c) * columns], columns);
         }

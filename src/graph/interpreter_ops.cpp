@@ -150,15 +150,17 @@ class Evaluation {
   }
 
   void operator()(const op::Sort& sort) {
-    const int64_t length = result_.shape.back();
-    for (int64_t first = 0; first < result_.numel(); first += length) {
-      const std::span line(result_.data<int64_t>() + first, length);
+    const int64_t length = x().shape.back();
+    const int64_t kept = result_.shape.back();
+    std::vector<int64_t> line(length);
+    for (int64_t first = 0; first < x().numel(); first += length) {
       std::iota(line.begin(), line.end(), 0);
       std::ranges::stable_sort(line, [&](int64_t i, int64_t j) {
         const Scalar a = get(x(), first + (sort.descending ? j : i));
         const Scalar b = get(x(), first + (sort.descending ? i : j));
         return comes_before(x().dtype, a, b);
       });
+      std::copy_n(line.begin(), kept, result_.data<int64_t>() + first / length * kept);
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/data_sizes.h"
 #include "support/error.h"
 
 namespace fusee {
@@ -18,8 +19,13 @@ void Nesting::add(const Node& node) {
   for (size_t i = 0; i < node.operands.size(); ++i) {
     require(at(node.operands[i]).is<op::Repeat>() == (result && i == 0),
             "a repeat is the first operand of each final and stacked, and of nothing else");
+    require(!at(node.operands[i]).is<op::Assert>(), "an assert is the operand of nothing");
     place.varies |= varies(node.operands[i]) && !(node.is<op::Capture>() && i == 1);
   }
+  place.varies |= !definitions_for(node).empty();
+  const std::vector<int> defined = symbols_defined_by(node.op);
+  for (const int symbol : defined)
+    require(!definitions_.contains(symbol) && std::ranges::count(defined, symbol) == 1, "it defines a size again");
   if (result) {
     place.loop = add_result(node);
   } else if (node.is<op::Loop>()) {
@@ -33,7 +39,22 @@ void Nesting::add(const Node& node) {
   } else {
     place.loop = node.is<op::Capture>() ? own_loop(node, 1) : innermost_loop(node);
   }
+  for (const int symbol : defined) definitions_[symbol] = size();
   places_.push_back(place);
+}
+
+std::optional<NodeId> Nesting::definition_of(int symbol) const {
+  const auto found = definitions_.find(symbol);
+  return found == definitions_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::vector<NodeId> Nesting::definitions_for(const Node& node) const {
+  std::vector<NodeId> found;
+  if (definitions_.empty()) return found;
+  for (const int symbol : symbols_used_by(node)) {
+    if (const std::optional<NodeId> definition = definition_of(symbol)) found.push_back(*definition);
+  }
+  return found;
 }
 
 bool Nesting::encloses(NodeId loop, NodeId inner) const {
@@ -44,9 +65,11 @@ bool Nesting::encloses(NodeId loop, NodeId inner) const {
 NodeId Nesting::innermost_loop(const Node& node) const {
   // An inner loop has a larger id than the loops around it.
   NodeId innermost = kNoLoop;
-  for (const NodeId operand : node.operands) innermost = std::max(innermost, loop_of(operand));
-  for (const NodeId operand : node.operands) {
-    const NodeId loop = loop_of(operand);
+  std::vector<NodeId> sources = definitions_for(node);
+  sources.insert(sources.end(), node.operands.begin(), node.operands.end());
+  for (const NodeId source : sources) innermost = std::max(innermost, loop_of(source));
+  for (const NodeId source : sources) {
+    const NodeId loop = loop_of(source);
     require(loop == kNoLoop || loops_.at(loop).end < 0,
             "it uses a value from the body of a loop that has ended; only a final or a stacked can");
     require(encloses(loop, innermost), "it uses values from two loops, of which neither is inside the other");
@@ -76,6 +99,12 @@ NodeId Nesting::end_loop(const Node& node) {
   for (size_t i = 2; i < node.operands.size(); i += 2) listed.push_back(node.operands[i]);
   std::ranges::sort(listed);
   require(listed == loop.states, "it does not list each state of its loop once");
+  for (size_t i = 2; i < node.operands.size(); i += 2) {
+    const Node& state = at(node.operands[i]);
+    Shape next = at(node.operands[i + 1]).type.shape;
+    for (const int axis : state.as<op::State>()->axes) next[axis] = state.type.shape[axis];
+    require(next == state.type.shape, "a state changes its type");
+  }
   loop.end = size();
   return loop.outer;
 }
@@ -93,7 +122,10 @@ NodeId Nesting::add_result(const Node& node) {
             "its loop must have the same trips, and the constant true for both conditions");
   } else {
     require(at(value).is<op::State>() && loop_of(value) == id, "its value is no state of its loop");
+    require(at(value).as<op::State>()->axes == node.as<op::Final>()->axes, "it must have the axes of its state");
   }
+  for (const NodeId definition : definitions_for(node))
+    require(encloses(loop_of(definition), loop.outer), "its type has a size that exists only inside its loop");
   loop.results.push_back(size());
   return loop.outer;
 }

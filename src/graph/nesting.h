@@ -1,6 +1,7 @@
 // The loop structure of a flat graph: which loop each node is in, and the rules that loops must obey.
 #pragma once
 
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -37,8 +38,10 @@ class Nesting {
   int depth(NodeId loop) const { return loop == kNoLoop ? 0 : loops_.at(loop).depth; }
   /// Whether `inner` is `loop`, or is inside it.
   bool encloses(NodeId loop, NodeId inner) const;
-  /// Whether the node depends on a loop, or on a parameter that is not frozen.
+  /// Whether the node depends on a loop, on a size from data, or on a parameter that is not frozen.
   bool varies(NodeId id) const { return places_[id].varies; }
+  /// The node that defines a symbol, if one does.
+  std::optional<NodeId> definition_of(int symbol) const;
 
   /// All of the graph's nodes in an order in which they can run: each loop is followed by its body, and then its end.
   std::vector<NodeId> running_order(const Graph& graph) const;
@@ -51,6 +54,8 @@ class Nesting {
   };
 
   const Node& at(NodeId id) const { return *places_[id].node; }
+  /// The nodes that define the symbols which `node` uses.
+  std::vector<NodeId> definitions_for(const Node& node) const;
   NodeId innermost_loop(const Node& node) const;
   NodeId own_loop(const Node& node, size_t operand) const;
   NodeId begin_loop(const Node& node);
@@ -59,8 +64,10 @@ class Nesting {
 
   std::vector<Place> places_;
   std::unordered_map<NodeId, Loop> loops_;
+  std::unordered_map<int, NodeId> definitions_;
 };
 
+/// Whether the graph has any node that is_control().
 bool has_loops(const Graph& graph);
 
 /// Whether the node is the constant `true`, which as a loop's condition is never tested.

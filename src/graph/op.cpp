@@ -25,7 +25,7 @@ std::string_view name_of(const Op& op) {
   static constexpr std::array kNames = {"parameter", "constant", "iota",    "",       "view",       "pad",
                                         "concat",    "reduce",   "scan",    "gather", "matmul",     "conv",
                                         "attention", "call",     "scatter", "sort",   "dequantize", "loop",
-                                        "state",     "capture",  "repeat",  "final",  "stacked"};
+                                        "state",     "capture",  "repeat",  "final",  "stacked", "read_sizes", "assert"};
   static_assert(kNames.size() == std::variant_size_v<Op>);
   return kNames[op.index()];
 }
@@ -46,6 +46,7 @@ uint64_t hash_of(const Op& op) {
       [](const op::View& v) { return hash_dims(hash_dims(v.offset.hash(), v.shape), v.strides); },
       [](const op::Pad& p) { return hash_dims(hash_dims(0, p.before), p.after); },
       [](const op::Call& c) { return hash_combine(c.callee, c.result); },
+      [](const op::Assert& a) { return a.requirement.slack.hash(); },
       [](const auto&) -> uint64_t { return 0; },
   };
   return hash_combine(op.index(), std::visit(attributes, op));

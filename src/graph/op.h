@@ -8,6 +8,7 @@
 
 #include "graph/scalar_op.h"
 #include "shape/integer.h"
+#include "shape/requirement.h"
 #include "shape/type.h"
 #include "support/fields.h"
 
@@ -37,7 +38,7 @@ struct Iota {
   bool operator==(const Iota&) const = default;
 };
 
-/// Operands have one shape and one dtype, except the bool condition of a select. Only a cast sets `to`.
+/// Operands have one shape and one dtype, except the bool condition of a select. Only the two casts set `to`.
 struct Elementwise {
   ScalarOp op = ScalarOp::kCopy;
   std::optional<DType> to;
@@ -106,8 +107,9 @@ struct Scatter {
 /// half types.
 struct Sort {
   bool descending = false;
+  std::optional<Dim> first;  ///< If set, the result has only the first so many indices of each line.
   bool operator==(const Sort&) const = default;
-  FUSEE_FIELDS(descending)
+  FUSEE_FIELDS(descending, first)
 };
 
 /// A matrix that is stored in few bits, as f32[N, K]: (code - zero point) * scale, with one scale for each `block`
@@ -158,6 +160,7 @@ struct WindowAxis {
 /// With `packed_columns` (O / groups), a back end has packed w, as for a matmul. `winograd` and a third operand then
 /// belong to that back end too (cpu/passes.h).
 /// `pairs` is as for a matmul.
+/// A u8 x and an i8 w give i32. C / groups is then in whole steps, and a third operand, a u8 of rank 0, fills the padding.
 /// With `skips_padding`, the padding is left out of the sums. That differs from zeros for a weight that is not finite.
 struct Conv {
   std::vector<WindowAxis> window;
@@ -223,6 +226,10 @@ struct Loop {
 
 /// A loop-carried value. Operands: its value on the first trip, and its Loop. States are never interned.
 struct State {
+  /// The sorted axes whose sizes may change from trip to trip. Each of `sizes` is a symbol, which this node defines as
+  /// the size of that axis on the current trip.
+  std::vector<int> axes;
+  Shape sizes;
   bool operator==(const State&) const = default;
 };
 
@@ -239,6 +246,9 @@ struct Repeat {
 
 /// Operands: a Repeat and a State of its loop. Gives the state's value when the loop has ended.
 struct Final {
+  /// The state's `axes`, and the symbols that this node defines as their last sizes.
+  std::vector<int> axes;
+  Shape sizes;
   bool operator==(const Final&) const = default;
 };
 
@@ -249,15 +259,32 @@ struct Stacked {
   bool operator==(const Stacked&) const = default;
 };
 
+// Sizes from data (graph/data_sizes.h). A node that mentions such a symbol depends on the node that defines it, as it
+// does on its operands.
+
+/// Operand: i64[k], which is also the result. Defines each of the k `symbols` as one of its elements. An element that is
+/// negative or above kLargestSizeFromData is an Error.
+struct ReadSizes {
+  Shape symbols;
+  bool operator==(const ReadSizes&) const = default;
+};
+
+/// Raises an Error unless the requirement holds. It has no elements, and stays in a graph without any user. Its operand
+/// only gives it a place: the Loop in whose trips it is checked, or any value from outside all loops.
+struct Assert {
+  Requirement requirement;
+  bool operator==(const Assert&) const = default;
+};
+
 }  // namespace fusee::op
 
 namespace fusee {
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat,
                         op::Reduce, op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call, op::Scatter,
-                        op::Sort, op::Dequantize, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked>;
+                        op::Sort, op::Dequantize, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked, op::ReadSizes, op::Assert>;
 
-/// Whether the op is one of the six that make up loops, which are the last alternatives of Op.
+/// Whether the op makes up a loop, or reads or checks sizes. Those are the last alternatives of Op.
 inline bool is_control(const Op& op) {
   constexpr size_t kFirst = 17;
   static_assert(std::is_same_v<std::variant_alternative_t<kFirst, Op>, op::Loop>);

@@ -185,6 +185,11 @@ Scalar apply(ScalarOp op, DType source, DType result, std::span<const Scalar> op
   switch (op) {
     case ScalarOp::kCopy: return a;
     case ScalarOp::kCast: return convert(a, result);
+    case ScalarOp::kBitCast: {
+      int64_t bits = 0;
+      store_scalar(&bits, source, 0, a);
+      return load_scalar(&bits, result, 0);
+    }
     case ScalarOp::kSelect: return std::get<int64_t>(a) != 0 ? operands[1] : b;
     case ScalarOp::kCheck: require(std::get<int64_t>(b) != 0, "a value is outside the allowed range"); return a;
     case ScalarOp::kEq: return int64_t{a == b};

@@ -18,6 +18,7 @@ constexpr int kLibm = 200;
 constexpr auto kTable = std::to_array<ScalarOpInfo>({
     {kCopy, "copy", 1, kAny, 0},
     {kCast, "cast", 1, kAny, 1},
+    {kBitCast, "bit_cast", 1, kNumbers | ScalarOpInfo::kHalves, 1},
     {kSelect, "select", 3, kAny, 1},
     {kNeg, "neg", 1, kNumbers, 1},
     {kAbs, "abs", 1, kNumbers, 1},

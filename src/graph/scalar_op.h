@@ -16,6 +16,7 @@ namespace fusee {
 enum class ScalarOp : uint8_t {
   kCopy,  ///< The identity. No pass removes it, and its result is always stored.
   kCast,  ///< Float to integer truncates and then wraps; anything but zero is true; to a half type goes by way of f32.
+  kBitCast,  ///< The same bits, as another dtype of the same size. Not for bools.
   kSelect,
   kNeg,
   kAbs,
@@ -83,6 +84,7 @@ struct ScalarOpInfo {
   int cost;  ///< Roughly, vector instructions for f32.
 
   bool accepts(DType dtype) const;
+  bool names_dtype() const { return op == ScalarOp::kCast || op == ScalarOp::kBitCast; }
   bool compares() const { return op >= ScalarOp::kEq && op <= ScalarOp::kLe; }
 };
 

@@ -40,6 +40,7 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       [](op::Constant&) -> List { return {}; },
       [](op::Iota& i) -> List { return {{"size", &i.size, kRequired}, {"start", &i.start}, {"step", &i.step}}; },
       [](op::Elementwise& e) {
+        if (e.op == ScalarOp::kBitCast) return List{{"to", &e.to, kRequired}};
         return e.op == ScalarOp::kCast ? List{{"to", &e.to, kRequired}, {"skippable", &e.skippable}} : List{};
       },
       [](op::View& v) -> List {
@@ -51,7 +52,7 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       [](op::Scan& s) -> List { return {{"kind", &s.kind, kRequired}, {"axis", &s.axis, kRequired}}; },
       [](op::Gather& g) -> List { return {{"wrap", &g.wrap}}; },
       [](op::Scatter& s) -> List { return {{"combine", &s.combine}, {"kind", &s.kind}, {"clears_to", &s.clears_to}}; },
-      [](op::Sort& s) -> List { return {{"descending", &s.descending}}; },
+      [](op::Sort& s) -> List { return {{"descending", &s.descending}, {"first", &s.first}}; },
       [](op::Dequantize& d) -> List {
         return {{"bits", &d.bits, kRequired}, {"block", &d.block}, {"packed_rows", &d.packed_rows}};
       },
@@ -66,11 +67,16 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       },
       [](op::Call& c) -> List { return {{"result", &c.result}}; },
       [](op::Loop& l) -> List { return {{"trips", &l.trips}}; },
-      [](op::State&) -> List { return {}; },
+      [](op::State& s) -> List { return {{"axes", &s.axes}, {"sizes", &s.sizes}}; },
       [](op::Capture&) -> List { return {}; },
       [](op::Repeat&) -> List { return {}; },
-      [](op::Final&) -> List { return {}; },
+      [](op::Final& f) -> List { return {{"axes", &f.axes}, {"sizes", &f.sizes}}; },
       [](op::Stacked& s) -> List { return {{"trips", &s.trips, kRequired}}; },
+      [](op::ReadSizes& r) -> List { return {{"symbols", &r.symbols, kRequired}}; },
+      [](op::Assert& a) -> List {
+        Requirement& r = a.requirement;
+        return {{"slack", &r.slack, kRequired}, {"elements", &r.elements}, {"failure", &r.failure}};
+      },
   };
   List attributes = std::visit(own, op);
   attributes.insert(attributes.end(), {{"from", &origin.op}, {"in", &origin.module}});

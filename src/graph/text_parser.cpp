@@ -52,6 +52,8 @@ class Parser {
     }
     for (Outline* function : in_file_order_) build_with_callees(*function);
     build_with_callees(entry);
+    // Only the entry point has found which symbols are sizes from data.
+    for (Graph& function : module_.functions) function.symbols = module_.main().symbols;
     return std::move(module_);
   }
 

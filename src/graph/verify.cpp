@@ -1,7 +1,10 @@
 #include "graph/verify.h"
 
+#include <algorithm>
+#include <array>
 #include <unordered_map>
 
+#include "graph/data_sizes.h"
 #include "graph/infer.h"
 #include "support/error.h"
 #include "support/hash.h"
@@ -82,26 +85,46 @@ void verify_loops(const Graph& graph) {
   check_nodes(graph,
               [&](NodeId id) { require(!graph[id].is<op::Loop>() || nesting[id].end >= 0, "it has no repeat"); });
   for (const Output& output : graph.outputs) {
-    require(nesting.loop_of(output.node) == kNoLoop && !graph[output.node].is<op::Repeat>(),
+    require(nesting.loop_of(output.node) == kNoLoop && !graph[output.node].is<op::Repeat>() &&
+                !graph[output.node].is<op::Assert>(),
             "the output {} of {} is part of a loop, which a value leaves only by a final or a stacked", output.name,
             graph.name);
   }
 }
 
+/// Each size from data must be defined before it is used, and only the entry point has such sizes.
+void verify_data_sizes(const Graph& graph) {
+  std::vector<bool> defined(graph.symbols.size());
+  check_nodes(graph, [&](NodeId id) {
+    for (const int symbol : symbols_used_by(graph[id])) {
+      require(defined[symbol] || graph.symbols[symbol].kind != Symbol::Kind::kFromData,
+              "it uses the size {}, which no node before it defines", graph.symbols[symbol].name);
+    }
+    for (const int symbol : symbols_defined_by(graph[id].op)) defined[symbol] = true;
+  });
+}
+
+/// Collects either the requirements that depend on data, or the others.
 class RequirementList {
  public:
+  RequirementList(std::span<const Symbol> symbols, bool from_data) : symbols_(symbols), from_data_(from_data) {}
+
   /// `node_at` gives the node of an id.
   void add_node(const Node& node, const auto& node_at) {
     for (const Dim& amount : padding_of(node)) add(node, "an amount of padding is negative", amount);
     for (const Dim& size : node.type.shape) add(node, "a size is negative", size);
     if (const auto* view = node.as<op::View>()) add_view(node, *view, node_at(node.operands[0]).type.numel());
+    if (node.is<op::Sort>())
+      add(node, "it takes more elements than there are", node_at(node.operands[0]).type.shape.back() - node.type.shape.back());
   }
 
   std::vector<Requirement> take() { return std::move(list_); }
 
  private:
   void add(const Node& node, std::string_view failure, const Dim& slack, const Dim& elements = 1) {
-    if (elements == 0 || provably_le(0, slack)) return;
+    if (slack.is_constant() && slack.constant() >= 0) return;
+    const bool from_data = is_from_data(slack, symbols_) || is_from_data(elements, symbols_);
+    if (elements == 0 || from_data != from_data_ || provably_le(0, slack)) return;
     const uint64_t hash = hash_combine(slack.hash(), elements.hash());
     for (auto [entry, end] = positions_.equal_range(hash); entry != end; ++entry) {
       const Requirement& known = list_[entry->second];
@@ -125,6 +148,8 @@ class RequirementList {
     add(node, "a view reaches past the end of its operand", available - 1 - last, elements);
   }
 
+  std::span<const Symbol> symbols_;
+  bool from_data_;
   std::vector<Requirement> list_;
   std::unordered_multimap<uint64_t, size_t> positions_;
 };
@@ -141,6 +166,8 @@ std::vector<Dim> dims_of(const Node& node) {
   }
   if (const auto* scatter = node.as<op::Scatter>()) dims.push_back(scatter->clears_to.value_or(0));
   if (const auto* loop = node.as<op::Loop>()) dims.push_back(loop->trips.value_or(0));
+  if (const auto* assertion = node.as<op::Assert>())
+    dims.insert(dims.end(), {assertion->requirement.slack, assertion->requirement.elements});
   return dims;
 }
 
@@ -185,6 +212,7 @@ void verify(const Graph& graph) {
     require(exists(output.node), "the output {} of {} is node {}, which does not exist", output.name, graph.name,
             output.node);
   }
+  if (std::ranges::count(graph.symbols, Symbol::Kind::kFromData, &Symbol::kind) > 0) verify_data_sizes(graph);
   if (has_loops(graph)) verify_loops(graph);
 }
 
@@ -193,6 +221,8 @@ void verify(const Module& module) {
   for (int index = 0; index < std::ssize(module.functions); ++index) {
     const Graph& graph = module.functions[index];
     require(graph.symbols == module.main().symbols, "{} does not share the module's symbols", graph.name);
+    require(&graph == &module.main() || !has_phases(graph),
+            "{} defines or asserts a size, which only the entry point may do", graph.name);
     verify(graph);
     check_nodes(graph, [&](NodeId id) {
       if (graph[id].is<op::Call>()) verify_call(module, index, graph[id]);
@@ -201,15 +231,28 @@ void verify(const Module& module) {
 }
 
 std::vector<Requirement> size_requirements(const Graph& graph) {
-  RequirementList list;
+  RequirementList list(graph.symbols, false);
   for (const Node& node : graph.nodes) list.add_node(node, [&](NodeId id) -> const Node& { return graph[id]; });
   return list.take();
 }
 
 std::vector<Requirement> size_requirements(const Builder& builder, NodeId first) {
-  RequirementList list;
+  RequirementList list(builder.symbols(), false);
   const auto node_at = [&](NodeId id) -> const Node& { return builder.node(id); };
   for (NodeId id = first; id < builder.size(); ++id) list.add_node(node_at(id), node_at);
+  return list.take();
+}
+
+bool has_data_requirement(const Op& op, const Node& operand, std::span<const Symbol> symbols) {
+  RequirementList list(symbols, true);
+  list.add_node({op, {0}, infer_type(op, std::array{&operand.type}, symbols)},
+                [&](NodeId /*id*/) -> const Node& { return operand; });
+  return !list.take().empty();
+}
+
+std::vector<Requirement> data_requirements(const Graph& graph, NodeId id) {
+  RequirementList list(graph.symbols, true);
+  list.add_node(graph[id], [&](NodeId other) -> const Node& { return graph[other]; });
   return list.take();
 }
 

@@ -20,9 +20,13 @@ std::vector<Dim> dims_of(const Node& node);
 Type call_type(const Graph& callee, int result, std::span<const Type* const> operands);
 
 /// The conditions that depend on the values of symbols: no size or amount of padding is negative, and each view stays
-/// inside its operand. Provable conditions and duplicates are left out.
+/// inside its operand. Provable conditions and duplicates are left out, and so are those that depend on data.
 std::vector<Requirement> size_requirements(const Graph& graph);
 /// The same, for the builder's nodes from `first` on.
 std::vector<Requirement> size_requirements(const Builder& builder, NodeId first);
+/// The conditions of one node that depend on data.
+std::vector<Requirement> data_requirements(const Graph& graph, NodeId id);
+/// Whether a node of this op, over this one operand, would have any.
+bool has_data_requirement(const Op& op, const Node& operand, std::span<const Symbol> symbols);
 
 }  // namespace fusee

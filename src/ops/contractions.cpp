@@ -59,12 +59,6 @@ Value short_matmul(Value a, Value b) {
   return a.builder().add(op::MatMul{.pairs = true}, {in_pairs(a, a.rank() - 1), in_pairs(b, b.rank() - 2)});
 }
 
-Value short_convolution(Value x, Value weight, std::vector<op::WindowAxis> window, int64_t groups) {
-  const Value y = convolved(merge_axes(in_pairs(split_groups(x, 1, groups), 2), 1), in_pairs(weight, 1),
-                            {.window = std::move(window), .groups = groups, .pairs = true});
-  return move_axes(y, y.rank() - 1, 1);
-}
-
 Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups) {
   const Value y = convolved(x, weight, {std::move(window), groups});
   return move_axes(bias ? y + bias : y, y.rank() - 1, 1);

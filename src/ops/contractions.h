@@ -11,9 +11,8 @@ namespace fusee::ops {
 /// [batch..., M, K] times [batch..., K, N], for integers too.
 Value matmul(Value a, Value b);
 
-/// A matmul, and a convolution without a bias, of i32 values that fit in 16 bits. The results are i32.
+/// A matmul of i32 values that fit in 16 bits. The result is i32.
 Value short_matmul(Value a, Value b);
-Value short_convolution(Value x, Value weight, std::vector<op::WindowAxis> window, int64_t groups);
 
 /// Channels first: x[N, C, spatial...], weight[O, C / groups, window...] and bias[O], which may be empty.
 Value convolution(Value x, Value weight, Value bias, std::vector<op::WindowAxis> window, int64_t groups);

@@ -13,8 +13,10 @@ namespace fusee::ops {
 
 using Values = std::vector<Value>;
 
-/// Only the side that is taken runs, and can fault. Throws Unsupported unless both give the same types.
-Values branch(Value condition, const std::function<Values()>& if_true, const std::function<Values()>& if_false);
+/// Only the side that is taken runs, and can fault. Both must give the same dtypes and ranks. Where their sizes differ,
+/// the result's is a size from data if it `may_resize`, and otherwise that is Unsupported.
+Values branch(Value condition, const std::function<Values()>& if_true, const std::function<Values()>& if_false,
+              bool may_resize = false);
 
 /// What one trip of a loop gives.
 struct Trip {
@@ -32,11 +34,15 @@ struct Looped {
   Values stacks;
 };
 
+/// For the first states of a loop, the sorted axes whose sizes may change from trip to trip.
+using Resizing = std::vector<std::vector<int>>;
+
 /// Runs `body` at most `trips` times, and while the conditions hold. `condition` is that of the first trip, and empty
 /// for true. Work that is the same on each trip is done once, before the first, unless it can fault.
-/// Throws Unsupported if a state changes its type, or if there are rows and their number depends on a condition.
+/// Throws Unsupported if a state changes its type other than by `resizing`. Without any `resizing`, it also does if
+/// there are rows and their number depends on a condition.
 Looped loop(Builder& builder, const std::optional<Dim>& trips, Value condition, const Values& states,
-            const LoopBody& body);
+            const LoopBody& body, const std::optional<Resizing>& resizing = {});
 
 /// Builds `body` once for each trip, so states may change their types. There must be a trip, and no condition.
 Looped unroll(Builder& builder, int64_t trips, const Values& states, const LoopBody& body);

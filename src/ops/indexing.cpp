@@ -119,9 +119,10 @@ Value coordinates(Value positions, const Shape& shape) {
   return concat(rows, 0);
 }
 
-Value arg_sort(Value x, int axis, bool descending) {
+Value arg_sort(Value x, int axis, bool descending, const std::optional<Dim>& first) {
   const int last = x.rank() - 1;
-  return move_axes(x.builder().add(op::Sort{descending}, {move_axes(widen(x), axis, last)}), last, axis);
+  const op::Sort sort{descending, first == x.size(axis) ? std::nullopt : first};
+  return move_axes(x.builder().add(sort, {move_axes(widen(x), axis, last)}), last, axis);
 }
 
 Value replace_slice(Value x, Value part, int axis, const Dim& start, const Dim& step) {

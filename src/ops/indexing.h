@@ -29,8 +29,8 @@ Value checked_index(Value index, const Dim& size);
 /// For a vector of row-major positions in `shape`, a row of indices for each axis.
 Value coordinates(Value positions, const Shape& shape);
 
-/// The positions along `axis` that put x in order, as op::Sort does.
-Value arg_sort(Value x, int axis, bool descending);
+/// The positions along `axis` that put x in order, as op::Sort does: all, or the `first` so many.
+Value arg_sort(Value x, int axis, bool descending, const std::optional<Dim>& first = {});
 
 /// x, with `part` in place of the slice along `axis` that begins at `start`.
 Value replace_slice(Value x, Value part, int axis, const Dim& start, const Dim& step);

@@ -22,6 +22,8 @@ int significant_bits(DType dtype) {
 
 }  // namespace
 
+Random Random::stream(Value number) const { return Random(split_mix(seed_, cast(number, DType::kU64) + 1)); }
+
 Value Random::bits(const Shape& shape) {
   Builder& builder = seed_.builder();
   const Value stream = split_mix(seed_, constant(builder, DType::kU64, ++draws_));

@@ -12,6 +12,9 @@ class Random {
   /// `seed` is an i64 of rank 0.
   explicit Random(Value seed) : seed_(cast(seed, DType::kU64)) {}
 
+  /// An independent generator for each value of the integer `number`.
+  Random stream(Value number) const;
+
   /// Random u64 values.
   Value bits(const Shape& shape);
   /// In [0, 1), in steps that the dtype holds exactly.

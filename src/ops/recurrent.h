@@ -30,6 +30,8 @@ struct RecurrentCell {
   bool resets_product = false;
   /// Whether an LSTM's forget gate is 1 less its input gate.
   bool couples_gates = false;
+  /// If set, it stands for the product of a matrix with the transposed input weights, or hidden weights.
+  std::function<Value(Value x, bool is_hidden)> multiply;
 };
 
 /// Runs the cell along x[time, batch, input]. The states are h, and for an LSTM also c, each [batch, hidden]. The only

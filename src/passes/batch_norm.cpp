@@ -45,7 +45,7 @@ Graph fold_batch_norm(const Graph& graph) {
       conv = conv.operand(0);
     }
     const auto* attributes = graph[id].as<op::Conv>();
-    if (!attributes || attributes->packed_columns || attributes->pairs) return {};
+    if (!attributes || attributes->packed_columns || !is_float(conv.dtype())) return {};
     if (uses[id] != 1 || !frozen[graph[id].operands[1]]) return {};
     Value scale = per_channel(site.operands[1]);
     if (!scale) return {};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/builder.h"
+#include "graph/data_sizes.h"
 #include "passes/passes.h"
 #include "support/overloaded.h"
 
@@ -20,16 +21,25 @@ bool is_fixed(const Op& op) {
       [](const op::Conv& c) { return std::ranges::all_of(c.window, &Dim::is_constant, &op::WindowAxis::before); },
       [](const op::Scatter& s) { return s.clears_to.value_or(0).is_constant(); },
       [](const op::Loop&) { return false; },
+      [](const op::ReadSizes&) { return false; },
+      [](const op::Assert&) { return false; },
       [](const auto&) { return true; },
   };
   return std::visit(cases, op);
+}
+
+/// The nodes that a graph may need although they are no operands on the way to an output.
+std::vector<bool> phase_nodes(const Graph& graph) {
+  std::vector<bool> found;
+  for (const Node& node : graph.nodes) found.push_back(needs_phase(node));
+  return found;
 }
 
 /// The frozen nodes that the rest of the graph reads. A view of one is left to the `run` graph, because it costs
 /// nothing there, and storing it could take more memory than its operand. So are quantised weights.
 std::vector<NodeId> worth_preparing(const Graph& graph) {
   const std::vector<bool> frozen = frozen_nodes(graph);
-  std::vector<bool> read(graph.size());
+  std::vector<bool> read = phase_nodes(graph);
   for (const Output& output : graph.outputs) read[output.node] = true;
   std::vector<NodeId> nodes;
   for (NodeId id = graph.size(); id-- > 0;) {
@@ -46,14 +56,14 @@ std::vector<NodeId> worth_preparing(const Graph& graph) {
 }
 
 /// The part of `graph` that computes `outputs` from its parameters and from `given`, which become parameters too.
+/// It also has the nodes that are marked as `needed`.
 Graph extract(const Graph& graph, std::string name, const std::vector<Output>& given,
-              const std::vector<Output>& outputs) {
+              const std::vector<Output>& outputs, std::vector<bool> needed) {
   Builder builder(graph.symbols);
   std::vector<Value> values(graph.size());
   for (const NodeId id : graph.parameters) values[id] = builder.add(graph[id].op);
   for (const Output& input : given) values[input.node] = builder.parameter(input.name, graph[input.node].type, true);
 
-  std::vector<bool> needed(graph.size());
   for (const Output& output : outputs) needed[output.node] = true;
   for (NodeId id = graph.size(); id-- > 0;) {
     if (!needed[id] || values[id]) continue;
@@ -91,7 +101,7 @@ Graph thaw(Graph graph) {
 FrozenSplit split_frozen(const Graph& graph) {
   std::vector<Output> prepared;
   for (const NodeId id : worth_preparing(graph)) prepared.push_back({"prepared" + std::to_string(prepared.size()), id});
-  return {extract(graph, "prepare", {}, prepared), extract(graph, graph.name, prepared, graph.outputs)};
+  return {extract(graph, "prepare", {}, prepared, std::vector<bool>(graph.size())), extract(graph, graph.name, prepared, graph.outputs, phase_nodes(graph))};
 }
 
 }  // namespace fusee

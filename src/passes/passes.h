@@ -45,4 +45,13 @@ struct FrozenSplit {
 /// Splits a graph into the part that runs once for each set of weights, and the part that runs on each call.
 FrozenSplit split_frozen(const Graph& graph);
 
+/// Afterwards a matmul or convolution of two dequantised 8-bit tensors multiplies their codes, and scales its exact sums.
+Graph multiply_in_integers(const Graph& graph);
+bool holds_bytes(const Node& node);
+
+/// Afterwards a quantisation of scaled integers, perhaps after sums and limits, divides by nothing when it runs: its scale
+/// is in theirs.
+Graph fold_requantization(const Graph& graph);
+bool is_rounding(const Node& node);
+
 }  // namespace fusee

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "plan/serial.h"
 #include "shape/integer.h"
@@ -44,16 +45,45 @@ struct Section {
   void fields(auto& archive) { archive(tag, contents); }
 };
 
+/// What the sections hold for the programs, which have it in their own fields.
+struct ProgramLists {
+  std::vector<Symbol::Kind> symbol_kinds;  ///< Empty if the call gives all.
+  std::vector<std::vector<Phase>> phases;  ///< For each program, or empty.
+};
+
+ProgramLists lists_of(const Artefact& artefact) {
+  ProgramLists lists;
+  for (const Symbol& symbol : artefact.programs[0].symbols) lists.symbol_kinds.push_back(symbol.kind);
+  if (std::ranges::count(lists.symbol_kinds, Symbol::Kind::kGiven) == std::ssize(lists.symbol_kinds))
+    lists.symbol_kinds.clear();
+  for (const Program& program : artefact.programs) {
+    if (!program.run.phases.empty()) lists.phases.push_back(program.run.phases);
+  }
+  return lists;
+}
+
+void give_to_programs(ProgramLists lists, std::span<Program> programs) {
+  require(lists.phases.empty() || lists.phases.size() == programs.size(), "it is corrupt: a program lacks its phases");
+  for (size_t i = 0; i < lists.phases.size(); ++i) programs[i].run.phases = std::move(lists.phases[i]);
+  for (Program& program : programs) {
+    for (size_t i = 0; i < std::min(lists.symbol_kinds.size(), program.symbols.size()); ++i)
+      program.symbols[i].kind = lists.symbol_kinds[i];
+  }
+}
+
 /// Calls `visit` with the tag of each kind of section, and the list that it holds.
-void for_each_section(Artefact& artefact, const auto& visit) {
+void for_each_section(Artefact& artefact, ProgramLists& lists, const auto& visit) {
   visit("aliases", artefact.programs[0].aliases);
   visit("appends", artefact.appends);
   visit("buffers", artefact.buffers);
+  visit("symbol kinds", lists.symbol_kinds);
+  visit("phases", lists.phases);
 }
 
 std::vector<Section> sections_of(Artefact& artefact) {
   std::vector<Section> sections;
-  for_each_section(artefact, [&](const char* tag, auto& list) {
+  ProgramLists lists = lists_of(artefact);
+  for_each_section(artefact, lists, [&](const char* tag, auto& list) {
     if (list.empty()) return;
     serial::Writer writer;
     writer(list);
@@ -62,16 +92,20 @@ std::vector<Section> sections_of(Artefact& artefact) {
   return sections;
 }
 
-void read_section(const Section& section, Artefact& artefact) {
-  bool known = false;
-  for_each_section(artefact, [&](std::string_view tag, auto& list) {
-    if (tag != section.tag) return;
-    serial::Reader reader(section.contents);
-    reader(list);
-    require(reader.symbols_used() <= std::ssize(artefact.programs[0].symbols), "it is corrupt: it lacks a symbol");
-    known = true;
-  });
-  require(known, "it has a section '{}', which only a later Fusee reads", section.tag);
+void read_sections(std::span<const Section> sections, Artefact& artefact) {
+  ProgramLists lists;
+  for (const Section& section : sections) {
+    bool known = false;
+    for_each_section(artefact, lists, [&](std::string_view tag, auto& list) {
+      if (tag != section.tag) return;
+      serial::Reader reader(section.contents);
+      reader(list);
+      require(reader.symbols_used() <= std::ssize(artefact.programs[0].symbols), "it is corrupt: it lacks a symbol");
+      known = true;
+    });
+    require(known, "it has a section '{}', which only a later Fusee reads", section.tag);
+  }
+  give_to_programs(std::move(lists), artefact.programs);
 }
 
 int64_t checksum_of(std::string_view bytes) { return static_cast<int64_t>(hash_text(bytes)); }
@@ -105,13 +139,39 @@ bool has_sound_loops(const Plan& plan) {
   return true;
 }
 
+/// Whether the phases cover the steps in order, begin and end whole loops, and name only what exists.
+bool has_sound_phases(const Program& program) {
+  const Plan& plan = program.run;
+  const auto is_symbol = [&](int id) { return static_cast<size_t>(id) < program.symbols.size(); };
+  const auto is_memory = [&](const Location& place) { return place.space != Location::Space::kInput && exists(place, plan); };
+  std::vector<int> loop_ends;
+  int end = 0;
+  for (const Phase& phase : plan.phases) {
+    if (phase.end < std::exchange(end, phase.end) || phase.then > Phase::Then::kEndTrip ||
+        !std::ranges::all_of(phase.symbols, is_symbol) ||
+        !std::ranges::all_of(phase.assignments, is_symbol, &Phase::Assignment::symbol) ||
+        !std::ranges::all_of(phase.needs, is_memory, &Phase::Need::location) ||
+        (phase.then == Phase::Then::kReadSizes && !is_memory(phase.source))) {
+      return false;
+    }
+    if (phase.then == Phase::Then::kBeginLoop) {
+      if (static_cast<size_t>(phase.loop) >= plan.loops.size() || plan.loops[phase.loop].begin != end) return false;
+      loop_ends.push_back(plan.loops[phase.loop].end);
+    } else if (phase.then == Phase::Then::kEndTrip) {
+      if (loop_ends.empty() || loop_ends.back() != end) return false;
+      loop_ends.pop_back();
+    }
+  }
+  return plan.phases.empty() || (loop_ends.empty() && end == std::ssize(plan.steps));
+}
+
 /// The checksum only detects damage. These checks also keep a file from another writer from making the runtime index
 /// outside its tables.
 void check_program(const Program& program, const Artefact& artefact) {
   const Plan& plan = program.run;
   bool sound = plan.inputs.size() == artefact.feeds.size() &&
                program.symbols.size() == artefact.programs[0].symbols.size() &&
-               plan.outputs.size() == artefact.programs[0].outputs().size() && has_sound_loops(plan);
+               plan.outputs.size() == artefact.programs[0].outputs().size() && has_sound_loops(plan) && has_sound_phases(program);
   for (const KernelImage& image : program.kernels) sound = sound && image.entry < image.bytes.size();
   for (const Step& step : plan.steps) {
     sound = sound && static_cast<size_t>(step.kernel) < program.kernels.size();
@@ -213,7 +273,7 @@ Artefact read_artefact(const Bytes& file, bool check_weights) {
   }
   require(!artefact.programs.empty() && reader.symbols_used() <= std::ssize(artefact.programs[0].symbols),
           "it is corrupt: it lacks a program or a symbol");
-  for (const Section& section : sections) read_section(section, artefact);
+  read_sections(sections, artefact);
   for (Program& program : artefact.programs) {
     check_program(program, artefact);
     program.prepare.inputs = program.run.inputs;

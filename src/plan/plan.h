@@ -62,6 +62,34 @@ struct Loop {
   std::vector<Cursor> cursors;
 };
 
+/// A range of steps whose sizes are all known when it starts. It begins where the phase before it ends.
+struct Phase {
+  struct Need {
+    Location location;  ///< An output or a slot, which keeps its contents if it must grow.
+    Dim bytes;
+  };
+  struct Assignment {
+    int symbol = 0;
+    Dim size;
+  };
+  /// What the runtime does after the phase's steps. The order is part of the .fusee format.
+  enum class Then : uint8_t {
+    kGoOn,
+    kReadSizes,  ///< Reads an i64 for each of `symbols` from `source`.
+    kBeginLoop,  ///< Makes the assignments, and begins `loop`, whose trips are the next phases.
+    kEndTrip,    ///< Makes the assignments, and decides whether the innermost such loop makes another trip.
+  };
+
+  int end = 0;  ///< One past its last step.
+  std::vector<Requirement> requirements;
+  std::vector<Need> needs;
+  Then then = Then::kGoOn;
+  std::vector<int> symbols;
+  Location source;
+  int loop = 0;
+  std::vector<Assignment> assignments;  ///< All are evaluated before any is made.
+};
+
 /// An input or output of a plan.
 struct Port {
   std::string name;
@@ -74,6 +102,9 @@ struct Plan {
   std::vector<Dim> slot_bytes;  ///< The arena is these slots, end to end.
   std::vector<Step> steps;
   std::vector<Loop> loops;  ///< Sorted by `begin`, with outer loops first. No loop is empty.
+  /// Empty unless a size comes from data. The phases then say what memory they need, and `slot_bytes` is an estimate. A
+  /// loop that no phase begins lies within one phase.
+  std::vector<Phase> phases;
 };
 
 /// An output that the caller may place in the memory of an input, which the call then updates in place.

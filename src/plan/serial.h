@@ -24,6 +24,11 @@ void fields(auto& archive, Loop::Cursor& x) { archive(x.step, x.buffer, x.stride
 void fields(auto& archive, Loop& x) {
   archive(x.begin, x.end, x.trips, x.index, x.first_condition, x.next_condition, x.cursors);
 }
+void fields(auto& archive, Phase::Need& x) { archive(x.location, x.bytes); }
+void fields(auto& archive, Phase::Assignment& x) { archive(x.symbol, x.size); }
+void fields(auto& archive, Phase& x) {
+  archive(x.end, x.requirements, x.needs, x.then, x.symbols, x.source, x.loop, x.assignments);
+}
 void fields(auto& archive, Plan& x) { archive(x.inputs, x.outputs, x.slot_bytes, x.steps, x.loops); }
 void fields(auto& archive, Program& x) { archive(x.isa, x.symbols, x.requirements, x.kernels, x.run); }
 void fields(auto& archive, OutputAlias& x) { archive(x.output, x.input); }
@@ -48,7 +53,7 @@ class Walker {
     auto& self = static_cast<Archive&>(*this);
     if constexpr (requires { self.transfer(value); }) {
       self.transfer(value);
-    } else if constexpr (std::is_integral_v<T>) {
+    } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
       auto wide = static_cast<int64_t>(value);
       self.transfer(wide);
       value = static_cast<T>(wide);

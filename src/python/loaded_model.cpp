@@ -72,17 +72,27 @@ class LoadedModel {
       log_store_problem(*compilation);
       on_compile_(compilation, nb::cast(new ScopedTimeline{timeline}, nb::rv_policy::take_ownership));
     };
+    const auto warn = [](const std::string& text) {
+      const WithGil acquire;
+      log_warning(text);
+    };
     const WithoutGil release;
     const ForkDelay delay;
-    model_ = api::load(name, options, {&executor_, report, measure_interruptibly});
+    model_ = api::load(name, options, {&executor_, report, warn, measure_interruptibly});
   }
 
   const api::Interface& interface() const { return model_->interface(); }
 
   const std::shared_ptr<const api::Model>& model() const { return model_; }
 
-  nb::list run(const Arrays& inputs, nb::handle allocate) const {
-    return call_with_arrays(inputs, allocate, [&](auto views, const auto& memory) { model_->run(views, memory); });
+  /// The last of `inputs` are for the optional inputs at the indices in `optional`.
+  nb::list run(const Arrays& inputs, const std::vector<size_t>& optional, nb::handle allocate) const {
+    require(optional.size() <= inputs.size(), "an optional input has no values");
+    return call_with_arrays(inputs, allocate, [&](auto views, const auto& memory) {
+      std::map<size_t, api::TensorView> given;
+      for (size_t i = 0; i < optional.size(); ++i) given.emplace(optional[i], views.last(optional.size())[i]);
+      model_->run(views.first(views.size() - optional.size()), memory, given);
+    });
   }
 
  private:
@@ -95,6 +105,20 @@ class LoadedModel {
   nb::object on_compile_;
   std::shared_ptr<const api::Model> model_;
 };
+
+/// A (name, dtype, shape) for each port. The shape is None for one of the interface's unranked inputs.
+nb::list describe(const std::vector<Port>& ports, const api::Interface& interface) {
+  const std::vector<std::string> symbols = names_of(interface.symbols);
+  nb::list described;
+  for (const Port& port : ports) {
+    nb::list shape;
+    for (const Dim& size : port.type.shape)
+      shape.append(size.is_constant() ? nb::cast(size.constant()) : nb::cast(to_string(size, symbols)));
+    const bool has_rank = !interface.unranked.contains(static_cast<int>(described.size()));
+    described.append(nb::make_tuple(port.name, port.type.dtype, has_rank ? nb::object(shape) : nb::none()));
+  }
+  return described;
+}
 
 /// The Python side keeps the LoadedModel alive, whose executor and callback the model uses.
 void bind_session(nb::module_& module) {
@@ -144,19 +168,9 @@ void bind_loaded_model(nb::module_& module) {
   nb::class_<LoadedModel>(module, "LoadedModel")
       .def(nb::init<const nb::bytes&, const Options&, nb::object>())
       .def("run", &LoadedModel::run)
-      .def_prop_ro(
-          "inputs",
-          [](const LoadedModel& model) {
-            const std::vector<std::string> symbols = names_of(model.interface().symbols);
-            nb::list inputs;
-            for (const Port& port : model.interface().inputs) {
-              nb::list shape;
-              for (const Dim& size : port.type.shape)
-                shape.append(size.is_constant() ? nb::cast(size.constant()) : nb::cast(to_string(size, symbols)));
-              inputs.append(nb::make_tuple(port.name, port.type.dtype, shape));
-            }
-            return inputs;
-          })
+      .def_prop_ro("inputs", [](const LoadedModel& model) { return describe(model.interface().inputs, model.interface()); })
+      .def_prop_ro("optional_inputs",
+                   [](const LoadedModel& model) { return describe(model.interface().optional_inputs, {}); })
       .def_prop_ro("outputs", [](const LoadedModel& model) { return model.interface().outputs; });
   bind_session(module);
 }

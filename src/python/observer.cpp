@@ -28,7 +28,11 @@ void log_store_problem(const Compilation& compilation) {
   static std::set<std::string> logged;  // The GIL guards it.
   const std::string problem = compilation.store_problem();
   if (problem.empty() || !logged.insert(problem).second) return;
-  const nb::object text = nb::steal(PyUnicode_DecodeFSDefault(problem.c_str()));
+  log_warning(problem);
+}
+
+void log_warning(const std::string& message) {
+  const nb::object text = nb::steal(PyUnicode_DecodeFSDefault(message.c_str()));
   nb::module_::import_("logging").attr("getLogger")("fusee").attr("warning")("Fusee: %s", text);
 }
 

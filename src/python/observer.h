@@ -15,5 +15,7 @@ void measure_interruptibly(const std::function<void(const tune::Observer&)>& mea
 /// Logs any problem with the tuning store, once for each message. It is not a Python warning, since a filter could turn
 /// that into an error.
 void log_store_problem(const Compilation& compilation);
+/// Gives the message to the logger `fusee`. It needs the GIL.
+void log_warning(const std::string& message);
 
 }  // namespace fusee::python

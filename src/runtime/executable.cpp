@@ -14,8 +14,10 @@
 namespace fusee {
 
 struct Executable::State {
-  State(Program compiled, std::span<const KernelImage> mapped) : program(std::move(compiled)), code(mapped) {}
-  ~State() { arenas->retire(most_bytes); }
+  State(Program compiled, std::span<const KernelImage> mapped) : program(std::move(compiled)), code(mapped) {
+    if (!program.run.phases.empty()) phased.emplace(program);
+  }
+  ~State() { arenas->retire(phased ? phased->most_bytes() : most_bytes); }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -37,7 +39,10 @@ struct Executable::State {
 
   Program program;
   MappedCode code;
+  std::optional<PhasedPlan> phased;
   std::shared_ptr<ArenaPool> arenas = ArenaPool::shared();
+  /// For the threads' scratch in a phase. In the shared pool, so many small leases would look like small calls.
+  mutable ArenaPool scratch;
   mutable std::mutex mutex;
   mutable std::shared_ptr<const SizedPlan> latest;
   mutable size_t most_bytes = 0;  ///< The largest arena that any call has needed.
@@ -66,12 +71,16 @@ Executable::Executable(const Program& program, std::span<const KernelImage> mapp
   state_ = std::make_unique<const State>(program, mapped);
 }
 
-std::shared_ptr<const SizedPlan> Executable::plan_for(std::span<const int64_t> sizes, size_t inputs,
-                                                      const Prepared* prepared, size_t outputs) const {
-  require_count("symbols", sizes.size(), program().symbols.size());
+void Executable::check_counts(size_t sizes, size_t inputs, const Prepared* prepared, size_t outputs) const {
+  require_count("symbols", sizes, program().symbols.size());
   require_count("inputs", inputs, program().inputs().size());
   require_count("outputs", outputs, program().outputs().size());
   require_count("prepared weights", prepared ? prepared->buffers().size() : 0, program().prepare.outputs.size());
+}
+
+std::shared_ptr<const SizedPlan> Executable::plan_for(std::span<const int64_t> sizes, size_t inputs,
+                                                      const Prepared* prepared, size_t outputs) const {
+  check_counts(sizes.size(), inputs, prepared, outputs);
   return state_->sized(sizes);
 }
 
@@ -122,6 +131,10 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
 void Executable::run(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
                      std::span<void* const> outputs, Threads threads, const SegmentHook& hook,
                      RunProgress* progress) const {
+  if (state_->phased) {
+    invariant(!hook, "a plan in phases has no segments");
+    return run_allocating(sizes, inputs, prepared, {outputs.begin(), outputs.end()}, {}, threads, progress);
+  }
   const trace::Span span("run");
   trace::Span step("size the plan");
   const std::shared_ptr<const SizedPlan> sized = plan_for(sizes, inputs.size(), prepared, outputs.size());
@@ -132,8 +145,35 @@ void Executable::run(std::span<const int64_t> sizes, std::span<const void* const
            state_->traced(), segments, hook, progress);
 }
 
-std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes,
+void Executable::run_allocating(std::span<const int64_t> sizes, std::span<const void* const> inputs,
+                                const Prepared* prepared, std::vector<std::optional<void*>> outputs,
+                                const AllocateOutput& allocate, Threads threads, RunProgress* progress) const {
+  check_counts(sizes.size(), inputs.size(), prepared, outputs.size());
+  std::vector<void*> known;
+  bool waits = false;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Port& port = program().outputs()[i];
+    const bool from_data = state_->phased && is_from_data(port.type.shape, program().symbols);
+    require(!from_data || !outputs[i], "the size of the output {} is not known before the run", port.name);
+    waits = waits || from_data;
+    if (!waits && !outputs[i]) outputs[i] = allocate(i, evaluate(port.type.shape, sizes));
+    known.push_back(outputs[i].value_or(nullptr));
+  }
+  if (!state_->phased) return run(sizes, inputs, prepared, known, threads, {}, progress);
+
+  const trace::Span span("run");
+  check_sizes(program().requirements, program().symbols, sizes);
+  if (progress && !program().run.steps.empty()) progress->last_step = &program().run.steps.back();
+  const std::vector<const void*> all_inputs = run_inputs(inputs, prepared);
+  state_->phased->run(sizes, outputs, allocate, *state_->arenas, [&](const SizedPlan& steps, std::span<void* const> buffers) {
+    run_plan(steps, state_->code.entries(), all_inputs, buffers, state_->scratch, *threads.executor, threads.count,
+             state_->traced());
+  });
+}
+
+std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> given,
                                            Threads threads) const {
+  const std::vector<int64_t> sizes = with_own_symbols(given, program().symbols);
   require_count("symbols", sizes.size(), program().symbols.size());
   require_count("inputs", inputs.size(), program().inputs().size());
   check_sizes(program().requirements, program().symbols, sizes);
@@ -142,18 +182,16 @@ std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::
     const Port& port = program().inputs()[i];
     const std::vector<int64_t> shape = evaluate(port.type.shape, sizes);
     const Type expected{port.type.dtype, Shape(shape.begin(), shape.end())};
-    const Type given{inputs[i].dtype, Shape(inputs[i].shape.begin(), inputs[i].shape.end())};
-    if (given != expected) fail("the input {} is {}, but must be {}", port.name, to_string(given), to_string(expected));
+    const Type type{inputs[i].dtype, Shape(inputs[i].shape.begin(), inputs[i].shape.end())};
+    if (type != expected) fail("the input {} is {}, but must be {}", port.name, to_string(type), to_string(expected));
     sources.push_back(inputs[i].bytes.data());
   }
-  std::vector<Tensor> outputs;
-  std::vector<void*> targets;
-  outputs.reserve(program().outputs().size());
-  for (const Port& port : program().outputs()) {
-    targets.push_back(
-        outputs.emplace_back(Tensor::zeros(port.type.dtype, evaluate(port.type.shape, sizes))).bytes.data());
-  }
-  run(sizes, sources, prepare(sources, threads).get(), targets, threads);
+  std::vector<Tensor> outputs(program().outputs().size());
+  const auto allocate = [&](size_t i, std::span<const int64_t> shape) {
+    return (outputs[i] = Tensor::zeros(program().outputs()[i].type.dtype, {shape.begin(), shape.end()})).bytes.data();
+  };
+  run_allocating(sizes, sources, prepare(sources, threads).get(), std::vector<std::optional<void*>>(outputs.size()),
+                 allocate, threads);
   return outputs;
 }
 

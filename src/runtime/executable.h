@@ -7,6 +7,7 @@
 
 #include "plan/plan.h"
 #include "runtime/executor.h"
+#include "runtime/phased_plan.h"
 #include "runtime/prepared.h"
 #include "runtime/segments.h"
 #include "shape/tensor.h"
@@ -46,8 +47,14 @@ class Executable {
                    std::span<void* const> outputs, Threads threads, const SegmentHook& hook = {},
                    RunProgress* progress = nullptr) const;
 
+  /// As run(), for any program, also one with an output whose size comes from data. `allocate` is called in order for
+  /// each output that has no memory: before the run, but from the first such output on, after it.
+  void run_allocating(std::span<const int64_t> sizes, std::span<const void* const> inputs, const Prepared* prepared,
+                      std::vector<std::optional<void*>> outputs, const AllocateOutput& allocate, Threads threads,
+                      RunProgress* progress = nullptr) const;
+
   /// Checks the inputs against the ports, then prepares, allocates the outputs and runs.
-  std::vector<Tensor> operator()(std::span<const Tensor> inputs, std::span<const int64_t> sizes = {},
+  std::vector<Tensor> operator()(std::span<const Tensor> inputs, std::span<const int64_t> given = {},
                                  Threads threads = {}) const;
 
  protected:
@@ -59,6 +66,8 @@ class Executable {
                                             size_t outputs) const;
 
  private:
+  void check_counts(size_t sizes, size_t inputs, const Prepared* prepared, size_t outputs) const;
+
   struct State;
   std::unique_ptr<const State> state_;
 };

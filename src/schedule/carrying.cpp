@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "graph/data_sizes.h"
 #include "schedule/fusion.h"
 
 namespace fusee {
@@ -14,6 +15,11 @@ class Carrier {
       : graph_(graph), nesting_(nesting), first_copy_(first_copy), uses_(count_uses(graph)) {}
 
   Carrying plan() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!needs_phase(graph_[id])) continue;
+      for (NodeId loop = nesting_.loop_of(id); loop != kNoLoop; loop = nesting_[loop].outer)
+        result_.loops[loop].has_phases = true;
+    }
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (graph_[id].is<op::Loop>()) add_loop(id);
     }
@@ -41,11 +47,21 @@ class Carrier {
     for (size_t i = 2; i < end.operands.size(); i += 2) {
       const NodeId state = end.operands[i];
       const NodeId next = without_reshapes(graph_, end.operands[i + 1]);
-      if (!takes_over_first_value(state, id)) loop.started.push_back(state);
+      if (!takes_over_first_value(state, id)) start(state, loop);
       if (next == state || computes_in_place(state, next, id)) continue;
-      result_.aliases[copy(is_state(next, id) ? copy(next, state, loop.after_trip) : next, state, updates)] = state;
+      const NodeId like = end.operands[i + 1];
+      result_.aliases[copy(is_state(next, id) ? copy(next, like, loop.after_trip) : next, like, updates)] = state;
     }
     loop.after_trip.insert(loop.after_trip.end(), updates.begin(), updates.end());
+    // A loop without steps would be dropped, and its sizes with it.
+    if (loop.has_phases) copy(id, id, loop.after_trip);
+  }
+
+  /// A state whose shape changes has no type before its loop begins, so a copy writes its first value.
+  void start(NodeId state, Carrying::Loop& loop) {
+    const NodeId first = graph_[state].operands[0];
+    if (!needs_phase(graph_[state])) return loop.started.push_back(state);
+    result_.aliases[copy(without_reshapes(graph_, first), first, loop.before)] = state;
   }
 
   bool is_state(NodeId id, NodeId loop) const { return graph_[id].is<op::State>() && nesting_.loop_of(id) == loop; }
@@ -76,12 +92,22 @@ class Carrier {
   }
 
   /// Tries to compute `next` directly in the state's memory. That is possible if the body does not read the state, as
-  /// in a branch, or only scatters into it, as into a cache.
+  /// in a branch, only scatters into it, as into a cache, or appends to it.
   bool computes_in_place(NodeId state, NodeId next, NodeId loop) {
     const int reads = uses_[state] - (result_.aliases.contains(state) ? 2 : 1);
-    const bool is_free = reads == 0 || (reads == 1 && only_updates(next, state));
-    return is_free && nesting_.loop_of(next) == loop && next != loop && !is_state(next, loop) &&
-           result_.aliases.emplace(next, state).second;
+    const bool appends = appends_to(next, state);
+    const bool is_free = reads == 0 || appends || (reads == 1 && only_updates(next, state));
+    const bool in_place = is_free && nesting_.loop_of(next) == loop && next != loop && !is_state(next, loop) &&
+                          result_.aliases.emplace(next, state).second;
+    if (in_place && appends) result_.appends.insert(next);
+    return in_place;
+  }
+
+  /// Whether `id` is the state with more rows. Writing those leaves the state's own rows as they are.
+  bool appends_to(NodeId id, NodeId state) const {
+    const auto* joined = graph_[id].as<op::Concat>();
+    return joined && graph_[id].operands[0] == state && needs_phase(graph_[state]) &&
+           numel(std::span(graph_[id].type.shape).first(joined->axis)) == 1;
   }
 
   /// Whether `id` is a scatter into the state, by way of reshapes that nothing else uses.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "graph/nesting.h"
@@ -25,6 +26,7 @@ struct Carrying {
     std::vector<Copy> after_trip;  ///< These must run in order.
     BufferId first_condition = kNoBuffer;
     BufferId next_condition = kNoBuffer;
+    bool has_phases = false;  ///< Whether sizes are read, changed or checked on its trips.
   };
 
   std::unordered_map<NodeId, Loop> loops;
@@ -32,6 +34,8 @@ struct Carrying {
   std::vector<NodeId> copies;
   /// For a buffer that aliases another, the buffer that owns the memory.
   std::unordered_map<BufferId, BufferId> aliases;
+  /// The concats that lengthen a state in its own memory, where their first piece already lies.
+  std::unordered_set<NodeId> appends;
 };
 
 /// The graph with each op::Capture as a view of all of its operand. The nodes keep their ids.

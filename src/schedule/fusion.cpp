@@ -211,7 +211,9 @@ class FusionChooser {
   void place_control(NodeId id) {
     const Node& node = graph_[id];
     fusion_.stored[id] = true;
-    if (node.is<op::State>()) {
+    if (node.is<op::Assert>()) return;
+    if (node.is<op::ReadSizes>()) return add_demand(node.operands[0], new_nest(id, false));
+    if (node.is<op::State>() && node.as<op::State>()->axes.empty()) {
       // Its first value is computed into it, before the loop.
       const Demand demand = new_nest(id, false);
       nests_.back().loop = nesting_[node.operands[1]].outer;

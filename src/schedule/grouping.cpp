@@ -1,7 +1,9 @@
 #include "schedule/grouping.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "graph/data_sizes.h"
 #include "schedule/carrying.h"
 #include "schedule/element_formula.h"
 #include "schedule/fusion.h"
@@ -56,13 +58,17 @@ class Grouper {
       if (!fusion.stored[id] || graph_[id].is<op::Parameter>()) continue;
       if (graph_[id].is<op::Loop>()) begin_loop(fusion, id);
       if (graph_[id].is<op::Repeat>()) end_loop();
+      if (graph_[id].is<op::ReadSizes>()) read_sizes(fusion, id);
+      if (const auto* assertion = graph_[id].as<op::Assert>()) phase_.requirements.push_back(assertion->requirement);
       if (is_control(graph_[id].op) || graph_[id].type.numel() == 0) continue;
       if (fusion.contraction[id] >= 0) {
         place_contraction(fusion, id);
       } else if (is_reordering(graph_[id])) {
         start({backend_.kernel_for(KernelRequest{graph_, id}), {id}, 0, {id}}, std::nullopt);
       } else {
-        for (LoopNest& nest : loop_nests(graph_, fusion, id, backend_)) place(std::move(nest));
+        std::vector<LoopNest> nests = loop_nests(graph_, fusion, id, backend_);
+        if (carrying_.appends.contains(id)) nests.erase(nests.begin());
+        for (LoopNest& nest : nests) place(std::move(nest));
       }
     }
 
@@ -79,9 +85,10 @@ class Grouper {
     for (int index = 0; index < count(); ++index) {
       if (open_[index]) launches_[index].kernel = backend_.kernel_for(std::move(open_[index]->loops));
     }
+    if (has_phases(graph_)) end_phase(Phase::Then::kGoOn, 0);
     std::erase_if(loops_, [](const LaunchLoop& loop) { return loop.begin == loop.end; });
     return {std::move(launches_), std::move(outputs),          std::move(candidates_),
-            std::move(loops_),    std::move(carrying_.copies), std::move(carrying_.aliases)};
+            std::move(loops_),    std::move(carrying_.copies), std::move(carrying_.aliases), std::move(phases_)};
   }
 
  private:
@@ -109,12 +116,48 @@ class Grouper {
     open_.push_back(std::move(open));
   }
 
+  void end_phase(Phase::Then then, NodeId node) {
+    phase_.then = then;
+    first_joinable_ = phase_.end = count();
+    phases_.push_back({std::exchange(phase_, {}), node});
+  }
+
+  /// The sizes get a step of their own, which is the last of its phase.
+  void read_sizes(const Fusion& fusion, NodeId id) {
+    LoopNest nest = std::move(loop_nests(graph_, fusion, id, backend_)[0]);
+    nest.whole = false;
+    place(std::move(nest));
+    phase_.symbols = symbols_defined_by(graph_[id].op);
+    end_phase(Phase::Then::kReadSizes, id);
+  }
+
+  /// Ends the phase before a loop, or the last of its trip. The sizes of each state, and of its finals, become those of
+  /// its first or its next value.
+  void end_phase_of_loop(Phase::Then then, NodeId loop) {
+    const std::vector<NodeId>& pairs = graph_[nesting_[loop].end].operands;
+    for (size_t i = 2; i < pairs.size(); i += 2) {
+      const Node& state = graph_[pairs[i]];
+      const Shape& shape = graph_[then == Phase::Then::kBeginLoop ? state.operands[0] : pairs[i + 1]].type.shape;
+      const auto assign = [&](const Node& defining) {
+        const std::vector<int> symbols = symbols_defined_by(defining.op);
+        for (size_t k = 0; k < symbols.size(); ++k)
+          phase_.assignments.push_back({symbols[k], shape[state.as<op::State>()->axes[k]]});
+      };
+      assign(state);
+      for (const NodeId result : nesting_[loop].results) {
+        if (graph_[result].operands[1] == pairs[i]) assign(graph_[result]);
+      }
+    }
+    end_phase(then, loop);
+  }
+
   void begin_loop(const Fusion& fusion, NodeId id) {
     const Carrying::Loop& carried = carrying_.loops.at(id);
     for (const NodeId state : carried.started) {
       if (graph_[state].type.numel() != 0) place(std::move(loop_nests(graph_, fusion, state, backend_)[0]));
     }
     for (const Carrying::Copy& copy : carried.before) place(copy_nest(*copy.type, copy.source, copy.target));
+    if (carried.has_phases) end_phase_of_loop(Phase::Then::kBeginLoop, id);
     first_joinable_ = count();
     open_loops_.push_back(loops_.size());
     loops_.push_back({count(), count(), graph_[id].as<op::Loop>()->trips.value_or(INT64_MAX), id,
@@ -129,6 +172,7 @@ class Grouper {
       if (copy.stacks) loop.cursors.push_back({count(), 1, copy.type->bytes()});
       place(copy_nest(*copy.type, copy.source, copy.target));
     }
+    if (carrying_.loops.at(loop.index).has_phases) end_phase_of_loop(Phase::Then::kEndTrip, loop.index);
     open_loops_.pop_back();
     first_joinable_ = loop.end = count();
   }
@@ -285,7 +329,9 @@ class Grouper {
   std::vector<FusionCandidate> candidates_;
   std::vector<LaunchLoop> loops_;
   std::vector<size_t> open_loops_;
-  int first_joinable_ = 0;  ///< The first launch since a loop began or ended.
+  std::vector<LaunchPhase> phases_;
+  Phase phase_;  ///< The one that has not ended yet.
+  int first_joinable_ = 0;  ///< The first launch since a loop or a phase began or ended.
 };
 
 }  // namespace
@@ -316,6 +362,7 @@ void Grouping::remove_empty_launches() {
     loop.end = kept_before[loop.end];
     for (Loop::Cursor& cursor : loop.cursors) cursor.step = kept_before[cursor.step];
   }
+  for (LaunchPhase& each : phases) each.phase.end = kept_before[each.phase.end];
   std::erase_if(launches, [](const Launch& launch) { return launch.writes.empty(); });
 }
 

@@ -33,6 +33,12 @@ struct LaunchLoop {
   std::vector<Loop::Cursor> cursors;
 };
 
+/// A plan's Phase, without its needs.
+struct LaunchPhase {
+  Phase phase;
+  NodeId node = 0;  ///< The op::ReadSizes or op::Loop that `phase.then` is for.
+};
+
 /// A buffer has the same number in every schedule of one graph. Each node has its own id. After those come the targets
 /// of copies: two for each output, and then those of the loops.
 struct Grouping {
@@ -43,6 +49,7 @@ struct Grouping {
   // As in Carrying.
   std::vector<NodeId> loop_copies;
   std::unordered_map<BufferId, BufferId> aliases;
+  std::vector<LaunchPhase> phases;
 
   /// The copy's target for an output that is also an input or another output.
   static BufferId output_copy(const Graph& graph, int output) { return graph.size() + 2 * output; }
@@ -55,8 +62,8 @@ struct Grouping {
   int buffer_count(const Graph& graph) const { return first_loop_copy(graph) + static_cast<int>(loop_copies.size()); }
   const Type& type_of(const Graph& graph, BufferId id) const;
 
-  /// Removes the launches that write nothing, as after a back end has joined them to others, and renumbers the loops'
-  /// steps.
+  /// Removes the launches that write nothing, as after a back end has joined them to others, and renumbers the steps of
+  /// the loops and phases.
   void remove_empty_launches();
 };
 

@@ -87,7 +87,7 @@ std::vector<LoopNest> loop_nests(const Graph& graph, const Fusion& fusion, NodeI
   if (const auto* scan = node.as<op::Scan>()) return {scan_nest(graph, fusion, id, *scan)};
   if (backend.reduces_columns(graph, node)) return {column_reduction_nest(graph, fusion, id)};
   const Dim flat = Dim::index(kFlat, node.type.numel());
-  const NodeId value = node.is<op::State>() ? node.operands[0] : id;
+  const NodeId value = is_any<op::State, op::ReadSizes>(node) ? node.operands[0] : id;
   return {make_nest(element_formula(graph, fusion, id, value, flat), {id, flat}, node.type.numel())};
 }
 

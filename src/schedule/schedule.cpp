@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "schedule/phases.h"
 #include "support/hash.h"
 #include "support/trace.h"
 
@@ -17,7 +18,8 @@ namespace {
 std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes) {
   std::vector<std::string> names;
   for (const NodeId id : nodes) {
-    const std::string name = graph[id].may_fault() ? to_string(graph[id].origin) : "";
+    const bool may_fail = graph[id].may_fault() || graph[id].is<op::ReadSizes>();
+    const std::string name = may_fail ? to_string(graph[id].origin) : "";
     if (!name.empty() && std::ranges::find(names, name) == names.end()) names.push_back(name);
   }
   return fmt::format("{}", fmt::join(names, " or "));
@@ -29,9 +31,10 @@ class StepWriter {
   StepWriter(const Graph& graph, const Backend& backend, Grouping& grouping, BufferAssignment buffers)
       : graph_(graph),
         backend_(backend),
-        grouping_(grouping),
-        locations_(std::move(buffers.locations)),
-        used_(std::move(buffers.used)) {
+        grouping_(grouping) {
+    plan_.phases = plan_phases(grouping, graph, buffers);
+    locations_ = std::move(buffers.locations);
+    used_ = std::move(buffers.used);
     result_.candidates = std::move(grouping.candidates);
     result_.lifetimes = std::move(buffers.lifetimes);
     plan_.slot_bytes = std::move(buffers.slot_bytes);
@@ -85,6 +88,7 @@ class StepWriter {
     for (const NodeId id : launch.nodes) {
       if (std::ranges::find(info.nodes, id) == info.nodes.end()) info.nodes.push_back(id);
     }
+    info.fits_hints = plan_.phases.empty() || fits_hints(graph_, info.nodes);
     for (const BufferId id : renumber_buffers(launch, std::move(used_[plan_.steps.size()]))) {
       const Type& type = grouping_.type_of(graph_, id);
       if (!locations_[id]) {
@@ -170,6 +174,7 @@ std::string to_string(const Schedule& schedule, std::string_view prefix) {
   }
   std::vector<int> ends;
   auto loop = plan.loops.begin();
+  auto phase = plan.phases.begin();
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
     std::erase(ends, index);
     for (; loop != plan.loops.end() && loop->begin == index; ++loop) {
@@ -181,6 +186,11 @@ std::string to_string(const Schedule& schedule, std::string_view prefix) {
     for (const Location& location : step.buffers) buffers += (buffers.empty() ? "" : ", ") + describe(location);
     text += fmt::format("{}{}{}({}), {} tasks\n", std::string(2 * ends.size(), ' '), prefix, schedule.name(step.kernel),
                         buffers, to_string(step.tasks));
+    for (; phase != plan.phases.end() && phase->end <= index + 1; ++phase) {
+      if (phase->then != Phase::Then::kReadSizes) continue;
+      text += fmt::format("{}read s{} from {}\n", std::string(2 * ends.size(), ' '), fmt::join(phase->symbols, ", s"),
+                          describe(phase->source));
+    }
   }
   return text;
 }

@@ -25,6 +25,7 @@ struct Schedule {
     std::vector<NodeId> nodes;      ///< The nodes that the step computes, operands first.
     /// How often the step runs in one call, at the hints. A loop that has a condition counts as one trip.
     int64_t runs = 1;
+    bool fits_hints = true;  ///< As in schedule/phases.h.
   };
 
   Plan plan;

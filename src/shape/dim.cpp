@@ -207,6 +207,16 @@ std::string to_string(const Dim& dim, std::span<const std::string> symbol_names)
   return text.empty() ? "0" : text;
 }
 
+void add_symbols(const Dim& dim, std::set<int>& symbols) {
+  for (const Term& term : dim.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (atom->kind == Atom::Kind::kSymbol) symbols.insert(atom->id);
+      add_symbols(atom->a, symbols);
+      add_symbols(atom->b, symbols);
+    }
+  }
+}
+
 bool has_symbol(const Dim& dim, int id) {
   return std::ranges::any_of(dim.terms(), [&](const Term& term) {
     return std::ranges::any_of(term.factors, [&](const AtomPtr& atom) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -107,6 +108,8 @@ Dim substitute_index(const Dim& dim, int id, const Dim& value);
 Dim without_promises(const Dim& dim);
 
 bool has_symbol(const Dim& dim, int id);
+/// Inserts the ids of the symbols in `dim`.
+void add_symbols(const Dim& dim, std::set<int>& symbols);
 
 /// How much `dim` grows when loop variable `id` grows by 1, if that amount depends on no loop variable.
 std::optional<Dim> stride_along(const Dim& dim, int id);

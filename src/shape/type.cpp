@@ -1,5 +1,7 @@
 #include "shape/type.h"
 
+#include <algorithm>
+
 namespace fusee {
 
 Dim numel(std::span<const Dim> shape) {
@@ -38,6 +40,25 @@ std::vector<Dim> unflatten(const Dim& position, std::span<const Dim> shape) {
     rest = outer;
   }
   return index;
+}
+
+bool is_from_data(const Dim& dim, std::span<const Symbol> symbols) {
+  return std::ranges::any_of(dim.terms(), [&](const Term& term) {
+    return std::ranges::any_of(term.factors, [&](const AtomPtr& atom) {
+      if (atom->kind != Atom::Kind::kSymbol) return is_from_data(atom->a, symbols) || is_from_data(atom->b, symbols);
+      return atom->id < std::ssize(symbols) && symbols[atom->id].kind != Symbol::Kind::kGiven;
+    });
+  });
+}
+
+bool is_from_data(std::span<const Dim> dims, std::span<const Symbol> symbols) {
+  return std::ranges::any_of(dims, [&](const Dim& dim) { return is_from_data(dim, symbols); });
+}
+
+std::vector<int64_t> with_own_symbols(std::span<const int64_t> sizes, std::span<const Symbol> symbols) {
+  std::vector<int64_t> all(sizes.begin(), sizes.end());
+  while (all.size() < symbols.size() && symbols[all.size()].kind != Symbol::Kind::kGiven) all.push_back(symbols[all.size()].hint);
+  return all;
 }
 
 std::vector<std::string> names_of(std::span<const Symbol> symbols) {

@@ -5,6 +5,7 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <ranges>
 
 #include "support/error.h"
 
@@ -61,6 +62,18 @@ bool set_path(Options& options, std::string_view path) {
   return true;
 }
 
+/// Takes NAME=SHAPE, or several with a semicolon between them.
+bool add_shapes(Options& options, std::string_view list) {
+  for (const auto part : std::views::split(list, ';')) {
+    const std::string_view entry(part.begin(), part.end());
+    const size_t sign = entry.rfind('=');
+    const auto shape = sign == std::string_view::npos ? std::nullopt : parse_shape(entry.substr(sign + 1));
+    if (!shape) return false;
+    options.shape[std::string(entry.substr(0, sign))] = *shape;
+  }
+  return true;
+}
+
 struct Definition {
   OptionInfo info;
   /// Returns whether the value is valid.
@@ -109,6 +122,9 @@ constexpr auto kDefinitions = std::to_array<Definition>({
      [](Options& options, std::string_view value) {
        return set_word<CudaCompiler>(options.cuda, kCudaCompilerNames, value);
      }},
+    {{"shape", "NAME=1x3x?x?", "The sizes of a model file's input; ? leaves one open"}, add_shapes},
+    {{"seed", "0 to 9223372036854775807", "The seed of a model file's random numbers"},
+     [](Options& options, std::string_view value) { return set_number(options.seed, value, int64_t{0}, INT64_MAX); }},
 });
 
 void set(Options& options, const Definition& definition, std::string_view source, std::string_view value) {
@@ -128,6 +144,23 @@ const Definition& find_definition(std::string_view name) {
 }  // namespace
 
 std::string_view to_string(Isa isa) { return isa == Isa::kSm80 ? "sm_80" : kIsaNames[static_cast<size_t>(isa)]; }
+
+std::optional<std::vector<int64_t>> parse_shape(std::string_view text) {
+  std::vector<int64_t> shape;
+  const char* const last = text.data() + text.size();
+  for (const char* next = text.data(); next != last;) {
+    if (!shape.empty() && (*next == 'x' || *next == 'X' || *next == ',')) ++next;
+    if (next != last && *next == '?') {
+      shape.push_back(-1);
+      ++next;
+      continue;
+    }
+    const auto [end, error] = std::from_chars(next, last, shape.emplace_back());
+    if (error != std::errc() || *next == '-') return std::nullopt;
+    next = end;
+  }
+  return shape;
+}
 
 std::span<const OptionInfo> option_table() {
   static constexpr auto kTable = [] {

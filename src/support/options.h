@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -42,6 +43,12 @@ inline constexpr std::array kIsas = {Isa::kAvx512Bf16, Isa::kAvx512Vnni, Isa::kA
 
 std::string_view to_string(Isa isa);
 
+/// Shapes for some of a model's inputs, by name. A size of -1 stays open.
+using InputShapes = std::map<std::string, std::vector<int64_t>>;
+
+/// Parses a shape such as "1x128", where "?" stands for -1. Empty text is the shape of a scalar.
+std::optional<std::vector<int64_t>> parse_shape(std::string_view text);
+
 /// What the user may choose. An empty value leaves the choice to the caller's default.
 struct Options {
   std::optional<bool> freeze;
@@ -60,6 +67,8 @@ struct Options {
   std::optional<bool> map_weights;
   DeviceKind device = DeviceKind::kCpu;
   CudaCompiler cuda = CudaCompiler::kInductor;
+  InputShapes shape;
+  std::optional<int64_t> seed;
 };
 
 /// One option: a Python keyword, the flag --NAME and the variable FUSEE_<NAME>.

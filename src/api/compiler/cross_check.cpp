@@ -1,5 +1,7 @@
 #include "api/compiler/cross_check.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -7,6 +9,7 @@
 
 #include "compiler/lower.h"
 #include "graph/builder.h"
+#include "graph/data_sizes.h"
 #include "graph/interpreter.h"
 #include "graph/nesting.h"
 #include "graph/scalar.h"
@@ -22,6 +25,8 @@ namespace {
 /// largest finite expected magnitude.
 std::string difference(const Tensor& actual, const Tensor& expected) {
   const DType dtype = expected.dtype;
+  if (actual.shape != expected.shape)
+    return fmt::format("its shape is [{}], not [{}]", fmt::join(actual.shape, ", "), fmt::join(expected.shape, ", "));
   const auto at = [&](const Tensor& tensor, int64_t i) { return load_scalar(tensor.bytes.data(), dtype, i); };
   double largest = 0;
   for (int64_t i = 0; is_float(dtype) && i < expected.numel(); ++i) {
@@ -124,6 +129,12 @@ void cross_check(const Imported& model, const Example& example, std::span<const 
   const std::vector<Tensor> expected = interpret(graph, whole.inputs, sizes);
   if (std::ranges::equal(outputs, expected, [](const Tensor& a, const Tensor& b) { return difference(a, b).empty(); }))
     return;
+
+  // With sizes from data, a node has no meaning alone.
+  for (size_t i = 0; has_phases(graph) && i < outputs.size(); ++i) {
+    if (const std::string how = difference(outputs[i], expected[i]); !how.empty())
+      report(fmt::format("the output {} disagrees with the interpreter: {}", graph.outputs[i].name, how), whole, parent);
+  }
 
   // Check each node on the operands that compiled code gave it, so that earlier rounding does not count against it.
   const Nesting nesting(graph);

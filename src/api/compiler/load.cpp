@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 #include <numeric>
+#include <unordered_map>
 
 #include "api/compiler/cross_check.h"
 #include "api/compiler/in_place.h"
@@ -18,21 +19,50 @@
 namespace fusee::api {
 namespace {
 
+/// A model file, parsed.
+struct OpenFile {
+  Bytes bytes;
+  std::unique_ptr<const Source> source;
+};
+
+/// What a model has in common with those that are adapted from it.
+struct Family {
+  std::string path;
+  Options options;
+  Host host;
+  std::pair<std::filesystem::file_time_type, uintmax_t> stamp = stamp_of(path);
+  std::mutex mutex;  ///< For the variants of all, since they may share their original weights.
+  bool has_warned = false;
+
+  static std::pair<std::filesystem::file_time_type, uintmax_t> stamp_of(const std::string& path) {
+    std::error_code ignored;
+    return {std::filesystem::last_write_time(path, ignored), std::filesystem::file_size(path, ignored)};
+  }
+
+  OpenFile open(const Bytes& file) const {
+    return {file, naming_file(path, [&, source = open_source(file, path, file_access(options))]() mutable {
+              return with_fixed_shapes(std::move(source), options.shape);
+            })};
+  }
+};
+
 /// A model that is compiled from its source file, with one variant for each graph that its calls need.
 class SourceModel final : public Model {
  public:
-  SourceModel(Bytes file, std::unique_ptr<const Source> source, const CompileSettings& settings, const Options& options,
-              Host host)
-      : Model(interface_of(*source), {host.executor, settings.threads}),
-        file_(std::move(file)),
-        source_(std::move(source)),
+  SourceModel(OpenFile file, std::shared_ptr<Family> family, const CompileSettings& settings, bool shares_weights)
+      : Model(interface_of(*file.source), {family->host.executor, settings.threads}, family->options.seed),
+        file_(std::move(file.bytes)),
+        source_(std::move(file.source)),
+        shares_weights_(shares_weights || !interface().optional_inputs.empty()),
         settings_(settings),
-        trace_(options.trace),
-        verifies_(options.verify.value_or(false)),
-        host_(std::move(host)) {
-    if (!interface().symbols.empty()) return;
+        family_(std::move(family)) {}
+
+  /// Compiles now if the graph does not depend on a call.
+  void compile_if_fixed() const {
+    const auto is_fixed = [](const Port& port) { return std::ranges::all_of(port.type.shape, &Dim::is_constant); };
+    if (!std::ranges::all_of(interface().inputs, is_fixed) || !interface().unranked.empty()) return;
     try {
-      const Variant& variant = variants_.emplace_back(compile({}));
+      const Variant& variant = variants_.emplace_back(compile({hints_of(interface().symbols)}));
       release_originals();
       if (host_.on_compile) host_.on_compile(variant.function->compilation(), variant.timeline);
     } catch (const NeedsValues&) {  // NOLINT(bugprone-empty-catch): a call will bring them.
@@ -47,7 +77,7 @@ class SourceModel final : public Model {
     if (probe_ && probe_->asked == open) {
       for (const int symbol : open) sizes[symbol] = probe_->outline.sizes[symbol];
       Outline known = probe_->outline;
-      known.sizes = sizes;
+      std::ranges::copy(sizes, known.sizes.begin());
       if (all_hold(known.guards, sizes)) return known;
     }
     Example example{std::move(sizes), {inputs.begin(), inputs.end()}, open};
@@ -66,11 +96,14 @@ class SourceModel final : public Model {
     const auto found =
         std::ranges::find_if(variants_, [&](const Variant& variant) { return serves(variant, sizes, inputs); });
     const bool known = found != variants_.end();
+    std::string warning;
     if (known) {
       variants_.splice(variants_.begin(), variants_, found);
     } else {
       if (!source_) check_sizes(variants_.front().guards, interface().symbols, sizes);
       variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}));
+      if (variants_.size() > 1 && !std::exchange(family_->has_warned, true))
+        warning = why_not_served(*std::next(variants_.begin()), sizes, inputs);
       if (variants_.size() > kMostVariants) variants_.pop_back();
       release_originals();
     }
@@ -79,27 +112,46 @@ class SourceModel final : public Model {
       const Runnable& old = *variant.runnable;
       variant.runnable = std::make_shared<Runnable>(Runnable{std::move(latest), old.feeds, old.prepared, old.appends});
     }
-    const bool tunes =
-        variant.function->wants_tuning(with_capacities({sizes.begin(), sizes.end()}, variant.runnable->appends));
+    const bool tunes = variant.function->wants_tuning(program_sizes(sizes, *variant.runnable));
     if (known && !tunes) return variant.runnable;
     // Release the lock, so that other threads do not wait for tuning, and the host's callbacks can call this model.
     const Variant copy = variant;
     lock.unlock();
+    if (!warning.empty()) host_.warn(warning);
     if (tunes) tune(copy, inputs);
     if (!known && host_.on_compile) host_.on_compile(copy.function->compilation(), copy.timeline);
     return copy.runnable;
   }
 
-  void check(std::span<const int64_t> sizes, std::span<const void* const> inputs,
-             std::span<void* const> outputs) const override {
+  const Model* adapted_to(const InputShapes& shapes) const override {
+    const ForkDelay delay;
+    const std::unique_lock lock(mutex_);
+    const bool ties_names = keeps_names_tied(shapes);
+    if (ties_names && interface().unranked.empty() && shapes.size() == interface().inputs.size()) return nullptr;
+    std::pair key(ties_names, shapes);
+    for (auto& entry : key.second) std::ranges::fill(entry.second, -1);
+    if (const auto found = adapted_.find(key); found != adapted_.end()) return found->second.get();
+
+    OpenFile reopened;
+    if (!source_ && Family::stamp_of(family_->path) != family_->stamp) return nullptr;
+    if (!source_) reopened = family_->open(read_model(family_->path, file_access(family_->options)));
+    OpenFile file{source_ ? file_ : reopened.bytes, (source_ ? source_ : reopened.source)->adapted_to(shapes)};
+    if (!file.source) return nullptr;
+    shares_weights_ = true;
+    return (adapted_[key] = std::make_unique<SourceModel>(std::move(file), family_, settings_, source_ != nullptr)).get();
+  }
+
+  void check(const BoundCall& call, std::span<const TensorView> outputs) const override {
     if (!verifies_) return;
     const ForkDelay delay;
-    const Example example{{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}};
-    const Imported imported = source_->import(example);
-    const Graph& graph = imported.module.main();
+    Example example{{call.sizes.begin(), call.sizes.begin() + std::ssize(interface().symbols)}, call.inputs};
+    const Imported imported = import(example);
+    const std::vector<Symbol>& symbols = imported.module.main().symbols;
+    example.sizes = with_own_symbols(example.sizes, symbols);
+    set_random_symbols(example.sizes, symbols, call.number);
     std::vector<Tensor> results;
-    for (const Output& output : graph.outputs)
-      results.push_back(tensor_at(outputs[results.size()], graph[output.node].type, sizes));
+    for (const TensorView& output : outputs)
+      results.push_back(tensor_at(output.data, {output.dtype, {output.shape.begin(), output.shape.end()}}, {}));
     cross_check(imported, example, results, engine_of(settings_), settings_.dump);
   }
 
@@ -107,7 +159,7 @@ class SourceModel final : public Model {
   struct Variant {
     std::vector<Requirement> guards;
     bool guards_are_limits = true;
-    std::vector<std::pair<size_t, std::string>> inspected;  ///< Inputs whose values the import read, and those values.
+    std::vector<std::pair<Inspection, std::string>> inspected;  ///< Inputs whose values the import read, and those values.
     std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
     std::shared_ptr<CompiledFunction> function;
     std::shared_ptr<const Runnable> runnable;
@@ -123,12 +175,30 @@ class SourceModel final : public Model {
     return std::ranges::all_of(guards, [&](const Requirement& guard) { return guard.slack.evaluate(sizes) >= 0; });
   }
 
+  Imported import(Example example) const {
+    example.allows_phases = !settings_.target.is_gpu();
+    return source_->import(example);
+  }
+
+  /// Whether the axes that share a symbol have one size in these shapes.
+  bool keeps_names_tied(const InputShapes& shapes) const {
+    std::unordered_map<Dim, int64_t, DimHash> sizes;
+    for (const Port& port : interface().inputs) {
+      const std::vector<int64_t>& given = shapes.at(port.name);
+      for (size_t axis = 0; axis < given.size() && given.size() == port.type.shape.size(); ++axis) {
+        const Dim& size = port.type.shape[axis];
+        if (!size.is_constant() && sizes.emplace(size, given[axis]).first->second != given[axis]) return false;
+      }
+    }
+    return true;
+  }
+
   /// Imports with `guess` for each open size.
   Outline probe(Example example, int64_t guess) const {
     for (const int symbol : example.open) example.sizes[symbol] = guess;
-    Imported imported = source_->import(example);
+    Imported imported = import(example);
     const Graph& graph = imported.module.main();
-    Outline outline{.guards = std::move(imported.guards), .sizes = hints_of(graph.symbols), .open = example.open};
+    Outline outline{.guards = std::move(imported.guards), .sizes = hints_of(graph.symbols), .open = example.open, .given_symbols = static_cast<int>(interface().symbols.size())};
     std::erase_if(outline.open, [&](int symbol) { return outline.sizes[symbol] != guess; });
     for (size_t i = 0; i < interface().inputs.size(); ++i)
       outline.inputs.push_back(graph[graph.parameters[i]].type.shape);
@@ -142,10 +212,35 @@ class SourceModel final : public Model {
             static_cast<size_t>(interface().inputs[input].type.bytes().evaluate(sizes))};
   }
 
+  /// The first of the variant's inspected inputs that has other values in this call, or null.
+  const Inspection* changed_input(const Variant& variant, std::span<const int64_t> sizes,
+                                  std::span<const void* const> inputs) const {
+    for (const auto& [inspection, values] : variant.inspected) {
+      if (!inputs[inspection.input] || bytes_of(inspection.input, sizes, inputs) != values) return &inspection;
+    }
+    return nullptr;
+  }
+
   bool serves(const Variant& variant, std::span<const int64_t> sizes, std::span<const void* const> inputs) const {
-    return all_hold(variant.guards, sizes) && std::ranges::all_of(variant.inspected, [&](const auto& entry) {
-             return inputs[entry.first] != nullptr && bytes_of(entry.first, sizes, inputs) == entry.second;
-           });
+    return all_hold(variant.guards, sizes) && !changed_input(variant, sizes, inputs);
+  }
+
+  std::string why_not_served(const Variant& variant, std::span<const int64_t> sizes,
+                             std::span<const void* const> inputs) const {
+    const std::string start = family_->path + " is compiled again";
+    for (const Requirement& guard : variant.guards) {
+      if (guard.slack.evaluate(sizes) >= 0) continue;
+      std::set<int> symbols;
+      add_symbols(guard.slack, symbols);
+      const auto has_one = [&](const Dim& size) {
+        return std::ranges::any_of(symbols, [&](int symbol) { return has_symbol(size, symbol); });
+      };
+      const auto port = std::ranges::find_if(interface().inputs, [&](const Port& each) { return std::ranges::any_of(each.type.shape, has_one); });
+      return fmt::format("{}, for the shape of the input '{}': {}", start, port == interface().inputs.end() ? "" : port->name, guard.failure);
+    }
+    const Inspection& changed = *changed_input(variant, sizes, inputs);
+    return fmt::format("{}, and will be for each new value of the input '{}', which is read at import by {}", start,
+                       interface().inputs[changed.input].name, changed.cause);
   }
 
   /// Adds the spans of `work` to the timeline, and to the trace even if it fails.
@@ -164,7 +259,7 @@ class SourceModel final : public Model {
 
   /// Whether the source will never be imported again, provided that `variant` is the model's first.
   bool needs_no_reimport(const Variant& variant) const {
-    return variant.guards_are_limits && variant.inspected.empty() && !verifies_;
+    return variant.guards_are_limits && variant.inspected.empty() && !verifies_ && !shares_weights_;
   }
 
   std::shared_ptr<const Prepared> prepare(CompiledFunction& function, const Runnable& runnable, Release how) const {
@@ -194,11 +289,11 @@ class SourceModel final : public Model {
     require(!has_freed_originals_, "an earlier call failed while it packed the model's weights; load the model again");
     Variant variant;
     traced(variant.timeline, [&] {
-      Imported imported = source_->import(example);
+      Imported imported = import(example);
       variant.guards = std::move(imported.guards);
       variant.guards_are_limits = imported.guards_are_limits;
-      for (const size_t input : imported.inspected)
-        variant.inspected.emplace_back(input, bytes_of(input, example.sizes, example.inputs));
+      for (const Inspection& read : imported.inspected)
+        variant.inspected.emplace_back(read, bytes_of(read.input, example.sizes, example.inputs));
       std::vector<Feed> feeds;
       for (int input = 0; input < std::ssize(interface().inputs); ++input) feeds.push_back({input});
       for (Bytes& weight : imported.weights) feeds.push_back({.weight = std::move(weight)});
@@ -211,8 +306,8 @@ class SourceModel final : public Model {
       // The check of `verify` reads the inputs after the call, and an import reads them as dense arrays.
       std::vector<int> updatable(verifies_ ? 0 : interface().inputs.size());
       std::iota(updatable.begin(), updatable.end(), 0);
-      for (const size_t input : imported.inspected) {
-        if (input < updatable.size()) updatable[input] = -1;
+      for (const Inspection& read : imported.inspected) {
+        if (read.input < updatable.size()) updatable[read.input] = -1;
       }
       InPlace in_place = update_in_place(std::move(imported.module), updatable, variant.guards);
       settings.aliases = std::move(in_place.aliases);
@@ -251,11 +346,15 @@ class SourceModel final : public Model {
   mutable Bytes file_;
   mutable std::unique_ptr<const Source> source_;
   mutable bool has_freed_originals_ = false;  ///< Freed weights read as zeros, so nothing may be compiled from them.
+  mutable bool shares_weights_;               ///< With an adapted model, or one that a call may yet need.
   CompileSettings settings_;
-  std::string trace_;
-  bool verifies_;
-  Host host_;
-  mutable std::mutex mutex_;
+  std::shared_ptr<Family> family_;
+  const std::string& trace_ = family_->options.trace;
+  const bool verifies_ = family_->options.verify.value_or(false);
+  const Host& host_ = family_->host;
+  std::mutex& mutex_ = family_->mutex;
+  /// By whether names stay tied, and by the names and ranks of the inputs.
+  mutable std::map<std::pair<bool, InputShapes>, std::unique_ptr<const Model>> adapted_;
   mutable std::optional<Probe> probe_;
   mutable std::list<Variant> variants_;  ///< Most recently used first.
 };
@@ -271,6 +370,8 @@ Interface interface_of(const Source& source) {
     const bool is_zero = initial.view.find_first_not_of('\0') == std::string_view::npos;
     interface.buffers.push_back({input, output, is_zero ? "" : std::string(initial.view)});
   }
+  interface.unranked = source.unranked_inputs();
+  for (const auto& [name, type] : source.optional_inputs()) interface.optional_inputs.push_back({name, type});
   return interface;
 }
 
@@ -297,8 +398,10 @@ std::unique_ptr<Model> load(const std::string& path, const Options& options, Hos
     if (!options.trace.empty()) trace::append_to_file(options.trace, {});
     return load_artefact(file, path, options, *host.executor);
   }
-  return std::make_unique<SourceModel>(file, open_source(file, path, file_access(options)),
-                                       settings_from(options, available_cpus(), true), options, std::move(host));
+  const auto family = std::make_shared<Family>(path, options, std::move(host));
+  auto model = std::make_unique<SourceModel>(family->open(file), family, settings_from(options, available_cpus(), true), false);
+  model->compile_if_fixed();
+  return model;
 }
 
 }  // namespace fusee::api

@@ -1,7 +1,9 @@
 // A loaded model file, as the C API and Python see it, and the loading of .fusee files. This folder needs no compiler.
 #pragma once
 
+#include <atomic>
 #include <functional>
+#include <map>
 #include <memory>
 #include <set>
 #include <span>
@@ -30,6 +32,8 @@ struct Interface {
   std::vector<Port> inputs;
   std::vector<std::string> outputs;
   std::vector<UpdatedBuffer> buffers;
+  std::set<int> unranked;             ///< The inputs that take their rank from each call. Their ports have rank 0.
+  std::vector<Port> optional_inputs;  ///< Further inputs, with the types of their defaults.
 };
 
 /// The shapes of a model's inputs and outputs, as its graph for some call has them.
@@ -39,6 +43,7 @@ struct Outline {
   std::vector<Requirement> guards;
   std::vector<int64_t> sizes;  ///< Those of that call.
   std::set<int> open;          ///< The symbols that the call did not give, and the model did not settle.
+  int given_symbols = 0;       ///< How many of the symbols a call gives. Sizes from data come after those.
 };
 
 /// Code with its weights.
@@ -54,28 +59,34 @@ struct Runnable {
 
 /// A call whose code has been chosen. Its caller may then choose the memory of some tensors.
 struct BoundCall {
-  /// With the output's length in the place of a capacity.
+  /// Whether the output's shape is known only after the run.
+  bool is_sized_by_data(size_t output) const;
+  /// For any other output. With its length in the place of a capacity.
   std::vector<int64_t> output_shape(size_t output) const;
 
   std::shared_ptr<const Runnable> runnable;
-  /// The model's sizes, and then the capacities, which start as the lengths of their outputs.
+  /// The model's sizes, and then the program's own symbols. A capacity starts as the length of its output.
   std::vector<int64_t> sizes;
   std::vector<const void*> inputs;
   std::vector<std::optional<void*>> outputs;
   std::vector<bool> in_place;  ///< For each output, whether its memory is that of the input which it aliases.
   RunProgress progress;
+  int64_t number = 0;  ///< Among the model's calls.
 };
 
 /// A loaded model. It may be called from many threads at once, and in a forked child.
 class Model {
  public:
-  Model(Interface interface, Threads threads) : interface_(std::move(interface)), threads_(threads) {}
+  /// Without a `seed`, random numbers differ from one load to the next.
+  Model(Interface interface, Threads threads, std::optional<int64_t> seed);
   virtual ~Model() = default;
 
   const Interface& interface() const { return interface_; }
 
   /// Throws an Error that names the input whose dtype or shape does not fit.
-  void run(std::span<const TensorView> inputs, const Allocate& allocate) const;
+  /// `optional` has values for some of the optional inputs, by their indices.
+  void run(std::span<const TensorView> inputs, const Allocate& allocate,
+           const std::map<size_t, TensorView>& optional = {}) const;
 
   // The two halves of run(), for sessions.
 
@@ -93,22 +104,29 @@ class Model {
   /// The code and weights for a call with these sizes and inputs, which it may have to compile.
   virtual std::shared_ptr<const Runnable> select(std::span<const int64_t> sizes,
                                                  std::span<const void* const> inputs) const = 0;
+  /// The same model for inputs of these shapes, which do not fit this one's interface. Null if there is none.
+  virtual const Model* adapted_to(const InputShapes& /*shapes*/) const { return nullptr; }
   /// Called after each successful run, to verify the outputs. It may throw.
-  virtual void check(std::span<const int64_t> /*sizes*/, std::span<const void* const> /*inputs*/,
-                     std::span<void* const> /*outputs*/) const {}
+  virtual void check(const BoundCall& /*call*/, std::span<const TensorView> /*outputs*/) const {}
+  /// Gives the symbols that random numbers follow from their values in that call.
+  void set_random_symbols(std::span<int64_t> sizes, std::span<const Symbol> symbols, int64_t call_number) const;
 
  private:
+  std::optional<std::vector<int64_t>> plain_sizes_of(std::span<const TensorView> inputs) const;
   std::vector<int64_t> sizes_of(std::span<const TensorView> inputs) const;
+  BoundCall bind(std::span<const TensorView> inputs, std::vector<int64_t> sizes) const;
 
   Interface interface_;
   Threads threads_;
+  int64_t seed_;
+  mutable std::atomic<int64_t> calls_ = 0;
 };
 
 /// Throws an Error for an input that has the wrong dtype, a negative size or no data.
 void check_input(const Port& port, const TensorView& input);
 
-/// A model's sizes, followed by the least capacities.
-std::vector<int64_t> with_capacities(std::vector<int64_t> sizes, std::span<const Append> appends);
+/// A model's sizes, followed by the hints of its program's own symbols, and by the least capacities.
+std::vector<int64_t> program_sizes(std::span<const int64_t> sizes, const Runnable& runnable);
 
 /// The outline of code that serves all sizes. The symbols in `open` get the size that its requirements leave them,
 /// or 1.
@@ -122,7 +140,7 @@ FileAccess file_access(const Options& options);
 Bytes read_model(const std::string& path, FileAccess access);
 
 /// Loads a .fusee file, with the best of its ISAs that this CPU runs, unless the options name one. It also reads the
-/// options `threads` and `check_weights`.
+/// options `threads`, `seed` and `check_weights`.
 std::unique_ptr<Model> load_artefact(const Bytes& file, const std::string& path, const Options& options,
                                      Executor& executor);
 

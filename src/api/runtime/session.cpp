@@ -37,7 +37,10 @@ bool could_hold(const Port& port, DType dtype, std::span<const int64_t> shape) {
 /// The size with which a state starts along an axis of an open symbol, from that axis of its input and its output.
 int64_t first_size(int symbol, const Dim& input, const Dim& output, const Outline& outline) {
   if (output == input) return outline.sizes[symbol];
-  if (has_symbol(output, symbol) || input.is_constant()) return 0;
+  std::set<int> symbols;
+  add_symbols(output, symbols);
+  const bool is_from_data = !symbols.empty() && *symbols.rbegin() >= outline.given_symbols;
+  if (symbols.contains(symbol) || is_from_data || input.is_constant()) return 0;
   // The output has a size of its own. But a window that grows has one too once it is full, which a guard then says.
   const auto is_bound = [&](const Requirement& guard) { return has_symbol(guard.slack, symbol); };
   const auto is_equality = [&](const Requirement& guard) {
@@ -252,16 +255,12 @@ void Session::run(std::span<const TensorView> inputs, const Allocate& allocate) 
   }
 }
 
-void Session::check_outputs(const BoundCall& call) const {
+void Session::check_output(const Variable& carried, DType dtype, std::span<const int64_t> shape) const {
   const Interface& interface = model_->interface();
-  for (const Variable& each : variables_) {
-    const Port& input = interface.inputs[each.input];
-    const DType dtype = call.runnable->executable->program().outputs()[each.output].type.dtype;
-    const std::vector<int64_t> shape = call.output_shape(each.output);
-    if (could_hold(input, dtype, shape)) continue;
-    fail("the output {} is {}, and cannot be carried to the input {}, which is {}", interface.outputs[each.output],
-         to_string(type_of(dtype, shape)), input.name, to_string(input.type, names_of(interface.symbols)));
-  }
+  const Port& input = interface.inputs[carried.input];
+  if (could_hold(input, dtype, shape)) return;
+  fail("the output {} is {}, and cannot be carried to the input {}, which is {}", interface.outputs[carried.output],
+       to_string(type_of(dtype, shape)), input.name, to_string(input.type, names_of(interface.symbols)));
 }
 
 /// A capacity has room only if this session carries every append that shares it. The others have dense outputs.
@@ -288,11 +287,14 @@ void Session::run_with_state(std::span<const TensorView> given, const Allocate& 
     views[each.input] = {array.dtype(), array.shape(), array.is_dense() ? array.data() : nullptr};
   }
   BoundCall call = model_->bind(views);
-  check_outputs(call);
-  choose_capacities(call);
-
   const Runnable& runnable = *call.runnable;
   const Program& program = runnable.executable->program();
+  for (const Variable& each : variables_) {
+    if (!call.is_sized_by_data(each.output))
+      check_output(each, program.outputs()[each.output].type.dtype, call.output_shape(each.output));
+  }
+  choose_capacities(call);
+
   std::vector<const Append*> appends(call.outputs.size());
   std::vector<bool>& in_place = call.in_place;
   for (size_t i = 0; i < variables_.size(); ++i) {
@@ -307,16 +309,18 @@ void Session::run_with_state(std::span<const TensorView> given, const Allocate& 
       array.set_capacity(append->axis, call.sizes[append->capacity]);
       appends[each.output] = &*append;
     }
-    if (!in_place[each.output]) {
-      std::vector<int64_t> shape = call.output_shape(each.output);
-      if (!spares_[i] || spares_[i]->shape() != shape) spares_[i].emplace(array.dtype(), std::move(shape));
-    }
     call.inputs[each.input] = array.data();
-    call.outputs[each.output] = in_place[each.output] ? array.data() : spares_[i].value().data();
+    if (in_place[each.output]) call.outputs[each.output] = array.data();
   }
 
   try {
     model_->run(call, [&](size_t output, DType dtype, std::span<const int64_t> shape) {
+      if (const auto carried = std::ranges::find(variables_, output, &Variable::output); carried != variables_.end()) {
+        check_output(*carried, dtype, shape);
+        std::optional<StateArray>& spare = spares_[carried - variables_.begin()];
+        if (!spare || !std::ranges::equal(spare->shape(), shape)) spare.emplace(dtype, std::vector(shape.begin(), shape.end()));
+        return spare->data();
+      }
       return allocate(std::ranges::find(outputs_, output) - outputs_.begin(), dtype, shape);
     });
   } catch (...) {

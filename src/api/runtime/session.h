@@ -62,7 +62,7 @@ class Session {
   /// would give are 1.
   std::vector<std::optional<StateArray>> first_values(std::optional<std::span<const TensorView>> given) const;
   void run_with_state(std::span<const TensorView> given, const Allocate& allocate);
-  void check_outputs(const BoundCall& call) const;
+  void check_output(const Variable& carried, DType dtype, std::span<const int64_t> shape) const;
   void choose_capacities(BoundCall& call) const;
 
   std::shared_ptr<const Model> model_;

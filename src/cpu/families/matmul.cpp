@@ -58,12 +58,13 @@ MatMulKernel describe(const KernelRequest& request, const op::Conv& conv) {
     k.depth *= std::exchange(window.back(), 1);
   }
   k.taps = numel(window).constant();
+  const Dim elements = std::exchange(k.depth, floor_div(k.depth, k.step_elements()));
 
   const Dim group = Dim::index(kBatch, k.batches);
   const Dim row = Dim::index(kRow, k.rows);
   const Dim column = group * k.columns + Dim::index(kColumn, k.columns);
   const Dim tap = Dim::index(kTap, k.taps);
-  const Dim depth = Dim::index(kDepth, k.depth);
+  const Dim depth = Dim::index(kDepth, elements);
   const std::vector<Dim> offset = unflatten(tap, window);
   std::vector<Dim> index = unflatten(row, pixels);
   for (size_t i = 0; i < window.size(); ++i) {
@@ -73,13 +74,14 @@ MatMulKernel describe(const KernelRequest& request, const op::Conv& conv) {
     index[i + 1] = Dim::within(at, x.shape[i + 1]);
   }
   k.skips_padding = conv.skips_padding && !k.left_bounds.empty();
+  if (x.dtype == DType::kU8 && !k.left_bounds.empty()) k.padding = request.dense_operand(2);
   index.push_back(group * group_channels + depth);
   // Each pixel is read many times, so a transposing copy pays.
   k.left = locate(request, 0, flatten(index, x.shape),
-                  [&](const Dim& position) { return k.depth == 1 || stride_along(position, kDepth) == Dim(1); });
+                  [&](const Dim& position) { return elements == 1 || stride_along(position, kDepth) == Dim(1); });
   k.left_stride = take_stride(k.left, kDepth);
   k.right =
-      k.packed ? panels(request, k.batches) : locate_matrix(request, 1, (tap * k.depth + depth) * outputs + column);
+      k.packed ? panels(request, k.batches) : locate_matrix(request, 1, (tap * elements + depth) * outputs + column);
   k.epilogue = request.store_result(row * outputs + column);
   return k;
 }
@@ -117,7 +119,7 @@ bool MatMulKernel::keeps_left_copy() const {
   constexpr int64_t kMostElements = int64_t{1} << 20;
   // Pieces would put the blocks of depth at uneven places.
   return !config.rows_first && column_blocks() != 1 && !may_sum_in_pieces() &&
-         provably_le(depth, kMostElements / padded_rows());
+         provably_le(depth * taps, kMostElements / padded_rows());
 }
 
 Dim MatMulKernel::left_copy_steps() const {
@@ -127,7 +129,7 @@ Dim MatMulKernel::left_copy_steps() const {
 MatMulKernel::Scratch MatMulKernel::scratch() const {
   const int element = size_of(dtype);
   const Dim panel_depth = config.depth_block == 0 ? depth * taps : config.depth_block;
-  const Dim copied_blocks = keeps_left_copy() && config.depth_block > 0 ? ceil_div(depth, config.depth_block) : 1;
+  const Dim copied_blocks = keeps_left_copy() && config.depth_block > 0 ? ceil_div(depth, config.depth_block) : taps;
   const int copied_words = is_narrow(encoding) ? 2 : 0;
   ScratchLayout regions;
   return {.sums = regions.take(padded_rows() * sums_stride() * element),

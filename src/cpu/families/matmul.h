@@ -29,7 +29,7 @@ struct MatMulKernel {
 
   DType dtype = DType::kF32;  ///< The dtype of the sums.
   /// Positions and strides count elements, and `depth` counts steps. The elements of a narrow step are neighbours on
-  /// the left side, and there is one tap.
+  /// the left side.
   Encoding encoding = Encoding::kFloats;
   Dim batches;
   Dim rows;
@@ -38,14 +38,15 @@ struct MatMulKernel {
   Dim depth;
   Access left;  ///< At depth 0, in kBatch, kRow and kTap.
   Dim left_stride;
-  std::vector<Bound> left_bounds;  ///< Outside any of these, the left side is zeros.
+  std::vector<Bound> left_bounds;  ///< Outside any of these, the left side is zeros, or the `padding`.
+  std::optional<Access> padding;   ///< One byte.
   bool skips_padding = false;      ///< Whether those zeros are left out of the sums.
   Matrix right;
   bool packed = false;  ///< The right side is in panels, and its strides are unused.
   ElementStore epilogue;
   Config config;
 
-  FUSEE_FIELDS(dtype, encoding, batches, rows, columns, taps, depth, left, left_stride, left_bounds, skips_padding,
+  FUSEE_FIELDS(dtype, encoding, batches, rows, columns, taps, depth, left, left_stride, left_bounds, padding, skips_padding,
                right, packed, epilogue, config)
 
   // As in cpu/family.h.

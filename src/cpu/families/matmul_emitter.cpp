@@ -79,9 +79,10 @@ class MatMulBlock {
   Panels widen_right(Scope& scope, Panels panels, Val depth) const {
     Ptr target = scope.scratch(layout_.wide_panels, k_.dtype);
     for (Ptr& panel : panels.starts) {
-      widen_panel(panel, depth, target, k_.encoding);
-      panel = std::exchange(target, target + depth * (2 * width_));
+      widen_panel(panel, depth * k_.taps, target, k_.encoding);
+      panel = std::exchange(target, target + depth * (k_.taps * 2 * width_));
     }
+    panels.tap_stride = panels.tap_stride * 2;
     return panels;
   }
 
@@ -226,7 +227,7 @@ class MatMulBlock {
   }
 
   /// Whether a column's taps and depth are one run in memory with the taps innermost, as PyTorch stores filters.
-  bool taps_innermost() const { return k_.taps > 1 && k_.right.tap_stride == 1 && k_.right.depth_stride == k_.taps; }
+  bool taps_innermost() const { return k_.taps > 1 && !is_narrow(k_.encoding) && k_.right.tap_stride == 1 && k_.right.depth_stride == k_.taps; }
 
   Panels pack(Scope& scope, Val first_depth, Val depth, Val column) const {
     const Matrix& right = k_.right;

@@ -25,7 +25,7 @@ Run LeftSide::run(const TileRows& tile, Val tap, Val first_depth) const {
           .encoding = widens_ ? widened(k_.encoding) : k_.encoding};
   Ptr start;
   if (transposes_) start = scope.scratch(layout_.left_tiles, k_.dtype) + tile.ordinal * scope(k_.left_tile_stride());
-  if (widens_) start = in_copy(scope, tile, first_depth);
+  if (widens_) start = in_copy(scope, tile, tap, first_depth);
   for (int r = 0; r < tile.height; ++r) {
     run.rows.push_back(start.ir ? start + r * (widens_ ? shape_.unroll : 1)
                                 : in_memory(scope, tap * k_.padded_rows() + tile.first, r, first_depth));
@@ -46,7 +46,9 @@ void LeftSide::find_rows() const {
   Scope scope = scope_;
   const Ptr zeros = scope.scratch(layout_.zeros, k_.dtype);
   if (!k_.left_bounds.empty()) {
-    e_.loop(0, scope(k_.depth), width, [&](Val d) { store(zeros + d, e_.constant(k_.dtype, 0.0, width)); });
+    constexpr int kEachByte = 0x01010101;
+    const Val fill = k_.padding ? convert(load(scope.address(*k_.padding)), k_.dtype) * kEachByte : e_.constant(k_.dtype, 0.0);
+    e_.loop(0, scope(k_.depth), width, [&](Val d) { store(zeros + d, splat(fill, width)); });
   }
   e_.loop(0, count_tiles(shape_, rows_) * shape_.rows, 1, [&](Val r) {
     Scope row = scope.with(kRow, first_row_ + min(r, rows_ - 1));
@@ -96,10 +98,12 @@ void LeftSide::widen(Val first_depth, Val depth) const {
   for (int i = 0; i < words; ++i) in_turns.insert(in_turns.end(), {i, words + i});
   const Val whole = depth & -words;
   for_each_tile(shape_, rows_, [&](const TileRows& tile) {
-    e_.loop(0, tile.height, 1, [&](Val r) {
+    e_.loop(0, k_.taps * tile.height, 1, [&](Val line) {
       Scope scope = scope_;
-      const Ptr source = in_memory(scope, tile.first + r, 0, first_depth);
-      const Ptr target = in_copy(scope, tile, first_depth) + r * shape_.unroll;
+      const Val tap = k_.taps == 1 ? e_.index(0) : line / tile.height;
+      const Val r = line - tap * tile.height;
+      const Ptr source = in_memory(scope, tap * k_.padded_rows() + tile.first + r, 0, first_depth);
+      const Ptr target = in_copy(scope, tile, tap, first_depth) + r * shape_.unroll;
       const auto copy_piece = [&](Val first, Val mask) {
         const std::array<Val, 2> wide = widen_step(load(source + first, words, mask), k_.encoding, Side::kLeft);
         store(target + first * (2 * shape_.rows), pick_lanes(wide[0], wide[1], in_turns));
@@ -115,9 +119,10 @@ Ptr LeftSide::in_memory(Scope& scope, Val entry, int row, Val first_depth) const
   return pointer_to(load(row_pointers_ + entry + row), k_.dtype) + first_depth * scope(k_.left_stride);
 }
 
-/// The copy is [blocks of depth, tiles, pieces, rows of a tile, unroll].
-Ptr LeftSide::in_copy(Scope& scope, const TileRows& tile, Val first_depth) const {
-  const Val block = k_.keeps_left_copy() ? first_depth * k_.padded_rows() : e_.index(0);
+/// The copy is [blocks of depth or taps, tiles, pieces, rows of a tile, unroll].
+Ptr LeftSide::in_copy(Scope& scope, const TileRows& tile, Val tap, Val first_depth) const {
+  const Val steps_before = k_.taps > 1 ? tap * scope(k_.left_copy_steps()) : k_.keeps_left_copy() ? first_depth : e_.index(0);
+  const Val block = steps_before * k_.padded_rows();
   return scope.scratch(layout_.left_copy, k_.dtype) +
          (block + tile.ordinal * scope(k_.left_copy_steps() * shape_.rows)) * 2;
 }

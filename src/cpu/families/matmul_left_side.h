@@ -26,7 +26,7 @@ class LeftSide {
   void transpose(Val first_depth, Val depth) const;
   void widen(Val first_depth, Val depth) const;
   Ptr in_memory(Scope& scope, Val entry, int row, Val first_depth) const;
-  Ptr in_copy(Scope& scope, const TileRows& tile, Val first_depth) const;
+  Ptr in_copy(Scope& scope, const TileRows& tile, Val tap, Val first_depth) const;
 
   Emitter& e_;
   Scope scope_;

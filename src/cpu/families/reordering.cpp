@@ -46,25 +46,30 @@ struct ScatterKernel {
   }
 };
 
-/// A task is a merge sort of one row's positions.
+/// A task finds the first `kept` of one row's positions. It collects those that come before the last one kept so far, and
+/// whenever its buffer is full it runs a merge sort on that and drops the rest.
 struct SortKernel {
   static constexpr int kCyclesPerElement = 80;
 
   op::Sort attributes;
   Dim rows;
   Dim length;
+  Dim kept;
   Access source;
   Access target;
 
-  FUSEE_FIELDS(attributes, rows, length, source, target)
+  FUSEE_FIELDS(attributes, rows, length, kept, source, target)
+
+  Dim capacity() const { return min(length, 2 * kept + 16); }
 
   static std::string_view name() { return "sort"; }
   Dim tasks() const { return rows; }
-  Dim scratch_bytes() const { return length * size_of(DType::kI64); }
+  Dim scratch_bytes() const { return 2 * capacity() * size_of(DType::kI64); }
   void emit(Scope& scope, Val task) const;
-  Dim work(const CostModel& /*costs*/) const { return rows * length * kCyclesPerElement; }
+  Dim work(const CostModel& /*costs*/) const { return rows * (length + capacity() * kCyclesPerElement); }
   void count(TrafficCounter& counter) const {
-    for (const Access& whole : {source, target}) counter.touch(whole, counter.size(rows * length));
+    counter.touch(source, counter.size(rows * length));
+    counter.touch(target, counter.size(rows * kept));
   }
 };
 
@@ -134,30 +139,45 @@ void emit_task(Scope& scope, const ScatterKernel& k, Val task) {
   });
 }
 
+/// Sorts `count` positions, with as much `spare` memory.
+void merge_sort(Ptr order, Ptr spare, Val count, const std::function<Val(Val, Val)>& comes_before) {
+  Emitter& e = *count.emitter;
+  const Val passes = 64 - codegen::call_intrinsic("llvm.ctlz", {max(count - 1, 0), e.constant(DType::kBool, int64_t{0})});
+  e.loop(0, passes, 1, [&](Val pass) {
+    const Val width = 1 << pass;
+    e.loop(0, (count + 2 * width - 1) >> (pass + 1), 1, [&](Val pair) {
+      const Val begin = pair * 2 * width;
+      merge(order, spare, begin, min(begin + width, count), min(begin + 2 * width, count), comes_before);
+    });
+    copy(spare, order, count);
+  });
+}
+
 void emit_task(Scope& scope, const SortKernel& k, Val task) {
   Emitter& e = scope.emitter();
   const Val length = scope(k.length);
+  const Val kept = scope(k.kept);
+  const Val capacity = scope(k.capacity());
   const Ptr keys = scope.address(k.source) + task * length;
-  const Ptr order = scope.address(k.target) + task * length;
-  const Ptr spare = scope.scratch(0, DType::kI64);
+  const Ptr order = scope.scratch(0, DType::kI64);
   const auto comes_before = [&](Val i, Val j) {
     const Val a = load(keys + (k.attributes.descending ? j : i));
     const Val b = load(keys + (k.attributes.descending ? i : j));
     return is_float(a.dtype) ? (a < b) | (is_nan(b) & ~is_nan(a)) : a < b;
   };
 
-  e.loop(0, length, 1, [&](Val i) { store(order + i, i); });
-  const Val passes = e.fold(0, 63, 1, {e.index(0)}, [&](Val bit, const Vals& sum) {
-    return Vals{select((1 << bit) < length, bit + 1, sum[0])};
-  })[0];
-  e.loop(0, passes, 1, [&](Val pass) {
-    const Val width = 1 << pass;
-    e.loop(0, (length + 2 * width - 1) >> (pass + 1), 1, [&](Val pair) {
-      const Val begin = pair * 2 * width;
-      merge(order, spare, begin, min(begin + width, length), min(begin + 2 * width, length), comes_before);
-    });
-    copy(spare, order, length);
+  // The state is the number of positions in the buffer, and the last one kept.
+  e.fold(0, select(kept > 0, length, 0), 1, {e.index(0), e.index(0)}, [&](Val i, const Vals& state) {
+    store(order + state[0], i);
+    const Val count = state[0] + convert((i < capacity) | comes_before(i, state[1]), DType::kI64);
+    const auto sort = [&] {
+      merge_sort(order, order + capacity, count, comes_before);
+      return Vals{kept, load(order + (kept - 1))};
+    };
+    return e.branch(equal(count, capacity) | equal(i, length - 1), sort, [&] { return Vals{count, state[1]}; },
+                    Emitter::Odds::kRarely);
   });
+  copy(order, scope.address(k.target) + task * kept, kept);
 }
 
 void ScatterKernel::emit(Scope& scope, Val task) const { emit_task(scope, *this, task); }
@@ -187,7 +207,7 @@ std::optional<Kernel> sort_kernel(const KernelRequest& request) {
   if (!sort) return std::nullopt;
   const Shape& shape = request.node().type.shape;
   const Dim rows = numel(std::span(shape).first(shape.size() - 1));
-  return kernel_of(SortKernel{*sort, rows, shape.back(), request.dense_operand(0), {request.id}});
+  return kernel_of(SortKernel{*sort, rows, request.operand_type(0).shape.back(), shape.back(), request.dense_operand(0), {request.id}});
 }
 
 }  // namespace fusee::cpu

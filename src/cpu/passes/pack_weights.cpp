@@ -34,7 +34,9 @@ Value packed_conv(const Site& site, op::Conv conv) {
   const Dim columns = floor_div(w.size(-1), conv.groups);
   const Dim depth = numel(std::span(w.shape()).first(w.rank() - 1));
   conv.packed_columns = columns;
-  return site.builder.add(conv, {x, in_panels(transpose(reshape(w, {depth, conv.groups, columns}), 0, 1))});
+  std::vector<Value> operands = site.operands;
+  operands[1] = in_panels(transpose(reshape(w, {depth, conv.groups, columns}), 0, 1));
+  return site.builder.add(conv, operands);
 }
 
 /// The cheapest patch side for Winograd's method, or 0 for a direct convolution. The choice changes the rounding, so it

@@ -57,7 +57,7 @@ Value shaped_matmul(Value a, Value b, bool frozen) {
 
 /// Moves the padding out of `conv` and into x. A row of pixels is padded as one run, since a pixel is much shorter than
 /// a vector.
-Value padded_in_memory(op::Conv& conv, Value x) {
+Value padded_in_memory(op::Conv& conv, Value x, Value fill) {
   Shape shape = x.shape();
   std::vector<Dim> before(1);
   std::vector<Dim> after(1);
@@ -70,7 +70,7 @@ Value padded_in_memory(op::Conv& conv, Value x) {
   before.back() *= shape.back();
   after.back() *= shape.back();
   const Value rows = ops::merge_axes(is_reshape(as_view(x), x.type().numel()) ? x : stored(x), x.rank() - 2);
-  return reshape(pad(rows, before, after, constant(x.builder(), x.dtype(), 0.0)), shape);
+  return reshape(pad(rows, before, after, fill), shape);
 }
 
 Value shaped_conv(op::Conv conv, Value x, Value w) {
@@ -88,8 +88,13 @@ Value shaped_conv(op::Conv conv, Value x, Value w) {
       x = x.operand(0);
     }
   }
-  if (has_few_channels(conv, x.type())) x = padded_in_memory(conv, x);
+  if (has_few_channels(conv, x.type())) x = padded_in_memory(conv, x, constant(x.builder(), x.dtype(), 0.0));
   return x.builder().add(std::move(conv), {x, w});
+}
+
+Value shaped_byte_conv(op::Conv conv, Value x, Value w, Value fill) {
+  if (has_few_channels(conv, x.type())) x = padded_in_memory(conv, x, fill);
+  return x.builder().add(std::move(conv), {x, w, fill});
 }
 
 }  // namespace
@@ -117,6 +122,7 @@ Graph shape_contractions(const Graph& graph) {
       return reshape(result, site.node.type.shape);
     }
     const auto* conv = site.node.as<op::Conv>();
+    if (conv && site.operands.size() > 2) return shaped_byte_conv(*conv, site.operands[0], site.operands[1], site.operands[2]);
     return conv ? shaped_conv(*conv, site.operands[0], site.operands[1]) : Value();
   });
 }

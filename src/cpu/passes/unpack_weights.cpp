@@ -59,9 +59,11 @@ Value unpacked_conv(const Site& site, op::Conv conv) {
   const Value filter = conv.winograd != 0 ? winograd_filter(site, conv)
                                           : transpose(out_of_panels(w, numel(shape), *conv.packed_columns), 0, 1);
   shape.push_back(site.node.type.shape.back());
+  std::vector operands{x, reshape(filter, shape)};
+  if (x.dtype() == DType::kU8) operands.push_back(site.operands[2]);
   conv.packed_columns.reset();
   conv.winograd = 0;
-  return site.builder.add(std::move(conv), {x, reshape(filter, shape)});
+  return site.builder.add(std::move(conv), operands);
 }
 
 Value unpacked_quantized(const Site& site, op::Dequantize encoding) {

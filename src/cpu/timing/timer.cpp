@@ -227,6 +227,8 @@ class Bench::Trial {
 Bench::Bench(Setting& setting, std::vector<Contender> contenders, double seconds_left)
     : setting_(setting), contenders_(std::move(contenders)), code_(images_of(contenders_)) {
   for (const Contender& contender : contenders_) {
+    for (const Contender::Call& call : contender.calls)
+      require(call.info->fits_hints, "its sizes come from data, and no typical values are known");
     const Schedule* other = contender.other_schedule;
     residences_.push_back(other ? residence_of(*other, setting.sizes, setting.threads.count) : setting.residence);
   }

@@ -1,9 +1,11 @@
-// The passes that write attention and convolution with the ops that the GPU has kernels for.
+// The passes that write attention, convolution and partial sorts with the ops that the GPU has kernels for.
 #include "cuda/passes.h"
+#include "graph/data_sizes.h"
 #include "ops/contractions.h"
 #include "ops/views.h"
 #include "passes/operand_forms.h"
 #include "passes/rewrite.h"
+#include "support/error.h"
 
 namespace fusee::cuda {
 namespace {
@@ -19,8 +21,8 @@ Value attention_by_parts(const op::Attention& attention, const std::vector<Value
                    2);
 }
 
-/// The windows of x for a result of `shape`, as [pixels, taps * channels of a group, groups]. Padding is zeros.
-Value windows_of(Value x, const op::Conv& conv, const Shape& shape) {
+/// The windows of x for a result of `shape`, as [pixels, taps * channels of a group, groups]. Padding is `fill`, or zeros.
+Value windows_of(Value x, const op::Conv& conv, const Shape& shape, Value fill = {}) {
   const size_t spatial = conv.window.size();
   std::vector<Dim> before(x.rank());
   std::vector<Dim> after(x.rank());
@@ -28,7 +30,7 @@ Value windows_of(Value x, const op::Conv& conv, const Shape& shape) {
     before[i + 1] = conv.window[i].before;
     after[i + 1] = conv.window[i].after;
   }
-  const Value padded = pad(x, before, after, constant(x.builder(), x.dtype(), int64_t{0}));
+  const Value padded = pad(x, before, after, fill ? fill : constant(x.builder(), x.dtype(), int64_t{0}));
   const std::vector<Dim> strides = dense_strides(padded.shape());
   op::View windows{{shape.begin(), shape.end() - 1}, {strides.begin(), strides.end() - 1}};
   const Dim pixels = numel(windows.shape);
@@ -46,10 +48,10 @@ Value windows_of(Value x, const op::Conv& conv, const Shape& shape) {
   return reshape(view(padded, windows), {pixels, depth, conv.groups});
 }
 
-Value convolution_by_parts(const op::Conv& conv, Value x, Value w, const Shape& shape) {
+Value convolution_by_parts(const op::Conv& conv, Value x, Value w, Value fill, const Shape& shape) {
   // A product can take half types as they are, if it can see their casts.
   const Value narrow = before_widening(x);
-  const Value windows = narrow ? windows_of(narrow, conv, shape) : windows_of(x, conv, shape);
+  const Value windows = narrow ? windows_of(narrow, conv, shape) : windows_of(x, conv, shape, fill);
   const Value weights = reshape(w, {windows.size(1), conv.groups, floor_div(w.size(-1), conv.groups)});
   if (conv.skips_padding || (!conv.pairs && conv.groups > 1 && w.size(-2) == 1)) {
     Value products = ops::unsqueeze(cast(windows, x.dtype()), 3) * weights;
@@ -76,7 +78,19 @@ Graph spell_out_attention(const Graph& graph) {
 Graph spell_out_convolutions(const Graph& graph) {
   return rewrite(graph, [](const Site& site) {
     const auto* conv = site.node.as<op::Conv>();
-    return conv ? convolution_by_parts(*conv, site.operands[0], site.operands[1], site.node.type.shape) : Value();
+    const Value fill = site.operands.size() > 2 ? site.operands[2] : Value();
+    return conv ? convolution_by_parts(*conv, site.operands[0], site.operands[1], fill, site.node.type.shape) : Value();
+  });
+}
+
+bool is_selection(const Node& node) { return needs_phase(node) || (node.is<op::Sort>() && node.as<op::Sort>()->first); }
+
+Graph spell_out_selections(const Graph& graph) {
+  require<Unsupported>(!has_phases(graph), "a graph with sizes from data runs only on a CPU");
+  return rewrite(graph, [](const Site& site) -> Value {
+    if (!is_selection(site.node)) return {};
+    const Value order = site.builder.add(op::Sort{site.node.as<op::Sort>()->descending}, site.operands);
+    return slice(order, order.rank() - 1, 0, site.node.type.shape.back());
   });
 }
 

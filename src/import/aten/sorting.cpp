@@ -13,11 +13,8 @@ namespace {
 Values in_order(const Call& c, bool descending, const std::optional<Dim>& count) {
   const Value x = with_an_axis(c.tensor(0));
   const int axis = c.axis("dim", c.tensor(0).rank());
-  Value order = ops::arg_sort(x.dtype() == DType::kBool ? cast(x, DType::kU8) : x, axis, descending);
-  if (count) {
-    require(!provably_le(x.size(axis) + 1, *count), "k is larger than the axis");
-    order = slice(order, axis, 0, *count);
-  }
+  require(!count || !provably_le(x.size(axis) + 1, *count), "k is larger than the axis");
+  const Value order = ops::arg_sort(x.dtype() == DType::kBool ? cast(x, DType::kU8) : x, axis, descending, count);
   const Shape shape = c.tensor(0).rank() == 0 ? Shape() : order.shape();
   return {reshape(ops::take_along(x, axis, order), shape), reshape(order, shape)};
 }

@@ -29,9 +29,23 @@ const std::vector<Value>& Call::sequence(size_t i) const {
   return *inputs_[i].sequence;
 }
 
+std::vector<Value> Call::scalars(size_t i, std::string_view name) const {
+  std::optional<std::vector<Dim>> listed = attribute(name) ? dims_from(name, i) : std::nullopt;
+  if (!listed && has(i)) listed = draft().known_dims((*this)[i]);
+  if (!listed) return has(i) ? draft().elements((*this)[i]) : std::vector<Value>();
+  std::vector<Value> values;
+  for (const Dim& dim : *listed) values.push_back(size(dim));
+  return values;
+}
+
+std::optional<Dim> Call::known(Value x) const {
+  const std::optional<std::vector<Dim>> dims = draft().known_dims(x);
+  return dims ? std::optional(dims->at(0)) : std::nullopt;
+}
+
 Integers Call::integers(size_t i) const {
   Integers values;
-  for (const Dim& dim : dims(i)) values.push_back(fix(dim));
+  for (const Dim& dim : translation_.constants().dims((*this)[i])) values.push_back(fix(dim));
   return values;
 }
 
@@ -46,7 +60,7 @@ std::vector<double> Call::reals(size_t i) const {
 
 std::optional<std::vector<Dim>> Call::dims_from(std::string_view name, size_t i) const {
   if (const Attribute* found = attribute(name)) return std::vector<Dim>(found->integers.begin(), found->integers.end());
-  return has(i) ? std::optional(dims(i)) : std::nullopt;
+  return has(i) ? std::optional(translation_.constants().dims((*this)[i])) : std::nullopt;
 }
 
 std::optional<std::vector<Dim>> Call::listed(std::string_view name, size_t i) const {
@@ -113,7 +127,7 @@ std::string_view Call::unread_attribute() const {
 
 void Call::insist_at_most(const Dim& a, const Dim& b, const std::string& failure) const {
   // A branch that is not taken raises no error.
-  if (builder().body() != kNoLoop) return require(at_most(a, b), "{}", failure);
+  if (builder().body() != kNoLoop) return require_at_most(a, b, failure);
   translation_.assumptions().insist({b - a, 1, failure});
 }
 
@@ -122,10 +136,32 @@ Value Call::with_size(Value x, int axis, const Dim& size) const {
   if (shape.at(axis) == size) return x;
   const std::vector<std::string> names = names_of(builder().symbols());
   translation_.assumptions().make_same(shape[axis], size);
-  require(same(shape[axis], size), "axis {} of {} must have the size {}", axis, to_string(x.type(), names),
-          to_string(size, names));
+  require_same(shape[axis], size,
+               fmt::format("axis {} of {} must have the size {}", axis, to_string(x.type(), names), to_string(size, names)));
   shape[axis] = size;
   return reshape(x, shape);
+}
+
+/// Returns false, and does nothing, if the example tells all the sizes along the `back`th axis from the end.
+bool Call::align_unknown_sizes(std::span<Value> values, int back) const {
+  std::vector<Value*> sized;
+  for (Value& x : values) {
+    if (x.rank() >= back && x.size(-back) != 1) sized.push_back(&x);
+  }
+  if (std::ranges::none_of(sized, [&](const Value* x) { return is_unknown(x->size(-back)); })) return false;
+  // The first value gets the size of all, and then gives that to each of the others.
+  for (int round = 0; round < 2; ++round) {
+    for (Value* x : sized) {
+      const Dim& size = sized[0]->size(-back);
+      if (x->size(-back) == size) continue;
+      if (translation_.assumptions().decide_same(x->size(-back), size) == true) {
+        *x = with_size(*x, x->rank() - back, size);
+      } else {
+        draft().broadcast_when_run(*sized[0], *x, back);
+      }
+    }
+  }
+  return true;
 }
 
 void Call::align(std::span<Value> values, int kept) const {
@@ -133,6 +169,7 @@ void Call::align(std::span<Value> values, int kept) const {
   int rank = 0;
   for (const Value& x : values) rank = std::max(rank, x.rank());
   for (int back = kept + 1; back <= rank; ++back) {
+    if (align_unknown_sizes(values, back)) continue;
     // Choose the size that the others broadcast to: one that is not 1 in the example, and a constant if possible.
     const auto priority = [&](const Dim& dim) { return std::tuple(dim != 1, example(dim) != 1, dim.is_constant()); };
     Dim common = 1;

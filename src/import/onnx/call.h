@@ -44,12 +44,19 @@ class Call {
   size_t outputs() const { return node_.outputs.size(); }
   bool wants(size_t i) const { return i < outputs() && !node_.outputs[i].empty(); }
 
+  Draft& draft() const { return translation_.draft(); }
+  /// The values of an input, as sizes. Those that come from data must not be negative.
+  std::vector<Dim> dims(size_t i) const { return draft().sizes((*this)[i]); }
+  /// The values of an input, or of the attribute `name` that older opsets have in its place, as i64 of rank 0.
+  std::vector<Value> scalars(size_t i, std::string_view name = {}) const;
+  /// A value of rank 0 as a Dim, if it follows from the file and from sizes.
+  std::optional<Dim> known(Value x) const;
+
   // The values of an input at import time. ConstantFolder::insist finds them, and may add guards or restart the import.
-  std::vector<Dim> dims(size_t i) const { return translation_.constants().dims((*this)[i]); }
   const Tensor& tensor(size_t i) const { return translation_.constants().tensor((*this)[i]); }
   Integers integers(size_t i) const;
   std::vector<double> reals(size_t i) const;
-  /// A list that is the attribute `name` in older opsets, and input `i` in newer ones.
+  /// A list that is the attribute `name` in older opsets, and input `i` in newer ones. Its values are needed now.
   std::optional<std::vector<Dim>> dims_from(std::string_view name, size_t i) const;
   /// Like dims_from(), but an empty list counts as absent.
   std::optional<std::vector<Dim>> listed(std::string_view name, size_t i) const;
@@ -73,7 +80,16 @@ class Call {
   // Comparisons of sizes. What the symbols leave open is answered for the example call, and becomes a guard.
   bool at_most(const Dim& a, const Dim& b) const { return translation_.assumptions().at_most(a, b); }
   bool same(const Dim& a, const Dim& b) const { return translation_.assumptions().same(a, b); }
-  /// For what the op cannot do without: `failure` is the error of any call in which a is more than b.
+  Dim smaller(const Dim& a, const Dim& b) const { return translation_.assumptions().smaller(a, b); }
+  Dim larger(const Dim& a, const Dim& b) const { return translation_.assumptions().larger(a, b); }
+  bool is_unknown(const Dim& size) const { return translation_.assumptions().is_unknown(size); }
+  void require_at_most(const Dim& a, const Dim& b, std::string_view failure) const {
+    translation_.assumptions().require_at_most(a, b, failure);
+  }
+  void require_same(const Dim& a, const Dim& b, std::string_view failure) const {
+    translation_.assumptions().require_same(a, b, failure);
+  }
+  /// For what no other import could do without either: `failure` is the error of any call in which a is more than b.
   void insist_at_most(const Dim& a, const Dim& b, const std::string& failure) const;
   /// Rewrites the size of x's `axis` as the expression `size`. The two must be equal.
   Value with_size(Value x, int axis, const Dim& size) const;
@@ -87,6 +103,8 @@ class Call {
   Value table(DType dtype, Integers shape, const std::function<Scalar(int64_t position)>& element) const;
 
  private:
+  bool align_unknown_sizes(std::span<Value> values, int back) const;
+
   Translation& translation_;
   Scope& scope_;
   const NodeProto& node_;

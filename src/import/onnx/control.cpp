@@ -29,35 +29,54 @@ bool is_true(const Call& c, const Item& condition) {
 
 bool depends_on_data(const Item& item) { return item.value && item.value.builder().nesting().varies(item.value.id()); }
 
+/// Returns what `build` gives, or nothing if it fails.
+///
+/// Every Error is swallowed on purpose. A native branch or loop fails for many valid models, as when a state changes its
+/// rank, and such a failure looks like a mistake in the model. A real mistake is raised again by the caller's next
+/// import, unless it is in a branch or body that does not run. Restart is no Error, and passes through.
+template <class Build>
+auto attempt(const Call& c, Build build) -> std::optional<decltype(build())> {
+  std::optional<decltype(build())> built;
+  try {
+    c.draft().attempt([&] { built = build(); });
+  } catch (const VariesInBody&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const Error&) {         // NOLINT(bugprone-empty-catch)
+  }
+  return built;
+}
+
 /// Calls `build` to import the node as a native branch or loop. Returns nothing if that fails, now or on an earlier
 /// try, and the caller then chooses the branch or unrolls the loop.
-///
-/// Every Error is swallowed on purpose. The native form fails for many valid models, as when a state changes its shape,
-/// and such a failure looks like a mistake in the model. A real mistake is raised again by the caller's second import,
-/// unless it is in a branch or body that does not run. Restart is no Error, and passes through.
 template <class Build>
 auto try_native(const Call& c, Build build) -> std::optional<decltype(build())> {
   if (c.translation().declined().contains(&c.node())) return std::nullopt;
-  const auto decline = [&] {
-    c.translation().declined().insert(&c.node());
-    return std::nullopt;
-  };
-  try {
-    return build();
-  } catch (const VariesInBody&) {
-    return decline();
-  } catch (const Error&) {
-    return decline();
-  }
+  auto built = attempt(c, build);
+  if (!built) c.translation().declined().insert(&c.node());
+  return built;
 }
 
-/// The states that a body returns, with their sizes rewritten as the expressions of the states that it took.
-Values next_states(const Call& c, std::span<const Item> given, const Values& taken) {
+/// Thrown to build a loop again, once more of its states' axes are known to change.
+struct StateResizes {};
+
+/// The states that a body returns, with their sizes rewritten as the expressions of the states that it took. With
+/// `resizing`, an axis whose size changes is added to that instead.
+Values next_states(const Call& c, std::span<const Item> given, const Values& taken, Resizing* resizing = nullptr) {
   Values states = tensors_of(given.first(taken.size()));
+  bool found_more = false;
   for (size_t i = 0; i < states.size(); ++i) {
     require(states[i].rank() == taken[i].rank(), "a state changes its rank");
-    for (int axis = 0; axis < taken[i].rank(); ++axis) states[i] = c.with_size(states[i], axis, taken[i].size(axis));
+    for (int axis = 0; axis < taken[i].rank(); ++axis) {
+      if (resizing && std::ranges::count(resizing->at(i), axis) > 0) continue;
+      const Dim change = states[i].size(axis) - taken[i].size(axis);
+      if (resizing && (c.is_unknown(change) || c.translation().assumptions().example(change) != 0)) {
+        resizing->at(i).insert(std::ranges::lower_bound(resizing->at(i), axis), axis);
+        found_more = true;
+      } else {
+        states[i] = c.with_size(states[i], axis, taken[i].size(axis));
+      }
+    }
   }
+  if (found_more) throw StateResizes();  // NOLINT(misc-throw-by-value-catch-by-reference)
   return states;
 }
 
@@ -69,27 +88,50 @@ Value empty_scan_output(const Call& c, const ValueInfo& declared) {
   return broadcast_to(c.number(dtype_of(declared.type), 0), shape);
 }
 
+/// One side of a branch on data. If the example's sizes do not fit it, other calls' may, as with a model that has a side
+/// for each sampling rate. It is then imported for any sizes.
+Values side_of(const Call& c, std::string_view name) {
+  const auto run = [&] { return tensors_of(c.run(c.graph(name), {})); };
+  Assumptions& assumptions = c.translation().assumptions();
+  if (!c.draft().allows_phases() || assumptions.ignores_example()) return run();
+  if (std::optional<Values> results = attempt(c, run)) return *results;
+  assumptions.set_ignores_example(true);
+  try {
+    Values results = run();
+    assumptions.set_ignores_example(false);
+    return results;
+  } catch (const Restart&) {
+    fail("a side fits neither the example's sizes nor all");
+  }
+}
+
 Results native_if(const Call& c) {
-  const auto side = [&](std::string_view name) { return [&c, name] { return tensors_of(c.run(c.graph(name), {})); }; };
   const NodeId first = c.builder().size();
-  const Values results = branch(condition_of(c[0]), side("then_branch"), side("else_branch"));
+  const Values results = branch(condition_of(c[0]), [&] { return side_of(c, "then_branch"); },
+                                [&] { return side_of(c, "else_branch"); }, c.draft().allows_phases());
   // Sizes need only fit the branch that is taken, so each branch's size requirements become guards, not errors.
   for (const Requirement& needed : size_requirements(c.builder(), first))
-    require(c.at_most(0, max(needed.slack, -needed.elements)), "{}", needed.failure);
+    c.require_at_most(0, max(needed.slack, -needed.elements), needed.failure);
   return results;
 }
 
 Results if_else(Call& c) {
-  if (depends_on_data(c[0])) {
+  const Value condition = condition_of(c[0]);
+  if (!c.translation().constants().symbolic_dims(condition)) {
     if (std::optional<Results> results = try_native(c, [&] { return native_if(c); })) return *results;
+    // Exporters write a squeeze of an axis that may not be 1 as an If, whose sides differ in rank.
+    if (c.translation().assumptions().ignores_example()) {
+      c.require_at_most(1, c.draft().sizes(condition)[0], "the sizes do not fit the branch that is taken");
+      return c.run(c.graph("then_branch"), {});
+    }
   }
   return c.run(c.graph(is_true(c, c[0]) ? "then_branch" : "else_branch"), {});
 }
 
 /// A Loop's maximum trip count, if it has one that is a constant or follows from sizes.
 std::optional<Dim> counted_trips(const Call& c) {
-  if (!c.has(0) || !c.translation().constants().peek(c[0])) return std::nullopt;
-  return c.dims(0).at(0);
+  const std::optional<std::vector<Dim>> count = c.has(0) ? c.translation().constants().symbolic_dims(c[0]) : std::nullopt;
+  return count ? std::optional(count->at(0)) : std::nullopt;
 }
 
 /// The body's arguments: the index, the condition and the states. The first two become vectors of one element if the
@@ -104,28 +146,44 @@ std::vector<Item> loop_arguments(const GraphProto& body, Value index, Value cond
   return arguments;
 }
 
-Results native_loop(Call& c, const GraphProto& body) {
-  const bool stacks = body.outputs.size() + 1 > c.count();
-  require(!stacks || (c.has(0) && is_true(c, c[1])), "its trips are not known");
-  // A trip count that depends on data becomes part of the condition, unless the shape of a scan output needs it.
-  std::optional<Dim> trips = stacks ? c.dims(0).at(0) : counted_trips(c);
+/// `resizing` is null if no size may come from data.
+Results native_loop(Call& c, const GraphProto& body, Resizing* resizing) {
+  const bool stacks_now = !resizing && body.outputs.size() + 1 > c.count();
+  require(!stacks_now || (c.has(0) && is_true(c, c[1])), "its trips are not known");
+  // A trip count that depends on data becomes part of the condition.
+  std::optional<Dim> trips = stacks_now ? c.dims(0).at(0) : counted_trips(c);
   if (trips) trips = trips->is_constant() ? std::max<int64_t>(trips->constant(), 0) : max(*trips, 0);
   const Value count = c.has(0) && !trips ? cast(scalar(c[0]), DType::kI64) : Value();
   const auto and_count = [&](Value condition, Value index) { return count ? condition & (index < count) : condition; };
 
   const Values initial = tensors_of(std::span(c.items()).subspan(2));
   const Value yes = c.number(DType::kBool, 1);
-  const Value first = and_count(stacks ? yes : condition_of(c[1]), c.size(0));
-  const Looped looped = loop(c.builder(), trips, first, initial, [&](Value index, const Values& states) {
+  const Value first = and_count(stacks_now ? yes : condition_of(c[1]), c.size(0));
+  const auto trip = [&](Value index, const Values& states) {
     const std::vector<Item> results = c.run(body, loop_arguments(body, index, yes, Results(states)));
     const Value again = condition_of(results[0]);
     require(c.has(0) || !is_always(again.node()), "it never ends");
-    return Trip{next_states(c, std::span(results).subspan(1), states),
+    return Trip{next_states(c, std::span(results).subspan(1), states, resizing),
                 tensors_of(std::span(results).subspan(1 + states.size())), and_count(again, index + 1)};
-  });
+  };
+  const Looped looped = loop(c.builder(), trips, first, initial, trip, resizing ? std::optional(*resizing) : std::nullopt);
   Results results(looped.states);
   results.insert(results.end(), looped.stacks.begin(), looped.stacks.end());
   return results;
+}
+
+Results native_loop(Call& c, const GraphProto& body) {
+  if (!c.draft().allows_phases()) return native_loop(c, body, nullptr);
+  Resizing& resizing = c.translation().resizing_of(c.node());
+  resizing.resize(c.count() - 2);
+  while (true) {
+    try {
+      Results results;
+      c.draft().attempt([&] { results = native_loop(c, body, &resizing); });
+      return results;
+    } catch (const StateResizes&) {  // NOLINT(bugprone-empty-catch)
+    }
+  }
 }
 
 /// Without `insist`, returns nothing on meeting a condition that depends on data.
@@ -196,7 +254,7 @@ std::vector<Value> scan_once(const Call& c, const std::vector<Value>& inputs) {
   for (int64_t i = 0; i < scanned; ++i) {
     const Value x = inputs[states + i];
     Value moved = move_axes(x, axis_of(c.list("scan_input_axes", scanned, 0)[i], x.rank()), 0);
-    require(i == 0 || c.same(moved.size(0), sources[0].size(0)), "its inputs differ in length");
+    if (i > 0) c.require_same(moved.size(0), sources[0].size(0), "its inputs differ in length");
     if (i > 0) moved = c.with_size(moved, 0, sources[0].size(0));
     const bool backward = c.list(c.opset() < 9 ? "directions" : "scan_input_directions", scanned, 0)[i] != 0;
     sources.push_back(backward ? flip(moved, {0}) : moved);

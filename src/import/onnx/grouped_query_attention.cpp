@@ -49,7 +49,7 @@ Value apply_rotary(const Call& c, Value x, Value places) {
     places = select(first_prompt, slice(slice(given, 0, 0, 1), 1, 0, 1) + places, given);
   }
   const auto angles = [&](Input i) { return unsqueeze(take(c.ranked(i, 2, 2), 0, places), 1); };
-  require(c.at_most(2 * c.ranked(kCosines, 2, 2).size(1), x.size(3)), "the tables of angles are wider than a head");
+  c.require_at_most(2 * c.ranked(kCosines, 2, 2).size(1), x.size(3), "the tables of angles are wider than a head");
   return rotate(x, angles(kCosines), angles(kSines), c.is_one("rotary_interleaved"));
 }
 
@@ -66,7 +66,7 @@ Value bounds_of(const Call& c, Value places, Value lengths) {
 Value bias_of(const Call& c, Value q, const Dim& length) {
   if (!c.has(kBias)) return {};
   Value bias = c.with_size(c.ranked(kBias, 4, 4), 2, q.size(2));
-  require(c.at_most(bias.size(3), length), "its bias is longer than its cache");
+  c.require_at_most(bias.size(3), length, "its bias is longer than its cache");
   for (const int axis : {0, 1}) {
     if (bias.size(axis) != q.size(axis)) bias = c.with_size(bias, axis, c.same(bias.size(axis), 1) ? 1 : q.size(axis));
   }

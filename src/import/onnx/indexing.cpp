@@ -14,7 +14,9 @@ Value gather_axis(const Call& c) {
   if (known) {
     const int64_t given = std::get<int64_t>(*known);
     const Dim index = given < 0 ? x.size(axis) + given : given;
-    if (c.at_most(0, index) && c.at_most(index + 1, x.size(axis))) return squeeze(slice(x, axis, index, 1), {axis});
+    Assumptions& sizes = c.translation().assumptions();
+    if (sizes.decide_at_most(0, index) == true && sizes.decide_at_most(index + 1, x.size(axis)) == true)
+      return squeeze(slice(x, axis, index, 1), {axis});
   }
   return take(x, {axis}, std::array{c[1]}, axis, true);
 }
@@ -43,6 +45,14 @@ std::vector<Value> coordinates(const Call& c, int64_t batch_axes) {
   return list;
 }
 
+/// The updates of a scatter, with their sizes written as the indices have them.
+Value with_shape(const Call& c, Value updates, const Shape& shape) {
+  for (int axis = 0; updates.rank() == std::ssize(shape) && axis < updates.rank(); ++axis) {
+    if (c.is_unknown(updates.size(axis) - shape[axis])) updates = c.with_size(updates, axis, shape[axis]);
+  }
+  return updates;
+}
+
 /// `place(x, updates, reduction)` does the scatter.
 Value scattered(const Call& c, const std::function<Value(Value, Value, std::optional<ReduceKind>)>& place) {
   static const std::map<std::string_view, ReduceKind> kKinds{
@@ -61,12 +71,16 @@ Value scattered(const Call& c, const std::function<Value(Value, Value, std::opti
 Value scatter_elements(const Call& c) {
   const int axis = axis_of(c.integer("axis", 0), c[0].rank());
   return scattered(
-      c, [&](Value x, Value updates, auto reduction) { return put_along(x, axis, c[1], updates, reduction); });
+      c, [&](Value x, Value updates, auto reduction) { return put_along(x, axis, c[1], with_shape(c, updates, c[1].shape()), reduction); });
 }
 
 Value scatter_slices(const Call& c) {
-  return scattered(
-      c, [&](Value x, Value updates, auto reduction) { return put(x, coordinates(c, 0), updates, reduction); });
+  const std::vector<Value> indices = coordinates(c, 0);
+  Shape shape = indices[0].shape();
+  shape.insert(shape.end(), c[0].shape().begin() + std::ssize(indices), c[0].shape().end());
+  return scattered(c, [&](Value x, Value updates, auto reduction) {
+    return put(x, indices, with_shape(c, updates, shape), reduction);
+  });
 }
 
 Value tensor_scatter(const Call& c) {
@@ -81,15 +95,16 @@ Value tensor_scatter(const Call& c) {
 
 Results top_k(Call& c) {
   const int axis = axis_of(c.integer("axis", -1), c[0].rank());
-  const Dim count = c.dims_from("k", 1).value_or(std::vector<Dim>()).at(0);
-  require(c.at_most(0, count) && c.at_most(count, c[0].size(axis)), "k is outside the axis");
-  const Value order = slice(arg_sort(c[0], axis, c.flag("largest", true)), axis, 0, count);
+  const Dim count = c.draft().sizes(c.scalars(1, "k")).at(0);
+  c.require_at_most(0, count, "k is outside the axis");
+  c.require_at_most(count, c[0].size(axis), "k is outside the axis");
+  const Value order = arg_sort(c[0], axis, c.flag("largest", true), count);
   return {take_along(c[0], axis, order), order};
 }
 
 Value one_hot(const Call& c) {
   const int axis = axis_of(c.integer("axis", -1), c[0].rank() + 1);
-  const Dim depth = c.translation().constants().dims(cast(c[1], DType::kI64)).at(0);
+  const Dim depth = c.draft().sizes(cast(c[1], DType::kI64)).at(0);
   const Value given = unsqueeze(cast(c[0], DType::kI64), axis);
   const Value index = c.opset() < 11 ? given : select(given < 0, given + c.size(depth), given);
   const Value values = c.with_size(c.ranked(2, 1, 1), 0, 2);

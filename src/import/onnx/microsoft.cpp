@@ -1,4 +1,4 @@
-// The fused ops that ONNX Runtime's optimiser and quantiser write.
+// The fused ops that ONNX Runtime's optimiser writes, except for attention.
 #include "import/onnx/table.h"
 #include "ops/activations.h"
 #include "ops/norms.h"
@@ -8,22 +8,18 @@ namespace {
 
 using namespace ops;
 
-Value plus(Value x, Value term) { return term ? x + term : x; }
-
-void refuse_inputs(const Call& c, std::initializer_list<size_t> inputs) {
-  for (const size_t i : inputs) require<Unsupported>(!c.has(i), "Fusee does not support its input {}", i);
-}
-
 Results skip_norm(Call& c) {
   const bool simple = c.op() == "SkipSimplifiedLayerNormalization";
   std::array terms{c.ranked(0, 1, kMaxRank), c[1]};
   c.align(terms);
   const Value x = plus(terms[0] + terms[1], c.optional(simple ? 3 : 4));
   const double epsilon = c.real("epsilon", 1e-12F);
-  require<Unsupported>(!c.wants(1) && !c.wants(2), "Fusee does not give its statistics");
+  const int last = x.rank() - 1;
+  const Value centre = simple ? constant_like(mean(x, {last}), 0) : mean(x, {last});
+  const Value inverse_deviation = rsqrt(mean((x - centre) * (x - centre), {last}) + epsilon);
   return {simple ? rms_norm(x, x.rank() - 1, c[2], epsilon)
                  : layer_norm(x, x.rank() - 1, {c[2], c.optional(3)}, epsilon).result,
-          Item(), Item(), x};
+          centre, inverse_deviation, x};
 }
 
 Results embed_norm(Call& c) {
@@ -36,83 +32,14 @@ Results embed_norm(Call& c) {
   return {layer_norm(x, 2, {c[5], c[6]}, c.real("epsilon", 1e-12F)).result, lengths, x};
 }
 
-/// q, k and v are [B, H, S, D], and the first `past` keys come from a cache. The mask holds each sequence's length, or
-/// a flag for each key or score.
-Value attend(const Call& c, Value q, Value k, Value v, const Dim& past, Value mask, Value bias) {
-  const double masked = c.real("mask_filter_value", -10000);
-  const Value keys = along(iota(c.builder(), k.size(2)), 3, 4);
-  if (mask) {
-    require<Unsupported>(mask.rank() >= 1 && mask.rank() <= 3 && c.same(mask.size(0), q.size(0)),
-                         "Fusee does not support a mask of shape {}", to_string(mask.shape()));
-    mask = c.with_size(mask, 0, q.size(0));
-    Value allowed = mask.rank() == 1 ? keys < along(cast(mask, DType::kI64), 0, 4)
-                                     : unsqueeze(c.with_size(mask > 0, mask.rank() - 1, k.size(2)), 1);
-    if (mask.rank() == 2) allowed = unsqueeze(allowed, 1);
-    bias = plus(select(allowed, c.number(q.dtype(), 0), masked), bias);
-  }
-  const bool causal = c.is_one("unidirectional");
-  const bool square = past == 0 && k.size(2) == q.size(2);
-  if (causal && !square) {
-    // The first query stands at the first new key, however many there are, and the last query sees them all.
-    const Value seen = (keys <= positions(q, 2) + c.size(past)) | equal(positions(q, 2), c.size(q.size(2) - 1));
-    bias = plus(select(seen, c.number(q.dtype(), 0), -kInfinity), bias);
-  }
-  const double scale = attention_scale(c, q);
-  return merge_heads(attention(q, k, v, bias, {.scale = scale, .causal = causal && square, .plain_softmax = true}));
-}
-
-Results packed_attention(Call& c) {
-  refuse_inputs(c, {6});
-  const Value weights = c.ranked(1, 2, 2);
-  const Integers widths = c.list("qkv_hidden_sizes", 3, fix(weights.size(1)) / 3);
-  const Value all = plus(multiply_matrices(c, c.ranked(0, 3, 3), weights), c.optional(2));
-  std::vector<Value> parts;
-  Dim start = 0;
-  for (const int64_t width : widths)
-    parts.push_back(split_heads(slice(all, 2, std::exchange(start, start + width), width), c.integer("num_heads")));
-  for (int i = 1; c.has(4) && i < 3; ++i)
-    parts[i] = concat(std::array{squeeze(slice(c.ranked(4, 5, 5), 0, i - 1, 1), {0}), parts[i]}, 2);
-  return {attend(c, parts[0], parts[1], parts[2], parts[1].size(2) - parts[0].size(2), c.optional(3), c.optional(5)),
-          c.wants(1) ? stack({parts[1], parts[2]}, 0) : Value()};
-}
-
-Results multi_head_attention(Call& c) {
-  refuse_inputs(c, {8, 9});
-  std::vector<Value> parts;
-  Dim start = 0;
-  for (size_t i = 0; i < 3; ++i) {
-    Value x = c.ranked(i, 3, i == 0 ? 3 : 4);
-    if (x.rank() == 3) {
-      if (c.has(3)) x = x + slice(c.ranked(3, 1, 1), 0, std::exchange(start, start + x.size(2)), x.size(2));
-      x = split_heads(x, c.integer("num_heads"));
-    }
-    parts.push_back(i > 0 && c.has(5 + i) ? concat(std::array{c[5 + i], x}, 2) : x);
-  }
-  const Dim past = c.has(6) ? c[6].size(2) : 0;
-  return {attend(c, parts[0], parts[1], parts[2], past, c.optional(4), c.optional(5)), parts[1], parts[2]};
-}
-
-Value rotary_embedding(const Call& c) {
-  const bool flat = c.ranked(0, 3, 4).rank() == 3;
-  const int64_t turned = 2 * fix(c.ranked(2, 2, 2).size(1));
-  const int64_t heads = c.integer("num_heads", 0);
-  require<Unsupported>(c.real("scale", 1) == 1 && turned > 0, "Fusee does not support its attribute scale");
-  require(c.integer("rotary_embedding_dim", 0) == 0 || c.integer("rotary_embedding_dim") == turned,
-          "the tables do not fit rotary_embedding_dim");
-  const Value x = flat ? split_heads(c[0], heads != 0 ? heads : fix(c[0].size(2)) / turned) : c[0];
-  const Value places =
-      c[1].rank() == 2 ? c.with_size(c[1], 1, x.size(2)) : unsqueeze(iota(c.builder(), x.size(2)) + scalar(c[1]), 0);
-  const Value y = rotate(x, unsqueeze(take(c[2], 0, places), 1), unsqueeze(take(c.ranked(3, 2, 2), 0, places), 1),
-                         c.is_one("interleaved"));
-  return flat ? merge_heads(y) : y;
-}
-
 Value fused_matmul(const Call& c) {
-  const auto side = [&](size_t i, const char* flag) {
-    return c.flag(flag) && c[i].rank() > 1 ? transpose(c[i], c[i].rank() - 2, c[i].rank() - 1) : c[i];
+  const auto side = [&](size_t i, const char* transposed, const char* rows_first) {
+    const int rank = c[i].rank();
+    const Value x = c.flag(rows_first) && rank > 2 ? move_axes(c[i], 0, rank - 2) : c[i];
+    return c.flag(transposed) && rank > 1 ? transpose(x, rank - 2, rank - 1) : x;
   };
   const double alpha = c.real("alpha", 1);
-  const Value product = multiply_matrices(c, side(0, "transA"), side(1, "transB"));
+  const Value product = multiply_matrices(c, side(0, "transA", "transBatchA"), side(1, "transB", "transBatchB"));
   return alpha == 1 ? product : product * alpha;
 }
 
@@ -131,10 +58,43 @@ Value activated(const Call& c, Value x) {
   return name == "HardSigmoid" ? minimum(maximum(x * parameter(0) + parameter(1), 0), 1) : x;
 }
 
-Value dynamic_quantize_matmul(const Call& c) {
-  const Results a = dynamic_quantize(c[0]);
-  return plus(cast(integer_matmul(c, a[0].value, c[1], a[2].value, c.optional(3)), c[2].dtype()) * (a[1].value * c[2]),
-              c.optional(4));
+/// A norm of x[N, H, W, C], or with its channels first, that may end in SiLU.
+Value fused_group_norm(const Call& c, Value x) {
+  const bool channels_last = c.flag("channels_last", true);
+  const Value first = channels_last ? move_axes(x, 3, 1) : x;
+  const int64_t groups = c.integer("groups");
+  require(groups >= 1, "the number of groups is not positive");
+  c.require_same(mod(first.size(1), groups), 0, "the groups do not divide the channels");
+  const Value by_group = split_axis(first, 1, groups, floor_div(first.size(1), groups));
+  const Value normal = merge_axes(layer_norm(by_group, 2, {}, c.real("epsilon", 1e-5F)).result, 1);
+  const Value y = normal * along(c[1], 1, 4) + along(c[2], 1, 4);
+  const Value result = c.flag("activation") ? silu(y) : y;
+  return channels_last ? move_axes(result, 1, 3) : result;
+}
+
+Results skip_group_norm(Call& c) {
+  const bool channels_last = c.flag("channels_last", true);
+  const Value x = c.ranked(0, 4, 4);
+  const Value skip = c[3].rank() == 2 ? unsqueeze(unsqueeze(c[3], channels_last ? 1 : 2), channels_last ? 1 : 2) : c[3];
+  std::array terms{x, skip};
+  c.align(terms);
+  const Value total = plus(terms[0] + terms[1], along(c.optional(4), channels_last ? 3 : 1, 4));
+  return {fused_group_norm(c, total), total};
+}
+
+Value bias_split_gelu(const Call& c) {
+  const Value x = c.ranked(0, 3, 3) + c[1];
+  const Dim half = floor_div(x.size(2), 2);
+  return slice(x, 2, 0, half) * gelu(slice(x, 2, half, half));
+}
+
+/// An op of images whose first input and result have their channels last.
+Value with_channels_last(Call& c, std::string_view op) {
+  std::vector<Item> inputs = c.items();
+  const int last = c.ranked(0, 3, kMaxRank).rank() - 1;
+  inputs[0] = move_axes(c[0], last, 1);
+  if (op == "Conv") inputs.at(1) = move_axes(c.ranked(1, last + 1, last + 1), last, 1);
+  return move_axes(run_as(op, c, inputs)[0].value, 1, last);
 }
 
 }  // namespace
@@ -148,20 +108,16 @@ Entries microsoft_entries() {
       {"com.microsoft.SkipLayerNormalization", kWide, skip_norm},
       {"com.microsoft.SkipSimplifiedLayerNormalization", kWide, skip_norm},
       {"com.microsoft.EmbedLayerNormalization", kWide, embed_norm},
-      {"com.microsoft.Attention", kWide, packed_attention},
-      {"com.microsoft.MultiHeadAttention", kWide, multi_head_attention},
-      {"com.microsoft.GroupQueryAttention", kPlain, grouped_query_attention},
-      {"com.microsoft.RotaryEmbedding", kWide, rotary_embedding},
       {"com.microsoft.FusedMatMul", kWide, fused_matmul},
       {"com.microsoft.FusedGemm", kWide, [](Call& c) { return activated(c, gemm(c)); }},
       {"com.microsoft.FusedConv", kWide,
        [](Call& c) { return activated(c, plus(convolve(c, c[0], c[1], c.optional(2)), c.optional(3))); }},
-      {"com.microsoft.DynamicQuantizeMatMul", kWide, dynamic_quantize_matmul},
-      {"com.microsoft.MatMulIntegerToFloat", kWide,
-       [](Call& c) {
-         return plus(cast(integer_matmul(c, c[0], c[1], c.optional(4), c.optional(5)), c[2].dtype()) * (c[2] * c[3]),
-                     c.optional(6));
-       }},
+      {"com.microsoft.GroupNorm", kWide, [](Call& c) { return fused_group_norm(c, c.ranked(0, 4, 4)); }},
+      {"com.microsoft.SkipGroupNorm", kWide, skip_group_norm},
+      {"com.microsoft.BiasSplitGelu", kWide, bias_split_gelu},
+      {"com.microsoft.BiasAdd", kPointwise, [](Call& c) { return c[0] + c[1] + c[2]; }},
+      {"com.microsoft.NhwcConv", kWide, [](Call& c) { return with_channels_last(c, "Conv"); }},
+      {"com.microsoft.NhwcMaxPool", kPlain, [](Call& c) { return with_channels_last(c, "MaxPool"); }},
   };
 }
 

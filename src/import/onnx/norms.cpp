@@ -15,7 +15,12 @@ Results batch_normalization(Call& c) {
   const Value x = widen(c[0]);
   const Value mean = cast(c[3], x.dtype());
   const Value variance = cast(c[4], x.dtype());
-  require<Unsupported>(c.flag("spatial", true), "Fusee does not support spatial=0");
+  if (!c.flag("spatial", true)) {
+    // Each position of each channel has statistics of its own.
+    const auto flat = [&](size_t i) { return reshape(cast(c[i], x.dtype()), {c[i].type().numel()}); };
+    const Value rows = c.with_size(reshape(x, {x.size(0), numel(std::span(x.shape()).subspan(1))}), 1, flat(3).size(0));
+    return cast(reshape(batch_norm(rows, flat(3), flat(4), {flat(1), flat(2)}, epsilon_of(c)), x.shape()), c[0].dtype());
+  }
   if (!c.flag("training_mode"))
     return cast(batch_norm(x, mean, variance, affine_of(c, x.dtype()), epsilon_of(c)), c[0].dtype());
   const Normalized norm = batch_norm(x, affine_of(c, x.dtype()), epsilon_of(c));
@@ -43,7 +48,8 @@ Value rms_normalization(const Call& c) {
 Value group_normalization(const Call& c) {
   const Value x = c.ranked(0, 2, kMaxRank);
   const int64_t groups = c.integer("num_groups");
-  require(groups >= 1 && c.same(mod(x.size(1), groups), 0), "{} groups do not divide the channels", groups);
+  require(groups >= 1, "{} groups do not divide the channels", groups);
+  c.require_same(mod(x.size(1), groups), 0, fmt::format("{} groups do not divide the channels", groups));
   // Before opset 21 there was one scale for each group.
   const auto per_channel = [&](size_t i) {
     return repeat_each(c.ranked(i, 1, 1), 0, c.opset() < 21 ? floor_div(x.size(1), groups) : 1);

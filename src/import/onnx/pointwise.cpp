@@ -73,21 +73,14 @@ Value is_infinite(const Call& c) {
 Value bit_cast(const Call& c) {
   const DType to = dtype_of(c.integer("to"));
   require(size_of(to) == size_of(c[0].dtype()), "{} and {} differ in size", to_string(c[0].dtype()), to_string(to));
-  require<Unsupported>(to == c[0].dtype() || (is_integer(to) && !is_float(c[0].dtype())),
-                       "Fusee reinterprets bits only between integer types");
-  return cast(c[0], to);
+  if (to == c[0].dtype() || (is_integer(to) && !is_float(c[0].dtype()))) return cast(c[0], to);
+  return c.builder().add(op::Elementwise{ScalarOp::kBitCast, to}, {c[0]});
 }
 
 Value gelu_of(const Call& c) {
   return c.choice("approximate", {"none", "tanh"}) == "tanh" ? gelu_tanh(c[0]) : gelu(c[0]);
 }
 Value swish(const Call& c) { return c[0] * sigmoid(c[0] * c.real("alpha", 1)); }
-
-Results dropout(Call& c) {
-  const bool drops = c.has(2) && c.integers(2).at(0) != 0 && (!c.has(1) || c.reals(1).at(0) != 0);
-  require<Unsupported>(!drops, "Fusee has no random ops, which training_mode needs");
-  return {c[0], broadcast_to(c.number(c.opset() < 10 ? c[0].dtype() : DType::kBool, 1), c[0].shape())};
-}
 
 }  // namespace
 
@@ -158,7 +151,6 @@ Entries pointwise_entries() {
       {"Cast", kPlain, [](Call& c) { return cast(c[0], dtype_of(c.integer("to"))); }},
       {"CastLike", kPlain, [](Call& c) { return cast(c[0], c[1].dtype()); }},
       {"BitCast", kPlain, bit_cast},
-      {"Dropout", kPlain, dropout},
       {"Gelu", kWide, gelu_of},
       {"GeGLU", kPointwise, [](Call& c) { return gelu_of(c) * c[1]; }},
       {"Swish", kWide, swish},

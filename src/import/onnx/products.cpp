@@ -25,7 +25,7 @@ Value grouped_matmul(const Call& c) {
 
 }  // namespace
 
-Value multiply_matrices(const Call& c, Value a, Value b, Value (*multiply)(Value, Value)) {
+Value multiply_matrices(const Call& c, Value a, Value b, const std::function<Value(Value, Value)>& multiply) {
   require(a.rank() > 0 && b.rank() > 0, "it takes no scalars");
   if (a.rank() == 1) {
     const Value product = multiply_matrices(c, unsqueeze(a, 0), b, multiply);

@@ -8,6 +8,7 @@
 #include "graph/infer.h"
 #include "graph/scalar.h"
 #include "import/onnx/external_data.h"
+#include "import/onnx/node_order.h"
 #include "shape/integer.h"
 #include "support/error.h"
 
@@ -218,6 +219,7 @@ class Decoder {
     bool has_graph = false;
     for_each_field(file_.view, [&](Field& f) {
       switch (f.number()) {
+        case 1: model.ir_version = f.integer(); break;
         case 7:
           model.graph = graph(f.text(), 0);
           has_graph = true;
@@ -341,6 +343,7 @@ class Decoder {
         default: f.skip();
       }
     });
+    sort_nodes(graph);
     return graph;
   }
 

@@ -91,6 +91,7 @@ struct FunctionProto {
 
 struct ModelProto {
   Bytes file;
+  int64_t ir_version = 0;
   std::optional<int64_t> opset;  ///< Of ai.onnx.
   GraphProto graph;
   std::map<std::string, FunctionProto> functions;  ///< Keyed by key_of() a node that calls them.

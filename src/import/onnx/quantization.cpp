@@ -14,74 +14,30 @@ using namespace ops;
 /// Shapes a scale or a zero point so that it broadcasts against x. It may be per tensor, per axis or per block.
 Value broadcastable(const Call& c, Value parameter, Value x) {
   const int64_t block = c.list("block_size", 1, 0)[0];
-  if (parameter.type().numel() == 1) return scalar(parameter);
+  if (parameter.type().numel() == 1) {
+    c.attribute("axis");  // It means nothing for one value.
+    return scalar(parameter);
+  }
   const int axis = axis_of(c.integer("axis", 1), x.rank());
   if (block <= 0) return along(parameter, axis, x.rank());
   require(parameter.rank() == x.rank(), "a blocked scale must have its tensor's rank");
   return slice(repeat_each(parameter, axis, block), axis, 0, x.size(axis));
 }
 
-Value rounded(Value x) { return elementwise(ScalarOp::kRound, {x}); }
-
-Value requantized(Value x, Value zero) {
-  require(is_integer(zero.dtype()) && size_of(zero.dtype()) <= 2, "it cannot give {}", to_string(zero.dtype()));
-  return saturated(rounded(x) + cast(zero, x.dtype()), zero.dtype());
-}
-
-Value quantize(const Call& c) {
+Value quantize_linear(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
   const int64_t precision = c.integer("precision", 0);
   const DType dtype = precision != 0 ? dtype_of(precision) : c[1].dtype();
   const Value zero = c.has(2) ? broadcastable(c, c[2], c[0]) : c.number(wanted != 0 ? dtype_of(wanted) : DType::kU8, 0);
-  return requantized(widen(cast(c[0], dtype) / cast(broadcastable(c, c[1], c[0]), dtype)), zero);
-}
-
-Value centred(Value x, Value zero) {
-  return zero ? cast(x, DType::kI32) - cast(zero, DType::kI32) : cast(x, DType::kI32);
-}
-
-void check_bytes(Value x, Value zero) {
-  for (const Value& each : {x, zero}) {
-    if (each && (!is_integer(each.dtype()) || size_of(each.dtype()) != 1))
-      fail("it takes 8-bit integers, not {}", to_string(each.dtype()));
-  }
-}
-
-Value centred_bytes(Value x, Value zero) {
-  check_bytes(x, zero);
-  return centred(x, zero);
-}
-
-/// 8-bit codes and their zero point. The zero point is an i32, or empty for 0.
-struct QuantizedBytes {
-  Value codes;
-  Value zero;
-};
-
-/// Converts between u8 and i8 codes, and shifts the zero point so that they stand for the same numbers.
-QuantizedBytes recoded(const Call& c, Value x, Value zero, DType dtype) {
-  check_bytes(x, zero);
-  if (zero) zero = cast(zero, DType::kI32);
-  if (x.dtype() == dtype) return {x, zero};
-  const Value shift = c.number(DType::kI32, is_unsigned(dtype) ? 128 : -128);
-  return {cast(cast(x, DType::kI32) + shift, dtype), zero ? zero + shift : shift};
-}
-
-/// Computes (a - a.zero) @ (b - b.zero) for one matrix b. The product is expanded, so that the matmul reads raw bytes.
-Value byte_matmul(const Call& c, const QuantizedBytes& a, const QuantizedBytes& b) {
-  Value sums =
-      multiply_matrices(c, a.codes, b.codes, [](Value x, Value y) { return x.builder().add(op::MatMul{}, {x, y}); });
-  if (a.zero) sums = sums - a.zero * sum(cast(b.codes, DType::kI32), {0});
-  return b.zero ? sums - b.zero * sum(centred(a.codes, a.zero), {a.codes.rank() - 1}) : sums;
+  return quantize(widen(cast(c[0], dtype) / cast(broadcastable(c, c[1], c[0]), dtype)), zero);
 }
 
 Value dequantize_linear(const Call& c) {
   const int64_t wanted = c.integer("output_dtype", 0);
   const DType dtype = wanted != 0 ? dtype_of(wanted) : c[1].dtype();
   if (const Value matrix = dequantized_matrix(c)) return round_if_stored(matrix, dtype);
-  const Value scale = widen(broadcastable(c, c[1], c[0]));
-  const Value whole = centred(c[0], c.has(2) ? broadcastable(c, c[2], c[0]) : Value());
-  return cast(cast(whole, scale.dtype()) * scale, dtype);
+  const Codes codes{c[0], c.has(2) ? broadcastable(c, c[2], c[0]) : Value()};
+  return cast(dequantize(codes, widen(broadcastable(c, c[1], c[0]))), dtype);
 }
 
 /// Makes a column of a left operand's scale or zero point, if it has one value for each row.
@@ -89,10 +45,14 @@ Value per_row(Value parameter) {
   return parameter && parameter.rank() == 1 && parameter.size(0) != 1 ? unsqueeze(parameter, 1) : parameter;
 }
 
-Value integer_convolution(const Call& c, Value x, Value x_zero, Value w, Value w_zero, Value bias) {
-  const Value sums =
-      convolve_centred(c, centred_bytes(x, scalar(x_zero)), centred_bytes(w, along(w_zero, 0, w.rank())));
-  return bias ? sums + along(cast(bias, DType::kI32), 1, sums.rank()) : sums;
+Value quantized_convolution(const Call& c) {
+  const int last = c.ranked(0, 3, kMaxRank).rank() - 1;
+  const bool channels_last = c.flag("channels_last");
+  Value sums = convolve_codes(c, {channels_last ? move_axes(c[0], last, 1) : c[0], c[2]}, {c[3], c[5]});
+  if (c.has(8)) sums = sums + along(cast(c[8], DType::kI32), 1, sums.rank());
+  const Value scale = scalar(c[1]) * along(c[4], 1, sums.rank()) / scalar(c[6]);
+  const Value y = quantize(cast(sums, DType::kF32) * scale, scalar(c[7]));
+  return channels_last ? move_axes(y, 1, last) : y;
 }
 
 /// How Pack and Unpack lay out codes: each group of `count` codes is the digits of one number of `width` bits.
@@ -152,7 +112,7 @@ Value unpack(const Call& c) {
       to_digits(c, cast(move_axes(c[0], axis, last), DType::kI64), 2, int64_t{8} * size_of(c[0].dtype()));
   const Value codes = to_digits(c, from_digits(c, bits, 2, packing.width), packing.radix, packing.count);
   const Dim count = c.dims(1).at(0);
-  require(c.at_most(count, codes.size(last)), "the words hold fewer codes than the count");
+  c.require_at_most(count, codes.size(last), "the words hold fewer codes than the count");
   return move_axes(cast(slice(codes, last, 0, count), DType::kU8), last, axis);
 }
 
@@ -177,14 +137,10 @@ Value saturated(Value x, DType dtype) {
   return cast(cast(select(raised < end(ReduceKind::kMin), raised, end(ReduceKind::kMin)), DType::kI32), dtype);
 }
 
-Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero) {
-  a_zero = per_row(a_zero);
-  const bool whole_steps = a.rank() >= 2 && b.rank() == 2 && mod(b.size(0), op::step_elements(DType::kI8)) == 0;
-  const bool same_along_depth =
-      (!a_zero || a_zero.rank() == 0 || a_zero.size(-1) == 1) && (!b_zero || b_zero.rank() < 2);
-  if (whole_steps && same_along_depth)
-    return byte_matmul(c, recoded(c, a, a_zero, DType::kU8), recoded(c, b, b_zero, DType::kI8));
-  return multiply_matrices(c, centred_bytes(a, a_zero), centred_bytes(b, b_zero), short_matmul);
+Value multiply_codes(const Call& c, Value a, Value b, Value a_zero, Value b_zero) {
+  return multiply_matrices(c, a, b, [&](Value left, Value right) {
+    return integer_matmul({left, per_row(a_zero)}, {b.rank() == 2 ? b : right, b_zero});
+  });
 }
 
 Results dynamic_quantize(Value x) {
@@ -192,28 +148,26 @@ Results dynamic_quantize(Value x) {
   const Value low = minimum(scalar(amin(x, all)), 0);
   const Value high = maximum(scalar(amax(x, all)), 0);
   const Value scale = select(equal(high, low), 1, (high - low) / 255);
-  const Value zero = saturated(rounded(0 - low / scale), DType::kU8);
-  return {requantized(x / scale, zero), scale, zero};
+  const Value zero = saturated(elementwise(ScalarOp::kRound, {0 - low / scale}), DType::kU8);
+  return {quantize(x / scale, zero), scale, zero};
 }
 
 Entries quantization_entries() {
   return {
-      {"QuantizeLinear", kPlain, quantize},
+      {"QuantizeLinear", kPlain, quantize_linear},
       {"DequantizeLinear", kTakesCodes, dequantize_linear},
+      {"com.microsoft.QuantizeLinear", kPlain, quantize_linear},
+      {"com.microsoft.DequantizeLinear", kTakesCodes, dequantize_linear},
       {"DynamicQuantizeLinear", kPlain, [](Call& c) { return dynamic_quantize(c[0]); }},
-      {"MatMulInteger", kPlain, [](Call& c) { return integer_matmul(c, c[0], c[1], c.optional(2), c.optional(3)); }},
-      {"ConvInteger", kPlain,
-       [](Call& c) { return integer_convolution(c, c[0], c.optional(2), c[1], c.optional(3), {}); }},
+      {"MatMulInteger", kPlain, [](Call& c) { return multiply_codes(c, c[0], c[1], c.optional(2), c.optional(3)); }},
+      {"ConvInteger", kPlain, [](Call& c) { return convolve_codes(c, {c[0], c.optional(2)}, {c[1], c.optional(3)}); }},
       {"QLinearMatMul", kWide,
        [](Call& c) {
-         const Value sums = cast(integer_matmul(c, c[0], c[3], c[2], c[5]), DType::kF32);
-         return requantized(sums * (per_row(c[1]) * c[4] / per_row(c[6])), per_row(c[7]));
+         const Value sums = cast(multiply_codes(c, c[0], c[3], c[2], c[5]), DType::kF32);
+         return quantize(sums * (per_row(c[1]) * c[4] / per_row(c[6])), per_row(c[7]));
        }},
-      {"QLinearConv", kWide,
-       [](Call& c) {
-         const Value sums = cast(integer_convolution(c, c[0], c[2], c[3], c[5], c.optional(8)), DType::kF32);
-         return requantized(sums * (scalar(c[1]) * along(c[4], 1, sums.rank()) / scalar(c[6])), scalar(c[7]));
-       }},
+      {"QLinearConv", kWide, quantized_convolution},
+      {"com.microsoft.QLinearConv", kWide, quantized_convolution},
       {"Pack", kPlain, pack},
       {"Unpack", kPlain, unpack},
   };

@@ -47,6 +47,15 @@ std::vector<Activation> activations_of(const Call& c, std::vector<std::string_vi
 
 Value of_direction(Value x, int64_t direction) { return squeeze(slice(x, 0, direction, 1), {0}); }
 
+/// For DynamicQuantizeLSTM: x, quantised to 8 bits as a whole, times the weights in input 1 or 2.
+Value quantized_product(const Call& c, Value x, size_t weights, int64_t direction) {
+  const size_t scale = weights == 1 ? 8 : 10;
+  const auto own = [&](size_t i) { return of_direction(c.ranked(i, 1, 3), direction); };
+  const Results codes = dynamic_quantize(x);
+  const Value sums = multiply_codes(c, codes[0].value, transpose(own(weights), 0, 1), codes[2].value, own(scale + 1));
+  return cast(sums, x.dtype()) * (codes[1].value * own(scale));
+}
+
 /// `names` are the default activations of one direction.
 RecurrentCell cell_of(const Call& c, Kind kind, const std::vector<std::string_view>& names, int64_t direction,
                       int64_t directions) {
@@ -62,6 +71,10 @@ RecurrentCell cell_of(const Call& c, Kind kind, const std::vector<std::string_vi
     cell.hidden_bias = slice(of_direction(c[3], direction), 0, rows, rows);
   }
   if (c.has(7)) cell.peepholes = of_direction(c.ranked(7, 2, 2), direction);
+  if (c.op() == "DynamicQuantizeLSTM") cell.multiply = [&c, direction](Value x, bool is_hidden) {
+    return quantized_product(c, x, is_hidden ? 2 : 1, direction);
+  };
+  c.attribute("hidden_size");  // The weights say it too.
   const std::vector<Activation> all = activations_of(c, names, directions);
   for (size_t i = 0; i < names.size(); ++i) {
     Activation& activation = cell.activations.emplace_back(all.at(names.size() * direction + i));
@@ -110,6 +123,11 @@ Entries recurrent_entries() {
       {"RNN", kWide, [](Call& c) { return recurrent(c, Kind::kPlain, {"Tanh"}); }},
       {"GRU", kWide, [](Call& c) { return recurrent(c, Kind::kGru, {"Sigmoid", "Tanh"}); }},
       {"LSTM", kWide, [](Call& c) { return recurrent(c, Kind::kLstm, {"Sigmoid", "Tanh", "Tanh"}); }},
+      {"com.microsoft.DynamicQuantizeLSTM", kPlain,
+       [](Call& c) {
+         for (const size_t i : {1, 2}) c.items().at(i) = transpose(c.ranked(i, 3, 3), 1, 2);
+         return recurrent(c, Kind::kLstm, {"Sigmoid", "Tanh", "Tanh"});
+       }},
   };
 }
 

@@ -54,7 +54,7 @@ Value exact_mean(Value x, const Axes& axes) {
 
 Value arg_extreme_of(const Call& c, ReduceKind kind) {
   const int axis = axis_of(c.integer("axis", 0), c[0].rank());
-  require(c.at_most(1, c[0].size(axis)), "the axis is empty");
+  c.require_at_most(1, c[0].size(axis), "the axis is empty");
   const Value index = c.flag("select_last_index")
                           ? c.size(c[0].size(axis) - 1) - arg_extreme(kind, flip(c[0], {axis}), axis)
                           : arg_extreme(kind, c[0], axis);

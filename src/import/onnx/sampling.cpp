@@ -1,8 +1,5 @@
-// Ops that interpolate: Resize, GridSample, AffineGrid and RoiAlign.
+// Ops that interpolate: GridSample, AffineGrid and RoiAlign.
 #include "ops/sampling.h"
-
-#include <algorithm>
-#include <cmath>
 
 #include "import/onnx/table.h"
 
@@ -10,207 +7,6 @@ namespace fusee::onnx {
 namespace {
 
 using namespace ops;
-
-/// Converts integers to floats: f32 for up to 16 bits, and else f64. Floats are unchanged.
-Value as_floats(Value x) {
-  return is_float(x.dtype()) ? x : cast(x, size_of(x.dtype()) <= 2 ? DType::kF32 : DType::kF64);
-}
-
-/// One axis of a Resize. Its positions and weights are tables, so its sizes are fixed.
-struct ResizedAxis {
-  int axis;
-  Dim size;
-  double scale;
-  bool by_size = false;  ///< Whether the scale is the ratio of the two sizes, which a float may not hold exactly.
-  double roi_start = 0;
-  double roi_end = 1;
-};
-
-class Resizer {
- public:
-  explicit Resizer(const Call& c)
-      : c_(c),
-        legacy_(c.op() == "Upsample" || c.opset() < 11),
-        mode_(c.choice("mode", {"nearest", "linear", "cubic", "bilinear"})),
-        transform_(legacy_ ? "asymmetric"
-                           : c.choice("coordinate_transformation_mode",
-                                      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                       "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"})),
-        rounding_(legacy_ ? "floor"
-                          : c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {
-    if (mode_ == "cubic") cubic_ = c.real("cubic_coeff_a", -0.75);
-  }
-
-  Value run() const {
-    Value x = mode_ == "nearest" ? c_[0] : as_floats(c_[0]);
-    Value outside;
-    for (const ResizedAxis& resized : axes()) x = resize(x, resized, outside);
-    const DType dtype = c_[0].dtype();
-    // A cubic filter overshoots at an edge.
-    const auto as_result = [&](Value y) {
-      return is_integer(dtype) && is_float(y.dtype()) ? saturated(elementwise(ScalarOp::kRound, {y}), dtype)
-                                                      : cast(y, dtype);
-    };
-    if (!outside) return as_result(x);
-    return select(outside, as_result(c_.number(DType::kF32, c_.real("extrapolation_value", 0))), as_result(x));
-  }
-
- private:
-  bool given(size_t i) const { return c_.has(i) && c_[i].type().numel() != 0; }
-
-  std::vector<ResizedAxis> axes() const {
-    const Value x = c_[0];
-    const std::optional<std::vector<Dim>> named = c_.listed("axes", 4);
-    const Axes list = named ? axes_of(*named, x.rank()) : axis_range(0, x.rank());
-    std::vector<ResizedAxis> result = given(3) ? to_sizes(list) : by_scales(list);
-    for (size_t i = 0; transform_ == "tf_crop_and_resize" && given(1) && i < list.size(); ++i) {
-      result[i].roi_start = c_.reals(1).at(i);
-      result[i].roi_end = c_.reals(1).at(i + list.size());
-    }
-    return result;
-  }
-
-  std::vector<ResizedAxis> by_scales(const Axes& list) const {
-    const Attribute* listed = c_.attribute("scales");
-    const std::vector<double> scales = listed ? listed->reals : c_.reals(legacy_ ? 1 : 2);
-    require(scales.size() == list.size(), "it has {} scales for {} axes", scales.size(), list.size());
-    std::vector<ResizedAxis> result;
-    for (const int axis : list) {
-      const double scale = scales.at(result.size());
-      require(scale > 0 && scale < 0x1p24, "a scale is {}", scale);
-      const Dim& size = c_[0].size(axis);
-      const double length =
-          scale == std::trunc(scale) ? 0 : std::min(static_cast<float>(scale) * static_cast<float>(fix(size)), 0x1p62F);
-      result.push_back({axis,
-                        scale == std::trunc(scale) ? size * static_cast<int64_t>(scale) : static_cast<int64_t>(length),
-                        scale});
-    }
-    return result;
-  }
-
-  std::vector<ResizedAxis> to_sizes(const Axes& list) const {
-    const std::string_view policy = c_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-    require(c_.dims(3).size() == list.size(), "it has {} sizes for {} axes", c_.dims(3).size(), list.size());
-    std::vector<ResizedAxis> result;
-    for (const int axis : list) {
-      const Dim size = c_.dims(3).at(result.size());
-      require(c_.at_most(0, size), "a size is negative");
-      const Dim& old = c_[0].size(axis);
-      const std::optional<Dim> ratio = old == 0 ? Dim(1) : exact_div(size, old);
-      result.push_back({axis, size,
-                        ratio && ratio->is_constant()
-                            ? static_cast<double>(ratio->constant())
-                            : static_cast<double>(fix(size)) / static_cast<double>(fix(old))});
-    }
-    for (ResizedAxis& resized : result) resized.by_size = policy == "stretch";
-    if (policy == "stretch" || result.empty()) return result;
-    const auto [least, most] = std::ranges::minmax(result, {}, &ResizedAxis::scale);
-    for (ResizedAxis& resized : result) {
-      resized.scale = policy == "not_larger" ? least.scale : most.scale;
-      resized.size = std::llround(resized.scale * static_cast<double>(fix(c_[0].size(resized.axis))));
-    }
-    return result;
-  }
-
-  double source(const ResizedAxis& r, double length, double i) const {
-    const auto whole = static_cast<double>(r.size.constant());
-    // A given scale is a float, and only in floats do round numbers such as 0.6 give whole positions.
-    const auto unscaled = [&](double at) {
-      return r.by_size ? at * length / whole : static_cast<float>(at) / static_cast<float>(r.scale);
-    };
-    if (transform_ == "asymmetric") return unscaled(i);
-    if (transform_ == "align_corners") return whole == 1 ? 0 : i * (length - 1) / (whole - 1);
-    if (transform_ == "tf_half_pixel_for_nn") return unscaled(i + 0.5);
-    if (transform_ == "tf_crop_and_resize")
-      return (r.roi_start + (r.roi_end - r.roi_start) * (whole == 1 ? 0.5 : i / (whole - 1))) * (length - 1);
-    if (transform_ == "pytorch_half_pixel" && whole == 1) return 0;
-    if (transform_ == "half_pixel_symmetric") return unscaled(i + 0.5 - whole / 2) + (length - 1) / 2;
-    return unscaled(i + 0.5) - 0.5;
-  }
-
-  double nearest(double at, double scale) const {
-    if (legacy_ && scale < 1) return std::ceil(at);
-    if (rounding_ == "floor" || rounding_ == "ceil") return rounding_ == "floor" ? std::floor(at) : std::ceil(at);
-    return rounding_ == "round_prefer_floor" ? std::ceil(at - 0.5) : std::floor(at + 0.5);
-  }
-
-  double weight(double distance) const {
-    if (!cubic_) return std::max(1 - distance, 0.0);
-    if (distance >= 2) return 0;
-    return distance <= 1 ? near_cubic(distance, *cubic_) : far_cubic(distance, *cubic_);
-  }
-
-  double stretch_of(const ResizedAxis& r) const {
-    return mode_ != "nearest" && c_.flag("antialias") ? std::min(r.scale, 1.0) : 1;
-  }
-
-  /// How many elements the filter takes on each side of a position.
-  int reach_of(const ResizedAxis& r, int64_t size) const {
-    constexpr double kWidestReach = 512;
-    constexpr int64_t kMostTaps = int64_t{1} << 24;
-    const double radius = std::ceil((cubic_ ? 2 : 1) / stretch_of(r));
-    require<Unsupported>(radius >= 1 && radius <= kWidestReach, "its filter is wider than {} elements",
-                         2 * kWidestReach);
-    const int reach = static_cast<int>(radius);
-    require<Unsupported>(size >= 0 && size <= kMostTaps / (2 * reach),
-                         "Fusee takes up to {} taps along an axis, and {} results need more", kMostTaps, size);
-    return reach;
-  }
-
-  Value resize(Value x, const ResizedAxis& r, Value& outside) const {
-    const bool crops = transform_ == "tf_crop_and_resize";
-    if (r.scale == 1 && !crops) return x;
-    const bool repeats = transform_ == "asymmetric" ? rounding_ == "floor"
-                                                    : transform_ == "half_pixel" && rounding_.starts_with("round");
-    if (mode_ == "nearest" && repeats && r.scale == std::trunc(r.scale) && r.scale < 0x1p53)
-      return repeat_each(x, r.axis, static_cast<int64_t>(r.scale));
-
-    const auto length = static_cast<double>(fix(x.size(r.axis)));
-    const int64_t size = fix(r.size);
-    const int reach = reach_of(r, size);
-    std::vector<double> at(size);
-    for (int64_t i = 0; i < size; ++i) at[i] = source(r, length, static_cast<double>(i));
-    const auto pick = [&](const std::function<double(int64_t)>& position) {
-      return take(x, r.axis, c_.table(DType::kI64, {size}, [&](int64_t i) {
-        return std::max(std::min(position(i), length - 1), 0.0);
-      }));
-    };
-    if (crops) {
-      const Value out =
-          along(c_.table(DType::kBool, {size}, [&](int64_t i) { return int64_t{at[i] < 0 || at[i] > length - 1}; }),
-                r.axis, x.rank());
-      outside = outside ? outside | out : out;
-    }
-    if (mode_ == "nearest") return pick([&](int64_t i) { return nearest(at[i], r.scale); });
-
-    const double stretch = stretch_of(r);
-    const bool exclude = c_.flag("exclude_outside");
-    const auto tap_weight = [&](int64_t i, int tap) {
-      const double place = std::floor(at[i]) + tap;
-      return exclude && (place < 0 || place >= length) ? 0 : weight(std::abs(place - at[i]) * stretch);
-    };
-    std::vector<double> totals(size);
-    for (int64_t i = 0; i < size; ++i) {
-      for (int tap = 1 - reach; tap <= reach; ++tap) totals[i] += tap_weight(i, tap);
-    }
-    const auto share = [&](int64_t i, int tap) { return totals[i] == 0 ? 0 : tap_weight(i, tap) / totals[i]; };
-    Value result;
-    for (int tap = 1 - reach; tap <= reach; ++tap) {
-      const Value shares =
-          along(c_.table(x.dtype(), {size}, [&](int64_t i) { return share(i, tap); }), r.axis, x.rank());
-      const Value term = pick([&](int64_t i) { return std::floor(at[i]) + tap; }) * shares;
-      result = result ? result + term : term;
-    }
-    return result;
-  }
-
-  const Call& c_;
-  bool legacy_;
-  std::string_view mode_;
-  std::string_view transform_;
-  std::string_view rounding_;
-  std::optional<double> cubic_;  ///< The filter's coefficient.
-};
 
 Value grid_sample(const Call& c) {
   using enum GridSampling::Filter;
@@ -253,24 +49,16 @@ Value affine_grid(const Call& c) {
   return reshape(moved, shape);
 }
 
-Value roi_align(const Call& c) {
-  const Value x = c.ranked(0, 4, 4);
-  const int64_t samples = c.list("sampling_ratio", 1, 0)[0];
-  require<Unsupported>(samples > 0, "Fusee needs a positive sampling_ratio");
-  const bool centred = c.opset() >= 16 &&
-                       c.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const Value boxes = c.with_size(c.ranked(1, 2, 2), 1, 4) * c.real("spatial_scale", 1) - (centred ? 0.5 : 0);
+/// Pools x inside each of the `boxes`, [boxes, 4], to [boxes, rows, columns, channels]. Each bin takes so many `samples`
+/// down and across.
+Value pool_boxes(const Call& c, Value x, Value images, Value boxes, const std::array<Value, 2>& bin_sizes, const Shape& samples) {
   // [boxes, rows, columns, samples down, samples across]
   std::vector<std::vector<Tap>> axes;
   for (int axis = 0; axis < 2; ++axis) {
-    const int64_t bins = c.list(axis == 0 ? "output_height" : "output_width", 1, 1)[0];
-    const Value start = along(slice(boxes, 1, 1 - axis, 1), 0, 5);
-    const Value extent = along(slice(boxes, 1, 3 - axis, 1), 0, 5) - start;
-    const auto steps = [&](int64_t count, int place) {
-      return along(cast(iota(c.builder(), count), x.dtype()), place, 5);
-    };
-    const Value at = start + (steps(bins, 1 + axis) + (steps(samples, 3 + axis) + 0.5) / samples) *
-                                 ((centred ? extent : maximum(extent, 1)) / bins);
+    const auto steps = [&](const Dim& count, int place) { return along(cast(iota(c.builder(), count), x.dtype()), place, 5); };
+    const Value bins = steps(c.list(axis == 0 ? "output_height" : "output_width", 1, 1)[0], 1 + axis);
+    const Value within = (steps(samples[axis], 3 + axis) + 0.5) / size_as(c.builder(), samples[axis], x.dtype());
+    const Value at = along(slice(boxes, 1, 1 - axis, 1), 0, 5) + (bins + within) * along(bin_sizes[axis], 0, 5);
     const Value last = size_as(c.builder(), x.size(2 + axis) - 1, x.dtype());
     const Value inside = cast((at >= -1) & (at <= last + 1), x.dtype());
     const Value held = minimum(maximum(at, 0), last);
@@ -279,18 +67,46 @@ Value roi_align(const Call& c) {
         {{index_within(floor(held), last), (1 - part) * inside}, {index_within(floor(held) + 1, last), part * inside}});
   }
   const bool averages = c.choice("mode", {"avg", "max"}) == "avg";
-  const Value sampled = combine_corners(x, along(cast(c[2], DType::kI64), 0, 5), axes, averages ? add : larger);
-  const Value pooled = averages ? mean(sampled, {3, 4}) : amax(sampled, {3, 4});
-  return move_axes(squeeze(pooled, {3, 4}), 3, 1);
+  const Value sampled = combine_corners(x, along(images, 0, 5), axes, averages ? add : larger);
+  // A bin without samples is 0.
+  const Value count = size_as(c.builder(), numel(samples), x.dtype());
+  return squeeze(averages ? sum(sampled, {3, 4}) / maximum(count, 1) : select(count > 0, amax(sampled, {3, 4}), 0), {3, 4});
+}
+
+Value roi_align(const Call& c) {
+  const Value x = c.ranked(0, 4, 4);
+  const int64_t samples = c.list("sampling_ratio", 1, 0)[0];
+  require(samples >= 0, "sampling_ratio is negative");
+  const bool centred = c.opset() >= 16 &&
+                       c.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  const Value boxes = c.with_size(c.ranked(1, 2, 2), 1, 4) * c.real("spatial_scale", 1) - (centred ? 0.5 : 0);
+  const Value images = cast(c.with_size(c.ranked(2, 1, 1), 0, boxes.size(0)), DType::kI64);
+  const auto bin_sizes = [&](Value of) {
+    const auto side = [&](int axis, const char* bins) {
+      const Value extent = slice(of, 1, 3 - axis, 1) - slice(of, 1, 1 - axis, 1);
+      return (centred ? extent : maximum(extent, 1)) / c.list(bins, 1, 1)[0];
+    };
+    return std::array{side(0, "output_height"), side(1, "output_width")};
+  };
+  if (samples > 0) return move_axes(pool_boxes(c, x, images, boxes, bin_sizes(boxes), {samples, samples}), 3, 1);
+
+  // By default a bin has a sample for each pixel that it covers, so each box has sizes of its own.
+  const auto pool_one = [&](Value index, const Values& /*states*/) {
+    const Value box = unsqueeze(take(boxes, 0, index), 0);
+    const auto count = [](Value size) { return cast(minimum(select(size > 0, -floor(-scalar(size)), 0), 0x1p40), DType::kI64); };
+    const std::array sizes = bin_sizes(box);
+    const Shape counts = c.draft().sizes(std::array{scalar(count(sizes[0])), scalar(count(sizes[1]))});
+    return Trip{.rows = {squeeze(pool_boxes(c, x, unsqueeze(take(images, 0, index), 0), box, sizes, counts), {0})}};
+  };
+  const Looped pooled = c.draft().allows_phases() ? loop(c.builder(), boxes.size(0), {}, {}, pool_one)
+                                                  : unroll(c.builder(), fix(boxes.size(0)), {}, pool_one);
+  return move_axes(pooled.stacks.at(0), 3, 1);
 }
 
 }  // namespace
 
 Entries sampling_entries() {
-  const auto resize = [](Call& c) { return Resizer(c).run(); };
-  return {{"Resize", kWide, resize},
-          {"Upsample", kWide, resize},
-          {"GridSample", kWide, grid_sample},
+  return {{"GridSample", kWide, grid_sample},
           {"AffineGrid", kWide, affine_grid},
           {"RoiAlign", kWide, roi_align}};
 }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "graph/verify.h"
 #include "import/onnx/table.h"
 #include "support/trace.h"
@@ -65,7 +67,7 @@ class Survey {
       }
       return sizes_[&function];
     }
-    if (!find_entry(node)) missing_.insert(node.full_op());
+    if (!find_entry(node.full_op())) missing_.insert(node.full_op());
     if (node.domain.empty() && !(opset >= kOldestOpset && opset <= kNewestOpset)) {
       // The opsets follow the graph in the file, so a truncated file lacks them.
       require(opset.has_value(), "it names no opset, so it is cut short or corrupt");
@@ -89,52 +91,120 @@ class Survey {
   std::map<const FunctionProto*, int64_t> sizes_;
 };
 
-/// An input that has an initializer is a weight. Axes with the same name share a symbol, and each unnamed axis of
-/// unknown size gets its own.
-Graph input_graph(const GraphProto& graph) {
+/// What a caller has said of the inputs, beyond the file.
+struct InputChoices {
+  std::map<std::string, size_t, std::less<>> ranks;  ///< For inputs that declare none, and for optional ones that are given.
+  bool ties_names = true;                            ///< Whether axes of one name have one size.
+
+  bool operator==(const InputChoices&) const = default;
+};
+
+bool has_name(const ValueInfo::Axis& axis) { return axis.size < 0 && !axis.name.empty() && axis.name != "?"; }
+
+/// The inputs that have no initializer, and then those that have one and are given anyway.
+std::vector<const ValueInfo*> given_inputs(const GraphProto& graph, const InputChoices& choices) {
+  std::vector<const ValueInfo*> inputs;
+  for (const ValueInfo& input : graph.inputs) {
+    if (!graph.initializers.contains(input.name) || choices.ranks.contains(input.name)) inputs.push_back(&input);
+  }
+  std::ranges::stable_partition(inputs, [&](const ValueInfo* input) { return !graph.initializers.contains(input->name); });
+  return inputs;
+}
+
+/// Axes with the same name share a symbol, and each other axis of unknown size gets its own.
+Graph input_graph(const GraphProto& graph, const InputChoices& choices) {
   constexpr int64_t kUsualLength = 128;
   Builder builder;
   std::map<std::string, Dim> symbols;
-  for (const ValueInfo& input : graph.inputs) {
-    if (graph.initializers.contains(input.name)) continue;
-    if (!input.shape)
-      fail<Unsupported>("the input '{}' has no rank; give it a shape, with names for the sizes that vary", input.name);
-    require(input.shape->size() <= kMaxRank, "the input '{}' has rank {}, and the limit is {}", input.name,
-            input.shape->size(), kMaxRank);
-    Type type{dtype_of(input.type)};
-    for (const ValueInfo::Axis& axis : *input.shape) {
-      const bool nameless = axis.name.empty() || axis.name == "?";
-      const std::string name = nameless ? fmt::format("{}_{}", input.name, type.rank()) : std::string(axis.name);
+  for (const ValueInfo* input : given_inputs(graph, choices)) {
+    const auto rank = choices.ranks.find(input->name);
+    const std::vector<ValueInfo::Axis> axes =
+        input->shape.value_or(std::vector<ValueInfo::Axis>(rank == choices.ranks.end() ? 0 : rank->second));
+    require(axes.size() <= kMaxRank, "the input '{}' has rank {}, and the limit is {}", input->name, axes.size(), kMaxRank);
+    Type type{dtype_of(input->type)};
+    for (const ValueInfo::Axis& axis : axes) {
+      const std::string name =
+          has_name(axis) && choices.ties_names ? std::string(axis.name) : fmt::format("{}_{}", input->name, type.rank());
       if (axis.size < 0 && !symbols.contains(name))
         symbols[name] = builder.symbol(name, type.shape.empty() ? 1 : kUsualLength);
       type.shape.push_back(axis.size < 0 ? symbols[name] : axis.size);
     }
     static_cast<void>(type.bytes());  // Throws if it overflows.
-    builder.parameter(std::string(input.name), std::move(type));
+    builder.parameter(std::string(input->name), std::move(type));
   }
   return builder.finish();
 }
 
 class OnnxSource final : public Source {
  public:
-  OnnxSource(ModelProto model, Graph inputs) : model_(std::move(model)), inputs_{{std::move(inputs)}} {}
+  OnnxSource(std::shared_ptr<const ModelProto> model, InputChoices choices)
+      : model_(std::move(model)), choices_(std::move(choices)), inputs_{{input_graph(graph_, choices_)}} {}
 
   const Graph& inputs() const override { return inputs_.main(); }
 
   std::vector<std::string> output_names() const override {
     std::vector<std::string> names;
-    for (const ValueInfo& output : model_.graph.outputs) names.emplace_back(output.name);
+    for (const ValueInfo& output : graph_.outputs) names.emplace_back(output.name);
     return names;
   }
 
   Imported import(const Example& example) const override {
     trace::Span span("import");
-    span.describe("{} nodes", model_.graph.nodes.size());
-    return import_draft(inputs_, example, [&](Draft& draft) { Translation(model_, draft).run(); });
+    span.describe("{} nodes", graph_.nodes.size());
+    for (const int input : unranked_inputs()) {
+      fail<Unsupported>("the input '{}' has no rank; give it a shape, with names for the sizes that vary",
+                        given_inputs(graph_, choices_)[input]->name);
+    }
+    return import_draft(inputs_, example, [&](Draft& draft) { Translation(*model_, draft).run(); });
+  }
+
+  std::set<int> unranked_inputs() const override {
+    const std::vector<const ValueInfo*> given = given_inputs(graph_, choices_);
+    std::set<int> unranked;
+    for (int i = 0; i < std::ssize(given); ++i) {
+      if (!given[i]->shape && !choices_.ranks.contains(given[i]->name)) unranked.insert(i);
+    }
+    return unranked;
+  }
+
+  std::vector<OptionalInput> optional_inputs() const override {
+    std::vector<OptionalInput> optional;
+    for (const ValueInfo& input : graph_.inputs) {
+      if (!is_optional(input) || choices_.ranks.contains(input.name)) continue;
+      const std::vector<int64_t>& shape = graph_.initializers.at(input.name).shape;
+      optional.push_back({std::string(input.name), {dtype_of(input.type), {shape.begin(), shape.end()}}});
+    }
+    return optional;
+  }
+
+  std::unique_ptr<const Source> adapted_to(const InputShapes& shapes) const override {
+    InputChoices choices = choices_;
+    std::map<std::string_view, int64_t> named_sizes;
+    for (const ValueInfo& input : graph_.inputs) {
+      const auto given = shapes.find(std::string(input.name));
+      if (given == shapes.end() || (graph_.initializers.contains(input.name) && !is_optional(input))) continue;
+      const std::vector<int64_t>& sizes = given->second;
+      if (!input.shape || is_optional(input)) choices.ranks.emplace(given->first, sizes.size());
+      for (size_t axis = 0; input.shape && axis < std::min(input.shape->size(), sizes.size()); ++axis) {
+        const ValueInfo::Axis& declared = (*input.shape)[axis];
+        if (has_name(declared) && sizes[axis] >= 0 &&
+            named_sizes.emplace(declared.name, sizes[axis]).first->second != sizes[axis]) {
+          choices.ties_names = false;
+        }
+      }
+    }
+    return choices == choices_ ? nullptr : std::make_unique<OnnxSource>(model_, std::move(choices));
   }
 
  private:
-  ModelProto model_;
+  /// Before version 4 of the format, every weight had to be listed as an input.
+  bool is_optional(const ValueInfo& input) const {
+    return model_->ir_version >= 4 && graph_.initializers.contains(input.name) && !code_type_of(input.type) && input.type != 0;
+  }
+
+  std::shared_ptr<const ModelProto> model_;
+  const GraphProto& graph_ = model_->graph;
+  InputChoices choices_;
   Module inputs_;
 };
 
@@ -146,12 +216,11 @@ std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::pat
   ModelProto model = decode_model(file, path, access);
   span.next("verify");
   Survey(model).run();
-  Graph inputs = input_graph(model.graph);
-  return std::make_unique<OnnxSource>(std::move(model), std::move(inputs));
+  return std::make_unique<OnnxSource>(std::make_shared<const ModelProto>(std::move(model)), InputChoices());
 }
 
 Graph inputs_of(const Bytes& file, const std::filesystem::path& path) {
-  return input_graph(decode_model(file, path, FileAccess::kMap).graph);
+  return input_graph(decode_model(file, path, FileAccess::kMap).graph, {});
 }
 
 }  // namespace fusee::onnx

@@ -6,19 +6,26 @@
 
 namespace fusee::onnx {
 
-const Entry* find_entry(const NodeProto& node) {
+const Entry* find_entry(std::string_view op) {
   static const auto kTable = [] {
     std::unordered_map<std::string_view, Entry> table;
     for (const auto family :
          {pointwise_entries, view_entries, indexing_entries, selection_entries, reduction_entries, product_entries,
           window_entries, norm_entries, sampling_entries, quantization_entries, block_quantization_entries,
-          recurrent_entries, control_entries, transformer_entries, signal_entries, microsoft_entries}) {
+          recurrent_entries, control_entries, transformer_entries, signal_entries, resize_entries, random_entries, text_entries, microsoft_entries, microsoft_attention_entries, microsoft_quantized_entries}) {
       for (const Entry& entry : family()) invariant(table.emplace(entry.op, entry).second, entry.op);
     }
     return table;
   }();
-  const auto found = kTable.find(node.full_op());
+  const auto found = kTable.find(op);
   return found == kTable.end() ? nullptr : &found->second;
+}
+
+Results run_as(std::string_view op, Call& c, std::vector<Item> inputs) {
+  std::swap(c.items(), inputs);
+  Results results = find_entry(op)->run(c);
+  c.items() = std::move(inputs);
+  return results;
 }
 
 Results run_entry(const Entry& entry, Call& call) {

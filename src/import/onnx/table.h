@@ -7,6 +7,7 @@
 #include "import/onnx/call.h"
 #include "ops/contractions.h"
 #include "ops/indexing.h"
+#include "ops/integer_products.h"
 #include "ops/math.h"
 #include "ops/reductions.h"
 
@@ -46,6 +47,7 @@ Entries reduction_entries();
 Entries product_entries();
 Entries window_entries();
 Entries norm_entries();
+Entries resize_entries();
 Entries sampling_entries();
 Entries quantization_entries();
 Entries block_quantization_entries();
@@ -53,14 +55,24 @@ Entries recurrent_entries();
 Entries control_entries();
 Entries transformer_entries();
 Entries signal_entries();
+Entries random_entries();
+Entries text_entries();
 Entries microsoft_entries();
+Entries microsoft_attention_entries();
+Entries microsoft_quantized_entries();
 
-/// Null if the node's op has no entry.
-const Entry* find_entry(const NodeProto& node);
+/// Null if the op has no entry.
+const Entry* find_entry(std::string_view op);
 Results run_entry(const Entry& entry, Call& call);
 
 // Helpers that several families share.
 
+/// The term may be empty.
+inline Value plus(Value x, Value term) { return term ? x + term : x; }
+/// Converts integers to floats: f32 for up to 16 bits, and else f64. Floats are unchanged.
+inline Value as_floats(Value x) {
+  return is_float(x.dtype()) ? x : cast(x, size_of(x.dtype()) <= 2 ? DType::kF32 : DType::kF64);
+}
 /// Converts floats to integers of `dtype`, truncating and saturating. NaN gives the lowest value.
 Value saturated(Value x, DType dtype);
 /// Saturates the integers `exact`, which may have wrapped. Where the float `estimate` of the same result reaches a
@@ -69,16 +81,18 @@ Value saturated(Value estimate, Value exact);
 /// Appends `fill` along `axis` until the axis has `size` elements.
 Value padded_to(Value x, int axis, const Dim& size, Value fill);
 /// NumPy's matmul.
-Value multiply_matrices(const Call& c, Value a, Value b, Value (*multiply)(Value, Value) = ops::matmul);
+Value multiply_matrices(const Call& c, Value a, Value b, const std::function<Value(Value, Value)>& multiply = ops::matmul);
 Value gemm(const Call& c);
 /// A convolution, with the attributes of Conv.
 Value convolve(const Call& c, Value x, Value weight, Value bias);
-/// Like convolve(), but exact, for i32 operands that hold 8-bit integers minus their zero points.
-Value convolve_centred(const Call& c, Value x, Value weight);
+/// Like convolve(), but exact, in i32, for 8-bit codes.
+Value convolve_codes(const Call& c, const ops::Codes& x, const ops::Codes& weight);
+/// The entry of another op, for these inputs and the node's own attributes.
+Results run_as(std::string_view op, Call& c, std::vector<Item> inputs);
 /// A more precise log(sums), if `sums` are the denominators of a softmax. Otherwise an empty Value.
 Value recognise_softmax_log(Value sums);
 /// The matmul (a - a_zero) @ (b - b_zero), in i32. Either zero point may be empty.
-Value integer_matmul(const Call& c, Value a, Value b, Value a_zero, Value b_zero);
+Value multiply_codes(const Call& c, Value a, Value b, Value a_zero, Value b_zero);
 /// DequantizeLinear of a weight matrix by blocks or channels, as f32. For any other input, an empty Value.
 Value dequantized_matrix(const Call& c);
 Results grouped_query_attention(Call& c);

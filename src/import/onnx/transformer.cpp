@@ -128,6 +128,24 @@ Results linear_attention(Call& c) {
   return {cast(merge_heads(concat(outputs, 2)), c[0].dtype()), cast(state, kept), cast(stack(states, 1), kept)};
 }
 
+/// Attention whose scores and weights each go through a graph of the node's.
+Value flex_attention(const Call& c) {
+  const DType dtype = c.attribute("softmax_precision") ? dtype_of(c.integer("softmax_precision")) : widen(c[0]).dtype();
+  const Value q = widen(c.ranked(0, 4, 4));
+  const auto for_each_head = [&](size_t i) {
+    const Value x = widen(c.ranked(i, 4, 4));
+    return repeat_each(x, 1, floor_div(q.size(1), x.size(1)));
+  };
+  const auto modified = [&](Value x, std::string_view name) {
+    const Value y = c.attribute(name) ? c.run(c.graph(name), {cast(x, dtype)}).at(0).value : x;
+    require(y && y.rank() == 4, "its {} gives no tensor of rank 4", name);
+    return cast(y, q.dtype());
+  };
+  const Value scores = multiply_matrices(c, q, transpose(for_each_head(1), 2, 3)) * c.real("scale", usual_scale(q));
+  const Value weights = modified(softmax(modified(scores, "score_mod"), 3), "prob_mod");
+  return cast(multiply_matrices(c, weights, for_each_head(2)), c[0].dtype());
+}
+
 }  // namespace
 
 double attention_scale(const Call& c, Value q) { return c.real("scale", 0) != 0 ? c.real("scale") : usual_scale(q); }
@@ -150,7 +168,8 @@ Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
 }
 
 Entries transformer_entries() {
-  return {{"Attention", kPlain, attend_any_dtypes},
+  return {
+      {"ai.onnx.preview.FlexAttention", kPlain, flex_attention},{"Attention", kPlain, attend_any_dtypes},
           {"RotaryEmbedding", kWide, rotary_embedding},
           {"LinearAttention", kPlain, linear_attention}};
 }

@@ -27,11 +27,10 @@ void refuse_codes(const std::vector<Item>& items) {
 
 void Translation::run() && {
   std::vector<Item> arguments;
-  auto next = draft_.inputs().begin();
-  for (const ValueInfo& input : model_.graph.inputs) {
-    const auto weights = model_.graph.initializers.find(input.name);
-    arguments.push_back(weights == model_.graph.initializers.end() ? *next++ : weight(weights->second));
-  }
+  std::map<std::string_view, Value> given;
+  for (const Value& input : draft_.inputs()) given[input.node().as<op::Parameter>()->name] = input;
+  for (const ValueInfo& input : model_.graph.inputs)
+    arguments.push_back(given.contains(input.name) ? given[input.name] : weight(model_.graph.initializers.at(input.name)));
   Scope scope{.graph = &model_.graph, .opset = model_.opset.value_or(0)};
   const std::vector<Item> results = run_graph(scope, std::move(arguments));
 
@@ -110,7 +109,7 @@ std::vector<Item> Translation::apply(const NodeProto& node, Scope& scope, const 
   }
   const auto found = model_.functions.find(key_of(node));
   if (found == model_.functions.end()) {
-    const Entry& entry = *find_entry(node);
+    const Entry& entry = *find_entry(node.full_op());
     if ((entry.traits & kTakesCodes) == 0) refuse_codes(inputs);
     Call call(*this, scope, node, inputs, std::move(attributes));
     return run_entry(entry, call);

@@ -52,6 +52,8 @@ class Translation {
   /// The If, Loop and Scan nodes that failed to become native branches or loops. They are not tried again when an
   /// enclosing loop is unrolled.
   std::set<const NodeProto*>& declined() { return declined_; }
+  /// The axes that were found to change in the states of a Loop.
+  ops::Resizing& resizing_of(const NodeProto& loop) { return resizing_[&loop]; }
 
  private:
   std::vector<Item> run_graph(Scope& scope, std::vector<Item> arguments);
@@ -64,6 +66,7 @@ class Translation {
   Draft& draft_;
   std::unordered_map<const TensorProto*, Item> tensors_;
   std::set<const NodeProto*> declined_;
+  std::map<const NodeProto*, ops::Resizing> resizing_;
 };
 
 }  // namespace fusee::onnx

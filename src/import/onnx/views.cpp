@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "import/onnx/table.h"
+#include "ops/selection.h"
 
 namespace fusee::onnx {
 namespace {
@@ -24,7 +25,7 @@ Results constant_node(const Call& c) {
 Shape shape_from(const Call& c, size_t i) {
   Shape shape = c.dims(i);
   require(shape.size() <= kMaxRank, "the rank is above {}", kMaxRank);
-  for (const Dim& size : shape) require(c.at_most(0, size), "a size is negative");
+  for (const Dim& size : shape) c.require_at_most(0, size, "a size is negative");
   return shape;
 }
 
@@ -47,14 +48,44 @@ Value shape_of(const Call& c) {
   return sizes.empty() ? iota(c.builder(), 0) : stack(sizes, 0);
 }
 
+/// The shape of a Reshape, with -1 for the open size. An element that comes from data may be 0 or -1 too, so those are
+/// settled when the graph runs.
+Shape requested_shape(const Call& c) {
+  const Value x = c[0];
+  std::vector<Value> sizes = c.scalars(1);
+  require(sizes.size() <= kMaxRank, "the rank is above {}", kMaxRank);
+  std::vector<Value*> unsettled;
+  Value product = c.size(1);
+  for (Value& size : sizes) {
+    const auto axis = static_cast<int>(&size - sizes.data());
+    const std::optional<Dim> known = c.known(size);
+    const bool is_settled = known && (!c.is_unknown(*known) || std::ranges::count(x.shape(), *known) > 0 ||
+                                      c.translation().assumptions().decide_at_most(0, *known) == true);
+    if (!is_settled) unsettled.push_back(&size);
+    if ((!is_settled || known == Dim(0)) && axis < x.rank() && !c.flag("allowzero"))
+      size = select(equal(size, 0), c.size(x.size(axis)), size);
+    product = product * abs(size);
+  }
+  for (Value* size : unsettled) *size = select(equal(*size, -1), c.size(x.type().numel()) / maximum(product, 1), *size);
+  return c.draft().sizes(sizes);
+}
+
 Value reshape_to(const Call& c) {
   const Value x = c[0];
-  Shape shape = c.dims(1);
+  Shape shape = c.draft().known_dims(c[1]).value_or(Shape());
+  if (std::ssize(shape) != c[1].type().numel() || std::ranges::any_of(shape, [&](const Dim& size) { return c.is_unknown(size); }))
+    shape = requested_shape(c);
   require(shape.size() <= kMaxRank, "the rank is above {}", kMaxRank);
   std::optional<size_t> open;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Dim& size = shape[axis];
-    if ((axis < x.rank() && size == x.shape()[axis]) || c.at_most(1, size)) continue;
+    if (axis < x.rank() && size == x.shape()[axis]) continue;
+    if (c.is_unknown(size)) {
+      if (axis < x.rank() && !c.flag("allowzero"))
+        assert_size(c.builder(), size - 1, "a size of 0 that is computed would copy another", x.shape()[axis]);
+      continue;
+    }
+    if (c.at_most(1, size)) continue;
     if (fix(size) == 0 && !c.flag("allowzero")) size = x.shape().at(axis);
     if (size != -1) continue;
     require(!std::exchange(open, axis), "more than one size is -1");
@@ -63,10 +94,14 @@ Value reshape_to(const Call& c) {
   const Dim count = x.type().numel();
   if (open) {
     const std::optional<Dim> exact = numel(shape) == 0 ? std::nullopt : exact_div(count, numel(shape));
-    require(exact || c.at_most(1, numel(shape)), "a size of -1 stands beside one of 0");
+    if (!exact) c.require_at_most(1, numel(shape), "a size of -1 stands beside one of 0");
     shape[*open] = exact ? *exact : floor_div(count, numel(shape));
   }
-  require(c.same(numel(shape), count), "cannot reshape {} to {}", to_string(x.shape()), to_string(shape));
+  if (numel(shape) != count) {
+    const std::vector<std::string> names = names_of(c.builder().symbols());
+    c.require_same(numel(shape), count,
+                   fmt::format("cannot reshape {} to {}", to_string(x.shape(), names), to_string(shape, names)));
+  }
   return reshape(x, shape);
 }
 
@@ -123,11 +158,12 @@ std::vector<Value> cut(const Call& c, Value x, int axis, const std::vector<Dim>&
   std::vector<Value> parts;
   Dim start = 0;
   for (const Dim& length : lengths) {
-    require(c.at_most(0, length) && c.at_most(start + length, x.size(axis)), "the parts do not fit the axis");
+    c.require_at_most(0, length, "the parts do not fit the axis");
+    c.require_at_most(start + length, x.size(axis), "the parts do not fit the axis");
     c.translation().count_step();
     parts.push_back(slice(x, axis, std::exchange(start, start + length), length));
   }
-  require(c.same(start, x.size(axis)), "the parts do not add up to the axis");
+  c.require_same(start, x.size(axis), "the parts do not add up to the axis");
   return parts;
 }
 
@@ -138,7 +174,8 @@ Results split(Call& c) {
   const Dim length = ceil_div(c[0].size(axis), count);
   std::vector<Dim> even(count, length);
   even.back() = c[0].size(axis) - (count - 1) * length;
-  return cut(c, c[0], axis, c.listed("split", 1).value_or(even));
+  const std::vector<Dim> given = c.draft().sizes(c.scalars(1, "split"));
+  return cut(c, c[0], axis, given.empty() ? even : given);
 }
 
 Results split_to_sequence(Call& c) {
@@ -159,21 +196,46 @@ Results split_to_sequence(Call& c) {
   return {Item(parts)};
 }
 
-/// A slice's start or end, within [low, high].
-Dim clamped(const Call& c, Dim index, const Dim& size, const Dim& low, const Dim& high) {
+/// A slice's start or end, within [low, high]. Empty if its sign is known only when the graph runs.
+std::optional<Dim> clamped(const Call& c, Value given, const Dim& size, const Dim& low, const Dim& high) {
   // Exporters write the largest integers for "all". No axis is that long, and a guard on them would overflow.
   constexpr int64_t kFar = int64_t{1} << 56;
-  if (index.is_constant() && (index.constant() >= kFar || index.constant() <= -kFar))
-    return index.constant() > 0 ? high : low;
-  if (!c.at_most(0, index)) index += size;
-  if (!c.at_most(low, index)) index = low;
-  return c.at_most(index, high) ? index : high;
+  const std::optional<Dim> index = c.known(given);
+  if (!index) return std::nullopt;
+  if (index->is_constant() && (index->constant() >= kFar || index->constant() <= -kFar))
+    return index->constant() > 0 ? high : low;
+  const std::optional<bool> from_start = c.translation().assumptions().decide_at_most(0, *index);
+  if (!from_start) return std::nullopt;
+  return c.smaller(*from_start ? *index : c.larger(*index + size, low), high);
+}
+
+/// The first index and the length of a slice.
+std::pair<Dim, Dim> slice_range(const Call& c, const Dim& size, Value start, Value end, int64_t step) {
+  const Dim high = step > 0 ? size : size - 1;
+  const Dim low = step > 0 ? 0 : -1;
+  const std::optional<Dim> first = clamped(c, start, size, 0, high);
+  // Opset 10 gives the largest integer for "to the end", whichever way the slice runs.
+  const bool to_front = step < 0 && c.opset() == 10 && (c.known(end) == Dim(INT32_MAX) || c.known(end) == Dim(INT64_MAX));
+  const std::optional<Dim> last = to_front ? low : clamped(c, end, size, low, high);
+  if (first && last) {
+    const Dim span = c.larger(step > 0 ? *last - *first : *first - *last, 0);
+    return {*first, ceil_div(step > 0 ? span : c.smaller(span, size), std::abs(step))};
+  }
+  const auto when_run = [&](const std::optional<Dim>& known, Value index, const Dim& least) {
+    if (known) return c.size(*known);
+    return minimum(maximum(select(index < 0, index + c.size(size), index), c.size(least)), c.size(high));
+  };
+  const Value from = when_run(first, start, 0);
+  const Value to = when_run(last, end, low);
+  const Value count = (maximum(step > 0 ? to - from : from - to, 0) + (std::abs(step) - 1)) / std::abs(step);
+  const Shape found = c.draft().sizes(std::array{first ? from : maximum(from, 0), count});
+  return {found[0], found[1]};
 }
 
 Value slice_axes(const Call& c) {
   Value x = c[0];
-  const std::vector<Dim> starts = c.dims_from("starts", 1).value_or(std::vector<Dim>());
-  const std::vector<Dim> ends = c.dims_from("ends", 2).value_or(std::vector<Dim>());
+  const std::vector<Value> starts = c.scalars(1, "starts");
+  const std::vector<Value> ends = c.scalars(2, "ends");
   const std::optional<std::vector<Dim>> named = c.listed("axes", 3);
   const Axes axes = named ? axes_of(*named, x.rank()) : axis_range(0, static_cast<int>(starts.size()));
   require(starts.size() == axes.size() && ends.size() == axes.size(), "its starts, ends and axes differ in number");
@@ -181,35 +243,39 @@ Value slice_axes(const Call& c) {
     constexpr int64_t kLongestStep = int64_t{1} << 40;
     const int64_t step = c.has(4) ? std::clamp(c.integers(4).at(i), -kLongestStep, kLongestStep) : 1;
     require(step != 0, "a step is 0");
-    const Dim size = x.shape().at(axes[i]);
-    const Dim high = step > 0 ? size : size - 1;
-    const Dim start = clamped(c, starts.at(i), size, 0, high);
-    // Opset 10 gives the largest integer for "to the end", whichever way the slice runs.
-    const bool to_front = step < 0 && c.opset() == 10 && (ends[i] == INT32_MAX || ends[i] == INT64_MAX);
-    const Dim end = to_front ? -1 : clamped(c, ends[i], size, step > 0 ? 0 : -1, high);
-    const Dim span = step > 0 ? end - start : start - end;
-    const Dim count = c.at_most(0, span) && (step > 0 || c.at_most(1, size)) ? ceil_div(span, std::abs(step)) : 0;
+    const auto [start, count] = slice_range(c, x.shape().at(axes[i]), starts[i], ends[i], step);
     x = slice(x, axes[i], count == 0 ? 0 : start, count, count == 1 ? 1 : step);
   }
   return x;
 }
 
+/// The amounts of a Pad, each as two sizes: what it adds, and what it crops.
+std::vector<Dim> pad_amounts(const Call& c) {
+  std::vector<Value> parts;
+  for (const Value& amount : c.scalars(1, "pads")) {
+    const std::optional<Dim> known = c.known(amount);
+    parts.push_back(known ? c.size(c.larger(*known, 0)) : maximum(amount, 0));
+    parts.push_back(known ? c.size(c.larger(*known, 0) - *known) : maximum(-amount, 0));
+  }
+  return c.draft().sizes(parts);
+}
+
 Value pad_axes(const Call& c) {
   Value x = c[0];
   const std::string_view mode = c.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const std::vector<Dim> amounts = c.dims_from("pads", 1).value_or(std::vector<Dim>());
-  const Axes axes = c.has(3) ? axes_of(c.dims(3), x.rank()) : axis_range(0, x.rank());
-  require(amounts.size() == 2 * axes.size(), "it has {} amounts for {} axes", amounts.size(), axes.size());
+  const std::vector<Dim> amounts = pad_amounts(c);
+  const Axes axes = c.has(3) ? axes_of(c.dims_from("axes", 3).value(), x.rank()) : axis_range(0, x.rank());
+  require(amounts.size() == 4 * axes.size(), "it has {} amounts for {} axes", amounts.size() / 2, axes.size());
   std::vector<Dim> before(x.rank());
   std::vector<Dim> after(x.rank());
   std::vector<std::tuple<int, Dim, Dim>> crops;
   for (size_t i = 0; i < axes.size(); ++i) {
     const int axis = axes[i];
-    before[axis] = amounts[i];
-    after[axis] = amounts[i + axes.size()];
-    // A negative amount crops. The mode constant pads and then crops; the other modes crop first.
-    const Dim front = c.at_most(0, before[axis]) ? 0 : -std::exchange(before[axis], 0);
-    const Dim back = c.at_most(0, after[axis]) ? 0 : -std::exchange(after[axis], 0);
+    before[axis] = amounts[2 * i];
+    after[axis] = amounts[2 * (i + axes.size())];
+    // The mode constant pads and then crops; the other modes crop first.
+    const Dim& front = amounts[2 * i + 1];
+    const Dim& back = amounts[2 * (i + axes.size()) + 1];
     if (mode == "constant") {
       crops.emplace_back(axis, front, back);
       continue;
@@ -236,7 +302,7 @@ Value center_crop_pad(const Call& c) {
   std::vector<Dim> after(x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
     const Dim more = shape_from(c, 1).at(i) - x.size(axes[i]);
-    before[axes[i]] = c.at_most(0, more) ? floor_div(more, 2) : -floor_div(-more, 2);
+    before[axes[i]] = floor_div(c.larger(more, 0), 2) - floor_div(c.larger(-more, 0), 2);
     after[axes[i]] = more - before[axes[i]];
   }
   return pad_constant(x, before, after, c.number(x.dtype(), 0));
@@ -249,7 +315,7 @@ Value move_depth(const Call& c) {
   const bool depth_last = c.choice("mode", {"DCR", "CRD"}) == "DCR";
   const Axes to_space = depth_last ? Axes{0, 3, 4, 1, 5, 2} : Axes{0, 1, 4, 2, 5, 3};
   const auto part = [&](int axis, int64_t divisor) {
-    require(c.same(mod(x.size(axis), divisor), 0), "{} does not divide axis {}", divisor, axis);
+    c.require_same(mod(x.size(axis), divisor), 0, fmt::format("{} does not divide axis {}", divisor, axis));
     return floor_div(x.size(axis), divisor);
   };
   if (c.op() == "SpaceToDepth") {
@@ -265,17 +331,26 @@ Value move_depth(const Call& c) {
 
 Value range(const Call& c) {
   const DType dtype = c[0].dtype();
-  if (is_float(dtype)) {
-    const double count = std::ceil((c.reals(1).at(0) - c.reals(0).at(0)) / c.reals(2).at(0));
-    require(count < 0x1p48, "the range is too long, or has no length");
-    return cast(iota(c.builder(), static_cast<int64_t>(std::max(count, 0.0))), dtype) * scalar(c[2]) + scalar(c[0]);
+  const auto number = [&](size_t i) { return cast(scalar(c[i]), is_float(dtype) ? DType::kF64 : DType::kI64); };
+  const std::optional<Dim> start = c.known(cast(number(0), DType::kI64));
+  const std::optional<Dim> end = c.known(cast(number(1), DType::kI64));
+  const std::optional<Dim> step = c.known(cast(number(2), DType::kI64));
+  const auto is_whole = [&](size_t i) { return c.translation().constants().symbolic_dims(number(i)).has_value(); };
+  Dim count;
+  if (start && end && step && step->is_constant() && (!is_float(dtype) || (is_whole(0) && is_whole(1) && is_whole(2)))) {
+    require(*step != 0, "the step is 0");
+    const int sign = step->constant() > 0 ? 1 : -1;
+    count = ceil_div(c.larger((*end - *start) * sign, 0), *step * sign);
+    if (!is_float(dtype)) return cast(iota(c.builder(), count, *start, *step), dtype);
+  } else {
+    // A count that is too large, or NaN, must stay so as an integer.
+    const Value steps = is_float(dtype) ? -floor((number(0) - number(1)) / number(2))
+                                        : -floor_divide(number(0) - number(1), number(2));
+    const Value bounded = is_float(dtype) ? select(steps < 0x1p62, steps, 0x1p62) : steps;
+    count = c.draft().sizes(cast(maximum(bounded, 0), DType::kI64))[0];
   }
-  const Dim start = c.dims(0).at(0);
-  const int64_t step = c.integers(2).at(0);
-  require(step != 0, "the step is 0");
-  const Dim span = (c.dims(1).at(0) - start) * (step > 0 ? 1 : -1);
-  return cast(iota(c.builder(), c.at_most(0, span) ? ceil_div(span, Dim(step) * (step > 0 ? 1 : -1)) : 0, start, step),
-              dtype);
+  require(!count.is_constant() || count.constant() < int64_t{1} << 48, "the range is too long, or has no length");
+  return cast(iota(c.builder(), count), dtype) * scalar(c[2]) + scalar(c[0]);
 }
 
 Value eye_like(const Call& c) {

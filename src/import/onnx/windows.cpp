@@ -4,6 +4,7 @@
 #include "import/onnx/table.h"
 #include "ops/activations.h"
 #include "ops/pooling.h"
+#include "ops/sampling.h"
 #include "ops/transposed_convolution.h"
 
 namespace fusee::onnx {
@@ -41,7 +42,7 @@ Window window_over(const Call& c, Value x, const Integers& sizes) {
   for (int i = 0; auto_pad(c).starts_with("SAME") && i < std::ssize(window); ++i) {
     const Dim& size = x.size(i + 2);
     const Dim total = (ceil_div(size, window[i].stride) - 1) * window[i].stride + window[i].span() - size;
-    share_padding(window[i], c.at_most(0, total) ? total : 0, auto_pad(c) == "SAME_UPPER");
+    share_padding(window[i], c.larger(total, 0), auto_pad(c) == "SAME_UPPER");
   }
   return window;
 }
@@ -73,8 +74,8 @@ Value convolve_transposed(const Call& c) {
     const Dim whole = (x.size(at) - 1) * axis.stride + axis.span() + extra[i];
     if (wanted && !wanted->integers.empty()) {
       const Dim total = whole - wanted->integers.at(wanted->integers.size() - rank + i);
-      share_padding(axis, c.at_most(0, total) ? total : 0, auto_pad(c) == "SAME_UPPER");
-      if (!c.at_most(0, total)) axis.after = total;
+      share_padding(axis, c.larger(total, 0), auto_pad(c) == "SAME_UPPER");
+      axis.after += c.smaller(total, 0);
     } else if (auto_pad(c).starts_with("SAME")) {
       share_padding(axis, whole - x.size(at) * axis.stride, auto_pad(c) == "SAME_UPPER");
     }
@@ -98,7 +99,7 @@ Results causal_convolution(Call& c) {
 /// The spatial axes of a pool's input. As in ONNX Runtime, none may be empty.
 Axes pooled_axes(const Call& c) {
   Axes axes = axis_range(2, c[0].rank());
-  for (const int axis : axes) require(c.at_most(1, c[0].size(axis)), "a spatial axis is empty");
+  for (const int axis : axes) c.require_at_most(1, c[0].size(axis), "a spatial axis is empty");
   return axes;
 }
 
@@ -209,8 +210,48 @@ double order_of(const Call& c) { return static_cast<double>(c.integer("p", 2)); 
 std::pair<Window, Value> fitted(const Call& c, Value x, Value weight) {
   Window window = window_over(c, x, filter_sizes(c, x, weight));
   for (int i = 0; i < std::ssize(window); ++i)
-    require(c.at_most(1, window_positions(x.size(i + 2), window[i])), "the filter is larger than the padded input");
+    c.require_at_most(1, window_positions(x.size(i + 2), window[i]), "the filter is larger than the padded input");
   return {std::move(window), c.with_size(x, 1, weight.size(1) * groups_of(c))};
+}
+
+/// Samples x under each tap of each window, moved by its own offset, and multiplies the samples with the filter.
+Value deformable_convolution(const Call& c) {
+  const auto [window, x] = fitted(c, c[0], c[1]);
+  const int spatial = static_cast<int>(window.size());
+  const int64_t offset_groups = c.list("offset_group", 1, 1)[0];
+  require(offset_groups >= 1, "the number of offset groups is not positive");
+  c.require_same(mod(x.size(1), offset_groups), 0, "the offset groups do not divide the channels");
+  const Shape taps(c[1].shape().begin() + 2, c[1].shape().end());
+  Shape pixels;
+  for (int i = 0; i < spatial; ++i) pixels.push_back(window_positions(x.size(i + 2), window[i]));
+  // Each offset group is an image of its own. Coordinates are [images, taps, pixels].
+  const Shape places{x.size(0) * offset_groups, numel(taps), numel(pixels)};
+  const auto per_sample = [&](size_t input, int parts) {
+    c.require_same(c[input].type().numel(), numel(places) * parts, "its offsets or its mask do not fit the result");
+    return reshape(c[input], {places[0], places[1], parts, places[2]});
+  };
+  const Value offsets = per_sample(2, spatial);
+  std::vector<std::vector<Tap>> axes;
+  for (int i = 0; i < spatial; ++i) {
+    const auto steps = [&](const Shape& shape, const Dim& start, int64_t step, int axis) {
+      const Value all = broadcast_to(along(iota(c.builder(), shape[i], start, step), i, spatial), shape);
+      return along(cast(reshape(all, {numel(shape)}), x.dtype()), axis, 3);
+    };
+    const Value at = steps(taps, 0, window[i].dilation, 1) + steps(pixels, -window[i].before, window[i].stride, 2) +
+                     squeeze(slice(offsets, 2, i, 1), {2});
+    const Value last = size_as(c.builder(), x.size(i + 2) - 1, x.dtype());
+    const auto tap = [&](Value place, Value weight) { return Tap{index_within(place, last), weight, (place >= 0) & (place <= last)}; };
+    axes.push_back({tap(floor(at), 1 - (at - floor(at))), tap(floor(at) + 1, at - floor(at))});
+  }
+  const Value images = merge_axes(split_axis(x, 1, offset_groups, floor_div(x.size(1), offset_groups)), 0);
+  Value samples = combine_corners(images, along(iota(c.builder(), places[0]), 0, 3), axes, add);
+  if (c.has(4)) samples = samples * reshape(per_sample(4, 1), {places[0], places[1], places[2], 1});
+  // As an image with channels [C, taps], the rest is a convolution of one tap.
+  const Dim channels = x.size(1) * places[1];
+  const Value columns = reshape(permute(samples, {0, 3, 1, 2}), {x.size(0), channels, places[2]});
+  const Value filter = reshape(c[1], {c[1].size(0), c[1].size(1) * places[1], 1});
+  pixels.insert(pixels.begin(), {x.size(0), c[1].size(0)});
+  return reshape(convolution(columns, filter, c.optional(3), {{}}, groups_of(c)), pixels);
 }
 
 }  // namespace
@@ -220,22 +261,18 @@ Value convolve(const Call& c, Value x, Value weight, Value bias) {
   return convolution(input, weight, bias, window, groups_of(c));
 }
 
-Value convolve_centred(const Call& c, Value x, Value weight) {
-  // short_convolution would keep a depthwise convolution from using the depthwise kernel. A small one runs in f32
-  // instead, which holds its sums exactly.
-  constexpr int64_t kLongestExactSum = 256;
-  const auto [window, input] = fitted(c, x, weight);
-  const int64_t groups = groups_of(c);
-  if (weight.size(1) != 1 || !provably_le(numel(std::span(weight.shape()).subspan(2)), kLongestExactSum)) {
-    return short_convolution(input, weight, window, groups);
-  }
-  return cast(convolution(cast(input, DType::kF32), cast(weight, DType::kF32), {}, window, groups), DType::kI32);
+Value convolve_codes(const Call& c, const Codes& x, const Codes& weight) {
+  const auto [window, input] = fitted(c, x.values, weight.values);
+  const int last = input.rank() - 1;
+  const Value filter = move_axes(move_axes(weight.values, 1, last), 0, last);
+  return move_axes(integer_convolution({move_axes(input, 1, last), scalar(x.zero)}, {filter, weight.zero}, {window, groups_of(c)}), last, 1);
 }
 
 Entries window_entries() {
   return {
       {"Conv", kWide, [](Call& c) { return convolve(c, c[0], c[1], c.optional(2)); }},
       {"ConvTranspose", kWide, convolve_transposed},
+      {"DeformConv", kWide, deformable_convolution},
       {"CausalConvWithState", kWide, causal_convolution},
       {"MaxPool", kWide, pool_maxima},
       {"AveragePool", kWide, pool_averages},

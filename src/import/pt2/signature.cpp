@@ -118,7 +118,7 @@ void Signature::add_guard(Draft& draft, const std::string& guard) const {
     holds = evaluate(draft.builder(), guard, [&](std::span<const std::string> path) { return look_up(draft, path); });
   } catch (const Unsupported&) {
     for (int symbol = 0; symbol < std::ssize(inputs_.symbols); ++symbol) {
-      const auto& [name, traced] = inputs_.symbols[symbol];
+      const auto& [name, traced, kind] = inputs_.symbols[symbol];
       const Dim excess = Dim::symbol(symbol) - traced;
       add_export_guard(draft, min(excess, -excess),
                        fmt::format("{} = {}, and Fusee cannot check {} at other sizes", name, traced, readable(guard)));

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "graph/data_sizes.h"
 #include "graph/interpreter.h"
 #include "graph/interpreter_ops.h"
 #include "graph/scalar.h"
@@ -13,11 +14,16 @@
 namespace fusee {
 namespace {
 
+using Reach = ConstantFolder::Reach;
+
+/// An f32 holds every whole number up to this.
+constexpr int64_t kLargestExactFloat = 1 << 24;
 constexpr int64_t kMostPeeked = 64;
 constexpr int64_t kMostBytes = int64_t{1} << 30;
 
 /// Empty if an element is no whole number that a Dim can hold.
 std::optional<std::vector<Dim>> as_dims(const Known& known) {
+  if (known.divisor != 1) return std::nullopt;
   if (!known.dims.empty()) return known.dims;
   std::vector<Dim> dims;
   for (int64_t i = 0; i < known.tensor.numel(); ++i) {
@@ -67,8 +73,8 @@ void require_foldable_size(const Node& node) {
           kMostBytes);
 }
 
-std::nullopt_t give_up(const std::set<int>& symbols, bool insist) {
-  if (insist) throw Restart{symbols};
+std::nullopt_t give_up(const std::set<int>& symbols, Reach reach) {
+  if (reach == Reach::kInsist) throw Restart{symbols};
   return std::nullopt;
 }
 
@@ -86,35 +92,57 @@ const Tensor& ConstantFolder::tensor(Value x) {
   return known.tensor;
 }
 
-const Known* ConstantFolder::find(Value x, bool insist) {
+std::optional<std::vector<Dim>> ConstantFolder::symbolic_dims(Value x) {
+  const Known* known = find(x, Reach::kSymbolic);
+  return known ? as_dims(*known) : std::nullopt;
+}
+
+void ConstantFolder::learn(Value x, const Dim& size) { remember(x.id(), known_of(x.type(), {size})); }
+
+void ConstantFolder::remember(NodeId id, Known known) {
+  if (known_.emplace(id, std::move(known)).second) order_.push_back(id);
+}
+
+void ConstantFolder::forget_since(size_t count) {
+  for (; order_.size() > count; order_.pop_back()) known_.erase(order_.back());
+  opaque_.clear();
+}
+
+const Known* ConstantFolder::find(Value x, Reach reach) {
   // In a body, a loop state has no single value. Reading an input's values would specialise even the calls that do not
   // run the body.
-  if (insist && x.builder().body() != kNoLoop && !known_.contains(x.id()) && x.builder().nesting().varies(x.id())) {
+  if (reach == Reach::kInsist && x.builder().body() != kNoLoop && !known_.contains(x.id()) &&
+      x.builder().nesting().varies(x.id())) {
     throw VariesInBody();
   }
+  const auto is_hopeless = [&](NodeId id) {
+    if (reach == Reach::kInsist) return false;
+    const Dim count = x.builder().node(id).type.numel();
+    const auto tried = opaque_.find(id);
+    return (tried != opaque_.end() && tried->second >= reach) || !count.is_constant() ||
+           (reach == Reach::kPeek && count.constant() > kMostPeeked);
+  };
   std::vector<NodeId> waiting{x.id()};
   while (!waiting.empty()) {
     const NodeId id = waiting.back();
     const Node& node = x.builder().node(id);
-    const Dim count = node.type.numel();
-    const bool hopeless = !insist && (opaque_.contains(id) || !count.is_constant() || count.constant() > kMostPeeked);
-    const std::span<const NodeId> needed = needs({&x.builder(), id}, insist);
-    const auto missing = std::ranges::find_if(needed, [&](NodeId operand) { return !known_.contains(operand); });
-    if (!hopeless && !known_.contains(id) && missing != needed.end()) {
-      waiting.push_back(*missing);
-      continue;
-    }
-    if (!hopeless && !known_.contains(id)) {
+    if (!known_.contains(id) && !is_hopeless(id)) {
+      const std::span<const NodeId> needed = needs({&x.builder(), id}, reach);
+      const auto missing = std::ranges::find_if(needed, [&](NodeId operand) { return !known_.contains(operand); });
+      if (missing != needed.end()) {
+        waiting.push_back(*missing);
+        continue;
+      }
       Operands operands;
       for (const NodeId operand : needed) operands.push_back(&known_.at(operand));
       if (!is_control(node.op)) {
-        if (std::optional<Known> known = compute(node, operands, insist)) known_.emplace(id, std::move(*known));
-      } else if (!operands.empty() || insist) {
-        known_.emplace(id, follow(id, operands));
+        if (std::optional<Known> known = compute(node, operands, reach)) remember(id, std::move(*known));
+      } else if (!operands.empty() || reach == Reach::kInsist) {
+        remember(id, follow(id, operands));
       }
     }
     if (!known_.contains(id)) {
-      opaque_.insert(waiting.begin(), waiting.end());
+      for (const NodeId user : waiting) opaque_[user] = std::max(opaque_[user], reach);
       return nullptr;
     }
     waiting.pop_back();
@@ -124,11 +152,13 @@ const Known* ConstantFolder::find(Value x, bool insist) {
 
 /// The nodes whose values are needed to evaluate x, given the values known so far. Only insist() enters a branch or a
 /// loop.
-std::span<const NodeId> ConstantFolder::needs(Value x, bool insist) {
+std::span<const NodeId> ConstantFolder::needs(Value x, Reach reach) {
   const std::span<const NodeId> operands = x.node().operands;
   if (!is_control(x.node().op)) return operands;
   if (x.node().is<op::Capture>()) return operands.first(1);
-  if (!insist) return {};
+  if (reach != Reach::kInsist) return {};
+  if (const std::vector<int> defined = symbols_defined_by(x.node().op); !defined.empty())
+    throw Restart{{defined.begin(), defined.end()}};
   // Only a loop of one trip is entered.
   if (x.node().is<op::Loop>()) return {};
   if (x.node().is<op::State>()) return operands.first(1);
@@ -200,17 +230,18 @@ ConstantFolder::Detached ConstantFolder::detach(Value result) {
   return {builder.finish(), std::move(inputs)};
 }
 
-std::optional<Known> ConstantFolder::compute(const Node& node, const Operands& operands, bool insist) {
+std::optional<Known> ConstantFolder::compute(const Node& node, const Operands& operands, Reach reach) {
   std::set<int> symbols;
   const auto* iota = node.as<op::Iota>();
   for (const Dim& dim : iota ? node.type.shape : dims_of(node)) add_symbols(dim, symbols);
-  if (!symbols.empty()) return give_up(symbols, insist);
+  if (!symbols.empty()) return give_up(symbols, reach);
+  if (reach != Reach::kInsist && node.type.bytes().constant() > kMostBytes) return std::nullopt;
   require_foldable_size(node);
 
   if (const auto* parameter = node.as<op::Parameter>()) {
     Known known{Tensor::zeros(node.type.dtype, evaluate(node.type.shape, {}))};
     if (known.tensor.bytes.empty()) return known;
-    const void* elements = read_(*parameter, insist);
+    const void* elements = read_(*parameter, reach == Reach::kInsist);
     if (!elements) return std::nullopt;
     std::memcpy(known.tensor.bytes.data(), elements, known.tensor.bytes.size());
     return known;
@@ -226,17 +257,18 @@ std::optional<Known> ConstantFolder::compute(const Node& node, const Operands& o
   }
   try {
     if (symbols.empty()) return Known{reference::evaluate_node(node, tensors, {})};
-    std::optional<std::vector<Dim>> dims = compute_dims(node, operands, insist);
+    if (std::optional<Known> known = scale_or_round(node, operands, reach)) return known;
+    std::optional<std::vector<Dim>> dims = compute_dims(node, operands, reach);
     if (dims) return known_of(node.type, std::move(*dims));
   } catch (const Error&) {
     // A bad index is left for the run to report, if it gets there. Symbolic arithmetic that overflows may succeed once
     // the symbols are fixed.
-    if (insist && symbols.empty()) throw;
+    if (reach == Reach::kInsist && symbols.empty()) throw;
   }
-  return give_up(symbols, insist);
+  return give_up(symbols, reach);
 }
 
-std::optional<std::vector<Dim>> ConstantFolder::compute_dims(const Node& node, const Operands& operands, bool insist) {
+std::optional<std::vector<Dim>> ConstantFolder::compute_dims(const Node& node, const Operands& operands, Reach reach) {
   if (node.is<op::View>() || node.is<op::Concat>() || node.is<op::Pad>() || node.is<op::Gather>())
     return move_dims(node, operands);
   const int64_t count = node.type.numel().constant();
@@ -255,7 +287,7 @@ std::optional<std::vector<Dim>> ConstantFolder::compute_dims(const Node& node, c
     std::optional<Dim> total = columns[0][0];
     for (size_t i = 1; total && i < columns[0].size(); ++i) {
       total =
-          combine(combiner(reduce->kind, node.type.dtype), node.type.dtype, std::array{*total, columns[0][i]}, insist);
+          combine(combiner(reduce->kind, node.type.dtype), node.type.dtype, std::array{*total, columns[0][i]}, reach);
     }
     return total ? std::optional(std::vector{*total}) : std::nullopt;
   }
@@ -264,38 +296,84 @@ std::optional<std::vector<Dim>> ConstantFolder::compute_dims(const Node& node, c
   for (int64_t i = 0; i < count; ++i) {
     std::vector<Dim> arguments;
     for (const std::vector<Dim>& column : columns) arguments.push_back(column[i]);
-    const std::optional<Dim> value = combine(elementwise->op, node.type.dtype, arguments, insist);
+    const std::optional<Dim> value = combine(elementwise->op, node.type.dtype, arguments, reach);
     if (!value) return std::nullopt;
     result.push_back(*value);
   }
   return result;
 }
 
+/// Follows a size through a float quotient or product with a constant, and the rounding after it. Below
+/// kLargestExactFloat, a quotient that is not whole never rounds to a whole number, and so those are exact.
+std::optional<Known> ConstantFolder::scale_or_round(const Node& node, const Operands& operands, Reach reach) {
+  using enum ScalarOp;
+  if (reach == Reach::kPeek || node.type.numel() != 1 || operands.empty() || operands[0]->dims.size() != 1)
+    return std::nullopt;
+  const Known& x = *operands[0];
+  const Dim& size = x.dims[0];
+  const auto over = [&](const Dim& numerator, int64_t divisor) {
+    const std::optional<Dim> whole = exact_div(numerator, divisor);
+    if (whole) return known_of(node.type, {*whole});
+    return Known{Tensor::zeros(node.type.dtype, evaluate(node.type.shape, {})), {numerator}, divisor};
+  };
+  if (x.divisor != 1) {
+    if (node.is<op::View>()) return over(size, x.divisor);
+    if (node.is(kCeil)) return over(ceil_div(size, x.divisor), 1);
+    const bool truncates = node.is(kCast) && is_integer(node.type.dtype) && size_of(node.type.dtype) >= 4;
+    if (node.is(kFloor) || (truncates && assumptions_.decide_at_most(0, size) == true))
+      return over(floor_div(size, x.divisor), 1);
+    return std::nullopt;
+  }
+  const bool is_wide_float = node.type.dtype == DType::kF32 || node.type.dtype == DType::kF64;
+  if (!is_wide_float || !(node.is(kDiv) || node.is(kMul)) || !operands[1]->dims.empty()) return std::nullopt;
+  constexpr double kFinestStep = 1024;
+  const double number = std::get<double>(load_scalar(operands[1]->tensor.bytes.data(), node.type.dtype, 0));
+  const double whole = node.is(kDiv) ? number : number * kFinestStep;
+  if (!(whole >= 1 && whole <= kLargestExactFloat && whole == std::trunc(whole))) return std::nullopt;
+  const int64_t numerator = node.is(kDiv) ? 1 : static_cast<int64_t>(whole);
+  const auto divisor = static_cast<int64_t>(node.is(kDiv) ? whole : kFinestStep);
+  const int64_t common = std::gcd(numerator, divisor);
+  const Dim scaled = size * (numerator / common);
+  if (!stays_within(scaled, kLargestExactFloat, reach)) return std::nullopt;
+  return over(scaled, divisor / common);
+}
+
+/// For a size from data, this becomes a limit of the graph.
+bool ConstantFolder::stays_within(const Dim& value, int64_t limit, Reach reach) {
+  if (reach == Reach::kPeek) return false;
+  if (!assumptions_.is_unknown(value)) return assumptions_.at_most(value, limit) && assumptions_.at_most(-limit, value);
+  const std::string failure = fmt::format("arithmetic on a size goes beyond {}, which its dtype cannot hold", limit);
+  assumptions_.require_at_most(max(value, -value), limit, failure);
+  return true;
+}
+
+std::optional<Dim> ConstantFolder::compare(ScalarOp op, const Dim& a, const Dim& b) {
+  const auto truth = [](std::optional<bool> holds, bool wanted) {
+    return holds ? std::optional<Dim>(*holds == wanted ? 1 : 0) : std::nullopt;
+  };
+  switch (op) {
+    case ScalarOp::kEq: return truth(assumptions_.decide_same(a, b), true);
+    case ScalarOp::kNe: return truth(assumptions_.decide_same(a, b), false);
+    case ScalarOp::kCast: return truth(assumptions_.decide_same(a, 0), false);
+    case ScalarOp::kLt: return truth(assumptions_.decide_at_most(b, a), false);
+    case ScalarOp::kLe: return truth(assumptions_.decide_at_most(a, b), true);
+    default: return std::nullopt;
+  }
+}
+
 /// Applies a scalar op to Dims, if it can. A size itself is assumed to fit in any dtype of four bytes or more.
-std::optional<Dim> ConstantFolder::combine(ScalarOp op, DType dtype, std::span<const Dim> operands, bool insist) {
+std::optional<Dim> ConstantFolder::combine(ScalarOp op, DType dtype, std::span<const Dim> operands, Reach reach) {
   using enum ScalarOp;
   const Dim& a = operands.front();
   const Dim& b = operands.back();
-  if (dtype == DType::kBool) {
-    if (!insist) return std::nullopt;
-    switch (op) {
-      case kEq: return Dim(assumptions_.same(a, b) ? 1 : 0);
-      case kNe: return Dim(assumptions_.same(a, b) ? 0 : 1);
-      case kCast: return Dim(assumptions_.same(a, 0) ? 0 : 1);
-      case kLt: return Dim(assumptions_.at_most(b, a) ? 0 : 1);
-      case kLe: return Dim(assumptions_.at_most(a, b) ? 1 : 0);
-      default: return std::nullopt;
-    }
-  }
+  if (dtype == DType::kBool) return reach == Reach::kPeek ? std::nullopt : compare(op, a, b);
   if (size_of(dtype) < 4 || is_unsigned(dtype)) return std::nullopt;
   const auto is_far = [](const Dim& dim) {
     return dim.is_constant() && (dim.constant() > INT64_MAX / 2 || dim.constant() < INT64_MIN / 2);
   };
   const auto unless_it_wraps = [&](const Dim& result) -> std::optional<Dim> {
     if (size_of(dtype) == 8) return result;
-    const int64_t limit = is_float(dtype) ? 1 << 24 : INT32_MAX;
-    if (insist && assumptions_.at_most(result, limit) && assumptions_.at_most(-limit, result)) return result;
-    return std::nullopt;
+    return stays_within(result, is_float(dtype) ? kLargestExactFloat : INT32_MAX, reach) ? std::optional(result) : std::nullopt;
   };
   switch (op) {
     case kCopy:
@@ -318,7 +396,10 @@ std::optional<Dim> ConstantFolder::combine(ScalarOp op, DType dtype, std::span<c
       return op == kMin ? min(a, b) : max(a, b);
     case kDiv:
     case kRem:
-      if (!insist || is_float(dtype) || !assumptions_.at_most(0, a) || !assumptions_.at_most(1, b)) return std::nullopt;
+      if (reach == Reach::kPeek || is_float(dtype) || assumptions_.decide_at_most(0, a) != true ||
+          assumptions_.decide_at_most(1, b) != true) {
+        return std::nullopt;
+      }
       return op == kDiv ? floor_div(a, b) : mod(a, b);
     default: return std::nullopt;
   }

@@ -1,7 +1,12 @@
 // The state of one attempt to import a file, and the loop that retries with more sizes fixed.
 #pragma once
 
+#include <array>
+#include <map>
+
 #include "import/source/constant_folder.h"
+#include "ops/control.h"
+#include "ops/random.h"
 
 namespace fusee {
 
@@ -11,8 +16,10 @@ inline constexpr int64_t kMaxNodes = 1'000'000;
 /// One attempt to import a file for an example: the graph so far, its weights, and what it has assumed.
 class Draft {
  public:
-  /// `inputs` has the example's sizes as its hints. The symbols in `fixed` are taken as constants.
-  Draft(const Graph& inputs, const Example& example, const std::set<int>& fixed);
+  /// `inputs` has the example's sizes as its hints. If the example allows no phases, `why_no_phases` may say why.
+  /// `why_fixed` has the op for which each symbol was fixed, unless the caller fixed it.
+  Draft(const Graph& inputs, const Example& example, std::string why_no_phases = {},
+        const std::map<int, std::string>& why_fixed = {});
 
   Builder& builder() { return builder_; }
   Assumptions& assumptions() { return assumptions_; }
@@ -22,14 +29,37 @@ class Draft {
   /// `dim`, with each fixed symbol replaced by its value in the example.
   Dim settled(const Dim& dim) const;
 
-  /// Adds a weight as a frozen parameter, or as a constant if it has at most one element. An empty name is replaced by
+  /// Adds a weight as a frozen parameter, or as a constant if it has at most one element or is a vector of equal bytes. An empty name is replaced by
   /// a numbered one.
   Value weight(const Type& type, std::string name, Bytes bytes);
   Value weight(const Tensor& tensor);
   /// The elements of x if it is a weight, and otherwise nothing.
   std::string_view bytes_of(Value x) const;
-  /// A vector of the row-major positions at which x is not zero. The graph then holds only for those.
+
+  // Values that become sizes. Where the example allows no phases, these read its inputs' values instead of the run's.
+
+  bool allows_phases() const { return example_.allows_phases; }
+  /// The elements of an integer tensor, if they follow from the file and from sizes. They may be negative.
+  std::optional<std::vector<Dim>> known_dims(Value x);
+  /// The elements of a small tensor, each as a value of rank 0.
+  std::vector<Value> elements(Value x, DType dtype = DType::kI64);
+  /// The values of integers of rank 0. One that is not known becomes a size from data, which must not be negative.
+  Shape sizes(std::span<const Value> scalars);
+  /// The same for all the elements of x.
+  Shape sizes(Value x);
+  /// What `build` makes of the operands, whose sizes may come from data.
+  ops::Values select(const ops::Values& operands, const std::function<ops::Values(const ops::Values&)>& build);
+  /// A vector of the row-major positions at which x is not zero.
   Value true_positions(Value x);
+  /// Gives two values the same size along the `back`th axis from their ends, where one is unknown and either may turn out
+  /// to be 1.
+  void broadcast_when_run(Value& a, Value& b, int back);
+
+  /// Numbers that differ for each use, each trip of a loop and each call. Without a `seed`, they follow the model's.
+  ops::Random random(std::optional<int64_t> seed = {});
+
+  /// Calls `attempt`. If that throws, the guards that it added are dropped.
+  void attempt(const std::function<void()>& attempt);
 
   /// Counts one imported op. Throws Unsupported once the ops or the graph's nodes exceed kMaxNodes.
   void count_step();
@@ -38,20 +68,27 @@ class Draft {
 
  private:
   const void* read(const op::Parameter& parameter, bool insist);
+  Value in_body(Value x);
 
   const Example& example_;
-  const std::set<int>& fixed_;
+  std::string why_no_phases_;
   Builder builder_;
   Assumptions assumptions_;
   ConstantFolder constants_;
   std::vector<Value> inputs_;
   std::vector<Bytes> weights_;
-  std::set<size_t> inspected_;
+  std::map<size_t, std::string> inspected_;
+  /// The results of true_positions(), by its operand and the body that it was called in.
+  std::map<std::pair<NodeId, NodeId>, Value> positions_;
+  /// For the sizes that broadcast_when_run() has made: the two that each is the common size of.
+  std::vector<std::array<Dim, 3>> common_sizes_;
+  std::optional<std::pair<Dim, Dim>> seed_and_call_;
+  int64_t draws_ = 0;
   int64_t steps_ = 0;
 };
 
-/// Calls `translate` to give a new draft its outputs. After each Restart, tries again with more symbols fixed, or with
-/// another size for an open one.
+/// Calls `translate` to give a new draft its outputs. After each Restart, tries again with more symbols fixed, with
+/// another size for an open one, or without sizes from data.
 Imported import_draft(Module inputs, Example example, const std::function<void(Draft&)>& translate);
 
 /// For an op that failed but might succeed with constant sizes: throws Restart if its operands have symbolic sizes. The

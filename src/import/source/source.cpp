@@ -37,7 +37,7 @@ std::unique_ptr<const Source> fir_source(std::string_view text, std::string_view
 
 void set_hints(Module& module, std::span<const int64_t> sizes) {
   for (Graph& function : module.functions) {
-    for (size_t i = 0; i < function.symbols.size(); ++i) function.symbols[i].hint = sizes[i];
+    for (size_t i = 0; i < std::min(function.symbols.size(), sizes.size()); ++i) function.symbols[i].hint = sizes[i];
   }
 }
 

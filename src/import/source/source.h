@@ -10,6 +10,7 @@
 #include "shape/requirement.h"
 #include "support/bytes.h"
 #include "support/error.h"
+#include "support/options.h"
 
 namespace fusee {
 
@@ -20,17 +21,27 @@ struct Example {
   std::vector<const void*> inputs;
   /// The symbols whose sizes are only guesses. The import changes one where the model needs another size.
   std::set<int> open;
+  std::set<int> fixed;  ///< The symbols to take as constants.
+  /// Whether the graph may have sizes from data. Without them it is valid only for the example's values.
+  bool allows_phases = true;
+};
+
+/// An input whose values an import has read.
+struct Inspection {
+  size_t input = 0;
+  std::string cause;  ///< Names the op that needed them.
 };
 
 /// The result of an import.
 struct Imported {
-  /// Its symbols are the source's, with the example's sizes as hints. Its parameters are the inputs, then the weights.
+  /// Its symbols are the source's, with the example's sizes as hints, and then those that a call does not give.
+  /// Its parameters are the inputs, then the weights.
   Module module;
   /// Dense, but not always aligned, which no kernel needs.
   std::vector<Bytes> weights;
   /// The module is valid for the sizes that meet these, and while the inputs in `inspected` have the example's values.
   std::vector<Requirement> guards;
-  std::vector<size_t> inspected;
+  std::vector<Inspection> inspected;
   /// Whether a call that breaks a guard is an error, and so needs no other import.
   bool guards_are_limits = true;
 };
@@ -51,6 +62,12 @@ class Source {
     Bytes initial;
   };
 
+  /// An input that a call may leave out.
+  struct OptionalInput {
+    std::string name;
+    Type type;
+  };
+
   virtual ~Source() = default;
 
   /// A graph whose symbols and parameters are those that a caller gives. Its other nodes mean nothing.
@@ -58,10 +75,24 @@ class Source {
   virtual std::vector<std::string> output_names() const = 0;
   virtual std::vector<Buffer> buffers() const { return {}; }
   virtual Imported import(const Example& example) const = 0;
+
+  // A file may say less of its inputs than a graph must.
+
+  /// The inputs that have no rank. They stand as scalars, and the source cannot be imported before it is adapted.
+  virtual std::set<int> unranked_inputs() const { return {}; }
+  /// The inputs that have a default, and are not among inputs().
+  virtual std::vector<OptionalInput> optional_inputs() const { return {}; }
+  /// A source whose inputs can have these shapes, or null if no other is needed or possible. It gives a rank to inputs
+  /// that lack one, has the optional inputs that are named after the others, and gives each axis its own symbol if axes of
+  /// one name differ in size.
+  virtual std::unique_ptr<const Source> adapted_to(const InputShapes& /*shapes*/) const { return nullptr; }
 };
 
 /// A Source for .fir text. It has no weights: its frozen parameters are inputs.
 std::unique_ptr<const Source> fir_source(std::string_view text, std::string_view name);
+
+/// The source with these sizes of its inputs as constants. Throws an Error for a shape that does not fit its input.
+std::unique_ptr<const Source> with_fixed_shapes(std::unique_ptr<const Source> source, const InputShapes& shapes);
 
 void set_hints(Module& module, std::span<const int64_t> sizes);
 

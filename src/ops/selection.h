@@ -1,0 +1,38 @@
+// Ops whose result's size follows from data, and the reading of such sizes (graph/data_sizes.h).
+#pragma once
+
+#include <span>
+
+#include "graph/value.h"
+
+namespace fusee::ops {
+
+/// A new symbol for a node to define.
+Dim size_from_data(Builder& builder, int64_t hint);
+/// The values of integers of rank 0, as sizes. Inside a branch or a loop, they are read there.
+Shape read_sizes(std::span<const Value> scalars, std::span<const int64_t> hints);
+/// Raises an Error with this message, when the graph runs, unless `slack` is at least 0 or `elements` is 0.
+void assert_size(Builder& builder, const Dim& slack, std::string_view failure, const Dim& elements = 1);
+
+/// The row-major positions at which x is not zero.
+Value true_positions(Value x);
+
+/// The distinct rows of a tensor along its first axis. NaN equals NaN.
+struct Distinct {
+  Value firsts;   ///< For each, the index of its first occurrence.
+  Value inverse;  ///< For each row of the tensor, its place among the distinct ones.
+  Value counts;
+};
+/// They are in ascending order, or else in that of their first occurrences.
+Distinct distinct_rows(Value x, bool sorted);
+
+struct Suppression {
+  Value most;          ///< An i64: how many boxes to keep for each class of each batch.
+  Value most_overlap;  ///< A box goes if its intersection with a kept one is more than this part of their union.
+  Value least_score;   ///< If not empty, a box needs a higher score.
+};
+/// Greedy non-maximum suppression. `low` and `high` are the boxes' corners, [batches, boxes, 2], and the scores are
+/// [batches, classes, boxes]. The result has a row (batch, class, box) for each box that is kept.
+Value suppress_overlaps(Value low, Value high, Value scores, const Suppression& limits);
+
+}  // namespace fusee::ops
