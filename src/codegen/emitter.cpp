@@ -220,8 +220,11 @@ Vals Emitter::branch(Val condition, const std::function<Vals()>& if_true, const 
                        odds == Odds::kRarely ? llvm::MDBuilder(ir_->context).createBranchWeights(1, 2000) : nullptr);
   const auto side = [&](llvm::BasicBlock* block, const std::function<Vals()>& body) {
     builder.SetInsertPoint(block);
+    const auto newest = std::prev(ir_->function->end());
     Vals values = body();
     builder.CreateBr(after);
+    ir_->closed_blocks.insert(block);
+    for (auto added = std::next(newest); added != ir_->function->end(); ++added) ir_->closed_blocks.insert(&*added);
     return Arrival{builder.GetInsertBlock(), std::move(values)};
   };
   return merge(*this, after, {side(yes, if_true), side(no, if_false)});

@@ -22,6 +22,14 @@ struct Emitter::Ir {
   llvm::Module module;
   llvm::IRBuilder<> builder;
   llvm::Function* function = nullptr;
+  /// The blocks inside the branches and loops that have ended.
+  llvm::SmallPtrSet<const llvm::BasicBlock*, 32> closed_blocks;
+
+  /// Whether the code that comes next can use this value.
+  bool is_available(Val x) const {
+    const auto* instruction = llvm::dyn_cast<llvm::Instruction>(x.ir);
+    return !instruction || !closed_blocks.contains(instruction->getParent());
+  }
 
   // Only on a GPU.
   std::vector<llvm::Instruction*> sizes;  ///< Stand-ins for the sizes that are read, which later become parameters.

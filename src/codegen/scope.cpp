@@ -4,6 +4,7 @@
 #include <bit>
 #include <unordered_map>
 
+#include "codegen/emitter_ir.h"
 #include "support/error.h"
 
 namespace fusee::codegen {
@@ -119,7 +120,9 @@ Val Scope::atom(const AtomPtr& atom) {
     invariant(static_cast<bool>(variables_[atom->id]), "a loop variable is used outside its loop");
     return variables_[atom->id];
   }
-  const auto found = std::ranges::find_if(atoms_, [&](const auto& entry) { return *entry.first == *atom; });
+  const auto found = std::ranges::find_if(atoms_, [&](const auto& entry) {
+    return *entry.first == *atom && emitter_->ir().is_available(entry.second);
+  });
   if (found != atoms_.end()) return found->second;
   Val value;
   switch (atom->kind) {

@@ -13,6 +13,7 @@ namespace {
 
 constexpr auto kPortablePasses = std::to_array<Pass>({
     {"attention", recognise_attention, is_batched_matmul},
+    {"projections", hoist_projections, is_any<op::Loop>},
     {"integer_products", multiply_in_integers, holds_bytes},
     {"simplify", simplify},
     {"layout", choose_layout, is_any<op::View>},

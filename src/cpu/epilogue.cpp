@@ -38,7 +38,9 @@ void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Block
 }
 
 bool is_short(const ElementStore& epilogue) {
-  constexpr int kMostInstructions = 8;
+  // Sums of bytes take a quarter of the time, so that their way through memory weighs more.
+  const bool sums_integers = std::ranges::any_of(epilogue.value.exprs, [](const Expr& expr) { return expr.kind == Expr::Kind::kApply && expr.op == ScalarOp::kRound; });
+  const int most_instructions = sums_integers ? 20 : 8;
   int count = 0;
   for (const Expr& expr : epilogue.value.exprs) {
     if (expr.kind == Expr::Kind::kLiteral || expr.kind == Expr::Kind::kAccumulator) continue;
@@ -47,7 +49,7 @@ bool is_short(const ElementStore& epilogue) {
     if ((!plain_load && expr.kind != Expr::Kind::kApply) || is_half(expr.dtype)) return false;
     count += plain_load ? 1 : info(expr.op).cost;
   }
-  return count <= kMostInstructions;
+  return count <= most_instructions;
 }
 
 void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Lanes& lanes, Val first_row,

@@ -1,6 +1,7 @@
 #include "ops/integer_products.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/contractions.h"
 #include "ops/indexing.h"
@@ -33,6 +34,12 @@ Codes recoded(const Codes& given, DType dtype) {
 /// Pads `axis` with zeros to whole words of four bytes.
 Value in_words(Value x, int axis) { return pad_with_zeros(x, axis, 0, round_up(x.size(axis), kStep) - x.size(axis)); }
 
+/// Stores what x is a view of.
+Value stored_in_place(Value x) {
+  if (const auto* strided = x.node().as<op::View>()) return view(stored_in_place(x.operand(0)), *strided);
+  return x.node().is<op::Parameter>() ? x : stored(x);
+}
+
 bool varies_along(Value zero, int axis_from_end) {
   return zero && zero.rank() >= axis_from_end && zero.size(-axis_from_end) != 1;
 }
@@ -63,6 +70,37 @@ Value quantize(Value x, Value zero) {
   require(is_integer(dtype) && size_of(dtype) <= 2, "it cannot give {}", to_string(dtype));
   return quantize(x, zero, dtype, std::get<int64_t>(identity(ReduceKind::kMax, dtype)),
                   std::get<int64_t>(identity(ReduceKind::kMin, dtype)));
+}
+
+Value codes_as_floats(Value codes) {
+  using enum ScalarOp;
+  if (!codes.node().is(kCast)) return {};
+  Value x = codes.operand(0);
+  const bool is_shifted = x.node().is(kAdd) && constant_value(x.operand(1)) == Scalar(int64_t{kSignBit});
+  if (is_shifted) x = x.operand(0);
+  if (!x.node().is(kCast) || x.operand(0).dtype() != DType::kF32) return {};
+  // Each limit is select(a < b, value, limit).
+  const auto limit_of = [](Value y, bool is_upper) -> std::optional<double> {
+    const std::optional<Scalar> limit = y.node().is(kSelect) ? constant_value(y.operand(2)) : std::nullopt;
+    const bool compares = limit && y.operand(0).node().is(kLt) && y.operand(0).operand(is_upper ? 0 : 1).id() == y.operand(1).id() &&
+                          constant_value(y.operand(0).operand(is_upper ? 1 : 0)) == limit;
+    return compares && std::get<double>(*limit) == std::trunc(std::get<double>(*limit)) ? std::optional(std::get<double>(*limit)) : std::nullopt;
+  };
+  const Value held = x.operand(0);
+  const std::optional<double> high = limit_of(held, true);
+  const std::optional<double> low = high ? limit_of(held.operand(1), false) : std::nullopt;
+  const double least = is_unsigned(codes.dtype()) && !is_shifted ? 0 : -kSignBit;
+  if (!low || *low < least || *high < *low || *high > least + 255 || (is_shifted && !is_unsigned(codes.dtype()))) return {};
+  Value code = held.operand(1).operand(1);
+  if (code.node().is(kAdd)) {
+    Value zero = code.operand(1);
+    while (zero.node().is<op::View>()) zero = zero.operand(0);
+    const std::optional<Scalar> known = constant_value(zero);
+    if (!known || std::get<double>(*known) != std::trunc(std::get<double>(*known))) return {};
+    code = code.operand(0);
+  }
+  if (!code.node().is(kRound)) return {};
+  return is_shifted ? held + kSignBit : held;
 }
 
 Value as_unsigned(Value x) {
@@ -99,7 +137,9 @@ Value integer_convolution(const Codes& x, const Codes& w, const op::Conv& conv) 
   if (filter.values.size(-2) == 1 && provably_le(numel(std::span(filter.values.shape()).first(last)), kLongestExactSum))
     return whole(builder.add(conv, {cast(centred(input), DType::kF32), cast(centred(filter), DType::kF32)}));
 
-  const Value by_group = split_axis(input.values, last, conv.groups, filter.values.size(-2));
+  // Few channels make a short loop, which should only move bytes.
+  const bool is_padded = mod(filter.values.size(-2), kStep) != 0;
+  const Value by_group = split_axis(is_padded ? stored_in_place(input.values) : input.values, last, conv.groups, filter.values.size(-2));
   const Value padding = input.zero ? cast(reshape(input.zero, {}), DType::kU8) : constant(builder, DType::kU8, int64_t{0});
   Value sums = builder.add(conv, {merge_axes(in_words(by_group, last + 1), last), in_words(filter.values, last - 1), padding});
   if (input.zero) sums = sums - input.zero * sum(whole(filter.values), axis_range(0, last));

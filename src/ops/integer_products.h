@@ -21,6 +21,8 @@ Value dequantize(const Codes& codes, Value scale);
 Value quantize(Value x, Value zero, DType dtype, int64_t low, int64_t high);
 /// The same for the whole range of the zero point's dtype.
 Value quantize(Value x, Value zero);
+/// The values of 8-bit codes in f32, as quantize() had them before it converted them. Empty for any other codes.
+Value codes_as_floats(Value codes);
 /// An i8 tensor plus 128, as u8.
 Value as_unsigned(Value x);
 

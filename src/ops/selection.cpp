@@ -34,33 +34,57 @@ Value sort_rows(Value rows) {
   return loop(builder, rows.size(1), {}, {iota(builder, rows.size(0))}, by_column).states[0];
 }
 
-/// The indices of the boxes that are kept, of those in `boxes`, which are sorted by score. Its five rows hold their low
-/// and high corners and their areas. Each trip keeps the first box that is left, and tests all the others against it.
-Value keep_greedily(Value boxes, const Suppression& limits) {
+/// For each of the `boxes`, whether it overlaps the `chosen` one by more than the limit. The five rows of each hold the low
+/// and high corners and the area.
+Value overlaps(Value boxes, Value chosen, Value limit) {
+  const auto all = [&](int row) { return flat(slice(boxes, 0, row, 1)); };
+  const auto own = [&](int row) { return slice(chosen, 0, row, 1); };
+  // These are one instruction each, since they need not pass NaN on.
+  const auto lesser = [](Value a, Value b) { return select(a < b, a, b); };
+  const auto greater = [](Value a, Value b) { return select(a > b, a, b); };
+  const auto shared_side = [&](int axis) {
+    const Value length = lesser(all(2 + axis), own(2 + axis)) - greater(all(axis), own(axis));
+    return greater(length, constant_like(length, 0));
+  };
+  const Value shared = shared_side(0) * shared_side(1);
+  return select(shared > 0, shared / (all(4) + own(4) - shared), 0) > limit;
+}
+
+/// Keeps up to `most` of the boxes, which are sorted by score. Each trip keeps the first box that is left, and tests all the
+/// others against it. Returns the places of those that are kept, and of those that are left.
+std::array<Value, 2> keep_some(Value boxes, Value most, Value most_overlap) {
+  constexpr int64_t kMostTrips = 128;
   Builder& builder = boxes.builder();
   const Dim& count = boxes.size(1);
-  const Value places = cast(iota(builder, count), DType::kI32);
   const Value none = size_as(builder, count, DType::kI32);
   const auto keep_one = [&](Value trip, const Values& states) {
-    const Value place = states[0];
-    const Value chosen = take(boxes, 1, cast(place, DType::kI64));
-    const auto all = [&](int row) { return flat(slice(boxes, 0, row, 1)); };
-    const auto own = [&](int row) { return slice(chosen, 0, row, 1); };
-    const auto shared_side = [&](int axis) {
-      return maximum(minimum(all(2 + axis), own(2 + axis)) - maximum(all(axis), own(axis)), 0);
-    };
-    const Value shared = shared_side(0) * shared_side(1);
-    const Value overlap = select(shared > 0, shared / (all(4) + own(4) - shared), 0);
-    const Value left = states[1] & (places > place) & ~(overlap > limits.most_overlap);
-    const Value next = reshape(amin(select(left, places, none), {0}), {});
-    const Value kept = put_slices(states[2], 0, flat(trip), flat(cast(place, DType::kI64)), std::nullopt);
-    return Trip{{next, left, kept, trip + 1}, {}, (next < none) & (trip + 1 < limits.most)};
+    const Value place = cast(states[0], DType::kI64);
+    const Value is_gone = (states[1] <= states[0]) | overlaps(boxes, take(boxes, 1, place), most_overlap);
+    const Value left = select(is_gone, none, states[1]);
+    const Value next = reshape(amin(left, {0}), {});
+    const Value kept = put_slices(states[2], 0, flat(trip), flat(place), std::nullopt);
+    return Trip{{next, left, kept, trip + 1}, {}, (next < none) & (trip + 1 < most)};
   };
-  const Values first{constant(builder, DType::kI32, int64_t{0}),
-                     broadcast_to(constant(builder, DType::kBool, int64_t{1}), {count}), zeros(builder, {count}),
-                     size_value(builder, 0)};
-  const Values last = loop(builder, count, limits.most > 0, first, keep_one).states;
-  return slice(last[2], 0, 0, read_count(last[3], count));
+  const Values first{constant(builder, DType::kI32, int64_t{0}), cast(iota(builder, count), DType::kI32),
+                     zeros(builder, {kMostTrips}), size_value(builder, 0)};
+  const Values last = loop(builder, kMostTrips, {}, first, keep_one).states;
+  return {slice(last[2], 0, 0, read_count(last[3], kMostTrips)), true_positions(last[1] < none)};
+}
+
+/// The `names` of the boxes that are kept. After each round, only the boxes that are left go on.
+Value keep_greedily(Value boxes, Value names, const Suppression& limits) {
+  Builder& builder = boxes.builder();
+  const auto goes_on = [&](const Values& states) {
+    return (size_value(builder, states[1].size(0)) > 0) & (size_value(builder, states[2].size(0)) < limits.most);
+  };
+  const auto round = [&](Value /*trip*/, const Values& states) {
+    const Value remaining = slice(states[1], 0, 0, states[0].size(1));
+    const auto [kept, left] = keep_some(states[0], limits.most - size_value(builder, states[2].size(0)), limits.most_overlap);
+    const Values next{take(states[0], 1, left), take(remaining, 0, left), concat(std::array{states[2], take(remaining, 0, kept)}, 0)};
+    return Trip{next, {}, goes_on(next)};
+  };
+  const Values first{boxes, names, zeros(builder, {0})};
+  return loop(builder, std::nullopt, goes_on(first), first, round, Resizing{{1}, {0}, {0}}).states[2];
 }
 
 }  // namespace
@@ -129,7 +153,7 @@ Value suppress_overlaps(Value low, Value high, Value scores, const Suppression& 
     const Value eligible = true_positions(limits.least_score ? own > limits.least_score : equal(own, own));
     const Value order = take(eligible, 0, arg_sort(take(own, 0, eligible), 0, true));
     const Value sorted = take(boxes, {0, 1}, std::array{line / classes, order}, 0, false);
-    const Value kept = unsqueeze(take(order, 0, keep_greedily(stored(transpose(sorted, 0, 1)), limits)), 1);
+    const Value kept = unsqueeze(keep_greedily(transpose(sorted, 0, 1), order, limits), 1);
     const auto column = [&](Value index) { return broadcast_to(index, kept.shape()); };
     return concat(std::array{column(line / classes), column(elementwise(ScalarOp::kRem, line, classes)), kept}, 1);
   };

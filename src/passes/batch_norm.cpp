@@ -25,6 +25,11 @@ Value checked_scale(Value scale, const Origin& origin) {
   return ops::checked(scale, ~ops::is_inf(scale));
 }
 
+bool holds_integers(Value x) {
+  while (x.node().is<op::View>()) x = x.operand(0);
+  return x.node().is(ScalarOp::kCast) && is_integer(x.operand(0).dtype());
+}
+
 }  // namespace
 
 Graph fold_batch_norm(const Graph& graph) {
@@ -47,6 +52,7 @@ Graph fold_batch_norm(const Graph& graph) {
     const auto* attributes = graph[id].as<op::Conv>();
     if (!attributes || attributes->packed_columns || !is_float(conv.dtype())) return {};
     if (uses[id] != 1 || !frozen[graph[id].operands[1]]) return {};
+    if (holds_integers(conv.operand(1))) return {};  // Their sums are exact, and must stay so.
     Value scale = per_channel(site.operands[1]);
     if (!scale) return {};
     scale = checked_scale(scale, site.node.origin);

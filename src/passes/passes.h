@@ -45,6 +45,9 @@ struct FrozenSplit {
 /// Splits a graph into the part that runs once for each set of weights, and the part that runs on each call.
 FrozenSplit split_frozen(const Graph& graph);
 
+/// Afterwards a loop that multiplies each row of a sequence with weights reads the rows of one product from before it.
+Graph hoist_projections(const Graph& graph);
+
 /// Afterwards a matmul or convolution of two dequantised 8-bit tensors multiplies their codes, and scales its exact sums.
 Graph multiply_in_integers(const Graph& graph);
 bool holds_bytes(const Node& node);

@@ -115,14 +115,17 @@ Value from_unsigned(const Site& site) {
   return cast(ops::as_unsigned(site.operands[0]), DType::kI32) - 128;
 }
 
-/// Moves the division of a quantisation into the scales and biases before it.
+/// Shortens the arithmetic between one integer product and the next.
 class ScaleFolder {
  public:
   explicit ScaleFolder(const Graph& graph) : graph_(graph), uses_(count_uses(graph)), frozen_(frozen_nodes(graph)) {}
 
   Graph run() {
     return rewrite(graph_, [&](const Site& site) {
-      Value result = site.node.is(kRound) ? folded(site) : Value();
+      Value result;
+      if (site.node.is(kRound)) result = folded(site);
+      if (site.node.is(kAdd)) result = with_one_offset(site);
+      if (site.node.is(kCast) && site.node.type.dtype == DType::kF32) result = without_integers(site.node.operands[0]);
       return values_.emplace_back(result ? result : site.copy());
     });
   }
@@ -135,19 +138,58 @@ class ScaleFolder {
     constexpr double kLeast = 1e-20;  // The new scales must stay finite.
     if (!scale || !(std::get<double>(*scale) > kLeast && std::get<double>(*scale) < 1 / kLeast)) return {};
     const NodeId x = quotient.operands[0];
-    return !frozen_[x] && is_linear(x, 0) ? elementwise(kRound, {divided(x, std::get<double>(*scale))}) : Value();
+    return !is_frozen(x) && is_linear(x, 0) ? elementwise(kRound, {divided(x, std::get<double>(*scale))}) : Value();
   }
+
+  /// Joins a product's correction for its zero point and its bias, which are both frozen integers.
+  Value with_one_offset(const Site& site) const {
+    const Node& first = graph_[site.node.operands[0]];
+    if (site.node.type.dtype != DType::kI32 || !first.is(kSub) || !is_frozen(first.operands[1]) || !is_frozen(site.node.operands[1]))
+      return {};
+    return values_[first.operands[0]] + (once(site.operands[1]) - once(values_[first.operands[1]]));
+  }
+
+  /// The integer `id` in f32, if it was f32 before and holds the same numbers: the codes or the sums of a depthwise
+  /// convolution, less a frozen offset.
+  Value without_integers(NodeId id) const {
+    const Node& node = graph_[id];
+    if (uses_[id] != 1 || !is_integer(node.type.dtype)) return {};
+    if ((node.is(kAdd) || node.is(kSub)) && node.type.dtype == DType::kI32 && is_frozen(node.operands[1])) {
+      const Value x = without_integers(node.operands[0]);
+      const Value offset = x ? cast(once(values_[node.operands[1]]), DType::kF32) : Value();
+      if (!x) return {};
+      return constant_value(offset) == Scalar(0.0) ? x : elementwise(node.as<op::Elementwise>()->op, x, offset);
+    }
+    if (!node.is(kCast)) return {};
+    const Node& source = graph_[node.operands[0]];
+    if (source.is<op::Conv>() && holds_whole_sums(source)) return values_[node.operands[0]];
+    if (!is_byte(source.type.dtype) || uses_[node.operands[0]] != 1) return {};
+    return ops::codes_as_floats(values_[node.operands[0]]);
+  }
+
+  bool holds_whole_sums(const Node& conv) const {
+    return conv.type.dtype == DType::kF32 && std::ranges::all_of(conv.operands, [&](NodeId id) {
+             while (graph_[id].is<op::View>()) id = graph_[id].operands[0];
+             if (!graph_[id].is(kCast)) return false;
+             id = graph_[id].operands[0];
+             if (graph_[id].is(kSub)) id = graph_[id].operands[0];
+             return graph_[id].is(kCast) && is_byte(graph_[graph_[id].operands[0]].type.dtype);
+           });
+  }
+
+  /// Looks through a view, because a broadcast over a symbolic size is not frozen itself.
+  bool is_frozen(NodeId id) const { return frozen_[graph_[id].is<op::View>() ? graph_[id].operands[0] : id]; }
 
   bool is_scaled_integer(const Node& node) const {
     const Node& first = graph_[node.operands.at(0)];
-    return node.is(kMul) && frozen_[node.operands[1]] && first.is(kCast) && is_integer(graph_[first.operands[0]].type.dtype);
+    return node.is(kMul) && is_frozen(node.operands[1]) && first.is(kCast) && is_integer(graph_[first.operands[0]].type.dtype);
   }
 
   /// Whether the node is made of scaled integers and frozen terms, by sums and limits that nothing else uses.
   bool is_linear(NodeId id, int depth) const {
     constexpr int kDeepest = 8;
     const Node& node = graph_[id];
-    if (frozen_[id] || (node.is<op::Elementwise>() && is_scaled_integer(node))) return true;
+    if (is_frozen(id) || (node.is<op::Elementwise>() && is_scaled_integer(node))) return true;
     const bool commutes = node.is(kAdd) || node.is(kSub) || node.is(kMin) || node.is(kMax);
     return commutes && uses_[id] == 1 && depth < kDeepest &&
            std::ranges::all_of(node.operands, [&](NodeId operand) { return is_linear(operand, depth + 1); });
@@ -155,7 +197,7 @@ class ScaleFolder {
 
   Value divided(NodeId id, double scale) const {
     const Node& node = graph_[id];
-    if (frozen_[id]) return broadcast_to(once(values_[id]) / scale, node.type.shape);
+    if (is_frozen(id)) return broadcast_to(once(values_[id]) / scale, node.type.shape);
     const Value first = is_scaled_integer(node) ? values_[node.operands[0]] : divided(node.operands[0], scale);
     return elementwise(node.as<op::Elementwise>()->op, first, divided(node.operands[1], scale));
   }

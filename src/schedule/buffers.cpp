@@ -48,6 +48,10 @@ class Assigner {
       buffer.location = {Space::kInput, input};
       buffer.first_use = before(0);
     }
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const auto* state = graph[id].as<op::State>();
+      if (state && !state->axes.empty()) resizing_states_.emplace(graph[id].operands[1], id);
+    }
     for (int output = 0; output < std::ssize(graph.outputs); ++output) {
       buffers_[grouping.outputs[output]].location = {Space::kOutput, output};
     }
@@ -82,11 +86,12 @@ class Assigner {
   Buffer& owner_of(BufferId id) { return buffers_[owner_id(id)]; }
   int step_count() const { return static_cast<int>(grouping_.launches.size()); }
 
-  /// The buffers, besides its states, that a loop keeps from its first trip to its last: its index, and the outputs
-  /// that it stacks.
+  /// The buffers that a loop keeps from its first trip to its last, and that no earlier step need have written: its
+  /// index, the outputs that it stacks, and the states that may start empty.
   std::vector<BufferId> kept_by(const LaunchLoop& loop) const {
     std::vector<BufferId> ids{loop.index};
     for (const Loop::Cursor& cursor : loop.cursors) ids.push_back(grouping_.launches[cursor.step].writes[0]);
+    for (auto [state, end] = resizing_states_.equal_range(loop.index); state != end; ++state) ids.push_back(state->second);
     return ids;
   }
 
@@ -229,6 +234,7 @@ class Assigner {
   const Graph& graph_;
   const Backend& backend_;
   std::vector<Buffer> buffers_;
+  std::multimap<NodeId, NodeId> resizing_states_;  ///< By their loops.
   SlotAllocator slots_;
   std::multimap<Moment, int> freed_between_steps_;  ///< The slots that are free once a loop has begun or ended.
   BufferAssignment result_;

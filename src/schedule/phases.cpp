@@ -73,6 +73,8 @@ bool fits_hints(const Graph& graph, std::span<const NodeId> nodes) {
   };
   for (const NodeId id : nodes) {
     if (!fits(id)) return false;
+    // Each piece of a concat has a kernel of its own, whose nodes hold the piece unless it is in memory.
+    if (graph[id].is<op::Concat>()) continue;
     for (NodeId source : graph[id].operands) {
       for (; graph[source].is<op::View>(); source = graph[source].operands[0]) {
         if (!fits(source)) return false;

@@ -42,12 +42,14 @@ Value packed_conv(const Site& site, op::Conv conv) {
 /// The cheapest patch side for Winograd's method, or 0 for a direct convolution. The choice changes the rounding, so it
 /// may depend only on the node.
 int winograd_side(const Site& site, const op::Conv& conv) {
-  constexpr int64_t kLeastChannels = 32;  // With fewer, the transforms take much of the gain.
+  // With fewer channels, the transforms take much of the gain.
+  constexpr int64_t kLeastInputs = 32;
+  constexpr int64_t kLeastOutputs = 24;
   // Reading a matrix from memory takes as long as multiplying this many rows by it.
   constexpr int64_t kRowsPerRead = 10;
   const Shape& y = site.node.type.shape;
   if (!Winograd::applies(conv, 4) || site.node.type.dtype != DType::kF32 ||
-      !provably_le(kLeastChannels, site.operands[0].size(-1)) || !provably_le(kLeastChannels, y.back())) {
+      !provably_le(kLeastInputs, site.operands[0].size(-1)) || !provably_le(kLeastOutputs, y.back())) {
     return 0;
   }
   if (!y[1].is_constant() || !y[2].is_constant()) return 4;

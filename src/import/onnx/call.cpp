@@ -132,14 +132,13 @@ void Call::insist_at_most(const Dim& a, const Dim& b, const std::string& failure
 }
 
 Value Call::with_size(Value x, int axis, const Dim& size) const {
-  Shape shape = x.shape();
+  const Shape& shape = x.shape();
   if (shape.at(axis) == size) return x;
   const std::vector<std::string> names = names_of(builder().symbols());
   translation_.assumptions().make_same(shape[axis], size);
   require_same(shape[axis], size,
                fmt::format("axis {} of {} must have the size {}", axis, to_string(x.type(), names), to_string(size, names)));
-  shape[axis] = size;
-  return reshape(x, shape);
+  return with_equal_size(x, axis, size);
 }
 
 /// Returns false, and does nothing, if the example tells all the sizes along the `back`th axis from the end.

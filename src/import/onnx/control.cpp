@@ -1,6 +1,7 @@
 // If, Loop and Scan, and the sequences and optionals that they pass around. Where possible, they become native branches
 // and loops, which run in the compiled code. Otherwise the branch is chosen, or the loop unrolled, at import time.
 #include <algorithm>
+#include <ranges>
 
 #include "graph/verify.h"
 #include "import/onnx/table.h"
@@ -146,6 +147,17 @@ std::vector<Item> loop_arguments(const GraphProto& body, Value index, Value cond
   return arguments;
 }
 
+/// Whether the body gives its input `i` as its output `i - 1`. tf2onnx carries weights in that way.
+bool passes_through(const GraphProto& body, size_t i) {
+  std::string_view name = body.outputs.at(i - 1).name;
+  for (const NodeProto& node : std::views::reverse(body.nodes)) {
+    if (std::ranges::count(node.outputs, name) == 0) continue;
+    if (node.full_op() != "Identity" || node.inputs.size() != 1) return false;
+    name = node.inputs[0];
+  }
+  return name == body.inputs.at(i).name;
+}
+
 /// `resizing` is null if no size may come from data.
 Results native_loop(Call& c, const GraphProto& body, Resizing* resizing) {
   const bool stacks_now = !resizing && body.outputs.size() + 1 > c.count();
@@ -156,11 +168,24 @@ Results native_loop(Call& c, const GraphProto& body, Resizing* resizing) {
   const Value count = c.has(0) && !trips ? cast(scalar(c[0]), DType::kI64) : Value();
   const auto and_count = [&](Value condition, Value index) { return count ? condition & (index < count) : condition; };
 
-  const Values initial = tensors_of(std::span(c.items()).subspan(2));
+  Values initial = tensors_of(std::span(c.items()).subspan(2));
   const Value yes = c.number(DType::kBool, 1);
+  std::vector<bool> is_constant;
+  for (Value& state : initial) {
+    is_constant.push_back(passes_through(body, is_constant.size() + 2));
+    if (is_constant.back()) state = broadcast_to(yes, {0});
+  }
   const Value first = and_count(stacks_now ? yes : condition_of(c[1]), c.size(0));
   const auto trip = [&](Value index, const Values& states) {
-    const std::vector<Item> results = c.run(body, loop_arguments(body, index, yes, Results(states)));
+    // The body reads a value that it does not change from outside, so that weights stay weights.
+    Results given(states);
+    for (size_t i = 0; i < states.size(); ++i) {
+      if (is_constant[i]) given[i] = c.item(i + 2);
+    }
+    std::vector<Item> results = c.run(body, loop_arguments(body, index, yes, given));
+    for (size_t i = 0; i < states.size(); ++i) {
+      if (is_constant[i]) results[i + 1] = states[i];
+    }
     const Value again = condition_of(results[0]);
     require(c.has(0) || !is_always(again.node()), "it never ends");
     return Trip{next_states(c, std::span(results).subspan(1), states, resizing),
@@ -168,6 +193,9 @@ Results native_loop(Call& c, const GraphProto& body, Resizing* resizing) {
   };
   const Looped looped = loop(c.builder(), trips, first, initial, trip, resizing ? std::optional(*resizing) : std::nullopt);
   Results results(looped.states);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (is_constant[i]) results[i] = c.item(i + 2);
+  }
   results.insert(results.end(), looped.stacks.begin(), looped.stacks.end());
   return results;
 }

@@ -115,9 +115,12 @@ Value one_hot(const Call& c) {
 Value reverse_sequence(const Call& c) {
   const Value x = c.ranked(0, 2, kMaxRank);
   const int time = axis_of(c.integer("time_axis", 0), 2);
-  const Value lengths = along(checked_index(c[1], x.size(time) + 1), axis_of(c.integer("batch_axis", 1), 2), x.rank());
-  const Value at = positions(x, time);
-  return take_along(x, time, broadcast_to(select(at < lengths, lengths - 1 - at, at), x.shape()));
+  const int batch = axis_of(c.integer("batch_axis", 1), 2);
+  require(batch != time, "its two axes are the same");
+  const Value lengths = along(checked_index(c.with_size(c.ranked(1, 1, 1), 0, x.size(batch)), x.size(time) + 1), batch, 2);
+  const Value at = along(iota(c.builder(), x.size(time)), time, 2);
+  const std::array indices{select(at < lengths, lengths - 1 - at, at), along(iota(c.builder(), x.size(batch)), batch, 2)};
+  return gather(x, std::array{indices[time], indices[batch]}, false);
 }
 
 Value negative_log_likelihood(const Call& c, Value log_probabilities) {

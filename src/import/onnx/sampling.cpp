@@ -70,7 +70,9 @@ Value pool_boxes(const Call& c, Value x, Value images, Value boxes, const std::a
   const Value sampled = combine_corners(x, along(images, 0, 5), axes, averages ? add : larger);
   // A bin without samples is 0.
   const Value count = size_as(c.builder(), numel(samples), x.dtype());
-  return squeeze(averages ? sum(sampled, {3, 4}) / maximum(count, 1) : select(count > 0, amax(sampled, {3, 4}), 0), {3, 4});
+  const Value pooled = averages ? sum(sampled, {3, 4}) / maximum(count, 1) : select(count > 0, amax(sampled, {3, 4}), 0);
+  // Whatever order its users want, the channels of a sample are read as one run.
+  return squeeze(stored(pooled), {3, 4});
 }
 
 Value roi_align(const Call& c) {

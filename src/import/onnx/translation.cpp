@@ -79,7 +79,7 @@ void Translation::run_node(const NodeProto& node, Scope& scope) {
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (node.outputs[i].empty()) continue;
       require<Unsupported>(i < results.size(), "Fusee does not give its output {}", i);
-      if (results[i].value) results[i].value = folded(results[i].value);
+      if (results[i].value) results[i].value = draft_.with_short_sizes(folded(results[i].value));
       scope.items[node.outputs[i]] = std::move(results[i]);
     }
   } catch (const NodeError&) {

@@ -38,6 +38,16 @@ Graph without_unused_weights(const Graph& graph, size_t inputs, std::vector<Byte
   return builder.finish();
 }
 
+/// Whether `dim` has more atoms than `budget`, which is reduced by them.
+bool exceeds(const Dim& dim, int& budget) {
+  for (const Term& term : dim.terms()) {
+    for (const AtomPtr& atom : term.factors) {
+      if (--budget < 0 || exceeds(atom->a, budget) || exceeds(atom->b, budget)) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace
 
 Draft::Draft(const Graph& inputs, const Example& example, std::string why_no_phases,
@@ -169,6 +179,19 @@ Value Draft::true_positions(Value x) {
   return positions_[key] = select({mask}, find)[0];
 }
 
+Value Draft::with_short_sizes(Value x) {
+  constexpr int kMostAtoms = 24;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim size = x.size(axis);
+    int budget = kMostAtoms;
+    if (!exceeds(size, budget) || !allows_phases() || !is_from_data(size, builder_.symbols())) continue;
+    const auto [entry, is_new] = short_sizes_[builder_.body()].try_emplace(size);
+    if (is_new) entry->second = ops::read_sizes(std::array{size_value(builder_, size)}, std::array{assumptions_.example(size)})[0];
+    x = with_equal_size(x, axis, entry->second);
+  }
+  return x;
+}
+
 void Draft::broadcast_when_run(Value& a, Value& b, int back) {
   const Dim first = a.size(-back);
   const Dim second = b.size(-back);
@@ -246,6 +269,15 @@ const void* Draft::read(const op::Parameter& parameter, bool insist) {
                        why_no_phases_);
   inspected_.emplace(index, to_string(builder_.origin()) + why_no_phases_);
   return example_.inputs[index];
+}
+
+Value with_equal_size(Value x, int axis, const Dim& size) {
+  // A reshape would pin an image to its channels first. A slice suits any layout, but hides that the rows of a matrix, or
+  // those of an input, are dense.
+  if (axis >= 2 && !x.node().is<op::Parameter>()) return slice(x, axis, 0, size);
+  Shape shape = x.shape();
+  shape[axis] = size;
+  return reshape(x, shape);
 }
 
 Imported import_draft(Module inputs, Example example, const std::function<void(Draft&)>& translate) {

@@ -51,6 +51,9 @@ class Draft {
   ops::Values select(const ops::Values& operands, const std::function<ops::Values(const ops::Values&)>& build);
   /// A vector of the row-major positions at which x is not zero.
   Value true_positions(Value x);
+  /// x, with a symbol of its own for each size from data that has become a long expression, as after a concat of many
+  /// pieces. Arithmetic on such sizes would otherwise take time without bound.
+  Value with_short_sizes(Value x);
   /// Gives two values the same size along the `back`th axis from their ends, where one is unknown and either may turn out
   /// to be 1.
   void broadcast_when_run(Value& a, Value& b, int back);
@@ -80,12 +83,16 @@ class Draft {
   std::map<size_t, std::string> inspected_;
   /// The results of true_positions(), by its operand and the body that it was called in.
   std::map<std::pair<NodeId, NodeId>, Value> positions_;
+  std::map<NodeId, std::unordered_map<Dim, Dim, DimHash>> short_sizes_;  ///< By body.
   /// For the sizes that broadcast_when_run() has made: the two that each is the common size of.
   std::vector<std::array<Dim, 3>> common_sizes_;
   std::optional<std::pair<Dim, Dim>> seed_and_call_;
   int64_t draws_ = 0;
   int64_t steps_ = 0;
 };
+
+/// x, with the size of `axis` written as another expression of the same value.
+Value with_equal_size(Value x, int axis, const Dim& size);
 
 /// Calls `translate` to give a new draft its outputs. After each Restart, tries again with more symbols fixed, with
 /// another size for an open one, or without sizes from data.
