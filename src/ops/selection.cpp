@@ -47,7 +47,7 @@ Value overlaps(Value boxes, Value chosen, Value limit) {
     return greater(length, constant_like(length, 0));
   };
   const Value shared = shared_side(0) * shared_side(1);
-  return select(shared > 0, shared / (all(4) + own(4) - shared), 0) > limit;
+  return cast(select(shared > 0, shared / (all(4) + own(4) - shared), 0), limit.dtype()) > limit;
 }
 
 /// Keeps up to `most` of the boxes, which are sorted by score. Each trip keeps the first box that is left, and tests all the
@@ -120,7 +120,7 @@ Value true_positions(Value x) {
   return true_positions(mask, x.type().numel() == 0 ? 0 : read_count(total(mask), x.type().numel()));
 }
 
-Distinct distinct_rows(Value x, bool sorted) {
+Distinct distinct_rows(Value x, const Distinction& how) {
   Builder& builder = x.builder();
   const Dim& count = x.size(0);
   const Value rows = reshape(x.dtype() == DType::kBool ? cast(x, DType::kU8) : widen(x),
@@ -129,14 +129,15 @@ Distinct distinct_rows(Value x, bool sorted) {
   const Value places = iota(builder, count);
   const Value here = take(rows, 0, order);
   const Value before = take(here, 0, maximum(places - 1, 0));
-  const Value differs = not_equal(here, before) & (equal(here, here) | equal(before, before));
+  Value differs = not_equal(here, before);
+  if (how.joins_nans) differs = differs & (equal(here, here) | equal(before, before));
   const Value is_first = equal(places, 0) | flat(amax(differs, {1}));
   const Value starts = true_positions(is_first);
   const Value ends = slice(concat(std::array{starts, iota(builder, 1, count)}, 0), 0, 1, starts.size(0));
   const Value groups = scan(ReduceKind::kSum, cast(is_first, DType::kI64), 0) - 1;
   const Distinct ascending{take(order, 0, starts), put_slices(zeros(builder, {count}), 0, order, groups, std::nullopt),
                            ends - starts};
-  if (sorted) return ascending;
+  if (how.sorted) return ascending;
   const Value by_first = arg_sort(ascending.firsts, 0, false);
   return {take(ascending.firsts, 0, by_first), take(arg_sort(by_first, 0, false), 0, ascending.inverse),
           take(ascending.counts, 0, by_first)};

@@ -17,14 +17,17 @@ void assert_size(Builder& builder, const Dim& slack, std::string_view failure, c
 /// The row-major positions at which x is not zero.
 Value true_positions(Value x);
 
-/// The distinct rows of a tensor along its first axis. NaN equals NaN.
+/// The distinct rows of a tensor along its first axis.
 struct Distinct {
   Value firsts;   ///< For each, the index of its first occurrence.
   Value inverse;  ///< For each row of the tensor, its place among the distinct ones.
   Value counts;
 };
-/// They are in ascending order, or else in that of their first occurrences.
-Distinct distinct_rows(Value x, bool sorted);
+struct Distinction {
+  bool sorted = true;  ///< Whether the rows are in ascending order, or else in that of their first occurrences.
+  bool joins_nans = true;
+};
+Distinct distinct_rows(Value x, const Distinction& how);
 
 struct Suppression {
   Value most;          ///< An i64: how many boxes to keep for each class of each batch.

@@ -131,14 +131,21 @@ class ScaleFolder {
   }
 
  private:
+  /// A product with a number, or a quotient.
+  struct Scaling {
+    ScalarOp op;
+    double number;
+  };
+
   Value folded(const Site& site) const {
-    const Node& quotient = graph_[site.node.operands[0]];
-    if (!quotient.is(kDiv) || quotient.type.dtype != DType::kF32) return {};
-    const std::optional<Scalar> scale = constant_value(values_[quotient.operands[1]]);
+    const Node& scaling = graph_[site.node.operands[0]];
+    if ((!scaling.is(kDiv) && !scaling.is(kMul)) || scaling.type.dtype != DType::kF32) return {};
+    const std::optional<Scalar> known = constant_value(values_[scaling.operands[1]]);
+    const Scaling by{scaling.as<op::Elementwise>()->op, known ? std::get<double>(*known) : 0};
     constexpr double kLeast = 1e-20;  // The new scales must stay finite.
-    if (!scale || !(std::get<double>(*scale) > kLeast && std::get<double>(*scale) < 1 / kLeast)) return {};
-    const NodeId x = quotient.operands[0];
-    return !is_frozen(x) && is_linear(x, 0) ? elementwise(kRound, {divided(x, std::get<double>(*scale))}) : Value();
+    const NodeId x = scaling.operands[0];
+    if (!(by.number > kLeast && by.number < 1 / kLeast) || is_frozen(x) || !is_linear(x, 0)) return {};
+    return elementwise(kRound, {scaled(x, by)});
   }
 
   /// Joins a product's correction for its zero point and its bias, which are both frozen integers.
@@ -195,11 +202,11 @@ class ScaleFolder {
            std::ranges::all_of(node.operands, [&](NodeId operand) { return is_linear(operand, depth + 1); });
   }
 
-  Value divided(NodeId id, double scale) const {
+  Value scaled(NodeId id, const Scaling& by) const {
     const Node& node = graph_[id];
-    if (is_frozen(id)) return broadcast_to(once(values_[id]) / scale, node.type.shape);
-    const Value first = is_scaled_integer(node) ? values_[node.operands[0]] : divided(node.operands[0], scale);
-    return elementwise(node.as<op::Elementwise>()->op, first, divided(node.operands[1], scale));
+    if (is_frozen(id)) return broadcast_to(elementwise(by.op, once(values_[id]), by.number), node.type.shape);
+    const Value first = is_scaled_integer(node) ? values_[node.operands[0]] : scaled(node.operands[0], by);
+    return elementwise(node.as<op::Elementwise>()->op, first, scaled(node.operands[1], by));
   }
 
   const Graph& graph_;

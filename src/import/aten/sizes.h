@@ -7,7 +7,7 @@
 namespace fusee::aten {
 
 /// For two sizes that PyTorch has checked. Throws an Error if they differ even at the sizes that were traced.
-void require_same_size(const Builder& builder, const Dim& a, const Dim& b);
+void require_same_size(Builder& builder, const Dim& a, const Dim& b);
 
 /// Reshapes x to `shape`, which must be x's own shape, perhaps written with other expressions.
 Value conform(Value x, const Shape& shape);

@@ -17,7 +17,7 @@ std::pair<Value, int> along_axis(const Call& c) {
 Results unique(Call& c) {
   const auto [x, axis] = along_axis(c);
   const Values found = c.draft().select({move_axes(x, axis, 0)}, [&](const Values& rows) {
-    const Distinct distinct = distinct_rows(rows[0], c.flag("sorted", true));
+    const Distinct distinct = distinct_rows(rows[0], {.sorted = c.flag("sorted", true)});
     return Values{distinct.firsts, distinct.inverse, distinct.counts};
   });
   return {take(x, axis, found[0]), found[0], found[1], found[2]};

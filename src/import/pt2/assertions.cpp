@@ -21,8 +21,17 @@ void check_when_run(Translation& t, const Origin& origin, Value holds, std::stri
 }
 
 void check(Translation& t, const Origin& origin, const Number& holds, std::string_view message) {
-  // If values become sizes, the import itself reads them, and must stop at values that the assertion rules out.
-  const bool is_needed_now = !std::holds_alternative<Value>(holds) || t.has_sizes_from_values();
+  if (const auto* condition = std::get_if<Condition>(&holds); condition && t.draft().assumptions().is_unknown(condition->slack)) {
+    t.builder().set_origin(origin);
+    return t.draft().assumptions().require_at_most(0, condition->slack, message.empty() ? "an assertion fails" : message);
+  }
+  if (const Value* test = std::get_if<Value>(&holds); test && test->node().is(ScalarOp::kLe) && t.builder().body() == kNoLoop) {
+    const std::optional<Scalar> least = constant_value(test->operand(0));
+    if (least && *least >= Scalar(int64_t{0})) t.note_not_negative(test->operand(1));
+  }
+  // Where the import itself reads the values that become sizes, it must stop at those that the assertion rules out.
+  const bool is_needed_now =
+      !std::holds_alternative<Value>(holds) || (t.has_sizes_from_values() && !t.draft().allows_phases());
   if (!is_needed_now || t.builder().body() != kNoLoop)
     return check_when_run(t, origin, cast(as_tensor(t.builder(), holds), DType::kBool), message);
   const Number fails = calculate(t.builder(), "not_", std::array{holds});

@@ -8,6 +8,7 @@
 #include "import/pt2/sharing.h"
 #include "import/pt2/size_conditions.h"
 #include "ops/indexing.h"
+#include "ops/reductions.h"
 #include "support/overloaded.h"
 
 namespace fusee::pt2 {
@@ -25,6 +26,11 @@ bool takes_channels_last(const Operation& operation, const Block& block) {
     step *= static_cast<size_t>(size);
   }
   return true;
+}
+
+bool is_random(const std::string& entry) {
+  const auto has = [](const std::string& text, const char* part) { return text.find(part) != std::string::npos; };
+  return entry.starts_with("aten.rand") || has(entry, "dropout") || has(aten::signature_of(entry), "generator");
 }
 
 class AtenCall {
@@ -45,6 +51,7 @@ class AtenCall {
   }
 
   Items run() {
+    if (is_random(call_.op)) call_.seed = cast(translation_.draft().random().bits({}), DType::kI64);
     check_small_sizes();
     const std::vector<Value> values = import();
     guard_sizes(values);
@@ -96,7 +103,7 @@ class AtenCall {
     return changed;
   }
 
-  // The next four are remedies for a call that the ATen importer refused. Each returns whether it changed the call.
+  // The next five are remedies for a call that the ATen importer refused. Each returns whether it changed the call.
 
   /// The file has the dtypes that autocast chose, but not its casts.
   bool apply_autocast() {
@@ -142,6 +149,19 @@ class AtenCall {
     return changed;
   }
 
+  /// The repeats of repeat_interleave add up to its result's size.
+  bool count_repeats() {
+    const bool has_input = call_.op == "aten.repeat_interleave.self_Tensor";
+    if ((!has_input && call_.op != "aten.repeat_interleave.Tensor") || call_.arguments.size() < (has_input ? 2 : 1)) return false;
+    const Value* repeats = std::get_if<Value>(&call_.arguments[has_input ? 1 : 0].value);
+    // One count would be for each element.
+    if (!repeats || !is_integer(repeats->dtype()) || (has_input && repeats->type().numel() == 1)) return false;
+    const Value total = ops::sum(cast(aten::as_vector(*repeats), DType::kI64), {0});
+    std::erase_if(call_.keywords, [](const auto& keyword) { return keyword.first == "output_size"; });
+    call_.keywords.emplace_back("output_size", aten::Argument{translation_.draft().sizes(total)[0]});
+    return true;
+  }
+
   /// Throws Restart or TracedSizesInvalid if another import may get further.
   void try_other_sizes() {
     std::vector<Value> operands;
@@ -158,7 +178,7 @@ class AtenCall {
 
   std::vector<Value> import() {
     constexpr std::array kRemedies{&AtenCall::apply_autocast, &AtenCall::forget_types, &AtenCall::resolve_numbers,
-                                   &AtenCall::resolve_masks};
+                                   &AtenCall::resolve_masks, &AtenCall::count_repeats};
     for (size_t next = 0;; ++next) {
       try {
         return aten::import_op(translation_.builder(), call_);

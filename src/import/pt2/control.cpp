@@ -87,9 +87,9 @@ Items branch(Translation& t, const Operation& operation, const Scope& scope) {
   };
   try {
     if (!t.draft().constants().peek(condition)) {
-      return finish(ops::branch(condition, [&] { return side(true); }, [&] { return side(false); }));
+      return finish(ops::branch(condition, [&] { return side(true); }, [&] { return side(false); }, t.draft().allows_phases()));
     }
-  } catch (const Unsupported&) {   // NOLINT(bugprone-empty-catch): the sides differ in shape.
+  } catch (const Unsupported&) {   // NOLINT(bugprone-empty-catch): the sides differ in rank.
   } catch (const VariesInBody&) {  // NOLINT(bugprone-empty-catch): a shape in one depends on values.
   } catch (const Error&) {
     // The side that refuses a size of 0 or 1 may not be the one that is taken.

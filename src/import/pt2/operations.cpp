@@ -8,6 +8,8 @@
 #include "import/pt2/assertions.h"
 #include "import/pt2/sharing.h"
 #include "ops/indexing.h"
+#include "ops/math.h"
+#include "ops/selection.h"
 
 namespace fusee::pt2 {
 namespace {
@@ -86,6 +88,40 @@ Items masked_select(Translation& t, const Operation& operation, const Scope& sco
       t.add(ops::take(flat(broadcast_to(both[0], shape)), 0, t.draft().true_positions(broadcast_to(both[1], shape))))};
 }
 
+/// The flag or integer that is argument `i`, or has this name.
+int64_t option(const Operation& operation, size_t i, std::string_view name, int64_t otherwise) {
+  const Argument* given = i < operation.arguments.size() ? &operation.arguments[i] : nullptr;
+  for (const auto& [keyword, argument] : operation.keywords) given = keyword == name ? &argument : given;
+  if (const bool* flag = given ? std::get_if<bool>(&given->value) : nullptr) return *flag ? 1 : 0;
+  const int64_t* number = given ? std::get_if<int64_t>(&given->value) : nullptr;
+  return number ? *number : otherwise;
+}
+
+/// The distinct elements, always sorted, as eager has them on a CPU. The other two results are empty unless asked for.
+Items unique(Translation& t, const Operation& operation, const Scope& scope) {
+  const Value x = tensor_at(t, operation, scope, 0);
+  const ops::Values found = t.draft().select({flat(x)}, [](const ops::Values& elements) {
+    const ops::Distinct distinct = ops::distinct_rows(elements[0], {.joins_nans = false});
+    return ops::Values{distinct.firsts, distinct.inverse, distinct.counts};
+  });
+  const Value none = iota(t.builder(), 0);
+  return {t.add(ops::take(flat(x), 0, found[0])),
+          t.add(option(operation, 2, "return_inverse", 0) != 0 ? reshape(found[1], x.shape()) : none),
+          t.add(option(operation, 3, "return_counts", 0) != 0 ? found[2] : none)};
+}
+
+Items suppress_overlaps(Translation& t, const Operation& operation, const Scope& scope) {
+  const Value scores = ops::widen(tensor_at(t, operation, scope, 1));
+  require(scores.rank() == 1, "the scores are no vector");
+  const Value boxes = ops::unsqueeze(aten::conform(ops::widen(tensor_at(t, operation, scope, 0)), {scores.size(0), 4}), 0);
+  const Value limit = cast(t.value(operand(t, operation, scope, 2)), DType::kF64);
+  const Value rows = t.draft().select({boxes, reshape(scores, {1, 1, scores.size(0)}), limit}, [](const ops::Values& x) {
+    const ops::Suppression limits{size_value(x[0].builder(), INT64_MAX), x[2]};
+    return ops::Values{ops::suppress_overlaps(slice(x[0], 2, 0, 2), slice(x[0], 2, 2, 2), x[1], limits)};
+  })[0];
+  return {t.add(stored(flat(slice(rows, 1, 2, 1))))};
+}
+
 /// The strides refer to eager's memory layout, which is known only if the operand is dense and starts at offset 0.
 Items as_strided(Translation& t, const Operation& operation, const Scope& scope) {
   Item self = operand(t, operation, scope, 0);
@@ -119,6 +155,8 @@ const std::map<std::string_view, Importer> kImporters{
     {"aten.nonzero_numpy.default", nonzero_by_axis},
     {"aten.where.default", nonzero_by_axis},
     {"aten.masked_select.default", masked_select},
+    {"aten._unique2.default", unique},
+    {"torchvision.nms.default", suppress_overlaps},
     {"aten.as_strided.default", as_strided},
 };
 
@@ -127,12 +165,7 @@ const std::map<std::string_view, Importer> kImporters{
 Importer find_importer(std::string_view target) {
   if (const auto found = kImporters.find(target); found != kImporters.end()) return found->second;
   if (const Importer assertion = find_assertion(target)) return assertion;
-  if (const auto entry = entry_of(target); aten::sharing_of(entry)) {
-    // A file has no generator to seed such an op from.
-    const bool is_random =
-        entry.starts_with("aten.rand") || aten::signature_of(entry).find("generator") != std::string::npos;
-    return is_random ? nullptr : import_aten;
-  }
+  if (aten::sharing_of(entry_of(target))) return import_aten;
   const bool is_python =
       target.starts_with("_operator.") || target.starts_with("math.") || target.starts_with("torch.");
   return is_python && is_function(target) ? arithmetic : find_control(target);

@@ -1,6 +1,7 @@
 #include "import/pt2/translation.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "graph/scalar.h"
@@ -315,8 +316,10 @@ aten::Argument Translation::resolve(const Number& number) {
   const Value x = as_tensor(builder(), number);
   if (is_float(x.dtype()))
     return {std::get<double>(load_scalar(draft_.constants().tensor(x).bytes.data(), x.dtype(), 0))};
-  const Dim whole = draft_.constants().dims(x)[0];
-  return x.dtype() == DType::kBool ? aten::Argument{whole != 0} : aten::Argument{whole};
+  if (x.dtype() == DType::kBool) return {draft_.constants().dims(x)[0] != 0};
+  if (not_negative_.contains(x.id()) || draft_.known_dims(x)) return {draft_.sizes(x)[0]};
+  const Shape parts = draft_.sizes(std::array{maximum(x, 0), maximum(-x, 0)});
+  return {parts[0] - parts[1]};
 }
 
 int64_t Translation::example(const Size& size) {

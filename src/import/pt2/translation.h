@@ -72,8 +72,8 @@ class Translation {
   static Number number(const Item& item);
   /// A tensor itself, or a number as one of rank 0.
   Value value(const Item& item);
-  /// The number as a Dim, a float or a bool. The graph is then valid only for sizes and inputs that give the same
-  /// value.
+  /// The number as a Dim, a float or a bool. An integer that is known only at run time becomes a size from data. For any
+  /// other, the graph is then valid only for sizes and inputs that give the same value.
   aten::Argument resolve(const Number& number);
 
   /// Empty unless the sizes are trusted, and follow from those of the inputs.
@@ -86,6 +86,8 @@ class Translation {
   /// A bool of rank 0 that is always true. Computing it checks the assertions so far, in their order.
   Value passed() { return passed_ ? passed_ : constant(builder(), DType::kBool, int64_t{1}); }
   void set_passed(Value passed) { passed_ = passed; }
+  /// Records that an assertion rules out negative values of this integer.
+  void note_not_negative(Value x) { not_negative_.insert(x.id()); }
   /// Records that an assertion reads this item, which then counts as a result in the check for state.
   void note_asserted(const Item& item) { asserted_.push_back(item.lineage); }
 
@@ -113,6 +115,7 @@ class Translation {
   std::map<std::tuple<const char*, DType, std::vector<int64_t>>, Item> weights_;
   std::vector<std::vector<int>> sources_;  ///< For each lineage, the lineages that it was computed from.
   std::set<int> written_;
+  std::set<NodeId> not_negative_;
   std::vector<int> asserted_;
 };
 

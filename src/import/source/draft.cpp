@@ -83,8 +83,8 @@ Dim Draft::settled(const Dim& dim) const {
 Value Draft::weight(const Type& type, std::string name, Bytes bytes) {
   const size_t element = size_of(type.dtype);
   // Zero points are often all the same, which saves work in a product.
-  const bool is_uniform = element == 1 && type.rank() == 1 && is_integer(type.dtype) && !bytes.view.empty() &&
-                          bytes.view.find_first_not_of(bytes.view[0]) == std::string_view::npos;
+  const bool is_uniform = type.rank() == 1 && is_integer(type.dtype) && bytes.view.size() > element &&
+                          bytes.view.substr(element) == bytes.view.substr(0, bytes.view.size() - element);
   if (bytes.view.size() <= element || is_uniform) {
     const Scalar value = bytes.view.empty() ? Scalar() : load_scalar(bytes.view.data(), type.dtype, 0);
     return broadcast_to(constant(builder_, type.dtype, value), type.shape);

@@ -29,7 +29,7 @@ class Draft {
   /// `dim`, with each fixed symbol replaced by its value in the example.
   Dim settled(const Dim& dim) const;
 
-  /// Adds a weight as a frozen parameter, or as a constant if it has at most one element or is a vector of equal bytes. An empty name is replaced by
+  /// Adds a weight as a frozen parameter, or as a constant if it has at most one element or is a vector of equal integers. An empty name is replaced by
   /// a numbered one.
   Value weight(const Type& type, std::string name, Bytes bytes);
   Value weight(const Tensor& tensor);
