@@ -2,7 +2,7 @@
 file(GLOB testing_sources CONFIGURE_DEPENDS testing/*.cpp)
 add_library(fusee_testing STATIC ${testing_sources})
 target_include_directories(fusee_testing PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(fusee_testing PUBLIC fusee_graph GTest::gmock)
+target_link_libraries(fusee_testing PUBLIC fusee_ops GTest::gmock)
 
 # fusee_tests(graph USES...) makes the program test_graph from the sources in tests/graph.
 # With SHARDS N, ctest runs it as N jobs, which can share out the cores.

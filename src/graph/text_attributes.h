@@ -1,6 +1,7 @@
 // The attributes of each op in the text form, listed once for both the printer and the parser.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -34,6 +35,9 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin);
 
 /// The op that `word` names, with every attribute at its default.
 std::optional<Op> blank_op(std::string_view word);
+
+/// The word for each Symbol::Kind, in its order.
+inline constexpr std::array<std::string_view, 4> kSymbolKinds{"given", "data", "seed", "call_number"};
 
 /// The fraction bits of an f64, which tell NaNs apart, and those of the NaN that is written "nan".
 inline constexpr uint64_t kFractionMask = (uint64_t{1} << 52) - 1;

@@ -1,5 +1,8 @@
 // Parses a .fir module in two passes: the first finds the symbols and functions, and the second builds each function,
 // callees first.
+#include <fmt/ranges.h>
+
+#include <algorithm>
 #include <array>
 #include <unordered_map>
 #include <utility>
@@ -52,7 +55,7 @@ class Parser {
     }
     for (Outline* function : in_file_order_) build_with_callees(*function);
     build_with_callees(entry);
-    // Only the entry point has found which symbols are sizes from data.
+    // A symbol that a node of the entry point defines is a size from data, whatever kind it was declared with.
     for (Graph& function : module_.functions) function.symbols = module_.main().symbols;
     return std::move(module_);
   }
@@ -101,7 +104,11 @@ class Parser {
     Symbol& symbol = symbols_.emplace_back(Symbol{label.text});
     if (reader_.accept("=")) symbol.hint = reader_.integer();
     if (symbol.hint < 0) fail_at(label, "the hint for {} is negative", label.text);
-    read_name(keyword, symbol.name);
+    std::string kind(kSymbolKinds[0]);
+    reader_.attributes(keyword, std::array{Attribute{"name", &symbol.name}, Attribute{"kind", &kind}});
+    const auto* const found = std::ranges::find(kSymbolKinds, kind);
+    if (found == kSymbolKinds.end()) fail_at(label, "the kind of a symbol is one of: {}", fmt::join(kSymbolKinds, ", "));
+    symbol.kind = static_cast<Symbol::Kind>(found - kSymbolKinds.begin());
     end_statement();
   }
 

@@ -55,7 +55,9 @@ class Printer {
     Labels symbol_labels;
     for (const Symbol& symbol : entry.symbols) {
       const std::string& label = symbols_.emplace_back(symbol_labels.take(symbol.name, "s"));
-      out_ += fmt::format("symbol {} = {}{}\n", label, symbol.hint, name_attribute(label, symbol.name));
+      out_ += fmt::format("symbol {} = {}{}", label, symbol.hint, name_attribute(label, symbol.name));
+      if (symbol.kind != Symbol::Kind::kGiven) out_ += fmt::format(" kind=\"{}\"", kSymbolKinds[static_cast<size_t>(symbol.kind)]);
+      out_ += '\n';
     }
     Labels function_labels;
     for (const Graph& function : functions_.first(functions_.size() - 1)) {

@@ -31,39 +31,14 @@ EXCEPTIONS = {
         "refused", "count_include_pad", "The specification leaves the divisor open, and implementations differ."
     ),
     **_each(
-        "bitcast_",
-        ["float32_to_int32", "int32_to_float32", "float64_to_int64", "int64_to_float64", "2d_float32_to_int32",
-         "scalar_float32_to_int32"],
-        Expected("refused", "only between integer types", "No node of the graph reads or writes a float's bits."),
-    ),
-    **_each(
-        "",
-        ["basic_deform_conv_with_padding", "basic_deform_conv_without_padding", "deform_conv_with_mask_bias",
-         "deform_conv_with_multiple_offset_groups"],
-        _lacks("DeformConv", "The importer has no entry for it."),
-    ),
-    **_each(
         "dequantizepacked_",
         ["q4_0", "q5_1", "iq4_nl_float16", "mxfp4", "empty"],
-        _lacks("DequantizePacked", "Its blocks hold floats as bytes, which no node of the graph can read."),
-    ),
-    **_each(
-        "flexattention",
-        ["", "_scaled", "_gqa", "_diff_head_sizes", "_score_mod", "_prob_mod", "_fp16", "_double", "_causal_mask",
-         "_soft_cap", "_relative_positional"],
-        _lacks("ai.onnx.preview.FlexAttention", "Fusee does not read the preview domain, whose ops may still change."),
+        _lacks("DequantizePacked", "The importer has no entry for ggml's block formats."),
     ),
     **_each(
         "image_decoder_decode_",
         ["jpeg_rgb", "jpeg_grayscale", "jpeg_bgr", "jpeg2k_rgb", "bmp_rgb", "png_rgb", "tiff_rgb", "webp_rgb",
          "pnm_rgb"],
         _lacks("ImageDecoder", "It needs image codecs, which are no tensor arithmetic."),
-    ),
-    "test_melweightmatrix": _lacks("MelWeightMatrix", "The importer has no entry for it."),
-    **_each(
-        "tfidfvectorizer_tf_",
-        ["only_bigrams_skip0", "batch_onlybigrams_skip0", "onlybigrams_levelempty", "onlybigrams_skip5",
-         "batch_onlybigrams_skip5", "uniandbigrams_skip5", "batch_uniandbigrams_skip5"],
-        _lacks("TfIdfVectorizer", "It looks n-grams up in a dictionary, for text models that Fusee does not run."),
     ),
 }  # fmt: skip

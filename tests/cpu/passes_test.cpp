@@ -50,7 +50,7 @@ TEST(ShapeContractions, KeepsZerosInMemoryApartFromPaddingThatIsSkipped) {
 TEST(ShapeContractions, PadsAnInputWithFewChannelsInMemory) {
   EXPECT_EQ(ops_of(after(shape_contractions, R"(x = parameter f32[1, 5, 3]; w = parameter f32[3, 3, 2]
                                                 y = conv x, w window=[3] before=[1] after=[1]; output y)")),
-            "view constant pad view conv");
+            "constant view pad view conv");
 }
 
 TEST(PackWeights, PutsFrozenWeightsInPanels) {

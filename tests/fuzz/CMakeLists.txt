@@ -7,7 +7,7 @@ function(fusee_fuzzer name)
 endfunction()
 
 fusee_fuzzer(fir fusee_graph)
-fusee_fuzzer(fusee fusee_plan)
+fusee_fuzzer(fusee fusee_runtime)
 fusee_fuzzer(npy fusee_import_source)
 fusee_fuzzer(onnx fusee_import_onnx)
 fusee_fuzzer(pb fusee_import_onnx)

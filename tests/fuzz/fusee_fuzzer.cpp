@@ -2,6 +2,7 @@
 
 #include "fuzz/fuzzer.h"
 #include "plan/artefact.h"
+#include "runtime/phased_plan.h"
 #include "support/hash.h"
 
 namespace fusee::test {
@@ -32,6 +33,7 @@ void fuzz(const Bytes& file) {
     check_sizes(program.requirements, program.symbols, sizes);
     for (const Port& port : program.outputs()) evaluate(port.type.shape, sizes);
     evaluate(program.run.slot_bytes, sizes);
+    if (!program.run.phases.empty()) static_cast<void>(PhasedPlan(program));
   }
   read_artefact(whole, true);
 }

@@ -5,6 +5,7 @@
 #include "support/error.h"
 #include "support/files.h"
 #include "testing/random_graph.h"
+#include "testing/sized_graph.h"
 
 namespace fusee::test {
 namespace {
@@ -29,6 +30,15 @@ Artefact artefact_of(const Graph& graph) {
                                  .tasks = ceil_div(type.numel(), 16),
                                  .work = min(type.numel(), 1000)});
   }
+  for (int symbol = 0; symbol < std::ssize(graph.symbols); ++symbol) {
+    if (graph.symbols[symbol].kind != Symbol::Kind::kFromData) continue;
+    const Dim size = Dim::symbol(symbol);
+    program.run.phases.push_back({.end = static_cast<int>(program.run.steps.size()),
+                                  .requirements = {{size - 1, 1, "empty"}},
+                                  .needs = {{{}, size + 8}},
+                                  .then = Phase::Then::kReadSizes,
+                                  .symbols = {symbol}});
+  }
   artefact.programs = {program, program};
   artefact.programs[1].isa = Isa::kBaseline;
   return artefact;
@@ -39,7 +49,7 @@ void write_seeds(const std::filesystem::path& folder) {
   make_folder(folder / "fir");
   make_folder(folder / "fusee");
   for (int seed = 0; seed < kSeeds; ++seed) {
-    const Module module = RandomGraph::make(seed, seed % 2 == 0).module;
+    const Module module = seed % 4 == 3 ? Module{{random_sized_graph(seed)}} : RandomGraph::make(seed, seed % 2 == 0).module;
     write_file(folder / "fir" / std::to_string(seed), to_text(module));
     write_artefact(folder / "fusee" / std::to_string(seed), artefact_of(module.main()));
   }

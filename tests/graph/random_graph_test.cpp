@@ -50,8 +50,9 @@ TEST(RandomGraphs, HoldEveryKindOfNodeButLoopsEveryScalarOpAndEveryDType) {
       dtypes.insert(node.type.dtype);
     }
   }
-  // Those of loops come last, and have random graphs of their own in tests/compiler.
-  EXPECT_EQ(ops.size(), Op(op::Loop{}).index() - 1 + scalar_ops().size());
+  // Those of loops come last, and have random graphs of their own in tests/compiler. A bit cast would make NaNs
+  // whose bits differ between the interpreter and a kernel.
+  EXPECT_EQ(ops.size(), Op(op::Loop{}).index() - 2 + scalar_ops().size());
   EXPECT_EQ(dtypes.size(), kDTypes.size());
 }
 

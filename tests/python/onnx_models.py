@@ -1,11 +1,14 @@
 """Small ONNX models for tests, and ONNX Runtime's answer for them."""
 
+from pathlib import Path
+
 import numpy
 import onnx
 import onnx.parser
 import onnxruntime
 
 import fusee
+from backend_checks import fusee as command
 
 
 def save(path, text, opset=18, external=False, **weights):
@@ -36,6 +39,33 @@ def compiles(action):
     before = fusee.reports()
     action()
     return [report for report in fusee.reports() if report not in before]
+
+
+def compiles_for(file, *calls, **options):
+    """Checks each call, and returns the reports of the compiles that they took."""
+    before = fusee.reports()
+    model = fusee.load(file, **{"effort": "none", **options})
+    for inputs in calls:
+        check(model, file, *inputs)
+    return [report for report in fusee.reports() if report not in before]
+
+
+def expect_one_compile(file, *calls, limits=False):
+    """The file that `fusee compile` makes of it serves the same calls."""
+    (report,) = compiles_for(file, *calls)
+    said = command("compile", file, "-o", f"{file}.fusee", "--effort", "none", "--isa", "baseline").stdout
+    assert limits or "limit" not in said
+    shipped = fusee.load(f"{file}.fusee")
+    for inputs in calls:
+        check(shipped, file, *inputs)
+    return report
+
+
+def dumped_run_graph(file, *inputs, **options):
+    """The graph that runs on each call, after all passes."""
+    folder = Path(f"{file}.dump")
+    fusee.load(file, effort="none", dump=folder, **options)(*inputs)
+    return next(folder.rglob("*_run.fir")).read_text()
 
 
 def normal(*shape):

@@ -116,12 +116,12 @@ def test_weights_are_held_once_even_while_they_are_packed():
 def test_a_file_that_is_compiled_for_three_shapes_holds_its_packed_weights_once():
     weights = {f"w{i}": numpy.eye(2048, dtype="float32") * (i + 1) for i in range(6)}
     chain = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(6))
-    save("m/m.onnx", f"g (float[n] x, int64[2] shape) => (float x6) {{ x0 = Reshape(x, shape) {chain} }}", **weights)
+    save("m/m.onnx", f"g (float[3, 4, 5, 2048] x, int64[2] axes) => (float x6) {{ x0 = ReduceMax(x, axes) {chain} }}", **weights)
     program = """
         import numpy, fusee
         model, resident = fusee.load("m/m.onnx", threads=1), []
-        for rows in (3, 4, 5):
-            assert (model(numpy.ones(rows * 2048, "float32"), [rows, 2048])[0] == 720).all()
+        for axes in ([0, 1], [0, 2], [1, 2]):
+            assert (model(numpy.ones((3, 4, 5, 2048), "float32"), axes)[0] == 720).all()
             resident.append(1024 * int(open("/proc/self/status").read().split("VmRSS:")[1].split()[0]))
         print((len(fusee.reports()), resident[-1] - resident[0]))
     """

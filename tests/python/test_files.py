@@ -176,8 +176,8 @@ def test_compile_states_what_it_assumed_and_refuses_a_model_that_needs_values():
     assert "compiled for 9 <= n" in fusee("compile", "cut.onnx", "-o", "cut.fusee", "--shape", "x=20").stdout
     with pytest.raises(RuntimeError, match="with n = 4: the model was compiled for 9 <= n"):
         package.load("cut.fusee")(normal(4))
-    save("where.onnx", "g (bool[3] mask) => (int64[1, ?] y) { y = NonZero(mask) }")
-    assert "values of the input 'mask'" in fusee("compile", "where.onnx", "-o", "w.fusee", code=2).stderr
+    save("where.onnx", "g (float[3, 2] x, int64[1] axes) => (float[?, ?] y) { y = ReduceSum(x, axes) }")
+    assert "values of the input 'axes'" in fusee("compile", "where.onnx", "-o", "w.fusee", code=2).stderr
     assert not Path("w.fusee").exists()
 
 

@@ -78,22 +78,25 @@ def test_a_recurrent_layer_shares_kernels_between_its_steps(path):
     assert len(report.kernels().rows) < 30
 
 
-def test_a_shape_that_depends_on_values_compiles_for_each_and_keeps_the_latest(path):
-    file = save(path, "g (float[12] x, int64[2] shape) => (float[?, ?] y) { y = Reshape(x, shape) }")
+def test_an_axis_that_is_an_input_compiles_for_each_value_says_so_once_and_keeps_the_latest(path, caplog):
+    file = save(path, "g (float[2, 3, 2, 2, 2] x, int64[1] axes) => (float[] y) { y = ReduceSum(x, axes) }")
     model = fusee.load(file)
-    shapes = [(1, 12), (2, 6), (3, 4), (4, 3), (6, 2), (12, 1), (-1, 2), (-1, 3), (-1, 4)]
+    axes = range(-4, 5)
 
-    def run(shapes):
-        return len(compiles(lambda: [check(model, file, normal(12), numpy.int64(shape)) for shape in shapes]))
+    def run(axes):
+        return len(compiles(lambda: [check(model, file, normal(2, 3, 2, 2, 2), numpy.int64([axis])) for axis in axes]))
 
-    assert (run(shapes), run(shapes[1:]), run(shapes[:1])) == (9, 0, 1)
+    assert (run(axes), run(axes[1:]), run(axes[:1])) == (9, 0, 1)
+    (warning,) = [record.getMessage() for record in caplog.records if record.name == "fusee"]
+    assert "for each new value of the input 'axes', which is read at import by ReduceSum" in warning
 
 
-def test_sizes_of_different_names_may_be_equal_or_broadcast(path):
+def test_sizes_of_different_names_may_be_equal_or_broadcast(path, caplog):
     file = save(path, "g (float[a, 3] x, float[b, 3] y) => (float[?, 3] z) { z = Add(x, y) }")
     model = fusee.load(file)
     pairs = ((4, 4), (9, 9), (1, 5), (6, 1), (1, 7), (0, 0))
     assert len(compiles(lambda: [check(model, file, normal(a, 3), normal(b, 3)) for a, b in pairs])) == 3
+    assert "compiled again, for the shape of the input 'x': the model was compiled for b <= a, because of Add" in caplog.text
     with pytest.raises(RuntimeError, match=r"Add 'z'.*do not broadcast"):
         model(normal(2, 3), normal(5, 3))
 

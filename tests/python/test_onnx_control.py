@@ -5,7 +5,7 @@ import pytest
 
 import fusee
 from backend_checks import fusee as command
-from onnx_models import check, normal, save
+from onnx_models import check, compiles_for, dumped_run_graph, expect_one_compile, normal, save
 
 YES, NO = numpy.array(True), numpy.array(False)
 
@@ -13,25 +13,6 @@ YES, NO = numpy.array(True), numpy.array(False)
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "model.onnx"
-
-
-def compiles(file, *calls, **options):
-    """Checks each call, and returns the reports of the compiles that they took."""
-    before = fusee.reports()
-    model = fusee.load(file, **{"effort": "none", **options})
-    for inputs in calls:
-        check(model, file, *inputs)
-    return [report for report in fusee.reports() if report not in before]
-
-
-def expect_one_compile(file, *calls):
-    """The file that `fusee compile` makes of it serves the same calls."""
-    (report,) = compiles(file, *calls)
-    assert "limit" not in command("compile", file, "-o", f"{file}.fusee", "--effort", "none").stdout
-    shipped = fusee.load(f"{file}.fusee")
-    for inputs in calls:
-        check(shipped, file, *inputs)
-    return report
 
 
 def layer(path, op, attributes="", length="T", inputs=""):
@@ -71,7 +52,7 @@ def test_an_lstm_takes_lengths_states_and_peepholes(path):
 
 @pytest.mark.parametrize("length", [3, 500])
 def test_the_input_of_a_layer_is_projected_once(path, length):
-    (report,) = compiles(layer(path, "LSTM", length=length), (normal(length, 2, 5),))
+    (report,) = compiles_for(layer(path, "LSTM", length=length), (normal(length, 2, 5),))
     assert sum(row["calls"] for row in report.kernels(filter="^matmul").rows) == 1 + length
 
 
@@ -143,7 +124,7 @@ def test_a_loop_with_no_first_condition_obeys_that_of_its_body(path, trips):
             }}> ({trips}, "", x) }}""",
         five=numpy.array(5), fifty=numpy.array(50),
     )  # fmt: skip
-    assert len(compiles(file, *[(numpy.array(x, "float32"), numpy.array(6)) for x in (1, 30, 500)])) == 1
+    assert len(compiles_for(file, *[(numpy.array(x, "float32"), numpy.array(6)) for x in (1, 30, 500)])) == 1
 
 
 @pytest.mark.parametrize(("trips", "stop"), [(5, 2), (20, 11)])
@@ -155,7 +136,7 @@ def test_an_index_has_the_rank_that_the_body_declares_and_may_end_its_rows(path,
                 b = Add(a, a)  on = Less(i, stop)  row = Identity(i) }> (trips, "", x) }""",
         trips=numpy.array(trips), stop=numpy.array(stop),
     )  # fmt: skip
-    compiles(file, (numpy.array(1, "float32"),))
+    compiles_for(file, (numpy.array(1, "float32"),))
 
 
 def test_only_the_branch_that_is_taken_runs(path):
@@ -186,29 +167,28 @@ def branches(path, then, otherwise, after="y = Identity(z)", **weights):
 BOTH_WAYS = [(normal(n), flag) for n in (4, 6) for flag in (YES, NO)]
 
 
-def test_branches_of_different_shapes_compile_for_each_and_are_not_shipped(path):
+def test_branches_of_different_shapes_compile_once(path):
     file = branches(path, "p = Concat <axis = 0> (x, x)", "q = Neg(x)")
-    assert len(compiles(file, *BOTH_WAYS)) == 2
-    assert "the input 'flag'" in command("compile", file, "-o", f"{file}.fusee", code=2).stderr
+    expect_one_compile(file, *BOTH_WAYS)
 
 
-def test_a_branch_whose_shapes_depend_on_values_does_not_slow_the_other(path):
+def test_a_shape_inside_a_branch_may_depend_on_values(path):
     file = branches(
         path, "a = NonZero(x)  b = Cast <to = 1> (a)  c = ReduceSum <keepdims = 0> (b)  p = Add(x, c)", "q = Neg(x)"
     )
-    assert len(compiles(file, (normal(4), NO), (normal(4) + 1, NO), (normal(5), NO), (normal(4), YES))) == 2
+    expect_one_compile(file, (normal(4), NO), (normal(4) + 1, YES), (normal(5), NO), (normal(4), YES))
 
 
 def test_sizes_need_only_fit_the_branch_that_is_taken(path):
     then = "a = Gather(x, two)  p = Add(x, a)"
     file = branches(path, then, "q = Neg(x)", two=numpy.array(2))
-    compiles(file, (normal(4), YES), (normal(1), NO), (normal(3), YES))
+    compiles_for(file, (normal(4), YES), (normal(1), NO), (normal(3), YES))
 
 
 def test_a_shape_may_come_out_of_a_branch(path):
     after = "y = ConstantOfShape(z)"
     file = branches(path, "p = Shape(x)", "a = Shape(x)  q = Add(a, a)", after)
-    assert len(compiles(file, *BOTH_WAYS)) == 2
+    expect_one_compile(file, *BOTH_WAYS)
 
 
 def test_a_shape_may_come_out_of_a_loop(path):
@@ -220,20 +200,20 @@ def test_a_shape_may_come_out_of_a_loop(path):
             y = ConstantOfShape(size) }""",
         one=numpy.int64([1]),
     )
-    assert len(compiles(file, *[(numpy.array(trips),) for trips in (4, 0, 12, 4)])) == 3
+    expect_one_compile(file, *[(numpy.array(trips),) for trips in (4, 0, 12, 4)])
 
 
-def test_a_state_that_grows_is_unrolled(path):
+def test_a_state_may_grow(path):
     file = save(
         path,
         """g (float[n] x, int64 trips) => (float[?] y) {
             y = Loop <body = body (int64 i, bool go, float[?] a) => (bool on, float[?] b) {
                 on = Identity(go)  b = Concat <axis = 0> (a, x) }> (trips, "", x) }""",
     )
-    assert len(compiles(file, *[(normal(n), numpy.array(trips)) for n, trips in ((2, 3), (5, 3), (2, 11))])) == 2
+    expect_one_compile(file, *[(normal(n), numpy.array(trips)) for n, trips in ((2, 3), (5, 0), (0, 4), (7, 2000))])
 
 
-def test_rows_up_to_a_condition_on_data_are_not_shipped(path):
+def test_rows_may_go_up_to_a_condition_on_data(path):
     file = save(
         path,
         """g (float x) => (float y, float[?] all) {
@@ -242,5 +222,32 @@ def test_rows_up_to_a_condition_on_data_are_not_shipped(path):
             }> (most, yes, x) }""",
         most=numpy.array(2**63 - 1), yes=YES,
     )  # fmt: skip
-    assert len(compiles(file, *[(numpy.array(x, "float32"),) for x in (1, 30)])) == 2
-    assert "the input 'x'" in command("compile", file, "-o", f"{file}.fusee", code=2).stderr
+    expect_one_compile(file, *[(numpy.array(x, "float32"),) for x in (1, 30, 1e-20)])
+
+
+def test_a_loop_that_carries_its_weights_and_counts_for_itself_multiplies_its_inputs_before_it(path):
+    """As tf2onnx writes a recurrent layer. The loop's scratch values must not take the memory of its rows."""
+    file = save(
+        path,
+        """g (float[T, 2, 24] x) => (float[?, 2, 24] y) {
+            s = Shape <end = 1> (x)  n = Squeeze(s)  go = Less(zero, n)
+            t, last, kept, all = Loop <body = body (int64 i, bool c, int64 at, float[2, 24] h, float[24, 24] own)
+                                                   => (bool again, int64 next, float[2, 24] h2, float[24, 24] same, float[2, 24] row) {
+                now = Gather(x, at)  a = MatMul(now, own)  b = MatMul(h, own)  z = Add(a, b)  h2 = Tanh(z)
+                same = Identity(own)  row = Neg(h2)  next = Add(at, one)  again = Less(next, n) }> ("", go, zero, h0, w)
+            y = Add(all, x) }""",
+        zero=numpy.array(0), one=numpy.array(1), h0=normal(2, 24), w=normal(24, 24) / 9,
+    )  # fmt: skip
+    expect_one_compile(file, *[(normal(n, 2, 24),) for n in (12, 1, 70)])
+    assert "packed_columns" in (run := dumped_run_graph(file, normal(5, 2, 24)))
+    assert run.index("= matmul") < run.index("= gather")
+
+
+def test_a_side_that_the_example_does_not_fit_is_compiled_for_other_sizes(path):
+    """As a model with a side for each sampling rate."""
+    side = "{0}1 = Reshape(x, {1})  {0} = ReduceSum <keepdims = 0> ({0}1, zero)"
+    file = branches(path, side.format("p", "wide"), side.format("q", "narrow"), zero=numpy.int64([0]),
+                    wide=numpy.int64([3, 2]), narrow=numpy.int64([5, 1]))  # fmt: skip
+    compiles_for(file, (normal(6), YES), (normal(5), NO))
+    with pytest.raises(RuntimeError, match="Reshape"):
+        fusee.load(file)(normal(6), NO)

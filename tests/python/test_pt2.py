@@ -502,15 +502,44 @@ def test_the_guards_of_the_export_hold():
         call(model, torch.randn(5), torch.randn(5))
 
 
-def test_a_shape_that_depends_on_values_compiles_for_them():
-    def function(x):
-        y = x.clone()
-        y[x > 0] = y[x > 0] * 2
-        return y, x.nonzero(), x.masked_select(x[0] > 0), torch.where(x < 0), torch.zeros((x > 0).sum().item())
+def masks(x):
+    y = x.clone()
+    y[x > 0] = y[x > 0] * 2
+    return y, x.nonzero(), x.masked_select(x[0] > 0), torch.where(x < 0), torch.zeros((x > 0).sum().item())
 
-    x = torch.randn(3, 4)
-    check(function, x, -x, x, compiles=2)
-    assert "depends on the values of the input 'inputs_0'" in fusee("compile", "m.pt2", "-o", "m.fusee", code=2).stderr
+
+def counts(x):
+    repeats = (x[0].abs() * 2).long()
+    count = (x[1] > 0).sum().item()
+    torch._check(count <= 4)
+    values = torch.unique((x * 2).round(), return_inverse=True, return_counts=True)
+    return x.repeat_interleave(repeats, 1), x.topk(count)[0], x.narrow(1, 0, count), torch.arange(count), values
+
+
+def selected_rows(x):
+    rows = x[x[:, 0] > 0]
+    both = torch.cat([rows, rows * 2]).softmax(-1) @ x.T
+    return both, torch.cond(x.sum() > 0, lambda y: y[:1].clone(), lambda y: torch.cat([y, y]), (x,))
+
+
+@pytest.mark.parametrize("function", [masks, counts, selected_rows])
+def test_sizes_from_data_compile_once_and_are_shipped(function):
+    calls = [x := torch.randn(3, 4), -x, x.abs(), -x.abs()]
+    check(function, *calls)
+    fusee("compile", "m.pt2", "-o", "m.fusee", "--isa", "baseline")
+    for x in calls:
+        expected = [torch.as_tensor(y) for y in tree_leaves(function(x))]
+        torch.testing.assert_close(call(package.load("m.fusee"), x), expected)
+
+
+def test_random_ops_follow_the_seed_and_differ_between_calls():
+    file = save("m.pt2", lambda x: (torch.randn_like(x), torch.nn.functional.dropout(x, 0.25)), (x := torch.ones(4000),))
+    model = package.load(file, seed=3)
+    (noise, kept), (later, _) = call(model, x), call(model, x)
+    assert abs(noise.std() - 1) < 0.1
+    assert abs((kept == 0).float().mean() - 0.25) < 0.05
+    assert not torch.equal(noise, later)
+    assert torch.equal(noise, call(package.load(file, seed=3), x)[0])
 
 
 def branches(x):

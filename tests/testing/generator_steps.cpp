@@ -22,7 +22,7 @@ Bounded Generator::elementwise_step() {
   const Bounded x = any_value();
   const DType computed = is_half(x.dtype()) ? DType::kF32 : x.dtype();
   ScalarOpInfo scalar = random_.pick(scalar_ops());
-  while (scalar.op == kCast || !scalar.accepts(computed)) scalar = random_.pick(scalar_ops());
+  while (scalar.names_dtype() || !scalar.accepts(computed)) scalar = random_.pick(scalar_ops());
   const ScalarOp op = scalar.op;
 
   if (op == kCopy || op == kNeg || op == kAbs) return x.as(elementwise(op, {x.value}));

@@ -51,7 +51,7 @@ class AtenCall {
   }
 
   Items run() {
-    if (is_random(call_.op)) call_.seed = cast(translation_.draft().random().bits({}), DType::kI64);
+    if (is_random(call_.op)) prepare_draws();
     check_small_sizes();
     const std::vector<Value> values = import();
     guard_sizes(values);
@@ -61,6 +61,18 @@ class AtenCall {
   }
 
  private:
+  /// A random op needs a seed and the types of its results. Where traced sizes are not trusted, all sizes are fixed.
+  void prepare_draws() {
+    call_.seed = cast(translation_.draft().random().bits({}), DType::kI64);
+    for (size_t i = 0; i < call_.result_types.size() && !translation_.trusting(); ++i) {
+      const TensorInfo* info = scope_.block.info(operation_.results[i]);
+      if (!info) continue;
+      Shape shape;
+      for (const Size& size : info->sizes) shape.emplace_back(size.expression.empty() ? size.traced : translation_.example(size));
+      if (std::ranges::find(shape, Dim(-1)) == shape.end()) call_.result_types[i] = Type{info->dtype, shape};
+    }
+  }
+
   /// A number that is known only at run time is passed as a tensor. If the op refuses that, resolve_numbers() fixes it.
   aten::Argument converted(const Number& number) {
     const auto* condition = std::get_if<Condition>(&number);
