@@ -39,7 +39,8 @@ class Inputs:
 
     def __str__(self) -> str:
         return ", ".join(
-            f"{name}: {dtype}[{'...' if shape is None else ', '.join(map(str, shape))}]" for name, dtype, shape in self.ports
+            f"{name}: {dtype}[{'...' if shape is None else ', '.join(map(str, shape))}]"
+            for name, dtype, shape in self.ports
         )
 
     def array(self, index: int, value: Any) -> tuple[_native.DType, numpy.typing.NDArray[Any]]:

@@ -24,7 +24,9 @@ class Model:
         self._copies = copies
         self._native = _native.LoadedModel(os.fsencode(path), _options.parse(options), on_compile)
         self._inputs = _arrays.Inputs("model", (_arrays.describe(*port) for port in self._native.inputs), copies)
-        self._optional = _arrays.Inputs("model", (_arrays.describe(*port) for port in self._native.optional_inputs), copies)
+        self._optional = _arrays.Inputs(
+            "model", (_arrays.describe(*port) for port in self._native.optional_inputs), copies
+        )
         self._optional_indices = {port.name: index for index, port in enumerate(self._optional.ports)}
         self.inputs = self._inputs.ports
         self.optional_inputs = self._optional.ports
@@ -35,7 +37,9 @@ class Model:
 
         An input that has a default is given by name.
         """
-        optional = {index: keywords.pop(name) for name in [*keywords] if (index := self._optional_indices.get(name)) is not None}
+        optional = {
+            index: keywords.pop(name) for name in [*keywords] if (index := self._optional_indices.get(name)) is not None
+        }
         arrays = self._inputs.arrays(arguments, keywords)
         arrays += map(self._optional.array, optional, optional.values())
         return tuple(self._native.run(arrays, [*optional], _arrays.allocate))

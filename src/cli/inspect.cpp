@@ -39,7 +39,8 @@ std::shared_ptr<Compilation> compiled_as_loaded(const Model& model) {
   const Graph& graph = model.source->inputs();
   for (const NodeId id : graph.parameters) {
     const op::Parameter& parameter = *graph[id].as<op::Parameter>();
-    const bool stays = parameter.frozen || std::ranges::count(model.imported.inspected, parameter.index, &Inspection::input) > 0;
+    const bool stays =
+        parameter.frozen || std::ranges::count(model.imported.inspected, parameter.index, &Inspection::input) > 0;
     updatable.push_back(stays ? -1 : parameter.index);
   }
   api::InPlace in_place = api::update_in_place(model.imported.module, updatable, model.imported.guards);

@@ -66,11 +66,11 @@ class ProgramCall {
   void operator()() const {
     const std::shared_ptr<const Executable> executable = function_->executable();
     const std::vector<Port>& ports = executable->program().outputs();
-    const auto allocate = [&](size_t i, std::span<const int64_t> shape) {
-      return memory_for(outputs_, i, ports[i].type.dtype, shape);
+    const auto allocate = [&](size_t i, std::span<const int64_t> sizes) {
+      return memory_for(outputs_, i, ports[i].type.dtype, evaluate(ports[i].type.shape, sizes));
     };
-    executable->run_allocating(sizes_, input_pointers_, prepared_.get(), std::vector<std::optional<void*>>(ports.size()),
-                               allocate, threads_);
+    executable->run_allocating(sizes_, input_pointers_, prepared_.get(),
+                               std::vector<std::optional<void*>>(ports.size()), allocate, threads_);
   }
 
   void tune() const {

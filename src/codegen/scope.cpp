@@ -120,9 +120,8 @@ Val Scope::atom(const AtomPtr& atom) {
     invariant(static_cast<bool>(variables_[atom->id]), "a loop variable is used outside its loop");
     return variables_[atom->id];
   }
-  const auto found = std::ranges::find_if(atoms_, [&](const auto& entry) {
-    return *entry.first == *atom && emitter_->ir().is_available(entry.second);
-  });
+  const auto found = std::ranges::find_if(
+      atoms_, [&](const auto& entry) { return *entry.first == *atom && emitter_->ir().is_available(entry.second); });
   if (found != atoms_.end()) return found->second;
   Val value;
   switch (atom->kind) {

@@ -227,7 +227,8 @@ bool Compilation::wants_tuning(std::span<const int64_t> sizes) {
   const auto is_hint = [](int64_t size, const Symbol& symbol) {
     return size == symbol.hint || symbol.kind != Symbol::Kind::kGiven;
   };
-  if (!pending_ || !std::ranges::equal(with_own_symbols(sizes, outline_.symbols), outline_.symbols, is_hint)) return false;
+  if (!pending_ || !std::ranges::equal(with_own_symbols(sizes, outline_.symbols), outline_.symbols, is_hint))
+    return false;
   if (settings_.shared_budget->stopped() || tune::is_settled(record_, budget_seconds())) pending_ = false;
   return pending_;
 }

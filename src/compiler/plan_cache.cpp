@@ -11,7 +11,8 @@ namespace fusee {
 namespace {
 
 void transfer(auto& archive, CachedPlan& x) {
-  archive(x.program, x.program.prepare, x.program.run.phases, x.key, x.record.seconds_spent, x.record.complete, x.estimated_seconds);
+  archive(x.program, x.program.prepare, x.program.run.phases, x.key, x.record.seconds_spent, x.record.complete,
+          x.estimated_seconds);
 }
 
 }  // namespace

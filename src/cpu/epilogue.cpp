@@ -39,7 +39,9 @@ void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Block
 
 bool is_short(const ElementStore& epilogue) {
   // Sums of bytes take a quarter of the time, so that their way through memory weighs more.
-  const bool sums_integers = std::ranges::any_of(epilogue.value.exprs, [](const Expr& expr) { return expr.kind == Expr::Kind::kApply && expr.op == ScalarOp::kRound; });
+  const bool sums_integers = std::ranges::any_of(epilogue.value.exprs, [](const Expr& expr) {
+    return expr.kind == Expr::Kind::kApply && expr.op == ScalarOp::kRound;
+  });
   const int most_instructions = sums_integers ? 20 : 8;
   int count = 0;
   for (const Expr& expr : epilogue.value.exprs) {

@@ -90,7 +90,8 @@ class Frame {
     if (node.is<op::Capture>()) values_[id] = values_[node.operands[0]];
     if (node.is<op::Final>()) values_[id] = values_[node.operands[1]];
     if (node.is<op::ReadSizes>()) values_[id] = values_[node.operands[0]];
-    if (const auto* assertion = node.as<op::Assert>()) check_sizes({&assertion->requirement, 1}, graph_->symbols, sizes);
+    if (const auto* assertion = node.as<op::Assert>())
+      check_sizes({&assertion->requirement, 1}, graph_->symbols, sizes);
     define_sizes(id, sizes);
   }
 
@@ -101,7 +102,8 @@ class Frame {
       if (node.is<op::ReadSizes>()) {
         check_size_from_data(sizes[symbols[i]] = values_[id]->data<int64_t>()[i], to_string(node.origin));
       } else {
-        sizes[symbols[i]] = values_[id]->shape[node.is<op::State>() ? node.as<op::State>()->axes[i] : node.as<op::Final>()->axes[i]];
+        sizes[symbols[i]] =
+            values_[id]->shape[node.is<op::State>() ? node.as<op::State>()->axes[i] : node.as<op::Final>()->axes[i]];
       }
     }
   }

@@ -160,8 +160,9 @@ struct WindowAxis {
 /// With `packed_columns` (O / groups), a back end has packed w, as for a matmul. `winograd` and a third operand then
 /// belong to that back end too (cpu/passes.h).
 /// `pairs` is as for a matmul.
-/// A u8 x and an i8 w give i32. C / groups is then in whole steps, and a third operand, a u8 of rank 0, fills the padding.
-/// With `skips_padding`, the padding is left out of the sums. That differs from zeros for a weight that is not finite.
+/// A u8 x and an i8 w give i32. C / groups is then in whole steps, and a third operand, a u8 of rank 0, fills the
+/// padding. With `skips_padding`, the padding is left out of the sums. That differs from zeros for a weight that is not
+/// finite.
 struct Conv {
   std::vector<WindowAxis> window;
   int64_t groups = 1;
@@ -262,8 +263,8 @@ struct Stacked {
 // Sizes from data (graph/data_sizes.h). A node that mentions such a symbol depends on the node that defines it, as it
 // does on its operands.
 
-/// Operand: i64[k], which is also the result. Defines each of the k `symbols` as one of its elements. An element that is
-/// negative or above kLargestSizeFromData is an Error.
+/// Operand: i64[k], which is also the result. Defines each of the k `symbols` as one of its elements. An element that
+/// is negative or above kLargestSizeFromData is an Error.
 struct ReadSizes {
   Shape symbols;
   bool operator==(const ReadSizes&) const = default;
@@ -282,7 +283,8 @@ namespace fusee {
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat,
                         op::Reduce, op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call, op::Scatter,
-                        op::Sort, op::Dequantize, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked, op::ReadSizes, op::Assert>;
+                        op::Sort, op::Dequantize, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked,
+                        op::ReadSizes, op::Assert>;
 
 /// Whether the op makes up a loop, or reads or checks sizes. Those are the last alternatives of Op.
 inline bool is_control(const Op& op) {

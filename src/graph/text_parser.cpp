@@ -107,7 +107,8 @@ class Parser {
     std::string kind(kSymbolKinds[0]);
     reader_.attributes(keyword, std::array{Attribute{"name", &symbol.name}, Attribute{"kind", &kind}});
     const auto* const found = std::ranges::find(kSymbolKinds, kind);
-    if (found == kSymbolKinds.end()) fail_at(label, "the kind of a symbol is one of: {}", fmt::join(kSymbolKinds, ", "));
+    if (found == kSymbolKinds.end())
+      fail_at(label, "the kind of a symbol is one of: {}", fmt::join(kSymbolKinds, ", "));
     symbol.kind = static_cast<Symbol::Kind>(found - kSymbolKinds.begin());
     end_statement();
   }

@@ -56,7 +56,8 @@ class Printer {
     for (const Symbol& symbol : entry.symbols) {
       const std::string& label = symbols_.emplace_back(symbol_labels.take(symbol.name, "s"));
       out_ += fmt::format("symbol {} = {}{}", label, symbol.hint, name_attribute(label, symbol.name));
-      if (symbol.kind != Symbol::Kind::kGiven) out_ += fmt::format(" kind=\"{}\"", kSymbolKinds[static_cast<size_t>(symbol.kind)]);
+      if (symbol.kind != Symbol::Kind::kGiven)
+        out_ += fmt::format(" kind=\"{}\"", kSymbolKinds[static_cast<size_t>(symbol.kind)]);
       out_ += '\n';
     }
     Labels function_labels;

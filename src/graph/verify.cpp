@@ -115,7 +115,8 @@ class RequirementList {
     for (const Dim& size : node.type.shape) add(node, "a size is negative", size);
     if (const auto* view = node.as<op::View>()) add_view(node, *view, node_at(node.operands[0]).type.numel());
     if (node.is<op::Sort>())
-      add(node, "it takes more elements than there are", node_at(node.operands[0]).type.shape.back() - node.type.shape.back());
+      add(node, "it takes more elements than there are",
+          node_at(node.operands[0]).type.shape.back() - node.type.shape.back());
   }
 
   std::vector<Requirement> take() { return std::move(list_); }

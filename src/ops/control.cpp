@@ -93,7 +93,8 @@ class OpenLoop {
     const Value piece = unsqueeze(row, 0);
     Shape none = piece.shape();
     none[0] = 0;
-    return concat(std::array{add_state(broadcast_to(constant(builder_, row.dtype(), int64_t{0}), none), {0}), piece}, 0);
+    return concat(std::array{add_state(broadcast_to(constant(builder_, row.dtype(), int64_t{0}), none), {0}), piece},
+                  0);
   }
 
   void require_fit(Value state, Value next) const {

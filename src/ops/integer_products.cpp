@@ -49,7 +49,8 @@ Value window_sums(const Codes& x, const op::Conv& conv, const Shape& result) {
   const int last = x.values.rank() - 1;
   const Value by_group = split_axis(centred(x), last, conv.groups, floor_div(x.values.size(-1), conv.groups));
   const Value pixels = move_axes(squeeze(sum(by_group, {last + 1}), {last + 1}), last, 1);
-  return unsqueeze(move_axes(sum_pool(pixels, {conv.window, {result.begin() + 1, result.end() - 1}}), 1, last), last + 1);
+  return unsqueeze(move_axes(sum_pool(pixels, {conv.window, {result.begin() + 1, result.end() - 1}}), 1, last),
+                   last + 1);
 }
 
 }  // namespace
@@ -82,15 +83,19 @@ Value codes_as_floats(Value codes) {
   // Each limit is select(a < b, value, limit).
   const auto limit_of = [](Value y, bool is_upper) -> std::optional<double> {
     const std::optional<Scalar> limit = y.node().is(kSelect) ? constant_value(y.operand(2)) : std::nullopt;
-    const bool compares = limit && y.operand(0).node().is(kLt) && y.operand(0).operand(is_upper ? 0 : 1).id() == y.operand(1).id() &&
+    const bool compares = limit && y.operand(0).node().is(kLt) &&
+                          y.operand(0).operand(is_upper ? 0 : 1).id() == y.operand(1).id() &&
                           constant_value(y.operand(0).operand(is_upper ? 1 : 0)) == limit;
-    return compares && std::get<double>(*limit) == std::trunc(std::get<double>(*limit)) ? std::optional(std::get<double>(*limit)) : std::nullopt;
+    return compares && std::get<double>(*limit) == std::trunc(std::get<double>(*limit))
+               ? std::optional(std::get<double>(*limit))
+               : std::nullopt;
   };
   const Value held = x.operand(0);
   const std::optional<double> high = limit_of(held, true);
   const std::optional<double> low = high ? limit_of(held.operand(1), false) : std::nullopt;
   const double least = is_unsigned(codes.dtype()) && !is_shifted ? 0 : -kSignBit;
-  if (!low || *low < least || *high < *low || *high > least + 255 || (is_shifted && !is_unsigned(codes.dtype()))) return {};
+  if (!low || *low < least || *high < *low || *high > least + 255 || (is_shifted && !is_unsigned(codes.dtype())))
+    return {};
   Value code = held.operand(1).operand(1);
   if (code.node().is(kAdd)) {
     Value zero = code.operand(1);
@@ -122,7 +127,8 @@ Value integer_matmul(const Codes& a, const Codes& b) {
   if (varies_along(left.zero, 1) || varies_along(right.zero, 2))
     return short_matmul(centred(left), for_each_batch(centred(right)));
   const int right_depth = right.values.rank() - 2;
-  Value sums = a.values.builder().add(op::MatMul{}, {in_words(left.values, depth), for_each_batch(in_words(right.values, right_depth))});
+  Value sums = a.values.builder().add(
+      op::MatMul{}, {in_words(left.values, depth), for_each_batch(in_words(right.values, right_depth))});
   if (left.zero) sums = sums - left.zero * sum(whole(right.values), {right_depth});
   return right.zero ? sums - right.zero * sum(centred(left), {depth}) : sums;
 }
@@ -139,9 +145,12 @@ Value integer_convolution(const Codes& x, const Codes& w, const op::Conv& conv) 
 
   // Few channels make a short loop, which should only move bytes.
   const bool is_padded = mod(filter.values.size(-2), kStep) != 0;
-  const Value by_group = split_axis(is_padded ? stored_in_place(input.values) : input.values, last, conv.groups, filter.values.size(-2));
-  const Value padding = input.zero ? cast(reshape(input.zero, {}), DType::kU8) : constant(builder, DType::kU8, int64_t{0});
-  Value sums = builder.add(conv, {merge_axes(in_words(by_group, last + 1), last), in_words(filter.values, last - 1), padding});
+  const Value by_group =
+      split_axis(is_padded ? stored_in_place(input.values) : input.values, last, conv.groups, filter.values.size(-2));
+  const Value padding =
+      input.zero ? cast(reshape(input.zero, {}), DType::kU8) : constant(builder, DType::kU8, int64_t{0});
+  Value sums =
+      builder.add(conv, {merge_axes(in_words(by_group, last + 1), last), in_words(filter.values, last - 1), padding});
   if (input.zero) sums = sums - input.zero * sum(whole(filter.values), axis_range(0, last));
   if (!filter.zero) return sums;
   Shape shape = split_axis(sums, last, conv.groups, floor_div(sums.size(-1), conv.groups)).shape();

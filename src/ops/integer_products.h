@@ -26,10 +26,11 @@ Value codes_as_floats(Value codes);
 /// An i8 tensor plus 128, as u8.
 Value as_unsigned(Value x);
 
-/// The product of the differences, in i32. `a` is [batch..., M, K], and `b` is [batch..., K, N] or one matrix. Both have 8
-/// bits.
+/// The product of the differences, in i32. `a` is [batch..., M, K], and `b` is [batch..., K, N] or one matrix. Both
+/// have 8 bits.
 Value integer_matmul(const Codes& a, const Codes& b);
-/// As an op::Conv of the differences, which have 8 bits, in i32. x has one zero point, and w one for each filter at most.
+/// As an op::Conv of the differences, which have 8 bits, in i32. x has one zero point, and w one for each filter at
+/// most.
 Value integer_convolution(const Codes& x, const Codes& w, const op::Conv& conv);
 
 }  // namespace fusee::ops

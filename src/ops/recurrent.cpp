@@ -14,7 +14,8 @@ class Gates {
   /// The input's part of the sums at all times, as one product.
   Value project(Value x) const {
     const Value rows = reshape(x, {x.size(0) * x.size(1), x.size(2)});
-    const Value product = cell_.multiply ? cell_.multiply(rows, false) : matmul(rows, transpose(cell_.input_weights, 0, 1));
+    const Value product =
+        cell_.multiply ? cell_.multiply(rows, false) : matmul(rows, transpose(cell_.input_weights, 0, 1));
     const Value sums = cell_.input_bias ? product + cell_.input_bias : product;
     return reshape(sums, {x.size(0), x.size(1), sums.size(1)});
   }
@@ -52,7 +53,8 @@ class Gates {
   }
 
   Value recur(Value h, int first, int count) const {
-    const Value sums = cell_.multiply ? part(cell_.multiply(h, true), first, count) : matmul(h, part(transpose(cell_.hidden_weights, 0, 1), first, count));
+    const Value sums = cell_.multiply ? part(cell_.multiply(h, true), first, count)
+                                      : matmul(h, part(transpose(cell_.hidden_weights, 0, 1), first, count));
     return cell_.hidden_bias ? sums + part(cell_.hidden_bias, first, count) : sums;
   }
 

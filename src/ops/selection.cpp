@@ -34,8 +34,8 @@ Value sort_rows(Value rows) {
   return loop(builder, rows.size(1), {}, {iota(builder, rows.size(0))}, by_column).states[0];
 }
 
-/// For each of the `boxes`, whether it overlaps the `chosen` one by more than the limit. The five rows of each hold the low
-/// and high corners and the area.
+/// For each of the `boxes`, whether it overlaps the `chosen` one by more than the limit. The five rows of each hold the
+/// low and high corners and the area.
 Value overlaps(Value boxes, Value chosen, Value limit) {
   const auto all = [&](int row) { return flat(slice(boxes, 0, row, 1)); };
   const auto own = [&](int row) { return slice(chosen, 0, row, 1); };
@@ -50,8 +50,8 @@ Value overlaps(Value boxes, Value chosen, Value limit) {
   return cast(select(shared > 0, shared / (all(4) + own(4) - shared), 0), limit.dtype()) > limit;
 }
 
-/// Keeps up to `most` of the boxes, which are sorted by score. Each trip keeps the first box that is left, and tests all the
-/// others against it. Returns the places of those that are kept, and of those that are left.
+/// Keeps up to `most` of the boxes, which are sorted by score. Each trip keeps the first box that is left, and tests
+/// all the others against it. Returns the places of those that are kept, and of those that are left.
 std::array<Value, 2> keep_some(Value boxes, Value most, Value most_overlap) {
   constexpr int64_t kMostTrips = 128;
   Builder& builder = boxes.builder();
@@ -79,8 +79,10 @@ Value keep_greedily(Value boxes, Value names, const Suppression& limits) {
   };
   const auto round = [&](Value /*trip*/, const Values& states) {
     const Value remaining = slice(states[1], 0, 0, states[0].size(1));
-    const auto [kept, left] = keep_some(states[0], limits.most - size_value(builder, states[2].size(0)), limits.most_overlap);
-    const Values next{take(states[0], 1, left), take(remaining, 0, left), concat(std::array{states[2], take(remaining, 0, kept)}, 0)};
+    const auto [kept, left] =
+        keep_some(states[0], limits.most - size_value(builder, states[2].size(0)), limits.most_overlap);
+    const Values next{take(states[0], 1, left), take(remaining, 0, left),
+                      concat(std::array{states[2], take(remaining, 0, kept)}, 0)};
     return Trip{next, {}, goes_on(next)};
   };
   const Values first{boxes, names, zeros(builder, {0})};
@@ -118,6 +120,14 @@ void assert_size(Builder& builder, const Dim& slack, std::string_view failure, c
 Value true_positions(Value x) {
   const Value mask = cast(x, DType::kBool);
   return true_positions(mask, x.type().numel() == 0 ? 0 : read_count(total(mask), x.type().numel()));
+}
+
+Value Selector::true_positions(Value x) {
+  const Value mask = cast(x, DType::kBool);
+  const std::pair key(mask.id(), x.builder().body());
+  if (const auto found = positions_.find(key); found != positions_.end()) return found->second;
+  const auto find = [](const Values& operands) { return Values{ops::true_positions(operands[0])}; };
+  return positions_[key] = select({mask}, find)[0];
 }
 
 Distinct distinct_rows(Value x, const Distinction& how) {
@@ -159,7 +169,9 @@ Value suppress_overlaps(Value low, Value high, Value scores, const Suppression& 
     return concat(std::array{column(line / classes), column(elementwise(ScalarOp::kRem, line, classes)), kept}, 1);
   };
   if (lines == 1) return of_line(size_value(builder, 0));
-  const auto add_line = [&](Value line, const Values& rows) { return Trip{{concat(std::array{rows[0], of_line(line)}, 0)}}; };
+  const auto add_line = [&](Value line, const Values& rows) {
+    return Trip{{concat(std::array{rows[0], of_line(line)}, 0)}};
+  };
   return loop(builder, lines, {}, {zeros(builder, {0, 3})}, add_line, Resizing{{0}}).states[0];
 }
 

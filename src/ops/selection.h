@@ -1,6 +1,8 @@
 // Ops whose result's size follows from data, and the reading of such sizes (graph/data_sizes.h).
 #pragma once
 
+#include <functional>
+#include <map>
 #include <span>
 
 #include "graph/value.h"
@@ -16,6 +18,21 @@ void assert_size(Builder& builder, const Dim& slack, std::string_view failure, c
 
 /// The row-major positions at which x is not zero.
 Value true_positions(Value x);
+
+/// Builds the ops of this file for an importer. A subclass may find their results at import instead.
+class Selector {
+ public:
+  using Build = std::function<std::vector<Value>(const std::vector<Value>&)>;
+
+  virtual ~Selector() = default;
+  /// What `build` makes of the operands, whose sizes may come from data.
+  virtual std::vector<Value> select(const std::vector<Value>& operands, const Build& build) { return build(operands); }
+  /// As ops::true_positions. Each use of one mask gives the same size.
+  Value true_positions(Value x);
+
+ private:
+  std::map<std::pair<NodeId, NodeId>, Value> positions_;  ///< By the mask, and the body that it was used in.
+};
 
 /// The distinct rows of a tensor along its first axis.
 struct Distinct {

@@ -101,7 +101,8 @@ Graph thaw(Graph graph) {
 FrozenSplit split_frozen(const Graph& graph) {
   std::vector<Output> prepared;
   for (const NodeId id : worth_preparing(graph)) prepared.push_back({"prepared" + std::to_string(prepared.size()), id});
-  return {extract(graph, "prepare", {}, prepared, std::vector<bool>(graph.size())), extract(graph, graph.name, prepared, graph.outputs, phase_nodes(graph))};
+  return {extract(graph, "prepare", {}, prepared, std::vector<bool>(graph.size())),
+          extract(graph, graph.name, prepared, graph.outputs, phase_nodes(graph))};
 }
 
 }  // namespace fusee

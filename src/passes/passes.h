@@ -48,12 +48,13 @@ FrozenSplit split_frozen(const Graph& graph);
 /// Afterwards a loop that multiplies each row of a sequence with weights reads the rows of one product from before it.
 Graph hoist_projections(const Graph& graph);
 
-/// Afterwards a matmul or convolution of two dequantised 8-bit tensors multiplies their codes, and scales its exact sums.
+/// Afterwards a matmul or convolution of two dequantised 8-bit tensors multiplies their codes, and scales its exact
+/// sums.
 Graph multiply_in_integers(const Graph& graph);
 bool holds_bytes(const Node& node);
 
-/// Afterwards a quantisation of scaled integers, perhaps after sums and limits, divides by nothing when it runs: its scale
-/// is in theirs.
+/// Afterwards a quantisation of scaled integers, perhaps after sums and limits, divides by nothing when it runs: its
+/// scale is in theirs.
 Graph fold_requantization(const Graph& graph);
 bool is_rounding(const Node& node);
 

@@ -30,13 +30,15 @@ std::optional<Dequantized> as_rows_of_bytes(Value x) {
   if (encoding.bits != 8 || x.size(1) != encoding.block) return std::nullopt;
   const Value zero = x.node().operands.size() > 2 ? x.operand(2) : constant(x.builder(), DType::kU8, int64_t{128});
   if (is_float(zero.dtype())) return std::nullopt;
-  return Dequantized{x.operand(0), broadcast_to(zero, x.shape()), broadcast_to(cast(x.operand(1), DType::kF32), x.shape())};
+  return Dequantized{x.operand(0), broadcast_to(zero, x.shape()),
+                     broadcast_to(cast(x.operand(1), DType::kF32), x.shape())};
 }
 
 /// An integer under its casts and broadcasts, if it is a constant.
 Value plain(Value zero) {
   Value source = zero;
-  while (source.node().is<op::View>() || (source.node().is(kCast) && size_of(source.dtype()) >= 4)) source = source.operand(0);
+  while (source.node().is<op::View>() || (source.node().is(kCast) && size_of(source.dtype()) >= 4))
+    source = source.operand(0);
   const std::optional<Scalar> known = constant_value(source);
   return known && is_integer(source.dtype()) ? constant_like(zero, *known) : zero;
 }
@@ -53,7 +55,8 @@ std::optional<Dequantized> as_dequantized(Value x) {
   if (!x.node().is(kMul) || !x.operand(0).node().is(kCast)) return std::nullopt;
   const Value centred = x.operand(0).operand(0);
   const Value widened = centred.node().is(kSub) ? centred.operand(0) : centred;
-  if (widened.dtype() != DType::kI32 || !widened.node().is(kCast) || !is_byte(widened.operand(0).dtype())) return std::nullopt;
+  if (widened.dtype() != DType::kI32 || !widened.node().is(kCast) || !is_byte(widened.operand(0).dtype()))
+    return std::nullopt;
   return Dequantized{widened.operand(0), centred.node().is(kSub) ? plain(centred.operand(1)) : Value(), x.operand(1)};
 }
 
@@ -77,7 +80,8 @@ std::optional<Dequantized> factor(Value x, const ops::Axes& summed) {
   if (!found) return std::nullopt;
   for (Value* parameter : {&found->zero, &found->scale}) {
     *parameter = once(*parameter);
-    if (*parameter && std::ranges::any_of(summed, [&](int axis) { return parameter->size(axis) != 1; })) return std::nullopt;
+    if (*parameter && std::ranges::any_of(summed, [&](int axis) { return parameter->size(axis) != 1; }))
+      return std::nullopt;
   }
   return found;
 }
@@ -151,7 +155,8 @@ class ScaleFolder {
   /// Joins a product's correction for its zero point and its bias, which are both frozen integers.
   Value with_one_offset(const Site& site) const {
     const Node& first = graph_[site.node.operands[0]];
-    if (site.node.type.dtype != DType::kI32 || !first.is(kSub) || !is_frozen(first.operands[1]) || !is_frozen(site.node.operands[1]))
+    if (site.node.type.dtype != DType::kI32 || !first.is(kSub) || !is_frozen(first.operands[1]) ||
+        !is_frozen(site.node.operands[1]))
       return {};
     return values_[first.operands[0]] + (once(site.operands[1]) - once(values_[first.operands[1]]));
   }
@@ -189,7 +194,8 @@ class ScaleFolder {
 
   bool is_scaled_integer(const Node& node) const {
     const Node& first = graph_[node.operands.at(0)];
-    return node.is(kMul) && is_frozen(node.operands[1]) && first.is(kCast) && is_integer(graph_[first.operands[0]].type.dtype);
+    return node.is(kMul) && is_frozen(node.operands[1]) && first.is(kCast) &&
+           is_integer(graph_[first.operands[0]].type.dtype);
   }
 
   /// Whether the node is made of scaled integers and frozen terms, by sums and limits that nothing else uses.

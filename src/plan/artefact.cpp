@@ -143,7 +143,9 @@ bool has_sound_loops(const Plan& plan) {
 bool has_sound_phases(const Program& program) {
   const Plan& plan = program.run;
   const auto is_symbol = [&](int id) { return static_cast<size_t>(id) < program.symbols.size(); };
-  const auto is_memory = [&](const Location& place) { return place.space != Location::Space::kInput && exists(place, plan); };
+  const auto is_memory = [&](const Location& place) {
+    return place.space != Location::Space::kInput && exists(place, plan);
+  };
   std::vector<int> loop_ends;
   int end = 0;
   for (const Phase& phase : plan.phases) {
@@ -171,7 +173,8 @@ void check_program(const Program& program, const Artefact& artefact) {
   const Plan& plan = program.run;
   bool sound = plan.inputs.size() == artefact.feeds.size() &&
                program.symbols.size() == artefact.programs[0].symbols.size() &&
-               plan.outputs.size() == artefact.programs[0].outputs().size() && has_sound_loops(plan) && has_sound_phases(program);
+               plan.outputs.size() == artefact.programs[0].outputs().size() && has_sound_loops(plan) &&
+               has_sound_phases(program);
   for (const KernelImage& image : program.kernels) sound = sound && image.entry < image.bytes.size();
   for (const Step& step : plan.steps) {
     sound = sound && static_cast<size_t>(step.kernel) < program.kernels.size();

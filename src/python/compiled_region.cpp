@@ -115,6 +115,8 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   for (const nb::handle argument : arguments) call.arguments.push_back(nb::borrow(argument));
   if (PyList_SetSlice(arguments.ptr(), 0, PY_SSIZE_T_MAX, nullptr) != 0) throw nb::python_error();
 
+  call.outputs.resize(signature_.outputs.size());
+  for (size_t i = 0; i < call.outputs.size(); ++i) call.results.append(nb::none());
   bind_sizes(call);
   bind_inputs(call);
   if (signature_.gpu) {
@@ -140,6 +142,11 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   }
   span.next("allocate outputs");
   call.arguments.clear();
+  if (!executable->program().run.phases.empty()) {
+    span.close();
+    run_in_phases(call, *executable, prepared.get(), threads);
+    return std::move(call.results);
+  }
   const SegmentHook hook = bind_outputs(call, executable->program());
   span.close();
   {
@@ -148,6 +155,20 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
     span.next("release inputs");
   }
   return std::move(call.results);
+}
+
+void CompiledRegion::run_in_phases(Call& call, const Executable& executable, const Prepared* prepared,
+                                   Threads threads) const {
+  if (!executable.program().aliases.empty()) reuse_inputs(call, executable.program());
+  std::vector<std::optional<void*>> outputs;
+  for (void* const output : call.outputs) outputs.push_back(output ? std::optional(output) : std::nullopt);
+  const auto allocate = [&](size_t output, std::span<const int64_t> sizes) {
+    const WithGil gil;
+    allocate_output(call, output, sizes);
+    return call.outputs[output];
+  };
+  const WithoutGil release;
+  executable.run_allocating(call.sizes, call.inputs, prepared, std::move(outputs), allocate, threads);
 }
 
 void CompiledRegion::launch(Call& call) {
@@ -187,6 +208,10 @@ CompiledRegion::Allocation CompiledRegion::allocation(const StridedType& layout,
 void CompiledRegion::bind_sizes(Call& call) const {
   call.sizes.reserve(signature_.sizes.size());
   for (const auto [argument, part] : signature_.sizes) {
+    if (part == Signature::Part::kFromData) {
+      call.sizes.push_back(function_->executable()->program().symbols[call.sizes.size()].hint);
+      continue;
+    }
     int64_t value = 0;
     require(nb::try_cast(call.arguments[argument], value) && value != INT64_MIN,
             "argument {} of the compiled graph must be an integer of magnitude below 2^63", argument);
@@ -242,12 +267,12 @@ void CompiledRegion::reuse_inputs(Call& call, const Program& program) const {
   }
 }
 
-void CompiledRegion::allocate_output(Call& call, size_t index) const {
+void CompiledRegion::allocate_output(Call& call, size_t index, std::span<const int64_t> sizes) const {
   const StridedType& output = signature_.outputs[index];
-  const auto [shape, strides, bytes] = call.sizes.empty() ? fixed_allocations_[index] : allocation(output, call.sizes);
+  const auto [shape, strides, bytes] = sizes.empty() ? fixed_allocations_[index] : allocation(output, sizes);
   if (signature_.gpu) {
     const nb::object tensor = torch_.allocate_on_gpu(*signature_.gpu, output.type.dtype, shape, strides);
-    call.outputs[index] = memory_of_new(torch_, tensor, output, call.sizes, signature_.gpu);
+    call.outputs[index] = memory_of_new(torch_, tensor, output, sizes, signature_.gpu);
     call.results[index] = tensor;
     return;
   }
@@ -269,20 +294,18 @@ bool CompiledRegion::should_free_inputs_early(const Call& call, const Program& p
 }
 
 SegmentHook CompiledRegion::bind_outputs(Call& call, const Program& program) const {
-  call.outputs.resize(signature_.outputs.size());
-  for (size_t i = 0; i < call.outputs.size(); ++i) call.results.append(nb::none());
   if (should_free_inputs_early(call, program)) {
     return [this, &call](const Segment& segment) {
       const WithGil gil;
       for (const size_t input : segment.spent_inputs) {
         if (input < call.owners.size()) call.owners[input].reset();
       }
-      for (const size_t output : segment.new_outputs) allocate_output(call, output);
+      for (const size_t output : segment.new_outputs) allocate_output(call, output, call.sizes);
     };
   }
   if (!program.aliases.empty()) reuse_inputs(call, program);
   for (size_t i = 0; i < call.outputs.size(); ++i) {
-    if (call.outputs[i] == nullptr) allocate_output(call, i);
+    if (call.outputs[i] == nullptr) allocate_output(call, i, call.sizes);
   }
   return {};
 }

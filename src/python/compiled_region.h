@@ -22,8 +22,8 @@ struct StridedType {
 
 /// How a call's arguments map to a program's symbols and inputs, and what its outputs look like.
 struct Signature {
-  /// An integer that may be negative is the difference of two symbols.
-  enum class Part : uint8_t { kWhole, kPositive, kNegative };
+  /// An integer that may be negative is the difference of two symbols. A size from data is no part of an argument.
+  enum class Part : uint8_t { kWhole, kPositive, kNegative, kFromData };
 
   struct Size {
     size_t argument = 0;
@@ -78,11 +78,13 @@ class CompiledRegion {
   /// Starts the kernels of a call with CUDA tensors, on PyTorch's stream and in memory from its allocator.
   void launch(Call& call);
   void tune(const Call& call, const Prepared* prepared);
+  /// Runs a program whose sizes come from data, which allocates some outputs only after the run.
+  void run_in_phases(Call& call, const Executable& executable, const Prepared* prepared, Threads threads) const;
   void bind_sizes(Call& call) const;
   void bind_inputs(Call& call) const;
   /// Binds each output that may overwrite an input in this call to that input's memory.
   void reuse_inputs(Call& call, const Program& program) const;
-  void allocate_output(Call& call, size_t index) const;
+  void allocate_output(Call& call, size_t index, std::span<const int64_t> sizes) const;
   /// Whether this call is the last owner of large inputs, as a backward pass is of its saved tensors.
   bool should_free_inputs_early(const Call& call, const Program& program) const;
   /// Allocates the outputs now, or else returns a hook that allocates each when it is needed and frees each input after

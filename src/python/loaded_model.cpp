@@ -168,7 +168,8 @@ void bind_loaded_model(nb::module_& module) {
   nb::class_<LoadedModel>(module, "LoadedModel")
       .def(nb::init<const nb::bytes&, const Options&, nb::object>())
       .def("run", &LoadedModel::run)
-      .def_prop_ro("inputs", [](const LoadedModel& model) { return describe(model.interface().inputs, model.interface()); })
+      .def_prop_ro("inputs",
+                   [](const LoadedModel& model) { return describe(model.interface().inputs, model.interface()); })
       .def_prop_ro("optional_inputs",
                    [](const LoadedModel& model) { return describe(model.interface().optional_inputs, {}); })
       .def_prop_ro("outputs", [](const LoadedModel& model) { return model.interface().outputs; });

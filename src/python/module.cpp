@@ -89,7 +89,10 @@ void bind_regions(nb::module_& module) {
   const nb::class_<TensorHandle> tensor_handle(module, "TensorHandle");
   nb::class_<Budget>(module, "Budget").def(nb::init<>());
   nb::class_<RegionBuilder>(module, "RegionBuilder")
-      .def(nb::init<>())
+      .def(nb::init<bool>())
+      .def("read_size", &RegionBuilder::read_size)
+      .def("shape", &RegionBuilder::shape)
+      .def("assert_size", &RegionBuilder::assert_size)
       .def("integer", &RegionBuilder::integer)
       .def("input", &RegionBuilder::input)
       .def("apply", &RegionBuilder::apply, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),

@@ -1,6 +1,7 @@
 #include "python/region_builder.h"
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
@@ -65,7 +66,23 @@ aten::Argument RegionBuilder::to_argument(nb::handle object) {
   return {to_dim(object)};
 }
 
+Dim RegionBuilder::read_size(TensorHandle tensor, int64_t hint) {
+  require<Unsupported>(allows_phases_ && is_integer(read(tensor).dtype()), "it cannot be read as a size");
+  builder_.set_origin({"item"});
+  return ops::read_sizes(std::array{reshape(read(tensor), {})}, std::array{hint})[0];
+}
+
+void RegionBuilder::assert_size(nb::handle slack, const std::string& failure) {
+  builder_.set_origin({"aten._assert_scalar"});
+  ops::assert_size(builder_, to_dim(slack), failure);
+}
+
+void RegionBuilder::note_sizes_from_data() {
+  signature_.sizes.resize(builder_.symbols().size(), {.part = Signature::Part::kFromData});
+}
+
 Dim RegionBuilder::integer(const std::string& name, int64_t hint, bool may_be_negative) {
+  note_sizes_from_data();
   const size_t argument = integers_++;
   const auto symbol = [&](std::string symbol_name, int64_t symbol_hint, Signature::Part part) {
     signature_.sizes.push_back({argument, part});
@@ -89,6 +106,7 @@ nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::di
                               .arguments = to_arguments(arguments),
                               .module = std::move(module),
                               .seed = seed ? read(*seed) : Value(),
+                              .selector = allows_phases_ ? &selector_ : nullptr,
                               .channels_last = channels_last};
   for (const auto [name, argument] : keywords) {
     invocation.keywords.emplace_back(nb::str(name).c_str(), to_argument(argument));
@@ -115,8 +133,9 @@ nb::list RegionBuilder::apply(std::string op, nb::handle arguments, const nb::di
 
 TensorHandles RegionBuilder::branch(TensorHandle condition, const Step& if_true, const Step& if_false) {
   builder_.set_origin({"cond"});
-  return add(
-      ops::branch(truth_of(read(condition)), [&] { return read(if_true({})); }, [&] { return read(if_false({})); }));
+  return add(ops::branch(
+      truth_of(read(condition)), [&] { return read(if_true({})); }, [&] { return read(if_false({})); },
+      allows_phases_));
 }
 
 TensorHandles RegionBuilder::loop(const Step& condition, const Step& body, const TensorHandles& states) {
@@ -166,6 +185,7 @@ Graph RegionBuilder::with_free_outputs_laid_out(Graph graph) {
 
 std::vector<std::string> RegionBuilder::finish() {
   const FloatModeScope default_mode;
+  note_sizes_from_data();
   const Graph& graph = module_.functions.emplace_back(with_free_outputs_laid_out(builder_.finish()));
   const std::vector<int> uses = count_uses(graph);
   std::unordered_map<std::string_view, size_t> read_ports;
@@ -191,7 +211,9 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
             std::ranges::all_of(positions, [&](size_t position) { return position < arguments; }));
   Signature signature = signature_;
   signature.arguments = arguments;
-  for (Signature::Size& size : signature.sizes) size.argument = positions[size.argument];
+  for (Signature::Size& size : signature.sizes) {
+    if (size.part != Signature::Part::kFromData) size.argument = positions[size.argument];
+  }
   for (size_t i = 0; i < signature.inputs.size(); ++i) signature.inputs[i].argument = positions[integers_ + i];
 
   TorchApi torch;

@@ -34,6 +34,14 @@ class RegionBuilder {
  public:
   using Step = std::function<TensorHandles(const TensorHandles&)>;
 
+  /// With `allows_phases`, sizes may come from data.
+  explicit RegionBuilder(bool allows_phases) : allows_phases_(allows_phases) {}
+
+  /// The value of an integer tensor with one element, as a size from data.
+  Dim read_size(TensorHandle tensor, int64_t hint);
+  Shape shape(TensorHandle tensor) { return read(tensor).shape(); }
+  /// Makes a call raise an Error with this message unless `slack` is at least 0.
+  void assert_size(nb::handle slack, const std::string& failure);
   /// An integer that each call passes.
   Dim integer(const std::string& name, int64_t hint, bool may_be_negative);
   /// A tensor that each call passes, unless nothing reads it.
@@ -72,8 +80,11 @@ class RegionBuilder {
   aten::Argument to_argument(nb::handle object);
   aten::Argument::List to_arguments(nb::handle objects);
   Graph with_free_outputs_laid_out(Graph graph);
+  void note_sizes_from_data();
 
+  bool allows_phases_;
   Builder builder_;
+  ops::Selector selector_;
   aten::Aliases tensors_;
   Module module_;
   /// Until compile(), a size's `argument` counts integers.

@@ -156,7 +156,7 @@ void Executable::run_allocating(std::span<const int64_t> sizes, std::span<const 
     const bool from_data = state_->phased && is_from_data(port.type.shape, program().symbols);
     require(!from_data || !outputs[i], "the size of the output {} is not known before the run", port.name);
     waits = waits || from_data;
-    if (!waits && !outputs[i]) outputs[i] = allocate(i, evaluate(port.type.shape, sizes));
+    if (!waits && !outputs[i]) outputs[i] = allocate(i, sizes);
     known.push_back(outputs[i].value_or(nullptr));
   }
   if (!state_->phased) return run(sizes, inputs, prepared, known, threads, {}, progress);
@@ -165,10 +165,11 @@ void Executable::run_allocating(std::span<const int64_t> sizes, std::span<const 
   check_sizes(program().requirements, program().symbols, sizes);
   if (progress && !program().run.steps.empty()) progress->last_step = &program().run.steps.back();
   const std::vector<const void*> all_inputs = run_inputs(inputs, prepared);
-  state_->phased->run(sizes, outputs, allocate, *state_->arenas, [&](const SizedPlan& steps, std::span<void* const> buffers) {
-    run_plan(steps, state_->code.entries(), all_inputs, buffers, state_->scratch, *threads.executor, threads.count,
-             state_->traced());
-  });
+  state_->phased->run(sizes, outputs, allocate, *state_->arenas,
+                      [&](const SizedPlan& steps, std::span<void* const> buffers) {
+                        run_plan(steps, state_->code.entries(), all_inputs, buffers, state_->scratch, *threads.executor,
+                                 threads.count, state_->traced());
+                      });
 }
 
 std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> given,
@@ -187,8 +188,9 @@ std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::
     sources.push_back(inputs[i].bytes.data());
   }
   std::vector<Tensor> outputs(program().outputs().size());
-  const auto allocate = [&](size_t i, std::span<const int64_t> shape) {
-    return (outputs[i] = Tensor::zeros(program().outputs()[i].type.dtype, {shape.begin(), shape.end()})).bytes.data();
+  const auto allocate = [&](size_t i, std::span<const int64_t> found) {
+    const Type& type = program().outputs()[i].type;
+    return (outputs[i] = Tensor::zeros(type.dtype, evaluate(type.shape, found))).bytes.data();
   };
   run_allocating(sizes, sources, prepare(sources, threads).get(), std::vector<std::optional<void*>>(outputs.size()),
                  allocate, threads);

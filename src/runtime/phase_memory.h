@@ -16,7 +16,8 @@ class BufferHistory {
   explicit BufferHistory(size_t buffers) : bytes_(buffers) {}
 
   std::vector<int64_t> bytes() const;
-  /// Keeps the larger of each size. After many calls in a row that needed under half of those, it keeps only the new ones.
+  /// Keeps the larger of each size. After many calls in a row that needed under half of those, it keeps only the new
+  /// ones.
   void add(std::span<const int64_t> needed);
   /// The most that bytes() has come to.
   size_t most_bytes() const;

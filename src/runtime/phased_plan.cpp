@@ -22,7 +22,8 @@ class PhasedPlan::Call {
     for (size_t at = 0; at < plan_.phases.size(); at = conclude(at) + 1) {
       const Phase& phase = plan_.phases[at];
       if (!phase.requirements.empty()) check_sizes(phase.requirements, owner_.program_.symbols, sizes());
-      for (const auto& [location, bytes] : phase.needs) memory_.reserve(owner_.buffer_of(location), bytes.evaluate(sizes_));
+      for (const auto& [location, bytes] : phase.needs)
+        memory_.reserve(owner_.buffer_of(location), bytes.evaluate(sizes_));
       if (owner_.parts_[at].steps.empty()) continue;
       const SizedPlan steps(owner_.parts_[at], sizes_);
       run_steps(steps, memory_.addresses());
@@ -46,7 +47,8 @@ class PhasedPlan::Call {
     }
     std::vector<int64_t> values;
     for (const Phase::Assignment& assignment : phase.assignments) values.push_back(assignment.size.evaluate(sizes_));
-    for (size_t i = 0; i < values.size(); ++i) check_size_from_data(sizes_[phase.assignments[i].symbol] = values[i], "a loop");
+    for (size_t i = 0; i < values.size(); ++i)
+      check_size_from_data(sizes_[phase.assignments[i].symbol] = values[i], "a loop");
     const size_t first = std::min(at, owner_.partners_[at]);
     const size_t last = std::max(at, owner_.partners_[at]);
     return begins_trip(plan_.phases[first].loop, at == first) ? first : last;
@@ -105,7 +107,8 @@ PhasedPlan::PhasedPlan(const Program& program)
 
 /// The outputs come first, and then the slots.
 size_t PhasedPlan::buffer_of(const Location& location) const {
-  require(location.space != Location::Space::kInput, "the plan is corrupt: it reads a size or a condition from an input");
+  require(location.space != Location::Space::kInput,
+          "the plan is corrupt: it reads a size or a condition from an input");
   return location.index + (location.space == Location::Space::kArena ? plan_.outputs.size() : 0);
 }
 
@@ -152,7 +155,7 @@ void PhasedPlan::run(std::span<const int64_t> sizes, std::span<const std::option
     const Type& type = plan_.outputs[i].type;
     const int64_t bytes = type.bytes().evaluate(call.sizes());
     call.memory().reserve(i, bytes);
-    void* const target = allocate(i, evaluate(type.shape, call.sizes()));
+    void* const target = allocate(i, call.sizes());
     if (bytes > 0) std::memcpy(target, call.memory().addresses()[i], bytes);
   }
   history_.add(call.memory().needed());

@@ -11,8 +11,8 @@
 
 namespace fusee {
 
-/// Returns the memory for an output of this shape. It may throw.
-using AllocateOutput = std::function<void*(size_t output, std::span<const int64_t> shape)>;
+/// Returns the memory for an output, whose shape follows from these values of the symbols. It may throw.
+using AllocateOutput = std::function<void*(size_t output, std::span<const int64_t> sizes)>;
 
 class PhasedPlan {
  public:

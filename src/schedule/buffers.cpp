@@ -91,7 +91,8 @@ class Assigner {
   std::vector<BufferId> kept_by(const LaunchLoop& loop) const {
     std::vector<BufferId> ids{loop.index};
     for (const Loop::Cursor& cursor : loop.cursors) ids.push_back(grouping_.launches[cursor.step].writes[0]);
-    for (auto [state, end] = resizing_states_.equal_range(loop.index); state != end; ++state) ids.push_back(state->second);
+    for (auto [state, end] = resizing_states_.equal_range(loop.index); state != end; ++state)
+      ids.push_back(state->second);
     return ids;
   }
 

@@ -87,8 +87,8 @@ class Grouper {
     }
     if (has_phases(graph_)) end_phase(Phase::Then::kGoOn, 0);
     std::erase_if(loops_, [](const LaunchLoop& loop) { return loop.begin == loop.end; });
-    return {std::move(launches_), std::move(outputs),          std::move(candidates_),
-            std::move(loops_),    std::move(carrying_.copies), std::move(carrying_.aliases), std::move(phases_)};
+    return {std::move(launches_),        std::move(outputs),           std::move(candidates_), std::move(loops_),
+            std::move(carrying_.copies), std::move(carrying_.aliases), std::move(phases_)};
   }
 
  private:
@@ -330,7 +330,7 @@ class Grouper {
   std::vector<LaunchLoop> loops_;
   std::vector<size_t> open_loops_;
   std::vector<LaunchPhase> phases_;
-  Phase phase_;  ///< The one that has not ended yet.
+  Phase phase_;             ///< The one that has not ended yet.
   int first_joinable_ = 0;  ///< The first launch since a loop or a phase began or ended.
 };
 

@@ -29,9 +29,7 @@ std::string describe_faults(const Graph& graph, const std::vector<NodeId>& nodes
 class StepWriter {
  public:
   StepWriter(const Graph& graph, const Backend& backend, Grouping& grouping, BufferAssignment buffers)
-      : graph_(graph),
-        backend_(backend),
-        grouping_(grouping) {
+      : graph_(graph), backend_(backend), grouping_(grouping) {
     plan_.phases = plan_phases(grouping, graph, buffers);
     locations_ = std::move(buffers.locations);
     used_ = std::move(buffers.used);

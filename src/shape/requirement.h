@@ -14,7 +14,9 @@ struct Requirement {
   Dim elements = 1;
   std::string failure;
 
-  bool holds(std::span<const int64_t> sizes) const { return slack.evaluate(sizes) >= 0 || elements.evaluate(sizes) == 0; }
+  bool holds(std::span<const int64_t> sizes) const {
+    return slack.evaluate(sizes) >= 0 || elements.evaluate(sizes) == 0;
+  }
   bool operator==(const Requirement&) const = default;
 };
 

@@ -57,7 +57,8 @@ bool is_from_data(std::span<const Dim> dims, std::span<const Symbol> symbols) {
 
 std::vector<int64_t> with_own_symbols(std::span<const int64_t> sizes, std::span<const Symbol> symbols) {
   std::vector<int64_t> all(sizes.begin(), sizes.end());
-  while (all.size() < symbols.size() && symbols[all.size()].kind != Symbol::Kind::kGiven) all.push_back(symbols[all.size()].hint);
+  while (all.size() < symbols.size() && symbols[all.size()].kind != Symbol::Kind::kGiven)
+    all.push_back(symbols[all.size()].hint);
   return all;
 }
 

@@ -49,7 +49,8 @@ void write_seeds(const std::filesystem::path& folder) {
   make_folder(folder / "fir");
   make_folder(folder / "fusee");
   for (int seed = 0; seed < kSeeds; ++seed) {
-    const Module module = seed % 4 == 3 ? Module{{random_sized_graph(seed)}} : RandomGraph::make(seed, seed % 2 == 0).module;
+    const Module module =
+        seed % 4 == 3 ? Module{{random_sized_graph(seed)}} : RandomGraph::make(seed, seed % 2 == 0).module;
     write_file(folder / "fir" / std::to_string(seed), to_text(module));
     write_artefact(folder / "fusee" / std::to_string(seed), artefact_of(module.main()));
   }

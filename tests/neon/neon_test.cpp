@@ -101,7 +101,8 @@ Graph every_op(const Type& type) {
   builder.output("select", select(cast(b, DType::kBool), a, b));
   for (const ScalarOpInfo& scalar : scalar_ops()) {
     const ScalarOp op = scalar.op;
-    if (!scalar.accepts(type.dtype) || op == ScalarOp::kCast || op == ScalarOp::kBitCast || op == ScalarOp::kSelect) continue;
+    if (!scalar.accepts(type.dtype) || op == ScalarOp::kCast || op == ScalarOp::kBitCast || op == ScalarOp::kSelect)
+      continue;
     std::vector operands{a, can_fault(op, type.dtype) ? select(equal(b, 0), 1, b) : b};
     operands.resize(scalar.arity);
     builder.output(std::string(scalar.name), elementwise(op, operands));

@@ -116,7 +116,11 @@ def test_weights_are_held_once_even_while_they_are_packed():
 def test_a_file_that_is_compiled_for_three_shapes_holds_its_packed_weights_once():
     weights = {f"w{i}": numpy.eye(2048, dtype="float32") * (i + 1) for i in range(6)}
     chain = " ".join(f"x{i + 1} = MatMul(x{i}, w{i})" for i in range(6))
-    save("m/m.onnx", f"g (float[3, 4, 5, 2048] x, int64[2] axes) => (float x6) {{ x0 = ReduceMax(x, axes) {chain} }}", **weights)
+    save(
+        "m/m.onnx",
+        f"g (float[3, 4, 5, 2048] x, int64[2] axes) => (float x6) {{ x0 = ReduceMax(x, axes) {chain} }}",
+        **weights,
+    )
     program = """
         import numpy, fusee
         model, resident = fusee.load("m/m.onnx", threads=1), []

@@ -19,7 +19,7 @@ def through_numpy(x):
 
 
 def counts_its_result(x):
-    return x[x > 0] * 2  # here
+    return x[: len(x[x > 0])] * 2  # here
 
 
 def reseeds(x):
@@ -99,7 +99,7 @@ def marked_line(code):
     ("code", "reason"),
     [
         (through_numpy, "calls .numpy()"),
-        (counts_its_result, "whose size depends on data"),
+        (counts_its_result, "needs the value of a size that depends on data, for shape"),
         (reseeds, "seeds the random generator"),
         (reads_ever_new_values, "more variants than max_variants, which is 3"),
         (uses_a_thread, "cannot be watched"),

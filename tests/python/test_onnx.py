@@ -96,7 +96,10 @@ def test_sizes_of_different_names_may_be_equal_or_broadcast(path, caplog):
     model = fusee.load(file)
     pairs = ((4, 4), (9, 9), (1, 5), (6, 1), (1, 7), (0, 0))
     assert len(compiles(lambda: [check(model, file, normal(a, 3), normal(b, 3)) for a, b in pairs])) == 3
-    assert "compiled again, for the shape of the input 'x': the model was compiled for b <= a, because of Add" in caplog.text
+    assert (
+        "compiled again, for the shape of the input 'x': the model was compiled for b <= a, because of Add"
+        in caplog.text
+    )
     with pytest.raises(RuntimeError, match=r"Add 'z'.*do not broadcast"):
         model(normal(2, 3), normal(5, 3))
 

@@ -40,7 +40,12 @@ def test_an_input_without_a_rank_takes_that_of_the_call_or_of_a_flag(path):
 def test_axes_of_one_name_may_differ_in_size(path):
     file = save(path, "g (float[None, None] x, float[None] b) => (float[?, ?] y) { s = Tanh(x)  y = Add(s, b) }")
     model = fusee.load(file)
-    assert len(compiles(lambda: [check(model, file, normal(n, m), normal(m)) for n, m in ((4, 4), (2, 9), (3, 5), (6, 6))])) == 2
+    assert (
+        len(
+            compiles(lambda: [check(model, file, normal(n, m), normal(m)) for n, m in ((4, 4), (2, 9), (3, 5), (6, 6))])
+        )
+        == 2
+    )
     with pytest.raises(RuntimeError, match="do not broadcast"):
         model(normal(2, 3), normal(4))
 
@@ -58,7 +63,11 @@ def test_the_option_shape_fixes_axes(path):
 
     command("compile", file, "-o", f"{file}.fusee", "--fixed-shape", "x=?x5x7", "--effort", "none")
     check(fusee.load(f"{file}.fusee"), file, normal(4, 5, 7))
-    for shape, cause in (({"z": (1,)}, "no such input"), ({"x": (1, 2)}, "gives 2 axes"), ({"x": (1, -2, 3)}, "cannot be")):
+    for shape, cause in (
+        ({"z": (1,)}, "no such input"),
+        ({"x": (1, 2)}, "gives 2 axes"),
+        ({"x": (1, -2, 3)}, "cannot be"),
+    ):
         with pytest.raises((RuntimeError, ValueError), match=cause):
             fusee.load(file, shape=shape)
 

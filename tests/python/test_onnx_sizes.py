@@ -149,6 +149,10 @@ def test_a_long_fourier_transform(path, length, inverse):
 
 
 def test_an_op_that_cannot_take_a_size_from_data_compiles_for_each_value_and_says_why(path, caplog):
-    file = save(path, "g (float[6] x) => (float[] y) { r = Relu(x)  i = NonZero(r)  s = Squeeze(i)  y = Cast <to = 1> (s) }")
+    file = save(
+        path, "g (float[6] x) => (float[] y) { r = Relu(x)  i = NonZero(r)  s = Squeeze(i)  y = Cast <to = 1> (s) }"
+    )
     assert len(compiles_for(file, (f32([1, 0, 0, 2, 0, 0]),), (f32([0, 0, 3, 0, 0, 0]),))) == 2
-    assert "the input 'x', which is read at import by NonZero (since Squeeze cannot take a size from data)" in caplog.text
+    assert (
+        "the input 'x', which is read at import by NonZero (since Squeeze cannot take a size from data)" in caplog.text
+    )

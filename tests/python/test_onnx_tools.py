@@ -62,7 +62,9 @@ def test_a_statically_quantised_network_multiplies_bytes(path, form, activations
     model = fusee.load(file, effort="none")
     for x in images:
         expect_close_codes(model, file, x)
-    products = [line for line in dumped_run_graph(file, images[0]).splitlines() if "= conv" in line or "= matmul" in line]
+    products = [
+        line for line in dumped_run_graph(file, images[0]).splitlines() if "= conv" in line or "= matmul" in line
+    ]
     # The depthwise convolution holds its whole numbers in floats.
     assert [line.split()[1][:3] for line in products] == ["i32", "f32", "i32", "i32", "i32"]
 
@@ -159,5 +161,10 @@ def test_other_ops(path, name):
 
 def test_batch_norm_with_statistics_for_each_position(path):
     weights = {name: abs(normal(3, 4)) + i for i, name in enumerate("sbmv")}
-    file = save(path, "g (float[n, 3, 4] x) => (float[n, 3, 4] y) { y = BatchNormalization <spatial = 0> (x, s, b, m, v) }", opset=7, **weights)
+    file = save(
+        path,
+        "g (float[n, 3, 4] x) => (float[n, 3, 4] y) { y = BatchNormalization <spatial = 0> (x, s, b, m, v) }",
+        opset=7,
+        **weights,
+    )
     check(fusee.load(file), file, normal(2, 3, 4))

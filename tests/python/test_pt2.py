@@ -533,7 +533,9 @@ def test_sizes_from_data_compile_once_and_are_shipped(function):
 
 
 def test_random_ops_follow_the_seed_and_differ_between_calls():
-    file = save("m.pt2", lambda x: (torch.randn_like(x), torch.nn.functional.dropout(x, 0.25)), (x := torch.ones(4000),))
+    file = save(
+        "m.pt2", lambda x: (torch.randn_like(x), torch.nn.functional.dropout(x, 0.25)), (x := torch.ones(4000),)
+    )
     model = package.load(file, seed=3)
     (noise, kept), (later, _) = call(model, x), call(model, x)
     assert abs(noise.std() - 1) < 0.1

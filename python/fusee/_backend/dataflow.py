@@ -39,6 +39,7 @@ class Dataflow:
         self._parts = parts
         self._copier = copier
 
+        self.results.update({index: [] for index, region in parts.regions.items() if region.has_assertions})
         fx.node.map_arg(outputs, self._need)
         for index in reversed(range(self.stage_count)):
             if index in self.results:

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import fx
 
+from fusee._recording.op_facts import facts_of
+from fusee._torch.internals import OpOverload
+
 aten = torch.ops.aten
 
 CPU = torch.device("cpu")
@@ -84,8 +87,18 @@ def is_for_library(node: fx.Node) -> bool:
     if node.target is aten.convolution_backward.default:
         gradient, x, weight, transposed = args[0], args[1], args[2], args[7]
         return _is_large_convolution(x if transposed else gradient, weight)
+    if _finds_sizes(node):  # A GPU's plan has no phases.
+        return True
     name = getattr(node.target, "__name__", "")
     return (name.startswith(_ALWAYS_IN_LIBRARY) and "_for_cpu" not in name) or _has_long_lines(node)
+
+
+def _finds_sizes(node: fx.Node) -> bool:
+    if node.target is aten.index.Tensor:
+        return any(x.dtype == torch.bool for index in node.all_input_nodes[1:] for x in tensors_of(index))
+    return (
+        isinstance(node.target, OpOverload) and facts_of(node.target).counts and node.kwargs.get("output_size") is None
+    )
 
 
 def _has_long_lines(node: fx.Node) -> bool:

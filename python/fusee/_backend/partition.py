@@ -77,6 +77,7 @@ class Partition:
         self._views: set[fx.Node] = set()
         self._owner_of: dict[fx.Node, fx.Node] = {}  # For a view, the node that owns its memory.
         self._views_of: dict[fx.Node, list[fx.Node]] = defaultdict(list)  # The reverse, in the graph's order.
+        self._sizes: set[object] | None = None  # The symbolic sizes of all tensors, once they are needed.
         self._last_region = -1
         self._last_stage = 0
         self._first_open_region = 0
@@ -113,6 +114,8 @@ class Partition:
             self._place_size(node, stage)
         elif op is aten.scalar_tensor.default and _is_float_or_bool_symbol(node.args[0]):
             self._on_demand(node, stage)  # This is how such a number gets into a region.
+        elif op in _READS and self._place_natively(node, _Ready(region, stage)):
+            pass
         elif op in _READS or (self._eager_random and is_random(op)):
             self._in_order(node, stage)
         elif op._schema.is_mutable:
@@ -138,10 +141,48 @@ class Partition:
         try:
             self.regions[index].add(node)
         except Unsupported as refusal:
-            self._fall_back(node, ready.stage, refusal)
+            if ready.stage > index and self.regions[index].dims.has_sizes_from_data:
+                # The next region is given those sizes, and whatever Python computes from them.
+                self._place_computation(node, _Ready(ready.stage, ready.stage))
+            else:
+                self._fall_back(node, ready.stage, refusal)
             return
-        self.region_of[node] = self._last_region = index
+        self._last_region = index
+        self._note_result(node, index)
+
+    def _note_result(self, node: fx.Node, index: int) -> None:
+        self.region_of[node] = index
         self._ready[node] = _Ready(index, index + 1)
+        if self.regions[index].dims.has_sizes_from_data:
+            self.sources.observe(node, index + 1)
+
+    def _place_natively(self, read: fx.Node, ready: _Ready) -> bool:
+        """Gives a region the reading of a size from a tensor, or the check of such a size, if it can take that."""
+        if read.target is aten._assert_scalar.default:
+            region = self.regions.get(ready.stage - 1)
+            if region is None or not region.assert_sizes(read):
+                return False
+            self._ready[read] = ready
+            return True
+        if read.target is not aten._local_scalar_dense.default or not self._is_size(read.meta.get("val")):
+            return False
+        index = self._open_region(ready)
+        try:
+            self.regions[index].read_size(read)
+        except Unsupported:
+            return False
+        self._last_region = index
+        self._on_demand(read, index + 1)
+        return True
+
+    def _is_size(self, number: object) -> bool:
+        """Whether an integer is the size of some tensor, and so neither negative nor huge."""
+        if not isinstance(number, torch.SymInt):
+            return False
+        if self._sizes is None:
+            shapes = (tensor.shape for node in self._graph.nodes for tensor in devices.tensors_of(node))
+            self._sizes = {size.node.expr for shape in shapes for size in shape if isinstance(size, torch.SymInt)}
+        return number.node.expr in self._sizes
 
     def _place_view(self, node: fx.Node, ready: _Ready) -> None:
         try:
@@ -160,9 +201,8 @@ class Partition:
         if results in self._views:
             self._place_view(node, ready)
         elif results in self.region_of:
-            self.region_of[node] = ready.region
-            self._ready[node] = ready
             self.regions[ready.region].add(node)
+            self._note_result(node, ready.region)
         else:
             self._on_demand(node, ready.stage)
 
@@ -214,11 +254,15 @@ class Partition:
     def _open_region(self, ready: _Ready) -> int:
         index = max(ready.region, self._last_region, self._first_open_region)
         if index not in self.regions:
-            self.regions[index] = Region(self._graph, index, self.sources, self._views, self._frozen, self.device)
+            self.regions[index] = Region(
+                self._graph, index, self.sources, self._views, self._frozen, self.device, not self._allows_library
+            )
         return index
 
     def _on_demand(self, node: fx.Node, stage: int) -> None:
-        self._ready[node] = _Ready(stage, stage)
+        earlier = self.regions.get(stage - 1)
+        is_found_earlier = earlier is not None and earlier.dims.finds(node.meta.get("val"))
+        self._ready[node] = _Ready(stage - 1 if is_found_earlier else stage, stage)
         self.stages[stage].append(node)
         self.sources.observe(node, stage)
 

@@ -11,7 +11,6 @@ from torch import fx
 from fusee import _native, _reports
 from fusee._backend import spans
 from fusee._backend.assemble import BoxedFunction, assemble
-from fusee._backend.data_dependent import rewrite_data_dependent_ops
 from fusee._backend.devices import CPU
 from fusee._backend.partition import partition
 from fusee._backend.verify import verified
@@ -39,7 +38,6 @@ def compile_graph(
     copies: Counter[str] = Counter()
     with spans.first_call(options.trace) as call, _native.Span("fusee"):
         reference = _copy_of(module) if options.verify else None
-        rewrite_data_dependent_ops(module.graph)
         eager_random = eager_random or options.verify
         parts = partition(
             module.graph, frozen, eager_random, device, allows_library=options.runs_on_gpu and not only_native
@@ -92,7 +90,6 @@ def _copy_of(module: fx.GraphModule) -> fx.GraphModule:
 
 
 def _compile_to_explain(module: fx.GraphModule, device: torch.device, options: _native.Options) -> BoxedFunction:
-    rewrite_data_dependent_ops(module.graph)
     return assemble(
         module,
         partition(module.graph, frozenset(), True, device, allows_library=options.runs_on_gpu),

@@ -10,7 +10,7 @@ from torch import fx
 
 from fusee import _native
 from fusee._backend.decompose import has_entry, import_decomposed
-from fusee._backend.sizes import Computed, Dims, Size, SizeSources, specialise
+from fusee._backend.sizes import UNKNOWN_HINT, Computed, Dims, Size, SizeSources, specialise
 from fusee._native import DType, TensorHandle, Unsupported
 from fusee._recording.op_facts import facts_of, is_random
 from fusee._torch import RELEASE, internals
@@ -38,6 +38,14 @@ _EXTREMES = frozenset({aten.max, aten.min, aten.amax, aten.amin, aten.aminmax, a
 _FILLS = frozenset({aten.full, aten.full_like, aten.new_full, aten.fill, aten.masked_fill})
 # The flag half_to_float of these is an error on the CPU, and on CUDA asks for a dtype.
 _WIDENING_SOFTMAXES = {aten._softmax.default: aten.softmax.int, aten._log_softmax.default: aten.log_softmax.int}
+# For `a op b`: pairs of a sign and a least value, such that `sign * (a - b)` is at least that value.
+_SLACKS: dict[Any, list[tuple[int, int]]] = {
+    operator.ge: [(1, 0)],
+    operator.gt: [(1, 1)],
+    operator.le: [(-1, 0)],
+    operator.lt: [(-1, 1)],
+    operator.eq: [(1, 0), (-1, 0)],
+}
 CONTROL = frozenset({torch.ops.higher_order.cond, torch.ops.higher_order.while_loop})
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _PLAIN = frozenset({type(None), bool, int, float, str, TensorHandle})
@@ -59,9 +67,11 @@ class Region:
         views: Set[fx.Node],
         frozen: Set[fx.Node],
         device: torch.device,
+        allows_phases: bool,
     ) -> None:
-        self.builder = _native.RegionBuilder()
-        self._dims = Dims(self.builder, sources, index)
+        self.builder = _native.RegionBuilder(allows_phases)
+        self.has_assertions = False
+        self.dims = Dims(self.builder, sources, index)
         self._graph = graph
         self._views = views
         self._frozen = frozen
@@ -86,6 +96,31 @@ class Region:
         assert isinstance(node.target, internals.OpOverload)
         self._values[node] = self._import(node, node.target, is_view)
 
+    def read_size(self, node: fx.Node) -> None:
+        """Imports an `item()` whose result is a size."""
+        size = node.meta["val"]
+        if not self.dims.is_new(size):
+            raise Unsupported
+        self.dims.define(size, self.builder.read_size(self._argument(node.args[0]), UNKNOWN_HINT))
+
+    def assert_sizes(self, node: fx.Node) -> bool:
+        """Takes over an `_assert_scalar` if it compares sizes, of which the region finds at least one in data."""
+        comparison, message = node.args
+        if not isinstance(comparison, fx.Node) or comparison.target not in _SLACKS:
+            return False
+        sides: Any = fx.node.map_arg(comparison.args, lambda side: side.meta.get("val"))
+        if not any(map(self.dims.finds, sides)) or not all(isinstance(side, (int, torch.SymInt)) for side in sides):
+            return False
+        try:
+            left, right = map(self.dims.of, sides)
+        except Unsupported:
+            return False
+        for sign, least in _SLACKS[comparison.target]:
+            excess = _native.dim_mul(sign, _native.dim_add(left, _native.dim_mul(-1, right)))
+            self.builder.assert_size(_native.dim_add(excess, -least), str(message))
+        self.has_assertions = True
+        return True
+
     def write(self, node: fx.Node, functional: internals.OpOverload) -> None:
         """Imports an op that writes to its first argument, through the op that returns the same values."""
         self.builder.write(self._argument(node.args[0]), self._import(node, functional, False))
@@ -98,7 +133,7 @@ class Region:
         except Unsupported:
             contiguous: list[Size] = [1] * tensor.dim()
             for axis in reversed(range(tensor.dim() - 1)):
-                contiguous[axis] = _native.dim_mul(contiguous[axis + 1], self._dims.of(tensor.shape[axis + 1]))
+                contiguous[axis] = _native.dim_mul(contiguous[axis + 1], self.dims.of(tensor.shape[axis + 1]))
             self.builder.output(node.name, value, contiguous)
             return False
         return True
@@ -109,7 +144,7 @@ class Region:
 
     def finish(self) -> list[fx.Node | Computed]:
         """Ends the graph, and returns what each call must pass."""
-        return [*self._dims.integers, *(self._inputs[name] for name in self.builder.finish())]
+        return [*self.dims.integers, *(self._inputs[name] for name in self.builder.finish())]
 
     def _import(self, node: fx.Node, op: internals.OpOverload, is_view: bool) -> Any:
         module = module_path(node)
@@ -162,15 +197,24 @@ class Region:
             results = self.builder.loop(step(args[0], args[3]), step(args[1], args[3]), states)
         else:
             raise Unsupported("it carries a number")
-        # An alias has the type that PyTorch inferred, or is refused.
         pairs = zip(results, node.meta["val"], strict=True)
-        return [self._apply(aten.alias.default, [value], {}, example, module_path(node))[0] for value, example in pairs]
+        return [self._typed_as(example, value, module_path(node)) for value, example in pairs]
+
+    def _typed_as(self, example: Any, value: TensorHandle, module: str) -> TensorHandle:
+        """Gives the value the type that PyTorch inferred, whose new symbols take their values from it."""
+        for size, dim in zip(getattr(example, "shape", ()), self.builder.shape(value), strict=False):
+            if self.dims.is_new(size):
+                self.dims.define(size, dim)
+        typed: TensorHandle = self._apply(aten.alias.default, [value], {}, example, module)[0]
+        return typed
 
     def _inline(self, graph: fx.Graph, operands: Sequence[TensorHandle | None]) -> list[TensorHandle]:
         self._values.update(zip(graph.find_nodes(op="placeholder"), operands, strict=True))
         for node in graph.nodes:
             if node.op == "get_attr" and _is_tensor(node):
                 raise Unsupported("it holds a constant tensor")
+            if node.target is aten._assert_scalar.default and self.assert_sizes(node):
+                continue
             # Sizes are read from their examples.
             if node.op == "call_function" and not isinstance(node.meta.get("val"), _NUMBERS):
                 is_plain = isinstance(node.target, internals.OpOverload) and not (
@@ -200,16 +244,26 @@ class Region:
         results = example if isinstance(example, (list, tuple)) else (example,)
         if not any(isinstance(result, torch.Tensor) for result in results):
             raise Unsupported("it returns no tensor")
-        return self.builder.apply(
+        finds_sizes = not is_view and any(self._has_new_size(result) for result in results)
+        values = self.builder.apply(
             _name_of(op),
             [self._argument(argument) for argument in args],
             {name: self._argument(argument) for name, argument in kwargs.items()},
-            [None if result is None else self._type_of(result) for result in results],
+            [None if result is None or finds_sizes else self._type_of(result) for result in results],
             module,
             seed,
             "upsample_nearest" in _name_of(op) and _is_tensor(args[0]) and _is_channels_last(args[0]),
             is_view,
         )
+        if finds_sizes:
+            return [
+                value and self._typed_as(result, value, module) for result, value in zip(results, values, strict=True)
+            ]
+        return values
+
+    def _has_new_size(self, example: Any) -> bool:
+        is_symbolic = isinstance(example, torch.Tensor) and example._has_symbolic_sizes_strides
+        return is_symbolic and any(map(self.dims.is_new, example.shape))
 
     def _argument(self, argument: Any) -> Any:
         if type(argument) in _PLAIN:
@@ -224,7 +278,7 @@ class Region:
         if isinstance(argument, (list, tuple)):
             return [self._argument(item) for item in argument]
         if isinstance(argument, torch.SymInt):
-            return self._dims.of(argument)
+            return self.dims.of(argument)
         if isinstance(argument, torch.dtype):
             return _dtype_of(argument)
         if isinstance(argument, torch.device) and argument.type == self._device.type:
@@ -290,10 +344,10 @@ class Region:
             raise Unsupported(f"a tensor is on {tensor.device}, not {self._device}")
         if tensor.layout != torch.strided:
             raise Unsupported(f"a tensor's layout is {tensor.layout}")
-        return _dtype_of(tensor.dtype), [size if type(size) is int else self._dims.of(size) for size in tensor.shape]
+        return _dtype_of(tensor.dtype), [size if type(size) is int else self.dims.of(size) for size in tensor.shape]
 
     def _strides_of(self, tensor: torch.Tensor) -> list[Size]:
-        return [self._dims.of(stride) for stride in tensor.stride()]
+        return [self.dims.of(stride) for stride in tensor.stride()]
 
 
 def _dtype_of(dtype: torch.dtype) -> DType:

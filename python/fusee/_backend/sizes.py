@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # A graph with fixed sizes does not wait for the import.
 
 Size: TypeAlias = int | _native.Dim
 
-_UNKNOWN_HINT = 64  # For a size that depends on data.
+UNKNOWN_HINT = 64  # For a size that depends on data.
 _LARGE_FACTOR = 2**31
 
 
@@ -76,7 +76,7 @@ class SizeSources:
             return SizeSource(value, stage, evaluate(*(operand.hint for operand in operands)))
         # The expression is undefined at the placeholder hint of a size that depends on data.
         except (ZeroDivisionError, TypeError):
-            return SizeSource(value, stage, _UNKNOWN_HINT)
+            return SizeSource(value, stage, UNKNOWN_HINT)
 
     def value_of(self, size: int | torch.SymInt, stage: int) -> int | fx.Node | Computed:
         """The source of a size that is used after PyTorch stage `stage`. Raises Unsupported if it comes too late."""
@@ -97,7 +97,7 @@ class SizeSources:
         if all(symbol in self._known and self._known[symbol].stage < stage for symbol in expression.free_symbols):
             return  # The size can be computed from its symbols in an earlier stage, where a region may need it.
         hint = size.node.hint
-        self._known[expression] = SizeSource(value, stage, _UNKNOWN_HINT if hint is None else int(hint))
+        self._known[expression] = SizeSource(value, stage, UNKNOWN_HINT if hint is None else int(hint))
         if expression.is_Symbol:
             self._symbols.append((size, expression))
 
@@ -121,6 +121,31 @@ class Dims:
         self._sources = sources
         self._stage = stage
         self._dims: dict[sympy.Expr, Size] = {}
+        self._from_data: set[sympy.Symbol] = set()  # The symbols that the region itself finds.
+
+    @property
+    def has_sizes_from_data(self) -> bool:
+        return bool(self._from_data)
+
+    def is_new(self, size: object) -> bool:
+        """Whether this is a symbol for a size from data, which nothing so far has given a value."""
+        if not isinstance(size, torch.SymInt) or not size.node.expr.is_Symbol or size.node.hint is not None:
+            return False
+        return size.node.expr not in self._dims and self._sources.find(size.node.expr) is None
+
+    def define(self, size: torch.SymInt, dim: Size) -> None:
+        self._dims[size.node.expr] = dim
+        self._from_data.add(size.node.expr)
+
+    def finds(self, size: object) -> bool:
+        """Whether this size depends on one that the region finds in data, and has a Dim there."""
+        if not isinstance(size, torch.SymInt) or self._from_data.isdisjoint(size.node.expr.free_symbols):
+            return False
+        try:
+            self.of(size)
+        except _native.Unsupported:
+            return False
+        return True
 
     def of(self, size: int | torch.SymInt) -> Size:
         return size if isinstance(size, int) else self._convert(size.node.expr, size.node.shape_env)

@@ -42,7 +42,9 @@ class SymbolicWriter(GraphWriter):
         self._inferred: dict[Hashable, Any] = {}
         self._layouts: dict[Hashable, int] = {}
         self._layout_names: dict[int, str] = {}  # By the id of an example, which the graph keeps alive.
-        self._shares_examples = all(facts_of(step.op).writes_only_self for step in tape.steps if step.written)
+        self._shares_examples = not tape.has_sizes_from_data and all(
+            facts_of(step.op).writes_only_self for step in tape.steps if step.written
+        )
 
     def write(self, *, defers_writes: bool = False) -> fx.Graph:
         graph = super().write(defers_writes=defers_writes)
@@ -90,7 +92,7 @@ class SymbolicWriter(GraphWriter):
         key = step.op, repr(fx.node.map_arg((node.args, node.kwargs), self._layout_name))
         if key not in self._inferred or not self._shares_examples:  # An op may change an example's layout in place.
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
-            with self._mode, enable_python_dispatcher():
+            with self._mode, enable_python_dispatcher(), self._shapes.ignore_fresh_unbacked_symbols():
                 self._inferred[key] = step.op(*args, **kwargs)
         return self._inferred[key]
 
@@ -118,7 +120,10 @@ class SymbolicWriter(GraphWriter):
     def _guesses(self, column: _Column, shapes: Sequence[Sequence[Any]]) -> Iterator[torch.SymInt]:
         """Yields expressions that have this column: first known sizes and products of sizes within one shape, and then
         those with a constant factor, divisor or term."""
-        factors = [[size for size in shape if isinstance(size, torch.SymInt)] for shape in shapes]
+        factors = [
+            [size for size in shape if isinstance(size, torch.SymInt) and size.node.hint is not None]
+            for shape in shapes
+        ]
         products: list[Any] = [
             math.prod(chosen)
             for sizes in factors

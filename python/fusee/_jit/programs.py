@@ -53,6 +53,8 @@ class Programs:
         """Returns a program for the tape, its integer arguments, and whether it is new. If the inputs have a
         `placement`, only a program that was compiled for that placement fits. An occasional call may never be
         replayed."""
+        if tape.has_sizes_from_data and (placement is not None or tape.uses_strides):
+            raise CannotFollow("has a size that depends on data, and depends on where its inputs lie in memory")
         with _native.Span("outline"):
             structure, numbers = structure_and_numbers(tape)
             key = structure, frozenset(frozen), placement, needs_aot_autograd(tape)
@@ -76,7 +78,12 @@ class Programs:
 
     def _static(self, tape: Tape, inputs: Sequence[torch.Tensor], frozen: Set[int], numbers: Numbers) -> Program:
         try:
-            function, is_pure = self._compile(tape, frozen, lambda: GraphWriter(tape), inputs)
+            if tape.has_sizes_from_data:
+                from fusee._jit.generalise import SymbolicWriter
+
+                function, is_pure = self._compile(tape, frozen, lambda: SymbolicWriter(tape, [numbers]), None)
+            else:
+                function, is_pure = self._compile(tape, frozen, lambda: GraphWriter(tape), inputs)
         except _native.Unsupported:
             raise
         except Exception as error:

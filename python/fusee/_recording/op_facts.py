@@ -14,7 +14,7 @@ from fusee._torch.internals import OpOverload
 _QUERIES = {"_fused_sdp_choice", "is_same_size", "is_pinned", "_has_compatible_shallow_copy_type", "_nnpack_available"}
 _BLANK = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 # Their sizes depend on data, though their tags do not say so.
-_COUNTING = {"_pack_padded_sequence"}
+_COUNTING = {"_pack_padded_sequence", "nms"}
 # Their results are views, though their schemas do not say so.
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes"}
 

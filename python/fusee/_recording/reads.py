@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from fusee import _native
 from fusee._recording.recorder import PLAIN_TYPES, Recorder
 from fusee._recording.whole_ops import call_whole, stays_whole
 from fusee._recording.wrappers import Unwrapper, only_wrapper_class
@@ -125,7 +126,12 @@ class ReadCatcher(TorchFunctionMode):
                     return internals.redispatch(function, types, args, kwargs)
             finally:
                 self._inside = outer
-        return function(*args, **kwargs)
+        tape = self._recorder.tape
+        start = len(tape.steps)
+        result = function(*args, **kwargs)
+        if tape.has_sizes_from_data:
+            _native.call_untraced(self._recorder.end_call, start, function, args, kwargs, result)
+        return result
 
     def _note(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         if function in _REFUSED:

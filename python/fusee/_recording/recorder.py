@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from fusee import _native
+from fusee import _fork, _native
 from fusee._recording import guards
 from fusee._recording.op_facts import Facts, facts_of
 from fusee._recording.refusal import CannotFollow, Line, NeedsEager, users_line
-from fusee._recording.tape import Layout, Memory, Slot, Step, Tape, Variation
+from fusee._recording.tape import Layout, Memory, Slot, Step, Tape, Variation, WholeCall
 from fusee._recording.whole_ops import run_whole, stays_whole
 from fusee._torch import internals
 from fusee._torch.internals import OpOverload, TorchDispatchMode, storage_address
@@ -111,6 +111,7 @@ class Recorder(ThreadMode):
         # Tensors that wrap an array, each with a copy of its bytes when it was wrapped.
         self._foreign: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._generator = torch.get_rng_state()
+        self._data_sizes: Any = None  # Made when the first size comes from data.
         for argument in arguments:
             self._add_input(argument, Variation.EVERY_CALL)
 
@@ -156,10 +157,27 @@ class Recorder(ThreadMode):
             self.tape.reads.append(guards.text_of(tensor))
             self.tape.last_read = users_line()
 
+    def end_call(
+        self, start: int, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], result: Any
+    ) -> None:
+        """For a tape with sizes from data: a native function of PyTorch has returned, whose steps begin at `start`."""
+        if self.refusal:
+            return
+        with internals.without_function_modes(), internals.without_all_dispatch_modes(), self._following():
+            if self._data_sizes is None:
+                with _fork.importing:
+                    from fusee._recording.data_sizes import DataSizes  # It imports SymPy, which takes a second.
+                self._data_sizes = DataSizes(self.slot_of, self.find)
+            self.tape.steps[start:] = self._data_sizes.joined(self.tape.steps[start:], function, args, kwargs, result)
+
     def finish(self, outputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Completes the tape, and returns its inputs other than the arguments. Raises the refusal, if there is one."""
         if self.refusal:
             raise self.refusal
+        for step in self.tape.steps if self.tape.has_sizes_from_data else ():
+            is_near = step.counts or any(slot.has_size_from_data for slot in step.operands)
+            if is_near and type(step.op) is not WholeCall:
+                raise CannotFollow(f"calls {step.op} where a size depends on data, by no function of PyTorch")
         self.tape.outputs = [self.slot_of(output) for output in outputs]
         self._require_written(self.tape.outputs)
         if self.tape.is_random:
@@ -254,15 +272,18 @@ class Recorder(ThreadMode):
 
         if written and (facts.name == "set_" or any(slot.memory.is_foreign for slot in written)):
             raise CannotFollow(f"changes memory that is not its own, in {op}")
-        if facts.counts and _counts(op, operands, named):
+        counts = facts.counts and _counts(op, operands, named)
+        if counts and self._strict:
             raise CannotFollow(f"calls {op}, whose size depends on data")
+        self.tape.has_sizes_from_data |= counts
         if self._strict and (facts.is_random or not facts.name or any(s.memory.is_input for s in written)):
             raise CannotFollow(f"calls {op}, which may have an effect")
         if not facts.reads_only_layouts:
             self._require_written([slot for slot in operands if slot not in written] if written else operands)
         if facts.is_random:
             self._require_same_generator()
-        return Step(op, given, named, operands, written, None, self.module if self._strict else self._module_path())
+        module = self.module if self._strict else self._module_path()
+        return Step(op, given, named, operands, written, None, module, counts)
 
     def _end(self, step: Step, facts: Facts, result: Any) -> None:
         tape = self.tape

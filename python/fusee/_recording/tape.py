@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -50,17 +50,68 @@ class Slot:
     layout: Layout
     # The line that made the tensor, or first used a weight. Arguments and constants have none.
     line: Line | None = None
+    has_size_from_data: bool = False  # If so, the layout is only that of the recording.
+
+
+@dataclass(frozen=True)
+class WholeCall:
+    """One of PyTorch's functions with its arguments, apart from the tensors and integers, which a call passes."""
+
+    function: Callable[..., Any]
+    form: str  # The text of `arguments`, which may not be hashable.
+    arguments: Any = field(compare=False)
+
+    @classmethod
+    def of(
+        cls, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple["WholeCall", list[Any]]:
+        """Also returns the tensors and integers."""
+        values: list[Any] = []
+
+        def take(leaf: Any) -> Any:
+            if not isinstance(leaf, torch.Tensor) and type(leaf) is not int:
+                return leaf
+            values.append(leaf)
+            return _Passed(len(values) - 1)
+
+        arguments = _map_leaves(take, (tuple(args), tuple(kwargs.items())))
+        return cls(function, repr(arguments), arguments), values
+
+    @property
+    def name(self) -> str:
+        """For a property, such as `shape`, the function is its descriptor's `__get__`."""
+        owner = getattr(self.function, "__self__", None)
+        return str(getattr(owner if self.function.__name__ == "__get__" else self.function, "__name__", ""))
+
+    def __call__(self, *values: Any) -> Any:
+        args, keywords = _map_leaves(lambda leaf: values[leaf.place] if type(leaf) is _Passed else leaf, self.arguments)
+        return self.function(*args, **dict(keywords))
+
+
+@dataclass(frozen=True)
+class _Passed:
+    place: int
+
+
+def _map_leaves(change: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, (list, tuple)):
+        items = [_map_leaves(change, item) for item in tree]
+        return items if isinstance(tree, list) else tuple(items)
+    if type(tree) is slice:
+        return slice(*_map_leaves(change, (tree.start, tree.stop, tree.step)))
+    return change(tree)
 
 
 @dataclass(slots=True)
 class Step:
-    op: OpOverload
+    op: Any  # An OpOverload, or a WholeCall.
     args: list[Any]  # With a Slot for each tensor.
     kwargs: dict[str, Any]
     operands: list[Slot]
     written: list[Slot]
     results: Slot | list[Slot | None] | None
     module: str
+    counts: bool = False  # Whether the op's result has a size that it finds in data.
 
 
 @dataclass
@@ -71,6 +122,7 @@ class Tape:
     reads: list[str] = field(default_factory=list)  # The values that Python read.
     last_read: Line | None = None
     is_random: bool = False
+    has_sizes_from_data: bool = False
     uses_strides: bool = False  # Whether an op addresses memory, as as_strided does.
     uses_offsets: bool = False  # Whether it matters where an input lies in its memory.
 
@@ -103,6 +155,8 @@ def map_arguments(
             return [convert(item, symbolic) for item in argument]
         return on_number(argument) if symbolic and kind is int else argument
 
+    if type(step.op) is WholeCall:
+        return tuple([convert(argument, True) for argument in step.args]), {}
     symbolic = _may_be_symbolic(step.op)
     args = tuple([convert(argument, symbolic[i]) for i, argument in enumerate(step.args)])
     return args, {name: convert(argument, symbolic[name]) for name, argument in step.kwargs.items()}

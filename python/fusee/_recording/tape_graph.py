@@ -2,24 +2,26 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import fx
 
 from fusee._recording.op_facts import facts_of
-from fusee._recording.tape import Layout, Slot, Step, Tape, map_arguments
+from fusee._recording.tape import Layout, Slot, Step, Tape, WholeCall, map_arguments
 from fusee._torch.internals import LazyGraphModule, OpOverload
 
 aten = torch.ops.aten
 
 
 def needs_aot_autograd(tape: Tape) -> bool:
-    """Whether the tape addresses memory by strides, or writes in a way that a region cannot turn into new values."""
+    """Whether the tape addresses memory by strides, has whole calls to trace, or writes in a way that a region cannot turn into new values."""
     written = _written_inputs(tape)
     memories = {slot.memory for slot in written}
     return (
         tape.uses_strides
+        or tape.has_sizes_from_data
         or any(not facts_of(step.op).writes_only_self for step in tape.steps if step.written)
         # A clone stands in for each written input. So it must have the input's strides, and no other tensor that the
         # caller sees may share the input's memory.
@@ -40,6 +42,15 @@ def _is_dense(layout: Layout) -> bool:
             return False
         expected *= size
     return expected > 0
+
+
+def _as_function(call: WholeCall) -> Callable[..., Any]:
+    """FX needs a name for each target."""
+
+    def whole_call(*values: Any) -> Any:
+        return call(*values)
+
+    return whole_call
 
 
 def module_of(graph: fx.Graph) -> fx.GraphModule:
@@ -71,7 +82,10 @@ class GraphWriter:
                 if nodes[slot] is deferred.get(slot):
                     nodes[slot] = self._call(aten.clone.default, nodes[slot])
             args, kwargs = map_arguments(step, nodes.__getitem__, functools.partial(self._number, step, nodes))
-            node = graph.create_node("call_function", step.op, name=f"{step.op._opname}_{position}")
+            if type(step.op) is WholeCall:
+                node = graph.create_node("call_function", _as_function(step.op), name=f"call_{position}")
+            else:
+                node = graph.create_node("call_function", step.op, name=f"{step.op._opname}_{position}")
             node.args = args  # Given to create_node, they would be searched for symbols, at several times the cost.
             if kwargs:
                 node.kwargs = kwargs

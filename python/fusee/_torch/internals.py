@@ -63,6 +63,7 @@ function_modes: Callable[[], list[Any]] = torch.overrides._get_current_function_
 innermost_function_mode: Callable[[], Any] = torch.overrides._get_current_function_mode
 has_function_mode = torch._C._is_torch_function_mode_enabled
 without_dispatch_modes = torch._C._DisableTorchDispatch
+without_all_dispatch_modes = torch.utils._python_dispatch._disable_current_modes  # Others may be entered under it.
 without_function_modes = torch._C.DisableTorchFunction
 may_subclasses_override = torch._C._is_torch_function_enabled
 below_autograd = torch._C._AutoDispatchBelowAutograd

@@ -133,7 +133,8 @@ void cross_check(const Imported& model, const Example& example, std::span<const 
   // With sizes from data, a node has no meaning alone.
   for (size_t i = 0; has_phases(graph) && i < outputs.size(); ++i) {
     if (const std::string how = difference(outputs[i], expected[i]); !how.empty())
-      report(fmt::format("the output {} disagrees with the interpreter: {}", graph.outputs[i].name, how), whole, parent);
+      report(fmt::format("the output {} disagrees with the interpreter: {}", graph.outputs[i].name, how), whole,
+             parent);
   }
 
   // Check each node on the operands that compiled code gave it, so that earlier rounding does not count against it.

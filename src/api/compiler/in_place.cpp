@@ -129,7 +129,9 @@ InPlace update_in_place(Module module, std::span<const int> caller_inputs, std::
   if (result.module.functions.size() > 1) return result;
   const Graph& graph = result.module.main();
   // An output is in place from the start of a call, but none gets memory before one whose size comes from data.
-  const auto is_sized_by_data = [&](const Output& output) { return is_from_data(graph[output.node].type.shape, graph.symbols); };
+  const auto is_sized_by_data = [&](const Output& output) {
+    return is_from_data(graph[output.node].type.shape, graph.symbols);
+  };
   if (std::ranges::any_of(graph.outputs, is_sized_by_data)) return result;
   const Finder finder(graph, guards);
   std::vector<Symbol> symbols = graph.symbols;

@@ -138,7 +138,8 @@ class SourceModel final : public Model {
     OpenFile file{source_ ? file_ : reopened.bytes, (source_ ? source_ : reopened.source)->adapted_to(shapes)};
     if (!file.source) return nullptr;
     shares_weights_ = true;
-    return (adapted_[key] = std::make_unique<SourceModel>(std::move(file), family_, settings_, source_ != nullptr)).get();
+    return (adapted_[key] = std::make_unique<SourceModel>(std::move(file), family_, settings_, source_ != nullptr))
+        .get();
   }
 
   void check(const BoundCall& call, std::span<const TensorView> outputs) const override {
@@ -159,7 +160,8 @@ class SourceModel final : public Model {
   struct Variant {
     std::vector<Requirement> guards;
     bool guards_are_limits = true;
-    std::vector<std::pair<Inspection, std::string>> inspected;  ///< Inputs whose values the import read, and those values.
+    std::vector<std::pair<Inspection, std::string>>
+        inspected;  ///< Inputs whose values the import read, and those values.
     std::shared_ptr<trace::Timeline> timeline = std::make_shared<trace::Timeline>();
     std::shared_ptr<CompiledFunction> function;
     std::shared_ptr<const Runnable> runnable;
@@ -198,7 +200,10 @@ class SourceModel final : public Model {
     for (const int symbol : example.open) example.sizes[symbol] = guess;
     Imported imported = import(example);
     const Graph& graph = imported.module.main();
-    Outline outline{.guards = std::move(imported.guards), .sizes = hints_of(graph.symbols), .open = example.open, .given_symbols = static_cast<int>(interface().symbols.size())};
+    Outline outline{.guards = std::move(imported.guards),
+                    .sizes = hints_of(graph.symbols),
+                    .open = example.open,
+                    .given_symbols = static_cast<int>(interface().symbols.size())};
     std::erase_if(outline.open, [&](int symbol) { return outline.sizes[symbol] != guess; });
     for (size_t i = 0; i < interface().inputs.size(); ++i)
       outline.inputs.push_back(graph[graph.parameters[i]].type.shape);
@@ -235,8 +240,10 @@ class SourceModel final : public Model {
       const auto has_one = [&](const Dim& size) {
         return std::ranges::any_of(symbols, [&](int symbol) { return has_symbol(size, symbol); });
       };
-      const auto port = std::ranges::find_if(interface().inputs, [&](const Port& each) { return std::ranges::any_of(each.type.shape, has_one); });
-      return fmt::format("{}, for the shape of the input '{}': {}", start, port == interface().inputs.end() ? "" : port->name, guard.failure);
+      const auto port = std::ranges::find_if(
+          interface().inputs, [&](const Port& each) { return std::ranges::any_of(each.type.shape, has_one); });
+      return fmt::format("{}, for the shape of the input '{}': {}", start,
+                         port == interface().inputs.end() ? "" : port->name, guard.failure);
     }
     const Inspection& changed = *changed_input(variant, sizes, inputs);
     return fmt::format("{}, and will be for each new value of the input '{}', which is read at import by {}", start,
@@ -399,7 +406,8 @@ std::unique_ptr<Model> load(const std::string& path, const Options& options, Hos
     return load_artefact(file, path, options, *host.executor);
   }
   const auto family = std::make_shared<Family>(path, options, std::move(host));
-  auto model = std::make_unique<SourceModel>(family->open(file), family, settings_from(options, available_cpus(), true), false);
+  auto model =
+      std::make_unique<SourceModel>(family->open(file), family, settings_from(options, available_cpus(), true), false);
   model->compile_if_fixed();
   return model;
 }

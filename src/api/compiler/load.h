@@ -26,14 +26,16 @@ struct Host {
   /// Called after each compile, on the thread that waited for it.
   std::function<void(const std::shared_ptr<Compilation>&, const std::shared_ptr<trace::Timeline>&)> on_compile;
   /// Told, once for each model, why a call has made it compile again.
-  std::function<void(const std::string&)> warn = [](const std::string& text) { std::fprintf(stderr, "fusee: %s\n", text.c_str()); };
+  std::function<void(const std::string&)> warn = [](const std::string& text) {
+    std::fprintf(stderr, "fusee: %s\n", text.c_str());
+  };
   /// Wraps each tuning run, and gives it an observer, which may stop the run by throwing.
   std::function<void(const std::function<void(const tune::Observer&)>&)> measure = [](const auto& tune) { tune({}); };
 };
 
 /// Loads a file of any format. A model that is not compiled yet is compiled here if its graph does not depend on the
-/// call, and otherwise by its calls. No file is read afterwards, unless the options ask to map the files, or a call gives
-/// different sizes to axes of one name.
+/// call, and otherwise by its calls. No file is read afterwards, unless the options ask to map the files, or a call
+/// gives different sizes to axes of one name.
 std::unique_ptr<Model> load(const std::string& path, const Options& options, Host host = {});
 
 }  // namespace fusee::api

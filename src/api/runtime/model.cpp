@@ -12,7 +12,8 @@ namespace {
 
 class ArtefactModel final : public Model {
  public:
-  ArtefactModel(Interface interface, Threads threads, std::optional<int64_t> seed, std::shared_ptr<const Runnable> runnable)
+  ArtefactModel(Interface interface, Threads threads, std::optional<int64_t> seed,
+                std::shared_ptr<const Runnable> runnable)
       : Model(std::move(interface), threads, seed), runnable_(std::move(runnable)) {}
 
   Outline outline(std::vector<int64_t> sizes, const std::set<int>& open,
@@ -143,9 +144,9 @@ void Model::run(BoundCall& call, const Allocate& allocate) const {
   const Runnable& runnable = *call.runnable;
   const std::vector<Port>& ports = runnable.executable->program().outputs();
   std::vector<std::vector<int64_t>> shapes(ports.size());
-  const auto allocate_as = [&](size_t i, std::span<const int64_t> shape) {
-    shapes[i] = {shape.begin(), shape.end()};
-    return *(call.outputs[i] = allocate(i, ports[i].type.dtype, shape));
+  const auto allocate_as = [&](size_t i, std::span<const int64_t> sizes) {
+    shapes[i] = evaluate(ports[i].type.shape, sizes);
+    return *(call.outputs[i] = allocate(i, ports[i].type.dtype, shapes[i]));
   };
   for (size_t i = 0; i < ports.size() && !call.is_sized_by_data(i); ++i) {
     shapes[i] = call.output_shape(i);
@@ -164,7 +165,8 @@ void Model::run(BoundCall& call, const Allocate& allocate) const {
   runnable.executable->run_allocating(call.sizes, runnable.bind(call.inputs), runnable.prepared.get(), call.outputs,
                                       allocate_as, threads_, &call.progress);
   std::vector<TensorView> outputs;
-  for (size_t i = 0; i < ports.size(); ++i) outputs.push_back({ports[i].type.dtype, shapes[i], call.outputs[i].value()});
+  for (size_t i = 0; i < ports.size(); ++i)
+    outputs.push_back({ports[i].type.dtype, shapes[i], call.outputs[i].value()});
   check(call, outputs);
 }
 
@@ -206,8 +208,8 @@ Outline outline_of(const Runnable& runnable, const Interface& interface, std::ve
     };
     if (std::ranges::any_of(guards, is_broken)) outline.sizes[symbol] = interface.symbols[symbol].hint;
   }
-  outline.given_symbols = static_cast<int>(std::ranges::find(interface.symbols, Symbol::Kind::kFromData, &Symbol::kind) -
-                                           interface.symbols.begin());
+  outline.given_symbols = static_cast<int>(
+      std::ranges::find(interface.symbols, Symbol::Kind::kFromData, &Symbol::kind) - interface.symbols.begin());
   for (const Port& port : interface.inputs) outline.inputs.push_back(port.type.shape);
   for (const Port& port : runnable.executable->program().outputs()) outline.outputs.push_back(port.type.shape);
   for (const Append& append : runnable.appends) outline.outputs[append.output][append.axis] = append.output_length;

@@ -318,7 +318,8 @@ void Session::run_with_state(std::span<const TensorView> given, const Allocate& 
       if (const auto carried = std::ranges::find(variables_, output, &Variable::output); carried != variables_.end()) {
         check_output(*carried, dtype, shape);
         std::optional<StateArray>& spare = spares_[carried - variables_.begin()];
-        if (!spare || !std::ranges::equal(spare->shape(), shape)) spare.emplace(dtype, std::vector(shape.begin(), shape.end()));
+        if (!spare || !std::ranges::equal(spare->shape(), shape))
+          spare.emplace(dtype, std::vector(shape.begin(), shape.end()));
         return spare->data();
       }
       return allocate(std::ranges::find(outputs_, output) - outputs_.begin(), dtype, shape);

@@ -46,8 +46,8 @@ struct MatMulKernel {
   ElementStore epilogue;
   Config config;
 
-  FUSEE_FIELDS(dtype, encoding, batches, rows, columns, taps, depth, left, left_stride, left_bounds, padding, skips_padding,
-               right, packed, epilogue, config)
+  FUSEE_FIELDS(dtype, encoding, batches, rows, columns, taps, depth, left, left_stride, left_bounds, padding,
+               skips_padding, right, packed, epilogue, config)
 
   // As in cpu/family.h.
   std::string_view name() const { return taps > 1 ? "conv" : "matmul"; }

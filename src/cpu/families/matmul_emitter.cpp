@@ -227,7 +227,9 @@ class MatMulBlock {
   }
 
   /// Whether a column's taps and depth are one run in memory with the taps innermost, as PyTorch stores filters.
-  bool taps_innermost() const { return k_.taps > 1 && !is_narrow(k_.encoding) && k_.right.tap_stride == 1 && k_.right.depth_stride == k_.taps; }
+  bool taps_innermost() const {
+    return k_.taps > 1 && !is_narrow(k_.encoding) && k_.right.tap_stride == 1 && k_.right.depth_stride == k_.taps;
+  }
 
   Panels pack(Scope& scope, Val first_depth, Val depth, Val column) const {
     const Matrix& right = k_.right;

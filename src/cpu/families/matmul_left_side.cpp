@@ -47,7 +47,8 @@ void LeftSide::find_rows() const {
   const Ptr zeros = scope.scratch(layout_.zeros, k_.dtype);
   if (!k_.left_bounds.empty()) {
     constexpr int kEachByte = 0x01010101;
-    const Val fill = k_.padding ? convert(load(scope.address(*k_.padding)), k_.dtype) * kEachByte : e_.constant(k_.dtype, 0.0);
+    const Val fill =
+        k_.padding ? convert(load(scope.address(*k_.padding)), k_.dtype) * kEachByte : e_.constant(k_.dtype, 0.0);
     e_.loop(0, scope(k_.depth), width, [&](Val d) { store(zeros + d, splat(fill, width)); });
   }
   e_.loop(0, count_tiles(shape_, rows_) * shape_.rows, 1, [&](Val r) {
@@ -121,7 +122,9 @@ Ptr LeftSide::in_memory(Scope& scope, Val entry, int row, Val first_depth) const
 
 /// The copy is [blocks of depth or taps, tiles, pieces, rows of a tile, unroll].
 Ptr LeftSide::in_copy(Scope& scope, const TileRows& tile, Val tap, Val first_depth) const {
-  const Val steps_before = k_.taps > 1 ? tap * scope(k_.left_copy_steps()) : k_.keeps_left_copy() ? first_depth : e_.index(0);
+  const Val steps_before = k_.taps > 1            ? tap * scope(k_.left_copy_steps())
+                           : k_.keeps_left_copy() ? first_depth
+                                                  : e_.index(0);
   const Val block = steps_before * k_.padded_rows();
   return scope.scratch(layout_.left_copy, k_.dtype) +
          (block + tile.ordinal * scope(k_.left_copy_steps() * shape_.rows)) * 2;

@@ -46,8 +46,8 @@ struct ScatterKernel {
   }
 };
 
-/// A task finds the first `kept` of one row's positions. It collects those that come before the last one kept so far, and
-/// whenever its buffer is full it runs a merge sort on that and drops the rest.
+/// A task finds the first `kept` of one row's positions. It collects those that come before the last one kept so far,
+/// and whenever its buffer is full it runs a merge sort on that and drops the rest.
 struct SortKernel {
   static constexpr int kCyclesPerElement = 80;
 
@@ -142,7 +142,8 @@ void emit_task(Scope& scope, const ScatterKernel& k, Val task) {
 /// Sorts `count` positions, with as much `spare` memory.
 void merge_sort(Ptr order, Ptr spare, Val count, const std::function<Val(Val, Val)>& comes_before) {
   Emitter& e = *count.emitter;
-  const Val passes = 64 - codegen::call_intrinsic("llvm.ctlz", {max(count - 1, 0), e.constant(DType::kBool, int64_t{0})});
+  const Val passes =
+      64 - codegen::call_intrinsic("llvm.ctlz", {max(count - 1, 0), e.constant(DType::kBool, int64_t{0})});
   e.loop(0, passes, 1, [&](Val pass) {
     const Val width = 1 << pass;
     e.loop(0, (count + 2 * width - 1) >> (pass + 1), 1, [&](Val pair) {
@@ -174,8 +175,9 @@ void emit_task(Scope& scope, const SortKernel& k, Val task) {
       merge_sort(order, order + capacity, count, comes_before);
       return Vals{kept, load(order + (kept - 1))};
     };
-    return e.branch(equal(count, capacity) | equal(i, length - 1), sort, [&] { return Vals{count, state[1]}; },
-                    Emitter::Odds::kRarely);
+    return e.branch(
+        equal(count, capacity) | equal(i, length - 1), sort, [&] { return Vals{count, state[1]}; },
+        Emitter::Odds::kRarely);
   });
   copy(order, scope.address(k.target) + task * kept, kept);
 }
@@ -207,7 +209,8 @@ std::optional<Kernel> sort_kernel(const KernelRequest& request) {
   if (!sort) return std::nullopt;
   const Shape& shape = request.node().type.shape;
   const Dim rows = numel(std::span(shape).first(shape.size() - 1));
-  return kernel_of(SortKernel{*sort, rows, request.operand_type(0).shape.back(), shape.back(), request.dense_operand(0), {request.id}});
+  return kernel_of(SortKernel{
+      *sort, rows, request.operand_type(0).shape.back(), shape.back(), request.dense_operand(0), {request.id}});
 }
 
 }  // namespace fusee::cpu

@@ -122,7 +122,8 @@ Graph shape_contractions(const Graph& graph) {
       return reshape(result, site.node.type.shape);
     }
     const auto* conv = site.node.as<op::Conv>();
-    if (conv && site.operands.size() > 2) return shaped_byte_conv(*conv, site.operands[0], site.operands[1], site.operands[2]);
+    if (conv && site.operands.size() > 2)
+      return shaped_byte_conv(*conv, site.operands[0], site.operands[1], site.operands[2]);
     return conv ? shaped_conv(*conv, site.operands[0], site.operands[1]) : Value();
   });
 }

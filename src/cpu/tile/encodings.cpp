@@ -117,9 +117,11 @@ Encoding widened(Encoding encoding) { return row_of(encoding).widened; }
 Val add_step(Val left, Val right, Val sums, Encoding encoding) {
   if (const DotInstruction* dot = find_dot(encoding, sums.emitter->target())) return add_dot(*dot, left, right, sums);
   if (encoding == Encoding::kBytes && has_dot_instruction(encoding, sums.emitter->target())) {
-    // An unsigned byte with its top bit flipped is a signed one that is 128 less. The rows of a tile share the correction.
+    // An unsigned byte with its top bit flipped is a signed one that is 128 less. The rows of a tile share the
+    // correction.
     const Val top_bits = sums.emitter->constant(kI32, int64_t{-0x7f7f7f80}, sums.lanes);
-    const Val excess = add_step(top_bits, right, sums.emitter->constant(kI32, int64_t{0}, sums.lanes), Encoding::kSignedBytes);
+    const Val excess =
+        add_step(top_bits, right, sums.emitter->constant(kI32, int64_t{0}, sums.lanes), Encoding::kSignedBytes);
     return add_step(left ^ top_bits, right, sums - excess, Encoding::kSignedBytes);
   }
   const EncodingRow& row = row_of(encoding);

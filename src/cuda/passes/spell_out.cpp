@@ -21,7 +21,8 @@ Value attention_by_parts(const op::Attention& attention, const std::vector<Value
                    2);
 }
 
-/// The windows of x for a result of `shape`, as [pixels, taps * channels of a group, groups]. Padding is `fill`, or zeros.
+/// The windows of x for a result of `shape`, as [pixels, taps * channels of a group, groups]. Padding is `fill`, or
+/// zeros.
 Value windows_of(Value x, const op::Conv& conv, const Shape& shape, Value fill = {}) {
   const size_t spatial = conv.window.size();
   std::vector<Dim> before(x.rank());

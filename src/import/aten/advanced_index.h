@@ -5,7 +5,8 @@
 
 namespace fusee::aten {
 
-/// NumPy's advanced indexing of the first argument, by the list `indices` of integer tensors.
+/// NumPy's advanced indexing of the first argument, by the list `indices`. A mask stands for the indices of its true
+/// elements.
 struct AdvancedIndex {
   explicit AdvancedIndex(const Call& c);
 

@@ -173,6 +173,15 @@ Value Call::seed() const {
   return invocation_.seed;
 }
 
+ops::Selector& Call::selector() const {
+  require(invocation_.selector != nullptr, "the size of its result depends on data");
+  return *invocation_.selector;
+}
+
+Invocation Call::nested(Argument::List arguments) const {
+  return {.arguments = std::move(arguments), .seed = invocation_.seed, .selector = invocation_.selector};
+}
+
 const Type* Call::result(size_t index) const {
   if (index >= result_count()) return nullptr;
   const std::optional<Type>& type = invocation_.result_types[index];

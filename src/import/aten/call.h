@@ -72,6 +72,9 @@ class Call {
   Value bound(Key key, DType dtype) const;
 
   Value seed() const;
+  ops::Selector& selector() const;
+  /// An invocation with these arguments, and this one's seed and selector.
+  Invocation nested(Argument::List arguments) const;
   bool is_channels_last() const { return invocation_.channels_last; }
 
   /// What PyTorch inferred for result `index`, or null.

@@ -33,7 +33,7 @@ Table make_table() {
         quantization_entries(),   random_entries(),     recurrent_entries(),   reduction_entries(),
         reshaping_entries(),      resizing_entries(),   sampling_entries(),    scatter_entries(),
         searching_entries(),      sorting_entries(),    special_entries(),     transformer_entries(),
-        unary_entries(),          view_entries()}) {
+        unary_entries(),          view_entries(),       selection_entries()}) {
     for (const Entry& entry : family) {
       for (const std::string_view name : split_at_commas(entry.names)) {
         const bool added = table.emplace(full_name(name), Importer{Signature(entry.signature), &entry}).second;
@@ -81,11 +81,11 @@ Values run(const Importer& importer, Builder& builder, const Invocation& invocat
 }  // namespace
 
 Values call(const Call& caller, std::string_view op, Argument::List arguments) {
-  return run(find(full_name(op)), caller.builder(), {.arguments = std::move(arguments)});
+  return run(find(full_name(op)), caller.builder(), caller.nested(std::move(arguments)));
 }
 
 Values forward(const Call& caller, std::string_view op, Argument::List arguments) {
-  Invocation invocation{.arguments = std::move(arguments)};
+  Invocation invocation = caller.nested(std::move(arguments));
   for (size_t i = 0; i < caller.result_count(); ++i)
     invocation.result_types.push_back(caller.result(i) ? std::optional(*caller.result(i)) : std::nullopt);
   return run(find(full_name(op)), caller.builder(), invocation);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "graph/builder.h"
+#include "ops/selection.h"
 
 namespace fusee::aten {
 
@@ -33,6 +34,8 @@ struct Invocation {
   std::string module;  ///< The path of the module that ran the op.
   /// The seed of a random op, an i64 of rank 0. A random op without a seed is refused.
   Value seed;
+  /// Without one, an op whose result's size comes from data is refused.
+  ops::Selector* selector = nullptr;
   /// Whether the first argument is dense and channels-last in PyTorch. That decides how eager's resizing ops round.
   bool channels_last = false;
 };

@@ -119,6 +119,11 @@ Value attention(const Call& c) {
 }
 
 Value dropout(const Call& c) {
+  return c.flag("train") && !c.equals("p", 0) ? call(c, "native_dropout", {c.argument(0), c.argument(1), {true}})[0]
+                                              : c.tensor(0);
+}
+
+Value other_dropout(const Call& c) {
   require(!c.flag("train") || c.equals("p", 0), "it drops elements at random; call eval() on the model first");
   return c.tensor(0);
 }
@@ -131,8 +136,8 @@ constexpr Entry kEntries[] = {
     {"cosine_similarity", "x1, x2, dim=1, eps=1e-08", cosine_similarity},
     {"scaled_dot_product_attention",
      "query, key, value, attn_mask=None, dropout_p=0, is_causal=False, scale=None, enable_gqa=False", attention},
-    {"dropout, feature_dropout, alpha_dropout, feature_alpha_dropout", "input, p, train", dropout,
-     Sharing::kIfUnchanged},
+    {"dropout", "input, p, train", dropout, Sharing::kIfUnchanged},
+    {"feature_dropout, alpha_dropout, feature_alpha_dropout", "input, p, train", other_dropout, Sharing::kIfUnchanged},
 };
 
 }  // namespace

@@ -134,12 +134,15 @@ Value values_for(Value values, const Shape& shape) {
   return expand(values, shape);
 }
 
+/// For each element of the mask, the number of true ones up to and including it.
+Value true_counts(Value mask) { return scan(kSum, cast(as_vector(mask), DType::kI64), 0); }
+
 /// Gives the k-th true element of `mask` the k-th slice of `source` along `axis`. False elements get unspecified
 /// values.
 Value next_slices(Value source, int axis, Value mask) {
   // A leading slice of zeros keeps the gather in bounds before the first true element, even if the source is empty.
   const Value padded = ops::pad_with_zeros(source, axis, 1, 0);
-  return ops::take(padded, axis, scan(kSum, cast(as_vector(mask), DType::kI64), 0));
+  return ops::take(padded, axis, true_counts(mask));
 }
 
 /// index_put where the only index is a bool mask. Returns an empty Value for any other indices.
@@ -164,8 +167,14 @@ Value put_where(const Call& c) {
     values = broadcast_to(values, shape);
   } else {
     const Value count = ops::sum(cast(mask, DType::kI64), ops::axis_range(0, mask.rank()));
-    mask = ops::checked(mask, equal(count, size_value(c.builder(), shape[axis])));
-    values = next_slices(values, axis, mask);
+    const Value given = size_value(c.builder(), shape[axis]);
+    if (is_from_data(shape[axis], c.builder().symbols())) {  // A single slice would broadcast.
+      mask = ops::checked(mask, equal(count, given) | equal(given, 1));
+      values = ops::take(ops::pad_with_zeros(values, axis, 1, 0), axis, minimum(true_counts(mask), given));
+    } else {
+      mask = ops::checked(mask, equal(count, given));
+      values = next_slices(values, axis, mask);
+    }
   }
   values = reshape(values, x.shape());
   for (int i = 0; i < after; ++i) mask = ops::unsqueeze(mask, mask.rank());

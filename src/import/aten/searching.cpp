@@ -39,15 +39,6 @@ Value nonzero_static(const Call& c) {
   return transpose(select(found < 0, c.operand("fill_value", DType::kI64), ops::coordinates(found, x.shape())), 0, 1);
 }
 
-Value repeated_positions(const Call& c) {
-  require(c.has("output_size"), "the size of the result depends on the repeats");
-  require(c.tensor(0).rank() == 1 && is_integer(c.tensor(0).dtype()), "the repeats are no vector of integers");
-  const Dim size = c.size("output_size");
-  const Value repeats = cast(c.tensor(0), DType::kI64);
-  const Value valid = (repeats >= 0) & equal(ops::sum(repeats, {0}), size_value(c.builder(), size));
-  return cast(ops::starts_passed(scan(kSum, ops::checked(repeats, valid), 0), size), c.tensor(0).dtype());
-}
-
 Value histogram(const Call& c) {
   const Value x = as_vector(c.tensor(0));
   const Dim bins = c.size("bins");
@@ -136,7 +127,6 @@ constexpr Entry kEntries[] = {
     {"bucketize.Tensor, bucketize.Scalar", "self, boundaries, out_int32=False, right=False",
      [](const Call& c) { return search(c, "boundaries"); }},
     {"nonzero_static", "self, size, fill_value=-1", nonzero_static},
-    {"repeat_interleave.Tensor", "repeats, output_size=None", repeated_positions},
     {"histc", "self, bins=100, min=0, max=0", histogram},
     {"_embedding_bag, _embedding_bag_forward_only",
      "weight, indices, offsets, scale_grad_by_freq=False, mode=0, sparse=False, per_sample_weights=None, "

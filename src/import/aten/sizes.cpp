@@ -10,7 +10,8 @@ void require_same_size(Builder& builder, const Dim& a, const Dim& b) {
   if (a == b) return;
   const std::vector<std::string> names = names_of(builder.symbols());
   if (is_from_data(a - b, builder.symbols())) {
-    return ops::assert_size(builder, min(a - b, b - a), fmt::format("the sizes {} and {} differ", to_string(a, names), to_string(b, names)));
+    return ops::assert_size(builder, min(a - b, b - a),
+                            fmt::format("the sizes {} and {} differ", to_string(a, names), to_string(b, names)));
   }
   const std::vector<int64_t> traced = hints_of(builder.symbols());
   require(a.evaluate(traced) == b.evaluate(traced), "the sizes {} and {} differ", to_string(a, names),

@@ -59,6 +59,7 @@ std::span<const Entry> resizing_entries();
 std::span<const Entry> sampling_entries();
 std::span<const Entry> scatter_entries();
 std::span<const Entry> searching_entries();
+std::span<const Entry> selection_entries();
 std::span<const Entry> sorting_entries();
 std::span<const Entry> special_entries();
 std::span<const Entry> transformer_entries();

@@ -136,8 +136,9 @@ Value Call::with_size(Value x, int axis, const Dim& size) const {
   if (shape.at(axis) == size) return x;
   const std::vector<std::string> names = names_of(builder().symbols());
   translation_.assumptions().make_same(shape[axis], size);
-  require_same(shape[axis], size,
-               fmt::format("axis {} of {} must have the size {}", axis, to_string(x.type(), names), to_string(size, names)));
+  require_same(
+      shape[axis], size,
+      fmt::format("axis {} of {} must have the size {}", axis, to_string(x.type(), names), to_string(size, names)));
   return with_equal_size(x, axis, size);
 }
 

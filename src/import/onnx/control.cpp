@@ -32,8 +32,8 @@ bool depends_on_data(const Item& item) { return item.value && item.value.builder
 
 /// Returns what `build` gives, or nothing if it fails.
 ///
-/// Every Error is swallowed on purpose. A native branch or loop fails for many valid models, as when a state changes its
-/// rank, and such a failure looks like a mistake in the model. A real mistake is raised again by the caller's next
+/// Every Error is swallowed on purpose. A native branch or loop fails for many valid models, as when a state changes
+/// its rank, and such a failure looks like a mistake in the model. A real mistake is raised again by the caller's next
 /// import, unless it is in a branch or body that does not run. Restart is no Error, and passes through.
 template <class Build>
 auto attempt(const Call& c, Build build) -> std::optional<decltype(build())> {
@@ -89,8 +89,8 @@ Value empty_scan_output(const Call& c, const ValueInfo& declared) {
   return broadcast_to(c.number(dtype_of(declared.type), 0), shape);
 }
 
-/// One side of a branch on data. If the example's sizes do not fit it, other calls' may, as with a model that has a side
-/// for each sampling rate. It is then imported for any sizes.
+/// One side of a branch on data. If the example's sizes do not fit it, other calls' may, as with a model that has a
+/// side for each sampling rate. It is then imported for any sizes.
 Values side_of(const Call& c, std::string_view name) {
   const auto run = [&] { return tensors_of(c.run(c.graph(name), {})); };
   Assumptions& assumptions = c.translation().assumptions();
@@ -108,8 +108,9 @@ Values side_of(const Call& c, std::string_view name) {
 
 Results native_if(const Call& c) {
   const NodeId first = c.builder().size();
-  const Values results = branch(condition_of(c[0]), [&] { return side_of(c, "then_branch"); },
-                                [&] { return side_of(c, "else_branch"); }, c.draft().allows_phases());
+  const Values results = branch(
+      condition_of(c[0]), [&] { return side_of(c, "then_branch"); }, [&] { return side_of(c, "else_branch"); },
+      c.draft().allows_phases());
   // Sizes need only fit the branch that is taken, so each branch's size requirements become guards, not errors.
   for (const Requirement& needed : size_requirements(c.builder(), first))
     c.require_at_most(0, max(needed.slack, -needed.elements), needed.failure);
@@ -131,7 +132,8 @@ Results if_else(Call& c) {
 
 /// A Loop's maximum trip count, if it has one that is a constant or follows from sizes.
 std::optional<Dim> counted_trips(const Call& c) {
-  const std::optional<std::vector<Dim>> count = c.has(0) ? c.translation().constants().symbolic_dims(c[0]) : std::nullopt;
+  const std::optional<std::vector<Dim>> count =
+      c.has(0) ? c.translation().constants().symbolic_dims(c[0]) : std::nullopt;
   return count ? std::optional(count->at(0)) : std::nullopt;
 }
 
@@ -191,7 +193,8 @@ Results native_loop(Call& c, const GraphProto& body, Resizing* resizing) {
     return Trip{next_states(c, std::span(results).subspan(1), states, resizing),
                 tensors_of(std::span(results).subspan(1 + states.size())), and_count(again, index + 1)};
   };
-  const Looped looped = loop(c.builder(), trips, first, initial, trip, resizing ? std::optional(*resizing) : std::nullopt);
+  const Looped looped =
+      loop(c.builder(), trips, first, initial, trip, resizing ? std::optional(*resizing) : std::nullopt);
   Results results(looped.states);
   for (size_t i = 0; i < results.size(); ++i) {
     if (is_constant[i]) results[i] = c.item(i + 2);

@@ -70,8 +70,9 @@ Value scattered(const Call& c, const std::function<Value(Value, Value, std::opti
 
 Value scatter_elements(const Call& c) {
   const int axis = axis_of(c.integer("axis", 0), c[0].rank());
-  return scattered(
-      c, [&](Value x, Value updates, auto reduction) { return put_along(x, axis, c[1], with_shape(c, updates, c[1].shape()), reduction); });
+  return scattered(c, [&](Value x, Value updates, auto reduction) {
+    return put_along(x, axis, c[1], with_shape(c, updates, c[1].shape()), reduction);
+  });
 }
 
 Value scatter_slices(const Call& c) {
@@ -117,9 +118,11 @@ Value reverse_sequence(const Call& c) {
   const int time = axis_of(c.integer("time_axis", 0), 2);
   const int batch = axis_of(c.integer("batch_axis", 1), 2);
   require(batch != time, "its two axes are the same");
-  const Value lengths = along(checked_index(c.with_size(c.ranked(1, 1, 1), 0, x.size(batch)), x.size(time) + 1), batch, 2);
+  const Value lengths =
+      along(checked_index(c.with_size(c.ranked(1, 1, 1), 0, x.size(batch)), x.size(time) + 1), batch, 2);
   const Value at = along(iota(c.builder(), x.size(time)), time, 2);
-  const std::array indices{select(at < lengths, lengths - 1 - at, at), along(iota(c.builder(), x.size(batch)), batch, 2)};
+  const std::array indices{select(at < lengths, lengths - 1 - at, at),
+                           along(iota(c.builder(), x.size(batch)), batch, 2)};
   return gather(x, std::array{indices[time], indices[batch]}, false);
 }
 

@@ -24,7 +24,8 @@ Value allowed_by(const Call& c, Value mask, Value q, const Dim& key_count, const
                          "Fusee does not support a mask of shape {}", to_string(mask.shape()));
     return keys < bound(0);
   }
-  require<Unsupported>(mask.rank() <= 4 && mask.rank() >= 2, "Fusee does not support a mask of shape {}", to_string(mask.shape()));
+  require<Unsupported>(mask.rank() <= 4 && mask.rank() >= 2, "Fusee does not support a mask of shape {}",
+                       to_string(mask.shape()));
   // A mask of rank 4 is made for the longest sequence.
   if (mask.rank() == 4) mask = squeeze(slice(slice(c.with_size(mask, 1, 1), 2, past, q.size(2)), 3, 0, key_count), {1});
   // ONNX Runtime takes a mask of one column for none.
@@ -64,7 +65,8 @@ Value rotated_by_position(const Call& c, Value x, const Dim& past) {
 /// `all` is the projection that holds the queries, keys and values side by side.
 Results attend_to_projection(const Call& c, Value all, Value mask, Value cache, Value bias) {
   const Integers widths = c.list("qkv_hidden_sizes", 3, fix(all.size(2)) / 3);
-  require<Unsupported>(!cache || !c.is_one("past_present_share_buffer"), "Fusee does not support past_present_share_buffer");
+  require<Unsupported>(!cache || !c.is_one("past_present_share_buffer"),
+                       "Fusee does not support past_present_share_buffer");
   c.attribute("past_present_share_buffer");
   c.attribute("rotary_embedding_dim");
   require<Unsupported>(!cache || cache.rank() == 5, "its cache cannot have rank {}", cache ? cache.rank() : 0);
@@ -74,10 +76,12 @@ Results attend_to_projection(const Call& c, Value all, Value mask, Value cache, 
   for (const int64_t width : widths) {
     Value part = split_heads(slice(all, 2, std::exchange(start, start + width), width), c.integer("num_heads"));
     if (c.is_one("do_rotary") && parts.size() < 2) part = rotated_by_position(c, part, past);
-    if (cache && !parts.empty()) part = concat(std::array{squeeze(slice(cache, 0, std::ssize(parts) - 1, 1), {0}), part}, 2);
+    if (cache && !parts.empty())
+      part = concat(std::array{squeeze(slice(cache, 0, std::ssize(parts) - 1, 1), {0}), part}, 2);
     parts.push_back(part);
   }
-  return {attend(c, parts[0], parts[1], parts[2], past, mask, bias), c.wants(1) ? stack({parts[1], parts[2]}, 0) : Value()};
+  return {attend(c, parts[0], parts[1], parts[2], past, mask, bias),
+          c.wants(1) ? stack({parts[1], parts[2]}, 0) : Value()};
 }
 
 Results packed_attention(Call& c) {

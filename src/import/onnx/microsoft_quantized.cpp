@@ -53,7 +53,9 @@ Value quantized_where(const Call& c) {
 }
 
 Value quantized_gemm(const Call& c) {
-  const auto side = [&](size_t i, const char* flag) { return c.flag(flag) ? transpose(c.ranked(i, 2, 2), 0, 1) : c.ranked(i, 2, 2); };
+  const auto side = [&](size_t i, const char* flag) {
+    return c.flag(flag) ? transpose(c.ranked(i, 2, 2), 0, 1) : c.ranked(i, 2, 2);
+  };
   const Value sums = plus(multiply_codes(c, side(0, "transA"), side(3, "transB"), c[2], c[5]), c.optional(6));
   const Value scale = scalar(c[1]) * c[4] * c.real("alpha", 1);
   if (!c.has(7)) return cast(sums, DType::kF32) * scale;

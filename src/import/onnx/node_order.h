@@ -5,8 +5,8 @@
 
 namespace fusee::onnx {
 
-/// Afterwards each node comes after those that define its inputs and the names that its own graphs use, unless they form
-/// a cycle. A graph that is in order stays as it is.
+/// Afterwards each node comes after those that define its inputs and the names that its own graphs use, unless they
+/// form a cycle. A graph that is in order stays as it is.
 void sort_nodes(GraphProto& graph);
 
 }  // namespace fusee::onnx

@@ -19,7 +19,8 @@ Results batch_normalization(Call& c) {
     // Each position of each channel has statistics of its own.
     const auto flat = [&](size_t i) { return reshape(cast(c[i], x.dtype()), {c[i].type().numel()}); };
     const Value rows = c.with_size(reshape(x, {x.size(0), numel(std::span(x.shape()).subspan(1))}), 1, flat(3).size(0));
-    return cast(reshape(batch_norm(rows, flat(3), flat(4), {flat(1), flat(2)}, epsilon_of(c)), x.shape()), c[0].dtype());
+    return cast(reshape(batch_norm(rows, flat(3), flat(4), {flat(1), flat(2)}, epsilon_of(c)), x.shape()),
+                c[0].dtype());
   }
   if (!c.flag("training_mode"))
     return cast(batch_norm(x, mean, variance, affine_of(c, x.dtype()), epsilon_of(c)), c[0].dtype());

@@ -11,7 +11,8 @@ using namespace ops;
 Random generator(const Call& c) {
   const Attribute* seed = c.attribute("seed");
   if (!seed) return c.draft().random();
-  return c.draft().random(seed->reals.empty() ? c.integer("seed") : std::bit_cast<int32_t>(static_cast<float>(c.real("seed"))));
+  return c.draft().random(seed->reals.empty() ? c.integer("seed")
+                                              : std::bit_cast<int32_t>(static_cast<float>(c.real("seed"))));
 }
 
 /// The attribute `shape` and f32, or the type of the input, unless the attribute `dtype` says otherwise.
@@ -54,7 +55,8 @@ Value multinomial(const Call& c) {
 Results dropout(Call& c) {
   const DType mask_dtype = c.opset() < 10 ? c[0].dtype() : DType::kBool;
   const Value training = c.has(2) ? scalar(c[2]) : c.number(DType::kBool, 0);
-  if (constant_value(training) == Scalar(int64_t{0})) return {c[0], broadcast_to(c.number(mask_dtype, 1), c[0].shape())};
+  if (constant_value(training) == Scalar(int64_t{0}))
+    return {c[0], broadcast_to(c.number(mask_dtype, 1), c[0].shape())};
   const Value x = widen(c[0]);
   const Value ratio = select(training, c.has(1) ? cast(scalar(c[1]), x.dtype()) : c.number(x.dtype(), 0.5), 0);
   const Value kept = generator(c).uniform(x.shape(), drawn_as(x.dtype())) >= ratio;
@@ -65,8 +67,9 @@ Results dropout(Call& c) {
 
 Entries random_entries() {
   return {
-      {"RandomNormal", kPlain, normal},   {"RandomNormalLike", kPlain, normal}, {"RandomUniform", kPlain, uniform},
-      {"RandomUniformLike", kPlain, uniform}, {"Bernoulli", kPlain, bernoulli},  {"Multinomial", kPlain, multinomial},
+      {"RandomNormal", kPlain, normal},   {"RandomNormalLike", kPlain, normal},
+      {"RandomUniform", kPlain, uniform}, {"RandomUniformLike", kPlain, uniform},
+      {"Bernoulli", kPlain, bernoulli},   {"Multinomial", kPlain, multinomial},
       {"Dropout", kPlain, dropout},
   };
 }

@@ -71,9 +71,10 @@ RecurrentCell cell_of(const Call& c, Kind kind, const std::vector<std::string_vi
     cell.hidden_bias = slice(of_direction(c[3], direction), 0, rows, rows);
   }
   if (c.has(7)) cell.peepholes = of_direction(c.ranked(7, 2, 2), direction);
-  if (c.op() == "DynamicQuantizeLSTM") cell.multiply = [&c, direction](Value x, bool is_hidden) {
-    return quantized_product(c, x, is_hidden ? 2 : 1, direction);
-  };
+  if (c.op() == "DynamicQuantizeLSTM")
+    cell.multiply = [&c, direction](Value x, bool is_hidden) {
+      return quantized_product(c, x, is_hidden ? 2 : 1, direction);
+    };
   c.attribute("hidden_size");  // The weights say it too.
   const std::vector<Activation> all = activations_of(c, names, directions);
   for (size_t i = 0; i < names.size(); ++i) {

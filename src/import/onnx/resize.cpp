@@ -13,9 +13,9 @@ using namespace ops;
 struct ResizedAxis {
   int axis;
   Dim size;
-  Value scale;                 ///< An f64.
+  Value scale;                  ///< An f64.
   std::optional<double> known;  ///< The scale, if it is the same for all calls.
-  bool by_size = false;        ///< Whether the scale is the ratio of the two sizes, which a float may not hold exactly.
+  bool by_size = false;  ///< Whether the scale is the ratio of the two sizes, which a float may not hold exactly.
   Value roi_start;
   Value roi_end;
 };
@@ -62,7 +62,8 @@ class Resizer {
     std::vector<ResizedAxis> result = given(3) ? to_sizes(list) : by_scales(list);
     for (size_t i = 0; transform_ == "tf_crop_and_resize" && i < list.size(); ++i) {
       const auto bound = [&](size_t place, double otherwise) {
-        return given(1) ? cast(scalar(slice(c_.ranked(1, 1, 1), 0, static_cast<int64_t>(place), 1)), DType::kF64) : real(otherwise);
+        return given(1) ? cast(scalar(slice(c_.ranked(1, 1, 1), 0, static_cast<int64_t>(place), 1)), DType::kF64)
+                        : real(otherwise);
       };
       result[i].roi_start = bound(i, 0);
       result[i].roi_end = bound(i + list.size(), 1);
@@ -70,8 +71,8 @@ class Resizer {
     return result;
   }
 
-  /// The scales as f32 values, each a constant where that is known. If none is, as for an input, any axis may be resized,
-  /// and so their values are needed now.
+  /// The scales as f32 values, each a constant where that is known. If none is, as for an input, any axis may be
+  /// resized, and so their values are needed now.
   Values scales() const {
     const size_t input = legacy_ ? 1 : 2;
     Values found;
@@ -110,14 +111,16 @@ class Resizer {
 
   std::vector<ResizedAxis> to_sizes(const Axes& list) const {
     const std::string_view policy = c_.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-    const Shape sizes = antialiases_ || c_[3].node().is<op::Parameter>() ? c_.dims_from("sizes", 3).value() : c_.dims(3);
+    const Shape sizes =
+        antialiases_ || c_[3].node().is<op::Parameter>() ? c_.dims_from("sizes", 3).value() : c_.dims(3);
     require(sizes.size() == list.size(), "it has {} sizes for {} axes", sizes.size(), list.size());
     std::vector<ResizedAxis> result;
     for (const int axis : list) {
       const Dim& size = sizes[result.size()];
       const Dim& old = c_[0].size(axis);
       c_.require_at_most(0, size, "a size is negative");
-      ResizedAxis& resized = result.emplace_back(ResizedAxis{axis, size, real(size) / real(old), {}, policy == "stretch"});
+      ResizedAxis& resized =
+          result.emplace_back(ResizedAxis{axis, size, real(size) / real(old), {}, policy == "stretch"});
       const std::optional<Dim> ratio = old == 0 ? Dim(1) : exact_div(size, old);
       if (ratio && ratio->is_constant()) {
         resized.known = static_cast<double>(ratio->constant());
@@ -131,8 +134,10 @@ class Resizer {
 
   void keep_aspect_ratio(std::vector<ResizedAxis>& axes, bool takes_least) const {
     Value scale = axes[0].scale;
-    for (const ResizedAxis& resized : axes) scale = takes_least ? minimum(scale, resized.scale) : maximum(scale, resized.scale);
-    const Known* known = antialiases_ ? &c_.translation().constants().insist(scale) : c_.translation().constants().peek(scale);
+    for (const ResizedAxis& resized : axes)
+      scale = takes_least ? minimum(scale, resized.scale) : maximum(scale, resized.scale);
+    const Known* known =
+        antialiases_ ? &c_.translation().constants().insist(scale) : c_.translation().constants().peek(scale);
     for (ResizedAxis& resized : axes) {
       resized.scale = scale;
       resized.known = known && known->dims.empty() ? std::optional(*known->tensor.data<double>()) : std::nullopt;
@@ -186,10 +191,12 @@ class Resizer {
     constexpr int64_t kMostTaps = int64_t{1} << 24;
     const double stretch = antialiases_ ? std::min(r.known.value(), 1.0) : 1;
     const double radius = std::ceil((cubic_ ? 2 : 1) / stretch);
-    require<Unsupported>(radius >= 1 && radius <= kWidestReach, "its filter is wider than {} elements", 2 * kWidestReach);
+    require<Unsupported>(radius >= 1 && radius <= kWidestReach, "its filter is wider than {} elements",
+                         2 * kWidestReach);
     const int taps = 2 * static_cast<int>(radius);
     require<Unsupported>(!r.size.is_constant() || r.size.constant() <= kMostTaps / taps,
-                         "Fusee takes up to {} taps along an axis, and {} results need more", kMostTaps, to_string(r.size));
+                         "Fusee takes up to {} taps along an axis, and {} results need more", kMostTaps,
+                         to_string(r.size));
     // [taps, results]
     const Value places = floor(at) + unsqueeze(cast(iota(c_.builder(), taps, 1 - taps / 2), DType::kF64), 1);
     Value weights = weight(abs(places - at) * stretch);

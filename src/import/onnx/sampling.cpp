@@ -49,13 +49,16 @@ Value affine_grid(const Call& c) {
   return reshape(moved, shape);
 }
 
-/// Pools x inside each of the `boxes`, [boxes, 4], to [boxes, rows, columns, channels]. Each bin takes so many `samples`
-/// down and across.
-Value pool_boxes(const Call& c, Value x, Value images, Value boxes, const std::array<Value, 2>& bin_sizes, const Shape& samples) {
+/// Pools x inside each of the `boxes`, [boxes, 4], to [boxes, rows, columns, channels]. Each bin takes so many
+/// `samples` down and across.
+Value pool_boxes(const Call& c, Value x, Value images, Value boxes, const std::array<Value, 2>& bin_sizes,
+                 const Shape& samples) {
   // [boxes, rows, columns, samples down, samples across]
   std::vector<std::vector<Tap>> axes;
   for (int axis = 0; axis < 2; ++axis) {
-    const auto steps = [&](const Dim& count, int place) { return along(cast(iota(c.builder(), count), x.dtype()), place, 5); };
+    const auto steps = [&](const Dim& count, int place) {
+      return along(cast(iota(c.builder(), count), x.dtype()), place, 5);
+    };
     const Value bins = steps(c.list(axis == 0 ? "output_height" : "output_width", 1, 1)[0], 1 + axis);
     const Value within = (steps(samples[axis], 3 + axis) + 0.5) / size_as(c.builder(), samples[axis], x.dtype());
     const Value at = along(slice(boxes, 1, 1 - axis, 1), 0, 5) + (bins + within) * along(bin_sizes[axis], 0, 5);
@@ -70,7 +73,8 @@ Value pool_boxes(const Call& c, Value x, Value images, Value boxes, const std::a
   const Value sampled = combine_corners(x, along(images, 0, 5), axes, averages ? add : larger);
   // A bin without samples is 0.
   const Value count = size_as(c.builder(), numel(samples), x.dtype());
-  const Value pooled = averages ? sum(sampled, {3, 4}) / maximum(count, 1) : select(count > 0, amax(sampled, {3, 4}), 0);
+  const Value pooled =
+      averages ? sum(sampled, {3, 4}) / maximum(count, 1) : select(count > 0, amax(sampled, {3, 4}), 0);
   // Whatever order its users want, the channels of a sample are read as one run.
   return squeeze(stored(pooled), {3, 4});
 }
@@ -95,7 +99,9 @@ Value roi_align(const Call& c) {
   // By default a bin has a sample for each pixel that it covers, so each box has sizes of its own.
   const auto pool_one = [&](Value index, const Values& /*states*/) {
     const Value box = unsqueeze(take(boxes, 0, index), 0);
-    const auto count = [](Value size) { return cast(minimum(select(size > 0, -floor(-scalar(size)), 0), 0x1p40), DType::kI64); };
+    const auto count = [](Value size) {
+      return cast(minimum(select(size > 0, -floor(-scalar(size)), 0), 0x1p40), DType::kI64);
+    };
     const std::array sizes = bin_sizes(box);
     const Shape counts = c.draft().sizes(std::array{scalar(count(sizes[0])), scalar(count(sizes[1]))});
     return Trip{.rows = {squeeze(pool_boxes(c, x, unsqueeze(take(images, 0, index), 0), box, sizes, counts), {0})}};
@@ -108,9 +114,7 @@ Value roi_align(const Call& c) {
 }  // namespace
 
 Entries sampling_entries() {
-  return {{"GridSample", kWide, grid_sample},
-          {"AffineGrid", kWide, affine_grid},
-          {"RoiAlign", kWide, roi_align}};
+  return {{"GridSample", kWide, grid_sample}, {"AffineGrid", kWide, affine_grid}, {"RoiAlign", kWide, roi_align}};
 }
 
 }  // namespace fusee::onnx

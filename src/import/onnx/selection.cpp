@@ -25,13 +25,18 @@ Results unique(Call& c) {
 
 Value non_max_suppression(const Call& c) {
   const Value scores = c.ranked(1, 3, 3);
-  const Value boxes = c.with_size(c.with_size(c.with_size(c.ranked(0, 3, 3), 0, scores.size(0)), 1, scores.size(2)), 2, 4);
+  const Value boxes =
+      c.with_size(c.with_size(c.with_size(c.ranked(0, 3, 3), 0, scores.size(0)), 1, scores.size(2)), 2, 4);
   const Value a = slice(boxes, 2, 0, 2);
   const Value b = slice(boxes, 2, 2, 2);
   const bool centred = c.flag("center_point_box");
   const auto limit = [&](size_t i, DType dtype) { return c.has(i) ? cast(scalar(c[i]), dtype) : c.number(dtype, 0); };
-  const Values operands{centred ? a - b / 2 : minimum(a, b), centred ? a + b / 2 : maximum(a, b), scores,
-                        limit(2, DType::kI64), limit(3, boxes.dtype()), limit(4, scores.dtype())};
+  const Values operands{centred ? a - b / 2 : minimum(a, b),
+                        centred ? a + b / 2 : maximum(a, b),
+                        scores,
+                        limit(2, DType::kI64),
+                        limit(3, boxes.dtype()),
+                        limit(4, scores.dtype())};
   return c.draft().select(operands, [&](const Values& x) {
     return Values{suppress_overlaps(x[0], x[1], x[2], {x[3], x[4], c.has(4) ? x[5] : Value()})};
   })[0];

@@ -12,8 +12,8 @@ using namespace ops;
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-/// Transforms rows of complex numbers, [rows, points, parts], where one part is a real number. The work is in f64, because
-/// the terms cancel.
+/// Transforms rows of complex numbers, [rows, points, parts], where one part is a real number. The work is in f64,
+/// because the terms cancel.
 class Fourier {
  public:
   Fourier(const Call& c, bool inverse) : c_(c), turn_(inverse ? kTurn : -kTurn) {}
@@ -43,7 +43,8 @@ class Fourier {
   static Value times(Value x, Value y) {
     const auto part = [](Value z, int which) { return slice(z, z.rank() - 1, which, 1); };
     if (x.size(-1) == 1) return x * y;
-    return concat(std::array{part(x, 0) * part(y, 0) - part(x, 1) * part(y, 1), part(x, 0) * part(y, 1) + part(x, 1) * part(y, 0)},
+    return concat(std::array{part(x, 0) * part(y, 0) - part(x, 1) * part(y, 1),
+                             part(x, 0) * part(y, 1) + part(x, 1) * part(y, 0)},
                   x.rank() - 1);
   }
 
@@ -65,23 +66,27 @@ class Fourier {
     const int64_t length = fix(x.size(1));
     const int64_t rest = length / radix;
     const Value columns = direct(merge_axes(transpose(split_axis(x, 1, radix, rest), 1, 2), 0), radix);
-    const Value twiddles = c_.table(DType::kF64, {rest, radix, 2}, [&](int64_t i) { return root(i / 2 / radix * (i / 2 % radix), length, i % 2); });
+    const Value twiddles = c_.table(DType::kF64, {rest, radix, 2},
+                                    [&](int64_t i) { return root(i / 2 / radix * (i / 2 % radix), length, i % 2); });
     const Value turned = times(split_axis(columns, 0, x.size(0), rest), twiddles);
     const Value rows = (*this)(merge_axes(transpose(turned, 1, 2), 0), rest);
     return merge_axes(transpose(split_axis(rows, 0, x.size(0), radix), 1, 2), 1);
   }
 
-  /// Bluestein's method, for a length with no small factor: a convolution with a chirp, by transforms of a power of two.
+  /// Bluestein's method, for a length with no small factor: a convolution with a chirp, by transforms of a power of
+  /// two.
   Value as_convolution(Value x) const {
     const int64_t length = fix(x.size(1));
     const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(2 * length - 1));
-    const Value chirp = c_.table(DType::kF64, {length, 2}, [&](int64_t i) { return root(i / 2 * (i / 2), 2 * length, i % 2); });
+    const Value chirp =
+        c_.table(DType::kF64, {length, 2}, [&](int64_t i) { return root(i / 2 * (i / 2), 2 * length, i % 2); });
     const Value filter = c_.table(DType::kF64, {1, padded, 2}, [&](int64_t i) {
       const int64_t distance = std::min(i / 2, padded - i / 2);
       return distance < length ? root(-distance * distance, 2 * length, i % 2) / static_cast<double>(padded) : 0;
     });
     const Fourier forward(c_, false);
-    const Value spectrum = times(forward(pad_with_zeros(times(x, chirp), 1, 0, padded - length), padded), forward(filter, padded));
+    const Value spectrum =
+        times(forward(pad_with_zeros(times(x, chirp), 1, 0, padded - length), padded), forward(filter, padded));
     return times(Fourier(c_, true)(spectrum, length), chirp);
   }
 

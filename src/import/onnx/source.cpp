@@ -93,8 +93,9 @@ class Survey {
 
 /// What a caller has said of the inputs, beyond the file.
 struct InputChoices {
-  std::map<std::string, size_t, std::less<>> ranks;  ///< For inputs that declare none, and for optional ones that are given.
-  bool ties_names = true;                            ///< Whether axes of one name have one size.
+  std::map<std::string, size_t, std::less<>>
+      ranks;               ///< For inputs that declare none, and for optional ones that are given.
+  bool ties_names = true;  ///< Whether axes of one name have one size.
 
   bool operator==(const InputChoices&) const = default;
 };
@@ -107,7 +108,8 @@ std::vector<const ValueInfo*> given_inputs(const GraphProto& graph, const InputC
   for (const ValueInfo& input : graph.inputs) {
     if (!graph.initializers.contains(input.name) || choices.ranks.contains(input.name)) inputs.push_back(&input);
   }
-  std::ranges::stable_partition(inputs, [&](const ValueInfo* input) { return !graph.initializers.contains(input->name); });
+  std::ranges::stable_partition(inputs,
+                                [&](const ValueInfo* input) { return !graph.initializers.contains(input->name); });
   return inputs;
 }
 
@@ -120,11 +122,12 @@ Graph input_graph(const GraphProto& graph, const InputChoices& choices) {
     const auto rank = choices.ranks.find(input->name);
     const std::vector<ValueInfo::Axis> axes =
         input->shape.value_or(std::vector<ValueInfo::Axis>(rank == choices.ranks.end() ? 0 : rank->second));
-    require(axes.size() <= kMaxRank, "the input '{}' has rank {}, and the limit is {}", input->name, axes.size(), kMaxRank);
+    require(axes.size() <= kMaxRank, "the input '{}' has rank {}, and the limit is {}", input->name, axes.size(),
+            kMaxRank);
     Type type{dtype_of(input->type)};
     for (const ValueInfo::Axis& axis : axes) {
-      const std::string name =
-          has_name(axis) && choices.ties_names ? std::string(axis.name) : fmt::format("{}_{}", input->name, type.rank());
+      const std::string name = has_name(axis) && choices.ties_names ? std::string(axis.name)
+                                                                    : fmt::format("{}_{}", input->name, type.rank());
       if (axis.size < 0 && !symbols.contains(name))
         symbols[name] = builder.symbol(name, type.shape.empty() ? 1 : kUsualLength);
       type.shape.push_back(axis.size < 0 ? symbols[name] : axis.size);
@@ -199,7 +202,8 @@ class OnnxSource final : public Source {
  private:
   /// Before version 4 of the format, every weight had to be listed as an input.
   bool is_optional(const ValueInfo& input) const {
-    return model_->ir_version >= 4 && graph_.initializers.contains(input.name) && !code_type_of(input.type) && input.type != 0;
+    return model_->ir_version >= 4 && graph_.initializers.contains(input.name) && !code_type_of(input.type) &&
+           input.type != 0;
   }
 
   std::shared_ptr<const ModelProto> model_;

@@ -9,10 +9,27 @@ namespace fusee::onnx {
 const Entry* find_entry(std::string_view op) {
   static const auto kTable = [] {
     std::unordered_map<std::string_view, Entry> table;
-    for (const auto family :
-         {pointwise_entries, view_entries, indexing_entries, selection_entries, reduction_entries, product_entries,
-          window_entries, norm_entries, sampling_entries, quantization_entries, block_quantization_entries,
-          recurrent_entries, control_entries, transformer_entries, signal_entries, resize_entries, random_entries, text_entries, microsoft_entries, microsoft_attention_entries, microsoft_quantized_entries}) {
+    for (const auto family : {pointwise_entries,
+                              view_entries,
+                              indexing_entries,
+                              selection_entries,
+                              reduction_entries,
+                              product_entries,
+                              window_entries,
+                              norm_entries,
+                              sampling_entries,
+                              quantization_entries,
+                              block_quantization_entries,
+                              recurrent_entries,
+                              control_entries,
+                              transformer_entries,
+                              signal_entries,
+                              resize_entries,
+                              random_entries,
+                              text_entries,
+                              microsoft_entries,
+                              microsoft_attention_entries,
+                              microsoft_quantized_entries}) {
       for (const Entry& entry : family()) invariant(table.emplace(entry.op, entry).second, entry.op);
     }
     return table;

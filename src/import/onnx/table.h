@@ -81,7 +81,8 @@ Value saturated(Value estimate, Value exact);
 /// Appends `fill` along `axis` until the axis has `size` elements.
 Value padded_to(Value x, int axis, const Dim& size, Value fill);
 /// NumPy's matmul.
-Value multiply_matrices(const Call& c, Value a, Value b, const std::function<Value(Value, Value)>& multiply = ops::matmul);
+Value multiply_matrices(const Call& c, Value a, Value b,
+                        const std::function<Value(Value, Value)>& multiply = ops::matmul);
 Value gemm(const Call& c);
 /// A convolution, with the attributes of Conv.
 Value convolve(const Call& c, Value x, Value weight, Value bias);

@@ -20,7 +20,8 @@ Value occurrences(const Call& c, Value x, Value grams, int64_t distance) {
   const Dim starts = max(x.size(1) - (length - 1) * distance, 0);
   Value matches = c.number(DType::kBool, 1);
   for (int64_t i = 0; i < length; ++i)
-    matches = matches & equal(unsqueeze(slice(x, 1, starts == 0 ? 0 : i * distance, starts), 2), along(slice(grams, 1, i, 1), 2, 3));
+    matches = matches & equal(unsqueeze(slice(x, 1, starts == 0 ? 0 : i * distance, starts), 2),
+                              along(slice(grams, 1, i, 1), 2, 3));
   return squeeze(sum(cast(matches, DType::kF32), {1}), {1});
 }
 

@@ -168,8 +168,8 @@ Value rotate(Value x, Value cosines, Value sines, bool interleaved) {
 }
 
 Entries transformer_entries() {
-  return {
-      {"ai.onnx.preview.FlexAttention", kPlain, flex_attention},{"Attention", kPlain, attend_any_dtypes},
+  return {{"ai.onnx.preview.FlexAttention", kPlain, flex_attention},
+          {"Attention", kPlain, attend_any_dtypes},
           {"RotaryEmbedding", kWide, rotary_embedding},
           {"LinearAttention", kPlain, linear_attention}};
 }

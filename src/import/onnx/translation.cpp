@@ -30,7 +30,8 @@ void Translation::run() && {
   std::map<std::string_view, Value> given;
   for (const Value& input : draft_.inputs()) given[input.node().as<op::Parameter>()->name] = input;
   for (const ValueInfo& input : model_.graph.inputs)
-    arguments.push_back(given.contains(input.name) ? given[input.name] : weight(model_.graph.initializers.at(input.name)));
+    arguments.push_back(given.contains(input.name) ? given[input.name]
+                                                   : weight(model_.graph.initializers.at(input.name)));
   Scope scope{.graph = &model_.graph, .opset = model_.opset.value_or(0)};
   const std::vector<Item> results = run_graph(scope, std::move(arguments));
 

@@ -73,7 +73,8 @@ Shape requested_shape(const Call& c) {
 Value reshape_to(const Call& c) {
   const Value x = c[0];
   Shape shape = c.draft().known_dims(c[1]).value_or(Shape());
-  if (std::ssize(shape) != c[1].type().numel() || std::ranges::any_of(shape, [&](const Dim& size) { return c.is_unknown(size); }))
+  if (std::ssize(shape) != c[1].type().numel() ||
+      std::ranges::any_of(shape, [&](const Dim& size) { return c.is_unknown(size); }))
     shape = requested_shape(c);
   require(shape.size() <= kMaxRank, "the rank is above {}", kMaxRank);
   std::optional<size_t> open;
@@ -215,7 +216,8 @@ std::pair<Dim, Dim> slice_range(const Call& c, const Dim& size, Value start, Val
   const Dim low = step > 0 ? 0 : -1;
   const std::optional<Dim> first = clamped(c, start, size, 0, high);
   // Opset 10 gives the largest integer for "to the end", whichever way the slice runs.
-  const bool to_front = step < 0 && c.opset() == 10 && (c.known(end) == Dim(INT32_MAX) || c.known(end) == Dim(INT64_MAX));
+  const bool to_front =
+      step < 0 && c.opset() == 10 && (c.known(end) == Dim(INT32_MAX) || c.known(end) == Dim(INT64_MAX));
   const std::optional<Dim> last = to_front ? low : clamped(c, end, size, low, high);
   if (first && last) {
     const Dim span = c.larger(step > 0 ? *last - *first : *first - *last, 0);
@@ -337,15 +339,16 @@ Value range(const Call& c) {
   const std::optional<Dim> step = c.known(cast(number(2), DType::kI64));
   const auto is_whole = [&](size_t i) { return c.translation().constants().symbolic_dims(number(i)).has_value(); };
   Dim count;
-  if (start && end && step && step->is_constant() && (!is_float(dtype) || (is_whole(0) && is_whole(1) && is_whole(2)))) {
+  if (start && end && step && step->is_constant() &&
+      (!is_float(dtype) || (is_whole(0) && is_whole(1) && is_whole(2)))) {
     require(*step != 0, "the step is 0");
     const int sign = step->constant() > 0 ? 1 : -1;
     count = ceil_div(c.larger((*end - *start) * sign, 0), *step * sign);
     if (!is_float(dtype)) return cast(iota(c.builder(), count, *start, *step), dtype);
   } else {
     // A count that is too large, or NaN, must stay so as an integer.
-    const Value steps = is_float(dtype) ? -floor((number(0) - number(1)) / number(2))
-                                        : -floor_divide(number(0) - number(1), number(2));
+    const Value steps =
+        is_float(dtype) ? -floor((number(0) - number(1)) / number(2)) : -floor_divide(number(0) - number(1), number(2));
     const Value bounded = is_float(dtype) ? select(steps < 0x1p62, steps, 0x1p62) : steps;
     count = c.draft().sizes(cast(maximum(bounded, 0), DType::kI64))[0];
   }

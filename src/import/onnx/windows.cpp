@@ -240,7 +240,9 @@ Value deformable_convolution(const Call& c) {
     const Value at = steps(taps, 0, window[i].dilation, 1) + steps(pixels, -window[i].before, window[i].stride, 2) +
                      squeeze(slice(offsets, 2, i, 1), {2});
     const Value last = size_as(c.builder(), x.size(i + 2) - 1, x.dtype());
-    const auto tap = [&](Value place, Value weight) { return Tap{index_within(place, last), weight, (place >= 0) & (place <= last)}; };
+    const auto tap = [&](Value place, Value weight) {
+      return Tap{index_within(place, last), weight, (place >= 0) & (place <= last)};
+    };
     axes.push_back({tap(floor(at), 1 - (at - floor(at))), tap(floor(at) + 1, at - floor(at))});
   }
   const Value images = merge_axes(split_axis(x, 1, offset_groups, floor_div(x.size(1), offset_groups)), 0);
@@ -265,7 +267,9 @@ Value convolve_codes(const Call& c, const Codes& x, const Codes& weight) {
   const auto [window, input] = fitted(c, x.values, weight.values);
   const int last = input.rank() - 1;
   const Value filter = move_axes(move_axes(weight.values, 1, last), 0, last);
-  return move_axes(integer_convolution({move_axes(input, 1, last), scalar(x.zero)}, {filter, weight.zero}, {window, groups_of(c)}), last, 1);
+  return move_axes(
+      integer_convolution({move_axes(input, 1, last), scalar(x.zero)}, {filter, weight.zero}, {window, groups_of(c)}),
+      last, 1);
 }
 
 Entries window_entries() {

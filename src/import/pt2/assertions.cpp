@@ -21,11 +21,14 @@ void check_when_run(Translation& t, const Origin& origin, Value holds, std::stri
 }
 
 void check(Translation& t, const Origin& origin, const Number& holds, std::string_view message) {
-  if (const auto* condition = std::get_if<Condition>(&holds); condition && t.draft().assumptions().is_unknown(condition->slack)) {
+  if (const auto* condition = std::get_if<Condition>(&holds);
+      condition && t.draft().assumptions().is_unknown(condition->slack)) {
     t.builder().set_origin(origin);
-    return t.draft().assumptions().require_at_most(0, condition->slack, message.empty() ? "an assertion fails" : message);
+    return t.draft().assumptions().require_at_most(0, condition->slack,
+                                                   message.empty() ? "an assertion fails" : message);
   }
-  if (const Value* test = std::get_if<Value>(&holds); test && test->node().is(ScalarOp::kLe) && t.builder().body() == kNoLoop) {
+  if (const Value* test = std::get_if<Value>(&holds);
+      test && test->node().is(ScalarOp::kLe) && t.builder().body() == kNoLoop) {
     const std::optional<Scalar> least = constant_value(test->operand(0));
     if (least && *least >= Scalar(int64_t{0})) t.note_not_negative(test->operand(1));
   }

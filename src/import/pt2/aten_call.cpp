@@ -8,7 +8,6 @@
 #include "import/pt2/sharing.h"
 #include "import/pt2/size_conditions.h"
 #include "ops/indexing.h"
-#include "ops/reductions.h"
 #include "support/overloaded.h"
 
 namespace fusee::pt2 {
@@ -39,6 +38,7 @@ class AtenCall {
       : translation_(translation), operation_(operation), scope_(scope), writes_(writes_in_place(operation)) {
     call_ = {.op = entry_of(operation.target),
              .module = operation.module,
+             .selector = &translation.draft(),
              .channels_last = takes_channels_last(operation, scope.block)};
     for (const Argument& result : operation.results) {
       const TensorInfo* info = scope.block.info(result);
@@ -51,7 +51,6 @@ class AtenCall {
   }
 
   Items run() {
-    if (is_random(call_.op)) prepare_draws();
     check_small_sizes();
     const std::vector<Value> values = import();
     guard_sizes(values);
@@ -61,18 +60,6 @@ class AtenCall {
   }
 
  private:
-  /// A random op needs a seed and the types of its results. Where traced sizes are not trusted, all sizes are fixed.
-  void prepare_draws() {
-    call_.seed = cast(translation_.draft().random().bits({}), DType::kI64);
-    for (size_t i = 0; i < call_.result_types.size() && !translation_.trusting(); ++i) {
-      const TensorInfo* info = scope_.block.info(operation_.results[i]);
-      if (!info) continue;
-      Shape shape;
-      for (const Size& size : info->sizes) shape.emplace_back(size.expression.empty() ? size.traced : translation_.example(size));
-      if (std::ranges::find(shape, Dim(-1)) == shape.end()) call_.result_types[i] = Type{info->dtype, shape};
-    }
-  }
-
   /// A number that is known only at run time is passed as a tensor. If the op refuses that, resolve_numbers() fixes it.
   aten::Argument converted(const Number& number) {
     const auto* condition = std::get_if<Condition>(&number);
@@ -115,7 +102,22 @@ class AtenCall {
     return changed;
   }
 
-  // The next five are remedies for a call that the ATen importer refused. Each returns whether it changed the call.
+  // The next four are remedies for a call that the ATen importer refused. Each returns whether it changed the call.
+
+  /// A random op needs a seed and the types of its results. Where traced sizes are not trusted, all sizes are fixed.
+  bool prepare_draws() {
+    if (!is_random(call_.op)) return false;
+    call_.seed = cast(translation_.draft().random().bits({}), DType::kI64);
+    for (size_t i = 0; i < call_.result_types.size() && !translation_.trusting(); ++i) {
+      const TensorInfo* info = scope_.block.info(operation_.results[i]);
+      if (!info) continue;
+      Shape shape;
+      for (const Size& size : info->sizes)
+        shape.emplace_back(size.expression.empty() ? size.traced : translation_.example(size));
+      if (std::ranges::find(shape, Dim(-1)) == shape.end()) call_.result_types[i] = Type{info->dtype, shape};
+    }
+    return true;
+  }
 
   /// The file has the dtypes that autocast chose, but not its casts.
   bool apply_autocast() {
@@ -141,39 +143,6 @@ class AtenCall {
     });
   }
 
-  bool resolve_masks() {
-    const bool indexes = call_.op == "aten.index.Tensor" || call_.op == "aten.index_put.default";
-    auto* given =
-        indexes && call_.arguments.size() > 1 ? std::get_if<aten::Argument::List>(&call_.arguments[1].value) : nullptr;
-    if (!given) return false;
-    bool changed = false;
-    for (const aten::Argument& index : std::exchange(*given, {})) {
-      const Value* mask = std::get_if<Value>(&index.value);
-      if (!mask || !is_unsigned(mask->dtype()) || mask->rank() == 0) {
-        given->push_back(index);
-        continue;
-      }
-      const Value rows = ops::coordinates(translation_.draft().true_positions(*mask), mask->shape());
-      for (int axis = 0; axis < mask->rank(); ++axis)
-        given->emplace_back().value = ops::squeeze(slice(rows, 0, axis, 1), {0});
-      changed = true;
-    }
-    return changed;
-  }
-
-  /// The repeats of repeat_interleave add up to its result's size.
-  bool count_repeats() {
-    const bool has_input = call_.op == "aten.repeat_interleave.self_Tensor";
-    if ((!has_input && call_.op != "aten.repeat_interleave.Tensor") || call_.arguments.size() < (has_input ? 2 : 1)) return false;
-    const Value* repeats = std::get_if<Value>(&call_.arguments[has_input ? 1 : 0].value);
-    // One count would be for each element.
-    if (!repeats || !is_integer(repeats->dtype()) || (has_input && repeats->type().numel() == 1)) return false;
-    const Value total = ops::sum(cast(aten::as_vector(*repeats), DType::kI64), {0});
-    std::erase_if(call_.keywords, [](const auto& keyword) { return keyword.first == "output_size"; });
-    call_.keywords.emplace_back("output_size", aten::Argument{translation_.draft().sizes(total)[0]});
-    return true;
-  }
-
   /// Throws Restart or TracedSizesInvalid if another import may get further.
   void try_other_sizes() {
     std::vector<Value> operands;
@@ -189,8 +158,8 @@ class AtenCall {
   }
 
   std::vector<Value> import() {
-    constexpr std::array kRemedies{&AtenCall::apply_autocast, &AtenCall::forget_types, &AtenCall::resolve_numbers,
-                                   &AtenCall::resolve_masks, &AtenCall::count_repeats};
+    constexpr std::array kRemedies{&AtenCall::prepare_draws, &AtenCall::apply_autocast, &AtenCall::forget_types,
+                                   &AtenCall::resolve_numbers};
     for (size_t next = 0;; ++next) {
       try {
         return aten::import_op(translation_.builder(), call_);
@@ -252,6 +221,7 @@ class AtenCall {
 
   /// The tensor that result `index` is: a new one, a view, or the first argument itself.
   Item place(Value value, size_t index) {
+    if (call_.seed && !writes_) return translation_.add(value);
     const std::optional<OperandPlace> shared = writes_ ? OperandPlace() : viewed(index);
     if (!shared && may_be_view(operation_, scope_.block))
       return translation_.add_possible_view(value, translation_.item(operation_.arguments[0], scope_));

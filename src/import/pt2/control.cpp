@@ -87,7 +87,8 @@ Items branch(Translation& t, const Operation& operation, const Scope& scope) {
   };
   try {
     if (!t.draft().constants().peek(condition)) {
-      return finish(ops::branch(condition, [&] { return side(true); }, [&] { return side(false); }, t.draft().allows_phases()));
+      return finish(
+          ops::branch(condition, [&] { return side(true); }, [&] { return side(false); }, t.draft().allows_phases()));
     }
   } catch (const Unsupported&) {   // NOLINT(bugprone-empty-catch): the sides differ in rank.
   } catch (const VariesInBody&) {  // NOLINT(bugprone-empty-catch): a shape in one depends on values.

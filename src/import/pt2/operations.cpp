@@ -1,15 +1,10 @@
-// The ops that are not in the ATen importer's table, because they give numbers or nothing, or depend on values or on
-// the layout of memory.
+// The ops that are not in the ATen importer's table, because they give numbers or nothing, or depend on the layout of
+// memory.
 #include "import/pt2/operations.h"
-
-#include <array>
 
 #include "import/aten/sizes.h"
 #include "import/pt2/assertions.h"
 #include "import/pt2/sharing.h"
-#include "ops/indexing.h"
-#include "ops/math.h"
-#include "ops/selection.h"
 
 namespace fusee::pt2 {
 namespace {
@@ -27,8 +22,6 @@ Dim size_of(Translation& t, const Item& item) {
   require(std::holds_alternative<Dim>(resolved.value), "a size is no integer");
   return std::get<Dim>(resolved.value);
 }
-
-Value flat(Value x) { return reshape(x, {x.type().numel()}); }
 
 Items nothing(Translation& /*t*/, const Operation& operation, const Scope& /*scope*/) {
   return Items(operation.results.size());
@@ -63,65 +56,6 @@ Items only_element(Translation& t, const Operation& operation, const Scope& scop
   return {{Number(cast(reshape(x, {}), dtype))}};
 }
 
-/// The indices of the first operand's nonzero elements, with one row for each axis.
-Value true_coordinates(Translation& t, const Operation& operation, const Scope& scope) {
-  const Value x = tensor_at(t, operation, scope, 0);
-  return ops::coordinates(t.draft().true_positions(x), x.shape());
-}
-
-Items nonzero(Translation& t, const Operation& operation, const Scope& scope) {
-  return {t.add(transpose(true_coordinates(t, operation, scope), 0, 1))};
-}
-
-Items nonzero_by_axis(Translation& t, const Operation& operation, const Scope& scope) {
-  const Value rows = true_coordinates(t, operation, scope);
-  Items results;
-  for (int64_t axis = 0; axis < rows.size(0).constant(); ++axis)
-    results.push_back(t.add(flat(slice(rows, 0, axis, 1))));
-  return results;
-}
-
-Items masked_select(Translation& t, const Operation& operation, const Scope& scope) {
-  std::array both{tensor_at(t, operation, scope, 0), tensor_at(t, operation, scope, 1)};
-  const Shape shape = aten::align_together(both);
-  return {
-      t.add(ops::take(flat(broadcast_to(both[0], shape)), 0, t.draft().true_positions(broadcast_to(both[1], shape))))};
-}
-
-/// The flag or integer that is argument `i`, or has this name.
-int64_t option(const Operation& operation, size_t i, std::string_view name, int64_t otherwise) {
-  const Argument* given = i < operation.arguments.size() ? &operation.arguments[i] : nullptr;
-  for (const auto& [keyword, argument] : operation.keywords) given = keyword == name ? &argument : given;
-  if (const bool* flag = given ? std::get_if<bool>(&given->value) : nullptr) return *flag ? 1 : 0;
-  const int64_t* number = given ? std::get_if<int64_t>(&given->value) : nullptr;
-  return number ? *number : otherwise;
-}
-
-/// The distinct elements, always sorted, as eager has them on a CPU. The other two results are empty unless asked for.
-Items unique(Translation& t, const Operation& operation, const Scope& scope) {
-  const Value x = tensor_at(t, operation, scope, 0);
-  const ops::Values found = t.draft().select({flat(x)}, [](const ops::Values& elements) {
-    const ops::Distinct distinct = ops::distinct_rows(elements[0], {.joins_nans = false});
-    return ops::Values{distinct.firsts, distinct.inverse, distinct.counts};
-  });
-  const Value none = iota(t.builder(), 0);
-  return {t.add(ops::take(flat(x), 0, found[0])),
-          t.add(option(operation, 2, "return_inverse", 0) != 0 ? reshape(found[1], x.shape()) : none),
-          t.add(option(operation, 3, "return_counts", 0) != 0 ? found[2] : none)};
-}
-
-Items suppress_overlaps(Translation& t, const Operation& operation, const Scope& scope) {
-  const Value scores = ops::widen(tensor_at(t, operation, scope, 1));
-  require(scores.rank() == 1, "the scores are no vector");
-  const Value boxes = ops::unsqueeze(aten::conform(ops::widen(tensor_at(t, operation, scope, 0)), {scores.size(0), 4}), 0);
-  const Value limit = cast(t.value(operand(t, operation, scope, 2)), DType::kF64);
-  const Value rows = t.draft().select({boxes, reshape(scores, {1, 1, scores.size(0)}), limit}, [](const ops::Values& x) {
-    const ops::Suppression limits{size_value(x[0].builder(), INT64_MAX), x[2]};
-    return ops::Values{ops::suppress_overlaps(slice(x[0], 2, 0, 2), slice(x[0], 2, 2, 2), x[1], limits)};
-  })[0];
-  return {t.add(stored(flat(slice(rows, 1, 2, 1))))};
-}
-
 /// The strides refer to eager's memory layout, which is known only if the operand is dense and starts at offset 0.
 Items as_strided(Translation& t, const Operation& operation, const Scope& scope) {
   Item self = operand(t, operation, scope, 0);
@@ -151,12 +85,6 @@ const std::map<std::string_view, Importer> kImporters{
     // This op checks a dtype, a device or a layout, which tracing has already settled.
     {"aten._assert_tensor_metadata.default", nothing},
     {"aten.requires_grad_.default", itself},
-    {"aten.nonzero.default", nonzero},
-    {"aten.nonzero_numpy.default", nonzero_by_axis},
-    {"aten.where.default", nonzero_by_axis},
-    {"aten.masked_select.default", masked_select},
-    {"aten._unique2.default", unique},
-    {"torchvision.nms.default", suppress_overlaps},
     {"aten.as_strided.default", as_strided},
 };
 

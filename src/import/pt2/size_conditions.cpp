@@ -152,7 +152,8 @@ Rule rule_for(std::string_view op) {
 }  // namespace
 
 bool has_small_size(const Builder& builder) {
-  return std::ranges::any_of(builder.symbols(), [](const Symbol& symbol) { return symbol.kind == Symbol::Kind::kGiven && symbol.hint < 2; });
+  return std::ranges::any_of(
+      builder.symbols(), [](const Symbol& symbol) { return symbol.kind == Symbol::Kind::kGiven && symbol.hint < 2; });
 }
 
 std::vector<Requirement> size_conditions(Builder& builder, const aten::Invocation& call,

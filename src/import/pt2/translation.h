@@ -72,8 +72,8 @@ class Translation {
   static Number number(const Item& item);
   /// A tensor itself, or a number as one of rank 0.
   Value value(const Item& item);
-  /// The number as a Dim, a float or a bool. An integer that is known only at run time becomes a size from data. For any
-  /// other, the graph is then valid only for sizes and inputs that give the same value.
+  /// The number as a Dim, a float or a bool. An integer that is known only at run time becomes a size from data. For
+  /// any other, the graph is then valid only for sizes and inputs that give the same value.
   aten::Argument resolve(const Number& number);
 
   /// Empty unless the sizes are trusted, and follow from those of the inputs.

@@ -58,7 +58,8 @@ class Assumptions {
 
   /// Whether the example does not tell the value of `dim`.
   bool is_unknown(const Dim& dim) const;
-  /// Makes every symbol unknown, or only those from data again. That is for a branch which the example's sizes do not fit.
+  /// Makes every symbol unknown, or only those from data again. That is for a branch which the example's sizes do not
+  /// fit.
   void set_ignores_example(bool ignores) { ignores_example_ = ignores; }
   bool ignores_example() const { return ignores_example_; }
 

@@ -373,7 +373,8 @@ std::optional<Dim> ConstantFolder::combine(ScalarOp op, DType dtype, std::span<c
   };
   const auto unless_it_wraps = [&](const Dim& result) -> std::optional<Dim> {
     if (size_of(dtype) == 8) return result;
-    return stays_within(result, is_float(dtype) ? kLargestExactFloat : INT32_MAX, reach) ? std::optional(result) : std::nullopt;
+    return stays_within(result, is_float(dtype) ? kLargestExactFloat : INT32_MAX, reach) ? std::optional(result)
+                                                                                         : std::nullopt;
   };
   switch (op) {
     case kCopy:

@@ -79,7 +79,7 @@ class ConstantFolder {
   Reader read_;
   std::unordered_map<NodeId, Known> known_;
   std::unordered_map<NodeId, Detached> detached_;
-  std::vector<NodeId> order_;                  ///< In which the values became known.
+  std::vector<NodeId> order_;                 ///< In which the values became known.
   std::unordered_map<NodeId, Reach> opaque_;  ///< For a node that was out of reach, the furthest that was tried.
 };
 

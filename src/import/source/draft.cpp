@@ -61,8 +61,9 @@ Draft::Draft(const Graph& inputs, const Example& example, std::string why_no_pha
   for (const int symbol : example.fixed) {
     const Dim excess = Dim::symbol(symbol) - example.sizes[symbol];
     const auto why = why_fixed.find(symbol);
-    const std::string failure = fmt::format("the model was compiled for {} = {}{}", inputs.symbols[symbol].name,
-                                            example.sizes[symbol], why == why_fixed.end() ? "" : ", because of " + why->second);
+    const std::string failure =
+        fmt::format("the model was compiled for {} = {}{}", inputs.symbols[symbol].name, example.sizes[symbol],
+                    why == why_fixed.end() ? "" : ", because of " + why->second);
     for (const Dim& slack : {excess, -excess})
       why == why_fixed.end() ? assumptions_.insist({slack, 1, failure}) : void(assumptions_.add({slack, 1, failure}));
   }
@@ -109,8 +110,8 @@ std::optional<std::vector<Dim>> Draft::known_dims(Value x) {
 
 std::vector<Value> Draft::elements(Value x, DType dtype) {
   constexpr int64_t kMostElements = 4096;
-  require<Unsupported>(Assumptions::fix(x.type().numel()) <= kMostElements,
-                       "it takes more than {} sizes from data", kMostElements);
+  require<Unsupported>(Assumptions::fix(x.type().numel()) <= kMostElements, "it takes more than {} sizes from data",
+                       kMostElements);
   for (const Dim& size : x.shape()) Assumptions::fix(size);
   return elements_of(cast(x, dtype), [&](Value index) {
     const std::optional<std::vector<Dim>> dims = constants_.symbolic_dims(index);
@@ -151,7 +152,7 @@ Shape Draft::sizes(Value x) {
   return known ? std::move(*known) : sizes(elements(x));
 }
 
-ops::Values Draft::select(const ops::Values& operands, const std::function<ops::Values(const ops::Values&)>& build) {
+ops::Values Draft::select(const ops::Values& operands, const Build& build) {
   const auto is_constant = [&](Value x) {
     const Known* known = constants_.peek(x);
     return known && known->dims.empty();
@@ -171,14 +172,6 @@ ops::Values Draft::select(const ops::Values& operands, const std::function<ops::
   return results;
 }
 
-Value Draft::true_positions(Value x) {
-  const Value mask = cast(x, DType::kBool);
-  const std::pair key(mask.id(), builder_.body());
-  if (const auto found = positions_.find(key); found != positions_.end()) return found->second;
-  const auto find = [](const ops::Values& operands) { return ops::Values{ops::true_positions(operands[0])}; };
-  return positions_[key] = select({mask}, find)[0];
-}
-
 Value Draft::with_short_sizes(Value x) {
   constexpr int kMostAtoms = 24;
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -186,7 +179,9 @@ Value Draft::with_short_sizes(Value x) {
     int budget = kMostAtoms;
     if (!exceeds(size, budget) || !allows_phases() || !is_from_data(size, builder_.symbols())) continue;
     const auto [entry, is_new] = short_sizes_[builder_.body()].try_emplace(size);
-    if (is_new) entry->second = ops::read_sizes(std::array{size_value(builder_, size)}, std::array{assumptions_.example(size)})[0];
+    if (is_new)
+      entry->second =
+          ops::read_sizes(std::array{size_value(builder_, size)}, std::array{assumptions_.example(size)})[0];
     x = with_equal_size(x, axis, entry->second);
   }
   return x;
@@ -272,8 +267,8 @@ const void* Draft::read(const op::Parameter& parameter, bool insist) {
 }
 
 Value with_equal_size(Value x, int axis, const Dim& size) {
-  // A reshape would pin an image to its channels first. A slice suits any layout, but hides that the rows of a matrix, or
-  // those of an input, are dense.
+  // A reshape would pin an image to its channels first. A slice suits any layout, but hides that the rows of a matrix,
+  // or those of an input, are dense.
   if (axis >= 2 && !x.node().is<op::Parameter>()) return slice(x, axis, 0, size);
   Shape shape = x.shape();
   shape[axis] = size;

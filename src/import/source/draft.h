@@ -7,6 +7,7 @@
 #include "import/source/constant_folder.h"
 #include "ops/control.h"
 #include "ops/random.h"
+#include "ops/selection.h"
 
 namespace fusee {
 
@@ -14,7 +15,7 @@ namespace fusee {
 inline constexpr int64_t kMaxNodes = 1'000'000;
 
 /// One attempt to import a file for an example: the graph so far, its weights, and what it has assumed.
-class Draft {
+class Draft : public ops::Selector {
  public:
   /// `inputs` has the example's sizes as its hints. If the example allows no phases, `why_no_phases` may say why.
   /// `why_fixed` has the op for which each symbol was fixed, unless the caller fixed it.
@@ -29,8 +30,8 @@ class Draft {
   /// `dim`, with each fixed symbol replaced by its value in the example.
   Dim settled(const Dim& dim) const;
 
-  /// Adds a weight as a frozen parameter, or as a constant if it has at most one element or is a vector of equal integers. An empty name is replaced by
-  /// a numbered one.
+  /// Adds a weight as a frozen parameter, or as a constant if it has at most one element or is a vector of equal
+  /// integers. An empty name is replaced by a numbered one.
   Value weight(const Type& type, std::string name, Bytes bytes);
   Value weight(const Tensor& tensor);
   /// The elements of x if it is a weight, and otherwise nothing.
@@ -47,15 +48,12 @@ class Draft {
   Shape sizes(std::span<const Value> scalars);
   /// The same for all the elements of x.
   Shape sizes(Value x);
-  /// What `build` makes of the operands, whose sizes may come from data.
-  ops::Values select(const ops::Values& operands, const std::function<ops::Values(const ops::Values&)>& build);
-  /// A vector of the row-major positions at which x is not zero.
-  Value true_positions(Value x);
+  ops::Values select(const ops::Values& operands, const Build& build) override;
   /// x, with a symbol of its own for each size from data that has become a long expression, as after a concat of many
   /// pieces. Arithmetic on such sizes would otherwise take time without bound.
   Value with_short_sizes(Value x);
-  /// Gives two values the same size along the `back`th axis from their ends, where one is unknown and either may turn out
-  /// to be 1.
+  /// Gives two values the same size along the `back`th axis from their ends, where one is unknown and either may turn
+  /// out to be 1.
   void broadcast_when_run(Value& a, Value& b, int back);
 
   /// Numbers that differ for each use, each trip of a loop and each call. Without a `seed`, they follow the model's.
@@ -81,8 +79,6 @@ class Draft {
   std::vector<Value> inputs_;
   std::vector<Bytes> weights_;
   std::map<size_t, std::string> inspected_;
-  /// The results of true_positions(), by its operand and the body that it was called in.
-  std::map<std::pair<NodeId, NodeId>, Value> positions_;
   std::map<NodeId, std::unordered_map<Dim, Dim, DimHash>> short_sizes_;  ///< By body.
   /// For the sizes that broadcast_when_run() has made: the two that each is the common size of.
   std::vector<std::array<Dim, 3>> common_sizes_;

@@ -87,7 +87,8 @@ class Estimator {
  private:
   std::optional<Tensor> compute(Value x, int depth) {
     const Node& node = x.node();
-    const bool is_small = std::ranges::all_of(x.shape(), &Dim::is_constant) && x.type().numel().constant() <= kMostElements;
+    const bool is_small =
+        std::ranges::all_of(x.shape(), &Dim::is_constant) && x.type().numel().constant() <= kMostElements;
     if (!is_small || (is_control(node.op) && !node.is<op::Capture>())) return std::nullopt;
     if (const auto* parameter = node.as<op::Parameter>()) {
       const void* elements = read_(*parameter);

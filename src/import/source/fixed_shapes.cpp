@@ -24,11 +24,12 @@ Values symbols_fixed_by(const Graph& inputs, const InputShapes& shapes) {
   std::vector<GivenShape> given;
   std::set<int> symbols;
   for (const auto& [name, sizes] : shapes) {
-    const auto found = std::ranges::find(inputs.parameters, name, [&](NodeId id) { return inputs[id].as<op::Parameter>()->name; });
+    const auto found =
+        std::ranges::find(inputs.parameters, name, [&](NodeId id) { return inputs[id].as<op::Parameter>()->name; });
     require(found != inputs.parameters.end(), "the option shape names '{}', and the model has no such input", name);
     const Type& type = inputs[*found].type;
-    require(type.shape.size() == sizes.size(), "the option shape gives {} axes to the input {}, which is {}", sizes.size(),
-            name, to_string(type, names_of(inputs.symbols)));
+    require(type.shape.size() == sizes.size(), "the option shape gives {} axes to the input {}, which is {}",
+            sizes.size(), name, to_string(type, names_of(inputs.symbols)));
     GivenShape& entry = given.emplace_back(GivenShape{name, type.shape, sizes});
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       if (sizes[axis] < 0) entry.declared[axis] = entry.actual[axis] = 1;

@@ -83,8 +83,8 @@ class Source {
   /// The inputs that have a default, and are not among inputs().
   virtual std::vector<OptionalInput> optional_inputs() const { return {}; }
   /// A source whose inputs can have these shapes, or null if no other is needed or possible. It gives a rank to inputs
-  /// that lack one, has the optional inputs that are named after the others, and gives each axis its own symbol if axes of
-  /// one name differ in size.
+  /// that lack one, has the optional inputs that are named after the others, and gives each axis its own symbol if axes
+  /// of one name differ in size.
   virtual std::unique_ptr<const Source> adapted_to(const InputShapes& /*shapes*/) const { return nullptr; }
 };
 
