@@ -171,13 +171,13 @@ class Case:
                 return "crashed", f"{type(error).__name__}: {error}"
         try:
             for sample, ours, theirs in zip(samples, actual, run(self.eager, samples), strict=True):
-                self._compare(sample, ours, theirs)
+                self.compare(sample, ours, theirs)
         except (AssertionError, ValueError) as error:
             return "wrong", str(error)
         notes = [str(warning.message) for warning in caught if str(warning.message).startswith("Fusee")]
         return ("fallback", " ".join(note.partition(": ")[2] for note in notes)) if notes else ("native", "")
 
-    def _compare(self, sample, actual, expected):
+    def compare(self, sample, actual, expected):
         keywords = sample[1]
         if exclusion_of(self.entry) or keywords.get("dropout_p") or "multi_head_attention" in self.entry.name:
             actual, expected = ([(x.shape, x.dtype) for x in each if x is not None] for each in (actual, expected))

@@ -37,8 +37,8 @@ TABLES = [
 ]
 
 
-# test_torchao.py covers the others.
-ENTRIES = {name for name in _native.supported_ops() if not name.startswith("torchao.")}
+# test_torchao.py and test_pt2e.py cover the others.
+ENTRIES = {name for name in _native.supported_ops() if not name.startswith(("torchao.", "quantized_decomposed."))}
 
 
 def parse_default(text):

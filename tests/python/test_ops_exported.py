@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from op_tables import Table, all_pairs, aten, check, noise, runs_of
+from op_tables import FLOATS, Table, all_pairs, aten, check, noise, runs_of
 from test_ops_layers import WIDE, heads, image, image_and_statistics, whole_numbers
 from test_ops_movement import block, block_and_indices
 
@@ -34,6 +34,18 @@ def layer_weights(w, gates, layers, directions):
 
 def resized(x, mode, **options):
     return F.interpolate(x, scale_factor=1.5, mode=mode, **options), F.interpolate(x, 7, mode=mode, **options)
+
+
+def scores_and_classes(dtype, n):
+    return noise(dtype, n, 5, 3), noise(dtype, n, 5, 3), torch.randint(5, (n, 3))
+
+
+def by_reduction(loss, *arguments, **options):
+    return [loss(*arguments, reduction=reduction, **options) for reduction in ("none", "mean", "sum")]
+
+
+def with_gaps(x):
+    return x.masked_fill(x > 1, torch.nan)
 
 
 attention = F.scaled_dot_product_attention
@@ -112,6 +124,131 @@ TABLES = [
         exported=True,
     ),
     Table(
+        "formulas",
+        all_pairs,
+        [
+            lambda x, _: by_name("arcsin arccos arctan arcsinh arccosh arctanh fix real conj conj_physical isreal", x),
+            lambda x, _: by_name("special_exp2 special_expm1 special_log1p special_erfc special_erfinv", x),
+            lambda x, _: by_name("special_gammaln special_digamma special_psi special_i0", x.clamp(0.25, 8)),
+            lambda x, _: by_name("logit special_logit sinc special_sinc special_entr special_log_ndtr", x),
+            lambda x, _: (x.logit(0.1), aten.special_ndtr(x.float()), aten.special_polygamma(2, x.abs() + 1)),
+            lambda x, _: by_name("mvlgamma special_multigammaln", x.float().clamp(2, 9), 3),
+            lambda x, y: by_name("arctan2 logaddexp2 heaviside isclose", x, y),
+            lambda x, y: (x.isclose(y, 0.5, 0.25, True), x.long().isclose(y.long(), 0.5)),
+            lambda x, y: [by_name("special_xlogy special_xlog1py float_power", *z) for z in ((x, y), (x, 2), (2, x))],
+            lambda x, y: (torch.isin(x, y[3:9]), torch.isin(x, y[y.shape[0] // 2 :].roll(1).abs(), invert=True)),
+            lambda x, y: (torch.isin(x, 7), torch.isin(7, y), torch.isin(x, y.clamp(max=3))),
+        ],
+        (torch.float32, torch.bfloat16),
+        exported=True,
+    ),
+    Table(
+        "arranging",
+        block,
+        [
+            lambda x: [by_name("atleast_1d atleast_2d atleast_3d", y) for y in (x[0, 0, 0], [x[0, 0], x[0], x])],
+            lambda x: (by_name("dstack column_stack row_stack", [x[0], x[1]]), torch.column_stack([x[0, :, 0], x[1]])),
+            lambda x: (by_name("vsplit hsplit dsplit", x, [1, 3]), x.vsplit(2), x[0, 0].hsplit(2), x.dsplit(3)),
+            lambda x: (
+                by_name("fliplr flipud fft_fftshift fft_ifftshift msort", x),
+                [x.rot90(k) for k in range(-1, 3)],
+            ),
+            lambda x: (x[0].diag(1), x[0, :, 0].diag(-2), x[0, :2].diagflat(1), x.diag_embed(-1, 3, 0)),
+            lambda x: (
+                torch.linalg.diagonal(x),
+                torch.block_diag(x[0], x[0, 0]),
+                torch.cartesian_prod(x[0, 0], x[1, 0]),
+            ),
+            lambda x: (aten.alias_copy(x), aten.t_copy(x[0]), aten.view_copy(x, [-1]), aten.permute_copy(x, [2, 0, 1])),
+            lambda x: (aten.expand_copy(x, [2, -1, -1, -1]), aten.transpose_copy(x, 0, 1), aten.unsqueeze_copy(x, 1)),
+            lambda x: (aten.unfold_copy(x, 2, 3, 2), aten.diagonal_copy(x, 1, 0, 2), aten.narrow_copy(x, 0, 1, 2)),
+            lambda x: (
+                aten.split_with_sizes_copy(x, [1, 3]),
+                aten.unbind_copy(x),
+                F.pad(x, (-1, 2, 1, -2), "circular"),
+            ),
+        ],
+        (torch.float32, torch.uint8),
+        exact=True,
+        symbolic=True,
+        exported=True,
+    ),
+    Table(
+        "algebra",
+        matrices,
+        [
+            lambda x, w, b, v: (torch.tensordot(w, v, ([1], [1])), w.inner(w), w.kron(v), b.ger(w[0]), w.trace()),
+            lambda x, w, b, v: (torch.linalg.multi_dot([w, w.T, w, v[0]]), torch.linalg.vecdot(x, w[0])),
+            lambda x, w, b, _: (
+                w.addr(b, w[0], beta=2, alpha=3),
+                x.cross(x.flip(0), 1),
+                torch.linalg.cross(x, -x, dim=1),
+            ),
+            lambda x, w, b, v: (F.bilinear(x, x[..., :2], v, b[:3]), torch.linalg.vander(w, N=3)),
+            lambda x, w, *_: [torch.linspace(*ends, 5) for ends in ((w[0, 0], w[1, 1]), (w[0, 0], 2), (2, w[1, 1]))],
+            lambda x, w, *_: (torch.cdist(x, w), torch.cdist(x, w, 2, "use_mm_for_euclid_dist"), F.pdist(x[0, 0], 1)),
+            lambda x, w, *_: (F.pairwise_distance(x, w[0]), x.renorm(2, 1, 9), torch.linalg.matrix_norm(x)),
+            lambda _, w, *__: [torch.linalg.matrix_norm(w, order, (1, 0)) for order in (1, -1, torch.inf)],
+            lambda _, w, *__: torch.linalg.norm(w, "fro"),
+            lambda x, *_: (torch.hann_window(12), [torch.hann_window(n, False) for n in (1, 6)]),
+        ],
+        (torch.float32, torch.int64),
+        symbolic=True,
+        exported=True,
+    ),
+    Table(
+        "statistics",
+        scores_and_classes,
+        [
+            lambda x, *_: (with_gaps(x).nansum(), with_gaps(x).nanmean(1), by_name("special_logsumexp", x, [1])),
+            lambda x, *_: (
+                aten.var_mean.default(x),
+                aten.std_mean.default(x),
+                by_name("var_mean std_mean", x, [1], False),
+            ),
+            lambda x, y, _: [by_name("quantile nanquantile", with_gaps(x), q, 0) for q in (0.3, y[0, 0].sigmoid())],
+            lambda x, *_: (x.quantile(0.4, keepdim=True, interpolation="nearest"), x.quantile(0.9, -1, True)),
+            lambda x, y, _: [by_name("trapezoid trapz cumulative_trapezoid", *z) for z in ((x,), (x, y), (x, y[0, 0]))],
+            lambda x, *_: by_name("special_softmax special_log_softmax", x, 1),
+        ],
+        WIDE,
+        symbolic=True,
+        exported=True,
+    ),
+    Table(
+        "losses",
+        scores_and_classes,
+        [
+            lambda x, y, i: by_reduction(F.cross_entropy, x, i, y[0, :, 0].abs(), ignore_index=2, label_smoothing=0.25),
+            lambda x, y, i: (
+                F.cross_entropy(x[0, :, 0], i[0, 0]),
+                F.cross_entropy(x, y.softmax(1), label_smoothing=0.5),
+            ),
+            lambda x, _, i: (by_reduction(F.nll_loss, x, i), aten.nll_loss(x[..., 0], i[:, 0])),
+            lambda x, y, _: [by_reduction(loss, x, y) for loss in (F.mse_loss, F.l1_loss, F.soft_margin_loss)],
+            lambda x, y, _: (F.smooth_l1_loss(x, y, beta=0.5), F.huber_loss(x, y, delta=2.0)),
+            lambda x, y, _: F.binary_cross_entropy_with_logits(x, y.sigmoid(), y[0].abs(), pos_weight=y[1, 0].abs()),
+            lambda x, y, _: (F.kl_div(x, y.relu(), reduction="sum"), F.poisson_nll_loss(x, y.abs() * 2, full=True)),
+            lambda x, y, _: (F.margin_ranking_loss(x, y, y.sign(), 0.5), F.hinge_embedding_loss(x, y.sign())),
+            lambda x, y, _: F.cosine_embedding_loss(x[..., 0], y[..., 0], y[:, 0, 1].sign(), 0.1),
+            lambda x, y, i: (F.triplet_margin_loss(x, y, -y, swap=True), F.multilabel_margin_loss(x[:, 0], i % 4 - 1)),
+        ],
+        WIDE,
+        symbolic=True,
+        exported=True,
+    ),
+    Table(
+        "bags",
+        scores_and_classes,
+        [
+            lambda x, _, i: F.embedding_bag(i, x[0], mode="mean"),
+            lambda x, _, i: F.embedding_bag(i.flatten(), x[0], torch.arange(0, 9, 3), mode="sum", padding_idx=-2),
+        ],
+        FLOATS,
+        symbolic=True,
+        exported=True,
+    ),
+    Table(
         "products",
         matrices,
         [
@@ -139,6 +276,8 @@ TABLES = [
             lambda x, *_: (F.max_pool1d(x[0], 3, 2, 1), F.max_pool2d(x, 2), F.max_pool3d(x, 2), F.avg_pool1d(x[0], 3)),
             lambda x, *_: (F.adaptive_avg_pool1d(x[0], 3), F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool3d(x, 2)),
             lambda x, *_: F.adaptive_max_pool1d(x[0], 4, return_indices=True),
+            lambda x, *_: F.max_pool1d(x[0], 3, 2, return_indices=True),
+            lambda x, *_: F.fold(F.unfold(x, (2, 3), (2, 1), 1, (1, 2)), x.shape[2:], (2, 3), (2, 1), 1, (1, 2)),
         ],
         symbolic=True,
         exported=True,
@@ -154,6 +293,11 @@ TABLES = [
                 resized(x[None], "trilinear"),
             ),
             lambda x: (resized(x, "bicubic"), aten.upsample_bicubic2d(x, (5, 23), True)),
+            lambda x: [
+                F.grid_sample(x, F.affine_grid(x[:, 0, :2, :3], (2, 4, 5, 6), a), align_corners=a)
+                for a in (False, True)
+            ],
+            lambda x: F.affine_grid(x[:, 0, :3, :4], (2, 1, 3, 1, 4), False),
         ],
         (torch.float64,),
         symbolic=True,

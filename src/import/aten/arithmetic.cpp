@@ -167,9 +167,11 @@ constexpr Entry kEntries[] = {
     {"pow.Tensor_Tensor, pow.Scalar", "self, exponent", promoted<ops::power>},
     {"pow.Tensor_Scalar", "self, exponent", power_of_number},
     {"square", "self", [](const Call& c) { return forward(c, "pow.Tensor_Scalar", {c.argument(0), {Dim(2)}})[0]; }},
-    {"atan2", "self, other", floating<primitive<kAtan2>>},
+    {"atan2, arctan2", "self, other", floating<primitive<kAtan2>>},
     {"copysign.Tensor, copysign.Scalar", "self, other", floating<primitive<kCopySign>>},
-    {"xlogy.Tensor, xlogy.Scalar_Self, xlogy.Scalar_Other", "self, other", xlogy},
+    {"xlogy.Tensor, xlogy.Scalar_Self, xlogy.Scalar_Other, special_xlogy, special_xlogy.self_scalar, "
+     "special_xlogy.other_scalar",
+     "self, other", xlogy},
     {"hypot", "self, other", floats_only<primitive<kHypot>>},
     {"logaddexp", "self, other", floats_only<ops::log_add_exp>},
 

@@ -1,6 +1,7 @@
 // Ops that make a tensor, or copy one.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "graph/view.h"
 #include "import/aten/promotion.h"
@@ -108,6 +109,21 @@ Value linspace(const Call& c) {
                 end - step * cast(iota(c.builder(), steps, steps - 1, -1), dtype));
 }
 
+Value linspace_between_tensors(const Call& c) {
+  const DType dtype = requested_dtype(c, c.default_float());
+  return cast(call(c, "linspace", {c.argument(0), c.argument(1), c.argument(2), {compute_dtype(dtype)}})[0], dtype);
+}
+
+Value hann_window(const Call& c) {
+  const DType dtype = requested_dtype(c, c.default_float());
+  require(is_float(dtype), "it cannot give {}", to_string(dtype));
+  const Dim size = c.size("window_length");
+  const Dim period = !c.has("periodic") || c.flag("periodic") ? size : size - 1;
+  const Value step = cast(2 * std::numbers::pi / ops::size_as(c.builder(), period, DType::kF64), compute_dtype(dtype));
+  const Value cosine = elementwise(ScalarOp::kCos, {cast(iota(c.builder(), size), step.dtype()) * step});
+  return cast(select(size_value(c.builder(), size) > 1, 0.5 - 0.5 * cosine, 1), dtype);
+}
+
 constexpr Sharing kMayCopy = Sharing::kIfUnchanged;
 
 // Memory formats and strides matter only at the graph's outputs. Uninitialised memory reads as zeros.
@@ -133,6 +149,10 @@ constexpr Entry kEntries[] = {
     {"arange.start", "start, end, OPTIONS", arange},
     {"arange.start_step", "start, end, step=1, OPTIONS", arange},
     {"linspace", "start, end, steps, OPTIONS", linspace},
+    {"linspace.Tensor_Tensor, linspace.Tensor_Scalar, linspace.Scalar_Tensor", "start, end, steps, OPTIONS",
+     linspace_between_tensors},
+    {"hann_window", "window_length, OPTIONS", hann_window},
+    {"hann_window.periodic", "window_length, periodic, OPTIONS", hann_window},
     {"eye", "n, OPTIONS", eye},
     {"eye.m", "n, m, OPTIONS", eye},
 

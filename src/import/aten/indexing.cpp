@@ -148,7 +148,10 @@ Value one_hot(const Call& c) {
 
 Value pad_circular(Value x, int axis, const Dim& before, const Dim& after) {
   if (before == 0 && after == 0) return x;
-  const Value places = iota(x.builder(), before + x.size(axis) + after, -before);
+  // A negative amount crops, before the other side wraps.
+  const Dim size = before + x.size(axis) + after;
+  x = slice(x, axis, max(-before, 0), x.size(axis) + min(before, 0) + min(after, 0));
+  const Value places = iota(x.builder(), size, -max(before, 0));
   return ops::take(x, axis, ops::remainder(places, size_value(x.builder(), x.size(axis))));
 }
 
@@ -192,7 +195,7 @@ Value difference(const Call& c) {
 constexpr Entry kEntries[] = {
     {"cat, concat, concatenate", "tensors, dim=0", cat},
     {"hstack", "tensors", join_padded<1, 1>},
-    {"vstack", "tensors", join_padded<2, 0>},
+    {"vstack, row_stack", "tensors", join_padded<2, 0>},
     {"diff", "self, n=1, dim=-1, prepend=None, append=None", difference},
     {"stack", "tensors, dim=0", stack},
     {"roll", "self, shifts, dims=[]", roll},

@@ -127,7 +127,7 @@ constexpr Entry kEntries[] = {
     {"linear", "input, weight, bias=None", linear},
     {"matmul, linalg_matmul", "self, other", [](const Call& c) { return multiply(c, c.tensor(0), c.tensor(1)); }},
     {"einsum", "equation, tensors, path=None", einsum},
-    {"outer", "self, vec2", outer},
+    {"outer, ger", "self, vec2", outer},
     {"cosine_similarity", "x1, x2, dim=1, eps=1e-08", cosine_similarity},
     {"scaled_dot_product_attention",
      "query, key, value, attn_mask=None, dropout_p=0, is_causal=False, scale=None, enable_gqa=False", attention},

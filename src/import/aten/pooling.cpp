@@ -79,6 +79,7 @@ constexpr std::string_view kAveragePool =
     "self, kernel_size, stride=[], padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None";
 
 constexpr Entry kEntries[] = {
+    {"max_pool1d_with_indices", kMaxPool, max_pool<1>},
     {"max_pool2d_with_indices", kMaxPool, max_pool<2>},
     {"max_pool3d_with_indices", kMaxPool, max_pool<3>},
     {"max_pool1d", kMaxPool, maxima<1>},

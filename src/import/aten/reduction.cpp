@@ -208,11 +208,15 @@ constexpr Entry kEntries[] = {
     {"std.dim", "self, dim, unbiased=True, keepdim=False", deviation},
     {"var_mean.correction", kMoments, with_mean<var>},
     {"std_mean.correction", kMoments, with_mean<deviation>},
+    {"var_mean", "self, unbiased=True", with_mean<var>},
+    {"std_mean", "self, unbiased=True", with_mean<deviation>},
+    {"var_mean.dim", "self, dim, unbiased=True, keepdim=False", with_mean<var>},
+    {"std_mean.dim", "self, dim, unbiased=True, keepdim=False", with_mean<deviation>},
     {"linalg_vector_norm", "self, ord=2, dim=None, keepdim=False, dtype=None", vector_norm},
     {"linalg_norm", "self, ord=None, dim=None, keepdim=False, dtype=None", vector_or_frobenius_norm},
     {"count_nonzero", "self, dim=None", count_nonzero},
     {"count_nonzero.dim_IntList", "self, dim", count_nonzero},
-    {"logsumexp", "self, dim, keepdim=False", log_sum_exp},
+    {"logsumexp, special_logsumexp", "self, dim, keepdim=False", log_sum_exp},
 
     {"max", "self", extreme<kMax>},
     {"min", "self", extreme<kMin>},
@@ -237,8 +241,8 @@ constexpr Entry kEntries[] = {
 
     {"_softmax", "self, dim, half_to_float", softmax<ops::softmax>},
     {"_log_softmax", "self, dim, half_to_float", softmax<ops::log_softmax>},
-    {"softmax.int", "self, dim, dtype=None", softmax<ops::softmax>},
-    {"log_softmax.int", "self, dim, dtype=None", softmax<ops::log_softmax>},
+    {"softmax.int, special_softmax", "self, dim, dtype=None", softmax<ops::softmax>},
+    {"log_softmax.int, special_log_softmax", "self, dim, dtype=None", softmax<ops::log_softmax>},
     {"_safe_softmax", "self, dim, dtype=None", softmax<ops::safe_softmax>},
 };
 

@@ -80,6 +80,8 @@ constexpr std::string_view kPoolGradient =
     "grad_output, self, kernel_size, stride, padding, dilation, ceil_mode, indices";
 
 constexpr Entry kEntries[] = {
+    {"grid_sampler", kSampler,
+     [](const Call& c) { return c.tensor(0).rank() == 5 ? grid_sample<5>(c) : grid_sample<4>(c); }},
     {"grid_sampler_2d", kSampler, grid_sample<4>},
     {"grid_sampler_3d", kSampler, grid_sample<5>},
     {"grid_sampler_2d_backward", kSamplerGradients, grid_sample_gradients<4>},

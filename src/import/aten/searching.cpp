@@ -120,6 +120,15 @@ Values embedding_bag(const Call& c) {
   return results;
 }
 
+/// The padding index may be None, or count from the end.
+Values embedding_bag_with_padding(const Call& c) {
+  constexpr int kPadding = 8;
+  Argument::List arguments;
+  for (int i = 0; i < kPadding; ++i) arguments.push_back(c.argument(i));
+  if (c.has(kPadding)) arguments.push_back({wrap_index(c.size(kPadding), c.tensor("weight").size(0))});
+  return forward(c, "_embedding_bag", std::move(arguments));
+}
+
 Value embedding_bag_gradient(const Call& c) {
   require(!c.flag("sparse") && !c.flag("scale_grad_by_freq"), "it is sparse, or scaled by frequency");
   const Value gradient = factor(c, 0, 2);
@@ -142,6 +151,9 @@ constexpr Entry kEntries[] = {
      "weight, indices, offsets, scale_grad_by_freq=False, mode=0, sparse=False, per_sample_weights=None, "
      "include_last_offset=False, padding_idx=-1",
      embedding_bag},
+    {"embedding_bag.padding_idx",
+     "weight, indices, offsets, scale_grad_by_freq, mode, sparse, per_sample_weights, include_last_offset, padding_idx",
+     embedding_bag_with_padding},
     {"_embedding_bag_backward",
      "grad, indices, offsets, offset2bag, bag_size, maximum_indices, num_weights, scale_grad_by_freq, mode, sparse, "
      "per_sample_weights, padding_idx=-1",

@@ -18,7 +18,12 @@ std::optional<T> parse_number(std::string_view text) {
 Argument parse_default(std::string_view text) {
   if (text == "None") return {};
   if (text == "True" || text == "False") return {text == "True"};
-  if (text == "[]") return {Argument::List()};
+  if (text.starts_with('[')) {
+    Argument::List items;
+    for (const std::string_view item : split_at_commas(text.substr(1, text.size() - 2)))
+      items.push_back(parse_default(item));
+    return {std::move(items)};
+  }
   if (const std::optional<int64_t> integer = parse_number<int64_t>(text)) return {Dim(*integer)};
   if (const std::optional<double> number = parse_number<double>(text)) return {*number};
   return {std::string(text)};
@@ -68,7 +73,8 @@ std::vector<const Argument*> Signature::bind(const Invocation& invocation) const
 std::vector<std::string_view> split_at_commas(std::string_view text) {
   std::vector<std::string_view> pieces;
   while (!text.empty()) {
-    const size_t comma = text.find(',');
+    size_t comma = text.find_first_of(",[");
+    if (comma != std::string_view::npos && text[comma] == '[') comma = text.find(',', text.find(']'));
     pieces.push_back(text.substr(0, comma));
     text = comma == std::string_view::npos ? "" : text.substr(text.find_first_not_of(' ', comma + 1));
   }

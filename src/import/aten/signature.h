@@ -13,8 +13,9 @@ namespace fusee::aten {
 /// An op's parameters, in the order of PyTorch's schema.
 class Signature {
  public:
-  /// Parses text such as "self, dim=-1, keepdim=False". A default is None, True, False, [], a number or a bare string.
-  /// OPTIONS stands for the four keywords that describe a new tensor: dtype, layout, device and pin_memory.
+  /// Parses text such as "self, dim=-1, keepdim=False". A default is None, True, False, a number, a bare string, or a
+  /// list such as [0,1]. OPTIONS stands for the four keywords that describe a new tensor: dtype, layout, device and
+  /// pin_memory.
   explicit Signature(std::string_view text);
 
   /// The signature's text, with OPTIONS expanded.
@@ -35,7 +36,7 @@ class Signature {
   std::vector<Parameter> parameters_;
 };
 
-/// The pieces of `text` between commas, without the spaces that lead them.
+/// The pieces of `text` between the commas outside brackets, without the spaces that lead them.
 std::vector<std::string_view> split_at_commas(std::string_view text);
 
 }  // namespace fusee::aten

@@ -71,14 +71,14 @@ Value lcm(const Call& c) {
 }
 
 constexpr Entry kEntries[] = {
-    {"lgamma", "self", [](const Call& c) { return elementwise(ScalarOp::kLgamma, {real(c, 0)}); }},
-    {"digamma", "self", [](const Call& c) { return ops::polygamma(real(c, 0), 0); }},
-    {"polygamma", "n, self", [](const Call& c) { return ops::polygamma(real(c, 1), c.integer(0)); }},
+    {"lgamma, special_gammaln", "self", [](const Call& c) { return elementwise(ScalarOp::kLgamma, {real(c, 0)}); }},
+    {"digamma, special_digamma, special_psi", "self", [](const Call& c) { return ops::polygamma(real(c, 0), 0); }},
+    {"polygamma, special_polygamma", "n, self", [](const Call& c) { return ops::polygamma(real(c, 1), c.integer(0)); }},
     {"special_zeta, special_zeta.other_scalar, special_zeta.self_scalar", "self, other", zeta},
-    {"erfinv", "self", [](const Call& c) { return ops::erf_inverse(real(c, 0)); }},
+    {"erfinv, special_erfinv", "self", [](const Call& c) { return ops::erf_inverse(real(c, 0)); }},
     {"special_ndtri", "self", [](const Call& c) { return ops::normal_quantile(real(c, 0)); }},
     {"special_erfcx", "self", [](const Call& c) { return ops::scaled_erfc(real(c, 0)); }},
-    {"i0, special_modified_bessel_i0", "self", bessel_i<0, false>},
+    {"i0, special_modified_bessel_i0, special_i0", "self", bessel_i<0, false>},
     {"special_i1, special_modified_bessel_i1", "self", bessel_i<1, false>},
     {"special_i0e", "self", bessel_i<0, true>},
     {"special_i1e", "self", bessel_i<1, true>},

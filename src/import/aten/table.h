@@ -39,10 +39,14 @@ Argument list_of(const std::vector<T>& items) {
 
 // The entries of each family of ops, defined in the file of that name.
 std::span<const Entry> activation_entries();
+std::span<const Entry> algebra_entries();
 std::span<const Entry> arithmetic_entries();
+std::span<const Entry> arranging_entries();
 std::span<const Entry> contraction_entries();
+std::span<const Entry> criterion_entries();
 std::span<const Entry> distance_entries();
 std::span<const Entry> factory_entries();
+std::span<const Entry> formula_entries();
 std::span<const Entry> gradient_entries();
 std::span<const Entry> indexing_entries();
 std::span<const Entry> layer_entries();
@@ -61,6 +65,8 @@ std::span<const Entry> scatter_entries();
 std::span<const Entry> searching_entries();
 std::span<const Entry> sorting_entries();
 std::span<const Entry> special_entries();
+std::span<const Entry> static_quantization_entries();
+std::span<const Entry> statistic_entries();
 std::span<const Entry> transformer_entries();
 std::span<const Entry> unary_entries();
 std::span<const Entry> view_entries();

@@ -225,8 +225,8 @@ constexpr Sharing kView = Sharing::kAlways;
 Value same(const Call& c) { return c.tensor(0); }
 
 constexpr Entry kEntries[] = {
-    {"alias, detach, lift_fresh, positive, resolve_conj, resolve_neg", "self", same, kView},
-    {"lift_fresh_copy", "self", same},
+    {"alias, detach, lift_fresh, positive, resolve_conj, resolve_neg, real, conj, conj_physical", "self", same, kView},
+    {"lift_fresh_copy, alias_copy", "self", same},
     {"view, _unsafe_view", "self, size", view_as_shape, kView},
     {"reshape", "self, shape", view_as_shape, Sharing::kIfStridesAllow},
     {"expand", "self, size, implicit=False", expand_to_shape, kView},
@@ -258,6 +258,19 @@ constexpr Entry kEntries[] = {
     {"tensor_split.sections", "self, sections, dim=0", split_evenly, kView},
     {"tensor_split.indices", "self, indices, dim=0", split_at, kView},
     {"unbind.int", "self, dim=0", unbind, kView},
+
+    {"view_copy", "self, size", view_as_shape},
+    {"expand_copy", "self, size, implicit=False", expand_to_shape},
+    {"t_copy", "self", transpose_matrix},
+    {"transpose_copy.int", "self, dim0, dim1", swap_axes},
+    {"permute_copy", "self, dims", [](const Call& c) { return forward(c, "permute", {c.argument(0), c.argument(1)}); }},
+    {"unsqueeze_copy", "self, dim",
+     [](const Call& c) { return forward(c, "unsqueeze", {c.argument(0), c.argument(1)}); }},
+    {"unfold_copy", "self, dimension, size, step", unfold},
+    {"diagonal_copy", "self, offset=0, dim1=0, dim2=1", diagonal},
+    {"narrow_copy", "self, dim, start, length", narrow},
+    {"split_with_sizes_copy", "self, split_sizes, dim=0", split_with_sizes},
+    {"unbind_copy.int", "self, dim=0", unbind},
 };
 
 }  // namespace

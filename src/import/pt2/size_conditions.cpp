@@ -120,7 +120,7 @@ constexpr std::pair<std::string_view, Rule> kRules[] = {
     {"narrow", narrowing},
     {"unfold", windows_along_an_axis},
     {"view, _unsafe_view, reshape", reshaping},
-    {"max_pool1d, avg_pool1d", pooling<1>},
+    {"max_pool1d, max_pool1d_with_indices, avg_pool1d", pooling<1>},
     {"max_pool2d, max_pool2d_with_indices, avg_pool2d", pooling<2>},
     {"max_pool3d, max_pool3d_with_indices, avg_pool3d", pooling<3>},
     {"adaptive_max_pool1d", image<1>},
