@@ -15,6 +15,10 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kSchemaVersion = 8;
+// The schema's numbers for the complex dtypes.
+constexpr int kComplex32 = 9;
+constexpr int kComplex64 = 10;
+constexpr int kComplex128 = 11;
 
 const Json::array_t& items(const Json& json) { return json.get_ref<const Json::array_t&>(); }
 const std::string& text(const Json& json) { return json.get_ref<const std::string&>(); }
@@ -109,6 +113,7 @@ class Reader {
     return models[0];
   }
 
+  /// For a complex dtype, that of its parts.
   DType dtype(const Json& json) {
     using enum DType;
     static const std::map<int64_t, DType> kTypes{{1, kU8},   {2, kI8},   {3, kI16}, {4, kI32},   {5, kI64},
@@ -116,7 +121,8 @@ class Reader {
                                                  {28, kU16}, {34, kU32}, {35, kU64}};
     const int64_t code = integer(json);
     if (kTypes.contains(code)) return kTypes.at(code);
-    program_.missing.insert(code >= 9 && code <= 11    ? "complex numbers"
+    if (code == kComplex64 || code == kComplex128) return code == kComplex64 ? kF32 : kF64;
+    program_.missing.insert(code == kComplex32         ? "complex32"
                             : code >= 29 && code <= 33 ? "8-bit floats"
                                                        : fmt::format("the dtype number {}", code));
     return kU8;
@@ -139,6 +145,8 @@ class Reader {
   TensorInfo tensor_info(const Json& json) {
     layout(json.at("layout"));
     TensorInfo info{.dtype = dtype(json.at("dtype")), .offset = size(json.at("storage_offset"))};
+    info.is_complex = json.at("dtype") == kComplex64 || json.at("dtype") == kComplex128;
+    if (info.is_complex) program_.has_complex_numbers = true;
     if (json.contains("device")) info.device = text(json.at("device").at("type"));
     for (const Json& each : items(json.at("sizes"))) info.sizes.push_back(size(each));
     for (const Json& each : items(json.at("strides"))) info.strides.push_back(size(each));
@@ -147,6 +155,13 @@ class Reader {
       require(each.traced >= 0 || !each.expression.empty(), "it is corrupt: a size is negative");
     info.strides.resize(info.sizes.size());
     return info;
+  }
+
+  Argument complex_number(const Json& json) {
+    std::string name = fmt::format("complex {}", program_.complex_numbers.size());
+    program_.complex_numbers[name] = {real(json.at("real")), real(json.at("imag"))};
+    program_.has_complex_numbers = true;
+    return {Argument::Name{std::move(name)}};
   }
 
   Argument argument(const Json& json, int depth) {
@@ -161,6 +176,7 @@ class Reader {
     if (kind == "as_name") return {Argument::Name{text(json)}};
     if (kind == "as_int") return {integer(json)};
     if (kind == "as_float") return {real(json)};
+    if (kind == "as_complex") return complex_number(json);
     if (kind == "as_bool") return {json.get<bool>()};
     if (kind == "as_string" || kind == "as_operator") return {text(json)};
     if (kind == "as_scalar_type") return {dtype(json)};
@@ -311,6 +327,11 @@ void visit_leaves(const Argument& argument, const std::function<void(const Argum
 }
 
 }  // namespace
+
+std::string name_of(const Argument& argument) {
+  const auto* name = std::get_if<Argument::Name>(&argument.value);
+  return name ? name->text : "";
+}
 
 void for_each_argument(const Operation& operation, const std::function<void(const Argument&)>& visit) {
   for (const Argument& argument : operation.arguments) visit_leaves(argument, visit);

@@ -1,6 +1,7 @@
 // An exported program as its archive describes it. PyTorch's torch/_export/serde/schema.py defines the JSON.
 #pragma once
 
+#include <complex>
 #include <functional>
 #include <map>
 #include <memory>
@@ -29,7 +30,8 @@ struct TensorInfo {
   std::vector<Size> sizes;
   std::vector<Size> strides;
   Size offset;
-  std::string device;  ///< The device during tracing, used only to tell whether `to` made a copy.
+  std::string device;       ///< The device during tracing, used only to tell whether `to` made a copy.
+  bool is_complex = false;  ///< If so, `dtype` is that of each part.
 };
 
 struct Block;
@@ -44,6 +46,9 @@ struct Argument {
   std::variant<std::monostate, Name, int64_t, double, bool, DType, std::string, List, std::shared_ptr<const Block>>
       value;
 };
+
+/// Empty unless the argument is a name.
+std::string name_of(const Argument& argument);
 
 struct Operation {
   std::string target;  ///< "aten.add.Tensor", "higher_order.cond", "_operator.mul".
@@ -101,6 +106,9 @@ struct Program {
   std::map<std::string, Range> ranges;
   /// Conditions on the inputs, in Python.
   std::vector<std::string> guards;
+  /// The complex constants among the arguments, by the names that stand for them there.
+  std::unordered_map<std::string, std::complex<double>> complex_numbers;
+  bool has_complex_numbers = false;  ///< Whether any tensor or constant was complex in the archive.
   /// The dtypes, layouts and kinds of argument in it that Fusee lacks.
   std::set<std::string> missing;
 };

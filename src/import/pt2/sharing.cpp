@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "graph/view.h"
-#include "import/aten/importer.h"
+#include "import/aten/signature.h"
 #include "import/pt2/expression.h"
 #include "import/pt2/statistics.h"
 #include "support/error.h"
@@ -71,7 +71,9 @@ std::optional<OperandPlace> viewed_item(const Operation& operation, size_t index
         place < operation.arguments.size() ? std::get_if<Argument::List>(&operation.arguments[place].value) : nullptr;
     return list ? list->size() : 0;
   };
-  if (operation.target == "aten.broadcast_tensors.default" || operation.target.starts_with("aten.meshgrid."))
+  if (operation.target == "aten.broadcast_tensors.default" || operation.target.starts_with("aten.meshgrid.") ||
+      operation.target.starts_with("aten.atleast_") ||
+      (operation.target == "aten.cartesian_prod.default" && length(0) == 1))
     return index < length(0) ? std::optional(OperandPlace{0, index}) : std::nullopt;
   if (operation.target != "aten.einsum.default" || length(1) != 1) return std::nullopt;
   const auto* equation = std::get_if<std::string>(&operation.arguments[0].value);
@@ -108,11 +110,6 @@ bool views_first_argument(const Operation& operation, size_t index, const Block&
     return true;
   }
   return *strides == dense_strides(*sizes) || compose({*shape, dense_strides(*shape)}, {*sizes, *strides}).has_value();
-}
-
-std::vector<size_t> written_arguments(const Operation& operation) {
-  if (updates_statistics(operation)) return {kStatistics.begin(), kStatistics.end()};
-  return writes_in_place(operation) ? std::vector<size_t>{0} : std::vector<size_t>();
 }
 
 /// The bytes of a storage from a tensor's first element to the end of its last.
@@ -173,9 +170,22 @@ Owners find_writes(const Block& block, const Owners& given, std::set<size_t>& wr
 
 std::string entry_of(std::string_view target) { return aten::functional_form(target).value_or(std::string(target)); }
 
+bool is_one_of(const Operation& operation, std::string_view names) {
+  constexpr std::string_view kNamespace = "aten.";
+  const std::string entry = entry_of(operation.target);
+  if (!entry.starts_with(kNamespace)) return false;
+  const std::string_view name = std::string_view(entry).substr(kNamespace.size());
+  return std::ranges::count(aten::split_at_commas(names), name.substr(0, name.find('.'))) > 0;
+}
+
 bool writes_in_place(const Operation& operation) {
   const std::optional<std::string> functional = aten::functional_form(operation.target);
   return functional && aten::sharing_of(*functional) == Sharing::kNever;
+}
+
+std::vector<size_t> written_arguments(const Operation& operation) {
+  if (updates_statistics(operation)) return {kStatistics.begin(), kStatistics.end()};
+  return writes_in_place(operation) ? std::vector<size_t>{0} : std::vector<size_t>();
 }
 
 const Argument& operand_at(const Operation& operation, const OperandPlace& place) {

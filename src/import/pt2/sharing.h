@@ -9,8 +9,14 @@ namespace fusee::pt2 {
 /// The name under which the ATen importer's table has this op: its functional form, or else its own name.
 std::string entry_of(std::string_view target);
 
+/// Whether the op is an ATen op, in any overload or in place, that is among these names: "add, sub".
+bool is_one_of(const Operation& operation, std::string_view names);
+
 /// Whether the op writes its result into its first argument.
 bool writes_in_place(const Operation& operation);
+
+/// The positions of the arguments that the op writes to.
+std::vector<size_t> written_arguments(const Operation& operation);
 
 using aten::OperandPlace;
 

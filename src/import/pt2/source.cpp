@@ -4,8 +4,10 @@
 
 #include <algorithm>
 
+#include "import/pt2/complex.h"
 #include "import/pt2/operations.h"
 #include "import/pt2/sharing.h"
+#include "import/pt2/zero_points.h"
 #include "support/trace.h"
 
 namespace fusee::pt2 {
@@ -98,7 +100,9 @@ std::unique_ptr<const Source> open(const Bytes& file) {
   span.close();
   Program program = read_program(archive);
   span.next("verify");
+  lower_complex_numbers(program);
   refuse_what_is_missing(program);
+  drop_null_zero_points(program);
   return std::make_unique<ProgramSource>(std::move(program));
 }
 
