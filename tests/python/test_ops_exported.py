@@ -48,6 +48,24 @@ def with_gaps(x):
     return x.masked_fill(x > 1, torch.nan)
 
 
+def after_writing(x, make):
+    x = x.clone()
+    make(x).add_(1)
+    return x
+
+
+VIEWS_AND_COPIES = [
+    lambda x: torch.atleast_3d(x[0]),
+    lambda x: torch.atleast_2d(x[0, 0], x[1, 0])[1],
+    lambda x: x.dsplit(3)[1],
+    torch.linalg.diagonal,
+    lambda x: x.real.conj().conj_physical(),
+    lambda x: torch.cartesian_prod(x[0, 0]),
+    lambda x: x[0].diag(),
+    lambda x: x.rot90(0),
+    aten.alias_copy,
+]
+
 attention = F.scaled_dot_product_attention
 COMPARISONS = "less less_equal greater greater_equal not_equal"
 
@@ -159,6 +177,7 @@ TABLES = [
                 torch.block_diag(x[0], x[0, 0]),
                 torch.cartesian_prod(x[0, 0], x[1, 0]),
             ),
+            lambda x: [after_writing(x, make) for make in VIEWS_AND_COPIES],
             lambda x: (aten.alias_copy(x), aten.t_copy(x[0]), aten.view_copy(x, [-1]), aten.permute_copy(x, [2, 0, 1])),
             lambda x: (aten.expand_copy(x, [2, -1, -1, -1]), aten.transpose_copy(x, 0, 1), aten.unsqueeze_copy(x, 1)),
             lambda x: (aten.unfold_copy(x, 2, 3, 2), aten.diagonal_copy(x, 1, 0, 2), aten.narrow_copy(x, 0, 1, 2)),
