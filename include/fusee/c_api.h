@@ -62,7 +62,8 @@ FUSEE_API const char* fusee_output_name(const fusee_model* model, size_t index);
 /* An input's dtype and shape, with -1 for each size that varies. `data` is NULL. */
 FUSEE_API const fusee_tensor* fusee_input_type(const fusee_model* model, size_t index);
 
-/* Called for each output in order, before the run. `type` has no data, and is valid only during the callback.
+/* Called for each output in order: before the run, but after it from the first output whose size comes from data.
+   `type` has no data, and is valid only during the callback.
    It returns memory of `bytes` that overlaps no input or other output. NULL fails the run, unless `bytes` is 0. */
 typedef void* (*fusee_allocator)(void* context, size_t index, const fusee_tensor* type, size_t bytes);
 

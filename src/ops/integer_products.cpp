@@ -60,10 +60,14 @@ Value centred(const Codes& codes) { return codes.zero ? whole(codes.values) - wh
 Value dequantize(const Codes& codes, Value scale) { return cast(centred(codes), scale.dtype()) * scale; }
 
 Value quantize(Value x, Value zero, DType dtype, int64_t low, int64_t high) {
-  const Value code = elementwise(ScalarOp::kRound, {x}) + cast(zero, x.dtype());
-  const Value raised = select(code > low, code, low);
+  Value code = elementwise(ScalarOp::kRound, {x});
+  // A known zero point is added last, where a later subtraction can cancel it.
+  const std::optional<Scalar> known = is_integer(zero.dtype()) ? constant_value(zero) : std::nullopt;
+  const int64_t offset = known && std::abs(std::get<int64_t>(*known)) <= UINT16_MAX ? std::get<int64_t>(*known) : 0;
+  if (known != Scalar(offset)) code = code + cast(zero, x.dtype());
+  const Value raised = select(code > low - offset, code, low - offset);
   // A float would go to u8 by way of i64, which few CPUs do in vectors.
-  return cast(whole(select(raised < high, raised, high)), dtype);
+  return cast(with_offset(whole(select(raised < high - offset, raised, high - offset)), offset), dtype);
 }
 
 Value quantize(Value x, Value zero) {
@@ -73,12 +77,23 @@ Value quantize(Value x, Value zero) {
                   std::get<int64_t>(identity(ReduceKind::kMin, dtype)));
 }
 
-Value codes_as_floats(Value codes) {
+Offset without_offset(Value x) {
+  const bool is_sum = x.dtype() == DType::kI32 && (x.node().is(ScalarOp::kAdd) || x.node().is(ScalarOp::kSub));
+  const std::optional<Scalar> known = is_sum ? constant_value(x.operand(1)) : std::nullopt;
+  if (!known) return {x};
+  return {x.operand(0), x.node().is(ScalarOp::kAdd) ? std::get<int64_t>(*known) : -std::get<int64_t>(*known)};
+}
+
+Value with_offset(Value x, int64_t offset) {
+  const Offset parts = without_offset(x);
+  const auto total = static_cast<int32_t>(parts.offset + offset);
+  return total == 0 ? parts.base : parts.base + total;
+}
+
+Offset codes_as_floats(Value codes) {
   using enum ScalarOp;
   if (!codes.node().is(kCast)) return {};
-  Value x = codes.operand(0);
-  const bool is_shifted = x.node().is(kAdd) && constant_value(x.operand(1)) == Scalar(int64_t{kSignBit});
-  if (is_shifted) x = x.operand(0);
+  const auto [x, offset] = without_offset(codes.operand(0));
   if (!x.node().is(kCast) || x.operand(0).dtype() != DType::kF32) return {};
   // Each limit is select(a < b, value, limit).
   const auto limit_of = [](Value y, bool is_upper) -> std::optional<double> {
@@ -93,25 +108,16 @@ Value codes_as_floats(Value codes) {
   const Value held = x.operand(0);
   const std::optional<double> high = limit_of(held, true);
   const std::optional<double> low = high ? limit_of(held.operand(1), false) : std::nullopt;
-  const double least = is_unsigned(codes.dtype()) && !is_shifted ? 0 : -kSignBit;
-  if (!low || *low < least || *high < *low || *high > least + 255 || (is_shifted && !is_unsigned(codes.dtype())))
+  const auto least = static_cast<double>((is_unsigned(codes.dtype()) ? 0 : -kSignBit) - offset);
+  if (!low || *low < least || *high < *low || *high > least + 255 || !held.operand(1).operand(1).node().is(kRound))
     return {};
-  Value code = held.operand(1).operand(1);
-  if (code.node().is(kAdd)) {
-    Value zero = code.operand(1);
-    while (zero.node().is<op::View>()) zero = zero.operand(0);
-    const std::optional<Scalar> known = constant_value(zero);
-    if (!known || std::get<double>(*known) != std::trunc(std::get<double>(*known))) return {};
-    code = code.operand(0);
-  }
-  if (!code.node().is(kRound)) return {};
-  return is_shifted ? held + kSignBit : held;
+  return {held, offset};
 }
 
 Value as_unsigned(Value x) {
   if (const auto* strided = x.node().as<op::View>()) return view(as_unsigned(x.operand(0)), *strided);
   const bool is_narrowed = x.node().is(ScalarOp::kCast) && x.operand(0).dtype() == DType::kI32;
-  return cast((is_narrowed ? x.operand(0) : whole(x)) + kSignBit, DType::kU8);
+  return cast(with_offset(is_narrowed ? x.operand(0) : whole(x), kSignBit), DType::kU8);
 }
 
 // The product is expanded, so that the matmul reads raw bytes.

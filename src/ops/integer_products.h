@@ -21,8 +21,18 @@ Value dequantize(const Codes& codes, Value scale);
 Value quantize(Value x, Value zero, DType dtype, int64_t low, int64_t high);
 /// The same for the whole range of the zero point's dtype.
 Value quantize(Value x, Value zero);
-/// The values of 8-bit codes in f32, as quantize() had them before it converted them. Empty for any other codes.
-Value codes_as_floats(Value codes);
+
+/// The numbers `base + offset`.
+struct Offset {
+  Value base;
+  int64_t offset = 0;
+};
+/// Takes apart an i32 to which a constant was added. Any other value has the offset 0.
+Offset without_offset(Value x);
+/// An i32 plus a constant, in one addition at most.
+Value with_offset(Value x, int64_t offset);
+/// For 8-bit codes that quantize() has made of f32 values: the same numbers, with a base in f32. Else an empty base.
+Offset codes_as_floats(Value codes);
 /// An i8 tensor plus 128, as u8.
 Value as_unsigned(Value x);
 

@@ -128,8 +128,12 @@ class ScaleFolder {
     return rewrite(graph_, [&](const Site& site) {
       Value result;
       if (site.node.is(kRound)) result = folded(site);
-      if (site.node.is(kAdd)) result = with_one_offset(site);
-      if (site.node.is(kCast) && site.node.type.dtype == DType::kF32) result = without_integers(site.node.operands[0]);
+      if (site.node.is(kAdd) || site.node.is(kSub)) result = with_one_offset(site);
+      if (site.node.is(kCast) && site.node.type.dtype == DType::kF32) {
+        // Adding even 0 turns a code that was rounded to -0.0 into 0.0.
+        const auto [base, offset] = without_integers(site.node.operands[0]);
+        if (base) result = base + offset;
+      }
       return values_.emplace_back(result ? result : site.copy());
     });
   }
@@ -152,29 +156,33 @@ class ScaleFolder {
     return elementwise(kRound, {scaled(x, by)});
   }
 
-  /// Joins a product's correction for its zero point and its bias, which are both frozen integers.
+  /// Joins constant offsets, and a product's correction for its zero point with its bias, which are frozen integers.
   Value with_one_offset(const Site& site) const {
+    if (site.node.type.dtype != DType::kI32) return {};
+    if (const auto [base, offset] = ops::without_offset(site.copy()); offset != 0)
+      return ops::with_offset(base, offset);
     const Node& first = graph_[site.node.operands[0]];
-    if (site.node.type.dtype != DType::kI32 || !first.is(kSub) || !is_frozen(first.operands[1]) ||
-        !is_frozen(site.node.operands[1]))
+    if (!site.node.is(kAdd) || !first.is(kSub) || !is_frozen(first.operands[1]) || !is_frozen(site.node.operands[1]))
       return {};
     return values_[first.operands[0]] + (once(site.operands[1]) - once(values_[first.operands[1]]));
   }
 
-  /// The integer `id` in f32, if it was f32 before and holds the same numbers: the codes or the sums of a depthwise
-  /// convolution, less a frozen offset.
-  Value without_integers(NodeId id) const {
+  /// The integer `id` with a base in f32, if it was f32 before and holds the same numbers: the codes or the sums of a
+  /// depthwise convolution, less a frozen offset.
+  ops::Offset without_integers(NodeId id) const {
     const Node& node = graph_[id];
     if (uses_[id] != 1 || !is_integer(node.type.dtype)) return {};
     if ((node.is(kAdd) || node.is(kSub)) && node.type.dtype == DType::kI32 && is_frozen(node.operands[1])) {
-      const Value x = without_integers(node.operands[0]);
-      const Value offset = x ? cast(once(values_[node.operands[1]]), DType::kF32) : Value();
-      if (!x) return {};
-      return constant_value(offset) == Scalar(0.0) ? x : elementwise(node.as<op::Elementwise>()->op, x, offset);
+      const auto [base, offset] = without_integers(node.operands[0]);
+      if (!base) return {};
+      const Value term = values_[node.operands[1]];
+      if (const std::optional<Scalar> known = constant_value(term))
+        return {base, offset + (node.is(kAdd) ? std::get<int64_t>(*known) : -std::get<int64_t>(*known))};
+      return {elementwise(node.as<op::Elementwise>()->op, base, cast(once(term), DType::kF32)), offset};
     }
     if (!node.is(kCast)) return {};
     const Node& source = graph_[node.operands[0]];
-    if (source.is<op::Conv>() && holds_whole_sums(source)) return values_[node.operands[0]];
+    if (source.is<op::Conv>() && holds_whole_sums(source)) return {values_[node.operands[0]]};
     if (!is_byte(source.type.dtype) || uses_[node.operands[0]] != 1) return {};
     return ops::codes_as_floats(values_[node.operands[0]]);
   }
@@ -211,7 +219,9 @@ class ScaleFolder {
   Value scaled(NodeId id, const Scaling& by) const {
     const Node& node = graph_[id];
     if (is_frozen(id)) return broadcast_to(elementwise(by.op, once(values_[id]), by.number), node.type.shape);
-    const Value first = is_scaled_integer(node) ? values_[node.operands[0]] : scaled(node.operands[0], by);
+    Value first = is_scaled_integer(node) ? values_[node.operands[0]] : scaled(node.operands[0], by);
+    // The sign of a zero does not outlast the rounding.
+    if (first.node().is(kAdd) && constant_value(first.operand(1)) == Scalar(0.0)) first = first.operand(0);
     return elementwise(node.as<op::Elementwise>()->op, first, scaled(node.operands[1], by));
   }
 

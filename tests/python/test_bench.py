@@ -210,11 +210,11 @@ def test_verification_is_not_fooled():
 
 
 def test_other_engines_run_a_file_that_fusee_cannot():
-    body = "p = MatMul(x, w) r = RandomNormalLike<scale=1e-9>(p) y = Add(p, r)"
+    body = "p = MatMul(x, w) y = ai.onnx.ml.Binarizer(p)"
     save("M.ONNX", f"g (float[n, k] x, float[k, 4] w) => (float[n, 4] y) {{ {body} }}")
     run("M.ONNX", *QUICK, "--engine=onnxruntime", "--batch-size=3", code=1)
     ours, theirs = records()
-    assert "RandomNormalLike" in ours["metrics"]["error"]
+    assert "Binarizer" in ours["metrics"]["error"]
     assert theirs["verification_code"] == "PASS"
 
 

@@ -144,3 +144,17 @@ def test_inputs_that_overlap_are_written():
         return x[1:, ::2], x[2]
 
     assert_like_eager(function, overlapping)
+
+
+def test_the_suppression_of_overlapping_boxes():
+    """It is torchvision's op, which is defined here if that package is not installed."""
+    if not hasattr(torch.ops.torchvision, "nms"):
+        torch.library.define("torchvision::nms", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
+        torch.library.register_fake(
+            "torchvision::nms",
+            lambda boxes, *_: boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.long),
+        )
+    compiled = fused(lambda boxes, scores: torch.ops.torchvision.nms(boxes, scores, 0.5))
+    boxes = torch.tensor([[0.0, 0, 4, 4], [0, 1, 4, 5], [0, 2, 4, 6], [9, 9, 10, 10]])
+    assert compiled(boxes, torch.tensor([0.9, 0.8, 0.7, 0.1])).tolist() == [0, 2, 3]
+    assert compiled(boxes, torch.tensor([0.1, 0.8, 0.7, 0.9])).tolist() == [3, 1]

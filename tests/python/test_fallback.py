@@ -109,7 +109,7 @@ CASES = {
         "cond (it holds fusee_test.twice",
     ),
     "custom_write": (writes_through_custom_op, "fusee_test.increment"),
-    "unique": (lambda x: x.round().unique() * 2 + 1, "aten._unique2"),
+    "unique": (lambda x: x.round().unique_consecutive() * 2 + 1, "aten.unique_consecutive"),
     "float_item": (lambda x: twice(x).softmax(0).clamp(max=x.max().item()), "twice"),
 }
 

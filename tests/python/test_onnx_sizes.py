@@ -156,3 +156,12 @@ def test_an_op_that_cannot_take_a_size_from_data_compiles_for_each_value_and_say
     assert (
         "the input 'x', which is read at import by NonZero (since Squeeze cannot take a size from data)" in caplog.text
     )
+
+
+@pytest.mark.parametrize("length", [20, 400])
+def test_the_real_bins_of_a_spectrum_have_the_phase_that_pytorch_gives(path, length):
+    file = save(
+        path, f"g (float[3, {length}, 1] x) => (float[3, ?, 2] y) {{ y = DFT <axis = 1, onesided = 1> (x) }}", opset=17
+    )
+    imaginary = fusee.load(file)(normal(3, length, 1))[0][:, [0, -1], 1]
+    assert ((imaginary > 0) & (imaginary < 1e-30)).all()

@@ -37,8 +37,16 @@ TABLES = [
 ]
 
 
-# test_torchao.py and test_pt2e.py cover the others.
-ENTRIES = {name for name in _native.supported_ops() if not name.startswith(("torchao.", "quantized_decomposed."))}
+# The tests of quantised models and of sizes from data cover the other libraries' ops.
+ENTRIES = {name for name in _native.supported_ops() if name.startswith(("aten.", "prims."))}
+# test_data_dependent.py and test_pt2.py have the cases of these.
+SIZED_BY_DATA = [
+    *(
+        f"{name}.default"
+        for name in ("nonzero", "argwhere", "nonzero_numpy", "where", "masked_select", "_unique2", "bincount")
+    ),
+    "repeat_interleave.self_Tensor",
+]
 
 
 def parse_default(text):
@@ -95,7 +103,7 @@ def test_every_entry_has_a_case_and_every_case_runs():
                 with recorder:
                     defined_cases(table, inputs)
         assert defined == set(table.cases), table.name
-    assert ENTRIES - recorder.ops == set()
+    assert ENTRIES - recorder.ops == {f"aten.{name}" for name in SIZED_BY_DATA}
 
 
 @pytest.mark.parametrize(

@@ -343,6 +343,29 @@ TABLES = [
         exported=True,
     ),
     Table(
+        "sums_and_sequences",
+        matrices,
+        [
+            lambda x, w, b, _: (aten.sum_to_size(x, [3, 1, 4]), aten.sum_to_size(w, [5, 4]), aten.rrelu(w)),
+            lambda x, w, b, _: (
+                aten.squeeze_copy(w[None, :1]),
+                aten.squeeze_copy.dim(w[None], 0),
+                aten.squeeze_copy.dims(w[None], [0, 1]),
+            ),
+            lambda x, w, b, _: (aten.norm.Scalar(w), aten.norm.ScalarOpt_dtype(w, 1, dtype=torch.float64)),
+            lambda x, w, b, _: (
+                aten.norm.ScalarOpt_dim(x, None, [1]),
+                aten.norm.ScalarOpt_dim_dtype(x, 3, [0, 3], True, dtype=torch.float64),
+            ),
+            lambda x, w, b, _: (
+                aten.pad_sequence([w, w[:2], x[0, 0]]),
+                aten.pad_sequence([b[:1], b], True, 7.0, "left"),
+            ),
+        ],
+        WIDE,
+        exported=True,
+    ),
+    Table(
         "recurrent",
         sequence_and_weights,
         [

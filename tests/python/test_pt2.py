@@ -516,13 +516,17 @@ def counts(x):
     return x.repeat_interleave(repeats, 1), x.topk(count)[0], x.narrow(1, 0, count), torch.arange(count), values
 
 
+def positions(x):
+    return torch.argwhere(x > 0), x.nonzero(as_tuple=True), x[0, 0].nonzero(as_tuple=True), x[0].abs().long().bincount()
+
+
 def selected_rows(x):
     rows = x[x[:, 0] > 0]
     both = torch.cat([rows, rows * 2]).softmax(-1) @ x.T
     return both, torch.cond(x.sum() > 0, lambda y: y[:1].clone(), lambda y: torch.cat([y, y]), (x,))
 
 
-@pytest.mark.parametrize("function", [masks, counts, selected_rows])
+@pytest.mark.parametrize("function", [masks, counts, positions, selected_rows])
 def test_sizes_from_data_compile_once_and_are_shipped(function):
     calls = [x := torch.randn(3, 4), -x, x.abs(), -x.abs()]
     check(function, *calls)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from fusee._native import Unsupported
-from fusee._torch import RELEASE, internals
+from fusee._torch import RELEASE
 from fusee._torch.internals import OpOverload
 
 aten = torch.ops.aten
@@ -62,24 +62,12 @@ def _as_strided_scatter(
     return written.view([x.shape[axis] for axis in order]).permute([order.index(axis) for axis in range(x.dim())])
 
 
-def _soft_margin_loss(x: torch.Tensor, target: torch.Tensor, reduction: int = 1) -> Any:
-    """Eager rounds after each step, and so overflows where PyTorch's decomposition does not."""
-    losses = (-x * target).exp().log1p()
-    return losses if reduction == 0 else losses.mean() if reduction == 1 else losses.sum()
-
-
 def _fused_rms_norm(x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor | None, eps: float | None) -> Any:
     """Only CUDA keeps this op whole. PyTorch's decomposition of it writes in place."""
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     mean = (wide * wide).mean(list(range(-len(shape), 0)), keepdim=True)
     scale = (mean + (torch.finfo(wide.dtype).eps if eps is None else eps)).rsqrt()
     return (wide * scale if weight is None else wide * scale * weight).to(x.dtype), scale
-
-
-def _linspace(op: OpOverload, *arguments: Any, dtype: torch.dtype | None = None, **options: Any) -> Any:
-    if dtype is not None and not dtype.is_floating_point:
-        raise Unsupported("its decomposition rounds to other integers")
-    return internals.all_decompositions[op](*arguments, dtype=dtype, **options)
 
 
 def _angle(x: torch.Tensor) -> Any:
@@ -105,11 +93,6 @@ _BY_NAME: dict[str, Callable[..., Any]] = {
     "aten::_fused_rms_norm": _fused_rms_norm,
     "aten::as_strided_copy": _as_strided_copy,
     "aten::as_strided_scatter": _as_strided_scatter,
-    "aten::narrow_copy": aten.narrow,
-    "aten::permute_copy": aten.permute,
-    "aten::soft_margin_loss": _soft_margin_loss,
-    "aten::unbind_copy.int": aten.unbind,
-    "aten::view_copy": aten.view,
     "prims::fma": lambda a, b, c: a * b + c,  # Dynamo emits this for `add_` and `addcmul_` with a factor that varies.
     **REDEFINED,
 }
@@ -121,6 +104,4 @@ def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
         name = name.removeprefix(_FOREACH)
         function = _FOR_ONE.get(name) or getattr(aten, name, None)
         return function and functools.partial(_for_each, function)
-    if op.overloadpacket is aten.linspace:
-        return functools.partial(_linspace, op)
     return _BY_NAME.get(op.name())

@@ -1,5 +1,6 @@
 // Ops that PyTorch composes from joins, splits, flips and diagonals.
 #include <algorithm>
+#include <array>
 
 #include "import/aten/composing.h"
 #include "import/aten/promotion.h"
@@ -161,6 +162,22 @@ Value affine_grid(const Call& c) {
 
 constexpr Sharing kView = Sharing::kAlways;
 
+Value pad_sequences(const Call& c) {
+  Values rows = c.tensors("sequences");
+  require(!rows.empty() && std::ranges::all_of(rows, &Value::rank), "it needs sequences with an axis each");
+  const std::string_view side = c.text("padding_side");
+  require(side == "left" || side == "right", "the side cannot be '{}'", side);
+  Dim longest = 0;
+  for (const Value& row : rows) longest = max(longest, row.size(0));
+  for (Value& row : rows) {
+    std::array amounts{Shape(row.rank()), Shape(row.rank())};
+    amounts[side == "left" ? 0 : 1][0] = longest - row.size(0);
+    row = ops::pad_constant(cast(row, rows[0].dtype()), amounts[0], amounts[1],
+                            c.operand("padding_value", rows[0].dtype()));
+  }
+  return result_of(c, "stack", rows, c.flag("batch_first") ? 0 : 1);
+}
+
 constexpr Entry kEntries[] = {
     {"atleast_1d", "self", at_least<1>, kView},
     {"atleast_2d", "self", at_least<2>, kView},
@@ -169,6 +186,7 @@ constexpr Entry kEntries[] = {
     {"atleast_2d.Sequence", "tensors", each_at_least<2>},
     {"atleast_3d.Sequence", "tensors", each_at_least<3>},
     {"dstack", "tensors", [](const Call& c) { return forward(c, "cat", {list_of(each_at_least<3>(c)), {Dim(2)}}); }},
+    {"pad_sequence", "sequences, batch_first=False, padding_value=0, padding_side=right", pad_sequences},
     {"column_stack", "tensors", stack_columns},
     {"vsplit.int", "self, sections", split_along<0>, kView},
     {"hsplit.int", "self, sections", split_along<1>, kView},

@@ -26,15 +26,39 @@ std::string full_name(std::string_view name) {
 
 Table make_table() {
   Table table;
-  for (const std::span<const Entry> family :
-       {activation_entries(),     algebra_entries(),     arithmetic_entries(), arranging_entries(),
-        contraction_entries(),    criterion_entries(),   distance_entries(),   factory_entries(),
-        formula_entries(),        gradient_entries(),    indexing_entries(),   layer_entries(),
-        layer_gradient_entries(), loss_entries(),        norm_entries(),       pooling_entries(),
-        quantization_entries(),   random_entries(),      recurrent_entries(),  reduction_entries(),
-        reshaping_entries(),      resizing_entries(),    sampling_entries(),   scatter_entries(),
-        searching_entries(), selection_entries(), sorting_entries(),     special_entries(),    static_quantization_entries(),
-        statistic_entries(),      transformer_entries(), unary_entries(),      view_entries()}) {
+  for (const std::span<const Entry> family : {activation_entries(),
+                                              algebra_entries(),
+                                              arithmetic_entries(),
+                                              arranging_entries(),
+                                              contraction_entries(),
+                                              criterion_entries(),
+                                              distance_entries(),
+                                              factory_entries(),
+                                              formula_entries(),
+                                              gradient_entries(),
+                                              indexing_entries(),
+                                              layer_entries(),
+                                              layer_gradient_entries(),
+                                              loss_entries(),
+                                              norm_entries(),
+                                              pooling_entries(),
+                                              quantization_entries(),
+                                              random_entries(),
+                                              recurrent_entries(),
+                                              reduction_entries(),
+                                              reshaping_entries(),
+                                              resizing_entries(),
+                                              sampling_entries(),
+                                              scatter_entries(),
+                                              searching_entries(),
+                                              selection_entries(),
+                                              sorting_entries(),
+                                              special_entries(),
+                                              static_quantization_entries(),
+                                              statistic_entries(),
+                                              transformer_entries(),
+                                              unary_entries(),
+                                              view_entries()}) {
     for (const Entry& entry : family) {
       for (const std::string_view name : split_at_commas(entry.names)) {
         const bool added = table.emplace(full_name(name), Importer{Signature(entry.signature), &entry}).second;

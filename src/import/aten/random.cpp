@@ -188,6 +188,11 @@ constexpr Entry kEntries[] = {
     {"native_dropout", "input, p, train", dropout},
     {"rrelu_with_noise_functional",
      "self, noise, lower=0.125, upper=0.3333333333333333, training=False, generator=None", random_relu},
+    {"rrelu", "self, lower=0.125, upper=0.3333333333333333, training=False, generator=None",
+     [](const Call& c) {
+       return call(c, "rrelu_with_noise_functional",
+                   {c.argument(0), c.argument(0), c.argument(1), c.argument(2), c.argument(3)})[0];
+     }},
     {"multinomial", "self, num_samples, replacement=False, generator=None", multinomial},
 };
 

@@ -105,7 +105,8 @@ Value suppress_overlaps(const Call& c) {
 
 constexpr Entry kEntries[] = {
     {"nonzero, argwhere", "self", [](const Call& c) { return transpose(true_coordinates(c), 0, 1); }},
-    {"nonzero_numpy, where", "self", nonzero_by_axis},
+    {"nonzero_numpy", "self", nonzero_by_axis},
+    {"where", "condition", nonzero_by_axis},
     {"masked_select", "self, mask", masked_select},
     {"repeat_interleave.Tensor", "repeats, output_size=None",
      [](const Call& c) { return cast(repeated_positions(c, c.tensor(0)), c.tensor(0).dtype()); }},

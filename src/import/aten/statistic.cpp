@@ -113,6 +113,25 @@ Value is_in(const Call& c) {
   return c.flag("invert") ? ~found : found;
 }
 
+Value sum_to_size(const Call& c) {
+  const Value x = c.tensor(0);
+  const Shape shape = c.sizes("size");
+  const int leading = x.rank() - static_cast<int>(shape.size());
+  require(leading >= 0, "the size has more axes than the tensor");
+  ops::Axes axes;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axis < leading || (shape[axis - leading] == 1 && x.size(axis) != 1)) axes.push_back(axis);
+  }
+  const Value sums = axes.empty() ? x : result_of(c, "sum.dim_IntList", x, axes, true);
+  return conform(ops::squeeze(sums, ops::axis_range(0, leading)), shape);
+}
+
+Value norm(const Call& c) {
+  const auto given = [&](Key name) { return c.has(name) ? c.argument(name) : Argument(); };
+  return result_of(c, "linalg_vector_norm", c.tensor(0), c.has("p") ? c.argument("p") : Argument{2.0}, given("dim"),
+                   c.flag("keepdim"), given("dtype"));
+}
+
 constexpr std::string_view kQuantile = "self, q, dim=None, keepdim=False, interpolation=linear";
 
 constexpr Entry kEntries[] = {
@@ -120,6 +139,11 @@ constexpr Entry kEntries[] = {
     {"nanmean", "self, dim=None, keepdim=False, dtype=None", mean_of_numbers},
     {"quantile, quantile.scalar", kQuantile, quantile<false>},
     {"nanquantile, nanquantile.scalar", kQuantile, quantile<true>},
+    {"sum_to_size", "self, size", sum_to_size, Sharing::kIfUnchanged},
+    {"norm.Scalar", "self, p=2", norm},
+    {"norm.ScalarOpt_dtype", "self, p, dtype", norm},
+    {"norm.ScalarOpt_dim", "self, p, dim, keepdim=False", norm},
+    {"norm.ScalarOpt_dim_dtype", "self, p, dim, keepdim, dtype", norm},
     {"msort", "self", [](const Call& c) { return result_of(c, "sort", c.tensor(0), 0); }},
     {"trapezoid.x, trapz.x", "y, x, dim=-1", integral<false>},
     {"trapezoid.dx, trapz.dx", "y, dx=1, dim=-1", integral<false>},

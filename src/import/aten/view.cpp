@@ -261,6 +261,8 @@ constexpr Entry kEntries[] = {
 
     {"view_copy", "self, size", view_as_shape},
     {"expand_copy", "self, size, implicit=False", expand_to_shape},
+    {"squeeze_copy", "self", squeeze},
+    {"squeeze_copy.dim, squeeze_copy.dims", "self, dim", squeeze},
     {"t_copy", "self", transpose_matrix},
     {"transpose_copy.int", "self, dim0, dim1", swap_axes},
     {"permute_copy", "self, dims", [](const Call& c) { return forward(c, "permute", {c.argument(0), c.argument(1)}); }},

@@ -1,6 +1,7 @@
 // Fourier transforms and window functions.
 #include <bit>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "import/onnx/table.h"
@@ -94,6 +95,15 @@ class Fourier {
   double turn_;
 };
 
+/// The first and the middle bin of a real signal's spectrum are real. PyTorch exports their angle as +pi only if the
+/// imaginary part is above zero, and models rely on ONNX Runtime, whose rounding leaves a part there unless the length
+/// is a power of two. The least positive number gives them the angle that they were trained with.
+Value with_positive_zeros(Value spectrum, int64_t length) {
+  if (std::has_single_bit<uint64_t>(length)) return spectrum;
+  const Value is_real = equal(positions(spectrum, 1), 0) | equal(2 * positions(spectrum, 1), length);
+  return select(is_real & equal(positions(spectrum, 2), 1), std::numeric_limits<float>::min(), spectrum);
+}
+
 /// The DFT along the second-to-last axis. The last axis holds a real part and perhaps an imaginary one.
 Value fourier(const Call& c, Value signal, int64_t length, bool inverse, bool one_sided) {
   constexpr int64_t kLongest = 1 << 22;
@@ -110,6 +120,7 @@ Value fourier(const Call& c, Value signal, int64_t length, bool inverse, bool on
   if (to_real) rows = select(equal(positions(rows, 1), 0) | equal(2 * positions(rows, 1), length), rows, 2 * rows);
   const int64_t bins = one_sided && !inverse ? length / 2 + 1 : length;
   Value result = Fourier(c, inverse)(pad_with_zeros(rows, 1, 0, length - points), bins);
+  if (!inverse && parts == 1) result = with_positive_zeros(result, length);
   if (inverse) result = slice(result, 2, 0, to_real ? 1 : 2) / length;
   shape.insert(shape.end(), {bins, result.size(2)});
   return cast(reshape(result, shape), signal.dtype());
