@@ -95,8 +95,7 @@ def deployed(workloads: dict[str, Callable[[], Any]], folder: str) -> None:
         print(f"| {name} | {sizes} | {1e3 * load:.1f} | {1e3 * first:.0f} | {peak / weights:.2f} |")
 
 
-def lengths(folder: str) -> None:
-    import onnx
+def lengths() -> None:
     import onnxruntime
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
@@ -120,14 +119,9 @@ def lengths(folder: str) -> None:
             expected = session.run(None, {port.name: x for port, x in zip(model.inputs, feed, strict=True)})[0]
             errors.append(relative_error(actual, expected))
             cosines.append((actual * expected).sum() / numpy.linalg.norm(actual) / numpy.linalg.norm(expected))
-        fixed = onnx.load(path)
         for feed in feeds:
-            for port in fixed.graph.input:
-                for axis, size in zip(port.type.tensor_type.shape.dim, feed[0].shape, strict=True):
-                    axis.dim_value = size
-            with tempfile.NamedTemporaryFile(dir=folder, suffix=".onnx") as file:
-                onnx.save(fixed, file.name)
-                varying, static = called(model, feed), called(fusee.load(file.name), feed)
+            fixed = fusee.load(path, shape={port.name: feed[0].shape for port in model.inputs})
+            varying, static = called(model, feed), called(fixed, feed)
             time_in_turns([varying, static], 0)
             ratios.append(varying.speedup_over(static)[0])
         speeds = f"{statistics.geometric_mean(ratios):.2f}, {min(ratios):.2f}"
@@ -142,7 +136,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         if arguments.table == "lengths":
-            return lengths(folder)
+            return lengths()
         if not arguments.file:
             parser.error("this table needs a file of workloads")
         workloads = runpy.run_path(arguments.file)["WORKLOADS"]

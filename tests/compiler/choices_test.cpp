@@ -270,7 +270,7 @@ TEST(Choices, OnlyAValidConfigInItsOneSpellingIsRead) {
         .has_value();
   };
   EXPECT_TRUE(reads("4x2 ragged=1", "8x64x16"));
-  for (const char* tile : {"0x2 ragged=0", "1x2 ragged=1", "4x2 ragged=2", "4294967300x2 ragged=0", "4 ragged=0"}) {
+  for (const char* tile : {"0x2 ragged=0", "1x2 ragged=1", "4x2 ragged=3", "4294967300x2 ragged=0", "4 ragged=0"}) {
     EXPECT_FALSE(reads(tile, "8x64x16")) << tile;
   }
   for (const char* block : {"8x48x16", "-8x64x16", "8x64x8", "1048576x1048576x0", "8x99999999999999999999x0"}) {

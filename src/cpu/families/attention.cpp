@@ -101,8 +101,10 @@ bool AttentionKernel::has_valid_config() const {
 
 void AttentionKernel::set_default_config(const CostModel& costs) {
   const bool few_tasks = costs.hinted(batches) < 2 * int64_t{costs.threads};
-  config.query_block = attributes.causal ? kCausalBlock / (few_tasks ? 2 : 1)
-                                         : even_part(costs.planned(queries), few_tasks ? 48 : 132, 6);
+  const int64_t most = few_tasks ? 48 : 132;
+  // Each block packs the keys again, so later calls with more queries should not need more blocks.
+  const int64_t planned = std::max(costs.hinted(queries), queries.is_constant() ? 1 : most);
+  config.query_block = attributes.causal ? kCausalBlock / (few_tasks ? 2 : 1) : even_part(planned, most, 6);
   config.tile = usual_tiles(shape_of(*this), costs)[0];
 }
 

@@ -91,6 +91,7 @@ void MatMulKernel::set_default_config(const CostModel& costs) {
 }
 
 void MatMulKernel::add_shortlist(Variants<MatMulKernel>& variants) const {
+  if (!variants.costs.is_typical(rows)) return;
   const auto reblocked = [&](const std::function<void(Config&)>& change, double cache_scale = 1) {
     MatMulKernel& k = variants.add();
     change(k.config);
@@ -112,6 +113,7 @@ void MatMulKernel::add_shortlist(Variants<MatMulKernel>& variants) const {
 
 void MatMulKernel::add_neighbours(Variants<MatMulKernel>& variants) const {
   const CostModel& costs = variants.costs;
+  if (!costs.is_typical(rows)) return;
   variants.add().config.prefetch = !config.prefetch;
   if (row_blocks() != 1 && column_blocks() != 1) variants.add().config.rows_first = !config.rows_first;
   for (const Tiling& t : with_other_blocks(config.tiling, shape_of(*this), costs)) variants.add().config.tiling = t;

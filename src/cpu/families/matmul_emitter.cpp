@@ -200,7 +200,7 @@ class MatMulBlock {
   void finish(Scope& scope, const Accumulators& sums, const TileRows& tile, Val column) const {
     const std::optional<int64_t> rows = known(rows_);
     const int64_t tiles = ceil_quotient(rows.value_or(0), k_.tile().rows);
-    const bool exact = rows && tiles * (k_.tile().rows - (k_.tile().ragged ? 1 : 0)) <= *rows;
+    const bool exact = rows && tiles * k_.tile().rows - *rows <= (k_.tile().ragged == 1 ? tiles : 0);
     for (int p = 0; p < k_.tile().panels; ++p) {
       emit_epilogue(scope, k_.epilogue, {panel_column(scope, column, p), width_}, here_.row + tile.first,
                     sums.of_panel(p), exact ? Val() : here_.row + rows_ - 1);

@@ -35,9 +35,10 @@ Val count_tiles(const Tile& tile, Val rows) { return (rows + (tile.rows - 1)) / 
 void for_each_tile(const Tile& tile, Val rows, const std::function<void(const TileRows&)>& body) {
   Emitter& e = *rows.emitter;
   const Val tiles = count_tiles(tile, rows);
-  const Val tall = tile.ragged ? max(rows - tiles * (tile.rows - 1), 0) : tiles;
+  const int height = tile.rows - tile.ragged;
+  const Val tall = tile.ragged == 0 ? tiles : (max(rows - tiles * height, 0) + (tile.ragged - 1)) / tile.ragged;
   e.loop(0, tall, 1, [&](Val i) { body({i, i * tile.rows, tile.rows}); });
-  if (tile.ragged) e.loop(tall, tiles, 1, [&](Val i) { body({i, i * (tile.rows - 1) + tall, tile.rows - 1}); });
+  if (tile.ragged > 0) e.loop(tall, tiles, 1, [&](Val i) { body({i, i * height + tall * tile.ragged, height}); });
 }
 
 Lookahead::Lookahead(const Tile& tile, Val rows, const Dim& all_rows, int64_t row_block, std::function<void(Val)> fetch)

@@ -13,13 +13,14 @@ double slowdown(const Tile& tile, const Target& target) {
   return 1 + 0.25 * (tile.rows + vectors) / (tile.rows * vectors);
 }
 
-/// Whether tiles that all have this height would pad too many rows. A symbolic number of rows will need padding in some
-/// calls.
-bool wastes_rows(int height, const Dim& rows) {
+/// By how much some tiles should be shorter than this height. A symbolic number of rows may be small, and a difference
+/// of two then pads less than one does: 7 rows take 4 + 4, and not 5 + 5.
+int raggedness(int height, const Dim& rows) {
   constexpr int64_t kTolerablePadding = 64;  // One row in so many.
-  if (!rows.is_constant()) return height > 1 && mod(rows, height) != 0;
+  constexpr int kTall = 6;
+  if (!rows.is_constant()) return height == 1 || mod(rows, height) == 0 ? 0 : height < kTall ? 1 : 2;
   const int64_t count = std::max<int64_t>(rows.constant(), 1);
-  return (round_up_to(count, height) - count) * kTolerablePadding > count;
+  return (round_up_to(count, height) - count) * kTolerablePadding > count ? 1 : 0;
 }
 
 /// A multiple of `unit` that cuts `extent` into no more parts than `block` does.
@@ -38,7 +39,8 @@ void Tile::visit_config(const ConfigVisitor& visitor) {
 }
 
 bool Tile::is_valid() const {
-  return is_between(rows, ragged ? 2 : 1, 16) && is_between(panels, 1, 8) && is_power_of_two(unroll, 8);
+  return is_between(ragged, 0, 2) && is_between(rows, ragged + 1, 16) && is_between(panels, 1, 8) &&
+         is_power_of_two(unroll, 8);
 }
 
 void Tiling::visit_config(const ConfigVisitor& visitor) {
@@ -73,7 +75,7 @@ std::vector<Tile> rank_tiles(const ProductShape& product, const CostModel& costs
       if (height == 0 || (!tiles.empty() && tiles.back().rows == height && tiles.back().panels == width)) continue;
       // Several panels overflow the first-level cache, and so short a tile would then wait for the second level.
       if (width > 1 && height <= 2 && !provably_le(rows, height)) continue;
-      tiles.push_back({height, width, 4, wastes_rows(height, rows)});
+      tiles.push_back({height, width, 4, raggedness(height, rows)});
     }
   }
   std::ranges::stable_sort(tiles, {}, [&](const Tile& tile) {
@@ -90,7 +92,7 @@ std::vector<Tile> usual_tiles(const ProductShape& product, const CostModel& cost
 }
 
 std::vector<Tile> tiles_to_try(const ProductShape& product, const CostModel& costs) {
-  return costs.hinted(product.rows) < costs.planned(product.rows) ? std::vector<Tile>() : rank_tiles(product, costs);
+  return costs.is_typical(product.rows) ? rank_tiles(product, costs) : std::vector<Tile>();
 }
 
 double choose_cheapest_blocks(Tiling& tiling, const ProductShape& product, const CostModel& costs,
@@ -100,9 +102,14 @@ double choose_cheapest_blocks(Tiling& tiling, const ProductShape& product, const
   constexpr double kSkew = 1.25;
   const int64_t batches = costs.hinted(product.batches);
   const int64_t rows = costs.hinted(product.rows);
-  const int64_t planned_rows = costs.planned(product.rows);
   const int64_t columns = costs.hinted(product.columns);
   const int64_t tile_columns = tiling.tile.columns(product.dtype);
+  // Each block of rows reads the whole right side. Where the columns alone give each thread a few tasks, one block
+  // should serve calls with many more rows than the hint.
+  constexpr int64_t kManyRows = 192;
+  const bool has_columns_to_share = batches * ceil_quotient(columns, tile_columns) >= 2 * costs.threads;
+  const int64_t planned_rows =
+      std::max(costs.planned(product.rows), has_columns_to_share && !product.rows.is_constant() ? kManyRows : 1);
   const auto cycles = [&](int64_t row_block, int64_t column_block) {
     const int64_t tasks = batches * ceil_quotient(rows, row_block) * ceil_quotient(columns, column_block);
     const double rounds = static_cast<double>(ceil_quotient(tasks, costs.threads)) + (costs.threads > 1 ? kSkew : 0);
@@ -163,7 +170,7 @@ std::vector<Tiling> with_other_tiles(const Tiling& tiling, const ProductShape& p
 std::vector<Tile> with_other_loops(const Tile& tile, const Dim& rows) {
   std::vector<Tile> tiles;
   for (const int unroll : {tile.unroll / 2, tile.unroll * 2}) tiles.emplace_back(tile).unroll = unroll;
-  if (rows.is_constant() && mod(rows, tile.rows) != 0) tiles.emplace_back(tile).ragged = !tile.ragged;
+  if (rows.is_constant() && mod(rows, tile.rows) != 0) tiles.emplace_back(tile).ragged = tile.ragged == 0 ? 1 : 0;
   return tiles;
 }
 
