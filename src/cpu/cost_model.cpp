@@ -8,6 +8,11 @@ namespace fusee::cpu {
 
 int64_t CostModel::hinted(const Dim& size) const { return std::max<int64_t>(size.evaluate(hints), 1); }
 
+bool CostModel::is_typical(const Dim& rows) const {
+  constexpr int64_t kSeveralTiles = 24;
+  return rows.is_constant() || hinted(rows) >= kSeveralTiles;
+}
+
 int64_t CostModel::planned(const Dim& rows) const {
   constexpr int64_t kLeastSymbolicRows = 48;
   return std::max(hinted(rows), rows.is_constant() ? 1 : kLeastSymbolicRows);

@@ -25,8 +25,8 @@ struct CostModel {
   int64_t hinted(const Dim& size) const;
   /// The rows to size blocks and tiles for. A small hint must not make them too small for the calls that follow.
   int64_t planned(const Dim& rows) const;
-  /// False for symbolic rows with a small hint. Timing so few rows says little about later calls.
-  bool is_typical(const Dim& rows) const { return hinted(rows) == planned(rows); }
+  /// False for symbolic rows whose hint is a tile or two. No config that wins there is likely to suit later calls.
+  bool is_typical(const Dim& rows) const;
   /// The cycles that `count` multiply-adds take.
   Dim multiply_adds(const Dim& count, DType dtype) const;
 

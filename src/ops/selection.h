@@ -6,6 +6,7 @@
 #include <span>
 
 #include "graph/value.h"
+#include "support/error.h"
 
 namespace fusee::ops {
 
@@ -19,7 +20,14 @@ void assert_size(Builder& builder, const Dim& slack, std::string_view failure, c
 /// The row-major positions at which x is not zero.
 Value true_positions(Value x);
 
-/// Builds the ops of this file for an importer. A subclass may find their results at import instead.
+/// A shape, a branch or a loop depends on the values of an input, and the import has none.
+class NeedsValues : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Builds the ops of this file for an importer. A subclass may find their results at import instead, or throw
+/// NeedsValues.
 class Selector {
  public:
   using Build = std::function<std::vector<Value>(const std::vector<Value>&)>;

@@ -1,8 +1,9 @@
 """Runs the onnx package's own node tests, at their own tolerances, and counts the outcomes.
 
 A test is eligible if its inputs and outputs are all numeric tensors of the usual dtypes, its ops are outside the
-training and ML domains, and its output is not random. An eligible test must pass, unless onnx_exceptions.py lists it,
-and any other must be refused by name. The exit code is 1 if a test has another outcome, or an exception is not needed.
+training and ML domains, and its output is not random. An eligible test must pass, unless onnx_exceptions.py lists it.
+A random one must give the right types, and any other must be refused by name. The exit code is 1 if a test has another
+outcome, or an exception is not needed.
 """
 
 import argparse
@@ -55,6 +56,8 @@ def load_with_onnxruntime(path):
 
 def compare(actual, expected, case):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), f"{actual.dtype}{actual.shape}"
+    if RANDOM.search(case.name):  # It expects the numbers of NumPy's generator.
+        return
     rtol = case.rtol
     if expected.dtype.name == "bfloat16":  # As the package's own runner does.
         actual, expected, rtol = actual.astype("float32"), expected.astype("float32"), max(rtol, 2**-6)
@@ -84,7 +87,7 @@ def expected_outcome(case):
     """The outcome, and a part of its cause."""
     if case.name in EXCEPTIONS:
         return EXCEPTIONS[case.name].outcome, EXCEPTIONS[case.name].cause
-    return "passed" if is_eligible(case) else "refused", ""
+    return "passed" if is_eligible(case) or RANDOM.search(case.name) else "refused", ""
 
 
 def surprise(case, result, cause):

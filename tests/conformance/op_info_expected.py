@@ -66,7 +66,7 @@ GROUPS = [
     Group(
         "fallback",
         "the op is rare, and has no entry",
-        """_segment_reduce.lengths _segment_reduce.offsets _upsample_bilinear2d_aa bincount frexp hash_tensor
+        """_segment_reduce.lengths _segment_reduce.offsets _upsample_bilinear2d_aa frexp hash_tensor
         histogram histogramdd ldexp nextafter tril_indices triu_indices unique unique_consecutive
         F.fractional_max_pool2d F.fractional_max_pool3d F.interpolate.inter-area""",
     ),
@@ -138,7 +138,6 @@ JIT_GROUPS = [
     ),
     Group("fallback", "it warns on each call that it is deprecated", "F.upsample_bilinear F.upsample_nearest"),
     Group("fallback", "an argument is a module, which may change unseen", "F.triplet_margin_with_distance_loss"),
-    Group("fallback", "the size of a result depends on data", "__getitem__ argwhere nonzero repeat_interleave"),
     Group(
         "fallback",
         "its result is memory that no op has written",

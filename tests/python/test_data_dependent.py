@@ -20,6 +20,8 @@ CASES = {
     ),
     "masked_update": lambda x: x.index_put((mask := x > 0,), x[mask].cumsum(0)),
     "unique": lambda x: (x.round().unique(), *x.long().unique(return_inverse=True, return_counts=True)),
+    "unique_counts": lambda x: x.round().unique(return_counts=True),
+    "empty_statistics": lambda x: (x[x > 9].median().isnan(), x[x > 0].nanmedian().nan_to_num(), x[x > 9].histc(3)),
     "bincount": lambda x: (x[0].abs().mul(3).long().bincount(), x[0].abs().long().bincount(x[1], minlength=2)),
     "size_item": lambda x: torch.arange((x > 0).sum().item()).float().sum() + x,
     "rows": lambda x: torch.cat([rows := x[x[:, 0] > 0], rows * 2]).softmax(-1) @ x.T,
@@ -105,7 +107,6 @@ def test_jit_follows_experts_that_see_only_their_own_rows():
     "function",
     [
         lambda x: x * x[x > 0].numel(),
-        lambda x: x.nonzero().squeeze(),
         lambda x: x[x > 0] + x[x < 0],
         lambda x: torch.stack([x.sum(), *x[x > 0]]),
         lambda x: x * 2 if x[x > 0].shape == (2,) else x,
@@ -117,6 +118,31 @@ def test_jit_hands_over_what_needs_the_value_of_a_size(function):
         for values in ([1.0, 2, -3, -4], [1.0, -2, -3, -4], [0.0, 0, 0, 5]):
             torch.testing.assert_close(jitted(x := torch.tensor(values)), function(x))
     assert "needs the value of a size that depends on data" in messages[0]
+
+
+def writes_a_possible_view(x):
+    rows = x[x[:, 0] > 0]
+    rows[:, 1].contiguous().zero_()
+    return rows.sum()
+
+
+@pytest.mark.parametrize("compile_", [fusee.jit, lambda function: fused(function, fallback="allow")])
+@pytest.mark.parametrize("function", [writes_a_possible_view, lambda x: x[:, 0].relu().nonzero().squeeze()])
+def test_what_a_size_of_one_would_change_runs_in_eager(function, compile_):
+    compiled = compile_(function)
+    with fusee_warnings() as messages:
+        for signs in ([1, 1, 1], [1, 1, -1], [1, -1, -1]):
+            x = torch.tensor(signs)[:, None] * torch.ones(3, 4)
+            torch.testing.assert_close(compiled(x), function(x))
+    assert "from data" in messages[0] or "depends on data" in messages[0]
+
+
+@pytest.mark.parametrize("divide", [operator.floordiv, operator.mod])
+def test_a_division_by_a_count_of_zero_raises(divide):
+    compiled = fused(lambda x: x + divide(7, x[x > 0].size(0)))
+    assert compiled(torch.ones(2))[0] == 1 + divide(7, 2)
+    with pytest.raises(ZeroDivisionError):
+        compiled(-torch.ones(2))
 
 
 def test_the_side_that_is_not_taken_cannot_fail():

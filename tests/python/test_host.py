@@ -133,15 +133,15 @@ def test_ctrl_c_stops_the_loop_of_a_model_file(length, ctrl_c_soon):
     assert (model(halves, True)[0] == 0.0625).all()
 
 
-def test_an_endless_loop_that_decides_a_shape_is_refused():
+def test_an_endless_loop_that_decides_an_axis_is_refused():
     text = """g (float x) => (float[?] y) {
         n = Loop("", yes, x) <body = b (int64 i, bool c, float s) => (bool more, float t) {
             t = Neg(s)  more = Cast <to = 9> (t) }>
-        length = Cast <to = 7> (n)  shape = Unsqueeze(length, first)  y = Expand(x, shape) }"""
+        length = Cast <to = 7> (n)  axes = Unsqueeze(length, first)  y = Unsqueeze(x, axes) }"""
     model = fusee.load(save("loop.onnx", text, yes=numpy.array(True), first=numpy.int64([0])))
     with pytest.raises(RuntimeError, match="not ended after 1000000 trips"):
         model(1.0)
-    assert model(0.0)[0].shape == (0,)
+    assert model(0.0)[0].shape == (1,)
 
 
 def test_ctrl_c_stops_a_while_loop(ctrl_c_soon):

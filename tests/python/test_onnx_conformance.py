@@ -26,9 +26,9 @@ def test_the_node_tests_have_their_expected_outcomes():
     [
         ("test_abs", "passed", "", True),
         ("test_abs", "refused", "Fusee does not support: Abs", False),
-        ("test_melweightmatrix", "refused", "Fusee does not support: MelWeightMatrix", True),
-        ("test_melweightmatrix", "refused", "Fusee does not support: Cast", False),
-        ("test_melweightmatrix", "passed", "", False),
+        ("test_dequantizepacked_q4_0", "refused", "Fusee does not support: DequantizePacked", True),
+        ("test_dequantizepacked_q4_0", "refused", "Fusee does not support: Cast", False),
+        ("test_dequantizepacked_q4_0", "passed", "", False),
     ],
 )
 def test_a_new_refusal_or_a_needless_exception_is_a_surprise(monkeypatch, name, result, cause, expected):

@@ -86,6 +86,11 @@ def test_sizes_from_data_that_do_not_fit_are_an_error_that_names_the_op(path):
         model(X, numpy.bool_([1, 1, 0, 0]), numpy.bool_([1, 1, 1, 0]))
 
 
+def test_an_open_size_from_data_may_come_to_zero(path):
+    model = fusee.load(save(path, "g (float[n, 6] x, int64[2] s) => (float[?, ?] y) { y = Reshape(x, s) }"))
+    assert [model(normal(rows, 6), [1, -1])[0].shape for rows in (2, 0)] == [(1, 12), (1, 0)]
+
+
 def test_a_session_carries_a_state_whose_size_comes_from_data(path):
     file = save(
         path,

@@ -346,7 +346,7 @@ TABLES = [
         "sums_and_sequences",
         matrices,
         [
-            lambda x, w, b, _: (aten.sum_to_size(x, [3, 1, 4]), aten.sum_to_size(w, [5, 4]), aten.rrelu(w)),
+            lambda x, w, b, _: (aten.sum_to_size(x, [3, 1, 4]), aten.sum_to_size(w, [5, 1]), aten.rrelu(w)),
             lambda x, w, b, _: (
                 aten.squeeze_copy(w[None, :1]),
                 aten.squeeze_copy.dim(w[None], 0),

@@ -536,6 +536,13 @@ def test_sizes_from_data_compile_once_and_are_shipped(function):
         torch.testing.assert_close(call(package.load("m.fusee"), x), expected)
 
 
+def test_a_division_by_a_count_of_zero_raises():
+    model = package.load(save("m.pt2", lambda x: x + 7 // x[x > 0].size(0), (torch.ones(2),)))
+    assert model([1, 1])[0].tolist() == [4, 4]
+    with pytest.raises(RuntimeError, match="division by zero"):
+        model([-1, -1])
+
+
 def test_random_ops_follow_the_seed_and_differ_between_calls():
     file = save(
         "m.pt2", lambda x: (torch.randn_like(x), torch.nn.functional.dropout(x, 0.25)), (x := torch.ones(4000),)
@@ -567,11 +574,11 @@ def test_control_flow_compiles_once(function):
 
 
 def test_all_that_is_missing_is_listed_at_once():
-    save("m.pt2", lambda x: (torch.fft.fft(x).real, x.nextafter(x + 1), torch.rand_like(x)), (torch.ones(4),))
+    save("m.pt2", lambda x: (torch.fft.fft(x).real, x.nextafter(x + 1), x.frexp()[0]), (torch.ones(4),))
     message = fusee("run", "m.pt2", code=2).stderr
-    for part in ("aten.nextafter.default", "aten.fft_fft.default", "aten.rand_like", "complex", "run_decompositions()"):
+    for part in ("aten.nextafter.default", "aten.fft_fft.default", "aten.frexp", "complex", "run_decompositions()"):
         assert part in message
-    save("m.pt2", nn.Dropout(), (torch.ones(4),))
+    save("m.pt2", nn.AlphaDropout(), (torch.ones(4),))
     assert "call eval() on the model first" in fusee("run", "m.pt2", code=2).stderr
 
 

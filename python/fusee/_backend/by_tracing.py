@@ -17,6 +17,7 @@ from fusee._backend.placement import Writes, where_placement_holds
 from fusee._backend.stand_ins import define_stand_ins, restore_originals
 from fusee._backend.training import expect_saved_layouts, lstms_unrolled, split_joint
 from fusee._backend.written_strides import keep_written_strides
+from fusee._recording.size_of_one import may_be_view, may_squeeze_more
 from fusee._torch import internals
 
 
@@ -42,6 +43,7 @@ def compile_by_tracing(
 
     define_stand_ins()
     try:
+        _check_sizes_from_data(module.graph)
         keep_written_strides(module)
         with lstms_unrolled(module.graph), tracing_as_eager(), views_by_layout_if_shared(inputs):
             compiled = internals.aot_backend(
@@ -56,6 +58,29 @@ def compile_by_tracing(
         return module.forward
     compiled = freezable.seeing_writes_to_wrappers(compiled)
     return where_placement_holds(compiled, inputs, writes, _in_eager(module, options)) if writes.places else compiled
+
+
+def _check_sizes_from_data(graph: fx.Graph) -> None:
+    """Raises Mistraced if the trace would be wrong when a size from data is 1."""
+    for node in graph.nodes:
+        if node.op not in ("call_method", "call_function") or not isinstance(
+            result := node.meta.get("example_value"), torch.Tensor
+        ):
+            continue
+        if not result._has_symbolic_sizes_strides:
+            continue
+        name = getattr(node.target, "__name__", str(node.target))
+        args: Any
+        kwargs: Any
+        args, kwargs = fx.node.map_arg((node.args, node.kwargs), lambda operand: operand.meta.get("example_value"))
+        if may_squeeze_more(name, args, kwargs):
+            raise Mistraced("it squeezes an axis whose size depends on data")
+        if (
+            args
+            and may_be_view(name, args[0], result)
+            and any(not x.is_inference() and x._version > 0 for x in (args[0], result))
+        ):
+            raise Mistraced("it may write a tensor that is a copy or a view, depending on a size from data")
 
 
 def _in_eager(module: fx.GraphModule, options: _native.Options) -> Callable[..., Any]:

@@ -165,7 +165,7 @@ class Dims:
         if kind in ("Pow", "PowByNatural") and parts[1].is_Integer and parts[1] > 0:
             kind, parts = "Mul", (parts[0],) * int(parts[1])
         combine = _FOLDS.get(kind)
-        if kind in _DIVISIONS and not _may_be_negative(parts[1], shape_env):
+        if kind in _DIVISIONS and _is_safe_divisor(parts[1], shape_env):
             combine = _DIVISIONS[kind]
         if combine is None or not all(part.is_integer for part in parts) or _may_overflow(expression, shape_env):
             raise _native.Unsupported(f"{expression} is no Dim")
@@ -182,6 +182,12 @@ class Dims:
 
 def _may_be_negative(expression: sympy.Expr, shape_env: Any) -> bool:
     return not shape_env.bound_sympy(expression).lower >= 0
+
+
+def _is_safe_divisor(expression: sympy.Expr, shape_env: Any) -> bool:
+    """A Dim does not raise for a divisor of 0. PyTorch's guards rule that out, unless the size comes from data."""
+    is_from_data = any(map(shape_env.is_unbacked_symint, expression.free_symbols))
+    return bool(shape_env.bound_sympy(expression).lower >= (1 if is_from_data else 0))
 
 
 def _may_overflow(expression: sympy.Expr, shape_env: Any) -> bool:

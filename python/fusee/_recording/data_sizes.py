@@ -14,8 +14,9 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from fusee._recording import guards
-from fusee._recording.refusal import CannotFollow
-from fusee._recording.tape import Slot, Step, WholeCall
+from fusee._recording.refusal import CannotFollow, NeedsEager
+from fusee._recording.size_of_one import may_be_view, may_squeeze_more
+from fusee._recording.tape import Memory, Slot, Step, WholeCall
 from fusee._torch import internals
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -28,6 +29,7 @@ class DataSizes:
         self._shapes = ShapeEnv()
         self._mode = internals.FakeTensorMode(shape_env=self._shapes)
         self._examples: dict[Slot, torch.Tensor] = {}
+        self._possible_views: set[Memory] = set()  # Each is shared with another if a size turns out to be 1.
 
     def joined(
         self,
@@ -55,11 +57,14 @@ class DataSizes:
                 traced = call(*examples)
         except Exception as error:  # PyTorch raises many kinds for this.
             raise refusal from error
-        # PyTorch takes two such sizes to be equal, and never 1, wherever that lets it go on.
+        # PyTorch takes two such sizes to be equal wherever that lets it go on.
         has_assumed = any(self._shapes.deferred_runtime_asserts.values()) or self._shapes.replacements
         results, traced_results = _as_list(result), _as_list(traced)
-        if has_assumed or len(results) != len(traced_results) or _may_squeeze_more(steps, self._examples):
+        if has_assumed or len(results) != len(traced_results):
             raise refusal
+        # torch.compile would make the same assumption.
+        if may_squeeze_more(call.name, *call.filled(examples)):
+            raise NeedsEager("squeezes an axis whose size depends on data")
 
         found: list[Slot | None] = []
         for real, example in zip(results, traced_results, strict=True):
@@ -73,10 +78,14 @@ class DataSizes:
                 raise refusal
             slot.has_size_from_data = example._has_symbolic_sizes_strides
             self._examples[slot] = example
+            if may_be_view(call.name, examples[0], example):
+                self._possible_views |= {operands[0].memory, slot.memory}
             found.append(slot)
         if not steps:
             return []
         written = [slot for step in steps for slot in step.written if slot in operands]
+        if any(slot.memory in self._possible_views for slot in written):
+            raise NeedsEager("writes a tensor that is a copy or a view, depending on a size from data")
         kept = found if isinstance(result, (list, tuple)) else found[0]
         return [Step(call, arguments, {}, operands, written, kept, steps[0].module)]
 
@@ -97,14 +106,3 @@ class DataSizes:
 
 def _as_list(result: Any) -> list[Any]:
     return list(result) if isinstance(result, (list, tuple)) else [result]
-
-
-def _may_squeeze_more(steps: Sequence[Step], examples: Mapping[Slot, torch.Tensor]) -> bool:
-    """Whether a step would drop an axis if its size from data were 1."""
-    for step in steps:
-        if step.op._opname.startswith("squeeze") and step.operands[0].has_size_from_data:
-            shape = examples[step.operands[0]].shape
-            axes = _as_list(step.args[1]) if len(step.args) > 1 else range(len(shape))
-            if any(isinstance(shape[axis], torch.SymInt) for axis in axes):
-                return True
-    return False

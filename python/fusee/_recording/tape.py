@@ -83,9 +83,14 @@ class WholeCall:
         owner = getattr(self.function, "__self__", None)
         return str(getattr(owner if self.function.__name__ == "__get__" else self.function, "__name__", ""))
 
-    def __call__(self, *values: Any) -> Any:
+    def filled(self, values: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The args and kwargs, with these tensors and integers."""
         args, keywords = _map_leaves(lambda leaf: values[leaf.place] if type(leaf) is _Passed else leaf, self.arguments)
-        return self.function(*args, **dict(keywords))
+        return args, dict(keywords)
+
+    def __call__(self, *values: Any) -> Any:
+        args, kwargs = self.filled(values)
+        return self.function(*args, **kwargs)
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ std::vector<Tile> usual_tiles(const ProductShape& product, const CostModel& cost
 }
 
 std::vector<Tile> tiles_to_try(const ProductShape& product, const CostModel& costs) {
-  return costs.is_typical(product.rows) ? rank_tiles(product, costs) : std::vector<Tile>();
+  return costs.hinted(product.rows) < costs.planned(product.rows) ? std::vector<Tile>() : rank_tiles(product, costs);
 }
 
 double choose_cheapest_blocks(Tiling& tiling, const ProductShape& product, const CostModel& costs,

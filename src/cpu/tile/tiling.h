@@ -53,7 +53,8 @@ double cycles_per_product(const Tile& tile, DType dtype, const Target& target);
 std::vector<Tile> rank_tiles(const ProductShape& product, const CostModel& costs, int64_t most_rows = 12);
 /// Like rank_tiles(), but only the tiles that are safe to choose without measuring.
 std::vector<Tile> usual_tiles(const ProductShape& product, const CostModel& costs);
-/// The tiles for tuning to try. There are none unless the rows are typical.
+/// The tiles for tuning to try. There are none if the rows are symbolic and their hint is small, since timing so few
+/// rows says little about later calls.
 std::vector<Tile> tiles_to_try(const ProductShape& product, const CostModel& costs);
 
 /// Sets the blocks for which `task_cycles` gives the least time in all, and returns that time.

@@ -148,6 +148,8 @@ std::vector<Value> import_op(Builder& builder, const Invocation& invocation) {
   builder.set_origin({invocation.op.substr(0, invocation.op.rfind('.')), invocation.module});
   try {
     return run(importer, builder, invocation);
+  } catch (const ops::NeedsValues&) {
+    throw;
   } catch (const Error& error) {
     // The call is either invalid or unsupported. Either way, falling back to PyTorch gives the right answer or error.
     fail<Unsupported>("{}: {}", invocation.op, error.what());

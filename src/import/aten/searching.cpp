@@ -45,8 +45,13 @@ Value histogram(const Call& c) {
   require(x.dtype() == DType::kF32 || x.dtype() == DType::kF64, "it takes f32 and f64");
   require(provably_le(1, bins) && c.number("min") <= c.number("max"), "it has no bins, or a reversed range");
   const bool from_data = c.number("min") == c.number("max") && x.size(0) != 0;
-  Value low = from_data ? ops::amin(x, {0}) : c.operand("min", x.dtype());
-  Value high = from_data ? ops::amax(x, {0}) : c.operand("max", x.dtype());
+  Value low = c.operand("min", x.dtype());
+  Value high = c.operand("max", x.dtype());
+  if (from_data) {
+    const Value has_any = size_value(c.builder(), x.size(0)) > 0;
+    low = select(has_any, ops::amin(x, {0}), low);
+    high = select(has_any, ops::amax(x, {0}), high);
+  }
   const Value margin = cast(equal(low, high), x.dtype());
   low = ops::checked(low - margin, (abs(low) <= ops::largest_finite(x.dtype())) & ~ops::is_inf(high));
   high = high + margin;

@@ -69,10 +69,8 @@ Values unique(const Call& c) {
     return Values{distinct.firsts, distinct.inverse, distinct.counts};
   });
   const Value none = iota(c.builder(), 0);
-  const bool has_counts = c.flag("return_counts");
-  return {ops::take(x, 0, found[0]),
-          has_counts || c.flag("return_inverse") ? reshape(found[1], c.tensor(0).shape()) : none,
-          has_counts ? found[2] : none};
+  return {ops::take(x, 0, found[0]), c.flag("return_inverse") ? reshape(found[1], c.tensor(0).shape()) : none,
+          c.flag("return_counts") ? found[2] : none};
 }
 
 Value bin_counts(const Call& c) {

@@ -1,4 +1,7 @@
 // Sorting, order statistics and running extremes. Every sort is stable, although PyTorch promises that only on request.
+#include <array>
+#include <limits>
+
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
 #include "ops/indexing.h"
@@ -27,12 +30,20 @@ Values top_k(const Call& c) {
   return in_order(c, c.flag("largest"), c.size("k"));
 }
 
+/// All the elements. If data leave none, a NaN takes their place, which is eager's median of nothing.
+Value whole_line(Value x) {
+  const Value line = as_vector(x);
+  if (!is_float(x.dtype()) || !is_from_data(line.shape(), x.builder().symbols())) return line;
+  const Value nan = constant(x.builder(), x.dtype(), std::numeric_limits<double>::quiet_NaN());
+  return concat(std::array{line, broadcast_to(nan, {1 - min(line.size(0), 1)})}, 0);
+}
+
 /// Picks from each line along `dim` the element at a given position in sorted order. Without `dim`, the whole tensor is
 /// one line.
 class Ranking {
  public:
   explicit Ranking(const Call& c)
-      : x(c.has("dim") ? with_an_axis(c.tensor(0)) : as_vector(c.tensor(0))),
+      : x(c.has("dim") ? with_an_axis(c.tensor(0)) : whole_line(c.tensor(0))),
         axis(c.has("dim") ? c.axis("dim", c.tensor(0).rank()) : 0),
         order_(ops::arg_sort(x.dtype() == DType::kBool ? cast(x, DType::kU8) : x, axis, false)),
         keep_(c.flag("keepdim") && c.tensor(0).rank() > 0) {

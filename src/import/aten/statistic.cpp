@@ -122,7 +122,8 @@ Value sum_to_size(const Call& c) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (axis < leading || (shape[axis - leading] == 1 && x.size(axis) != 1)) axes.push_back(axis);
   }
-  const Value sums = axes.empty() ? x : result_of(c, "sum.dim_IntList", x, axes, true);
+  require(!axes.empty(), "it has nothing to sum, and would return its operand");
+  const Value sums = result_of(c, "sum.dim_IntList", x, axes, true);
   return conform(ops::squeeze(sums, ops::axis_range(0, leading)), shape);
 }
 
@@ -139,7 +140,7 @@ constexpr Entry kEntries[] = {
     {"nanmean", "self, dim=None, keepdim=False, dtype=None", mean_of_numbers},
     {"quantile, quantile.scalar", kQuantile, quantile<false>},
     {"nanquantile, nanquantile.scalar", kQuantile, quantile<true>},
-    {"sum_to_size", "self, size", sum_to_size, Sharing::kIfUnchanged},
+    {"sum_to_size", "self, size", sum_to_size},
     {"norm.Scalar", "self, p=2", norm},
     {"norm.ScalarOpt_dtype", "self, p, dtype", norm},
     {"norm.ScalarOpt_dim", "self, p, dim, keepdim=False", norm},

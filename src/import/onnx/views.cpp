@@ -62,6 +62,8 @@ Shape requested_shape(const Call& c) {
     const bool is_settled = known && (!c.is_unknown(*known) || std::ranges::count(x.shape(), *known) > 0 ||
                                       c.translation().assumptions().decide_at_most(0, *known) == true);
     if (!is_settled) unsettled.push_back(&size);
+    if (is_settled && c.is_unknown(*known) && axis < x.rank() && *known != x.size(axis) && !c.flag("allowzero"))
+      assert_size(c.builder(), *known - 1, "a size of 0 that is computed would copy another", x.size(axis));
     if ((!is_settled || known == Dim(0)) && axis < x.rank() && !c.flag("allowzero"))
       size = select(equal(size, 0), c.size(x.size(axis)), size);
     product = product * abs(size);
@@ -81,12 +83,7 @@ Value reshape_to(const Call& c) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Dim& size = shape[axis];
     if (axis < x.rank() && size == x.shape()[axis]) continue;
-    if (c.is_unknown(size)) {
-      if (axis < x.rank() && !c.flag("allowzero"))
-        assert_size(c.builder(), size - 1, "a size of 0 that is computed would copy another", x.shape()[axis]);
-      continue;
-    }
-    if (c.at_most(1, size)) continue;
+    if (c.is_unknown(size) || c.at_most(1, size)) continue;
     if (fix(size) == 0 && !c.flag("allowzero")) size = x.shape().at(axis);
     if (size != -1) continue;
     require(!std::exchange(open, axis), "more than one size is -1");

@@ -171,7 +171,12 @@ bool is_manageable(const Number& number) {
 }
 
 Number apply(Builder& builder, const Function& function, const Number& a, const Number& b) {
-  if (const Exact result = exactly(function, a, b); result && is_manageable(*result)) return *result;
+  // Only a tensor's division raises for a divisor of 0, which a size from data may be.
+  const Dim* divisor = function.on_tensors == ops::floor_divide || function.on_tensors == ops::remainder
+                           ? std::get_if<Dim>(&b)
+                           : nullptr;
+  const bool may_raise = divisor != nullptr && is_from_data(*divisor, builder.symbols()) && !provably_le(1, *divisor);
+  if (const Exact result = exactly(function, a, b); result && !may_raise && is_manageable(*result)) return *result;
   Value left = as_tensor(builder, a);
   Value right = as_tensor(builder, b);
   const DType dtype = std::max(left.dtype(), right.dtype());

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "ops/selection.h"
 #include "shape/requirement.h"
 #include "support/bytes.h"
 #include "support/error.h"
@@ -46,11 +47,7 @@ struct Imported {
   bool guards_are_limits = true;
 };
 
-/// A shape, a branch or a loop depends on the values of an input, and the example has none.
-class NeedsValues : public Error {
- public:
-  using Error::Error;
-};
+using ops::NeedsValues;
 
 /// A model file. It is immutable, and may be used from many threads.
 class Source {
