@@ -142,13 +142,15 @@ def sized(name: str, folder: Path, photos: Sequence[Image.Image], threads: int) 
 
     peer, plain = session_of(path, threads), session_of(path, threads, optimises=False)
     peer(*calls[0])
-    ratios, ours, theirs = [], [], []
+    ratios, differences = [], []
     for inputs in calls:
         (actual, seconds), (optimised, peer_seconds) = timed(model, inputs), timed(peer, inputs)
         expected = plain(*inputs)
         ratios.append(peer_seconds / seconds)
-        ours.append(difference(name, actual, expected))
-        theirs.append(difference(name, optimised, expected))
+        nudged = plain(
+            *(numpy.nextafter(x, 9, dtype=x.dtype) if x.ndim > 1 and x.dtype.kind == "f" else x for x in inputs)
+        )
+        differences.append([difference(name, each, expected) for each in (actual, optimised, nudged)])
 
     with tempfile.NamedTemporaryFile(suffix=".fusee") as file:
         shapes = [
@@ -158,8 +160,8 @@ def sized(name: str, folder: Path, photos: Sequence[Image.Image], threads: int) 
         subprocess.run(command, check=True, capture_output=True)
         shipped = fusee.load(file.name, threads=threads)
     ships = all(all(map(numpy.array_equal, shipped(*inputs), model(*inputs))) for inputs in calls[1:4])
-    differences = f"{statistics.mean(ours):.2g} | {statistics.mean(theirs):.2g}"
-    return f"{first:.1f} | {compiles} | {growth:.0f} | {statistics.median(ratios):.2f} | {differences} | {ships}"
+    means = " | ".join(f"{mean:.2g}" for mean in numpy.mean(differences, axis=0))
+    return f"{first:.1f} | {compiles} | {growth:.0f} | {statistics.median(ratios):.2f} | {means} | {ships}"
 
 
 def quantized_file(name: str, folder: Path, photos: Sequence[Image.Image]) -> Path:
@@ -223,7 +225,7 @@ def main() -> None:
     arguments.models.mkdir(parents=True, exist_ok=True)
     if arguments.table == "sized":
         measure, names = sized, SIZED
-        print("| model | first call, s | compiles | growth, MB | speed | difference | the peer's own | ships |")
+        print("| model | first call, s | compiles | growth, MB | speed | difference | optimised | nudged | ships |")
     else:
         measure, names = quantized, QUANTIZED
         print("| model | ms | over ONNX Runtime | over OpenVINO | ONNX Runtime's class, of 100 | OpenVINO has it |")

@@ -138,6 +138,7 @@ JIT_GROUPS = [
     ),
     Group("fallback", "it warns on each call that it is deprecated", "F.upsample_bilinear F.upsample_nearest"),
     Group("fallback", "an argument is a module, which may change unseen", "F.triplet_margin_with_distance_loss"),
+    Group("fallback", "PyTorch traces a least length as an assumption about the size", "bincount"),
     Group(
         "fallback",
         "its result is memory that no op has written",
