@@ -4,8 +4,7 @@ import numpy
 import pytest
 
 import fusee
-from backend_checks import fusee as command
-from onnx_models import check, compiles_for, dumped_run_graph, expect_one_compile, normal, save
+from onnx_models import compiles_for, dumped_run_graph, expect_one_compile, normal, save
 
 YES, NO = numpy.array(True), numpy.array(False)
 
@@ -232,7 +231,9 @@ def test_a_loop_that_carries_its_weights_and_counts_for_itself_multiplies_its_in
         """g (float[T, 2, 24] x) => (float[?, 2, 24] y) {
             s = Shape <end = 1> (x)  n = Squeeze(s)  go = Less(zero, n)
             t, last, kept, all = Loop <body = body (int64 i, bool c, int64 at, float[2, 24] h, float[24, 24] own)
-                                                   => (bool again, int64 next, float[2, 24] h2, float[24, 24] same, float[2, 24] row) {
+                                                   =>
+                                                   (bool again, int64 next, float[2, 24] h2, float[24, 24] same,
+                                                   float[2, 24] row) {
                 now = Gather(x, at)  a = MatMul(now, own)  b = MatMul(h, own)  z = Add(a, b)  h2 = Tanh(z)
                 same = Identity(own)  row = Neg(h2)  next = Add(at, one)  again = Less(next, n) }> ("", go, zero, h0, w)
             y = Add(all, x) }""",

@@ -73,8 +73,14 @@ def test_the_option_shape_fixes_axes(path):
 
 
 def test_nodes_may_be_in_any_order_but_not_in_a_cycle(path):
-    model = onnx.load(save(path, """g (float[n] x, bool flag) => (float[n] y) { a = Neg(x)  b = Exp(a)
-        y = If <then_branch = t () => (float[n] p) { c = Abs(b)  p = Add(c, a) }, else_branch = e () => (float[n] q) { q = Neg(b) }> (flag) }"""))  # fmt: skip
+    model = onnx.load(
+        save(
+            path,
+            """g (float[n] x, bool flag) => (float[n] y) { a = Neg(x)  b = Exp(a)
+        y = If <then_branch = t () => (float[n] p) { c = Abs(b)  p = Add(c, a) }, else_branch = e () =>
+        (float[n] q) { q = Neg(b) }> (flag) }""",
+        )
+    )
     model.graph.node.reverse()
     onnx.save(model, path)
     check(fusee.load(path), str(path), normal(5), numpy.array(True))
@@ -84,7 +90,8 @@ def test_nodes_may_be_in_any_order_but_not_in_a_cycle(path):
 
 RANDOM = """g (float[n] x) => (float[n] a, float[n] b, float[n] c, float[n] d, int32[1, 4000] e) {
     a = RandomNormalLike <mean = 2.0, scale = 3.0> (x)  b = RandomNormalLike <mean = 2.0, scale = 3.0> (x)
-    c = RandomUniformLike <low = -1.0, high = 5.0> (x)  d = Bernoulli(x)  e = Multinomial <sample_size = 4000> (logits) }"""
+    c = RandomUniformLike <low = -1.0, high = 5.0> (x)  d = Bernoulli(x)  e = Multinomial <sample_size = 4000>
+    (logits) }"""
 
 
 def test_random_ops_have_their_distributions_and_follow_the_seed(path):
@@ -103,9 +110,12 @@ def test_random_ops_have_their_distributions_and_follow_the_seed(path):
 
 
 def test_a_random_op_in_a_loop_draws_on_each_trip(path):
-    file = save(path, """g (int64 trips) => (float[?, 2] y) {
+    file = save(
+        path,
+        """g (int64 trips) => (float[?, 2] y) {
         y = Loop <body = body (int64 i, bool go) => (bool on, float[2] row) {
-            on = Identity(go)  row = RandomUniform <shape = [2], seed = 1.0> () }> (trips, "") }""")  # fmt: skip
+            on = Identity(go)  row = RandomUniform <shape = [2], seed = 1.0> () }> (trips, "") }""",
+    )
     (y,) = fusee.load(file)(20)
     assert len(numpy.unique(y)) == 40
     assert numpy.array_equal(fusee.load(file)(20)[0], y)

@@ -20,23 +20,76 @@ def digits(*shape):
 
 X = normal(4, 6)
 CASES = {
-    "nonzero": ("(float[n, m] x) => (int64[2, ?] y) { r = Relu(x)  y = NonZero(r) }", [(X,), (-abs(X),), (normal(9, 70),), (normal(0, 3),)]),
-    "compress": ("(float[4, 6] x, bool[6] keep) => (float[4, ?] y) { y = Compress <axis = 1> (x, keep) }", [(X, row > 0) for row in (*X, X[0] * 0)]),
-    "unique": ("(int64[n] x) => (int64[?] y, int64[?] a, int64[?] b, int64[?] c) { y, a, b, c = Unique <sorted = 0> (x) }", [(digits(n),) for n in (9, 1, 200)]),
-    "unique_rows": ("(int64[n, 3] x) => (int64[?, 3] y, int64[?] a, int64[?] b, int64[?] c) { y, a, b, c = Unique <axis = 0> (x) }", [(digits(n, 3),) for n in (9, 90)]),
-    "top_k": ("(int64[3, n] x, int64[1] k) => (int64[3, ?] y, int64[3, ?] i) { y, i = TopK(x, k) }", [(digits(3, n), i64([k])) for n, k in ((9, 2), (500, 3), (500, 240), (7, 7), (5, 0))]),
-    "range": ("(int64 a, int64 b, int64 c) => (int64[?] y) { y = Range(a, b, c) }", [tuple(map(numpy.array, x)) for x in ((0, 5, 1), (7, -3, -4), (3, 1, 2), (-4, 9, 3))]),
-    "float_range": ("(float a, float b, float c) => (float[?] y) { y = Range(a, b, c) }", [tuple(numpy.array(v, f32) for v in x) for x in ((0, 2.1, 0.5), (1, -1, -0.25), (3, 1, 2))]),
-    "slice": ("(float[4, 6] x, int64[2] a, int64[2] b) => (float[?, ?] y) { y = Slice(x, a, b, both, steps) }", [(X, i64(a), i64(b)) for a, b in (((0, 5), (3, 0)), ((-3, -1), (2**63 - 1, -(2**63))), ((3, 2), (1, 4)), ((-9, 9), (9, -9)))]),
-    "expand": ("(float[4, 1] x, int64[3] s) => (float[?, ?, ?] y) { y = Expand(x, s) }", [(X[:, :1].copy(), i64(s)) for s in ((2, 4, 3), (1, 1, 5), (0, 4, 1))]),
-    "pad": ("(float[4, 6] x, int64[4] p) => (float[?, ?] y) { y = Pad(x, p) }", [(X, i64(p)) for p in ((1, 0, 2, 3), (-1, 2, 0, -4), (0, 0, 0, 0))]),
-    "reshape": ("(float[4, 6] x, int64[3] s) => (float[?, ?, ?] y) { r = Reshape(x, s)  y = Softmax(r) }", [(X, i64(s)) for s in ((2, 3, 4), (0, -1, 2), (-1, 1, 0 + 8), (0, 0, 1))]),
-    "split": ("(float[4, 6] x, int64[2] s) => (float[?, 6] y, float[?, 6] z) { y, z = Split(x, s) }", [(X, i64(s)) for s in ((1, 3), (4, 0))]),
-    "broadcast": ("(float[4, 6] x, bool[4] a, bool[4] b) => (float[?, 6] y) { p = Compress <axis = 0> (x, a)  q = Compress <axis = 0> (x, b)  s = Sub(p, q)  y = Mul(s, q) }",
-                  [(X, numpy.bool_(a), numpy.bool_(b)) for a, b in (((1, 1, 0, 0), (0, 1, 0, 1)), ((0, 0, 1, 0), (1, 1, 1, 0)), ((1, 1, 1, 1), (1, 0, 0, 0)), ((1, 0, 0, 0), (0, 0, 0, 0)))]),
-    "scaled_size": ("(float[n] x, float[1] part) => (float[?] y) { s = Shape(x)  f = Cast <to = 1> (s)  m = Mul(f, part)  e = Cast <to = 7> (m)  y = Slice(x, zero, e) }",
-                    [(normal(n), f32([part])) for n, part in ((10, 0.7), (33, 0.1), (5, 3))]),
-}  # fmt: skip
+    "nonzero": (
+        "(float[n, m] x) => (int64[2, ?] y) { r = Relu(x)  y = NonZero(r) }",
+        [(X,), (-abs(X),), (normal(9, 70),), (normal(0, 3),)],
+    ),
+    "compress": (
+        "(float[4, 6] x, bool[6] keep) => (float[4, ?] y) { y = Compress <axis = 1> (x, keep) }",
+        [(X, row > 0) for row in (*X, X[0] * 0)],
+    ),
+    "unique": (
+        "(int64[n] x) => (int64[?] y, int64[?] a, int64[?] b, int64[?] c) { y, a, b, c = Unique <sorted = 0> (x) }",
+        [(digits(n),) for n in (9, 1, 200)],
+    ),
+    "unique_rows": (
+        "(int64[n, 3] x) => (int64[?, 3] y, int64[?] a, int64[?] b, int64[?] c) { y, a, b, c = Unique <axis = 0> (x) }",
+        [(digits(n, 3),) for n in (9, 90)],
+    ),
+    "top_k": (
+        "(int64[3, n] x, int64[1] k) => (int64[3, ?] y, int64[3, ?] i) { y, i = TopK(x, k) }",
+        [(digits(3, n), i64([k])) for n, k in ((9, 2), (500, 3), (500, 240), (7, 7), (5, 0))],
+    ),
+    "range": (
+        "(int64 a, int64 b, int64 c) => (int64[?] y) { y = Range(a, b, c) }",
+        [tuple(map(numpy.array, x)) for x in ((0, 5, 1), (7, -3, -4), (3, 1, 2), (-4, 9, 3))],
+    ),
+    "float_range": (
+        "(float a, float b, float c) => (float[?] y) { y = Range(a, b, c) }",
+        [tuple(numpy.array(v, f32) for v in x) for x in ((0, 2.1, 0.5), (1, -1, -0.25), (3, 1, 2))],
+    ),
+    "slice": (
+        "(float[4, 6] x, int64[2] a, int64[2] b) => (float[?, ?] y) { y = Slice(x, a, b, both, steps) }",
+        [
+            (X, i64(a), i64(b))
+            for a, b in (((0, 5), (3, 0)), ((-3, -1), (2**63 - 1, -(2**63))), ((3, 2), (1, 4)), ((-9, 9), (9, -9)))
+        ],
+    ),
+    "expand": (
+        "(float[4, 1] x, int64[3] s) => (float[?, ?, ?] y) { y = Expand(x, s) }",
+        [(X[:, :1].copy(), i64(s)) for s in ((2, 4, 3), (1, 1, 5), (0, 4, 1))],
+    ),
+    "pad": (
+        "(float[4, 6] x, int64[4] p) => (float[?, ?] y) { y = Pad(x, p) }",
+        [(X, i64(p)) for p in ((1, 0, 2, 3), (-1, 2, 0, -4), (0, 0, 0, 0))],
+    ),
+    "reshape": (
+        "(float[4, 6] x, int64[3] s) => (float[?, ?, ?] y) { r = Reshape(x, s)  y = Softmax(r) }",
+        [(X, i64(s)) for s in ((2, 3, 4), (0, -1, 2), (-1, 1, 0 + 8), (0, 0, 1))],
+    ),
+    "split": (
+        "(float[4, 6] x, int64[2] s) => (float[?, 6] y, float[?, 6] z) { y, z = Split(x, s) }",
+        [(X, i64(s)) for s in ((1, 3), (4, 0))],
+    ),
+    "broadcast": (
+        "(float[4, 6] x, bool[4] a, bool[4] b) => (float[?, 6] y) { p = Compress <axis = 0> (x, a) "
+        "q = Compress <axis = 0> (x, b)  s = Sub(p, q)  y = Mul(s, q) }",
+        [
+            (X, numpy.bool_(a), numpy.bool_(b))
+            for a, b in (
+                ((1, 1, 0, 0), (0, 1, 0, 1)),
+                ((0, 0, 1, 0), (1, 1, 1, 0)),
+                ((1, 1, 1, 1), (1, 0, 0, 0)),
+                ((1, 0, 0, 0), (0, 0, 0, 0)),
+            )
+        ],
+    ),
+    "scaled_size": (
+        "(float[n] x, float[1] part) => (float[?] y) { s = Shape(x)  f = Cast <to = 1> (s)  m = Mul(f, part) "
+        "e = Cast <to = 7> (m)  y = Slice(x, zero, e) }",
+        [(normal(n), f32([part])) for n, part in ((10, 0.7), (33, 0.1), (5, 3))],
+    ),
+}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -61,8 +114,14 @@ def test_non_max_suppression(path, batches, classes, centred):
         boxes = random.random((lines[0], count, 4), f32) * (f32([4, 4, 1, 1]) if centred else 1)
         return boxes, random.random((*lines, count), f32), i64([most]), f32([overlap]), f32([least])
 
-    expect_one_compile(file, call(30, 5, 0.3, 0.2), call(900, 2**62, 0.7, 0), call(900, 130, 0.6, 0.1),
-                       call(20, 9, 0.5, 2), call(1, 0, 0.5, 0))  # fmt: skip
+    expect_one_compile(
+        file,
+        call(30, 5, 0.3, 0.2),
+        call(900, 2**62, 0.7, 0),
+        call(900, 130, 0.6, 0.1),
+        call(20, 9, 0.5, 2),
+        call(1, 0, 0.5, 0),
+    )
 
 
 @pytest.mark.parametrize(
@@ -108,19 +167,26 @@ def test_a_size_that_is_rounded_up_in_floats_needs_no_phase(path):
     file = save(
         path,
         """g (float[n] x) => (float[?, 7] y) {
-            s = Shape(x)  f = Cast <to = 1> (s)  q = Div(f, seven)  c = Ceil(q)  m = Mul(c, seven)  w = Cast <to = 7> (m)
+            s = Shape(x)  f = Cast <to = 1> (s)  q = Div(f, seven)  c = Ceil(q)  m = Mul(c, seven)
+            w = Cast <to = 7> (m)
             lack = Sub(w, s)  pads = Concat <axis = 0> (zero, lack)  p = Pad(x, pads)  y = Reshape(p, shape) }""",
-        seven=f32(7), zero=i64([0]), shape=i64([-1, 7]),
-    )  # fmt: skip
+        seven=f32(7),
+        zero=i64([0]),
+        shape=i64([-1, 7]),
+    )
     expect_one_compile(file, *[(normal(n),) for n in (20, 21, 1, 50)], limits=True)
     assert "read_sizes" not in dumped_run_graph(file, normal(20))
 
 
 @pytest.mark.parametrize(
     "attributes",
-    ['mode = "nearest"', 'mode = "linear"', 'mode = "cubic", exclude_outside = 1',
-     'mode = "linear", coordinate_transformation_mode = "align_corners"'],
-)  # fmt: skip
+    [
+        'mode = "nearest"',
+        'mode = "linear"',
+        'mode = "cubic", exclude_outside = 1',
+        'mode = "linear", coordinate_transformation_mode = "align_corners"',
+    ],
+)
 @pytest.mark.parametrize("inputs", ['"", scales', '"", "", sizes'])
 def test_a_resize_serves_all_sizes(path, attributes, inputs):
     file = save(

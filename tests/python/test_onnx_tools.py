@@ -23,8 +23,15 @@ NETWORK = """g (float[n, 3, h, w] x) => (float[n, 10] y) {
     e = Conv(d, mix, bias)  f = Add(e, b)  g = MaxPool <kernel_shape = [2, 2]> (f)  s = Sigmoid(g)  t = LeakyRelu(g)
     u = Mul(s, t)  v = Concat <axis = 1> (u, g)  p = AveragePool <kernel_shape = [2, 2]> (v)  q = GlobalAveragePool(p)
     r = Flatten(q)  y = Gemm <transB = 1> (r, dense, last) }"""
-WEIGHTS = {"stem": normal(20, 3, 3, 3) / 4, "bias": normal(20), "each": normal(20, 1, 3, 3) / 3,
-           "halves": normal(20, 10, 3, 3) / 9, "mix": normal(20, 20, 1, 1) / 4, "dense": normal(10, 40), "last": normal(10)}  # fmt: skip
+WEIGHTS = {
+    "stem": normal(20, 3, 3, 3) / 4,
+    "bias": normal(20),
+    "each": normal(20, 1, 3, 3) / 3,
+    "halves": normal(20, 10, 3, 3) / 9,
+    "mix": normal(20, 20, 1, 1) / 4,
+    "dense": normal(10, 40),
+    "last": normal(10),
+}
 
 
 class Samples:
@@ -38,8 +45,15 @@ class Samples:
 def quantized(file, form, activations, per_channel, *samples):
     logging.disable(logging.WARNING)
     try:
-        quantization.quantize_static(file, file, Samples(*samples), quantization.QuantFormat[form],
-                                     per_channel=per_channel, reduce_range=True, activation_type=quantization.QuantType[activations])  # fmt: skip
+        quantization.quantize_static(
+            file,
+            file,
+            Samples(*samples),
+            quantization.QuantFormat[form],
+            per_channel=per_channel,
+            reduce_range=True,
+            activation_type=quantization.QuantType[activations],
+        )
     finally:
         logging.disable(logging.NOTSET)
     return file
@@ -72,17 +86,26 @@ def test_a_statically_quantised_network_multiplies_bytes(path, form, activations
 @pytest.mark.parametrize("isa", ["baseline", "avx2", None])
 @pytest.mark.parametrize(
     ("channels", "attributes"),
-    [(3, "pads = [1, 2, 0, 1], strides = [2, 1]"), (40, "pads = [1, 1, 1, 1], dilations = [1, 2]"),
-     (12, "pads = [2, 0, 2, 1], group = 2"), (36, "pads = [1, 1, 1, 1], group = 36")],
-)  # fmt: skip
+    [
+        (3, "pads = [1, 2, 0, 1], strides = [2, 1]"),
+        (40, "pads = [1, 1, 1, 1], dilations = [1, 2]"),
+        (12, "pads = [2, 0, 2, 1], group = 2"),
+        (36, "pads = [1, 1, 1, 1], group = 36"),
+    ],
+)
 @pytest.mark.parametrize("frozen", [True, False])
 def test_an_integer_convolution_is_exact(path, isa, channels, attributes, frozen):
     random = numpy.random.default_rng(channels)
     groups = int(attributes.partition("group = ")[2] or 1)
     w = random.integers(0, 256, (36, channels // groups, 3, 3), "uint8")
     port = "" if frozen else f", uint8{list(w.shape)} w"
-    file = save(path, f"""g (uint8[n, {channels}, h, 11] x, uint8 zero{port}) => (int32[n, 36, ?, ?] y) {{
-        y = ConvInteger <{attributes}> (x, w, zero, middle) }}""", middle=numpy.uint8(119), **({"w": w} if frozen else {}))  # fmt: skip
+    file = save(
+        path,
+        f"""g (uint8[n, {channels}, h, 11] x, uint8 zero{port}) => (int32[n, 36, ?, ?] y) {{
+        y = ConvInteger <{attributes}> (x, w, zero, middle) }}""",
+        middle=numpy.uint8(119),
+        **({"w": w} if frozen else {}),
+    )
     try:
         model = fusee.load(file, effort="none", isa=isa)
     except RuntimeError:
@@ -93,8 +116,11 @@ def test_an_integer_convolution_is_exact(path, isa, channels, attributes, frozen
 
 
 def test_a_product_of_two_quantised_activations(path):
-    file = save(path, """g (float[2, n, 6] x) => (float[2, n, 6] y) {
-        t = Transpose <perm = [0, 2, 1]> (x)  s = MatMul(x, t)  p = Softmax(s)  y = MatMul(p, x) }""")  # fmt: skip
+    file = save(
+        path,
+        """g (float[2, n, 6] x) => (float[2, n, 6] y) {
+        t = Transpose <perm = [0, 2, 1]> (x)  s = MatMul(x, t)  p = Softmax(s)  y = MatMul(p, x) }""",
+    )
     for form in ("QDQ", "QOperator"):
         other = path.with_name(f"{form}.onnx")
         other.write_bytes(path.read_bytes())
@@ -105,9 +131,14 @@ def test_a_product_of_two_quantised_activations(path):
 
 @pytest.mark.parametrize("per_channel", [False, True])
 def test_a_dynamically_quantised_lstm(path, per_channel):
-    file = save(path, """g (float[T, 2, 6] x) => (float[T, 2, 2, 10] y) {
+    file = save(
+        path,
+        """g (float[T, 2, 6] x) => (float[T, 2, 2, 10] y) {
         y = LSTM <hidden_size = 10, direction = "bidirectional"> (x, w, r, b) }""",
-                w=normal(2, 40, 6) / 2, r=normal(2, 40, 10) / 4, b=normal(2, 80))  # fmt: skip
+        w=normal(2, 40, 6) / 2,
+        r=normal(2, 40, 10) / 4,
+        b=normal(2, 80),
+    )
     quantization.quantize_dynamic(file, file, per_channel=per_channel, reduce_range=True)
     assert b"DynamicQuantizeLSTM" in path.read_bytes()
     for length in (12, 3):
@@ -127,8 +158,13 @@ MASKS = {
 @pytest.mark.parametrize("attributes", ["", ", unidirectional = 1"])
 def test_each_mask_of_attention(path, mask, attributes):
     mask = MASKS[mask]
-    file = save(path, f"""g (float[2, 5, 8] x, int32{list(mask.shape)} mask) => (float[2, 5, 8] y) {{
-        y = com.microsoft.Attention <num_heads = 2{attributes}> (x, w, b, mask) }}""", w=normal(8, 24) / 3, b=normal(24))  # fmt: skip
+    file = save(
+        path,
+        f"""g (float[2, 5, 8] x, int32{list(mask.shape)} mask) => (float[2, 5, 8] y) {{
+        y = com.microsoft.Attention <num_heads = 2{attributes}> (x, w, b, mask) }}""",
+        w=normal(8, 24) / 3,
+        b=normal(24),
+    )
     check(fusee.load(file, effort="none"), file, normal(2, 5, 8), mask, tolerance=2e-3)
 
 
@@ -137,19 +173,44 @@ def codes(*shape):
 
 
 FUSED = {
-    "QAttention": ("(uint8[2, 5, 8] x) => (float[2, 5, 8] y) { y = com.microsoft.QAttention <num_heads = 2> (x, w, b, s, s, ends, z, z) }",
-                   [codes(2, 5, 8)], {"w": codes(8, 24), "b": normal(24), "s": f32(0.02), "z": numpy.uint8(98), "ends": i32([5, 3])}),
-    "QEmbed": ("(int32[2, 3] x) => (float[2, 3, 8] y, int32[2] n) { y, n = com.microsoft.QEmbedLayerNormalization <epsilon = 0.001> (x, x, w, p, p, g, g, x, s, s, s, s, s, z, z, z, z, z) }",
-               [i32([[1, 1, 0], [1, 0, 0]])], {"w": codes(4, 8), "p": codes(3, 8), "g": codes(8), "s": f32(0.05), "z": numpy.uint8(90)}),
-    "QLinearWhere": ("(bool[3, 1] c, uint8[3, 4] x) => (uint8[3, 4] y) { y = com.microsoft.QLinearWhere(c, x, s, z, w, t, z, t, z) }",
-                     [normal(3, 1) > 0, codes(3, 4)], {"w": codes(4), "s": f32(0.07), "t": f32(0.03), "z": numpy.uint8(90)}),
-    "FusedMatMul": ("(float[3, 2, 4] x) => (float[2, 4, 5] y) { y = com.microsoft.FusedMatMul <transBatchA = 1, transA = 1> (x, w) }",
-                    [normal(3, 2, 4)], {"w": normal(2, 3, 5)}),
-    "packed heads": ("(float[2, 5, 8] q, float[2, 3, 8] k) => (float[2, 5, 8] y) { y = com.microsoft.MultiHeadAttention <num_heads = 2> (q, k, k, \"\", ends) }",
-                     [normal(2, 5, 8), normal(2, 3, 8)], {"ends": i32([3, 1])}),
-    "DeformConv": ("(float[2, 4, 6, 5] x, float[2, 24, 3, 4] o, float[2, 12, 3, 4] m) => (float[2, 6, 3, 4] y) { y = DeformConv <group = 2, offset_group = 2, pads = [1, 0, 0, 0], strides = [2, 1]> (x, w, o, b, m) }",
-                   [normal(2, 4, 6, 5), normal(2, 24, 3, 4) * 2, normal(2, 12, 3, 4)], {"w": normal(6, 2, 3, 2), "b": normal(6)}),
-}  # fmt: skip
+    "QAttention": (
+        "(uint8[2, 5, 8] x) => (float[2, 5, 8] y) { y = com.microsoft.QAttention <num_heads = 2> "
+        "(x, w, b, s, s, ends, z, z) }",
+        [codes(2, 5, 8)],
+        {"w": codes(8, 24), "b": normal(24), "s": f32(0.02), "z": numpy.uint8(98), "ends": i32([5, 3])},
+    ),
+    "QEmbed": (
+        "(int32[2, 3] x) => (float[2, 3, 8] y, int32[2] n) { "
+        "y, n = com.microsoft.QEmbedLayerNormalization <epsilon = 0.001> "
+        "(x, x, w, p, p, g, g, x, s, s, s, s, s, z, z, z, z, z) }",
+        [i32([[1, 1, 0], [1, 0, 0]])],
+        {"w": codes(4, 8), "p": codes(3, 8), "g": codes(8), "s": f32(0.05), "z": numpy.uint8(90)},
+    ),
+    "QLinearWhere": (
+        "(bool[3, 1] c, uint8[3, 4] x) => (uint8[3, 4] y) { "
+        "y = com.microsoft.QLinearWhere(c, x, s, z, w, t, z, t, z) }",
+        [normal(3, 1) > 0, codes(3, 4)],
+        {"w": codes(4), "s": f32(0.07), "t": f32(0.03), "z": numpy.uint8(90)},
+    ),
+    "FusedMatMul": (
+        "(float[3, 2, 4] x) => (float[2, 4, 5] y) { y = com.microsoft.FusedMatMul <transBatchA = 1, transA = 1> "
+        "(x, w) }",
+        [normal(3, 2, 4)],
+        {"w": normal(2, 3, 5)},
+    ),
+    "packed heads": (
+        "(float[2, 5, 8] q, float[2, 3, 8] k) => (float[2, 5, 8] y) { "
+        'y = com.microsoft.MultiHeadAttention <num_heads = 2> (q, k, k, "", ends) }',
+        [normal(2, 5, 8), normal(2, 3, 8)],
+        {"ends": i32([3, 1])},
+    ),
+    "DeformConv": (
+        "(float[2, 4, 6, 5] x, float[2, 24, 3, 4] o, float[2, 12, 3, 4] m) => (float[2, 6, 3, 4] y) { "
+        "y = DeformConv <group = 2, offset_group = 2, pads = [1, 0, 0, 0], strides = [2, 1]> (x, w, o, b, m) }",
+        [normal(2, 4, 6, 5), normal(2, 24, 3, 4) * 2, normal(2, 12, 3, 4)],
+        {"w": normal(6, 2, 3, 2), "b": normal(6)},
+    ),
+}
 
 
 @pytest.mark.parametrize("name", FUSED)

@@ -180,7 +180,7 @@ class Partition:
         if not isinstance(number, torch.SymInt):
             return False
         if self._sizes is None:
-            shapes = (tensor.shape for node in self._graph.nodes for tensor in devices.tensors_of(node))
+            shapes: Any = (tensor.shape for node in self._graph.nodes for tensor in devices.tensors_of(node))
             self._sizes = {size.node.expr for shape in shapes for size in shape if isinstance(size, torch.SymInt)}
         return number.node.expr in self._sizes
 

@@ -7,7 +7,7 @@ shapes. If it gives a size to Python, or needs a size's value, no replay could b
 """
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -90,10 +90,15 @@ class DataSizes:
         return [Step(call, arguments, {}, operands, written, kept, steps[0].module)]
 
     @contextlib.contextmanager
-    def _tracing(self) -> Any:
-        with torch.inference_mode(False), torch.no_grad(), self._mode, internals.enable_python_dispatcher():
-            with self._shapes.ignore_fresh_unbacked_symbols():
-                yield
+    def _tracing(self) -> Iterator[None]:
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            self._mode,
+            internals.enable_python_dispatcher(),
+            self._shapes.ignore_fresh_unbacked_symbols(),
+        ):
+            yield
 
     def _example(self, slot: Slot) -> torch.Tensor:
         """PyTorch gives the same size for the same mask, so a mask that may have changed needs a new example."""

@@ -16,7 +16,8 @@ aten = torch.ops.aten
 
 
 def needs_aot_autograd(tape: Tape) -> bool:
-    """Whether the tape addresses memory by strides, has whole calls to trace, or writes in a way that a region cannot turn into new values."""
+    """Whether the tape addresses memory by strides, has whole calls to trace, or writes in a way that a region cannot
+    turn into new values."""
     written = _written_inputs(tape)
     memories = {slot.memory for slot in written}
     return (
