@@ -237,7 +237,7 @@ bool is_rounding(const Node& node) { return node.is(kRound); }
 bool holds_bytes(const Node& node) { return is_byte(node.type.dtype); }
 
 Graph multiply_in_integers(const Graph& graph) {
-  const Graph folded = rewrite(graph, in_integers);
+  Graph folded = rewrite(graph, in_integers);
   const auto takes_bytes = [&](const Node& node) {
     return is_any<op::MatMul, op::Conv>(node) && folded[node.operands[0]].type.dtype == DType::kU8;
   };

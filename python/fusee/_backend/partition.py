@@ -10,7 +10,7 @@ import contextlib
 import operator
 from collections import defaultdict
 from collections.abc import Set
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx

@@ -42,7 +42,8 @@ Graph without_unused_weights(const Graph& graph, size_t inputs, std::vector<Byte
 bool exceeds(const Dim& dim, int& budget) {
   for (const Term& term : dim.terms()) {
     for (const AtomPtr& atom : term.factors) {
-      if (--budget < 0 || exceeds(atom->a, budget) || exceeds(atom->b, budget)) return true;
+      --budget;
+      if (budget < 0 || exceeds(atom->a, budget) || exceeds(atom->b, budget)) return true;
     }
   }
   return false;
