@@ -78,6 +78,7 @@ bool has_phases(const Graph& graph) { return std::ranges::any_of(graph.nodes, ne
 
 Graph with_size_assertions(const Graph& graph) {
   Builder builder(graph.symbols);
+  const Nesting nesting(graph);
   AssertionPlacer placer(builder);
   std::vector<Value> values(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -89,9 +90,12 @@ Graph with_size_assertions(const Graph& graph) {
       placer.add(assertion->requirement, builder.nesting().loop_of(operands[0].id()));
       continue;
     }
-    values[id] = builder.add(node.op, operands);
+    // A node must not run before its assertions. A control node may define the sizes or the loop that they are about.
+    if (is_control(node.op)) values[id] = builder.add(node.op, operands);
+    const NodeId loop = nesting.loop_of(id);
     for (Requirement& requirement : data_requirements(graph, id))
-      placer.add(std::move(requirement), builder.nesting().loop_of(values[id].id()));
+      placer.add(std::move(requirement), loop == kNoLoop ? kNoLoop : values[loop].id());
+    if (!is_control(node.op)) values[id] = builder.add(node.op, operands);
   }
   for (const Output& output : graph.outputs) builder.output(output.name, values[output.node]);
   return builder.finish(graph.name);

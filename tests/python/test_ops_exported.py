@@ -359,7 +359,7 @@ TABLES = [
             ),
             lambda x, w, b, _: (
                 aten.pad_sequence([w, w[:2], x[0, 0]]),
-                aten.pad_sequence([b[:1], b], True, 7.0, "left"),
+                aten.pad_sequence([b[:1], b], True, 7.0, *(["left"] if torch.__version__ >= "2.16" else [])),
             ),
         ],
         WIDE,
@@ -402,4 +402,6 @@ TABLES = [
 def test_matches_eager(table, dtype, symbolic):
     if table.name == "recurrent" and torch.__version__ < "2.13":
         pytest.skip("this release's torch.export gives an LSTM's last states one axis too many")
+    if torch.__version__ < "2.16" and (table.name == "statistics" or (table.name == "losses" and symbolic)):
+        pytest.skip("older releases may not export quantile, and fix the sizes of some losses")
     check(table, dtype, symbolic)

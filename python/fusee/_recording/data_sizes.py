@@ -73,6 +73,8 @@ class DataSizes:
                     raise refusal
                 found.append(None)
                 continue
+            if real.dtype != example.dtype:
+                raise NeedsEager(f"calls {call.name}, which this release of torch traces with another dtype")
             slot = self._find(real)
             if slot is None or (slot in operands) != any(example is each for each in examples):
                 raise refusal

@@ -182,7 +182,8 @@ def _redispatch_by_profile_hook(function: Any, types: Any, args: Sequence[Any], 
             modes_off.enter_context(without_function_modes())
         elif event in ("c_return", "c_exception") and callee in _OVERRIDE_CHECKS:
             modes_off.close()
-            sys.setprofile(None)
+            if "_return_" not in frame.f_code.co_name:  # These variants of `unique` leave the call to one more check.
+                sys.setprofile(None)
 
     sys.setprofile(on_event)
     try:
