@@ -67,6 +67,10 @@ int64_t common_divisor(int64_t a, int64_t b) {
   return std::gcd(a == INT64_MIN ? a / 2 : a, b == INT64_MIN ? b / 2 : b);
 }
 
+bool divides_by_constant(const Atom& atom) {
+  return atom.kind == Kind::kFloorDiv && atom.b.is_constant() && atom.b.constant() > 0;
+}
+
 /// Tries to prove `dim` >= 0, for a Dim without loop variables, by replacing up to `steps` subtracted atoms with upper
 /// bounds. A sliding window's last position is a quotient, so this is what proves that the window stays inside its
 /// input.
@@ -81,8 +85,18 @@ bool nonnegative_size(const Dim& dim, int steps = 2) {
     };
     if (atom.kind == Kind::kMin) return holds_with(atom.a, 1) || holds_with(atom.b, 1);
     constexpr int64_t kSmall = 1 << 16;  // Keeps the products far from overflow.
-    return atom.kind == Kind::kFloorDiv && atom.b.is_constant() && atom.b.constant() < kSmall &&
-           dim.offset() > -kSmall && dim.offset() < kSmall && holds_with(atom.a, atom.b);
+    if (!divides_by_constant(atom) || atom.b.constant() >= kSmall || dim.offset() <= -kSmall || dim.offset() >= kSmall)
+      return false;
+    // Nested quotients are merged. With q = floor(a / c), floor((a + d) / (c k)) is at most (q + ceil(d / c)) / k.
+    const auto holds_by_inner_quotient = [&](const Term& other) {
+      if (other.coefficient < 0 || other.factors.size() != 1) return false;
+      const Atom& inner = *other.factors[0];
+      if (!divides_by_constant(inner) || atom.b.constant() % inner.b.constant() != 0) return false;
+      const Dim shift = atom.a - inner.a;
+      return shift.is_constant() &&
+             holds_with(Dim(other.factors[0]) + ceil_div(shift, inner.b), atom.b.constant() / inner.b.constant());
+    };
+    return holds_with(atom.a, atom.b) || std::ranges::any_of(dim.terms(), holds_by_inner_quotient);
   });
 }
 

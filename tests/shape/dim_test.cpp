@@ -127,6 +127,15 @@ TEST(Dim, SimplifyingKeepsValues) {
   });
 }
 
+TEST(Dim, AWindowAfterAStrideStaysInsideItsInput) {
+  const Dim strided = ceil_div(Dim::symbol(0), 32);
+  for (const int64_t window : {2, 3, 5}) {
+    const Dim last_start = floor_div(strided - window, 2) * 2;
+    EXPECT_TRUE(provably_le(last_start + window, strided));
+    EXPECT_FALSE(provably_le(last_start + window + 1, strided));
+  }
+}
+
 TEST(Dim, WhatIsProvenHolds) {
   for_all(1500, [](const Expression& a, const Expression& b) {
     return [&, below = provably_le(a.dim, b.dim), above = provably_le(b.dim, a.dim),
