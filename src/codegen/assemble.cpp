@@ -47,11 +47,13 @@ void initialise_llvm() {
   set_flag("x86-disable-avoid-SFB", true);
   // The machine combiner reassociates the integer sums of a tile, which then no longer fit in registers.
   set_flag("x86-machine-combiner", false);
+  // Quick code gets the usual instruction selector too, since the fast one knows few vector instructions.
+  set_flag("fast-isel", false);
   // By default a fatal error in LLVM ends the host's process. We throw instead, and leak what LLVM had allocated.
   llvm::install_fatal_error_handler([](void*, const char* reason, bool) { internal_error(reason); });
 }
 
-std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, Optimisation optimisation) {
 #if LLVM_VERSION_MAJOR >= 21
   const llvm::Triple triple{llvm::StringRef(target.triple)};
 #else
@@ -63,18 +65,22 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   const char* const cpu = target.base == Isa::kNeon ? "generic" : "x86-64";
-  return std::unique_ptr<llvm::TargetMachine>(
-      backend->createTargetMachine(triple, target.is_gpu() ? "sm_80" : cpu, target.features, options, llvm::Reloc::PIC_,
-                                   llvm::CodeModel::Small, llvm::CodeGenOptLevel::Default));
+  const auto level =
+      optimisation == Optimisation::kQuick ? llvm::CodeGenOptLevel::None : llvm::CodeGenOptLevel::Default;
+  std::unique_ptr<llvm::TargetMachine> machine(backend->createTargetMachine(triple, target.is_gpu() ? "sm_80" : cpu,
+                                                                            target.features, options, llvm::Reloc::PIC_,
+                                                                            llvm::CodeModel::Small, level));
+  machine->setGlobalISel(false);
+  return machine;
 }
 
 /// A TargetMachine is expensive to create and not thread-safe, so each thread keeps its own.
-llvm::TargetMachine& machine_for(const Target& target) {
+llvm::TargetMachine& machine_for(const Target& target, Optimisation optimisation) {
   static std::once_flag initialised;
   std::call_once(initialised, initialise_llvm);
-  thread_local std::map<Isa, std::unique_ptr<llvm::TargetMachine>> machines;
-  std::unique_ptr<llvm::TargetMachine>& machine = machines[target.isa];
-  if (!machine) machine = make_machine(target);
+  thread_local std::map<std::pair<Isa, Optimisation>, std::unique_ptr<llvm::TargetMachine>> machines;
+  std::unique_ptr<llvm::TargetMachine>& machine = machines[{target.isa, optimisation}];
+  if (!machine) machine = make_machine(target, optimisation);
   return *machine;
 }
 
@@ -92,9 +98,9 @@ llvm::SmallString<0> run_backend(llvm::TargetMachine& machine, llvm::Module& mod
 
 }  // namespace
 
-KernelImage assemble(Emitter& emitter, Listing* listing, Usage* usage) {
+KernelImage assemble(Emitter& emitter, Listing* listing, Usage* usage, Optimisation optimisation) {
   llvm::Module& module = emitter.finish();
-  llvm::TargetMachine& machine = machine_for(emitter.target());
+  llvm::TargetMachine& machine = machine_for(emitter.target(), optimisation);
 #if LLVM_VERSION_MAJOR >= 21
   module.setTargetTriple(machine.getTargetTriple());
 #else

@@ -19,8 +19,12 @@ struct Usage {
   int spills = 0;     ///< Stack slots for values of any kind that did not fit in a register.
 };
 
+/// Quick code takes under half the time to make, and half as long again to run. It gives the same results.
+enum class Optimisation : uint8_t { kFull, kQuick };
+
 /// Finishes the emitter's function and turns it into an image, which for a GPU is PTX text. Safe
 /// to call from several threads.
-KernelImage assemble(Emitter& emitter, Listing* listing = nullptr, Usage* usage = nullptr);
+KernelImage assemble(Emitter& emitter, Listing* listing = nullptr, Usage* usage = nullptr,
+                     Optimisation optimisation = Optimisation::kFull);
 
 }  // namespace fusee::codegen

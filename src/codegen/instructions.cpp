@@ -275,8 +275,9 @@ Val call_intrinsic(std::string_view name, std::initializer_list<Val> arguments) 
       llvm::Intrinsic::isOverloaded(id) ? nullptr : llvm::Intrinsic::getType(ir.context, id);
   llvm::SmallVector<llvm::Value*, 3> values;
   for (const Val& argument : arguments) {
-    values.push_back(signature ? ir.builder.CreateBitCast(argument.ir, signature->getParamType(values.size()))
-                               : argument.ir);
+    llvm::Type* type = signature ? signature->getParamType(values.size()) : argument.ir->getType();
+    if (!signature && argument.dtype == DType::kBF16) type = type->getWithNewType(ir.builder.getBFloatTy());
+    values.push_back(ir.builder.CreateBitCast(argument.ir, type));
   }
   result.ir = ir.builder.CreateIntrinsic(signature ? signature->getReturnType() : result.ir->getType(), id, values);
   return result;

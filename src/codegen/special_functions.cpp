@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -81,6 +82,27 @@ Val log(Val x) {
   return select(x > 0, select(x < kInfinity, result, x), not_positive);
 }
 
+/// 2^n (exp(r) - 1) + 2^n - 1, where x = n log(2) + r. It is computed at half its size, since 2^n may overflow.
+Val expm1(Val x) {
+  constexpr double kRoundsToMinusOne = -20;
+  constexpr double kOverflows = 89;
+  constexpr std::array kTaylor = {1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040};
+  const Val clamped = min(kOverflows, max(kRoundsToMinusOne, x));  // In this order a NaN passes through.
+  const Val rounded = fma(clamped, std::numbers::log2e, kRounder);
+  const Val n = rounded - kRounder;
+  const Val r = subtract_multiple(clamped, n, coefficients::kLn2Parts);
+  const Val of_rest = fma(r * r, polynomial(r, kTaylor), r);
+  const Val half_power = from_bits((bits(rounded) + (kExponentBias - 1)) << kFractionBits);
+  return select(equal(x, 0), x, select(equal(n, 0), of_rest, fma(half_power, of_rest, half_power - 0.5) * 2));
+}
+
+/// log(1 + x), corrected for what that sum has lost.
+Val log1p(Val x) {
+  const Val sum = x + 1;
+  const Val correction = select((sum > 0) & (sum < kInfinity), (x - (sum - 1)) / sum, 0.0);
+  return select(equal(x, 0), x, log(sum) + correction);
+}
+
 /// An odd function that rises to 1, as v / (v + kOffset) for a v that grows very fast with |x|. The quotient never
 /// exceeds 1, becomes exactly 1, and damps the errors of v on the way. Each step of v += v^2 doubles v's degree in one
 /// instruction, and keeps its relative accuracy near 0.
@@ -128,12 +150,27 @@ Val emit_math_function(MathFunction function, std::span<const Val> operands) {
   switch (function) {
     case MathFunction::kExp: return exp(x);
     case MathFunction::kLog: return log(x);
+    case MathFunction::kExpm1: return expm1(x);
+    case MathFunction::kLog1p: return log1p(x);
     case MathFunction::kTanh: return saturating(x, coefficients::kTanh, 1);
     case MathFunction::kErf: return saturating(x, coefficients::kErf, 2);
     case MathFunction::kSin:
     case MathFunction::kCos: return sinusoid(function, x);
     default: return call_libm(function, operands);
   }
+}
+
+Val exp_of_nonpositive(Val x, double factor) {
+  if (x.dtype != kF32) return emit_math_function(MathFunction::kExp, Vals{x * factor});
+  // It is 2^n 2^r, where the exponent field of 2^n is 0 at the lowest n.
+  constexpr double kBiasedRounder = kRounder + kExponentBias;
+  const double to_base_two = factor * std::numbers::log2e;
+  const Val clamped = max(-kExponentBias / to_base_two, x);  // In this order a NaN passes through.
+  const Val rounded = fma(clamped, to_base_two, kBiasedRounder);
+  const Val r = fma(clamped, to_base_two, kBiasedRounder - rounded);
+  auto in_base_two = coefficients::kExp;
+  for (size_t i = 0; i < in_base_two.size(); ++i) in_base_two[i] *= std::pow(std::numbers::ln2, i + 1);
+  return fma(polynomial(r, in_base_two), r, 1) * from_bits(bits(rounded) << kFractionBits);
 }
 
 }  // namespace fusee::codegen

@@ -11,4 +11,8 @@ namespace fusee::codegen {
 /// bounds in docs/numerics.md. The rest call libm for each lane.
 Val emit_math_function(MathFunction function, std::span<const Val> operands);
 
+/// exp(x * factor), for an x that is NaN or at most a little above 0, and a factor in [2^-20, 1]. For f32 it takes
+/// fewer instructions than exp does, and gives 0 in place of most denormals.
+Val exp_of_nonpositive(Val x, double factor = 1);
+
 }  // namespace fusee::codegen

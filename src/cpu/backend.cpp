@@ -5,6 +5,7 @@
 
 #include "codegen/assemble.h"
 #include "cpu/families/attention.h"
+#include "cpu/families/attention_gradient.h"
 #include "cpu/families/chain.h"
 #include "cpu/families/decoder_attention.h"
 #include "cpu/families/depthwise.h"
@@ -34,8 +35,15 @@ constexpr auto kPasses = std::to_array<Pass>({
 
 /// The families for nodes that need a kernel of their own. The first that accepts a node gets it.
 constexpr std::array kFamilies = {
-    decoder_attention_kernel, attention_kernel, winograd_kernel, depthwise_kernel,
-    quantized_matmul_kernel,  matmul_kernel,    scatter_kernel,  sort_kernel,
+    decoder_attention_kernel,
+    attention_kernel,
+    attention_gradient_kernel,
+    winograd_kernel,
+    depthwise_kernel,
+    quantized_matmul_kernel,
+    matmul_kernel,
+    scatter_kernel,
+    sort_kernel,
 };
 
 /// Makes a kernel of each valid, distinct config in `bodies`, except the config that `kernel` already has.
@@ -51,17 +59,19 @@ std::vector<Kernel> distinct_configs(const Kernel& kernel, KernelBody::Bodies bo
   return kernels;
 }
 
-KernelImage assemble_kernel(const Kernel& kernel, const Target& target, const std::string& name,
+KernelImage assemble_kernel(const Kernel& kernel, const Backend& backend, const std::string& name,
                             codegen::Listing* listing, codegen::Usage* usage) {
   const FloatModeScope default_mode;  // LLVM folds some constants with the host's arithmetic.
   trace::Span span("emit");
-  Emitter e(target, name);
+  Emitter e(backend.target(), name);
   e.loop(e.first_task(), e.end_task(), 1, [&](Val task) {
     Scope scope(e, kernel);
     body_of(kernel).emit(scope, task);
   });
   span.next("llvm");
-  return assemble(e, listing, usage);
+  constexpr int64_t kCyclesToOptimise = 5'000'000;
+  const bool is_brief = kernel.runs_once && backend.hinted_work(kernel) < kCyclesToOptimise;
+  return assemble(e, listing, usage, is_brief ? codegen::Optimisation::kQuick : codegen::Optimisation::kFull);
 }
 
 }  // namespace
@@ -143,13 +153,13 @@ std::shared_ptr<const Executable> Backend::load(const Program& program) const {
 
 tune::Code Backend::generate(const Kernel& kernel) const {
   codegen::Usage usage;
-  KernelImage image = assemble_kernel(kernel, target(), std::string(kernel.family()), nullptr, &usage);
+  KernelImage image = assemble_kernel(kernel, *this, std::string(kernel.family()), nullptr, &usage);
   return {std::move(image), usage.registers, usage.spills};
 }
 
 tune::CodeListing Backend::list_code(const Kernel& kernel, const std::string& name) const {
   codegen::Listing listing;
-  assemble_kernel(kernel, target(), name, &listing, nullptr);
+  assemble_kernel(kernel, *this, name, &listing, nullptr);
   return {std::move(listing.llvm_ir), std::move(listing.assembly)};
 }
 

@@ -19,7 +19,7 @@ namespace fusee::cuda {
 namespace {
 
 constexpr auto kPasses = std::to_array<Pass>({
-    {"spell_out_attention", spell_out_attention, is_any<op::Attention>},
+    {"spell_out_attention", spell_out_attention, is_any<op::Attention, op::AttentionGradient>},
     {"spell_out_selections", spell_out_selections, is_selection},
     {"fold_batch_norm", fold_batch_norm, is_any<op::Conv>},
     {"spell_out_convolutions", spell_out_convolutions, is_any<op::Conv>},

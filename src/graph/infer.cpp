@@ -198,10 +198,12 @@ class Inference {
   Type operator()(const op::Conv& conv) const {
     arity(2, 3);
     const bool bytes = !conv.pairs && conv.winograd == 0 && in(0).dtype == DType::kU8 && in(1).dtype == DType::kI8;
+    const bool narrow =
+        bytes || (!conv.pairs && conv.winograd == 0 && in(0).dtype == DType::kBF16 && in(1).dtype == DType::kBF16);
     arity(bytes ? 3 : 2, bytes || conv.winograd != 0 ? 3 : 2);
-    if (!bytes) check_contraction(conv.pairs, ", unless they are u8 and i8");
+    if (!narrow) check_contraction(conv.pairs, ", unless they are bf16, or u8 and i8");
     check(!bytes || in(2) == Type{DType::kU8, {}}, "the padding's value is not a u8 of rank 0");
-    check(!(conv.pairs || bytes) || !conv.skips_padding, "only floats can skip padding");
+    check(!(conv.pairs || narrow) || !conv.skips_padding, "only f32 and f64 can skip padding");
     const size_t spatial = conv.window.size();
     const Shape& w = in(1).shape;
     check(in(0).shape.size() == spatial + 2 && w.size() == (conv.packed_columns ? 4 : spatial + 2),
@@ -216,10 +218,10 @@ class Inference {
       type.shape[i + 1] = window_positions(type.shape[i + 1], axis);
     }
     const Dim& channels = in(0).shape.back();
-    if (bytes) {
-      check(mod(floor_div(channels, conv.groups), op::step_elements(DType::kU8)) == 0,
+    if (narrow) {
+      check(mod(floor_div(channels, conv.groups), op::step_elements(in(0).dtype)) == 0,
             "the channels of a group must fill words of 32 bits");
-      type.dtype = DType::kI32;
+      type.dtype = bytes ? DType::kI32 : DType::kF32;
     }
     check(conv.packed_columns || conv.winograd == 0, "winograd is for packed weights");
     if (conv.packed_columns) {
@@ -232,23 +234,50 @@ class Inference {
     return type;
   }
 
-  Type operator()(const op::Attention& attention) const {
-    arity(3 + attention.operands_after_mask(), 4 + attention.operands_after_mask());
-    const bool has_mask = attention.has_mask(operands_.size());
+  /// Checks the first three operands as queries, keys and values, and returns the type of their scores.
+  Type scores_of_heads(bool allows_narrow_cache) const {
     const DType dtype = in(0).dtype;
-    for (size_t i = 0; i < (has_mask ? 4 : 3); ++i) {
-      const bool narrow_cache = (i == 1 || i == 2) && dtype == DType::kF32 && is_half(in(i).dtype);
+    for (size_t i = 0; i < 3; ++i) {
+      const bool narrow_cache = allows_narrow_cache && i > 0 && dtype == DType::kF32 && is_half(in(i).dtype);
       check(narrow_cache || (in(i).dtype == dtype && is_float(dtype) && !is_half(dtype)),
             "the operands must all be f32 or all be f64");
       check(in(i).rank() == 4, "every operand must have rank 4");
     }
     const Shape& q = in(0).shape;
     const Shape& k = in(1).shape;
-    const Shape& v = in(2).shape;
     check(q[0] == k[0] && q[3] == k[3], "queries and keys differ in batch or width");
-    check(std::equal(k.begin(), k.end() - 1, v.begin()), "keys and values differ in batch, length or heads");
+    check(std::equal(k.begin(), k.end() - 1, in(2).shape.begin()), "keys and values differ in batch, length or heads");
     check(q[2] == k[2] || exact_div(q[2], k[2]), "the key heads do not divide the query heads");
-    check(!has_mask || in(3).shape == Shape{q[0], q[2], q[1], k[1]}, "the mask is not [batch, heads, queries, keys]");
+    return {dtype, {q[0], q[2], q[1], k[1]}};
+  }
+
+  Type operator()(const op::AttentionGradient& gradient) const {
+    const size_t least = op::AttentionGradient::kMask + (gradient.dropout ? 1 : 0);
+    arity(least, least + 1);
+    const Type scores = scores_of_heads(false);
+    const Shape& q = in(0).shape;
+    const Dim& width = in(2).shape[3];
+    check(in(3) == Type{scores.dtype, {q[0], q[1], q[2], width}}, "the gradient does not have the type of the result");
+    for (const size_t i : {4, 5})
+      check(in(i) == Type{scores.dtype, {q[0], q[2], q[1]}}, "a total is not [batch, heads, queries]");
+    for (size_t i = op::AttentionGradient::kMask; i < operands_.size(); ++i)
+      check(in(i) == scores, "the mask or the dropout is not [batch, heads, queries, keys]");
+    return {scores.dtype, {q[0] * q[2] * (q[1] * q[3] + scores.shape[3] * (q[3] + width))}};
+  }
+
+  Type operator()(const op::Attention& attention) const {
+    arity(3 + attention.operands_after_mask(), 4 + attention.operands_after_mask());
+    const Type scores = scores_of_heads(true);
+    const DType dtype = scores.dtype;
+    const Shape& q = in(0).shape;
+    const Shape& k = in(1).shape;
+    const Shape& v = in(2).shape;
+    check(!attention.has_mask(operands_.size()) || in(3) == scores,
+          "the mask is not [batch, heads, queries, keys], in the dtype of the queries");
+    check(!attention.dropout || in(operands_.size() - 1) == scores, "the dropout is not [batch, heads, queries, keys]");
+    check(!(attention.dropout || attention.log_totals) ||
+              !(attention.bounded || attention.plain_softmax || attention.nan_guard),
+          "dropout and log_totals do not go with bounds, plain_softmax or nan_guard");
     check(!attention.bounded || in(attention.bounds_operand(operands_.size())) == Type{DType::kI64, {q[0], q[1], 2}},
           "the bounds are not i64[batch, queries, 2]");
     check(!attention.bounded || (!attention.plain_softmax && !attention.nan_guard),
@@ -258,6 +287,7 @@ class Inference {
           "the sinks are not [heads], in the dtype of the queries");
     check(attention.chunk == 0 ? !attention.merges_chunks : attention.chunk > 0 && attention.bounded,
           "chunks are for a bounded attention");
+    if (attention.log_totals) return {dtype, {q[0] * q[1] * q[2] * (v[3] + 1)}};
     if (!attention.gives_chunks()) return {dtype, {q[0], q[1], q[2], v[3]}};
     // After the sums of a chunk come its highest score and its total weight.
     return {dtype, {q[0], q[1] * has_few_queries(q[1]), q[2], ceil_div(k[1], attention.chunk), v[3] + 2}};

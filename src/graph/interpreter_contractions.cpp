@@ -86,16 +86,17 @@ void round_to_bytes(Reals& values, int64_t block) {
   }
 }
 
-/// Turns scores into weights that sum to 1. Returns false for a row that gives zeros, whatever the values.
-bool softmax(const op::Attention& attention, Reals& scores) {
+/// Turns scores into weights that sum to 1, and returns the logarithm of their denominator. Returns nothing for a row
+/// that gives zeros, whatever the values.
+std::optional<double> softmax(const op::Attention& attention, Reals& scores) {
   constexpr double kHidden = -std::numeric_limits<double>::infinity();
   const bool hidden = std::ranges::all_of(scores, [](double score) { return score == kHidden; });
-  if (scores.empty() || (hidden && !attention.plain_softmax)) return false;
+  if (scores.empty() || (hidden && !attention.plain_softmax)) return std::nullopt;
   const double largest = std::ranges::max(scores);
   double total = 0;
   for (double& score : scores) total += score = std::exp(score - largest);
   for (double& score : scores) score = attention.nan_guard && std::isnan(total) ? 0 : score / total;
-  return true;
+  return largest + std::log(total);
 }
 
 }  // namespace
@@ -182,9 +183,10 @@ void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> size
 
 void attention(const op::Attention& attention, Operands operands, Tensor& result) {
   invariant(attention.chunk == 0, "attention must be whole again before it is interpreted");
-  const int64_t queries = result.shape[1];
-  const int64_t heads = result.shape[2];
-  const int64_t width = result.shape[3];
+  const int64_t queries = operands[0]->shape[1];
+  const int64_t heads = operands[0]->shape[2];
+  const int64_t rows = operands[0]->shape[0] * queries * heads;
+  const int64_t width = operands[2]->shape[3];
   const int64_t keys = operands[1]->shape[1];
   const int64_t groups = operands[1]->shape[2];
   const int64_t depth = operands[1]->shape[3];
@@ -193,12 +195,14 @@ void attention(const op::Attention& attention, Operands operands, Tensor& result
   const Reals v = widen(*operands[2]);
   const Reals mask = attention.has_mask(operands.size()) ? widen(*operands[3]) : Reals();
   const Reals sinks = attention.sinks ? widen(*operands[attention.sinks_operand(operands.size())]) : Reals();
+  const Reals dropout = attention.dropout ? widen(*operands.back()) : Reals();
 
   Reals sums(result.numel());
-  for (int64_t row = 0; row < result.numel() / width; ++row) {
+  for (int64_t row = 0; row < rows; ++row) {
     const int64_t head = row % heads;
     const int64_t query = row / heads % queries;
     const int64_t batch = row / heads / queries;
+    const int64_t score_row = (batch * heads + head) * queries + query;
     int64_t first = 0;
     int64_t end = attention.causal ? std::min(keys, query + 1) : keys;
     if (attention.bounded) {
@@ -212,13 +216,60 @@ void attention(const op::Attention& attention, Operands operands, Tensor& result
       for (int64_t d = 0; d < depth; ++d) scores[key] += q[row * depth + d] * k[key_row(key) * depth + d];
       scores[key] *= attention.scale;
       if (attention.cap != 0) scores[key] = attention.cap * std::tanh(scores[key] / attention.cap);
-      if (!mask.empty()) scores[key] += mask[((batch * heads + head) * queries + query) * keys + first + key];
+      if (!mask.empty()) scores[key] += mask[score_row * keys + first + key];
     }
     if (attention.sinks) scores.push_back(sinks[head]);
-    if (!softmax(attention, scores)) continue;
+    const std::optional<double> log_total = softmax(attention, scores);
+    if (!log_total) continue;
+    if (attention.log_totals) sums[rows * width + score_row] = *log_total;
     if (attention.sinks) std::fill_n(&sums[row * width], width, 0 * scores.back());
     for (int64_t key = 0; key < end - first; ++key) {
-      add_scaled(&sums[row * width], scores[key], &v[key_row(key) * width], width);
+      const double weight = scores[key] * (attention.dropout ? dropout[score_row * keys + key] : 1);
+      add_scaled(sums.data() + row * width, weight, v.data() + key_row(key) * width, width);
+    }
+  }
+  narrow(sums, result);
+}
+
+void attention_gradient(const op::AttentionGradient& attributes, Operands operands, Tensor& result) {
+  const int64_t batches = operands[0]->shape[0];
+  const int64_t queries = operands[0]->shape[1];
+  const int64_t heads = operands[0]->shape[2];
+  const int64_t depth = operands[0]->shape[3];
+  const int64_t keys = operands[1]->shape[1];
+  const int64_t groups = operands[1]->shape[2];
+  const int64_t width = operands[2]->shape[3];
+  const Reals q = widen(*operands[0]);
+  const Reals k = widen(*operands[1]);
+  const Reals v = widen(*operands[2]);
+  const Reals given = widen(*operands[3]);
+  const Reals log_totals = widen(*operands[4]);
+  const Reals along_results = widen(*operands[5]);
+  const Reals mask = attributes.has_mask(operands.size()) ? widen(*operands[op::AttentionGradient::kMask]) : Reals();
+  const Reals dropout = attributes.dropout ? widen(*operands.back()) : Reals();
+
+  Reals sums(result.numel());
+  double* const of_keys = sums.data() + q.size();
+  double* const of_values = of_keys + batches * keys * heads * depth;
+  for (int64_t row = 0; row < batches * queries * heads; ++row) {
+    const int64_t head = row % heads;
+    const int64_t query = row / heads % queries;
+    const int64_t batch = row / heads / queries;
+    const int64_t score_row = (batch * heads + head) * queries + query;
+    for (int64_t key = 0; key < (attributes.causal ? std::min(keys, query + 1) : keys); ++key) {
+      const int64_t shared_row = (batch * keys + key) * groups + head / (heads / groups);
+      const int64_t own_row = (batch * keys + key) * heads + head;
+      double score = 0;
+      double of_weight = 0;
+      for (int64_t d = 0; d < depth; ++d) score += q[row * depth + d] * k[shared_row * depth + d];
+      for (int64_t e = 0; e < width; ++e) of_weight += given[row * width + e] * v[shared_row * width + e];
+      score = score * attributes.scale + (mask.empty() ? 0 : mask[score_row * keys + key]);
+      const double weight = std::exp(std::min(score - log_totals[score_row], 0.0));
+      const double kept = dropout.empty() ? 1 : dropout[score_row * keys + key];
+      const double of_score = weight * (of_weight * kept - along_results[score_row]) * attributes.scale;
+      add_scaled(sums.data() + row * depth, of_score, k.data() + shared_row * depth, depth);
+      add_scaled(of_keys + own_row * depth, of_score, q.data() + row * depth, depth);
+      add_scaled(of_values + own_row * width, weight * kept, given.data() + row * width, width);
     }
   }
   narrow(sums, result);

@@ -168,6 +168,7 @@ class Evaluation {
   void operator()(const op::MatMul& op) { matmul(op, operands_, result_); }
   void operator()(const op::Conv& op) { conv(op, operands_, sizes_, result_); }
   void operator()(const op::Attention& op) { attention(op, operands_, result_); }
+  void operator()(const op::AttentionGradient& op) { attention_gradient(op, operands_, result_); }
   void operator()(const auto& /*op*/) { internal_error("a node is not computed from its operands alone"); }
 
  private:

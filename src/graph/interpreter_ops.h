@@ -18,6 +18,7 @@ void dequantize(const op::Dequantize& dequantize, Operands operands, Tensor& res
 void matmul(const op::MatMul& matmul, Operands operands, Tensor& result);
 void conv(const op::Conv& conv, Operands operands, std::span<const int64_t> sizes, Tensor& result);
 void attention(const op::Attention& attention, Operands operands, Tensor& result);
+void attention_gradient(const op::AttentionGradient& attributes, Operands operands, Tensor& result);
 
 /// The product of `sizes`.
 int64_t product(std::span<const int64_t> sizes);

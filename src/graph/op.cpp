@@ -22,10 +22,12 @@ bool op::Constant::operator==(const Constant& other) const {
 
 std::string_view name_of(const Op& op) {
   if (const auto* elementwise = std::get_if<op::Elementwise>(&op)) return info(elementwise->op).name;
-  static constexpr std::array kNames = {"parameter", "constant", "iota",       "",       "view",  "pad",       "concat",
-                                        "reduce",    "scan",     "gather",     "matmul", "conv",  "attention", "call",
-                                        "scatter",   "sort",     "dequantize", "loop",   "state", "capture",   "repeat",
-                                        "final",     "stacked",  "read_sizes", "assert"};
+  static constexpr std::array kNames = {
+      "parameter",  "constant", "iota",    "",       "view",       "pad",
+      "concat",     "reduce",   "scan",    "gather", "matmul",     "conv",
+      "attention",  "call",     "scatter", "sort",   "dequantize", "attention_gradient",
+      "loop",       "state",    "capture", "repeat", "final",      "stacked",
+      "read_sizes", "assert"};
   static_assert(kNames.size() == std::variant_size_v<Op>);
   return kNames[op.index()];
 }

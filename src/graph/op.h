@@ -160,9 +160,9 @@ struct WindowAxis {
 /// With `packed_columns` (O / groups), a back end has packed w, as for a matmul. `winograd` and a third operand then
 /// belong to that back end too (cpu/passes.h).
 /// `pairs` is as for a matmul.
-/// A u8 x and an i8 w give i32. C / groups is then in whole steps, and a third operand, a u8 of rank 0, fills the
-/// padding. With `skips_padding`, the padding is left out of the sums. That differs from zeros for a weight that is not
-/// finite.
+/// Two bf16 give f32. A u8 x and an i8 w give i32, and a third operand, a u8 of rank 0, fills their padding. For both,
+/// C / groups is in whole steps. With `skips_padding`, the padding is left out of the sums. That differs from zeros for
+/// a weight that is not finite.
 struct Conv {
   std::vector<WindowAxis> window;
   int64_t groups = 1;
@@ -192,18 +192,41 @@ struct Attention {
   /// many keys, which only that back end can read. The second `merges_chunks`, and takes those as its last operand.
   int64_t chunk = 0;
   bool merges_chunks = false;
-  /// The most queries that the first of those two nodes serves. With more, it has no elements.
+  /// The last operand, [B, H, Q, K], multiplies the weights after the softmax. Not with bounds.
+  bool dropout = false;
+  /// The result is flat: the usual one, followed by the logarithm of each softmax's denominator, as [B, H, Q]. That is
+  /// 0 for a row that gives zeros. Not with bounds.
+  bool log_totals = false;
+  /// The most queries that the node of the chunks serves. With more, it has no elements.
   static constexpr int64_t kFewQueries = 8;
 
   bool operator==(const Attention&) const = default;
-  FUSEE_FIELDS(scale, causal, plain_softmax, nan_guard, bounded, cap, sinks, chunk, merges_chunks)
+  FUSEE_FIELDS(scale, causal, plain_softmax, nan_guard, bounded, cap, sinks, chunk, merges_chunks, dropout, log_totals)
 
   bool gives_chunks() const { return chunk != 0 && !merges_chunks; }
-  size_t operands_after_mask() const { return (bounded ? 1 : 0) + (sinks ? 1 : 0) + (merges_chunks ? 1 : 0); }
+  size_t operands_after_mask() const {
+    return (bounded ? 1 : 0) + (sinks ? 1 : 0) + (merges_chunks ? 1 : 0) + (dropout ? 1 : 0);
+  }
   /// For a node with so many operands.
   bool has_mask(size_t operands) const { return operands == 4 + operands_after_mask(); }
   size_t bounds_operand(size_t operands) const { return operands - operands_after_mask(); }
   size_t sinks_operand(size_t operands) const { return bounds_operand(operands) + 1; }
+};
+
+/// The gradients of an attention, in f32 or f64. Operands: q, k and v as there; the gradient of its result,
+/// [B, Q, H, E]; its log totals, [B, H, Q]; the sums over E of its result times that gradient, [B, H, Q]; and then its
+/// mask and its dropout, if it has them. The result is flat: the gradients for q, [B, Q, H, D], and for each head's use
+/// of k and of v, [B, K, H, D] and [B, K, H, E].
+struct AttentionGradient {
+  static constexpr size_t kMask = 6;  ///< The operand's number.
+
+  double scale = 1;
+  bool causal = false;
+  bool dropout = false;
+  bool operator==(const AttentionGradient&) const = default;
+
+  /// For a node with so many operands.
+  bool has_mask(size_t operands) const { return operands == kMask + (dropout ? 2 : 1); }
 };
 
 /// Output `result`, of `type`, of the module's function number `callee`.
@@ -283,12 +306,12 @@ namespace fusee {
 
 using Op = std::variant<op::Parameter, op::Constant, op::Iota, op::Elementwise, op::View, op::Pad, op::Concat,
                         op::Reduce, op::Scan, op::Gather, op::MatMul, op::Conv, op::Attention, op::Call, op::Scatter,
-                        op::Sort, op::Dequantize, op::Loop, op::State, op::Capture, op::Repeat, op::Final, op::Stacked,
-                        op::ReadSizes, op::Assert>;
+                        op::Sort, op::Dequantize, op::AttentionGradient, op::Loop, op::State, op::Capture, op::Repeat,
+                        op::Final, op::Stacked, op::ReadSizes, op::Assert>;
 
 /// Whether the op makes up a loop, or reads or checks sizes. Those are the last alternatives of Op.
 inline bool is_control(const Op& op) {
-  constexpr size_t kFirst = 17;
+  constexpr size_t kFirst = 18;
   static_assert(std::is_same_v<std::variant_alternative_t<kFirst, Op>, op::Loop>);
   return op.index() >= kFirst;
 }

@@ -61,9 +61,13 @@ std::vector<Attribute> attributes_of(Op& op, Origin& origin) {
       },
       [](op::Conv& c) { return conv_attributes(c); },
       [](op::Attention& a) -> List {
-        return {{"scale", &a.scale},         {"causal", &a.causal},   {"plain_softmax", &a.plain_softmax},
-                {"nan_guard", &a.nan_guard}, {"bounded", &a.bounded}, {"cap", &a.cap},
-                {"sinks", &a.sinks},         {"chunk", &a.chunk},     {"merges_chunks", &a.merges_chunks}};
+        return {{"scale", &a.scale},         {"causal", &a.causal},        {"plain_softmax", &a.plain_softmax},
+                {"nan_guard", &a.nan_guard}, {"bounded", &a.bounded},      {"cap", &a.cap},
+                {"sinks", &a.sinks},         {"chunk", &a.chunk},          {"merges_chunks", &a.merges_chunks},
+                {"dropout", &a.dropout},     {"log_totals", &a.log_totals}};
+      },
+      [](op::AttentionGradient& a) -> List {
+        return {{"scale", &a.scale}, {"causal", &a.causal}, {"dropout", &a.dropout}};
       },
       [](op::Call& c) -> List { return {{"result", &c.result}}; },
       [](op::Loop& l) -> List { return {{"trips", &l.trips}}; },

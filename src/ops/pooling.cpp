@@ -7,6 +7,8 @@
 #include "ops/indexing.h"
 #include "ops/math.h"
 #include "ops/reductions.h"
+#include "ops/views.h"
+#include "shape/integer.h"
 #include "support/error.h"
 
 namespace fusee::ops {
@@ -50,6 +52,62 @@ Value window_lengths(Value x, const Pooling& pooling, int i, bool count_padding)
   const Value start = iota(builder, pooling.positions[i], -axis.before, axis.stride);
   const Value end = minimum(start + axis.size, size_value(builder, size + beyond));
   return along(end - maximum(start, size_value(builder, low)), i, pooled);
+}
+
+/// How many elements each window averages over.
+Value divisors(Value x, const Pooling& pooling, bool count_padding) {
+  const int pooled = static_cast<int>(pooling.window.size());
+  Dim elements = 1;
+  bool all_whole = true;  // Whether each window averages over all of its `elements`.
+  Value counts = size_value(x.builder(), 1);
+  for (int i = 0; i < pooled; ++i) {
+    const op::WindowAxis& axis = pooling.window[i];
+    elements *= axis.size;
+    all_whole &= pooling.positions[i] == window_positions(x.size(i - pooled), axis) &&
+                 (count_padding || (axis.before == 0 && axis.after == 0));
+    counts = counts * window_lengths(x, pooling, i, count_padding);
+  }
+  return all_whole ? size_as(x.builder(), elements, x.dtype()) : cast(counts, x.dtype());
+}
+
+/// Adds each element along `axis` to all the places of its window, among `size`. Place j * stride + r gets the elements
+/// j - t for which t * stride + r is a tap.
+Value spread_over_windows(Value x, int axis, const op::WindowAxis& window, const Dim& size) {
+  Builder& builder = x.builder();
+  const int64_t runs = ceil_quotient(window.size, window.stride);
+  const Dim strides = x.size(axis) + runs - 1;
+  const Value padded = pad_with_zeros(x, axis, runs - 1, runs - 1);
+  op::View covering{padded.shape(), dense_strides(padded.shape())};
+  const Dim step = covering.strides[axis];
+  covering.offset = step * (runs - 1);
+  covering.shape[axis] = strides;
+  covering.shape.insert(covering.shape.begin() + axis + 1, {window.stride, runs});
+  covering.strides.insert(covering.strides.begin() + axis + 1, {0, -step});
+  Value terms = view(padded, covering);
+  if (window.size % window.stride != 0) {
+    const Value tap = along(iota(builder, window.stride), axis + 1, terms.rank()) +
+                      along(iota(builder, runs, 0, window.stride), axis + 2, terms.rank());
+    terms = select(tap < window.size, terms, 0);
+  }
+  const Value spread = merge_axes(squeeze(sum(terms, {axis + 2}), {axis + 2}), axis);
+  return pad_with_zeros(spread, axis, -window.before, size + window.before - spread.size(axis));
+}
+
+/// The same for the windows of adaptive pooling, with each element divided by its window's length. Place p is in the
+/// windows from floor(p m / n) up to ceil((p + 1) m / n).
+Value spread_over_adaptive_windows(Value x, int axis, const Dim& size) {
+  Builder& builder = x.builder();
+  const Dim& windows = x.size(axis);
+  const Value start = iota(builder, windows, 0, size) / size_value(builder, windows);
+  const Value last = iota(builder, windows, size - 1, size) / size_value(builder, windows);
+  const Value shares = x / along(cast(last - start + 1, x.dtype()), axis, x.rank());
+  const Value first_window = along(iota(builder, size, 0, windows) / size_value(builder, size), 0, 2);
+  const Value last_window = along(iota(builder, size, windows - 1, windows) / size_value(builder, size), 0, 2);
+  const Value window = first_window + iota(builder, ceil_div(windows, size) + 1);
+  Value covers = window <= last_window;
+  for (int later = axis + 1; later < x.rank(); ++later) covers = unsqueeze(covers, covers.rank());
+  const Value terms = take(shares, {axis}, std::array{minimum(window, last_window)}, axis, false);
+  return squeeze(sum(select(covers, terms, 0), {axis + 1}), {axis + 1});
 }
 
 /// Adaptive pooling as ordinary pooling, if each pooled axis is a constant multiple of its size in the result.
@@ -103,6 +161,10 @@ Dim pool_positions(const Dim& size, const op::WindowAxis& axis, bool ceil) {
 }
 
 Value windows(Value x, const Pooling& pooling, Scalar fill) {
+  return windows_in_padded(padded_for_windows(x, pooling, fill), pooling);
+}
+
+Value padded_for_windows(Value x, const Pooling& pooling, Scalar fill) {
   const int first = first_pooled_axis(x, pooling.window.size());
   std::vector<Dim> before(x.rank());
   std::vector<Dim> after(x.rank());
@@ -114,8 +176,11 @@ Value windows(Value x, const Pooling& pooling, Scalar fill) {
     const bool within_padding = pooling.positions[i] == window_positions(size, axis);
     after[first + i] = within_padding ? axis.after : axis.after + axis.stride - 1;
   }
-  const Value padded = pad(x, before, after, constant(x.builder(), x.dtype(), fill));
+  return pad(x, before, after, constant(x.builder(), x.dtype(), fill));
+}
 
+Value windows_in_padded(Value padded, const Pooling& pooling) {
+  const int first = first_pooled_axis(padded, pooling.window.size());
   op::View result{padded.shape(), dense_strides(padded.shape())};
   for (int i = 0; i < std::ssize(pooling.window); ++i) {
     const op::WindowAxis& axis = pooling.window[i];
@@ -138,19 +203,7 @@ Value sum_pool(Value x, const Pooling& pooling) {
 }
 
 Value average_pool(Value x, const Pooling& pooling, bool count_padding) {
-  const Value sums = sum_pool(x, pooling);
-  const int pooled = static_cast<int>(pooling.window.size());
-  Dim elements = 1;
-  bool all_whole = true;  // Whether each window averages over all of its `elements`.
-  Value counts = size_value(x.builder(), 1);
-  for (int i = 0; i < pooled; ++i) {
-    const op::WindowAxis& axis = pooling.window[i];
-    elements *= axis.size;
-    all_whole &= pooling.positions[i] == window_positions(x.size(i - pooled), axis) &&
-                 (count_padding || (axis.before == 0 && axis.after == 0));
-    counts = counts * window_lengths(x, pooling, i, count_padding);
-  }
-  return sums / (all_whole ? size_as(x.builder(), elements, x.dtype()) : cast(counts, x.dtype()));
+  return sum_pool(x, pooling) / divisors(x, pooling, count_padding);
 }
 
 Maxima adaptive_max_pool(Value x, const Shape& sizes) {
@@ -165,6 +218,30 @@ Value adaptive_average_pool(Value x, const Shape& sizes) {
   const UnevenWindows uneven(x, sizes);
   return reduce_windows(ReduceKind::kSum, select(uneven.inside(), uneven.of(x), 0), sizes.size()) /
          reduce_windows(ReduceKind::kSum, cast(uneven.inside(), x.dtype()), sizes.size());
+}
+
+Value sum_pool_gradient(Value gradient, const Shape& shape, const Pooling& pooling) {
+  const int first = first_pooled_axis(gradient, pooling.window.size());
+  for (int axis = gradient.rank(); axis-- > first;)
+    gradient = spread_over_windows(gradient, axis, pooling.window[axis - first], shape[axis]);
+  return gradient;
+}
+
+Value average_pool_gradient(Value gradient, const Shape& shape, const Pooling& pooling, bool count_padding) {
+  const Value like_x = broadcast_to(constant(gradient.builder(), gradient.dtype(), 0), shape);
+  return sum_pool_gradient(gradient / divisors(like_x, pooling, count_padding), shape, pooling);
+}
+
+Value adaptive_average_pool_gradient(Value gradient, const Shape& shape) {
+  for (int axis = gradient.rank(); axis-- > 0;) {
+    if (gradient.size(axis) == shape[axis]) continue;
+    Shape wider = gradient.shape();
+    wider[axis] = shape[axis];
+    gradient = gradient.size(axis) == 1
+                   ? broadcast_to(gradient / size_as(gradient.builder(), shape[axis], gradient.dtype()), wider)
+                   : spread_over_adaptive_windows(gradient, axis, shape[axis]);
+  }
+  return gradient;
 }
 
 }  // namespace fusee::ops

@@ -1,9 +1,10 @@
 // Recognises attention that a model spells out: two matmuls around a softmax, with scales, masks and guards against NaN
 // in between. One attention node replaces those ops only where it gives what they give, NaN and infinity included.
+#include "ops/attention.h"
+
 #include <algorithm>
 #include <unordered_map>
 
-#include "ops/contractions.h"
 #include "ops/norms.h"
 #include "ops/reductions.h"
 #include "ops/views.h"

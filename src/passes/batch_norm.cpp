@@ -51,6 +51,7 @@ Graph fold_batch_norm(const Graph& graph) {
     }
     const auto* attributes = graph[id].as<op::Conv>();
     if (!attributes || attributes->packed_columns || !is_float(conv.dtype())) return {};
+    if (is_half(conv.operand(1).dtype())) return {};
     if (uses[id] != 1 || !frozen[graph[id].operands[1]]) return {};
     if (holds_integers(conv.operand(1))) return {};  // Their sums are exact, and must stay so.
     Value scale = per_channel(site.operands[1]);

@@ -23,6 +23,7 @@ struct DotProducts {
   bool amx = false;
   bool neon_dot = false;
   bool neon_i8mm = false;
+  bool neon_bf16 = false;
 };
 
 const DotProducts& host_dot_products() {
@@ -44,6 +45,7 @@ const DotProducts& host_dot_products() {
 #elif defined(__aarch64__)
     found.neon_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
     found.neon_i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
+    found.neon_bf16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
 #endif
     return found;
   }();
@@ -77,7 +79,7 @@ Target Target::of(Isa isa) {
     target.features = features;
     target.has_byte_dot = isa != Isa::kNeonDot;
     target.has_signed_byte_dot = base == Isa::kNeon;
-    target.has_bf16_dot = isa == Isa::kAvx512Bf16;
+    target.has_bf16_dot = isa == Isa::kAvx512Bf16 || isa == Isa::kNeonI8mm;
     return target;
   };
   switch (isa) {
@@ -86,7 +88,7 @@ Target Target::of(Isa isa) {
     case Isa::kAvx512: return {isa, isa, kX86, AVX512_FEATURES, 64, 32, true, true};
     case Isa::kAvx2Vnni: return extending(Isa::kAvx2, AVX2_FEATURES ",+avxvnni");
     case Isa::kAvx2: return {isa, isa, kX86, AVX2_FEATURES, 32, 16, true, true};
-    case Isa::kNeonI8mm: return extending(Isa::kNeon, "+neon,+fp-armv8,+dotprod,+i8mm");
+    case Isa::kNeonI8mm: return extending(Isa::kNeon, "+neon,+fp-armv8,+dotprod,+i8mm,+bf16");
     case Isa::kNeonDot: return extending(Isa::kNeon, "+neon,+fp-armv8,+dotprod");
     case Isa::kNeon: return {isa, isa, "aarch64-unknown-linux-gnu", "+neon,+fp-armv8", 16, 32, true, true};
     case Isa::kSm80: return {isa, isa, "nvptx64-nvidia-cuda", "+ptx80", 16, 255, true, true};
@@ -101,7 +103,7 @@ bool host_runs(Isa isa) {
   const bool x86_byte_dot = target.base == Isa::kAvx2 ? host.avx2_bytes : host.avx512_bytes;
   const bool byte_dot = target.base == Isa::kNeon ? host.neon_i8mm : x86_byte_dot;
   return host_runs_base(target.base) && (byte_dot || !target.has_byte_dot) &&
-         (host.neon_dot || !target.has_signed_byte_dot) && (host.avx512_bf16 || !target.has_bf16_dot);
+         (host.neon_dot || !target.has_signed_byte_dot) && (host.avx512_bf16 || host.neon_bf16 || !target.has_bf16_dot);
 }
 
 bool host_suits(Isa isa) {

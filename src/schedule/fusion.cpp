@@ -22,6 +22,35 @@ constexpr int kFewColumns = 8;
 constexpr std::string_view kInMemory =
     "an output, or an operand of a matrix product, scatter, sort or loop, must be in memory";
 
+/// The elements from `begin` up to `end` of each row of `period` elements, or of all if that is 0.
+struct Stripe {
+  Dim period;
+  Dim begin;
+  Dim end;
+
+  static std::optional<Stripe> of(const op::View& view) {
+    Stripe stripe{0, view.offset};
+    Dim length = 1;
+    for (size_t axis = view.shape.size(); axis-- > 0;) {
+      if (view.shape[axis] == 1) continue;
+      if (stripe.period != 0) return std::nullopt;
+      if (view.strides[axis] == length) {
+        length *= view.shape[axis];
+      } else {
+        stripe.period = view.strides[axis];
+      }
+    }
+    stripe.end = stripe.begin + length;
+    return stripe.period == 0 || provably_le(stripe.end, stripe.period) ? std::optional(stripe) : std::nullopt;
+  }
+};
+
+bool are_disjoint_stripes(const op::View& first, const op::View& second) {
+  const std::optional<Stripe> a = Stripe::of(first);
+  const std::optional<Stripe> b = Stripe::of(second);
+  return a && b && a->period == b->period && (provably_le(a->end, b->begin) || provably_le(b->end, a->begin));
+}
+
 /// How the kernels decided so far use a node.
 struct Demand {
   int nest = -1;           ///< The one loop nest that uses it; -1 before the first use.
@@ -34,6 +63,8 @@ struct Demand {
   bool moved = false;      ///< Whether the indices change on the way from `user`.
   bool overruled = false;  ///< Whether a node on the way from the root is recomputed against the cost model.
   bool crosses = false;    ///< Whether the node is used inside a loop that does not contain it.
+  /// Set if the only use so far is a reduction of this part. A long reduction has another for the rest.
+  const op::View* reduced = nullptr;
 
   bool used() const { return nest >= 0 || buffer; }
 
@@ -97,7 +128,7 @@ class FusionChooser {
         place_control(id);
       } else if (!demands_[id].used()) {
         continue;
-      } else if (is_any<op::MatMul, op::Conv, op::Attention>(node)) {
+      } else if (is_any<op::MatMul, op::Conv, op::Attention, op::AttentionGradient>(node)) {
         place_contraction(id);
       } else if (is_reordering(node)) {
         place_reordering(id);
@@ -155,7 +186,7 @@ class FusionChooser {
   std::string_view obstacle_to_epilogue(const Node& node, const Demand& demand) const {
     if (demand.buffer) return kInMemory;
     if (demand.crosses) return FusionCandidate::kOutsideLoop;
-    if (node.is<op::Attention>()) return "attention takes no epilogue";
+    if (is_any<op::Attention, op::AttentionGradient>(node)) return "attention takes no epilogue";
     if (demand.repeated) return "the product is read more than once";
     const Nest& nest = nests_[demand.nest];
     if (!graph_[nest.root].is<op::Elementwise>()) return "only elementwise ops can be an epilogue";
@@ -241,6 +272,7 @@ class FusionChooser {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const NodeId operand = node.operands[i];
       Demand passed = demand;
+      passed.reduced = nullptr;
       if (!node.is<op::View>()) {
         passed.user = id;
         passed.moved = false;
@@ -249,6 +281,7 @@ class FusionChooser {
         if (!is_reshape(*view, graph_[operand].type.numel())) passed = passed.through(hash_of(node.op));
         passed.partial |= numel(view->shape) != graph_[operand].type.numel();
         passed.repeated |= repeats_elements(*view, graph_[operand].type);
+        if (passed.partial && passed.user >= 0 && graph_[passed.user].is<op::Reduce>()) passed.reduced = view;
       } else if (!node.is<op::Elementwise>()) {
         passed = passed.through(hash_combine(id, i));
         passed.repeated |=
@@ -267,7 +300,8 @@ class FusionChooser {
 
   void add_demand(NodeId id, const Demand& demand) {
     Demand& known = demands_[id];
-    const bool again = known.nest >= 0 && (known.nest != demand.nest || known.path != demand.path);
+    const bool are_disjoint = known.reduced && demand.reduced && are_disjoint_stripes(*known.reduced, *demand.reduced);
+    const bool again = known.nest >= 0 && (known.nest != demand.nest || known.path != demand.path) && !are_disjoint;
     known = {demand.nest,
              demand.path,
              std::max(known.changes, demand.changes),
@@ -277,7 +311,8 @@ class FusionChooser {
              demand.user,
              demand.moved,
              known.overruled || demand.overruled,
-             known.crosses || demand.crosses || nests_[demand.nest].loop != nesting_.loop_of(id)};
+             known.crosses || demand.crosses || nests_[demand.nest].loop != nesting_.loop_of(id),
+             known.nest < 0 ? demand.reduced : nullptr};
   }
 
   const Graph& graph_;

@@ -109,7 +109,7 @@ std::string to_string(const Kernel& kernel) {
     text += fmt::format("{}b{}: {}", slot == 0 ? "" : ", ", slot, to_string(buffer.dtype));
     if (buffer.scratch_offset) text += fmt::format(" in scratch at {}", to_string(*buffer.scratch_offset));
   }
-  text += ")\n";
+  text += kernel.runs_once ? "), run once\n" : ")\n";
   TextWriter writer(text);
   kernel.body_->visit(writer);
   return text;

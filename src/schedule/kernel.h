@@ -98,7 +98,7 @@ class Kernel {
   Kernel(const Kernel& other) : Kernel(other, other.body_ ? other.body_->clone() : nullptr) {}
   /// A kernel with the buffers of `other` and a new body.
   Kernel(const Kernel& other, std::unique_ptr<Body> body)
-      : buffers(other.buffers), row_bytes(other.row_bytes), body_(std::move(body)) {}
+      : buffers(other.buffers), row_bytes(other.row_bytes), runs_once(other.runs_once), body_(std::move(body)) {}
   Kernel(Kernel&&) = default;
   Kernel& operator=(const Kernel& other) { return *this = Kernel(other); }
   Kernel& operator=(Kernel&&) = default;
@@ -123,6 +123,8 @@ class Kernel {
 
   std::vector<Buffer> buffers;  ///< Empty until the kernel has its own numbering of them.
   Dim row_bytes;                ///< The total of the buffers in scratch.
+  /// Whether it only prepares weights, so that optimising its code may take longer than running it.
+  bool runs_once = false;
 
  private:
   std::unique_ptr<Body> body_;

@@ -27,9 +27,11 @@ struct Bound {
 };
 
 /// As in docs/numerics.md.
-constexpr std::array<Bound, 6> kBounds = {{
+constexpr std::array<Bound, 8> kBounds = {{
     {kExp, std::exp, 2.5},
     {kLog, std::log, 1.5},
+    {kExpm1, std::expm1, 2.5},
+    {kLog1p, std::log1p, 2.5},
     {kTanh, std::tanh, 3.5},
     {kErf, std::erf, 4},
     {kSin, std::sin, 2},

@@ -78,6 +78,8 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
       "x = parameter i32[n, 530]; w = parameter i32[530, 150]; y = matmul x, w pairs",
       "x = parameter u8[n, 1060]; w = parameter i8[1060, 150] frozen; y = matmul x, w",
       "x = parameter bf16[n, 530]; w = parameter bf16[530, 150]; y = matmul x, w",
+      R"(x = parameter bf16[2, 5, n, 22]; w = parameter bf16[3, 3, 22, 70]
+         y = conv x, w window=[3, 3] strides=[2, 1] before=[1, 1] after=[1, 1])",
       std::string(kAttention),
       std::string(kAttention) + " causal",
       "x = parameter f32[n, 301]; y = exp x",
@@ -85,7 +87,7 @@ TEST(Choices, AnyConfigsGiveTheSameBitsInKernelsWithManyBlocks) {
          t = view s shape=[n, 301] strides=[1, 0]; y = div e, t)",
       "x = parameter f32[n, 900]; y = scan x kind=sum axis=0",
   };
-  for (const uint64_t seed : seeds(104)) {
+  for (const uint64_t seed : seeds(112)) {
     // Every other round through the bodies has fixed sizes.
     std::string text = bodies[seed % bodies.size()] + "; output y";
     const bool symbolic = seed / bodies.size() % 2 == 0;

@@ -108,6 +108,13 @@ TEST(OrderSums, GoesDownALargeMatrixByBands) {
   EXPECT_EQ(reduced_shapes("[392, 40]", "[0]"), (std::vector<Shape>{{1, 392, 40}}));
 }
 
+TEST(OrderSums, StoresNoBandsOfWhatIsNeverInMemory) {
+  const Graph graph = order_sums(graph_of(R"(x = parameter f32[392]; y = parameter f32[400]
+    a = view x shape=[392, 400] strides=[1, 0]; b = view y shape=[392, 400] strides=[0, 1]; d = sub a, b
+    z = reduce d kind=sum axes=[0]; output z)"));
+  EXPECT_EQ(numel(first(graph, "reduce").type.shape), 400);
+}
+
 TEST(OrderSums, MergesNeighbouringAxes) {
   EXPECT_EQ(reduced_shapes("[2, 3, 4, 5]", "[1, 2]"), (std::vector<Shape>{{2, 12, 5}}));
 }
@@ -150,6 +157,18 @@ TEST(UnpackWeights, GivesWhatPlainWeightsDo) {
 TEST(UnpackWeights, UndoesThePackingOfNarrowOperands) {
   after(pack_weights, "a = parameter u8[3, 8]; b = parameter i8[8, 19] frozen; y = matmul a, b; output y");
   after(pack_weights, "a = parameter bf16[3, 6]; b = parameter bf16[6, 35] frozen; y = matmul a, b; output y");
+}
+
+TEST(PackWeights, AConvolutionOfWidenedBf16TakesItNarrow) {
+  const auto operand_dtype = [](int channels) {
+    const std::string text = fmt::format(R"(a = parameter bf16[1, 9, {0}]; b = parameter bf16[3, {0}, 5]
+      x = cast a to=f32; w = cast b to=f32; y = conv x, w window=[3] before=[1]; output y)",
+                                         channels);
+    const Graph graph = after(pack_weights, text);
+    return graph[first(graph, "conv").operands[0]].type.dtype;
+  };
+  EXPECT_EQ(operand_dtype(6), DType::kBF16);
+  EXPECT_EQ(operand_dtype(7), DType::kF32);
 }
 
 TEST(UnpackWeights, RefusesAnOperandThatHasAnotherLayout) {

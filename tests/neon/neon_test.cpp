@@ -54,7 +54,8 @@ TEST_F(Neon, MultipliesNarrowOperands) {
   for (const int rows : {1, 9}) {
     const Module module = module_of(fmt::format(
         R"(a = parameter u8[{0}, 76]; b = parameter i8[76, 21]; y = matmul a, b; output y
-           c = parameter bf16[{0}, 38]; d = parameter bf16[38, 21] frozen; z = matmul c, d; output z)",
+           c = parameter bf16[{0}, 38]; d = parameter bf16[38, 21] frozen; z = matmul c, d; output z
+           e = parameter bf16[1, {0}, 6]; f = parameter bf16[3, 6, 5]; g = conv e, f window=[3] before=[2]; output g)",
         rows));
     const std::vector<Tensor> inputs = random_inputs(module.main());
     for (const Isa isa : {Isa::kNeon, Isa::kNeonI8mm})

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -77,6 +78,9 @@ class Generator {
   Bounded contraction(const Op& op, Bounded x, const Shape& weights, const Dim& terms);
   Bounded epilogue(Bounded x);
   Bounded attention_step();
+  /// `inputs` are the queries, keys and values, and `mask` may be empty. Weights are off by `weight_error` at most.
+  Bounded trained_attention(op::Attention attention, const std::array<Bounded, 3>& inputs, Value mask,
+                            double weight_error);
 
   RandomGraph& graph_;
   Random& random_;

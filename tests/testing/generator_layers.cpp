@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "graph/infer.h"
+#include "ops/attention.h"
+#include "ops/views.h"
 #include "testing/generator.h"
 
 namespace fusee::test {
@@ -180,8 +182,35 @@ Bounded Generator::attention_step() {
     operands.push_back(select(operand({DType::kBool, scores}).value, number(q, 0).value, -kUnbounded));
   }
   const double roundings = 16 + std::sqrt(largest(keys));
-  return epilogue({builder_.add(attention, operands), v.bound,
-                   v.error + std::max(v.bound, 1.0) * (2 * score_error + roundings * epsilon(dtype))});
+  const double weight_error = 2 * score_error + roundings * epsilon(dtype);
+  if (random_.chance(0.35))
+    return trained_attention(attention, {q, k, v}, operands.size() > 3 ? operands[3] : Value(), weight_error);
+  return epilogue({builder_.add(attention, operands), v.bound, v.error + std::max(v.bound, 1.0) * weight_error});
+}
+
+Bounded Generator::trained_attention(op::Attention attention, const std::array<Bounded, 3>& inputs, Value mask,
+                                     double weight_error) {
+  const auto& [q, k, v] = inputs;
+  const auto heads_first = [](const Bounded& x) { return transpose(x.value, 1, 2); };
+  ops::TrainedAttention x{attention, heads_first(q), heads_first(k), heads_first(v), mask};
+  if (random_.chance(0.5)) {
+    const Shape scores{x.query.size(0), x.query.size(1), x.query.size(2), x.key.size(2)};
+    x.dropout = select(operand({DType::kBool, scores}).value, number(q, 1).value, 0);
+  }
+  const auto [result, log_totals] = ops::attention_with_log_totals(x);
+  if (random_.chance(0.25)) return {result, v.bound, v.error + std::max(v.bound, 1.0) * weight_error};
+
+  // Each gradient is a sum of weights times some of these. A key's weights sum to the queries that share it, at most.
+  const Bounded given = tame(operand(result.type()), 4);
+  const int which = random_.pick({0, 1, 2});
+  const double weights = which == 0 ? 1 : largest(x.query.size(2) * floor_div(x.query.size(1), x.key.size(1)));
+  double bound = std::max(weights, 1.0) * (which == 2 ? 1 : 2 * std::abs(attention.scale) * largest(x.value.size(3)));
+  double relative_error = 3 * weight_error + summation_error(q.dtype(), weights, 1) / std::max(weights, 1.0);
+  for (const Bounded& factor : which == 2 ? std::vector{given} : std::vector{given, v, which == 0 ? k : q}) {
+    bound *= std::max(factor.bound, 1.0);
+    relative_error += factor.error;
+  }
+  return {ops::attention_gradients(x, result, log_totals, given.value)[which], bound, bound * relative_error};
 }
 
 }  // namespace fusee::test

@@ -10,6 +10,7 @@ from torch import fx
 from fusee import _native
 from fusee._backend import pipeline
 from fusee._backend.assemble import BoxedFunction
+from fusee._backend.attention_dropout import keep_attention_whole
 from fusee._backend.freeze import Freezable
 from fusee._backend.input_views import Mistraced, correct_input_views, views_by_layout_if_shared
 from fusee._backend.overrides import tracing_as_eager
@@ -19,6 +20,8 @@ from fusee._backend.training import expect_saved_layouts, lstms_unrolled, split_
 from fusee._backend.written_strides import keep_written_strides
 from fusee._recording.size_of_one import may_be_view, may_squeeze_more
 from fusee._torch import internals
+
+keep_attention_whole()
 
 
 def compile_by_tracing(

@@ -3,45 +3,31 @@
 
 #include <optional>
 
-#include "cpu/families/operands.h"
-#include "cpu/tile/tiling.h"
+#include "cpu/families/attention_blocks.h"
 
 namespace fusee::cpu {
 
-/// A task is a block of queries of one head. kBatch counts batches times heads.
+/// A task is a block of queries of one head.
 struct AttentionKernel {
-  /// These two fix the order of sums and which masked keys are skipped, so they are not part of the config.
-  static constexpr int64_t kKeyBlock = 512;
-  static constexpr int64_t kCausalBlock = 64;
-
   struct Config {
-    Tile tile;
-    int64_t query_block = 1;  ///< Queries in a task. Under a causal mask it divides kCausalBlock.
+    AttentionTiles tiles;
+    int64_t query_block = 1;  ///< Queries in a task, in whole tiles of scores.
 
-    FUSEE_FIELDS(tile, query_block)
+    FUSEE_FIELDS(tiles, query_block)
   };
 
-  DType dtype = DType::kF32;
-  op::Attention attributes;
-  Dim batches;
-  Dim queries;
-  Dim keys;
-  Dim depth;  ///< The length of one query or key.
-  Dim value_width;
-  Access query;  ///< At depth 0, in kBatch and kRow.
-  Dim query_stride;
-  Matrix key;                   ///< Its columns are the keys.
-  Matrix value;                 ///< Its depth is the keys.
-  std::optional<Formula> mask;  ///< In kBatch, kRow (the query) and kColumn (the key).
+  AttentionOperands x;
+  bool plain_softmax = false;  ///< These two are as in op::Attention.
+  bool nan_guard = false;
   ElementStore result;
+  std::optional<ElementStore> log_totals;  ///< Its columns are the queries.
   Config config;
 
-  FUSEE_FIELDS(dtype, attributes, batches, queries, keys, depth, value_width, query, query_stride, key, value, mask,
-               result, config)
+  FUSEE_FIELDS(x, plain_softmax, nan_guard, result, log_totals, config)
 
   // As in cpu/family.h.
   static std::string_view name() { return "attention"; }
-  Dim tasks() const { return batches * query_blocks(); }
+  Dim tasks() const { return x.batches * query_blocks(); }
   Dim scratch_bytes() const { return scratch().end; }
   void emit(Scope& scope, Val task) const;
   Dim work(const CostModel& costs) const;
@@ -52,21 +38,23 @@ struct AttentionKernel {
   void add_shortlist(Variants<AttentionKernel>& variants) const;
   void add_neighbours(Variants<AttentionKernel>& variants) const;
 
-  int64_t tile_columns() const { return config.tile.columns(dtype); }
-  Dim query_blocks() const { return ceil_div(queries, config.query_block); }
+  int64_t tile_queries() const { return config.tiles.scores.columns(x.dtype); }
+  Dim query_blocks() const { return ceil_div(x.queries, config.query_block); }
 
   struct Scratch {
-    Dim scores;  ///< [padded_rows, scores_stride]
-    Dim sums;    ///< [padded_rows, sums_stride]
+    Dim queries;  ///< Transposed.
+    Dim values;   ///< A block, in panels.
+    Dim scores;   ///< [a block of keys, scores_stride]
+    Dim terms;
+    Dim sums;  ///< [queries, sums_stride]
     Dim maxima;
     Dim totals;
-    Dim panels;
+    Dim factors;  ///< For one panel of queries.
     Dim end;
   };
   Scratch scratch() const;
-  int64_t padded_rows() const;
-  int64_t scores_stride() const;
-  Dim sums_stride() const { return round_up(value_width, tile_columns()); }
+  int64_t scores_stride() const { return padded_stride(tile_queries(), x.dtype).constant(); }
+  Dim sums_stride() const { return AttentionBlocks::sums_stride(x.value_width, config.tiles.sums, x.dtype); }
 };
 
 std::optional<Kernel> attention_kernel(const KernelRequest& request);

@@ -1,259 +1,302 @@
 // Emits the code of the kernels that attention.h describes.
 #include <limits>
 
-#include "codegen/evaluator.h"
 #include "codegen/scalar_ops.h"
+#include "codegen/special_functions.h"
 #include "cpu/epilogue.h"
 #include "cpu/families/attention.h"
-#include "cpu/tile/packing.h"
-#include "cpu/tile/tile.h"
-#include "shape/integer.h"
 
 namespace fusee::cpu {
 namespace {
 
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
-Val exp(Val x) { return emit_scalar_op(ScalarOp::kExp, x.dtype, Vals{x}); }
+Val log(Val x) { return emit_scalar_op(ScalarOp::kLog, x.dtype, Vals{x}); }
 
-/// Emits one task: a block of queries of one head. For each block of keys it computes the scores, turns them into
-/// weights against each row's running maximum, and adds the weighted values to the row's sums.
+/// Emits one task: a block of queries of one head.
+///
+///   for each block of keys: pack its values
+///     for each tile of queries: compute the scores
+///       for each panel of those: turn them into weights against each query's running maximum, and add the weighted
+///       values to the query's sums
 class AttentionTask {
  public:
   AttentionTask(Scope& scope, const AttentionKernel& kernel, Val task)
-      : e_(scope.emitter()), scope_(scope), k_(kernel) {
-    const Val blocks = scope_(k_.query_blocks());
-    scope_.bind(kBatch, task / blocks);
-    first_query_ = k_.query_blocks() == 1 ? e_.index(0) : task % blocks * k_.config.query_block;
-    rows_ = min(scope_(k_.queries) - first_query_, k_.config.query_block);
-  }
+      : e_(scope.emitter()),
+        k_(kernel),
+        batch_(task / scope(k_.query_blocks())),
+        unbound_(scope),
+        scope_(scope.with(kBatch, batch_)),
+        first_query_(k_.query_blocks() == 1 ? e_.index(0) : task % scope_(k_.query_blocks()) * k_.config.query_block),
+        rows_(codegen::block_extent(scope_, x_.queries, first_query_, k_.config.query_block)) {}
 
   void emit() {
-    e_.loop(0, rows_, 1, [&](Val r) { store(maxima_ + r, e_.constant(k_.dtype, kMinusInfinity)); });
-    if (k_.attributes.plain_softmax) {
+    blocks_.transpose({x_.query, x_.depth, first_query_, rows_}, queries_);
+    for_each_panel([&](Val r) { store(maxima_ + r, e_.constant(x_.dtype, kMinusInfinity, lanes_)); });
+    if (k_.plain_softmax) {
       const Val no = e_.constant(DType::kBool, int64_t{0});
-      e_.fold(0, 2, 1, {~no}, [&](Val /*pass*/, const Vals& needed) {
+      e_.fold(0, 2, 1, {~no}, [&](Val pass, const Vals& needed) {
         const auto run_pass = [&] {
           sum_all_keys();
-          return e_.fold(0, rows_, 1, {no}, [&](Val r, const Vals& again) { return Vals{again[0] | restart_row(r)}; });
+          const auto restart = [&] {
+            return e_.fold(0, rows_, 1, {no},
+                           [&](Val r, const Vals& again) { return Vals{again[0] | restart_row(r)}; });
+          };
+          return e_.branch(
+              equal(pass, 0) & ~are_finite(sums_, rows_), restart, [&] { return Vals{no}; }, Emitter::Odds::kRarely);
         };
         return e_.branch(needed[0], run_pass, [&] { return Vals{no}; });
       });
     } else {
       sum_all_keys();
     }
+    if (k_.log_totals) store_log_totals();
     e_.loop(0, rows_, 1, [&](Val r) { finish_row(r); });
-    const Columns columns{e_.index(0), value_width_, k_.value_width};
+    const Columns columns{e_.index(0), value_width_, x_.value_width};
     emit_epilogue(scope_, k_.result, {sums_, sums_stride_, first_query_, rows_, columns});
   }
 
  private:
+  /// Some queries of the task, from its row `row` on, and the keys of a block that any of them sees.
+  struct Part {
+    Val row;
+    Val rows;
+    Val first_key;
+    Val keys;
+  };
+
+  void for_each_panel(const std::function<void(Val row)>& body) const { e_.loop(0, rows_, lanes_, body); }
+
+  /// The part of `whole` with up to `most` queries from `row` on. A causal mask hides keys by whole panels of queries.
+  Part part_of(const Part& whole, Val row, int64_t most) const {
+    const Val rows = mod(x_.queries, most) == 0 ? e_.index(most) : min(whole.row + whole.rows - row, most);
+    const Val end = first_query_ + row + ((rows + (lanes_ - 1)) & -lanes_);
+    return {row, rows, whole.first_key, x_.causal ? min(whole.keys, end - whole.first_key) : whole.keys};
+  }
+
   void sum_all_keys() {
-    e_.loop(0, rows_, 1, [&](Val r) { store(totals_ + r, e_.constant(k_.dtype, 0.0)); });
-    Val end = scope_(k_.keys);
-    if (k_.attributes.causal)
-      end = min(end, (first_query_ / AttentionKernel::kCausalBlock + 1) * AttentionKernel::kCausalBlock);
-    const bool one_block = provably_le(k_.keys, AttentionKernel::kKeyBlock);
-    e_.loop(0, one_block ? e_.index(1) : end, AttentionKernel::kKeyBlock, [&](Val first) {
-      const Val count = one_block ? end : min(end - first, AttentionKernel::kKeyBlock);
-      compute_scores(first, count);
-      e_.loop(0, rows_, 1, [&](Val r) { weigh_row(r, first, count); });
-      add_values(first, count);
+    for_each_panel([&](Val r) { store(totals_ + r, e_.constant(x_.dtype, 0.0, lanes_)); });
+    Val end = scope_(x_.keys);
+    if (x_.causal) end = min(end, first_query_ + ((rows_ + (lanes_ - 1)) & -lanes_));
+    e_.loop(0, end, kKeyBlock, [&](Val first) {
+      const Part block{
+          e_.index(0), rows_, first,
+          x_.causal ? min(end - first, kKeyBlock) : codegen::block_extent(scope_, x_.keys, first, kKeyBlock)};
+      blocks_.pack_rows({x_.value, x_.value_width, first, block.keys}, values_, value_panel_);
+      const Val may_skip = blocks_.may_skip() ? may_skip_in(block) : Val();
+      e_.loop(0, rows_, k_.tile_queries(), [&](Val row) {
+        const Part tile = part_of(block, row, k_.tile_queries());
+        if (!may_skip) return add_tile(tile, end);
+        const auto is_hidden = [&] {
+          return Vals{blocks_.hides(first_query_ + row, tile.rows, first, tile.keys, terms_)};
+        };
+        e_.when(~e_.branch(may_skip, is_hidden, [&] { return Vals{may_skip}; })[0], [&] { add_tile(tile, end); });
+      });
     });
+  }
+
+  /// The first block is never skipped, since it clears the sums. Only one that the first query cannot see is tested.
+  Val may_skip_in(const Part& block) const {
+    const Val is_likely =
+        (block.first_key > 0) & blocks_.hides(first_query_, e_.index(1), block.first_key, block.keys, terms_);
+    const auto are_moderate = [&] {
+      return Vals{blocks_.are_moderate({x_.query, x_.depth, first_query_, rows_}) &
+                  blocks_.are_moderate({x_.key, x_.depth, block.first_key, block.keys}) &
+                  blocks_.are_moderate({x_.value, x_.value_width, block.first_key, block.keys})};
+    };
+    return e_.branch(is_likely, are_moderate, [&] { return Vals{is_likely}; })[0];
+  }
+
+  void add_tile(const Part& tile, Val end) const {
+    blocks_.compute_scores({x_.key, x_.depth, tile.first_key, max(tile.keys, 0)},
+                           queries_ + tile.row * Scope(scope_)(x_.depth), tile.rows, scores_, scores_stride_);
+    e_.loop(0, tile.rows, lanes_, [&](Val lane) {
+      const Part panel = part_of(tile, tile.row + lane, lanes_);
+      e_.when(panel.keys > 0, [&] {
+        weigh(panel, scores_ + lane, end);
+        add_values(panel, scores_ + lane);
+      });
+    });
+  }
+
+  /// Scales and masks the scores in place, as far as that is needed, and returns their maxima. A maximum ignores a NaN,
+  /// which reaches the result through its weight instead.
+  Val mask_scores(const Part& panel, Ptr scores) const {
+    const Val first_query = first_query_ + panel.row;
+    std::function<Val(Val)> mask;
+    if (x_.mask) mask = blocks_.in_lanes(*x_.mask, first_query, panel.rows, panel.first_key, panel.keys, terms_);
+    const auto masked = [&](Val key, bool may_be_hidden) {
+      Val score = load(scores + key * scores_stride_, lanes_);
+      if (!defers_scale_) score = score * x_.scale;
+      if (mask) score = score + mask(key);
+      if (may_be_hidden) score = select(blocks_.sees(first_query, panel.first_key + key), score, kMinusInfinity);
+      if (!defers_scale_ || may_be_hidden) store(scores + key * scores_stride_, score);
+      return score;
+    };
+    // Several chains of maxima hide the instruction's latency.
+    constexpr int kChains = 4;
+    const Val seen_by_all = x_.causal ? min(panel.keys, first_query - panel.first_key) : panel.keys;
+    const Val unrolled = seen_by_all & -kChains;
+    const Vals lowest(kChains, e_.constant(x_.dtype, kMinusInfinity, lanes_));
+    const Vals chains = e_.fold(0, unrolled, kChains, lowest, [&](Val key, Vals highest) {
+      for (int i = 0; i < kChains; ++i) highest[i] = max(masked(key + i, false), highest[i]);
+      return highest;
+    });
+    const Val highest = max(max(chains[0], chains[1]), max(chains[2], chains[3]));
+    if (!x_.causal && mod(x_.keys, kChains) == 0) return highest;
+    return e_.fold(unrolled, panel.keys, 1, {highest},
+                   [&](Val key, const Vals& so_far) { return Vals{max(masked(key, x_.causal), so_far[0])}; })[0];
+  }
+
+  /// Returns a function that fetches a line of one key and of one value of the next block, or else of the next head.
+  /// Each panel of queries fetches other lines.
+  std::function<void(Val key)> fetcher(const Part& panel, Val end) const {
+    const Val next = panel.first_key + kKeyBlock;
+    const Val moves_on = (next >= end) & (first_query_ + rows_ >= Scope(scope_)(x_.queries));
+    Scope scope = unbound_.with(kBatch, select(moves_on, batch_ + 1, batch_));
+    std::vector<std::pair<Ptr, Val>> streams;
+    for (const auto& [matrix, width] : {std::pair(&x_.key, &x_.depth), std::pair(&x_.value, &x_.value_width)}) {
+      const Val stride = scope(matrix->depth_stride);
+      const Val offset = select(next < end, next, 0) * stride + min(panel.row, scope(*width - 1));
+      if (matrix->column_stride == 1) streams.emplace_back(scope.address(matrix->start) + offset, stride);
+    }
+    return [streams](Val key) {
+      for (const auto& [start, stride] : streams) prefetch(start + key * stride);
+    };
+  }
+
+  void weigh(const Part& panel, Ptr scores, Val end) const {
+    const Val before = load(maxima_ + panel.row, lanes_);
+    const Val highest = max(mask_scores(panel, scores), before);
+    store(maxima_ + panel.row, highest);
+    const Val shift = select(equal(highest, kMinusInfinity), 0.0, highest);
+    std::function<Val(Val)> dropout;
+    if (x_.dropout)
+      dropout =
+          blocks_.in_lanes(*x_.dropout, first_query_ + panel.row, panel.rows, panel.first_key, panel.keys, terms_);
+    const std::function<void(Val)> fetch = fetcher(panel, end);
+    const Val added = e_.fold(0, panel.keys, 1, {e_.constant(x_.dtype, 0.0, lanes_)}, [&](Val key, const Vals& so_far) {
+      fetch(key);
+      const Val weight = codegen::exp_of_nonpositive(load(scores + key * scores_stride_, lanes_) - shift, late_scale_);
+      store(scores + key * scores_stride_, dropout ? weight * dropout(key) : weight);
+      return Vals{so_far[0] + weight};
+    })[0];
+    const Val decay = codegen::exp_of_nonpositive(before - shift, late_scale_);
+    store(totals_ + panel.row, fma(load(totals_ + panel.row, lanes_), decay, added));
+    e_.when((panel.first_key > 0) & any(not_equal(decay, 1.0)), [&] {
+      store(factors_, decay);
+      e_.loop(0, panel.rows, 1, [&](Val r) {
+        const Val factor = load(factors_ + r);
+        update_sums(panel.row + r, [&](Val sum) { return sum * factor; });
+      });
+    });
+  }
+
+  void add_values(const Part& panel, Ptr weights) const {
+    blocks_.add_up({.weights = weights,
+                    .row_stride = 1,
+                    .step_stride = scores_stride_,
+                    .rows = panel.rows,
+                    .steps = panel.keys,
+                    .unrolls_evenly = mod(x_.keys, k_.config.tiles.sums.unroll) == 0,
+                    .panels = values_,
+                    .panel_elements = value_panel_,
+                    .width = x_.value_width,
+                    .target = sums_ + panel.row * sums_stride_,
+                    .onto_earlier = panel.first_key > 0});
+  }
+
+  Val are_finite(Ptr sums, Val rows) const {
+    const Vals zeros = e_.fold(0, rows, 1, {e_.constant(x_.dtype, 0.0, lanes_)}, [&](Val r, const Vals& before) {
+      const Vals in_row =
+          e_.fold(0, value_width_, lanes_, {e_.constant(x_.dtype, 0.0, lanes_)}, [&](Val i, const Vals& z) {
+            Val sum = load(sums + (r * sums_stride_ + i), lanes_);
+            if (mod(x_.value_width, lanes_) != 0)
+              sum = select(e_.first_lanes(min(value_width_ - i, lanes_), lanes_), sum, 0.0);
+            return Vals{z[0] + sum * 0.0};
+          });
+      return Vals{before[0] + in_row[0]};
+    });
+    return ~any(is_nan(zeros[0]));
   }
 
   /// Separate ops normalise the weights before they sum the values, so their sums overflow later than ours. Returns
   /// whether the row's sums are not finite though its weights are. Such a row starts a second pass from the logarithm
   /// of its total, which normalises its weights. Any other row starts afresh, and gets the same bits again.
-  Val restart_row(Val r) {
-    const Vals zeros =
-        e_.fold(0, value_width_, width_, {e_.constant(k_.dtype, 0.0, width_)}, [&](Val i, const Vals& z) {
-          const Val inside = e_.first_lanes(min(value_width_ - i, width_), width_);
-          return Vals{z[0] + select(inside, load(sums_ + (r * sums_stride_ + i), width_), 0.0) * 0.0};
-        });
+  Val restart_row(Val r) const {
     const Val total = load(totals_ + r);
-    const Val overflowed = any(is_nan(zeros[0])) & (total > 0.0);
-    const auto log_total = [&] {
-      return Vals{load(maxima_ + r) + emit_scalar_op(ScalarOp::kLog, k_.dtype, Vals{total})};
-    };
-    const auto afresh = [&] { return Vals{e_.constant(k_.dtype, kMinusInfinity)}; };
-    store(maxima_ + r, e_.branch(overflowed, log_total, afresh, Emitter::Odds::kRarely)[0]);
+    const Val overflowed = ~are_finite(sums_ + r * sums_stride_, e_.index(1)) & (total > 0.0);
+    store(maxima_ + r, select(overflowed, load(maxima_ + r) + log(total) * (1 / late_scale_), kMinusInfinity));
     return overflowed;
   }
 
-  /// One of the two products: rows(i) times the columns of `right` from its first to `end_column`, added to `target`.
-  struct Product {
-    std::function<Ptr(Scope&, Val)> row;
-    Val row_stride;
-    Slab right;
-    Val end_column;
-    bool unrolls_evenly;
-    Ptr target;
-    Val target_stride;
-    Val resume;
-  };
-
-  /// If the number of columns is constant and does not fill the last tile, that tile gets fewer panels.
-  void multiply(const Product& product) {
-    const int panels = k_.config.tile.panels;
-    const int64_t all =
-        known(product.right.first_column) == 0 ? ceil_quotient(known(product.end_column).value_or(0), width_) : 0;
-    const int spare = static_cast<int>(all % panels);
-    const Val end = spare == 0 ? product.end_column : e_.index((all - spare) * width_);
-    e_.loop(product.right.first_column, end, k_.tile_columns(), [&](Val column) { multiply(product, column, panels); });
-    if (spare > 0) multiply(product, end, spare);
-  }
-
-  void multiply(const Product& product, Val column, int panels) {
-    Tile shape = k_.config.tile;
-    shape.panels = panels;
-    const Val panel_elements = product.right.depth * width_;
-    Scope scope = scope_;
-    Slab slab = product.right;
-    slab.first_column = column;
-    pack_panels(scope, slab, panels, panels_, panel_elements);
-    const auto runs_of = [&](const TileRows& tile) {
-      Run run{.row_stride = product.row_stride,
-              .panel_stride = e_.index(width_),
-              .depth = slab.depth,
-              .unrolls_evenly = product.unrolls_evenly};
-      for (int r = 0; r < tile.height; ++r) run.rows.push_back(product.row(scope, min(tile.first + r, rows_ - 1)));
-      for (int p = 0; p < panels; ++p) run.panels.push_back(panels_ + panel_elements * p);
-      return [run](Val /*tap*/) { return run; };
-    };
-    multiply_tiles({.tile = shape,
-                    .rows = rows_,
-                    .runs_of = runs_of,
-                    .sums_at =
-                        [&](Val row) {
-                          return product.target + (row * product.target_stride + (column - product.right.first_column));
-                        },
-                    .sums_stride = product.target_stride,
-                    .finish =
-                        [&](Accumulators& sums, const TileRows&) {
-                          sums.add_stored(product.resume);
-                          sums.store();
-                        }});
-  }
-
-  void compute_scores(Val first_key, Val count) {
-    Scope scope = scope_;
-    multiply({.row = [&](Scope& at, Val r) { return at.with(kRow, first_query_ + r).address(k_.query); },
-              .row_stride = scope(k_.query_stride),
-              .right = {scope.address(k_.key.start), k_.key.depth_stride, k_.key.column_stride, scope(k_.depth),
-                        first_key, k_.keys},
-              .end_column = first_key + count,
-              .unrolls_evenly = mod(k_.depth, k_.config.tile.unroll) == 0,
-              .target = scores_,
-              .target_stride = e_.index(k_.scores_stride()),
-              .resume = e_.constant(DType::kBool, int64_t{0})});
-  }
-
-  void add_values(Val first_key, Val count) {
-    Scope scope = scope_;
-    const Ptr values = scope.address(k_.value.start) + first_key * scope(k_.value.depth_stride);
-    multiply({.row = [&](Scope&, Val r) { return scores_ + r * k_.scores_stride(); },
-              .row_stride = e_.index(1),
-              .right = {values, k_.value.depth_stride, k_.value.column_stride, count, e_.index(0), k_.value_width},
-              .end_column = value_width_,
-              .unrolls_evenly = mod(k_.keys, k_.config.tile.unroll) == 0,
-              .target = sums_,
-              .target_stride = sums_stride_,
-              .resume = first_key > 0});
-  }
-
-  /// Scales and masks a row of scores in place, and returns their maximum in each lane. The maximum ignores a NaN,
-  /// which reaches the result through its weight instead.
-  Val mask_row(Val query, Ptr scores, Val first_key, Val count) {
-    std::optional<codegen::Evaluator> mask;
-    if (k_.mask) mask.emplace(scope_.with(kRow, query), *k_.mask);
-    const bool whole = mod(k_.keys, width_) == 0;
-    const Val visible = k_.attributes.causal ? min(count, query + 1 - first_key) : count;
-    return e_.fold(0, count, width_, {e_.constant(k_.dtype, kMinusInfinity, width_)}, [&](Val i, const Vals& highest) {
-      Val score = load(scores + i, width_) * k_.attributes.scale;
-      if (mask) {
-        const auto read = [&](Val lanes) {
-          return Vals{splat(mask->with({first_key + i, width_, lanes}).result(), width_)};
-        };
-        const Val full = whole ? e_.constant(DType::kBool, int64_t{1}) : i + width_ <= count;
-        score = score +
-                e_.branch(full, [&] { return read({}); }, [&] { return read(e_.first_lanes(count - i, width_)); })[0];
-      }
-      if (k_.attributes.causal || !whole) {
-        score = select(e_.first_lanes(min(max(visible - i, 0), width_), width_), score, kMinusInfinity);
-      }
-      store(scores + i, score);
-      return Vals{max(score, highest[0])};
-    })[0];
-  }
-
-  void weigh_row(Val r, Val first_key, Val count) {
-    const Ptr scores = scores_ + r * k_.scores_stride();
-    const Val before = load(maxima_ + r);
-    const Val in_lanes = mask_row(first_query_ + r, scores, first_key, count);
-    const Val highest = max(fold_lanes(in_lanes, [](Val a, Val b) { return max(a, b); }), before);
-    store(maxima_ + r, highest);
-    const Val shift = select(equal(highest, kMinusInfinity), 0.0, highest);
-    const Vals partial =
-        e_.fold(0, count, width_, {e_.constant(k_.dtype, 0.0, width_)}, [&](Val i, const Vals& so_far) {
-          const Val weight = exp(load(scores + i, width_) - shift);
-          store(scores + i, weight);
-          return Vals{so_far[0] + weight};
-        });
-    const Val added = fold_lanes(partial[0], [](Val a, Val b) { return a + b; });
-    const auto with_earlier_blocks = [&] {
-      const Val decay = exp(before - shift);
-      update_sums(r, [&](Val sum) { return sum * decay; });
-      return Vals{load(totals_ + r) * decay + added};
-    };
-    store(totals_ + r, e_.branch(first_key > 0, with_earlier_blocks, [&] { return Vals{added}; })[0]);
+  void store_log_totals() const {
+    for_each_panel([&](Val r) {
+      const Val total = load(totals_ + r, lanes_);
+      store(maxima_ + r, select(equal(total, 0.0), 0.0, load(maxima_ + r, lanes_) * late_scale_ + log(total)));
+    });
+    const Columns queries{first_query_, first_query_ + rows_, x_.queries};
+    emit_epilogue(scope_, *k_.log_totals, {maxima_, e_.index(0), e_.index(0), e_.index(1), queries});
   }
 
   /// Divides a row's sums by its total weight. The total is 0 if every score was -infinity, and NaN if a score was NaN
   /// or +infinity.
   void finish_row(Val r) {
-    const op::Attention& attributes = k_.attributes;
     const Val total = load(totals_ + r);
-    const Val gives_zeros = attributes.plain_softmax ? equal(scope_(k_.keys), 0) : equal(total, 0.0);
-    const Val reciprocal = 1.0 / (attributes.nan_guard ? select(equal(total, 0.0), 1.0, total) : total);
-    update_sums(r, [&](Val sum) { return select(gives_zeros, 0.0, sum * reciprocal); });
-    if (attributes.nan_guard) e_.when(is_nan(total), [&] { sum_with_zero_weights(r); }, Emitter::Odds::kRarely);
+    const Val gives_zeros = k_.plain_softmax ? equal(scope_(x_.keys), 0) : equal(total, 0.0);
+    const Val reciprocal = 1.0 / (k_.nan_guard ? select(equal(total, 0.0), 1.0, total) : total);
+    // A block that was not skipped may have changed the sign of a zero.
+    update_sums(r,
+                [&](Val sum) { return select(gives_zeros, 0.0, (blocks_.may_skip() ? sum + 0.0 : sum) * reciprocal); });
+    if (k_.nan_guard) e_.when(is_nan(total), [&] { sum_with_zero_weights(r); }, Emitter::Odds::kRarely);
   }
 
   /// Sums the values with weights of zero. The result is 0, except NaN in each column that has a non-finite value.
-  void sum_with_zero_weights(Val r) {
+  void sum_with_zero_weights(Val r) const {
     Scope scope = scope_;
-    const Ptr values = scope.address(k_.value.start);
-    const Val key_stride = scope(k_.value.depth_stride);
-    const Val column_stride = scope(k_.value.column_stride);
-    const Val keys = k_.attributes.causal ? min(scope(k_.keys), first_query_ + r + 1) : scope(k_.keys);
+    const Ptr values = scope.address(x_.value.start);
+    const Val key_stride = scope(x_.value.depth_stride);
+    const Val column_stride = scope(x_.value.column_stride);
+    const Val keys = x_.causal ? min(scope(x_.keys), first_query_ + r + 1) : scope(x_.keys);
     e_.loop(0, value_width_, 1, [&](Val column) {
-      const Vals sum = e_.fold(0, keys, 1, {e_.constant(k_.dtype, 0.0)}, [&](Val key, const Vals& so_far) {
+      const Vals sum = e_.fold(0, keys, 1, {e_.constant(x_.dtype, 0.0)}, [&](Val key, const Vals& so_far) {
         return Vals{so_far[0] + load(values + (key * key_stride + column * column_stride)) * 0.0};
       });
       store(sums_ + (r * sums_stride_ + column), sum[0]);
     });
   }
 
-  void update_sums(Val r, const std::function<Val(Val)>& update) {
+  void update_sums(Val r, const std::function<Val(Val)>& update) const {
     const Ptr row = sums_ + r * sums_stride_;
-    e_.loop(0, value_width_, width_, [&](Val i) { store(row + i, update(load(row + i, width_))); });
+    e_.loop(0, value_width_, lanes_, [&](Val i) { store(row + i, update(load(row + i, lanes_))); });
   }
 
   Emitter& e_;
-  Scope& scope_;
   const AttentionKernel& k_;
+  const AttentionOperands& x_ = k_.x;
+  const Val batch_;
+  const Scope unbound_;
+  Scope scope_;
+  const Val first_query_;
+  const Val rows_;
+  const AttentionBlocks blocks_{scope_, x_, k_.config.tiles};
+  /// Without a mask, scores and maxima stay unscaled, and the exponential applies the scale at no cost.
+  const bool defers_scale_ = !x_.mask && x_.scale >= 0x1p-20 && x_.scale <= 1;
+  const double late_scale_ = defers_scale_ ? x_.scale : 1;
+  const int lanes_ = x_.lanes();
+  const int64_t scores_stride_ = k_.scores_stride();
+  const int64_t value_panel_ = AttentionBlocks::panel_elements(kKeyBlock, x_.dtype);
   const AttentionKernel::Scratch layout_ = k_.scratch();
-  const int width_ = panel_width(k_.dtype);
-  const Ptr scores_ = scope_.scratch(layout_.scores, k_.dtype);
-  const Ptr sums_ = scope_.scratch(layout_.sums, k_.dtype);
-  const Ptr maxima_ = scope_.scratch(layout_.maxima, k_.dtype);
-  const Ptr totals_ = scope_.scratch(layout_.totals, k_.dtype);
-  const Ptr panels_ = scope_.scratch(layout_.panels, k_.dtype);
-  const Val value_width_ = scope_(k_.value_width);
+  const Ptr queries_ = scope_.scratch(layout_.queries, x_.dtype);
+  const Ptr values_ = scope_.scratch(layout_.values, x_.dtype);
+  const Ptr scores_ = scope_.scratch(layout_.scores, x_.dtype);
+  const Ptr terms_ = scope_.scratch(layout_.terms, x_.dtype);
+  const Ptr sums_ = scope_.scratch(layout_.sums, x_.dtype);
+  const Ptr maxima_ = scope_.scratch(layout_.maxima, x_.dtype);
+  const Ptr totals_ = scope_.scratch(layout_.totals, x_.dtype);
+  const Ptr factors_ = scope_.scratch(layout_.factors, x_.dtype);
+  const Val value_width_ = scope_(x_.value_width);
   const Val sums_stride_ = scope_(k_.sums_stride());
-  Val first_query_;
-  Val rows_;
 };
 
 }  // namespace

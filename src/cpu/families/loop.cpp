@@ -170,7 +170,15 @@ void LoopKernel::set_default_config(const CostModel& costs) {
   });
   // A fold is a chain of dependent instructions, so it needs several vectors in flight to hide their latency.
   const bool folds = has([](const Expr& expr) { return expr.kind == Expr::Kind::kFold; });
-  config = {.vectors = folds ? 4 : 2};
+  // So is a special function's polynomial, but not a call of libm.
+  const bool has_long_chain = std::ranges::any_of(loops.stages, [&](const Stage& stage) {
+    constexpr int64_t kManyElements = 65536;  // Fewer would not repay compiling the longer code.
+    const int instructions = instructions_per_vector(stage);
+    return instructions >= info(ScalarOp::kExp).cost && instructions < info(ScalarOp::kPow).cost &&
+           int64_t{4} * natural_lanes(stage.store.value, costs.target) <= costs.hinted(stage.columns) &&
+           costs.hinted(loops.rows * stage.columns) >= kManyElements;
+  });
+  config = {.vectors = folds || has_long_chain ? 4 : 2};
   if (gathers || !first.columns.is_constant()) config.vectors /= 2;
 
   if (const RowStreams streams = row_streams(loops); !streams.starts.empty()) {

@@ -34,8 +34,14 @@ MatMulKernel describe(const KernelRequest& request, const op::MatMul& matmul) {
     return stride && (step == 1 || *stride == 1);
   });
   k.left_stride = take_stride(k.left, kDepth);
-  k.right = k.packed ? panels(request, k.batches)
-                     : locate_matrix(request, 1, (batch * a.back() + depth) * k.columns + column);
+  const Dim in_right = (batch * a.back() + depth) * k.columns + column;
+  if (k.packed) {
+    k.right = panels(request, k.batches);
+  } else if (const auto found = step == 1 ? locate_by_offsets(request, 1, in_right) : std::nullopt) {
+    std::tie(k.right.start, k.right_offsets) = *found;
+  } else {
+    k.right = locate_matrix(request, 1, in_right);
+  }
   k.epilogue = request.store_result(row * k.columns + column);
   return k;
 }
@@ -136,6 +142,7 @@ MatMulKernel::Scratch MatMulKernel::scratch() const {
           .row_pointers = regions.take(Dim(taps) * padded_rows() * size_of(DType::kI64)),
           .left_tiles = regions.take(packs_left() ? left_tile_stride() * (padded_rows() / tile().rows) * element : 0),
           .panels = regions.take(packed ? 0 : panel_depth * tile_columns() * element),
+          .depth_offsets = regions.take(right_offsets ? panel_depth * size_of(DType::kI64) : 0),
           .left_copy = regions.take(copied_blocks * left_copy_steps() * (padded_rows() * copied_words * element)),
           .wide_panels = regions.take(is_narrow(encoding) ? 2 * panel_depth * tile_columns() * element : 0),
           .zeros = regions.take(left_bounds.empty() ? 0 : depth * element),

@@ -42,12 +42,13 @@ struct MatMulKernel {
   std::optional<Access> padding;   ///< One byte.
   bool skips_padding = false;      ///< Whether those zeros are left out of the sums.
   Matrix right;
-  bool packed = false;  ///< The right side is in panels, and its strides are unused.
+  bool packed = false;                   ///< The right side is in panels, and its strides are unused.
+  std::optional<Offsets> right_offsets;  ///< If set, they replace its strides.
   ElementStore epilogue;
   Config config;
 
   FUSEE_FIELDS(dtype, encoding, batches, rows, columns, taps, depth, left, left_stride, left_bounds, padding,
-               skips_padding, right, packed, epilogue, config)
+               skips_padding, right, packed, right_offsets, epilogue, config)
 
   // As in cpu/family.h.
   std::string_view name() const { return taps > 1 ? "conv" : "matmul"; }
@@ -94,6 +95,7 @@ struct MatMulKernel {
     Dim row_pointers;  ///< [taps, padded_rows]
     Dim left_tiles;
     Dim panels;
+    Dim depth_offsets;  ///< For a block of depth.
     Dim left_copy;
     Dim wide_panels;
     Dim zeros;

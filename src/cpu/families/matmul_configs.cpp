@@ -65,7 +65,7 @@ bool MatMulKernel::has_valid_config() const {
   const Tiling& tiling = config.tiling;
   return tiling.is_valid(dtype) && tiling.row_block * tiling.column_block <= kLargestBlock &&
          (config.depth_block == 0 || (taps == 1 && is_block(config.depth_block, 16))) &&
-         (!is_narrow(encoding) || tile().unroll > 1);
+         (!is_narrow(encoding) || tile().unroll > 1) && !(config.prefetch && right_offsets);
 }
 
 void MatMulKernel::set_default_config(const CostModel& costs) {
@@ -74,7 +74,7 @@ void MatMulKernel::set_default_config(const CostModel& costs) {
   // A product with so few rows is memory-bound, and the hardware prefetcher reads whole panels fastest.
   const bool streams = packed && has_few_rows();
   config = {.rows_first = costs.hinted(columns) > costs.hinted(rows) && !widens(costs.target),
-            .prefetch = !streams && right_bytes > kFirstCacheBytes};
+            .prefetch = !streams && !right_offsets && right_bytes > kFirstCacheBytes};
 
   // A panel stays in the first-level cache.
   const int64_t deepest = kFirstCacheBytes * 3 / 4 / kLineBytes / (widens(costs.target) ? 2 : 1);

@@ -123,6 +123,7 @@ class MatMulBlock {
   /// With `resume`, the products are added to the block's sums.
   void multiply(const LeftSide& left, Val first_depth, Val depth, Val resume) {
     left.prepare(first_depth, depth);
+    if (k_.right_offsets) list_depth_offsets(first_depth, depth);
     const int widening = widens_ ? 2 : 1;
     const Val steps = depth * widening;
     e_.loop(here_.column, end_column_, k_.tile_columns(), [&](Val column) {
@@ -231,6 +232,12 @@ class MatMulBlock {
     return k_.taps > 1 && !is_narrow(k_.encoding) && k_.right.tap_stride == 1 && k_.right.depth_stride == k_.taps;
   }
 
+  void list_depth_offsets(Val first_depth, Val depth) const {
+    const Ptr offsets = Scope(scope_).scratch(layout_.depth_offsets, DType::kI64);
+    e_.loop(0, depth, 1,
+            [&](Val d) { store(offsets + d, scope_.with(kDepth, first_depth + d)(k_.right_offsets->of_depth)); });
+  }
+
   Panels pack(Scope& scope, Val first_depth, Val depth, Val column) const {
     const Matrix& right = k_.right;
     const Ptr target = scope.scratch(layout_.panels, k_.dtype);
@@ -242,7 +249,12 @@ class MatMulBlock {
               depth,
               column,
               k_.columns};
-    if (taps_innermost()) {
+    if (k_.right_offsets) {
+      const ListedSlab listed{right_, scope.scratch(layout_.depth_offsets, DType::kI64),
+                              depth,  k_.right_offsets->of_column,
+                              column, k_.columns};
+      pack_panels(scope, listed, k_.tile().panels, target, panel_elements);
+    } else if (taps_innermost()) {
       slab.depth_stride = 1;
       slab.depth = depth * k_.taps;
       panels = {{}, e_.index(width_), e_.index(width_ * k_.taps)};

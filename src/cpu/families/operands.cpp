@@ -40,4 +40,18 @@ Matrix locate_matrix(const KernelRequest& request, size_t operand, const Dim& po
   return result;
 }
 
+std::optional<std::pair<Access, Offsets>> locate_by_offsets(const KernelRequest& request, size_t operand,
+                                                            const Dim& position) {
+  const Access deep = locate(request, operand, position, [](const Dim& /*position*/) { return true; });
+  if (linear_in({kDepth, kColumn})(deep.position)) return std::nullopt;
+  const Dim in_first_column = substitute_index(deep.position, kColumn, 0);
+  const Dim of_column = deep.position - in_first_column;
+  if ((of_column.indices() >> kDepth & 1) != 0) return std::nullopt;
+  // Columns that are no neighbours must be gathered, for each block of rows again. That pays only to spare memory.
+  const bool repeats =
+      nominal(request.operand_type(operand).numel()) > nominal(request.graph[deep.buffer].type.numel());
+  if (!repeats && stride_along(of_column, kColumn) != Dim(1)) return std::nullopt;
+  return std::pair(Access{deep.buffer}, Offsets{in_first_column, of_column});
+}
+
 }  // namespace fusee::cpu

@@ -2,6 +2,9 @@
 // strides, so that nothing is copied.
 #pragma once
 
+#include <optional>
+#include <utility>
+
 #include "cpu/family.h"
 #include "schedule/backend.h"
 
@@ -15,6 +18,15 @@ struct Matrix {
   Dim column_stride;
 
   FUSEE_FIELDS(start, tap_stride, depth_stride, column_stride)
+};
+
+/// A right side that has no strides, as the windows of an image have none: element (depth, column) is at the sum of two
+/// offsets from its start.
+struct Offsets {
+  Dim of_depth;   ///< In kDepth, and perhaps kBatch.
+  Dim of_column;  ///< In kColumn, and perhaps kBatch.
+
+  FUSEE_FIELDS(of_depth, of_column)
 };
 
 /// One spatial axis of a convolution.
@@ -39,5 +51,10 @@ Dim take_stride(Access& access, Variable variable);
 
 /// `position` is in kTap, kDepth and kColumn.
 Matrix locate_matrix(const KernelRequest& request, size_t operand, const Dim& position);
+
+/// For an operand that locate_matrix() would have to copy: its start and its offsets, if it is better read by those.
+/// `position` is in kDepth and kColumn.
+std::optional<std::pair<Access, Offsets>> locate_by_offsets(const KernelRequest& request, size_t operand,
+                                                            const Dim& position);
 
 }  // namespace fusee::cpu

@@ -31,7 +31,7 @@ ProductShape shape_of(const WinogradKernel& k) { return {k.dtype, 1, k.rows(), k
 /// Sets the blocks for the kernel's tile, assuming `cache_scale` times the usual cache size. Returns the kernel's
 /// estimated cycles.
 double choose_blocks(WinogradKernel& k, const CostModel& costs, double cache_scale = 1) {
-  constexpr double kTransformCycles = 4;  // For each vector, on its way into the planes or out of them.
+  constexpr double kTransformCycles = 8;  // For each vector, on its way into the planes or out of them.
   constexpr int kWidestStore = 32;        // Bytes in a cycle. A wider vector takes as long as two.
   constexpr double kSpillCycles = 0.3;    // For each element of the planes that does not stay in the cache.
   const int64_t rows = costs.hinted(k.rows());
@@ -39,6 +39,9 @@ double choose_blocks(WinogradKernel& k, const CostModel& costs, double cache_sca
   const auto planes = static_cast<double>(k.planes());
   const double element = size_of(k.dtype);
   const double cached = cache_scale * kSecondCacheBytes / element;
+  // Each block of rows reads the transformed filters again, and large ones come from memory.
+  const bool has_large_filters = planes * depth * static_cast<double>(costs.hinted(k.columns)) > 4 * cached;
+  const double right_cycles = has_large_filters ? 3 * kRightCycles : kRightCycles;
   const double product_cycles = cycles_per_product(k.config.tile, k.dtype, costs.target);
   return choose_cheapest_blocks(k.config, shape_of(k), costs, [&](int64_t row_block, int64_t column_block) {
     const auto m = static_cast<double>(std::min(row_block, rows));
@@ -46,7 +49,7 @@ double choose_blocks(WinogradKernel& k, const CostModel& costs, double cache_sca
     const double elements = planes * m * (depth + n);
     if (row_block > k.config.tile.rows && planes * static_cast<double>(row_block) * n > 4 * cached)
       return kInfiniteCycles;
-    return planes * depth * n * (product_cycles * m + kRightCycles) +
+    return planes * depth * n * (product_cycles * m + right_cycles) +
            elements * element / std::min(costs.target.vector_bytes, kWidestStore) * kTransformCycles +
            std::max(elements - cached, 0.0) * kSpillCycles;
   });

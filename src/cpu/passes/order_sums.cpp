@@ -1,4 +1,6 @@
 // The pass order_sums, which gives each reduction a standard form and so fixes the order of its sum.
+#include <algorithm>
+
 #include "cpu/passes.h"
 #include "passes/middle_reductions.h"
 
@@ -15,8 +17,25 @@ constexpr int64_t kLargeMatrix = 131072;
 constexpr int64_t kLowestBand = 7;
 constexpr int64_t kTallestBand = 16;
 
+/// Whether x is computed from values that are all much smaller, as the differences between all pairs of points are. The
+/// sums of its bands would then take more memory than those.
+bool is_spread_out(Value x) {
+  constexpr size_t kMostNodes = 64;
+  std::vector<Value> found{x};
+  for (size_t i = 0; i < found.size() && i < kMostNodes; ++i) {
+    const Value y = found[i];
+    if (provably_le(y.type().numel() * 2 * kTallestBand, x.type().numel())) continue;
+    if (!y.node().is<op::View>() && !y.node().is<op::Elementwise>()) return false;
+    for (int k = 0; k < std::ssize(y.node().operands); ++k) {
+      if (std::ranges::count(found, y.operand(k).id(), &Value::id) == 0) found.push_back(y.operand(k));
+    }
+  }
+  return found.size() <= kMostNodes;
+}
+
 Value reduce_in_levels(ReduceKind kind, Value x, const Dim& outer, Dim length, const Dim& inner) {
-  while (const int64_t height = band_height(length, inner)) {
+  const bool takes_bands = band_height(length, inner) > 0 && !is_spread_out(x);
+  while (const int64_t height = takes_bands ? band_height(length, inner) : 0) {
     length = floor_div(length, height);
     x = stored(reduce_middle(kind, x, outer * length, height, inner));
   }

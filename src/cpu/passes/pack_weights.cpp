@@ -7,6 +7,7 @@
 #include "cpu/winograd_transform.h"
 #include "ops/views.h"
 #include "passes/frozen.h"
+#include "passes/operand_forms.h"
 #include "passes/rewrite.h"
 
 namespace fusee::cpu {
@@ -27,35 +28,41 @@ Value in_panels(Value w) {
   return ops::merge_axes(stored(transpose(by_step, depth + 2, depth + 3)), depth + 2);
 }
 
-Value packed_conv(const Site& site, op::Conv conv) {
-  const Value x = site.operands[0];
-  const Value w = site.operands[1];
+Value packed_conv(const Site& site, op::Conv conv, std::vector<Value> operands) {
+  const Value x = operands[0];
+  const Value w = operands[1];
   if (is_depthwise(conv, x.type(), site.node.type)) return site.builder.add(conv, {x, stored(w)});
   const Dim columns = floor_div(w.size(-1), conv.groups);
   const Dim depth = numel(std::span(w.shape()).first(w.rank() - 1));
   conv.packed_columns = columns;
-  std::vector<Value> operands = site.operands;
   operands[1] = in_panels(transpose(reshape(w, {depth, conv.groups, columns}), 0, 1));
   return site.builder.add(conv, operands);
 }
 
 /// The cheapest patch side for Winograd's method, or 0 for a direct convolution. The choice changes the rounding, so it
 /// may depend only on the node.
-int winograd_side(const Site& site, const op::Conv& conv) {
+int winograd_side(const Site& site, const op::Conv& conv, bool is_frozen) {
   // With fewer channels, the transforms take much of the gain.
   constexpr int64_t kLeastInputs = 32;
   constexpr int64_t kLeastOutputs = 24;
   // Reading a matrix from memory takes as long as multiplying this many rows by it.
   constexpr int64_t kRowsPerRead = 10;
   const Shape& y = site.node.type.shape;
-  if (!Winograd::applies(conv, 4) || site.node.type.dtype != DType::kF32 ||
+  if (!Winograd::applies(conv, 4) || site.operands[0].dtype() != DType::kF32 ||
       !provably_le(kLeastInputs, site.operands[0].size(-1)) || !provably_le(kLeastOutputs, y.back())) {
     return 0;
   }
-  if (!y[1].is_constant() || !y[2].is_constant()) return 4;
+  // A filter that is not frozen is packed and transformed in each call. These costs count in rows too.
+  constexpr double kRowsToPack = 300;
+  constexpr double kRowsToTransformPlane = 29;
+  constexpr int64_t kCheapFilter = int64_t{9} * 128 * 128;
+  if (!y[1].is_constant() || !y[2].is_constant())
+    return is_frozen || provably_le(site.operands[1].type().numel(), kCheapFilter) ? 4 : 0;
   const auto cost = [&](int side) {
     const Dim patches = (y[0].is_constant() ? y[0] : 1) * ceil_div(y[1], side) * ceil_div(y[2], side);
-    return Winograd(side).planes() * static_cast<double>(std::max(patches.constant(), kRowsPerRead));
+    const double planes = Winograd(side).planes();
+    const double preparing = is_frozen || side == 1 ? 0 : kRowsToPack + kRowsToTransformPlane * planes;
+    return planes * static_cast<double>(std::max(patches.constant(), kRowsPerRead)) + preparing;
   };
   const int side = std::ranges::min({1, 2, 4}, {}, cost);
   return side == 1 ? 0 : side;
@@ -95,6 +102,17 @@ bool is_small(const Site& site, const op::Conv& conv) {
          provably_le(kLeastPixels, numel(std::span(y).subspan(1, y.size() - 2)));
 }
 
+/// The bf16 values beneath both f32 operands, if a kernel can multiply those. The products are the same.
+std::vector<Value> bf16_operands(const Site& site, const op::Conv& conv) {
+  std::vector<Value> narrow;
+  if (conv.skips_padding || mod(site.operands[1].size(-2), op::step_elements(DType::kBF16)) != 0) return {};
+  for (const Value wide : site.operands) {
+    narrow.push_back(wide.dtype() == DType::kF32 ? before_widening(wide) : Value());
+    if (!narrow.back() || narrow.back().dtype() != DType::kBF16) return {};
+  }
+  return narrow;
+}
+
 }  // namespace
 
 Graph pack_weights(const Graph& graph) {
@@ -107,13 +125,19 @@ Graph pack_weights(const Graph& graph) {
     const auto* conv = site.node.as<op::Conv>();
     // A product of frozen values runs once, and packing would not pay.
     if ((!matmul && !conv) || frozen[site.id] || quantized_right_side(graph, site.node)) return {};
-    if (!frozen[site.node.operands[1]] &&
-        !(conv && (is_scattered(site, *conv) || (may_chain && is_small(site, *conv)))))
-      return {};
+    const bool is_frozen = frozen[site.node.operands[1]];
     if (conv) {
-      const int side = frozen[site.node.operands[1]] ? winograd_side(site, *conv) : 0;
-      return side == 0 ? packed_conv(site, *conv) : winograd_conv(site, *conv, side);
+      const bool has_fixed_filter = std::ranges::all_of(site.operands[1].shape(), &Dim::is_constant);
+      if (const int side = has_fixed_filter ? winograd_side(site, *conv, is_frozen) : 0)
+        return winograd_conv(site, *conv, side);
+      // A chain takes no narrow operands, and gains more than they do.
+      if (const std::vector<Value> narrow = may_chain ? std::vector<Value>() : bf16_operands(site, *conv);
+          !narrow.empty())
+        return packed_conv(site, *conv, narrow);
+      const bool packs = is_frozen || is_scattered(site, *conv) || (may_chain && is_small(site, *conv));
+      return packs ? packed_conv(site, *conv, site.operands) : Value();
     }
+    if (!is_frozen) return {};
     return site.builder.add(op::MatMul{site.operands[1].size(-1), matmul->pairs},
                             {site.operands[0], in_panels(site.operands[1])});
   });

@@ -2,10 +2,11 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <map>
 
 #include "cpu/passes.h"
 #include "graph/infer.h"
-#include "ops/contractions.h"
+#include "ops/attention.h"
 #include "ops/views.h"
 #include "passes/operand_forms.h"
 #include "passes/rewrite.h"
@@ -120,13 +121,33 @@ Value for_general_kernel(op::Attention attention, Operands x) {
       ops::attention_by_parts(swapped(x.query), swapped(x.key), swapped(x.value), x.mask, attention, x.sinks));
 }
 
+/// A node that also gives log totals, or has dropout, which only the general kernel can do.
+Value for_training(const op::Attention& attention, std::vector<Value> operands) {
+  for (const size_t i : {1, 2}) operands[i] = cast(operands[i], operands[0].dtype());
+  return operands[0].builder().add(attention, operands);
+}
+
 }  // namespace
 
 Graph shape_attention(const Graph& graph) {
-  return rewrite(graph, [](const Site& site) -> Value {
+  std::multimap<std::vector<NodeId>, op::Attention> with_totals;
+  for (const Node& node : graph.nodes) {
+    const auto* attention = node.as<op::Attention>();
+    if (attention && attention->log_totals)
+      with_totals.emplace(std::vector<NodeId>(node.operands.begin(), node.operands.end()), *attention);
+  }
+  return rewrite(graph, [&](const Site& site) -> Value {
     const auto* attention = site.node.as<op::Attention>();
     if (!attention) return {};
     const std::vector<Value>& all = site.operands;
+    if (attention->log_totals) return for_training(*attention, all);
+    // Where the same attention is also computed with its log totals, that node serves both.
+    op::Attention twin = *attention;
+    twin.log_totals = true;
+    const auto [first, end] = with_totals.equal_range({site.node.operands.begin(), site.node.operands.end()});
+    if (std::any_of(first, end, [&](const auto& entry) { return entry.second == twin; }))
+      return view(for_training(twin, all), as_view(site.node));
+    if (attention->dropout) return for_training(*attention, all);
     const Operands x{all[0],
                      all[1],
                      all[2],

@@ -69,6 +69,7 @@ constexpr auto kDotInstructions = std::to_array<DotInstruction>({
     {Encoding::kNibbles, Isa::kAvx2, nullptr, "llvm.x86.avx2.pmadd.ub.sw", false},
     {Encoding::kNibbles, Isa::kAvx512, nullptr, "llvm.x86.avx512.pmaddubs.w.512", false},
     {Encoding::kBf16, Isa::kAvx512, &Target::has_bf16_dot, "llvm.x86.avx512bf16.dpbf16ps.512", true},
+    {Encoding::kBf16, Isa::kNeon, &Target::has_bf16_dot, "llvm.aarch64.neon.bfdot", true},
 });
 
 const EncodingRow& row_of(Encoding encoding) { return kEncodings[static_cast<size_t>(encoding)]; }
@@ -85,7 +86,8 @@ Val add_dot(const DotInstruction& dot, Val left, Val right, Val sums) {
   if (left.lanes * size_of(left.dtype) <= Target::of(dot.base).vector_bytes) {
     if (!dot.takes_sums) return codegen::call_intrinsic(dot.intrinsic, {left, right}) + sums;
     if (dot.base != Isa::kNeon) return codegen::call_intrinsic(dot.intrinsic, {sums, left, right});
-    return codegen::call_intrinsic(dot.intrinsic, {sums, bitcast(left, kI8), bitcast(right, kI8)});
+    const DType element = dot.encoding == Encoding::kBf16 ? kBF16 : kI8;
+    return codegen::call_intrinsic(dot.intrinsic, {sums, bitcast(left, element), bitcast(right, element)});
   }
   const auto half = [&](int first) {
     const auto of = [&](Val x) { return lane_range(x, first, left.lanes / 2); };

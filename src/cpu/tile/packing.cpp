@@ -112,6 +112,35 @@ void pack_panels(Scope& scope, const Slab& slab, int count, Ptr target, Val pane
   });
 }
 
+void pack_panels(Scope& scope, const ListedSlab& slab, int count, Ptr target, Val panel_elements) {
+  constexpr int kStepsAhead = 12;
+  Emitter& e = scope.emitter();
+  const int width = panel_width(target.dtype);
+  e.loop(0, count, 1, [&](Val p) {
+    Scope inner = scope;
+    const Val first = within_panels(inner, slab.first_column + p * width, slab.columns, target.dtype);
+    const Val left = min(inner(slab.columns) - first, width);
+    const Val exist = e.first_lanes(left, width);
+    inner.bind(Lanes{first, width, exist});
+    const Val offsets = splat(inner(slab.column_offset), width);
+    const Val lowest = lane(offsets, 0);
+    const auto copy = [&](const std::function<Val(Ptr step)>& read) {
+      e.loop(0, slab.depth, 1, [&](Val d) {
+        prefetch(slab.start + lowest + load(slab.depth_offsets + min(d + kStepsAhead, slab.depth - 1)));
+        store(target + (p * panel_elements + d * width), read(slab.start + load(slab.depth_offsets + d)));
+      });
+      return Vals();
+    };
+    const Val are_apart = any(exist & not_equal(offsets, lowest + e.lane_numbers(DType::kI64, width)));
+    e.branch(
+        are_apart, [&] { return copy([&](Ptr step) { return gather(step, offsets, exist); }); },
+        [&] {
+          return copy(
+              [&](Ptr step) { return load(step + lowest, width, mod(slab.columns, width) == 0 ? Val() : exist); });
+        });
+  });
+}
+
 void widen_panel(Ptr panel, Val steps, Ptr target, Encoding encoding) {
   const int width = panel_width(panel.dtype);
   panel.emitter->loop(0, steps * width, width, [&](Val first) {

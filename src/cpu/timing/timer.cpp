@@ -249,11 +249,11 @@ void Bench::place_buffers(double seconds_left) {
         const Schedule::Operand& operand = call.info->operands[slot];
         const int64_t bytes = operand.type.bytes().evaluate(setting_.sizes);
         Buffer& buffer = buffers_[operand.buffer] = {{}, operand.type.dtype, location.space == Space::kInput};
-        buffer.own = !buffer.input || setting_.inputs.empty();
+        buffer.own = !buffer.input || setting_.inputs.empty() || !setting_.inputs[location.index];
         if (buffer.own) {
           own_bytes[operand.buffer] = bytes;
-        } else if (const void* address = setting_.inputs[location.index]) {
-          buffer.bytes = std::span(static_cast<std::byte*>(const_cast<void*>(address)), bytes);
+        } else {
+          buffer.bytes = std::span(static_cast<std::byte*>(const_cast<void*>(setting_.inputs[location.index])), bytes);
         }
       }
     }

@@ -1,7 +1,7 @@
 // The passes that write attention, convolution and partial sorts with the ops that the GPU has kernels for.
 #include "cuda/passes.h"
 #include "graph/data_sizes.h"
-#include "ops/contractions.h"
+#include "ops/attention.h"
 #include "ops/views.h"
 #include "passes/operand_forms.h"
 #include "passes/rewrite.h"
@@ -9,17 +9,6 @@
 
 namespace fusee::cuda {
 namespace {
-
-Value attention_by_parts(const op::Attention& attention, const std::vector<Value>& operands) {
-  const DType dtype = operands[0].dtype();
-  const auto heads_first = [&](size_t i) { return transpose(cast(operands[i], dtype), 1, 2); };
-  Value mask = attention.has_mask(operands.size()) ? operands[3] : Value();
-  if (attention.bounded)
-    mask = ops::mask_of_bounds(operands[attention.bounds_operand(operands.size())], operands[1].size(1), mask, dtype);
-  const Value sinks = attention.sinks ? operands[attention.sinks_operand(operands.size())] : Value();
-  return transpose(ops::attention_by_parts(heads_first(0), heads_first(1), heads_first(2), mask, attention, sinks), 1,
-                   2);
-}
 
 /// The windows of x for a result of `shape`, as [pixels, taps * channels of a group, groups]. Padding is `fill`, or
 /// zeros.
@@ -71,8 +60,9 @@ Value convolution_by_parts(const op::Conv& conv, Value x, Value w, Value fill, c
 
 Graph spell_out_attention(const Graph& graph) {
   return rewrite(graph, [](const Site& site) {
+    if (const auto* gradient = site.node.as<op::AttentionGradient>()) return ops::by_parts(*gradient, site.operands);
     const auto* attention = site.node.as<op::Attention>();
-    return attention ? attention_by_parts(*attention, site.operands) : Value();
+    return attention ? ops::by_parts(*attention, site.operands) : Value();
   });
 }
 

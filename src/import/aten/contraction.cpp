@@ -6,8 +6,10 @@
 #include "import/aten/quantization.h"
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
+#include "ops/attention.h"
 #include "ops/contractions.h"
 #include "ops/math.h"
+#include "ops/random.h"
 #include "ops/transposed_convolution.h"
 #include "support/error.h"
 
@@ -100,18 +102,26 @@ Value in_groups(Value query, const Dim& groups) {
 }
 
 /// The operands of attention, which its gradient takes too.
-struct Heads {
-  explicit Heads(const Call& c) : options{.causal = c.flag("is_causal")} {
-    require(c.equals("dropout_p", 0), "it has dropout");
+struct Heads : ops::TrainedAttention {
+  explicit Heads(const Call& c) : TrainedAttention{{.causal = c.flag("is_causal")}} {
     key = factor(c, "key", 4);
     query = in_groups(factor(c, "query", 4), key.size(1));
     key = conform(key, {query.size(0), key.size(1), key.size(2), query.size(3)});
     value = conform(factor(c, "value", 4), {key.size(0), key.size(1), key.size(2), c.tensor("value").size(3)});
 
+    const Shape scores{query.size(0), query.size(1), query.size(2), key.size(2)};
     if (c.has("attn_mask")) {
       mask = float_tensor(c, "attn_mask");
       require(mask.rank() == 2 || mask.rank() == 4, "the mask has rank {}, not 2 or 4", mask.rank());
-      mask = align(cast(mask, query.dtype()), {query.size(0), query.size(1), query.size(2), key.size(2)});
+      mask = align(cast(mask, query.dtype()), scores);
+    }
+    if (c.has("seed")) {
+      const double kept = 1 - c.number("dropout_p");
+      require(kept > 0 && kept <= 1, "it is given no probability");
+      const Value stays = ops::Random(c.tensor("seed")).uniform(scores, DType::kF32) < kept;
+      dropout = select(stays, constant(c.builder(), query.dtype(), 1 / kept), 0);
+    } else {
+      require(c.equals("dropout_p", 0), "it has dropout");
     }
     if (c.has("scale")) {
       options.scale = c.number("scale");
@@ -123,27 +133,23 @@ struct Heads {
     }
   }
 
-  op::Attention options;
-  Value query;
-  Value key;
-  Value value;
-  Value mask;
   Value query_scale;  ///< The factor already applied to the query. Empty if the scale is a constant.
 };
 
-/// The second result is kept for the gradient.
+/// The second result is kept for the gradient. Inference does not read it, and so gets a node without it.
 Values attention(const Call& c) {
   const Heads h(c);
-  return {cast(ops::attention(h.query, h.key, h.value, h.mask, h.options), c.tensor(0).dtype()),
-          ops::attention_log_sum_exp(h.query, h.key, h.mask, h.options)};
+  const auto [result, log_totals] = ops::attention_with_log_totals(h);
+  return {cast(h.dropout ? result : ops::attention(h.query, h.key, h.value, h.mask, h.options), c.tensor(0).dtype()),
+          log_totals};
 }
 
-/// Recomputes the softmax, and so ignores the argument `logsumexp`.
 Values attention_gradients(const Call& c) {
   const Heads h(c);
   const Shape shape{h.query.size(0), h.query.size(1), h.query.size(2), h.value.size(3)};
-  auto [query, key, value] = ops::attention_gradients(
-      h.query, h.key, h.value, h.mask, h.options, conform(factor(c, "out", 4), shape), conform(factor(c, 0, 4), shape));
+  const Value log_totals = conform(cast(c.tensor("logsumexp"), h.query.dtype()), {shape[0], shape[1], shape[2]});
+  auto [query, key, value] =
+      ops::attention_gradients(h, conform(factor(c, "out", 4), shape), log_totals, conform(factor(c, 0, 4), shape));
   const DType dtype = c.tensor(0).dtype();
   return {cast(h.query_scale ? query * h.query_scale : query, dtype), cast(key, dtype), cast(value, dtype)};
 }
@@ -204,6 +210,11 @@ constexpr Entry kEntries[] = {
     {"_scaled_dot_product_flash_attention_for_cpu_backward",
      "grad_out, query, key, value, out, logsumexp, dropout_p, is_causal, attn_mask=None, scale=None",
      attention_gradients},
+    // PyTorch's own ops take no dropout on a CPU. These are defined in python/fusee/_backend/attention_dropout.py.
+    {"fusee.attention_with_dropout.default", "query, key, value, seed, dropout_p, is_causal, attn_mask, scale",
+     attention},
+    {"fusee.attention_with_dropout_backward.default",
+     "grad_out, query, key, value, out, logsumexp, seed, dropout_p, is_causal, attn_mask, scale", attention_gradients},
 };
 
 }  // namespace

@@ -1,11 +1,10 @@
-// The gradients of activations, and of the ops that only move and average elements.
+// The gradients of activations, and of the ops that only move elements.
 #include <limits>
 
 #include "import/aten/promotion.h"
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
 #include "ops/math.h"
-#include "ops/pooling.h"
 #include "ops/pull_back.h"
 #include "support/error.h"
 
@@ -52,19 +51,6 @@ Value linear_gradient(const Call& c, std::string_view op, int end) {
   return gradient_of(c, op, zeros(c, c.tensor("self").shape()), 2, end);
 }
 
-template <int kCount>
-Value adaptive_pool_gradient(const Call& c) {
-  const Value g = float_tensor(c, 0);
-  require(g.rank() > kCount, "rank {} does not fit {} spatial axes", g.rank(), kCount);
-  const Shape sizes(g.shape().end() - kCount, g.shape().end());
-  const Value x = ops::widen(zeros(c, c.tensor("self").shape()));
-  const auto pool = [&](Value given) { return ops::adaptive_average_pool(given, sizes); };
-  return cast(ops::pull_back(x, g, pool), c.tensor(0).dtype());
-}
-
-constexpr std::string_view kAveragePool =
-    "grad_output, self, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override";
-
 constexpr Entry kEntries[] = {
     {"elu_backward", "grad_output, alpha, scale, input_scale, is_result, self_or_result", pointwise<elu, 5>},
     {"hardswish_backward", "grad_output, self", pointwise<hard_swish>},
@@ -73,12 +59,8 @@ constexpr Entry kEntries[] = {
     {"softshrink_backward", "grad_output, self, lambd", pointwise<shrink>},
     {"logit_backward", "grad_output, self, eps=None", pointwise<logit>},
 
-    {"avg_pool2d_backward", kAveragePool, [](const Call& c) { return linear_gradient(c, "avg_pool2d", 8); }},
-    {"avg_pool3d_backward", kAveragePool, [](const Call& c) { return linear_gradient(c, "avg_pool3d", 8); }},
     {"replication_pad1d_backward, replication_pad2d_backward, replication_pad3d_backward", "grad_output, self, padding",
      [](const Call& c) { return linear_gradient(c, "replication_pad1d", 3); }},
-    {"_adaptive_avg_pool2d_backward", "grad_output, self", adaptive_pool_gradient<2>},
-    {"_adaptive_avg_pool3d_backward", "grad_output, self", adaptive_pool_gradient<3>},
 };
 
 }  // namespace

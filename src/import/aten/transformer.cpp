@@ -6,6 +6,7 @@
 #include "import/aten/sizes.h"
 #include "import/aten/table.h"
 #include "ops/activations.h"
+#include "ops/attention.h"
 #include "ops/contractions.h"
 #include "ops/norms.h"
 #include "ops/reductions.h"

@@ -2,6 +2,7 @@
 // cache that may be longer.
 #include "import/onnx/key_value_cache.h"
 #include "import/onnx/table.h"
+#include "ops/attention.h"
 #include "ops/quantization.h"
 
 namespace fusee::onnx {

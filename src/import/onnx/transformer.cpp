@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "import/onnx/table.h"
+#include "ops/attention.h"
 #include "ops/norms.h"
 
 namespace fusee::onnx {
