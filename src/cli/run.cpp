@@ -52,8 +52,7 @@ class ProgramCall {
  public:
   ProgramCall(std::shared_ptr<CompiledFunction> function, const Model& model, std::vector<Tensor>& outputs)
       : function_(std::move(function)), threads_{.count = model.settings.threads}, outputs_(outputs) {
-    const std::shared_ptr<const Executable> executable = function_->executable();
-    const Program& program = executable->program();
+    const Program& program = function_->first_executable()->program();
     sizes_ = with_own_symbols(model.inputs.sizes.values, program.symbols);
     for (const Tensor& input : model.inputs.tensors) input_pointers_.push_back(input.bytes.data());
     for (const Bytes& weight : model.imported.weights) input_pointers_.push_back(weight.view.data());
@@ -64,7 +63,7 @@ class ProgramCall {
   }
 
   void operator()() const {
-    const std::shared_ptr<const Executable> executable = function_->executable();
+    const std::shared_ptr<const Executable> executable = function_->executable_for(sizes_);
     const std::vector<Port>& ports = executable->program().outputs();
     const auto allocate = [&](size_t i, std::span<const int64_t> sizes) {
       return memory_for(outputs_, i, ports[i].type.dtype, evaluate(ports[i].type.shape, sizes));
@@ -152,7 +151,7 @@ Call compile_and_run(Model& model, std::vector<Tensor>& outputs, std::ostream& o
   const auto function = std::make_shared<CompiledFunction>(model.imported.module, settings);
   print(out, "compile",
         fmt::format("{} ({}, {}, {})", duration_text(compiling.seconds()),
-                    count_text(function->executable()->program().kernels.size(), "kernel"),
+                    count_text(function->first_executable()->program().kernels.size(), "kernel"),
                     to_string(settings.target.isa), count_text(settings.threads, "thread")));
   ProgramCall call = first_call(model, [&] { return ProgramCall(function, model, outputs); });
   if (function->wants_tuning(model.inputs.sizes.values)) {

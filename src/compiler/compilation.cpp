@@ -12,6 +12,7 @@
 #include "support/float_mode.h"
 #include "support/fork.h"
 #include "support/trace.h"
+#include "tune/background.h"
 
 namespace fusee {
 namespace {
@@ -49,7 +50,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
     : settings_(std::move(settings)),
       device_(device_for(settings_, module.main().symbols)),
       dump_(settings_.dump),
-      code_([this](const Kernel& kernel) { return device_->generate(kernel); }, open_disk_cache(settings_)) {
+      code_(generator(), open_disk_cache(settings_)) {
   const ForkDelay delay;
   const FloatModeScope default_mode;
   const trace::Span span("compile");
@@ -59,7 +60,7 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
     deferred_ = module;
   } else {
     step.close();
-    run_stages(module, own_executor());
+    run_stages(module, threads(own_executor()));
     key_ = choices_->key();
     record_ = choices_->graph_record();
     estimated_seconds_ = choices_->estimated_seconds();
@@ -67,7 +68,40 @@ Compilation::Compilation(const Module& module, CompileSettings settings)
   step.next("join the budget");
   if (!settings_.shared_budget) settings_.shared_budget = std::make_shared<tune::SharedBudget>();
   settings_.shared_budget->add(key_, estimated_seconds_);
-  pending_ = allows_hints(outline_);
+  pending_ = allows_hints(outline_) && !(settings_.tunes_live() && settings_.effort == Effort::kDefault);
+}
+
+Compilation::Compilation(const Compilation& other, std::vector<Symbol> symbols)
+    : settings_(other.settings_),
+      device_(device_for(settings_, symbols)),
+      dump_({}),
+      outline_(other.outline_),
+      prepare_(other.prepare_),
+      code_(generator(), open_disk_cache(settings_)) {
+  Graph run = other.choices_->graph();
+  run.symbols = outline_.symbols = std::move(symbols);
+  choose(run, {});
+  record_ = choices_->graph_record();
+}
+
+std::shared_ptr<Compilation> Compilation::at_sizes(std::span<const int64_t> sizes) {
+  const FloatModeScope default_mode;
+  const std::unique_lock lock(measuring_, std::try_to_lock);
+  require(lock || measuring_process_ == 0 || measuring_process_ == getpid(), "a parent process was measuring");
+  if (!lock) throw tune::Cancelled();
+  run_deferred_stages({});
+  std::vector<Symbol> symbols = choices_->graph().symbols;
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    if (symbols[i].kind == Symbol::Kind::kGiven) symbols[i].hint = sizes[i];
+  }
+  return std::shared_ptr<Compilation>(new Compilation(*this, std::move(symbols)));
+}
+
+tune::Generator Compilation::generator() const {
+  return [this](const Kernel& kernel) {
+    tune::allow_cancelling();
+    return device_->generate(kernel);
+  };
 }
 
 bool Compilation::load_cached(const std::vector<Symbol>& symbols) {
@@ -89,13 +123,13 @@ bool Compilation::load_cached(const std::vector<Symbol>& symbols) {
   return true;
 }
 
-void Compilation::run_deferred_stages(Executor& executor) {
+void Compilation::run_deferred_stages(Threads team) {
   if (!deferred_) return;
-  run_stages(*deferred_, executor);
+  run_stages(*deferred_, team);
   deferred_.reset();
 }
 
-void Compilation::run_stages(const Module& module, Executor& executor) {
+void Compilation::run_stages(const Module& module, Threads team) {
   dump_.stage("input.fir", [&] { return to_text(module); });
   Graph graph = flatten(module, settings_.freeze);
   if (!deferred_) {
@@ -104,20 +138,22 @@ void Compilation::run_stages(const Module& module, Executor& executor) {
     outline_ = {settings_.target.isa, graph.symbols, size_requirements(graph)};
   }
   FrozenSplit split = lower(std::move(graph), *device_, [&](std::string_view pass, const Graph& after) {
+    tune::allow_cancelling();
     dump_.stage(std::string(pass) + ".fir", [&] { return to_text(after); });
   });
   dump_.stage("prepare.fir", [&] { return to_text(split.prepare); });
   dump_.stage("run.fir", [&] { return to_text(split.run); });
 
   prepare_ = schedule(split.prepare, *device_, {.fuse = settings_.fuse});
-  choose(split.run, executor);
+  for (Kernel& kernel : prepare_.kernels) kernel.runs_once = true;
+  choose(split.run, team);
   dump_program("");
 
   const trace::Span last("free graphs");
   split = {};
 }
 
-void Compilation::choose(const Graph& run, Executor& executor) {
+void Compilation::choose(const Graph& run, Threads team) {
   try {
     trace::Span span("identify the machine");
     tune::Store store = open_store(settings_, *device_);
@@ -125,23 +161,22 @@ void Compilation::choose(const Graph& run, Executor& executor) {
     Graph copy = run;
     span.close();
     choices_.emplace(std::move(copy), device_, settings_.fuse, settings_.aliases, std::move(store));
-    publish(executor);
+    publish(team);
   } catch (const std::exception&) {
     // Stored results must never fail a compile, so try again without them.
     if (!settings_.uses_store()) throw;
     choices_.emplace(run, device_, settings_.fuse, settings_.aliases, tune::Store());
-    publish(executor);
+    publish(team);
   }
 }
 
-std::vector<Kernel> Compilation::all_kernels() const {
-  std::vector<Kernel> kernels = choices_->schedule().kernels;
+std::vector<Kernel> Compilation::all_kernels(const Schedule& run) const {
+  std::vector<Kernel> kernels = run.kernels;
   kernels.insert(kernels.end(), prepare_.kernels.begin(), prepare_.kernels.end());
   return kernels;
 }
 
-std::vector<std::string> Compilation::all_names() const {
-  const Schedule& run = choices_->schedule();
+std::vector<std::string> Compilation::all_names(const Schedule& run) const {
   std::vector<std::string> names;
   for (int i = 0; i < std::ssize(run.kernels); ++i) names.push_back(run.name(i));
   for (int i = 0; i < std::ssize(prepare_.kernels); ++i)
@@ -149,23 +184,27 @@ std::vector<std::string> Compilation::all_names() const {
   return names;
 }
 
-void Compilation::publish(Executor& executor) {
+Program Compilation::assemble(const Schedule& run, Threads team) {
   trace::Span span("list kernels");
-  const Schedule& run = choices_->schedule();
-  const std::vector<Kernel> kernels = all_kernels();
-  const std::vector<std::string> names = all_names();
+  const std::vector<Kernel> kernels = all_kernels(run);
+  const std::vector<std::string> names = all_names(run);
   span.close();
-  const std::vector<const tune::Code*> codes = code_.get(kernels, threads(executor), names);
+  const std::vector<const tune::Code*> codes = code_.get(kernels, team, names);
 
   span.next("assemble the program");
-  auto program = std::make_shared<Program>(outline_);
-  program->run = run.plan;
-  program->aliases = settings_.aliases;
-  program->prepare = prepare_.plan;
-  for (Step& step : program->prepare.steps) step.kernel += static_cast<int>(run.kernels.size());
-  for (size_t i = 0; i < codes.size(); ++i) program->kernels.emplace_back(codes[i]->image).name = names[i];
-  span.next("save the program");
-  code_.keep_only(kernels);
+  Program program = outline_;
+  program.run = run.plan;
+  program.aliases = settings_.aliases;
+  program.prepare = prepare_.plan;
+  for (Step& step : program.prepare.steps) step.kernel += static_cast<int>(run.kernels.size());
+  for (size_t i = 0; i < codes.size(); ++i) program.kernels.emplace_back(codes[i]->image).name = names[i];
+  return program;
+}
+
+void Compilation::publish(Threads team) {
+  auto program = std::make_shared<const Program>(assemble(choices_->adopted(), team));
+  const trace::Span span("save the program");
+  code_.keep_only(all_kernels(choices_->adopted()));
   // Without a store, later compiles must get the cost model's own choices.
   if (cache_.enabled() && (settings_.uses_store() || choices_->revision() == 0)) {
     cache_.save({*program, choices_->key(), choices_->graph_record(), choices_->estimated_seconds()});
@@ -186,10 +225,10 @@ std::vector<KernelText> Compilation::kernel_texts() {
   const ForkDelay delay;
   const FloatModeScope default_mode;
   const std::unique_lock lock = wait_for_measuring();
-  run_deferred_stages(own_executor());
-  const std::vector<Kernel> kernels = all_kernels();
+  run_deferred_stages(threads(own_executor()));
+  const std::vector<Kernel> kernels = all_kernels(choices_->adopted());
   std::vector<KernelText> texts;
-  for (const std::string& name : all_names()) texts.push_back(text_of(kernels[texts.size()], name));
+  for (const std::string& name : all_names(choices_->adopted())) texts.push_back(text_of(kernels[texts.size()], name));
   return texts;
 }
 
@@ -197,7 +236,7 @@ void Compilation::dump_program(const std::string& prefix) {
   if (!dump_.enabled()) return;
   if (prefix.empty()) dump_.stage("prepare.plan", [&] { return to_string(prepare_, kPreparePrefix); });
   dump_.stage(prefix + "run.plan", [&] { return to_string(choices_->schedule(), prefix); });
-  const std::vector<Kernel> kernels = prefix.empty() ? all_kernels() : choices_->schedule().kernels;
+  const std::vector<Kernel> kernels = prefix.empty() ? all_kernels(choices_->schedule()) : choices_->schedule().kernels;
   for (size_t i = 0; i < kernels.size(); ++i) {
     trace::Span span("dump a kernel", trace::Kind::kKernel);
     const KernelText text = text_of(kernels[i], prefix + program()->kernels[i].name);
@@ -238,22 +277,24 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   std::unique_lock lock(measuring_, std::try_to_lock);
   if (!lock || !wants_tuning(hints_of(outline_.symbols))) return;
   pending_ = false;
-  threads(executor).start();
+  const Threads team = threads(executor);
+  team.start();
   const FloatModeScope default_mode;
   const Stopwatch stopwatch;
   tune::SharedBudget& budget = *settings_.shared_budget;
   // The regions before this one may have measured its kernels since it was compiled.
-  if (budget.has_several() && !deferred_) choose(Graph(choices_->graph()), executor);
-  run_deferred_stages(executor);
+  if (budget.has_several() && !deferred_) choose(Graph(choices_->graph()), team);
+  run_deferred_stages(team);
   if (tune::is_settled(choices_->graph_record(), budget_seconds())) return;
 
   const trace::Span span("tune");
   const double own = budget_seconds() - choices_->graph_record().seconds_spent;
   const double spare = budget.take_spare();
   try {
-    measure(executor, [&] {
+    measure(team, [&] {
       trace::Span step("set up the tuner");
-      tune::Tuner tuner(*choices_, code_, inputs, threads(executor), letting_forks_pass(observer));
+      const std::unique_ptr<tune::CallTimer> calls = repeated_calls(inputs, team);
+      tune::Tuner tuner(*choices_, code_, inputs, team, letting_forks_pass(observer), calls.get());
       step.close();
       tuner.tune(budget_seconds(), spare - stopwatch.seconds());
       step.next("free memory");
@@ -268,16 +309,54 @@ void Compilation::tune(std::span<const void* const> inputs, Executor& executor, 
   }
 }
 
+std::unique_ptr<tune::CallTimer> Compilation::repeated_calls(std::span<const void* const> inputs, Threads team) {
+  if (settings_.target.is_gpu()) return nullptr;
+  return std::make_unique<tune::RepeatedCalls>([=, this](const Schedule& run) { return assemble(run, team); }, inputs,
+                                               team);
+}
+
+bool Compilation::take_turn(const LiveCalls& make_timer) {
+  // Each record of the time spent makes the cached plan stale, so that is saved again too.
+  constexpr double kRecordingSeconds = 1;
+  const FloatModeScope default_mode;
+  const std::unique_lock lock(measuring_, std::try_to_lock);
+  // In a forked child, the thread that holds the lock may be gone.
+  if (!lock) return measuring_process_ == 0 || measuring_process_ == getpid();
+  double start = tune::thread_seconds();
+  const auto count_time = [&] {
+    const double now = tune::thread_seconds();
+    unrecorded_seconds_ += now - std::exchange(start, now);
+  };
+  const std::shared_ptr<void> count_even_if_cancelled(nullptr, [&](void*) { count_time(); });
+  run_deferred_stages({});
+  const tune::GraphRecord before = choices_->graph_record();
+  if (tune::is_settled(before, tune::kLongestBudgetSeconds - unrecorded_seconds_) || !allows_hints(outline_))
+    return false;
+
+  const int revision = choices_->revision();
+  const std::unique_ptr<tune::CallTimer> calls = make_timer([this](const Schedule& run) { return assemble(run, {}); });
+  const bool has_raced = tune::Tuner(*choices_, code_, {}, {}, {}, calls.get()).take_turn();
+  count_time();
+  if (has_raced && choices_->revision() == revision && unrecorded_seconds_ < kRecordingSeconds) return true;
+  choices_->record_graph(
+      {before.seconds_spent + std::exchange(unrecorded_seconds_, 0), !has_raced && !choices_->has_skipped()});
+  choices_->save();
+  publish({});
+  return has_raced;
+}
+
 void Compilation::survey(Executor& executor, const tune::Observer& observer,
                          const std::function<void(tune::Tuner&, const tune::Choices&)>& work) {
   check_sizes(outline_.requirements, outline_.symbols, hints_of(outline_.symbols));
   const ForkDelay delay;
   const std::unique_lock lock = wait_for_measuring();
-  threads(executor).start();
+  const Threads team = threads(executor);
+  team.start();
   const FloatModeScope default_mode;
-  run_deferred_stages(executor);
-  measure(executor, [&] {
-    tune::Tuner tuner(*choices_, code_, {}, threads(executor), letting_forks_pass(observer));
+  run_deferred_stages(team);
+  measure(team, [&] {
+    const std::unique_ptr<tune::CallTimer> calls = repeated_calls({}, team);
+    tune::Tuner tuner(*choices_, code_, {}, team, letting_forks_pass(observer), calls.get());
     work(tuner, *choices_);
   });
 }
@@ -285,6 +364,8 @@ void Compilation::survey(Executor& executor, const tune::Observer& observer,
 std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
   constexpr int kPauseMicroseconds = 1000;
   std::unique_lock lock(measuring_, std::defer_lock);
+  ++waiting_threads_;
+  const std::shared_ptr<void> stop_waiting(nullptr, [this](void*) { --waiting_threads_; });
   while (!lock.try_lock()) {
     // Waiting would never end if the lock's owner is this thread (as in a signal handler), or is a thread of the parent
     // that fork() did not copy.
@@ -297,7 +378,8 @@ std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
   return lock;
 }
 
-void Compilation::measure(Executor& executor, const std::function<void()>& work) {
+void Compilation::measure(Threads team, const std::function<void()>& work) {
+  choices_->start_over();
   measuring_thread_ = gettid();
   measuring_process_ = getpid();
   std::exception_ptr failure;
@@ -307,7 +389,7 @@ void Compilation::measure(Executor& executor, const std::function<void()>& work)
     failure = std::current_exception();
   }
   measuring_process_ = 0;
-  publish(executor);
+  publish(team);
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -33,6 +33,8 @@ struct CompileSettings {
   /// These set the budget for measuring. With neither, the cost model decides alone and the store is not opened.
   Effort effort = Effort::kNone;
   std::optional<double> tune_seconds;
+  /// Whether a host will call the program again and again. The default effort then measures nothing at once.
+  bool serves_calls = false;
   /// The budget that the regions of one graph share, if the graph was split.
   std::shared_ptr<tune::SharedBudget> shared_budget;
   /// Empty for the XDG cache.
@@ -41,6 +43,8 @@ struct CompileSettings {
   int64_t cache_bytes = 0;
 
   bool uses_store() const { return effort != Effort::kNone || tune_seconds; }
+  /// Whether the host's calls pay for tuning, and give its samples.
+  bool tunes_live() const { return serves_calls && effort != Effort::kNone && !tune_seconds && !target.is_gpu(); }
 };
 
 /// The settings for code that will run on this machine. Throws an Error for an ISA that this CPU lacks, or

@@ -43,10 +43,13 @@ std::shared_ptr<const Prepared> shared_with_others(std::shared_ptr<const Prepare
 
 CompiledFunction::CompiledFunction(const Module& module, CompileSettings settings)
     : compilation_(std::make_shared<Compilation>(module, std::move(settings))),
+      first_(compilation_->device().load(*compilation_->program())),
+      live_(compilation_->settings().tunes_live() ? std::make_unique<LiveTuning>(compilation_, first_) : nullptr),
       revision_(compilation_->revision()),
-      executable_(compilation_->device().load(*compilation_->program())) {}
+      executable_(first_) {}
 
-std::shared_ptr<const Executable> CompiledFunction::executable() const {
+std::shared_ptr<const Executable> CompiledFunction::executable_for(std::span<const int64_t> sizes) const {
+  if (live_) return live_->executable_for(sizes);
   const int latest = compilation_->revision();
   {
     const BriefLock lock(mutex_);
@@ -62,7 +65,7 @@ std::shared_ptr<const Executable> CompiledFunction::executable() const {
 }
 
 void CompiledFunction::reserve() {
-  std::shared_ptr<const Prepared> memory = executable()->reserve();
+  std::shared_ptr<const Prepared> memory = first_->reserve();
   const BriefLock lock(mutex_);
   reserved_.swap(memory);
 }
@@ -74,7 +77,7 @@ std::shared_ptr<const Prepared> CompiledFunction::prepare(std::span<const void* 
     const BriefLock lock(mutex_);
     reserved_.swap(memory);
   }
-  return shared_with_others(executable()->prepare(inputs, threads, std::move(memory), hook));
+  return shared_with_others(first_->prepare(inputs, threads, std::move(memory), hook));
 }
 
 void CompiledFunction::tune(std::span<const void* const> inputs, const Prepared* prepared, Executor& executor,

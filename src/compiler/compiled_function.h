@@ -6,6 +6,7 @@
 #include <span>
 
 #include "compiler/compilation.h"
+#include "compiler/live_tuning.h"
 #include "runtime/executable.h"
 
 namespace fusee {
@@ -22,8 +23,10 @@ class CompiledFunction {
   /// For reports.
   const std::shared_ptr<Compilation>& compilation() const { return compilation_; }
 
-  /// The executable of the best program so far. A call must hold on to it, since another thread may replace it.
-  std::shared_ptr<const Executable> executable() const;
+  /// The first program's executable. Every later one has the same ports and the same prepare plan.
+  const std::shared_ptr<const Executable>& first_executable() const { return first_; }
+  /// The executable for one call with these sizes. The call must hold on to it, since another thread may replace it.
+  std::shared_ptr<const Executable> executable_for(std::span<const int64_t> sizes) const;
 
   /// Allocates the memory for the packed weights in advance, for a function that will be called soon.
   void reserve();
@@ -41,7 +44,9 @@ class CompiledFunction {
 
  private:
   std::shared_ptr<Compilation> compilation_;
-  mutable std::mutex mutex_;  ///< Guards these three.
+  std::shared_ptr<const Executable> first_;
+  std::unique_ptr<LiveTuning> live_;  ///< If set, it chooses the executables.
+  mutable std::mutex mutex_;          ///< Guards these three.
   mutable int revision_;
   mutable std::shared_ptr<const Executable> executable_;
   std::shared_ptr<const Prepared> reserved_;

@@ -90,7 +90,7 @@ std::string reason_for(const tune::CandidateGroup& group, const tune::FusionReco
   const std::string_view finding = record->fused_seconds < record->separate_seconds ? "faster" : "slower";
   if (record->fused != candidate.fused) return fmt::format("measured: {} fused, against the cost model", finding);
   if (record->fused == (finding == "faster")) return fmt::format("measured: {} fused", finding);
-  return fmt::format("measured: not clearly {} fused, so the cost model stands", finding);
+  return fmt::format("measured: {} fused, but not clearly or not in the whole call, so the cost model stands", finding);
 }
 
 FusionRow describe_candidate(const tune::Choices& choices, int index) {

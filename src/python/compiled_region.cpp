@@ -86,7 +86,7 @@ CompiledRegion::CompiledRegion(TorchApi torch, std::unique_ptr<CompiledFunction>
                                std::optional<int> threads, nb::object copy_input)
     : torch_(std::move(torch)),
       function_(std::move(function)),
-      prepared_bytes_(prepared_bytes(function_->executable()->program())),
+      prepared_bytes_(prepared_bytes(function_->first_executable()->program())),
       signature_(std::move(signature)),
       threads_(threads),
       copy_input_(std::move(copy_input)) {
@@ -125,7 +125,7 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
     return std::move(call.results);
   }
   const Threads threads{.executor = &shared_executor(), .count = threads_ ? *threads_ : torch_.thread_count()};
-  std::shared_ptr<const Executable> executable = function_->executable();
+  std::shared_ptr<const Executable> executable = function_->executable_for(call.sizes);
   const int64_t cycles = call.weights.empty() ? 0 : executable->cycles(call.sizes, threads.count);
   if (!call.weights.empty()) span.next("check weights");
   const std::shared_ptr<const Prepared> prepared = weights_.get(torch_, call.weights, cycles, threads, [&] {
@@ -138,8 +138,10 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
   if (function_->wants_tuning(call.sizes)) {
     span.close();
     tune(call, prepared.get());
-    executable = function_->executable();
+    executable = function_->executable_for(call.sizes);
   }
+  if (const int latest = compilation()->revision(); std::exchange(logged_revision_, latest) != latest)
+    log_store_problem(*compilation());
   span.next("allocate outputs");
   call.arguments.clear();
   if (!executable->program().run.phases.empty()) {
@@ -172,7 +174,9 @@ void CompiledRegion::run_in_phases(Call& call, const Executable& executable, con
 }
 
 void CompiledRegion::launch(Call& call) {
-  const auto on_gpu = [&] { return std::static_pointer_cast<const cuda::Executable>(function_->executable()); };
+  const auto on_gpu = [&] {
+    return std::static_pointer_cast<const cuda::Executable>(function_->executable_for(call.sizes));
+  };
   const cuda::Stream stream = torch_.current_stream(*signature_.gpu);
   if (function_->wants_tuning(call.sizes) && !on_gpu()->is_captured(stream)) tune(call, nullptr);
   const std::shared_ptr<const cuda::Executable> executable = on_gpu();
@@ -209,7 +213,7 @@ void CompiledRegion::bind_sizes(Call& call) const {
   call.sizes.reserve(signature_.sizes.size());
   for (const auto [argument, part] : signature_.sizes) {
     if (part == Signature::Part::kFromData) {
-      call.sizes.push_back(function_->executable()->program().symbols[call.sizes.size()].hint);
+      call.sizes.push_back(function_->first_executable()->program().symbols[call.sizes.size()].hint);
       continue;
     }
     int64_t value = 0;

@@ -45,7 +45,7 @@ struct Signature {
   std::optional<int> gpu;  ///< The one that holds all the tensors, unless they are on the CPU.
 };
 
-/// A program that takes and returns PyTorch tensors. Its first call tunes it, and sends its trace spans to the
+/// A program that takes and returns PyTorch tensors. Its first call sends its trace spans to the
 /// listeners that were active during the compile. It may be called from many threads at once.
 class CompiledRegion {
  public:
@@ -99,7 +99,9 @@ class CompiledRegion {
   nb::object copy_input_;
   std::vector<Allocation> fixed_allocations_;  ///< Made once, if there are no symbols.
   WeightCache weights_;
-  trace::Listeners first_listeners_ = trace::listeners();  ///< The GIL guards it.
+  // The GIL guards these two.
+  trace::Listeners first_listeners_ = trace::listeners();
+  int logged_revision_ = 0;  ///< The compilation's, when its trouble with the store was last looked for.
 };
 
 }  // namespace fusee::python

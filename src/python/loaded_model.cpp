@@ -70,6 +70,7 @@ class LoadedModel {
                                const std::shared_ptr<trace::Timeline>& timeline) {
       const WithGil acquire;
       log_store_problem(*compilation);
+      latest_compilation_ = compilation;
       on_compile_(compilation, nb::cast(new ScopedTimeline{timeline}, nb::rv_policy::take_ownership));
     };
     const auto warn = [](const std::string& text) {
@@ -88,6 +89,10 @@ class LoadedModel {
   /// The last of `inputs` are for the optional inputs at the indices in `optional`.
   nb::list run(const Arrays& inputs, const std::vector<size_t>& optional, nb::handle allocate) const {
     require(optional.size() <= inputs.size(), "an optional input has no values");
+    // Tuning writes to the store between calls.
+    if (const auto latest = latest_compilation_.lock();
+        latest && std::exchange(logged_revision_, latest->revision()) != latest->revision())
+      log_store_problem(*latest);
     return call_with_arrays(inputs, allocate, [&](auto views, const auto& memory) {
       std::map<size_t, api::TensorView> given;
       for (size_t i = 0; i < optional.size(); ++i) given.emplace(optional[i], views.last(optional.size())[i]);
@@ -103,6 +108,8 @@ class LoadedModel {
     }
   } executor_;
   nb::object on_compile_;
+  std::weak_ptr<Compilation> latest_compilation_;  ///< The GIL guards these two.
+  mutable int logged_revision_ = 0;
   std::shared_ptr<const api::Model> model_;
 };
 

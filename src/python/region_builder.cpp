@@ -227,6 +227,7 @@ std::unique_ptr<CompiledRegion> RegionBuilder::compile(const std::vector<size_t>
   settings.dump = std::move(dump);
   settings.shared_budget = budget.shared;
   settings.aliases = aliases_;
+  settings.serves_calls = true;
   std::unique_ptr<CompiledFunction> function = [&] {
     const WithoutGil release;
     span.close();

@@ -74,12 +74,14 @@ static_assert(std::tuple_size_v<decltype(kMathTable)> == 2 * (static_cast<size_t
 
 }  // namespace
 
-MappedCode::MappedCode(std::span<const KernelImage> images) : pages_(std::make_shared<Pages>(footprint(images))) {
+MappedCode::MappedCode(std::span<const KernelImage> images, Tenure tenure)
+    : pages_(std::make_shared<Pages>(footprint(images))) {
   std::byte* next = pages_->data();
   for (const KernelImage& image : images) {
     std::ranges::copy(image.bytes, next);
     entries_.push_back(reinterpret_cast<KernelFunction>(next + image.entry));
-    if (perf_map_enabled()) add_to_perf_map(image.name, {next, image.bytes.size()}, pages_);
+    if (tenure == Tenure::kLasting && perf_map_enabled())
+      add_to_perf_map(image.name, {next, image.bytes.size()}, pages_);
     next += footprint(image);
   }
   pages_->make_executable();

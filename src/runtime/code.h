@@ -11,10 +11,13 @@
 
 namespace fusee {
 
+/// Code on trial is left out of the perf map, which would keep it for good.
+enum class Tenure : uint8_t { kLasting, kTrial };
+
 /// Kernel images in executable memory, which is never writable at the same time.
 class MappedCode {
  public:
-  explicit MappedCode(std::span<const KernelImage> images);
+  explicit MappedCode(std::span<const KernelImage> images, Tenure tenure = Tenure::kLasting);
 
   KernelFunction operator[](size_t kernel) const { return entries_[kernel]; }
   std::span<const KernelFunction> entries() const { return entries_; }

@@ -9,15 +9,41 @@
 #include "support/error.h"
 #include "support/float_mode.h"
 #include "support/fork.h"
+#include "support/stopwatch.h"
 #include "support/trace.h"
 
 namespace fusee {
 
+namespace {
+
+/// Frees the arenas that the programs of one graph needed, when the last of those is gone.
+class ArenaClaim {
+ public:
+  ArenaClaim() = default;
+  ~ArenaClaim() { pool_->retire(most_bytes_); }
+  ArenaClaim(const ArenaClaim&) = delete;
+  ArenaClaim& operator=(const ArenaClaim&) = delete;
+
+  ArenaPool& pool() const { return *pool_; }
+  void raise_to(size_t bytes) {
+    const BriefLock lock(mutex_);
+    most_bytes_ = std::max(most_bytes_, bytes);
+  }
+
+ private:
+  std::shared_ptr<ArenaPool> pool_ = ArenaPool::shared();
+  std::mutex mutex_;
+  size_t most_bytes_ = 0;
+};
+
+}  // namespace
+
 struct Executable::State {
-  State(Program compiled, std::span<const KernelImage> mapped) : program(std::move(compiled)), code(mapped) {
+  State(Program compiled, std::span<const KernelImage> mapped, std::shared_ptr<ArenaClaim> claim, Tenure tenure)
+      : program(std::move(compiled)), code(mapped, tenure), arenas(std::move(claim)) {
     if (!program.run.phases.empty()) phased.emplace(program);
   }
-  ~State() { arenas->retire(phased ? phased->most_bytes() : most_bytes); }
+  ~State() { arenas->raise_to(phased ? phased->most_bytes() : most_bytes); }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -32,7 +58,7 @@ struct Executable::State {
     return latest;
   }
 
-  /// The argument `traced` of run_plan: the kernels if this thread is being traced, and otherwise none.
+  /// For RunProbes: the kernels if this thread is being traced, and otherwise none.
   std::span<const KernelImage> traced() const {
     return trace::active() ? std::span(program.kernels) : std::span<const KernelImage>();
   }
@@ -40,12 +66,33 @@ struct Executable::State {
   Program program;
   MappedCode code;
   std::optional<PhasedPlan> phased;
-  std::shared_ptr<ArenaPool> arenas = ArenaPool::shared();
+  std::shared_ptr<ArenaClaim> arenas;
   /// For the threads' scratch in a phase. In the shared pool, so many small leases would look like small calls.
   mutable ArenaPool scratch;
   mutable std::mutex mutex;
   mutable std::shared_ptr<const SizedPlan> latest;
   mutable size_t most_bytes = 0;  ///< The largest arena that any call has needed.
+};
+
+/// Times one run, if the executable has a listener.
+class Executable::TimedRun {
+ public:
+  explicit TimedRun(const Executable& executable) : executable_(executable), listener_(executable.listener_.lock()) {
+    if (!listener_) return;
+    if (executable.times_kernels_) kernel_seconds_.resize(executable.program().kernels.size());
+    stopwatch_.emplace();
+  }
+
+  RunProbes probes() { return {executable_.state_->traced(), kernel_seconds_}; }
+  void report(std::span<const int64_t> sizes) const {
+    if (listener_ && stopwatch_) listener_->ran({executable_, sizes, stopwatch_->seconds(), kernel_seconds_});
+  }
+
+ private:
+  const Executable& executable_;
+  std::shared_ptr<RunListener> listener_;
+  std::vector<double> kernel_seconds_;
+  std::optional<Stopwatch> stopwatch_;
 };
 
 namespace {
@@ -68,7 +115,21 @@ Executable::Executable(const Program& program, std::span<const KernelImage> mapp
   trace::Span span("map code");
   const ForkDelay delay;
   span.describe("{} kernels", program.kernels.size());
-  state_ = std::make_unique<const State>(program, mapped);
+  state_ = std::make_shared<const State>(program, mapped, std::make_shared<ArenaClaim>(), Tenure::kLasting);
+}
+
+std::shared_ptr<const Executable> Executable::successor(const Program& program, Tenure tenure) const {
+  const trace::Span span("map code");
+  const ForkDelay delay;
+  return std::shared_ptr<const Executable>(
+      new Executable(std::make_shared<const State>(program, kernels_for_host(program), state_->arenas, tenure)));
+}
+
+std::shared_ptr<const Executable> Executable::watched(std::weak_ptr<RunListener> listener, bool times_kernels) const {
+  const std::shared_ptr<Executable> copy(new Executable(state_));
+  copy->listener_ = std::move(listener);
+  copy->times_kernels_ = times_kernels;
+  return copy;
 }
 
 void Executable::check_counts(size_t sizes, size_t inputs, const Prepared* prepared, size_t outputs) const {
@@ -123,7 +184,7 @@ std::shared_ptr<const Prepared> Executable::prepare(std::span<const void* const>
   const FloatModeScope default_mode;
   step.close();
   run_plan(sized, state_->code.entries(), inputs, prepared->buffers(), once, *threads.executor, threads.count,
-           state_->traced(), hook ? segments_of(plan, sized) : std::vector<Segment>(), hook);
+           {state_->traced()}, hook ? segments_of(plan, sized) : std::vector<Segment>(), hook);
   step.next("free memory");
   return prepared;
 }
@@ -141,8 +202,10 @@ void Executable::run(std::span<const int64_t> sizes, std::span<const void* const
   const std::vector<const void*> all_inputs = run_inputs(inputs, prepared);
   const std::vector<Segment> segments = hook ? segments_of(program().run, *sized) : std::vector<Segment>();
   step.close();
-  run_plan(*sized, state_->code.entries(), all_inputs, outputs, *state_->arenas, *threads.executor, threads.count,
-           state_->traced(), segments, hook, progress);
+  TimedRun timed(*this);
+  run_plan(*sized, state_->code.entries(), all_inputs, outputs, state_->arenas->pool(), *threads.executor,
+           threads.count, timed.probes(), segments, hook, progress);
+  timed.report(sizes);
 }
 
 void Executable::run_allocating(std::span<const int64_t> sizes, std::span<const void* const> inputs,
@@ -165,11 +228,13 @@ void Executable::run_allocating(std::span<const int64_t> sizes, std::span<const 
   check_sizes(program().requirements, program().symbols, sizes);
   if (progress && !program().run.steps.empty()) progress->last_step = &program().run.steps.back();
   const std::vector<const void*> all_inputs = run_inputs(inputs, prepared);
-  state_->phased->run(sizes, outputs, allocate, *state_->arenas,
+  TimedRun timed(*this);
+  state_->phased->run(sizes, outputs, allocate, state_->arenas->pool(),
                       [&](const SizedPlan& steps, std::span<void* const> buffers) {
                         run_plan(steps, state_->code.entries(), all_inputs, buffers, state_->scratch, *threads.executor,
-                                 threads.count, state_->traced());
+                                 threads.count, timed.probes());
                       });
+  timed.report(sizes);
 }
 
 std::vector<Tensor> Executable::operator()(std::span<const Tensor> inputs, std::span<const int64_t> given,

@@ -14,6 +14,23 @@
 
 namespace fusee {
 
+class Executable;
+enum class Tenure : uint8_t;
+
+/// Is told how long each successful run took, on the thread that ran it.
+class RunListener {
+ public:
+  struct Run {
+    const Executable& executable;
+    std::span<const int64_t> sizes;
+    double seconds;
+    std::span<const double> kernel_seconds;  ///< For each of the program's kernels, if they were timed.
+  };
+
+  virtual ~RunListener() = default;
+  virtual void ran(const Run& run) = 0;
+};
+
 /// A Program, mapped and ready. It is immutable, and may be called from many threads at once.
 ///
 /// Inputs and outputs are dense, row-major, of the ports' types at `sizes`, and may lie at any address.
@@ -27,6 +44,13 @@ class Executable {
   Executable& operator=(const Executable&) = delete;
 
   const Program& program() const;
+
+  // These two are for programs that run on the CPU.
+
+  /// Maps another program for the same graph. The arenas of the two are freed only when both are gone.
+  std::shared_ptr<const Executable> successor(const Program& program, Tenure tenure) const;
+  /// The same code, which reports its runs to the listener for as long as that lives.
+  std::shared_ptr<const Executable> watched(std::weak_ptr<RunListener> listener, bool times_kernels) const;
 
   /// A rough count of the cycles that a run takes, with one trip of each loop. It checks the sizes as run() does.
   int64_t cycles(std::span<const int64_t> sizes, int threads) const;
@@ -66,10 +90,15 @@ class Executable {
                                             size_t outputs) const;
 
  private:
+  struct State;
+  class TimedRun;
+
+  explicit Executable(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   void check_counts(size_t sizes, size_t inputs, const Prepared* prepared, size_t outputs) const;
 
-  struct State;
-  std::unique_ptr<const State> state_;
+  std::shared_ptr<const State> state_;
+  std::weak_ptr<RunListener> listener_;
+  bool times_kernels_ = false;
 };
 
 }  // namespace fusee

@@ -13,6 +13,7 @@
 #include "runtime/spin.h"
 #include "shape/integer.h"
 #include "support/float_mode.h"
+#include "support/stopwatch.h"
 #include "support/trace.h"
 
 namespace fusee {
@@ -20,6 +21,27 @@ namespace {
 
 struct alignas(64) PaddedCounter {
   std::atomic<int64_t> value = 0;
+};
+
+/// Shares out the time that passes between the kernels that run. It has a cache line to itself.
+class alignas(64) StepClock {
+ public:
+  static constexpr int kNoKernel = -1;
+
+  explicit StepClock(std::span<double> totals) : totals_(totals) {}
+
+  void switch_to(int kernel) {
+    const double now = stopwatch_.seconds();
+    if (kernel_ != kNoKernel) totals_[kernel_] += now - since_;
+    kernel_ = kernel;
+    since_ = now;
+  }
+
+ private:
+  std::span<double> totals_;
+  Stopwatch stopwatch_;
+  int kernel_ = kNoKernel;
+  double since_ = 0;
 };
 
 /// The state that the threads of one parallel region share.
@@ -38,6 +60,12 @@ class Region {
   void trace_steps(trace::Span& span, std::span<const KernelImage> images) {
     span_ = &span;
     images_ = images;
+  }
+
+  /// Makes the caller's thread add the time of each step to its kernel's total.
+  void time_steps(std::span<double> totals) { clock_.emplace(totals); }
+  void stop_timing() {
+    if (clock_) clock_->switch_to(StepClock::kNoKernel);
   }
 
   void work(const Segment& segment, int thread, int granted) {
@@ -111,6 +139,7 @@ class Region {
   void run_launch(Progress& self, const SizedPlan::Launch& launch) {
     const bool serial = self.granted == 1 || launch.serial();
     begin_step(self, serial);
+    if (self.thread == 0 && clock_) clock_->switch_to(launch.step->kernel);
     if (self.span) {
       self.span->next(images_[launch.step->kernel].name, trace::Kind::kKernel);
       self.span->describe("{} tasks", launch.tasks);
@@ -220,6 +249,7 @@ class Region {
   std::vector<Worker> workers_;
   trace::Span* span_ = nullptr;
   std::span<const KernelImage> images_;
+  std::optional<StepClock> clock_;
   std::atomic<bool> failed_ = false;
   PaddedCounter finished_;
   std::array<bool, 2> decisions_{};
@@ -248,8 +278,9 @@ void run_segment(Region& region, const Segment& segment, Executor& executor, int
 
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
-              std::span<const KernelImage> traced, std::span<const Segment> segments, const SegmentHook& hook,
+              const RunProbes& probes, std::span<const Segment> segments, const SegmentHook& hook,
               RunProgress* progress) {
+  const std::span<const KernelImage> traced = probes.traced;
   trace::Span span;
   if (!traced.empty()) {
     span.next("bind buffers");
@@ -270,7 +301,9 @@ void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::
     Region region(plan, code, buffers, arena.data() + plan.arena_bytes, useful);
     if (!traced.empty()) region.trace_steps(span, traced);
     if (segment.end > 0) reached.last_step = plan.launches[segment.end - 1].step;
+    if (!probes.kernel_seconds.empty()) region.time_steps(probes.kernel_seconds);
     run_segment(region, segment, executor, threads, useful);
+    region.stop_timing();
     region.throw_any_fault(reached);
   }
 }

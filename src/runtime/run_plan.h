@@ -10,14 +10,20 @@
 
 namespace fusee {
 
+/// What to record of a run.
+struct RunProbes {
+  /// To trace the run, the images of its kernels. Each step then gets a span with its kernel's name, except that a
+  /// loop's trips after the first share one span.
+  std::span<const KernelImage> traced;
+  /// To time the kernels, a total for each. A step counts from the barrier before it to the barrier after it.
+  std::span<double> kernel_seconds;
+};
+
 /// Runs all of a plan's steps in one parallel region, or in one region for each segment. Throws the fault of the
 /// earliest step that met one, or the exception of the interruption check.
-///
-/// To trace the run, pass the kernel images of `code` as `traced`. Each step then gets a span with its kernel's name,
-/// except that a loop's trips after the first share one span.
 void run_plan(const SizedPlan& plan, std::span<const KernelFunction> code, std::span<const void* const> inputs,
               std::span<void* const> outputs, ArenaPool& arenas, Executor& executor, int threads,
-              std::span<const KernelImage> traced = {}, std::span<const Segment> segments = {},
-              const SegmentHook& hook = {}, RunProgress* progress = nullptr);
+              const RunProbes& probes = {}, std::span<const Segment> segments = {}, const SegmentHook& hook = {},
+              RunProgress* progress = nullptr);
 
 }  // namespace fusee

@@ -23,6 +23,8 @@ class Gate {
       while ((state_ & kClosed) != 0) nap();
     }
   }
+  /// For a thread that knows of another one inside.
+  void join() { ++state_; }
   void leave() { --state_; }
 
   /// Returns when no thread is inside.
@@ -30,6 +32,7 @@ class Gate {
     while ((state_.fetch_or(kClosed) & kClosed) != 0) nap();
     while (state_ != kClosed) nap();
   }
+  bool is_closed() const { return (state_ & kClosed) != 0; }
   void open() { state_ &= ~kClosed; }
   /// For a forked child, whose count may include a thread that was just backing out of enter().
   void reset() { state_ = 0; }
@@ -90,6 +93,11 @@ ForkDelay::ForkDelay() {
   ++delay_depth;
 }
 
+ForkDelay::ForkDelay(Covered /*unused*/) {
+  if (delay_depth == 0) delays.join();
+  ++delay_depth;
+}
+
 ForkDelay::~ForkDelay() {
   if (--delay_depth == 0) delays.leave();
 }
@@ -114,6 +122,8 @@ BriefLock::~BriefLock() {
   mutex_.unlock();
   brief_locks.leave();
 }
+
+bool is_fork_waiting() { return delays.is_closed(); }
 
 bool is_forked_child() { return forked; }
 

@@ -3,18 +3,23 @@
 // work.
 #pragma once
 
+#include <cstdint>
 #include <mutex>
 
 namespace fusee {
 
 /// While a ForkDelay exists, a fork() on another thread waits. Use it around work that may take locks outside our
 /// control: those of LLVM and SQLite, and the guards of function-local statics. ForkDelays may nest. A ForkDelay also
-/// covers the worker threads that its thread waits for, which must not create their own.
+/// covers the worker threads that its thread waits for, which must not create their own in the plain way.
 ///
 /// The holder must not wait for a thread that may be about to fork, as it would by taking Python's GIL.
 class ForkDelay {
  public:
+  enum Covered : uint8_t { kCoveredByAnotherThread };
+
   ForkDelay();
+  /// For a thread that another one waits for, under a ForkDelay. It enters even while a fork() is waiting.
+  explicit ForkDelay(Covered);
   ~ForkDelay();
   ForkDelay(const ForkDelay&) = delete;
   ForkDelay& operator=(const ForkDelay&) = delete;
@@ -48,6 +53,9 @@ class BriefLock {
  private:
   std::mutex& mutex_;
 };
+
+/// Whether a fork() on another thread is waiting for a ForkDelay to end.
+bool is_fork_waiting();
 
 /// Whether this process was made by fork() and has not called exec() since, even if that was before Fusee was loaded.
 bool is_forked_child();

@@ -7,12 +7,11 @@
 namespace fusee::tune {
 
 double budget_seconds(Effort effort, std::optional<double> tune_seconds, double run_seconds) {
-  constexpr double kMaxSeconds = 60;
   constexpr double kDefaultSeconds = 0.5;
   constexpr double kDefaultRuns = 100;
   constexpr double kOneRaceSeconds = 0.02;
   if (tune_seconds) return *tune_seconds;
-  if (effort != Effort::kDefault) return effort == Effort::kMax ? kMaxSeconds : 0;
+  if (effort != Effort::kDefault) return effort == Effort::kMax ? kLongestBudgetSeconds : 0;
   const double seconds = std::min(kDefaultSeconds, kDefaultRuns * run_seconds);
   return seconds < kOneRaceSeconds ? 0 : seconds;
 }

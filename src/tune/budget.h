@@ -11,7 +11,10 @@
 
 namespace fusee::tune {
 
-/// The seconds that a graph may be measured for, over all compiles.
+/// What `max` may spend at once, and what tuning during calls may spend in all.
+inline constexpr double kLongestBudgetSeconds = 60;
+
+/// The seconds that a graph may be measured for at once, over all compiles.
 double budget_seconds(Effort effort, std::optional<double> tune_seconds, double run_seconds);
 
 /// Whether tuning with this budget would do nothing.

@@ -1,6 +1,7 @@
 #include "tune/choices.h"
 
 #include <bit>
+#include <cmath>
 #include <set>
 #include <unordered_map>
 
@@ -170,31 +171,92 @@ Schedule Choices::flipped(int group) {
   return result;
 }
 
+Choices::Changes& Choices::changes() { return changes_ ? *changes_ : changes_.emplace(Changes{schedule_, policy_}); }
+
 void Choices::record_kernel(int kernel, KernelRecord record) {
   Kernel& current = schedule_.kernels[kernel];
-  if (record.chosen != current.config_text()) {
+  const KernelUse& use = uses_[kernel];
+  if (const std::string config = current.config_text(); record.chosen != config) {
+    changes().configs_before.try_emplace(use.key, config);
+    const Timing* before = record.find(config);
+    const Timing* after = record.find(record.chosen);
+    if (before && after) changes().seconds_saved += (before->seconds - after->seconds) * static_cast<double>(use.calls);
     current = current.with_config(record.chosen).value_or(current);
     schedule_.fit_steps(*device_);
-    ++revision_;
   }
-  const Key key = uses_[kernel].key;
-  unsaved_.kernels[key] = records_.kernels[key] = std::move(record);
+  unsaved_.kernels[use.key] = records_.kernels[use.key] = std::move(record);
 }
 
 void Choices::record_fusion(int group, FusionRecord record, Schedule flipped) {
-  if (record.fused != groups_[group].candidates[0].fused) {
-    add_verdicts(policy_, groups_[group], record.fused);
+  const CandidateGroup& candidates = groups_[group];
+  if (record.fused != candidates.candidates[0].fused) {
+    changes().groups.push_back(group);
+    changes().seconds_saved +=
+        std::abs(record.fused_seconds - record.separate_seconds) * static_cast<double>(candidates.candidates.size());
+    add_verdicts(policy_, candidates, record.fused);
     uses_ = kernel_uses(flipped, *device_);
     schedule_ = std::move(flipped);
-    ++revision_;
   }
-  unsaved_.fusions[groups_[group].key] = records_.fusions[groups_[group].key] = record;
+  unsaved_.fusions[candidates.key] = records_.fusions[candidates.key] = record;
 }
 
 void Choices::record_graph(GraphRecord record) { unsaved_.graphs[graph_key_] = records_.graphs[graph_key_] = record; }
 
+void Choices::adopt_changes() {
+  if (!changes_) return;
+  for (const auto& entry : changes_->configs_before) unsaved_.kernels[entry.first] = records_.kernels.at(entry.first);
+  for (const int group : changes_->groups) unsaved_.fusions[groups_[group].key] = *fusion_record(group);
+  changes_.reset();
+  ++revision_;
+}
+
+void Choices::reject_changes() {
+  if (!changes_) return;
+  for (const auto& [key, config] : changes_->configs_before) {
+    records_.kernels.at(key).chosen = config;
+    unsaved_.kernels[key] = records_.kernels.at(key);
+  }
+  for (const int group : changes_->groups) {
+    FusionRecord& record = records_.fusions.at(groups_[group].key);
+    record.fused = !record.fused;
+    unsaved_.fusions[groups_[group].key] = record;
+  }
+  restore_adopted();
+}
+
+void Choices::start_over() {
+  withhold_changes(records_);
+  withhold_changes(unsaved_);
+  restore_adopted();
+  finished_.clear();
+  has_skipped_ = false;
+}
+
+void Choices::withhold_changes(Records& records) const {
+  if (!changes_) return;
+  for (auto& [key, record] : records.kernels) {
+    const auto before = changes_->configs_before.find(key);
+    if (before == changes_->configs_before.end()) continue;
+    for (Timing& timing : record.timings) {
+      if (timing.config == record.chosen) timing.state = Timing::State::kOpen;
+    }
+    record.chosen = before->second;
+  }
+  for (const int group : changes_->groups) records.fusions.erase(groups_[group].key);
+}
+
+void Choices::restore_adopted() {
+  if (!changes_) return;
+  schedule_ = std::move(changes_->before);
+  policy_ = std::move(changes_->policy_before);
+  uses_ = kernel_uses(schedule_, *device_);
+  changes_.reset();
+}
+
 bool Choices::save() {
-  if (!store_.save(unsaved_)) return false;
+  Records adopted = unsaved_;
+  withhold_changes(adopted);
+  if (!store_.save(adopted)) return false;
   unsaved_ = {};
   return true;
 }

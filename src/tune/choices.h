@@ -1,6 +1,8 @@
 // The state of one graph's tuning: its schedule, and the measurements that have overruled the cost model.
 #pragma once
 
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,6 +38,9 @@ struct KernelUse {
 std::vector<KernelUse> kernel_uses(const Schedule& schedule, const Backend& backend);
 
 /// A graph's schedule: the cost model's, overruled by what has been measured, in this process or an earlier one.
+///
+/// A race that is won changes schedule() at once, so that later races build on it. But programs are made of adopted(),
+/// and only that is stored. The changes reach it together, once the whole call has been shown to gain from them.
 class Choices {
  public:
   Choices(Graph graph, std::shared_ptr<const Device> device, bool fuse, std::vector<OutputAlias> aliases, Store store);
@@ -43,13 +48,14 @@ class Choices {
   const Graph& graph() const { return graph_; }
   const Device& device() const { return *device_; }
   const Schedule& schedule() const { return schedule_; }
+  const Schedule& adopted() const { return changes_ ? changes_->before : schedule_; }
   const std::vector<KernelUse>& uses() const { return uses_; }
   const std::vector<CandidateGroup>& groups() const { return groups_; }
   /// The cost model's time for one run of its own schedule.
   double estimated_seconds() const { return estimated_seconds_; }
   /// The key of the graph's record: a hash of the cost model's schedule.
   Key key() const { return graph_key_; }
-  /// Counts the changes to the schedule.
+  /// Counts the changes to the adopted schedule.
   int revision() const { return revision_; }
   const std::string& store_problem() const { return store_.problem(); }
 
@@ -69,11 +75,38 @@ class Choices {
   void record_fusion(int group, FusionRecord record, Schedule flipped);
   void record_hindrance(int group, std::string hindrance) { groups_[group].hindrance = std::move(hindrance); }
   void record_graph(GraphRecord record);
+  /// Notes that a kernel gets no more races in this process.
+  void record_finished(int kernel) { finished_.insert(uses_[kernel].key); }
+  bool is_finished(int kernel) const { return finished_.contains(uses_[kernel].key); }
+  /// Notes that something was not measured, which a larger budget might allow.
+  void record_skipped() { has_skipped_ = true; }
+  bool has_skipped() const { return has_skipped_; }
+
+  bool has_changes() const { return changes_.has_value(); }
+  /// The seconds that the changes save in each call, going by their own races.
+  double expected_saving() const { return changes_ ? changes_->seconds_saved : 0; }
+  void adopt_changes();
+  /// Returns to the adopted schedule, and does not try these changes again.
+  void reject_changes();
+  /// Returns to the adopted schedule, and forgets what was finished or skipped. The changes may be tried again.
+  void start_over();
 
   /// Writes what is new to the store, and returns whether it could.
   bool save();
 
  private:
+  struct Changes {
+    Schedule before;
+    FusionPolicy policy_before;
+    std::map<Key, std::string> configs_before;
+    std::vector<int> groups;
+    double seconds_saved = 0;
+  };
+
+  Changes& changes();
+  /// Takes the changes out of these records, as if their races had been cut short.
+  void withhold_changes(Records& records) const;
+  void restore_adopted();
   void group_candidates();
   Schedule schedule_with(const FusionPolicy& policy) const {
     return fusee::schedule(graph_, *device_, policy, aliases_);
@@ -95,6 +128,9 @@ class Choices {
   int revision_ = 0;
   Records records_;
   Records unsaved_;
+  std::optional<Changes> changes_;
+  std::set<Key> finished_;
+  bool has_skipped_ = false;
 };
 
 }  // namespace fusee::tune

@@ -89,7 +89,7 @@ class Device : public Backend {
   virtual CodeListing list_code(const Kernel& kernel, const std::string& name) const = 0;
 
   /// A timer for the sizes of the hints. `inputs` are the plan's inputs, which are only read. If it is empty, synthetic
-  /// values are used.
+  /// values are used, as they are on a CPU for any input that is null.
   virtual std::unique_ptr<Timer> timer_for(const Schedule& schedule, std::span<const void* const> inputs,
                                            Threads threads) const = 0;
 };

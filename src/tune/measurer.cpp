@@ -6,6 +6,7 @@
 #include "support/error.h"
 #include "support/hash.h"
 #include "support/trace.h"
+#include "tune/background.h"
 
 namespace fusee::tune {
 namespace {
@@ -98,7 +99,54 @@ struct Difference {
   int candidates;
 };
 
+/// The kernels of `schedule` that any of the differing steps has, on either side.
+std::vector<int> kernels_in(const Schedule& schedule, const std::array<const Schedule*, 2>& sides) {
+  std::unordered_set<uint64_t> identities;
+  for (size_t side = 0; side < 2; ++side) {
+    for (const size_t step : own_steps(*sides[side], *sides[1 - side]))
+      identities.insert(sides[side]->identities[sides[side]->plan.steps[step].kernel]);
+  }
+  std::vector<int> kernels;
+  for (int kernel = 0; kernel < std::ssize(schedule.kernels); ++kernel) {
+    if (identities.contains(schedule.identities[kernel])) kernels.push_back(kernel);
+  }
+  return kernels;
+}
+
 }  // namespace
+
+std::unique_ptr<Bench> Measurer::set_up(std::vector<Contender> contenders) {
+  constexpr double kLiveSeconds = 1;  // This also bounds the memory that a host lends for checking bits.
+  allow_cancelling();
+  return timer_.set_up(std::move(contenders), is_live() ? kLiveSeconds : seconds_left_());
+}
+
+Sampler Measurer::in_live_calls(Bench& bench, std::span<const int> contenders, std::vector<Entrant> entrants,
+                                int64_t runs) {
+  // No host's call gets a contender that takes this much more CPU time on the bench. Its samples follow from that
+  // ratio.
+  constexpr double kMuchSlower = 1.5;
+  std::vector<double> ratios;
+  std::vector<int> places;  // Among the entrants that do run.
+  std::vector<Entrant> running;
+  for (size_t i = 0; i < entrants.size(); ++i) {
+    allow_cancelling();
+    const double start = thread_seconds();
+    bench.sample(contenders[i]);
+    ratios.push_back(thread_seconds() - start);
+    const bool runs_live = ratios[i] <= kMuchSlower * ratios[0];
+    places.push_back(runs_live ? static_cast<int>(running.size()) : -1);
+    if (runs_live) running.push_back(std::move(entrants[i]));
+  }
+  // The incumbent's sample for a round is taken as soon as any entrant needs it.
+  return [=, live = calls_->set_up(running), incumbent = std::vector<double>(),
+          rounds = std::vector<size_t>(places.size())](int entrant) mutable {
+    const size_t round = rounds[entrant]++;
+    if (places[entrant] > 0) return live(places[entrant]) / static_cast<double>(runs);
+    if (incumbent.size() <= round) incumbent.push_back(live(0) / static_cast<double>(runs));
+    return incumbent[round] * (entrant == 0 ? 1 : ratios[entrant] / ratios[0]);
+  };
+}
 
 std::vector<Kernel> Measurer::challengers(int kernel, size_t count) const {
   const KernelRecord& record = choices_.kernel_record(kernel);
@@ -155,7 +203,7 @@ void Measurer::race_configs(int kernel, std::vector<Kernel> challengers, int lea
     choices_.device().fit_step(call.step, kernels[i]);
     contenders.push_back({{std::move(call)}});
   }
-  const std::unique_ptr<Bench> bench = timer_.set_up(std::move(contenders), seconds_left_());
+  const std::unique_ptr<Bench> bench = set_up(std::move(contenders));
 
   stage.next("compare bits");
   std::vector<int> admitted{0};
@@ -167,7 +215,17 @@ void Measurer::race_configs(int kernel, std::vector<Kernel> challengers, int lea
     }
   }
   stage.next("race");
-  const auto sample = [&](int contender) { return bench->sample(admitted[contender]); };
+  Sampler sample = [&](int contender) { return bench->sample(admitted[contender]); };
+  if (is_live()) {
+    std::vector<Schedule> rivals(admitted.size(), schedule);
+    std::vector<Entrant> entrants;
+    for (size_t i = 0; i < admitted.size(); ++i) {
+      rivals[i].kernels[kernel] = kernels[admitted[i]];
+      rivals[i].fit_steps(choices_.device());
+      entrants.push_back({&rivals[i], {kernel}});
+    }
+    sample = in_live_calls(*bench, admitted, std::move(entrants), std::max<int64_t>(choices_.uses()[kernel].calls, 1));
+  }
   const RaceResult result = confirmed_race(static_cast<int>(admitted.size()), sample, [this] { return expired(); },
                                            {.least_rounds = least_rounds});
   if (result.standings[0].rounds == 0) return;
@@ -216,13 +274,18 @@ bool Measurer::race_fusion(int group, int least_rounds, double seconds) {
       ++i;
     }
   }
-  const std::unique_ptr<Bench> bench = timer_.set_up(std::move(contenders), seconds_left_());
+  const std::unique_ptr<Bench> bench = set_up(std::move(contenders));
   if (expired()) return false;
   stage.next("compare bits");
   require(bench->matches(1), "the two ways give different bits, which is a fault in Fusee");
 
   stage.next("race");
-  const auto sample = [&](int side) { return bench->sample(side) / difference.candidates; };
+  Sampler sample = [&](int side) { return bench->sample(side) / difference.candidates; };
+  if (is_live()) {
+    sample = in_live_calls(*bench, std::array{0, 1},
+                           {{sides[0], kernels_in(*sides[0], sides)}, {sides[1], kernels_in(*sides[1], sides)}},
+                           std::ssize(candidates));
+  }
   const RaceResult result =
       confirmed_race(2, sample, [this] { return expired(); },
                      {.bar = candidates[0].fused ? kBarToUndo : kBarToFuse, .least_rounds = least_rounds});
@@ -235,6 +298,26 @@ bool Measurer::race_fusion(int group, int least_rounds, double seconds) {
   if (result.winner == 1) timer_.adopt(other);
   choices_.record_fusion(group, record, std::move(other));
   return true;
+}
+
+bool Measurer::are_changes_faster() {
+  constexpr int kLeastRepeatedRounds = 3;
+  if (!calls_) return true;
+  const trace::Span span("time calls", trace::Kind::kMeasurement);
+  try {
+    const std::array entrants{Entrant{&choices_.adopted()}, Entrant{&choices_.schedule()}};
+    return is_faster(calls_->set_up(entrants), is_live() ? kLeastLiveRounds : kLeastRepeatedRounds,
+                     [this] { return expired(); });
+  } catch (const Error&) {
+    return true;
+  }
+}
+
+bool is_faster(const Sampler& sample, int least_rounds, const std::function<bool()>& expired) {
+  int samples = 0;
+  const auto is_over = [&] { return ++samples > 2 * least_rounds && expired(); };
+  const RaceResult result = race(2, sample, is_over, {.bar = 1, .least_rounds = least_rounds});
+  return result.standings[1].seconds < result.standings[0].seconds;
 }
 
 }  // namespace fusee::tune

@@ -5,6 +5,7 @@
 
 #include "support/error.h"
 #include "support/trace.h"
+#include "tune/background.h"
 
 namespace fusee::tune {
 namespace {
@@ -14,23 +15,26 @@ constexpr int kQuickRounds = 2;
 /// Reported times need enough rounds for an error estimate.
 constexpr int kSurveyRounds = 7;
 constexpr size_t kChallengers = 4;
+// These are shares of the time of a call.
+constexpr double kLeastSaving = 0.003;
+constexpr double kLargeSaving = 0.05;
+/// A smaller gain would drown in the noise of a whole call, so such changes wait for more.
+constexpr double kMeasurableSaving = 0.03;
 
 }  // namespace
 
-Tuner::Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer)
+Tuner::Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer,
+             CallTimer* calls)
     : choices_(choices),
       code_(code),
       threads_(threads.count),
       timer_(choices.device().timer_for(choices.schedule(), inputs, threads)),
-      measurer_(choices, code, *timer_, threads, [this] { return observe(); }),
+      measurer_(choices, code, *timer_, calls, threads, [this] { return observe(); }),
       observer_(std::move(observer)),
       deadline_(kInfinity) {}
 
 void Tuner::tune(double budget_seconds, double extra_seconds) {
   constexpr double kFusionShare = 0.3;
-  // These two are shares of the model's time.
-  constexpr double kLeastSaving = 0.003;
-  constexpr double kLargeSaving = 0.05;
   if (is_settled(choices_.graph_record(), budget_seconds)) return;
   spent_before_ = choices_.graph_record().seconds_spent;
   deadline_ = budget_seconds - *spent_before_ + extra_seconds;
@@ -45,19 +49,41 @@ void Tuner::tune(double budget_seconds, double extra_seconds) {
     tune_kernels();
     tune_fusions(deadline_, 0);
     tune_kernels();
-    choices_.record_graph({budget_seconds, !skipped_work_ && remaining() > 0});
+    judge_changes(0);
+    choices_.record_graph({budget_seconds, !choices_.has_skipped() && remaining() > 0});
     spent_before_.reset();
   });
 }
 
-void Tuner::tune_fusions(double until, double least_value) {
+bool Tuner::take_turn() {
+  const auto race_next_fusion = [&](double least_saving) {
+    const std::vector<int> groups = open_groups(least_saving);
+    return !groups.empty() && (try_fusion(groups[0], kQuickRounds, kInfinity), true);
+  };
+  bool has_raced = false;
+  saving([&] {
+    has_raced =
+        race_next_fusion(kLeastSaving * choices_.estimated_seconds()) || race_next_kernel() || race_next_fusion(0);
+    if (has_raced || !choices_.has_changes()) return;
+    judge_changes(0);
+    has_raced = true;  // A rejection may bring back kernels that are not finished.
+  });
+  return has_raced;
+}
+
+std::vector<int> Tuner::open_groups(double least_saving) const {
+  const auto saving = [&](int group) { return choices_.groups()[group].expected_saving; };
+  std::vector<int> groups(choices_.groups().size());
+  std::iota(groups.begin(), groups.end(), 0);
+  std::erase_if(groups, [&](int group) { return saving(group) < least_saving || !is_open(group); });
+  std::ranges::stable_sort(groups, std::greater(), saving);
+  return groups;
+}
+
+void Tuner::tune_fusions(double until, double least_saving) {
   trace::Span span("choose a candidate");
-  const auto value = [&](int group) { return choices_.groups()[group].expected_saving; };
-  std::vector<int> order(choices_.groups().size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), value);
-  for (const int group : order) {
-    if (!is_open(group) || value(group) < least_value) continue;
+  for (const int group : open_groups(least_saving)) {
+    if (!is_open(group)) continue;  // An earlier verdict has removed it.
     const CandidateGroup& candidates = choices_.groups()[group];
     const double one_run = candidates.estimated_seconds / static_cast<double>(candidates.candidates.size());
     const double left = until - clock_.seconds();
@@ -65,12 +91,18 @@ void Tuner::tune_fusions(double until, double least_value) {
     span.close();
     const bool measured = may_fit && try_fusion(group, kQuickRounds, left);
     span.next("choose a candidate");
-    if (!measured && least_value == 0) skipped_work_ = true;
+    if (!measured && least_saving == 0) choices_.record_skipped();
   }
 }
 
 void Tuner::tune_kernels() {
-  for (trace::Span span("choose configs"); observe() > 0; span.next("choose configs")) {
+  while (observe() > 0 && race_next_kernel()) {
+  }
+}
+
+bool Tuner::race_next_kernel() {
+  while (true) {
+    trace::Span span("choose configs");
     int next = -1;
     double highest = 0;
     for (int kernel = 0; kernel < std::ssize(choices_.uses()); ++kernel) {
@@ -79,23 +111,35 @@ void Tuner::tune_kernels() {
       // The kernel's time in the model for each second that a race would take, discounted since later races find less.
       const double cost = use.estimated_seconds * static_cast<double>(use.calls);
       const double value = cost / race_seconds(kernel, 2) / (1 + tried);
-      if (finished_.contains(use.key) || (next >= 0 && value <= highest)) continue;
+      if (choices_.is_finished(kernel) || (next >= 0 && value <= highest)) continue;
       next = kernel;
       highest = value;
     }
-    if (next < 0) break;
+    if (next < 0) return false;
 
     // A first race is small, so that a short budget reaches many kernels.
     const bool first = choices_.kernel_record(next).timings.empty();
     std::vector<Kernel> challengers = measurer_.challengers(next, first ? 2 : kChallengers);
     const bool exhausted = challengers.empty();
     while (!challengers.empty() && race_seconds(next, challengers.size()) > remaining()) challengers.pop_back();
-    if (challengers.empty()) skipped_work_ = skipped_work_ || !exhausted;
+    if (challengers.empty() && !exhausted) choices_.record_skipped();
     span.close();
-    if (challengers.empty() || !try_configs(next, std::move(challengers), kQuickRounds)) {
-      finished_.insert(choices_.uses()[next].key);
-    }
+    const bool races = !challengers.empty();
+    if (!races || !try_configs(next, std::move(challengers), kQuickRounds)) choices_.record_finished(next);
+    if (!races) continue;
+    judge_changes(kMeasurableSaving);
+    return true;
   }
+}
+
+void Tuner::judge_changes(double least_share) {
+  if (!choices_.has_changes() ||
+      (least_share > 0 && choices_.expected_saving() < least_share * choices_.estimated_seconds()))
+    return;
+  subject_ = "whole calls";
+  if (measurer_.are_changes_faster()) return choices_.adopt_changes();
+  choices_.reject_changes();
+  timer_->adopt(choices_.schedule());
 }
 
 /// The estimated time of a race in which one challenger wins as soon as it can, and the others are dropped early.
@@ -122,7 +166,7 @@ std::optional<std::string> Tuner::failure_of(const std::function<void()>& measur
   } catch (const std::bad_alloc&) {
     failure = "there is not enough memory";
   }
-  skipped_work_ = true;
+  choices_.record_skipped();
   return failure;
 }
 
@@ -139,8 +183,10 @@ bool Tuner::try_fusion(int group, int least_rounds, double seconds) {
   subject_ = "fusions";
   bool ended = true;
   if (auto failure = failure_of([&] { ended = measurer_.race_fusion(group, least_rounds, seconds); })) {
-    choices_.record_hindrance(group, std::move(*failure));
+    choices_.record_hindrance(group,
+                              failure->empty() && deadline_ == kInfinity ? "its buffers are too large" : *failure);
   }
+  judge_changes(kMeasurableSaving);
   checkpoint(false);
   return ended;
 }
@@ -162,6 +208,7 @@ void Tuner::survey_kernels(const std::set<int>& searched) {
         if (challengers.empty() || !try_configs(kernel, std::move(challengers), kSurveyRounds)) break;
       }
     }
+    judge_changes(0);
     // Time all the kernels back to back, so that their shares are comparable.
     for (int kernel = 0; kernel < count; ++kernel) try_configs(kernel, {}, kSurveyRounds + 4);
   });
@@ -176,11 +223,13 @@ void Tuner::survey_fusions(std::span<const int> groups) {
       if (!is_open(groups[i]) || try_fusion(groups[i], kSurveyRounds, kLongestRace)) continue;
       choices_.record_hindrance(groups[i], fmt::format("it would take over {} s", kLongestRace));
     }
+    judge_changes(0);
   });
 }
 
 double Tuner::observe() {
   constexpr double kObservingSeconds = 0.05;
+  allow_cancelling();
   const double now = clock_.seconds();
   if (observer_ && now - last_observed_ >= kObservingSeconds) {
     last_observed_ = now;
@@ -200,6 +249,8 @@ void Tuner::checkpoint(bool last) {
 void Tuner::saving(const std::function<void()>& work) {
   try {
     work();
+  } catch (const Cancelled&) {
+    throw;  // Something is waiting, and a later turn saves.
   } catch (...) {
     checkpoint(true);
     throw;

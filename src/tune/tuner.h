@@ -21,12 +21,16 @@ using Observer = std::function<void(double done, std::string_view subject)>;
 /// their store.
 class Tuner {
  public:
-  /// As for Device::timer_for, `inputs` may be empty.
-  Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer);
+  /// As for Device::timer_for, `inputs` may be empty. Without `calls`, changes are adopted on their own races alone.
+  Tuner(Choices& choices, CodeCache& code, std::span<const void* const> inputs, Threads threads, Observer observer,
+        CallTimer* calls = nullptr);
 
   /// Spends what is left of the budget, first on what costs the model most.
   /// `extra_seconds` may be spent too, but are not recorded as this graph's.
   void tune(double budget_seconds, double extra_seconds = 0);
+
+  /// With no budget: runs the one race that tune() would run next. Returns false if none was left.
+  bool take_turn();
 
   /// With no budget: times each kernel as it is, and searches the configs of those in `searched` to the end.
   void survey_kernels(const std::set<int>& searched);
@@ -40,8 +44,14 @@ class Tuner {
  private:
   /// Runs `measure`, and returns why it failed, if it did. The reason is empty if only time was short.
   std::optional<std::string> failure_of(const std::function<void()>& measure);
-  void tune_fusions(double until, double least_value);
+  /// The open groups that are expected to save at least so many seconds, with the most valuable first.
+  std::vector<int> open_groups(double least_saving) const;
+  void tune_fusions(double until, double least_saving);
   void tune_kernels();
+  /// Returns false if every kernel is finished.
+  bool race_next_kernel();
+  /// Adopts or rejects the changes, if they are expected to save at least this share of a call.
+  void judge_changes(double least_share);
   double race_seconds(int kernel, size_t challengers) const;
   bool try_configs(int kernel, std::vector<Kernel> challengers, int least_rounds);
   bool try_fusion(int group, int least_rounds, double seconds);
@@ -63,8 +73,6 @@ class Tuner {
 
   double deadline_;
   std::optional<double> spent_before_;  ///< Set while there is a budget.
-  bool skipped_work_ = false;           ///< Whether something did not fit in the budget.
-  std::set<Key> finished_;              ///< The kernels that get no more races.
   std::map<int, std::string> failures_;
   double done_ = 0;
   std::string subject_;

@@ -5,7 +5,7 @@ import signal
 import sqlite3
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import fusee
-from backend_checks import fused, fusee_warnings, twice
+from backend_checks import fused, fusee_warnings, run_python, twice
 from fusee import _native
 from onnx_models import check, normal, save
 
@@ -25,7 +25,6 @@ def no_grad():
 
 
 def block():
-    """Large enough to get a default budget."""
     layers = [nn.Conv2d(16, 64, 3, padding=1), nn.GELU(), nn.Conv2d(64, 64, 3, groups=64), nn.MaxPool2d(3, 2, 1)]
     return nn.Sequential(*layers, nn.Flatten(2), nn.Linear(529, 256), nn.LayerNorm(256)), torch.randn(2, 16, 48, 48)
 
@@ -53,7 +52,9 @@ def test_every_effort_gives_the_same_bits_and_is_spent_once(freeze):
     expected, measured = first_call(model, x, options={"freeze": freeze, "effort": "none"})
     assert not measured
     assert not store().exists()
-    for options in ({}, {"tune_seconds": 1.5}):
+    assert not first_call(model, x, options={"freeze": freeze})[1]
+    assert not store().exists()
+    for options in ({"tune_seconds": 0.5}, {"tune_seconds": 1.5}):
         for measures in (True, False):
             result, measured = first_call(model, x, options={"freeze": freeze, **options})
             assert measured == measures
@@ -61,7 +62,41 @@ def test_every_effort_gives_the_same_bits_and_is_spent_once(freeze):
     assert stored("timings") > stored("kernels") > 0
 
 
-def test_a_cheap_graph_is_measured_only_on_request():
+def is_settled():
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{store()}?mode=ro", uri=True)) as database:
+        return database.execute("SELECT 1 FROM graphs WHERE complete").fetchone() is not None
+    return False
+
+
+@pytest.mark.parametrize("wrap", [fused, fusee.jit])
+def test_calls_pay_for_tuning_until_the_graph_is_settled(wrap):
+    x = torch.randn(512, 1024)
+    expected = fused(lambda x: x.tanh(), effort="none")(x)
+    compiled = wrap(lambda x: x.tanh())
+    compiled(x)
+    while not is_settled():
+        for _ in range(100):
+            result = compiled(x)
+        assert torch.equal(result, expected)
+    assert stored("timings") > 2
+    assert not first_call(lambda x: x.tanh(), x, options={"effort": "max"})[1]
+
+
+def test_a_process_may_exit_in_the_middle_of_a_race(tmp_path):
+    file = save(tmp_path / "m.onnx", "g (float[256, 256] x) => (float[256, 256] y) { p = MatMul(x, x)  y = Tanh(p) }")
+    program = f"""
+        import fusee, numpy, os
+        model, x = fusee.load({str(file)!r}, threads=1), numpy.ones((256, 256), "float32")
+        model(x)
+        threads = len(os.listdir("/proc/self/task"))
+        while len(os.listdir("/proc/self/task")) < threads + 2:
+            model(x)
+        print("tuning")
+    """
+    assert run_python(program) == "tuning\n"
+
+
+def test_max_measures_at_once_however_cheap_the_graph():
     x = torch.randn(100)
     assert not first_call(torch.nn.Tanh(), x)[1]
     assert not store().exists()

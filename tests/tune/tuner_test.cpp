@@ -1,6 +1,8 @@
 // Real kernels are run here, but no test depends on how long they take.
 #include "tune/tuner.h"
 
+#include <filesystem>
+
 #include "cpu/backend.h"
 #include "cpu/families/loop.h"
 #include "cpu/passes.h"
@@ -150,7 +152,44 @@ TEST_F(TunerTest, AVerdictAppliesToEveryEqualPairAndInLaterCompiles) {
   chosen.record_fusion(0, {false, 1, 2}, chosen.flipped(0));
   chosen.save();
   EXPECT_EQ(chosen.schedule().plan.steps.size(), 4);
+  EXPECT_EQ(chosen.adopted().plan.steps.size(), 2);
+  EXPECT_EQ(choices(kLayers).fusion_record(0), nullptr);
+
+  chosen.adopt_changes();
+  chosen.save();
+  EXPECT_EQ(chosen.adopted().plan.steps.size(), 4);
   EXPECT_EQ(choices(kLayers).schedule().plan.steps.size(), 4);
+}
+
+/// Gives each whole call a time by its number of steps.
+class CallsBySteps final : public CallTimer {
+ public:
+  explicit CallsBySteps(double seconds_per_step) : seconds_per_step_(seconds_per_step) {}
+
+  bool is_live() const override { return false; }
+  Sampler set_up(std::span<const Entrant> entrants) override {
+    std::vector<double> seconds;
+    for (const Entrant& entrant : entrants)
+      seconds.push_back(10 + seconds_per_step_ * static_cast<double>(entrant.schedule->plan.steps.size()));
+    return [seconds](int entrant) { return seconds[entrant]; };
+  }
+
+ private:
+  double seconds_per_step_;
+};
+
+TEST_F(TunerTest, AVerdictStandsOnlyIfTheWholeCallGains) {
+  for (const bool gains : {false, true}) {
+    std::filesystem::remove_all(folder_ / "cache");
+    Choices chosen = choices(kLayers);
+    chosen.record_fusion(0, {false, 1, 2}, chosen.flipped(0));
+    CallsBySteps calls(gains ? -1 : 1);
+    Tuner(chosen, code_, {}, {}, {}, &calls).survey_fusions({});
+    EXPECT_EQ(chosen.adopted().plan.steps.size(), gains ? 4 : 2);
+    const Choices later = choices(kLayers);
+    EXPECT_EQ(later.schedule().plan.steps.size(), gains ? 4 : 2);
+    EXPECT_NE(later.fusion_record(0), nullptr);
+  }
 }
 
 TEST_F(TunerTest, AStoredConfigThatIsNotValidIsIgnored) {

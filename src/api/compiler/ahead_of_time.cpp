@@ -7,6 +7,7 @@
 #include "api/runtime/model.h"
 #include "compiler/compiled_function.h"
 #include "graph/text.h"
+#include "plan/inputs_read.h"
 #include "support/float_mode.h"
 
 namespace fusee::api {
@@ -56,7 +57,7 @@ Artefact make_artefact(ArtefactContents contents, CompileSettings settings, cons
   settings.aliases = std::move(in_place.aliases);
 
   CompiledFunction function(in_place.module, settings);
-  const Runnable packer{function.executable(), artefact.feeds};
+  const Runnable packer{function.first_executable(), artefact.feeds};
   Originals originals(packer.executable->program(), packer.feeds);
   const std::shared_ptr<const Prepared> prepared = function.prepare(
       packer.bind({}), {.count = settings.threads}, originals.release_while_packing(Release::kMoveToDisk));
@@ -66,9 +67,10 @@ Artefact make_artefact(ArtefactContents contents, CompileSettings settings, cons
     artefact.feeds.push_back({.weight = {bytes, prepared}});
   }
 
+  const std::vector<const void*> weights = Runnable{.feeds = artefact.feeds}.bind({});
   for (const Isa isa : contents.isas) {
     const bool is_tuned = isa == settings.target.isa;
-    if (is_tuned) function.compilation()->tune({}, own_executor(), observer);
+    if (is_tuned) function.compilation()->tune(weights, own_executor(), observer);
     CompileSettings other{
         .target = Target::of(isa), .threads = settings.threads, .freeze = settings.freeze, .aliases = settings.aliases};
     if (!settings.dump.empty()) other.dump = fmt::format("{}/{}", settings.dump, to_string(isa));

@@ -108,11 +108,12 @@ class SourceModel final : public Model {
       release_originals();
     }
     Variant& variant = variants_.front();
-    if (auto latest = variant.function->executable(); latest != variant.runnable->executable) {
+    const std::vector<int64_t> all_sizes = program_sizes(sizes, *variant.runnable);
+    if (auto latest = variant.function->executable_for(all_sizes); latest != variant.runnable->executable) {
       const Runnable& old = *variant.runnable;
       variant.runnable = std::make_shared<Runnable>(Runnable{std::move(latest), old.feeds, old.prepared, old.appends});
     }
-    const bool tunes = variant.function->wants_tuning(program_sizes(sizes, *variant.runnable));
+    const bool tunes = variant.function->wants_tuning(all_sizes);
     if (known && !tunes) return variant.runnable;
     // Release the lock, so that other threads do not wait for tuning, and the host's callbacks can call this model.
     const Variant copy = variant;
@@ -306,6 +307,7 @@ class SourceModel final : public Model {
       for (Bytes& weight : imported.weights) feeds.push_back({.weight = std::move(weight)});
 
       CompileSettings settings = settings_;
+      settings.serves_calls = true;
       // The frozen parameters of a .fir file are given by each call, and may differ.
       if (imported.weights.empty()) settings.freeze = false;
       // Do not tune by default: code that is specialised to one set of input values may never run again.
@@ -320,7 +322,7 @@ class SourceModel final : public Model {
       settings.aliases = std::move(in_place.aliases);
       variant.function = std::make_shared<CompiledFunction>(in_place.module, settings);
       const auto runnable = std::make_shared<Runnable>(
-          Runnable{variant.function->executable(), std::move(feeds), nullptr, std::move(in_place.appends)});
+          Runnable{variant.function->first_executable(), std::move(feeds), nullptr, std::move(in_place.appends)});
       runnable->prepared =
           prepare(*variant.function, *runnable,
                   variants_.empty() && needs_no_reimport(variant) ? Release::kDiscard : Release::kMoveToDisk);

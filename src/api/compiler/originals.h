@@ -31,7 +31,4 @@ class Originals {
   std::vector<bool> read_by_run_;
 };
 
-/// For each of the plan's inputs, whether a step reads it.
-std::vector<bool> inputs_read_by(const Plan& plan);
-
 }  // namespace fusee::api
