@@ -9,9 +9,9 @@ def count_recordings(jitted):
     """Returns a list that grows by one with each. Where nothing has warned, every other call was a replay."""
     recordings, record = [], jitted._record
 
-    def counting(call):
+    def counting(*arguments):
         recordings.append(1)
-        return record(call)
+        return record(*arguments)
 
     jitted._record = counting
     return recordings

@@ -12,7 +12,7 @@ import enum
 import gc
 import sys
 import threading
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import (
     CellType,
     CodeType,
@@ -93,6 +93,8 @@ class Accesses:
         self.lines: dict[tuple[int, Hashable], Line] = {}
         self.cell_names: dict[int, str] = {}
         self.reads_buffers = False
+        # Called before the function touches an array, whose memory a tensor may share.
+        self.before_buffer: Callable[[], None] = lambda: None
         # Whether torch.compile would run the call wrongly. For example, Dynamo replaces NumPy and skips an `lru_cache`.
         self.misleads_dynamo = False
         self.imports: set[str] = set()
@@ -366,6 +368,7 @@ class Accesses:
         if kind is Kind.BUFFER:
             self.state.watch_call(_bytes_of, container)
             self.reads_buffers = True
+            self.before_buffer()
         if is_numpy(base, "ndarray"):
             self.watch_layout(container)
 

@@ -1,8 +1,10 @@
 """Runs a function's Python once for each signature, and after that replays what it did."""
 
+import collections
 import contextlib
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -20,6 +22,7 @@ from fusee._jit.accesses import Accesses
 from fusee._jit.edits import Snapshot, adds_tensors
 from fusee._jit.effects import first_effect, kept_tensor
 from fusee._jit.hand_over import HandOver
+from fusee._jit.new_shapes import NewShapes
 from fusee._jit.object_kinds import CONSTANTS
 from fusee._jit.programs import Programs, TooManyVariants
 from fusee._jit.replayable import check_arguments, check_counters, finish_recording
@@ -28,6 +31,7 @@ from fusee._jit.state import ABSENT, State
 from fusee._jit.variant import MISSED, Variant, replay_any
 from fusee._native import is_tracing_instructions
 from fusee._recording import guards
+from fusee._recording.deferral import Deferral
 from fusee._recording.reads import ReadCatcher
 from fusee._recording.recorder import Recorder
 from fusee._recording.refusal import CannotFollow, NeedsEager
@@ -61,6 +65,13 @@ class _Table(NamedTuple):
     variants: dict[bytes, tuple[Variant, ...]]
 
 
+class _Kept(NamedTuple):
+    variant: Variant
+    is_new: bool  # Whether its program was compiled for it.
+    has_edits: bool  # Whether it changes the arguments.
+    tunes: bool  # Whether to replay it at once in order to tune it, which requires a new program with no side effect.
+
+
 class Jitted:
     """A callable that replays a matching recording of its function, or else records one or hands the call over."""
 
@@ -78,6 +89,7 @@ class Jitted:
         self._counter_names: frozenset[str] = frozenset()  # The integer attributes that a recording has stepped.
         # For the outline of each occasional call that was recorded: the hashes of the signatures seen so far.
         self._occasional: dict[Hashable, set[int]] = {}
+        self._new_shapes: dict[Hashable, NewShapes] = collections.defaultdict(NewShapes)  # By outline.
         self._changes_in_a_row = 0
         self._recording = threading.Lock()
         _Locks.owners.add(self)
@@ -118,6 +130,8 @@ class Jitted:
             return self._runner_without_signature(refusal.with_traceback(None))
         if runner := self._hand_over.runner_for(call.hand_over_key()):
             return runner
+        if (shapes := self._new_shapes.get(call.outline)) and shapes.is_better_in_eager(call):
+            return lambda *_, **__: shapes.run_in_eager(self._function, call)
         return self._function if self._may_not_recur(call) else lambda *_, **__: self._record_unless_busy(call)
 
     def _may_not_recur(self, call: Call) -> bool:
@@ -156,17 +170,23 @@ class Jitted:
         lock = self._recording
         if not lock.acquire(blocking=False):
             return self._function(*call.args, **call.kwargs)
+        # A first recording runs in eager, which is quicker than packing the weights.
+        deferral = Deferral() if self._tables else None
         try:
-            return self._record(call)
+            return self._record(call, deferral)
         finally:
             lock.release()
+            if deferral:
+                deferral.catch_up()
 
-    def _record(self, call: Call) -> Any:
+    def _record(self, call: Call, deferral: Deferral | None) -> Any:
+        start = time.perf_counter()
         with spans.first_call(self._options.trace):
             accesses = Accesses(objects_in([*call.args, *call.kwargs.values()]), call.objects)
             snapshot, key = Snapshot(call.objects, call.tensors), call.hand_over_key()
             accesses.watch_attribute(torch.autograd.forward_ad, internals.FORWARD_AD_LEVEL)
-            recorder = Recorder(call.tensors, _module_paths(self._function))
+            recorder = Recorder(call.tensors, _module_paths(self._function), deferral=deferral)
+            accesses.before_buffer = recorder.catch_up
             catcher = ReadCatcher(recorder)
             with _native.Span("record"), recorder.recording(), catcher:
                 result, failure = bytecode.follow(accesses, self._function, call.args, call.kwargs, catcher.leave_early)
@@ -175,7 +195,7 @@ class Jitted:
                     self._refuse(key, effect, accesses)
                 return result
             try:
-                variant, tunes = self._keep(call, accesses, recorder, snapshot, result)
+                kept = self._keep(call, accesses, recorder, snapshot, result)
             except TooManyVariants:
                 reason = f"needs more variants than max_variants, which is {self._options.max_variants}"
                 self._refuse(None, CannotFollow(reason, recorder.tape.last_read), accesses)
@@ -183,16 +203,20 @@ class Jitted:
             except CannotFollow as refusal:
                 self._refuse(key, refusal, accesses)
                 return result
-        if tunes:  # Tuning happens only in a run of the native code.
+        if deferral and deferral.has_pending and not kept.has_edits:
+            recorded = time.perf_counter()
             with contextlib.suppress(guards.Miss):
-                variant.replay(call.tensors, call.objects)
+                result = kept.variant.replay(call.tensors, call.objects)
+                deferral.drop()
+            if not kept.is_new:
+                self._new_shapes[call.outline].note_recording(call, recorded - start, time.perf_counter() - recorded)
+        elif kept.tunes:  # Tuning happens only in a run of the native code.
+            with contextlib.suppress(guards.Miss):
+                kept.variant.replay(call.tensors, call.objects)
         return result
 
-    def _keep(
-        self, call: Call, accesses: Accesses, recorder: Recorder, snapshot: Snapshot, result: object
-    ) -> tuple[Variant, bool]:
-        """Compiles and stores a recording. Returns its variant, and whether to replay it at once in order to tune it,
-        which requires a new program with no side effect."""
+    def _keep(self, call: Call, accesses: Accesses, recorder: Recorder, snapshot: Snapshot, result: object) -> _Kept:
+        """Compiles and stores a recording."""
         edits = snapshot.edits()
         check_arguments(call, accesses, snapshot, edits)
         counter_names = self._counter_names | accesses.counters.stepped_names()
@@ -230,7 +254,7 @@ class Jitted:
         if len(variants) > _MOST_SIGNATURES:
             del variants[next(iter(variants))]
         may_replay = is_new and program.is_pure and not (edits or is_occasional)
-        return variant, may_replay and pipeline.wants_tuning(program.function)
+        return _Kept(variant, is_new, bool(edits), may_replay and pipeline.wants_tuning(program.function))
 
     def _count_changes(self, call: Call, has_changed_state: bool, has_edits: bool) -> None:
         """Stops recording if the state, or the function's own edits, have made too many calls in a row new. Recording

@@ -24,6 +24,7 @@ class Facts(NamedTuple):
     is_composite: bool  # Only inference mode lets such an op reach a dispatch mode whole.
     is_ignored: bool
     is_random: bool
+    is_pointwise: bool
     gives_blanks: bool  # Its result is not initialised.
     reads_only_layouts: bool
     counts: bool  # Its result's size may depend on data.
@@ -68,6 +69,7 @@ def facts_of(op: OpOverload) -> Facts:
         is_composite=not is_ignored and has(keys.CompositeImplicitAutograd) and not any(map(has, own_kernels)),
         is_ignored=is_ignored,
         is_random=is_random(op),
+        is_pointwise=torch.Tag.pointwise in op.tags,
         gives_blanks=name in _BLANK,
         reads_only_layouts=op.is_view or name.startswith("new_") or name.endswith("_like"),
         counts=torch.Tag.dynamic_output_shape in op.tags or name in _COUNTING,

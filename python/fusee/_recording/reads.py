@@ -36,7 +36,10 @@ _READ_SELF = frozenset(
     {Tensor.tolist, Tensor.item, Tensor.__float__, Tensor.__int__, Tensor.__index__, Tensor.__complex__}
 )
 # These read the tensors inside a list of numbers.
-_CONSTRUCTORS = frozenset({torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new})
+_CONSTRUCTORS = frozenset(
+    {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor, Tensor.new}
+    | {getattr(torch, f"sparse_{layout}_tensor") for layout in ("coo", "csr", "csc", "bsr", "bsc", "compressed")}
+)
 _INDEXING = frozenset({Tensor.__getitem__, Tensor.__setitem__})
 _SPLITS = frozenset({torch.tensor_split, Tensor.tensor_split})
 _RECURRENT = frozenset({torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu})
@@ -81,6 +84,7 @@ class ReadCatcher(TorchFunctionMode):
 
         Under a mode `has_torch_function` is true, so some modules take another path than in eager.
         """
+        self._recorder.catch_up()
         if self._inside is None and internals.innermost_function_mode() is self:
             super().__exit__(None, None, None)  # type: ignore[no-untyped-call]
             self._has_left = True

@@ -11,6 +11,7 @@ import torch
 
 from fusee import _fork, _native
 from fusee._recording import guards
+from fusee._recording.deferral import RUN_NOW, Deferral
 from fusee._recording.op_facts import Facts, facts_of
 from fusee._recording.refusal import CannotFollow, Line, NeedsEager, users_line
 from fusee._recording.tape import Layout, Memory, Slot, Step, Tape, Variation, WholeCall
@@ -95,15 +96,23 @@ class Recorder(ThreadMode):
     shapes.
     """
 
-    def __init__(self, arguments: Sequence[torch.Tensor], modules: dict[int, str], *, strict: bool = False) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[torch.Tensor],
+        modules: dict[int, str],
+        *,
+        strict: bool = False,
+        deferral: Deferral | None = None,
+    ) -> None:
         """`modules` maps the id of each module to its path. A recorder that is not strict adds any others that it
-        meets."""
+        meets. With a `deferral`, the caller must end by catching up, unless it discards the run's results."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape = Tape()
         self.refusal: CannotFollow | None = None
         self.module = ""  # The module path of the next op. The caller of a strict recorder sets it.
         self._modules = modules
         self._strict = strict
+        self._deferral = deferral
         self._count = 0
         self._slots: dict[int, tuple[weakref.ref[torch.Tensor], Slot]] = {}
         self._input_memories: dict[int, Memory] = {}
@@ -129,6 +138,11 @@ class Recorder(ThreadMode):
     def refuse(self, reason: str) -> None:
         self._note(CannotFollow(reason))
 
+    def catch_up(self) -> None:
+        """Gives every tensor its true values."""
+        if self._deferral:
+            _native.call_untraced(self._deferral.catch_up)
+
     def slot_of(self, tensor: torch.Tensor) -> Slot:
         """The tensor's slot. A tensor that has not been seen yet, such as a weight, becomes a new input of the tape."""
         if slot := self.find(tensor):
@@ -148,6 +162,8 @@ class Recorder(ThreadMode):
             return
         with internals.without_function_modes(), internals.without_dispatch_modes(), self._following():
             slot, steps = self.slot_of(tensor), self.tape.steps
+            if self._deferral and self._deferral.is_deferred(slot):
+                self.catch_up()
             is_repeat = bool(steps) and steps[-1].op is guards.MARKER and steps[-1].operands == [slot]
             if slot.memory.variation == Variation.NOTHING or is_repeat:
                 return
@@ -229,6 +245,7 @@ class Recorder(ThreadMode):
         if self._strict:
             raise refusal
         self.refusal = self.refusal or refusal.with_traceback(None)
+        self.catch_up()
 
     def _run(self, op: OpOverload, facts: Facts, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         try:
@@ -237,13 +254,15 @@ class Recorder(ThreadMode):
             self._note(refusal)
             return op(*args, **kwargs)
         try:
+            result = self._deferral.results_for(step, facts, args, kwargs) if self._deferral else RUN_NOW
             if self._strict and _is_unread_product(step):
                 result = _zeros_for(*args[-2:])
-            else:
+            elif result is RUN_NOW:
                 result = run_whole(op, args, kwargs) if facts.is_composite else op._op(*args, **kwargs)
         except Exception:
             # If the function catches it, its path may depend on values that no guard has seen.
             self.refusal = CannotFollow(f"catches an error from {op}")
+            self.catch_up()
             raise
         try:
             self._end(step, facts, result)
