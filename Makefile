@@ -35,7 +35,7 @@ without_torch_internals := bench cache checks commands emulated_gpu file* linkin
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
-.PHONY: gpu-bundle gate-files gate-jit replay conformance clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
+.PHONY: gpu-bundle gate-files gate-jit replay conformance conformance-memory clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
 	@$(configure_dev)
@@ -88,6 +88,9 @@ replay: configure-tests build ## Compare the generated plans and kernels with th
 
 conformance: setup-test build ## Run PyTorch's operator tests, and count the outcomes: make conformance OP_ARGS="--samples 3"
 	$(bin)/python tests/conformance/op_info.py $(OP_ARGS)
+
+conformance-memory: setup-test build ## Compare the memory of PyTorch's operators with eager's, at large sizes
+	$(bin)/python tests/conformance/op_memory.py $(OP_ARGS)
 
 conformance-onnx: setup-test build ## Run the node tests of the onnx package, and count the outcomes
 	$(bin)/python tests/conformance/onnx_nodes.py

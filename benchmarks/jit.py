@@ -1,7 +1,8 @@
 """Two measurements of fusee.jit.
 
 `warm` times the first two calls of a model of the standard suite, in new processes that share a cache.
-`shapes` takes the pretrained all-MiniLM-L6-v2 through 200 pairs of batch size and length, twice.
+`shapes` takes the pretrained all-MiniLM-L6-v2 through 200 pairs of batch size and length, three times. Before
+each call of the third pass, its shape is warmed up with two calls.
 """
 
 import argparse
@@ -62,12 +63,14 @@ def shapes() -> None:
     jitted = fusee.jit(model, freeze=True, fallback="error")
     pairs = random.Random(0).sample([(batch, length) for batch in range(1, 9) for length in range(4, 65)], 200)
     warnings.filterwarnings("error", "Fusee")
-    for label in ("new shapes", "again"):
+    for label in ("new shapes", "again", "warmed up"):
         seconds, errors, memory = [0.0, 0.0], [], []
         for batch, length in pairs:
             kept = torch.randint(1, length + 1, (batch, 1)).index_fill(0, torch.tensor(0), length)
             inputs = {"input_ids": torch.randint(1000, 9000, (batch, length))}
             inputs["attention_mask"] = (torch.arange(length) < kept).long()
+            for _ in range(2 if label == "warmed up" else 0):
+                jitted(**inputs)
             results = []
             for i, call in enumerate((model, jitted)):
                 start = time.perf_counter()

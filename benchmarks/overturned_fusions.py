@@ -1,7 +1,7 @@
 """Programs in which measurement undoes a legal fusion, and what that gains end to end.
 
-The baseline has the cost model's schedule, which makes each of these fusions. It is compared with the same schedule
-but for the measured verdicts, with no config tuned, and with what the default effort finds within its budget.
+The baseline has the cost model's schedule. It is compared with `max`, and with the default effort after a minute of
+calls. Tuning starts from an empty store.
 Each function also serves the commands, as in `fusee fusions benchmarks/overturned_fusions.py:rotary_embedding`.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
-from paired import compile_and_call, time_in_turns
+from paired import compile_and_call, serve, time_in_turns
 from torch import Tensor, nn
 
 Program: TypeAlias = tuple[Callable[..., Tensor], tuple[Tensor, ...]]
@@ -61,19 +61,21 @@ PROGRAMS = [box_decoding, rotary_embedding, local_response_norm, timestep_embedd
 
 
 @torch.no_grad()
-def compare(build: Callable[[], Program], seconds: float) -> None:
+def compare(build: Callable[[], Program], serving_seconds: float, seconds: float) -> None:
     torch.compiler.reset()
     model, inputs = build()
-    # With no effort the store is not used. Options that differ make Dynamo keep two compiles.
-    usual = compile_and_call(model, inputs, {"effort": "none"})
-    measured = compile_and_call(model, inputs, {"effort": "none", "freeze": False})
-    pairs: list[dict[str, Any]] = measured.report.fusions().rows
-    with tempfile.TemporaryDirectory() as cache:
-        default = compile_and_call(model, inputs, {"effort": "default", "cache_dir": cache})
-    assert torch.equal(measured.call(), usual.result) and torch.equal(default.result, usual.result)
-    time_in_turns([usual, measured, default], seconds)
-    gains = ["{:.2f} ± {:.2f}".format(*way.speedup_over(usual)) for way in (measured, default)]
-    print(f"{build.__name__}: {usual.milliseconds:.3f} ms; speed-up {gains[0]} by the verdicts, {gains[1]} by default")
+    with tempfile.TemporaryDirectory() as folder:
+        ways = none, most, default = [
+            compile_and_call(model, inputs, {"effort": effort, "cache_dir": f"{folder}/{effort}"})
+            for effort in ("none", "max", "default")
+        ]
+        tail = serve(default, serving_seconds)
+        time_in_turns(ways, seconds)
+    assert all(torch.equal(way.call(), none.result) for way in ways)
+    gains = ["{:.2f} ± {:.2f}".format(*way.speedup_over(none)) for way in (most, default)]
+    print(f"{build.__name__}: {none.milliseconds:.3f} ms; speed-up {gains[0]} by max, {gains[1]} by default")
+    print(f"    the 99th percentile was {tail:.2f} times the median", flush=True)
+    pairs: list[dict[str, Any]] = most.report.fusions(measure=False).rows
     for pair in pairs:
         if "against the cost model" in pair["reason"]:
             print("    {producer} -> {consumer}: {fused_ms:.3f} ms fused, {separate_ms:.3f} ms apart".format(**pair))
@@ -82,9 +84,10 @@ def compare(build: Callable[[], Program], seconds: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=2, help="to time each program for")
+    parser.add_argument("--serve", type=float, default=60, help="the seconds of calls that pay for the default effort")
     arguments = parser.parse_args()
     for build in PROGRAMS:
-        compare(build, arguments.seconds)
+        compare(build, arguments.serve, arguments.seconds)
 
 
 if __name__ == "__main__":

@@ -64,3 +64,20 @@ def time_in_turns(ways: Sequence[Compiled], seconds: float) -> None:
                 way.call()
                 calls += 1
             way.times.append((time.perf_counter() - start) / calls)
+
+
+def serve(way: Compiled, seconds: float) -> float:
+    """Calls for so long, which pays for tuning. Returns the 99th percentile of the latency over its median.
+
+    Tuning lowers the median, so each latency is divided by that of the hundred calls around it.
+    """
+    latencies, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end:
+        way.call()
+        latencies.append(time.perf_counter() - start)
+    ratios: list[float] = []
+    for first in range(0, len(latencies), 100):
+        nearby = latencies[first : first + 100]
+        median = statistics.median(nearby)
+        ratios += [latency / median for latency in nearby]
+    return statistics.quantiles(ratios, n=100)[-1]
