@@ -11,6 +11,7 @@
 #include "graph/verify.h"
 #include "support/float_mode.h"
 #include "support/fork.h"
+#include "support/scope_exit.h"
 #include "support/trace.h"
 #include "tune/background.h"
 
@@ -87,7 +88,7 @@ Compilation::Compilation(const Compilation& other, std::vector<Symbol> symbols)
 std::shared_ptr<Compilation> Compilation::at_sizes(std::span<const int64_t> sizes) {
   const FloatModeScope default_mode;
   const std::unique_lock lock(measuring_, std::try_to_lock);
-  require(lock || measuring_process_ == 0 || measuring_process_ == getpid(), "a parent process was measuring");
+  require(lock || !is_locked_by_parent(), "a parent process was measuring");
   if (!lock) throw tune::Cancelled();
   run_deferred_stages({});
   std::vector<Symbol> symbols = choices_->graph().symbols;
@@ -213,6 +214,7 @@ void Compilation::publish(Threads team) {
   const BriefLock lock(publishing_);
   program_ = std::move(program);
   store_problem_ = choices_->store_problem();
+  has_store_problem_ = !store_problem_.empty();
   ++revision_;
 }
 
@@ -254,6 +256,7 @@ std::shared_ptr<const Program> Compilation::program() const {
 }
 
 std::string Compilation::store_problem() const {
+  if (!has_store_problem_) return {};
   const BriefLock lock(publishing_);
   return store_problem_;
 }
@@ -320,14 +323,13 @@ bool Compilation::take_turn(const LiveCalls& make_timer) {
   constexpr double kRecordingSeconds = 1;
   const FloatModeScope default_mode;
   const std::unique_lock lock(measuring_, std::try_to_lock);
-  // In a forked child, the thread that holds the lock may be gone.
-  if (!lock) return measuring_process_ == 0 || measuring_process_ == getpid();
+  if (!lock) return !is_locked_by_parent();
   double start = tune::thread_seconds();
   const auto count_time = [&] {
     const double now = tune::thread_seconds();
     unrecorded_seconds_ += now - std::exchange(start, now);
   };
-  const std::shared_ptr<void> count_even_if_cancelled(nullptr, [&](void*) { count_time(); });
+  const ScopeExit count_even_if_cancelled(count_time);
   run_deferred_stages({});
   const tune::GraphRecord before = choices_->graph_record();
   if (tune::is_settled(before, tune::kLongestBudgetSeconds - unrecorded_seconds_) || !allows_hints(outline_))
@@ -361,17 +363,20 @@ void Compilation::survey(Executor& executor, const tune::Observer& observer,
   });
 }
 
+bool Compilation::is_locked_by_parent() const {
+  const pid_t process = measuring_process_;
+  return process != 0 && process != getpid();
+}
+
 std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
   constexpr int kPauseMicroseconds = 1000;
   std::unique_lock lock(measuring_, std::defer_lock);
   ++waiting_threads_;
-  const std::shared_ptr<void> stop_waiting(nullptr, [this](void*) { --waiting_threads_; });
+  const ScopeExit stop_waiting([this] { --waiting_threads_; });
   while (!lock.try_lock()) {
-    // Waiting would never end if the lock's owner is this thread (as in a signal handler), or is a thread of the parent
-    // that fork() did not copy.
-    const pid_t process = measuring_process_;
-    require(process == 0 || (process == getpid() && measuring_thread_ != gettid()),
-            "this graph is in the middle of being measured");
+    // A signal handler may run on the thread that holds the lock.
+    const bool is_own_lock = measuring_process_ != 0 && measuring_thread_ == gettid();
+    require(!is_own_lock && !is_locked_by_parent(), "this graph is in the middle of being measured");
     const ForkWindow window;  // The thread that measures may be waiting for a fork.
     usleep(kPauseMicroseconds);
   }

@@ -64,7 +64,7 @@ class Compilation {
   /// Generates each kernel of program() again, as text.
   std::vector<KernelText> kernel_texts();
 
-  /// What went wrong with the store, if anything has.
+  /// What went wrong with the store, if anything has. It is cheap enough for each call.
   std::string store_problem() const;
 
  private:
@@ -78,6 +78,8 @@ class Compilation {
   void choose(const Graph& run, Threads team);
   double budget_seconds() const;
   void publish(Threads team);
+  /// Whether this is a forked child, and the thread that was measuring is gone.
+  bool is_locked_by_parent() const;
   std::unique_lock<std::mutex> wait_for_measuring();
   void measure(Threads team, const std::function<void()>& work);
   Program assemble(const Schedule& run, Threads team);
@@ -112,6 +114,7 @@ class Compilation {
   mutable std::mutex publishing_;  ///< Guards these two.
   std::shared_ptr<const Program> program_;
   std::string store_problem_;
+  std::atomic<bool> has_store_problem_ = false;
   std::atomic<int> revision_ = 0;
 };
 

@@ -28,6 +28,18 @@ Value attention_scores(Value query, Value key, Value mask, const op::Attention& 
   return mask ? scores + mask : scores;
 }
 
+/// The values, weighted by the softmax of the scores. The sinks and the dropout may be empty.
+Value attend(Value scores, Value values, const op::Attention& options, Value sinks, Value dropout = {}) {
+  if (sinks) {
+    const Value last = broadcast_to(along(sinks, 1, 4), {scores.size(0), scores.size(1), scores.size(2), 1});
+    scores = concat(std::array{scores, last}, 3);
+    values = pad_with_zeros(values, 2, 0, 1);
+  }
+  Value weights = options.plain_softmax ? softmax(scores, 3) : safe_softmax(scores, 3);
+  if (options.nan_guard) weights = select(not_equal(weights, weights), 0, weights);
+  return matmul(dropout ? weights * dropout : weights, values);
+}
+
 /// The operands of either node: the first three, then `middle`, and then the mask and the dropout.
 std::vector<Value> operands_of(const TrainedAttention& x, const std::vector<Value>& middle) {
   std::vector<Value> operands{swap_heads(x.query), swap_heads(x.key), swap_heads(x.value)};
@@ -62,15 +74,8 @@ Value attention(Value query, Value key, Value value, Value mask, op::Attention o
 }
 
 Value attention_by_parts(Value query, Value key, Value value, Value mask, const op::Attention& options, Value sinks) {
-  Value scores = attention_scores(query, key, mask, options);
-  Value values = for_each_head(value, query);
-  if (sinks) {
-    const Value last = broadcast_to(along(sinks, 1, 4), {query.size(0), query.size(1), query.size(2), 1});
-    scores = concat(std::array{scores, last}, 3);
-    values = pad_with_zeros(values, 2, 0, 1);
-  }
-  const Value weights = options.plain_softmax ? softmax(scores, 3) : safe_softmax(scores, 3);
-  return matmul(options.nan_guard ? select(not_equal(weights, weights), 0, weights) : weights, values);
+  const Value scores = attention_scores(query, key, mask, options);
+  return attend(scores, for_each_head(value, query), options, sinks);
 }
 
 Value mask_of_bounds(Value bounds, const Dim& keys, Value mask, DType dtype) {
@@ -113,16 +118,13 @@ Value by_parts(const op::Attention& attention, std::span<const Value> operands) 
   Value mask = attention.has_mask(operands.size()) ? operands[3] : Value();
   if (attention.bounded)
     mask = mask_of_bounds(operands[attention.bounds_operand(operands.size())], key.size(2), mask, dtype);
-  if (!attention.dropout && !attention.log_totals) {
-    const Value sinks = attention.sinks ? operands[attention.sinks_operand(operands.size())] : Value();
-    return swap_heads(attention_by_parts(query, key, value, mask, attention, sinks));
-  }
+  const Value sinks = attention.sinks ? operands[attention.sinks_operand(operands.size())] : Value();
+  const Value dropout = attention.dropout ? operands.back() : Value();
   const Value scores = attention_scores(query, key, mask, attention);
-  const Value weights = safe_softmax(scores, 3);
-  const Value result =
-      swap_heads(matmul(attention.dropout ? weights * operands.back() : weights, for_each_head(value, query)));
+  const Value result = swap_heads(attend(scores, for_each_head(value, query), attention, sinks, dropout));
+  if (!attention.log_totals) return result;
   const Value log_totals = log_sum_exp(scores, {3});
-  return attention.log_totals ? flat_concat({result, select(equal(log_totals, kMasked), 0, log_totals)}) : result;
+  return flat_concat({result, select(equal(log_totals, kMasked), 0, log_totals)});
 }
 
 Value by_parts(const op::AttentionGradient& gradient, std::span<const Value> operands) {

@@ -140,8 +140,7 @@ nb::list CompiledRegion::run(const nb::list& arguments) {
     tune(call, prepared.get());
     executable = function_->executable_for(call.sizes);
   }
-  if (const int latest = compilation()->revision(); std::exchange(logged_revision_, latest) != latest)
-    log_store_problem(*compilation());
+  log_store_problem(*compilation());
   span.next("allocate outputs");
   call.arguments.clear();
   if (!executable->program().run.phases.empty()) {
@@ -196,12 +195,9 @@ void CompiledRegion::launch(Call& call) {
 }
 
 void CompiledRegion::tune(const Call& call, const Prepared* prepared) {
-  {
-    const WithoutGil release;
-    measure_interruptibly(
-        [&](const tune::Observer& observer) { function_->tune(call.inputs, prepared, shared_executor(), observer); });
-  }
-  log_store_problem(*compilation());
+  const WithoutGil release;
+  measure_interruptibly(
+      [&](const tune::Observer& observer) { function_->tune(call.inputs, prepared, shared_executor(), observer); });
 }
 
 CompiledRegion::Allocation CompiledRegion::allocation(const StridedType& layout, std::span<const int64_t> sizes) {

@@ -99,9 +99,7 @@ class CompiledRegion {
   nb::object copy_input_;
   std::vector<Allocation> fixed_allocations_;  ///< Made once, if there are no symbols.
   WeightCache weights_;
-  // The GIL guards these two.
-  trace::Listeners first_listeners_ = trace::listeners();
-  int logged_revision_ = 0;  ///< The compilation's, when its trouble with the store was last looked for.
+  trace::Listeners first_listeners_ = trace::listeners();  ///< The GIL guards it.
 };
 
 }  // namespace fusee::python

@@ -86,13 +86,15 @@ class LoadedModel {
 
   const std::shared_ptr<const api::Model>& model() const { return model_; }
 
+  /// Tuning writes to the store between calls, so each call looks.
+  void log_latest_store_problem() const {
+    if (const auto latest = latest_compilation_.lock()) log_store_problem(*latest);
+  }
+
   /// The last of `inputs` are for the optional inputs at the indices in `optional`.
   nb::list run(const Arrays& inputs, const std::vector<size_t>& optional, nb::handle allocate) const {
     require(optional.size() <= inputs.size(), "an optional input has no values");
-    // Tuning writes to the store between calls.
-    if (const auto latest = latest_compilation_.lock();
-        latest && std::exchange(logged_revision_, latest->revision()) != latest->revision())
-      log_store_problem(*latest);
+    log_latest_store_problem();
     return call_with_arrays(inputs, allocate, [&](auto views, const auto& memory) {
       std::map<size_t, api::TensorView> given;
       for (size_t i = 0; i < optional.size(); ++i) given.emplace(optional[i], views.last(optional.size())[i]);
@@ -108,8 +110,7 @@ class LoadedModel {
     }
   } executor_;
   nb::object on_compile_;
-  std::weak_ptr<Compilation> latest_compilation_;  ///< The GIL guards these two.
-  mutable int logged_revision_ = 0;
+  std::weak_ptr<Compilation> latest_compilation_;  ///< The GIL guards it.
   std::shared_ptr<const api::Model> model_;
 };
 
@@ -127,9 +128,11 @@ nb::list describe(const std::vector<Port>& ports, const api::Interface& interfac
   return described;
 }
 
-/// The Python side keeps the LoadedModel alive, whose executor and callback the model uses.
+struct Session : api::Session {
+  const LoadedModel& owner;  ///< The Python side keeps it alive, since the model uses its executor and callback.
+};
+
 void bind_session(nb::module_& module) {
-  using api::Session;
   using Names = std::vector<std::pair<std::string, std::string>>;
   nb::class_<Session>(module, "Session")
       .def(
@@ -137,7 +140,7 @@ void bind_session(nb::module_& module) {
           [](Session* self, const LoadedModel& model, const std::optional<Names>& pairs) {
             std::vector<api::Carry> carries;
             for (const auto& [input, output] : pairs.value_or(Names())) carries.push_back({input, output});
-            new (self) Session(model.model(), pairs ? std::optional(carries) : std::nullopt);
+            new (self) Session{api::Session(model.model(), pairs ? std::optional(carries) : std::nullopt), model};
           },
           nb::arg(), nb::arg().none())
       .def("copy",
@@ -148,6 +151,7 @@ void bind_session(nb::module_& module) {
       .def("reset", &Session::reset)
       .def("run",
            [](Session& session, const Arrays& inputs, nb::handle allocate) {
+             session.owner.log_latest_store_problem();
              nb::list outputs = call_with_arrays(inputs, allocate,
                                                  [&](auto views, const auto& memory) { session.run(views, memory); });
              // A signal that came during the call would lose its outputs, though the state has moved on.

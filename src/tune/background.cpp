@@ -85,11 +85,25 @@ void forget_thread_in_child() {
 [[maybe_unused]] const int kHandlers =
     (queue(), guard_exit_of_main_thread(), pthread_atfork(nullptr, nullptr, forget_thread_in_child));
 
-/// Whether other work wants more than all the cores. An idle thread would hardly run, and forks would wait for it.
-bool is_machine_overloaded() {
-  double load = 0;
-  return getloadavg(&load, 1) == 1 && load > static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN)) + 1;
-}
+/// Tells when other work leaves no core idle. An idle thread would then hardly run, and forks would wait for it.
+class Overload {
+ public:
+  /// The load average knows of it before any turn, but only for the machine as a whole.
+  bool is_likely() const {
+    double load = 0;
+    return turns_left_ > 0 ||
+           (getloadavg(&load, 1) == 1 && load > static_cast<double>(sysconf(_SC_NPROCESSORS_ONLN)) + 1);
+  }
+
+  /// A process that may use only some of the cores learns of it when those that calls lend go to other work.
+  void note_turn(double cpu_seconds, double lent_seconds) {
+    constexpr int kTurnsToLast = 16;
+    turns_left_ = cpu_seconds < lent_seconds / 4 ? kTurnsToLast : std::max(turns_left_ - 1, 0);
+  }
+
+ private:
+  std::atomic<int> turns_left_ = 0;
+};
 
 /// Takes the turn on this thread, and returns its CPU time.
 double take_turn(Chore& chore, bool is_idle) {
@@ -127,27 +141,23 @@ std::optional<std::weak_ptr<Chore>> next_chore() {
 
 /// Works through the queue. A thread cannot leave the idle priority, so each idle turn has a new one.
 void serve() {
-  // If lent cores go to other work, the machine is overloaded. Calls then wait for cores in any case, and an idle
-  // thread would hardly run, so the next turns have the usual priority.
-  constexpr int kTurnsWhenOverloaded = 16;
-  static constinit std::atomic<int> usual_turns = 0;
+  static constinit Overload overload;
   while (true) {
     const ForkDelay delay;
     const std::optional<std::weak_ptr<Chore>> entry = next_chore();
     if (!entry) return;
-    // For an exit from another thread. Handlers and statics go in the reverse order of their making.
+    // For an exit from another thread. Handlers and statics go in the reverse order of their making, and the last turn
+    // may have made statics, so each turn needs an entry of its own. That is 32 bytes, and a graph's turns are few.
     std::atexit(stop_for_exit);
     turn.is_running = true;
     if (const std::shared_ptr<Chore> chore = entry->lock()) {
       double cpu_seconds = 0;
       try {
-        const bool is_idle = usual_turns == 0 && !is_machine_overloaded();
-        if (usual_turns > 0) --usual_turns;
-        std::thread([&] { cpu_seconds = take_turn(*chore, is_idle); }).join();
+        std::thread([&] { cpu_seconds = take_turn(*chore, !overload.is_likely()); }).join();
       } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): there is no thread to be had for now.
       }
       const double lent_seconds = turn.lent_seconds.exchange(0);
-      if (cpu_seconds < lent_seconds / 4) usual_turns = kTurnsWhenOverloaded;
+      overload.note_turn(cpu_seconds, lent_seconds);
       chore->end_turn(cpu_seconds, lent_seconds);
     }
     turn.is_running = false;

@@ -3,6 +3,7 @@ import logging
 import os
 import signal
 import sqlite3
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
@@ -200,6 +201,19 @@ def test_trouble_with_the_store_is_only_logged(trouble, caplog):
     assert torch.equal(result, torch.ones(100))
     (record,) = (record for record in caplog.records if record.name == "fusee")
     assert str(store()) in record.getMessage()
+
+
+def test_trouble_with_the_store_is_logged_from_a_sessions_calls(tmp_path, caplog):
+    graph = "g (float[200, 64] x, float[200, 64] h) => (float[200, 64] y) { s = Add(x, h)  y = Tanh(s) }"
+    session = fusee.load(save(tmp_path / "m.onnx", graph), effort="default").session(carry={"h": "y"})
+    x = normal(200, 64)
+    session(x)
+    store().write_bytes(b"not a database" * 100)
+    deadline = time.monotonic() + 120
+    with caplog.at_level(logging.WARNING, "fusee"):
+        while str(store()) not in caplog.text and time.monotonic() < deadline:
+            session(x)
+    assert str(store()) in caplog.text
 
 
 def test_reports_show_kernels_fusions_and_fallbacks():

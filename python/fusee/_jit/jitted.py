@@ -78,7 +78,7 @@ class Jitted:
     def __init__(
         self, function: Callable[..., Any], options: Mapping[str, object], *, shapes_recur: bool = True
     ) -> None:
-        """Without `shapes_recur`, all calls count as occasional, as `_may_not_recur` describes."""
+        """Without `shapes_recur`, all calls count as occasional, as `NewShapes` describes."""
         self._shapes_recur = shapes_recur
         self.__wrapped__ = self._function = function
         self._given = dict(options)
@@ -87,8 +87,6 @@ class Jitted:
         self._hand_over = HandOver(function, self._given, self._options.max_variants)
         self._tables: list[_Table] = []  # The latest first. The list is replaced, never changed.
         self._counter_names: frozenset[str] = frozenset()  # The integer attributes that a recording has stepped.
-        # For the outline of each occasional call that was recorded: the hashes of the signatures seen so far.
-        self._occasional: dict[Hashable, set[int]] = {}
         self._new_shapes: dict[Hashable, NewShapes] = collections.defaultdict(NewShapes)  # By outline.
         self._changes_in_a_row = 0
         self._recording = threading.Lock()
@@ -132,19 +130,7 @@ class Jitted:
             return runner
         if (shapes := self._new_shapes.get(call.outline)) and shapes.is_better_in_eager(call):
             return lambda *_, **__: shapes.run_in_eager(self._function, call)
-        return self._function if self._may_not_recur(call) else lambda *_, **__: self._record_unless_busy(call)
-
-    def _may_not_recur(self, call: Call) -> bool:
-        """Whether this is the first sight of another shape of an *occasional* call: one that puts new tensors in its
-        arguments, as a prompt fills a cache. Most such shapes never come again, and recording and compiling would only
-        delay eager's result."""
-        seen = self._occasional.get(call.outline)
-        if seen is None or hash(call.key) in seen:
-            return False
-        if len(seen) >= _MOST_SIGNATURES:
-            seen.clear()
-        seen.add(hash(call.key))
-        return True
+        return lambda *_, **__: self._record_unless_busy(call)
 
     def _runner_without_signature(self, cause: CannotFollow) -> Callable[..., Any]:
         """Chooses the function for a call whose arguments have no signature. The first such call is still traced, to
@@ -248,7 +234,7 @@ class Jitted:
 
         self._count_changes(call, has_changed_state=bool(self._tables) and not current, has_edits=bool(edits))
         if is_occasional:
-            self._occasional.setdefault(call.outline, {hash(call.key)})
+            self._new_shapes[call.outline].note_occasional(call)
         variants = self._table_for(state, current).variants
         variants[key] = (*earlier, variant)
         if len(variants) > _MOST_SIGNATURES:

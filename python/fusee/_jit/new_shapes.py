@@ -2,6 +2,9 @@
 
 A recording takes about the same time for any shape, and for a small call that is more than eager takes. So a shape is
 recorded once native runs of its calls so far would have saved that time.
+
+An *occasional* call is one that puts new tensors in its arguments, as a prompt fills a cache. Most of its shapes never
+come again, so each runs in eager once in any case.
 """
 
 import time
@@ -42,6 +45,7 @@ class NewShapes:
     def __init__(self) -> None:
         self._eager_calls: dict[int, int] = {}  # By the hash of the signature.
         self._latest_in_eager = b""
+        self._is_occasional = False
         self._recordings = 0
         self._recording_seconds = float("inf")  # Of the quickest.
         self._native = _Pace()
@@ -53,8 +57,14 @@ class NewShapes:
         self._recording_seconds = min(self._recording_seconds, recording_seconds)
         self._native.add(call, native_seconds)
 
+    def note_occasional(self, call: Call) -> None:
+        self._is_occasional = True
+        self._eager_calls.setdefault(hash(call.key), 1)
+
     def is_better_in_eager(self, call: Call) -> bool:
         calls = self._eager_calls.get(hash(call.key), 0)
+        if self._is_occasional and calls == 0:
+            return True
         is_warming_up = call.key == self._latest_in_eager
         if self._recordings < _ALWAYS_RECORDED or is_warming_up or calls >= _MOST_EAGER_CALLS:
             return False

@@ -263,7 +263,8 @@ void Session::check_output(const Variable& carried, DType dtype, std::span<const
        to_string(type_of(dtype, shape)), input.name, to_string(input.type, names_of(interface.symbols)));
 }
 
-/// A capacity has room only if this session carries every append that shares it. The others have dense outputs.
+/// Several appends may share one capacity symbol. It exceeds their length only if this session carries them all, since
+/// an output that goes to the caller must be dense.
 void Session::choose_capacities(BoundCall& call) const {
   std::map<int, int64_t> chosen;
   for (const Append& append : call.runnable->appends) {
