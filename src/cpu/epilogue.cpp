@@ -25,15 +25,16 @@ struct EpilogueRow {
 
 }  // namespace
 
-void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Block& block) {
+void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Block& block, const RowFinisher& finisher) {
   Emitter& e = scope.emitter();
   const int width = std::min(2 * natural_lanes(epilogue.value, e.target()), panel_width(block.sums.dtype));
   const Evaluator outer(scope, epilogue.value);
   e.loop(0, block.rows, 1, [&](Val r) {
+    const std::function<Val(Val)> finished = finisher ? finisher(r) : std::identity();
     EpilogueRow row(outer, epilogue.target, block.first_row + r);
     const Ptr sums = block.sums + (r * block.stride - block.columns.begin);
     for_each_vector(row.values.scope(), block.columns, width,
-                    [&](const Lanes& lanes) { row.finish(lanes, load(sums + lanes.first, lanes.count)); });
+                    [&](const Lanes& lanes) { row.finish(lanes, finished(load(sums + lanes.first, lanes.count))); });
   });
 }
 

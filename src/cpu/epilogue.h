@@ -17,8 +17,12 @@ struct Block {
   Columns columns;
 };
 
+/// For a row of a block, the function that its sums pass through before the epilogue.
+using RowFinisher = std::function<std::function<Val(Val sums)>(Val row)>;
+
 /// Runs a contraction's epilogue on a block, and stores the results.
-void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Block& block);
+void emit_epilogue(const Scope& scope, const ElementStore& epilogue, const Block& block,
+                   const RowFinisher& finisher = {});
 
 /// Whether an epilogue has so few instructions that each row of a tile can have its own copy.
 bool is_short(const ElementStore& epilogue);

@@ -6,7 +6,6 @@
 
 #include "codegen/loops.h"
 #include "cpu/tile/packing.h"
-#include "cpu/tile/tile.h"
 #include "shape/integer.h"
 
 namespace fusee::cpu {
@@ -118,6 +117,16 @@ void AttentionBlocks::pack_rows(const Tokens& tokens, Ptr target, int64_t panel_
   Scope scope = scope_;
   const Matrix& matrix = tokens.matrix;
   const Ptr start = scope.address(matrix.start) + tokens.first * scope(matrix.depth_stride);
+  if (matrix.column_stride == 1 && tokens.width.is_constant() && mod(tokens.width, lanes_) == 0) {
+    // The hardware prefetcher follows a token's lines, and not those of one panel.
+    const Val stride = scope(matrix.depth_stride);
+    const Val panels = scope(floor_div(tokens.width, lanes_));
+    return e_.loop(0, tokens.count, 1, [&](Val token) {
+      e_.loop(0, panels, 1, [&](Val panel) {
+        store(target + token * lanes_ + panel * panel_elements, load(start + token * stride + panel * lanes_, lanes_));
+      });
+    });
+  }
   // Only a constant width gets a narrower last tile.
   const Dim columns = tokens.width.is_constant() ? tokens.width : sums_stride(tokens.width, tiles_.sums, x_.dtype);
   e_.loop(0, scope(ceil_div(columns, lanes_)), 1, [&](Val panel) {
@@ -191,6 +200,7 @@ void AttentionBlocks::add_up(const WeightedSum& sum, Val first_panel, int panels
             .panel_stride = e_.index(lanes_),
             .depth = sum.steps,
             .unrolls_evenly = sum.unrolls_evenly};
+    for (int p = 0; sum.prefetch && p < panels; ++p) sum.prefetch(rows, (first_panel + p) * lanes_);
     const Ptr first = sum.weights + rows.first * sum.row_stride;
     for (int r = 0; r < rows.height; ++r) run.rows.push_back(first + r * sum.row_stride);
     const Ptr panel = sum.panels + first_panel * sum.panel_elements;

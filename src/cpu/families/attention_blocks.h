@@ -9,7 +9,7 @@
 
 #include "codegen/evaluator.h"
 #include "cpu/families/operands.h"
-#include "cpu/tile/tiling.h"
+#include "cpu/tile/tile.h"
 
 namespace fusee::cpu {
 
@@ -101,6 +101,8 @@ class AttentionBlocks {
     const Dim& width;
     Ptr target;
     Val onto_earlier;
+    /// If set, it is called before each tile, for each panel of the tile's columns.
+    std::function<void(const TileRows&, Val column)> prefetch;
   };
   void add_up(const WeightedSum& sum) const;
   /// The elements from one row of a WeightedSum's target to the next.

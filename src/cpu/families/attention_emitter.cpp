@@ -51,9 +51,9 @@ class AttentionTask {
       sum_all_keys();
     }
     if (k_.log_totals) store_log_totals();
-    e_.loop(0, rows_, 1, [&](Val r) { finish_row(r); });
     const Columns columns{e_.index(0), value_width_, x_.value_width};
-    emit_epilogue(scope_, k_.result, {sums_, sums_stride_, first_query_, rows_, columns});
+    emit_epilogue(scope_, k_.result, {sums_, sums_stride_, first_query_, rows_, columns},
+                  [&](Val r) { return normaliser(r); });
   }
 
  private:
@@ -113,8 +113,8 @@ class AttentionTask {
     e_.loop(0, tile.rows, lanes_, [&](Val lane) {
       const Part panel = part_of(tile, tile.row + lane, lanes_);
       e_.when(panel.keys > 0, [&] {
-        weigh(panel, scores_ + lane, end);
-        add_values(panel, scores_ + lane);
+        weigh(panel, scores_ + lane);
+        add_values(panel, scores_ + lane, end);
       });
     });
   }
@@ -148,24 +148,7 @@ class AttentionTask {
                    [&](Val key, const Vals& so_far) { return Vals{max(masked(key, x_.causal), so_far[0])}; })[0];
   }
 
-  /// Returns a function that fetches a line of one key and of one value of the next block, or else of the next head.
-  /// Each panel of queries fetches other lines.
-  std::function<void(Val key)> fetcher(const Part& panel, Val end) const {
-    const Val next = panel.first_key + kKeyBlock;
-    const Val moves_on = (next >= end) & (first_query_ + rows_ >= Scope(scope_)(x_.queries));
-    Scope scope = unbound_.with(kBatch, select(moves_on, batch_ + 1, batch_));
-    std::vector<std::pair<Ptr, Val>> streams;
-    for (const auto& [matrix, width] : {std::pair(&x_.key, &x_.depth), std::pair(&x_.value, &x_.value_width)}) {
-      const Val stride = scope(matrix->depth_stride);
-      const Val offset = select(next < end, next, 0) * stride + min(panel.row, scope(*width - 1));
-      if (matrix->column_stride == 1) streams.emplace_back(scope.address(matrix->start) + offset, stride);
-    }
-    return [streams](Val key) {
-      for (const auto& [start, stride] : streams) prefetch(start + key * stride);
-    };
-  }
-
-  void weigh(const Part& panel, Ptr scores, Val end) const {
+  void weigh(const Part& panel, Ptr scores) const {
     const Val before = load(maxima_ + panel.row, lanes_);
     const Val highest = max(mask_scores(panel, scores), before);
     store(maxima_ + panel.row, highest);
@@ -174,9 +157,7 @@ class AttentionTask {
     if (x_.dropout)
       dropout =
           blocks_.in_lanes(*x_.dropout, first_query_ + panel.row, panel.rows, panel.first_key, panel.keys, terms_);
-    const std::function<void(Val)> fetch = fetcher(panel, end);
     const Val added = e_.fold(0, panel.keys, 1, {e_.constant(x_.dtype, 0.0, lanes_)}, [&](Val key, const Vals& so_far) {
-      fetch(key);
       const Val weight = codegen::exp_of_nonpositive(load(scores + key * scores_stride_, lanes_) - shift, late_scale_);
       store(scores + key * scores_stride_, dropout ? weight * dropout(key) : weight);
       return Vals{so_far[0] + weight};
@@ -192,7 +173,46 @@ class AttentionTask {
     });
   }
 
-  void add_values(const Part& panel, Ptr weights) const {
+  /// Prefetches a line of each of `count` tokens from `first`.
+  static void prefetch_tokens(Scope scope, const Matrix& matrix, Val first, int count, Val column) {
+    if (matrix.column_stride != 1) return;
+    const Val stride = scope(matrix.depth_stride);
+    const Ptr start = scope.address(matrix.start) + (first * stride + column);
+    for (int i = 0; i < count; ++i) prefetch(start + stride * i);
+  }
+
+  /// Returns a function that prefetches a tile's share of the next block's keys and values. In the last block it also
+  /// prefetches the place of the results and the next task's queries, which a short task would wait for.
+  std::function<void(const TileRows&, Val column)> prefetcher(const Part& panel, Val end) const {
+    const Val is_last = panel.first_key + kKeyBlock >= end;
+    const Val ends_head = first_query_ + rows_ >= Scope(scope_)(x_.queries);
+    Scope next = unbound_.with(kBatch, select(is_last & ends_head, batch_ + 1, batch_));
+    for (const Matrix* matrix : {&x_.query, &x_.key, &x_.value}) next.hoist(matrix->start.position);
+    const Val next_key = select(is_last, 0, panel.first_key + kKeyBlock);
+    const Val next_query = select(ends_head, 0, first_query_ + rows_);
+    const int keys_per_row = provably_le(min(x_.keys, kKeyBlock), k_.config.query_block) ? 1 : 2;
+    const Access& target = k_.result.target;
+    const std::optional<Dim> result_stride = stride_along(target.position, kRow);
+    const Matrix results{
+        .start = {target.buffer, substitute_index(substitute_index(target.position, kRow, 0), kColumn, 0)},
+        .depth_stride = result_stride.value_or(0),
+        .column_stride = result_stride ? 1 : 0};
+    Scope here = scope_;
+    here.hoist(results.start.position);
+    return [=, this](const TileRows& tile, Val column) {
+      const Val row = panel.row + tile.first;
+      e_.when(row * keys_per_row < kKeyBlock, [&] {
+        for (const Matrix* matrix : {&x_.key, &x_.value})
+          prefetch_tokens(next, *matrix, next_key + row * keys_per_row, tile.height * keys_per_row, column);
+      });
+      e_.when(is_last, [&] {
+        prefetch_tokens(next, x_.query, next_query + row, tile.height, column);
+        prefetch_tokens(here, results, first_query_ + row, tile.height, column);
+      });
+    };
+  }
+
+  void add_values(const Part& panel, Ptr weights, Val end) const {
     blocks_.add_up({.weights = weights,
                     .row_stride = 1,
                     .step_stride = scores_stride_,
@@ -203,7 +223,8 @@ class AttentionTask {
                     .panel_elements = value_panel_,
                     .width = x_.value_width,
                     .target = sums_ + panel.row * sums_stride_,
-                    .onto_earlier = panel.first_key > 0});
+                    .onto_earlier = panel.first_key > 0,
+                    .prefetch = prefetcher(panel, end)});
   }
 
   Val are_finite(Ptr sums, Val rows) const {
@@ -239,16 +260,19 @@ class AttentionTask {
     emit_epilogue(scope_, *k_.log_totals, {maxima_, e_.index(0), e_.index(0), e_.index(1), queries});
   }
 
-  /// Divides a row's sums by its total weight. The total is 0 if every score was -infinity, and NaN if a score was NaN
-  /// or +infinity.
-  void finish_row(Val r) {
-    const Val total = load(totals_ + r);
-    const Val gives_zeros = k_.plain_softmax ? equal(scope_(x_.keys), 0) : equal(total, 0.0);
-    const Val reciprocal = 1.0 / (k_.nan_guard ? select(equal(total, 0.0), 1.0, total) : total);
+  /// Returns a function that divides a row's sums by its total weight. The total is 0 if every score was -infinity,
+  /// and NaN if a score was NaN or +infinity.
+  std::function<Val(Val)> normaliser(Val r) const {
+    Val total = load(totals_ + r);
+    const Val gives_zeros = k_.plain_softmax ? equal(Scope(scope_)(x_.keys), 0) : equal(total, 0.0);
+    if (k_.nan_guard) {
+      e_.when(is_nan(total), [&] { sum_with_zero_weights(r); }, Emitter::Odds::kRarely);
+      total = select(total > 0.0, total, 1.0);
+    }
     // A block that was not skipped may have changed the sign of a zero.
-    update_sums(r,
-                [&](Val sum) { return select(gives_zeros, 0.0, (blocks_.may_skip() ? sum + 0.0 : sum) * reciprocal); });
-    if (k_.nan_guard) e_.when(is_nan(total), [&] { sum_with_zero_weights(r); }, Emitter::Odds::kRarely);
+    return [gives_zeros, reciprocal = 1.0 / total, may_skip = blocks_.may_skip()](Val sums) {
+      return select(gives_zeros, 0.0, (may_skip ? sums + 0.0 : sums) * reciprocal);
+    };
   }
 
   /// Sums the values with weights of zero. The result is 0, except NaN in each column that has a non-finite value.
