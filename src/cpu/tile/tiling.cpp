@@ -7,10 +7,13 @@
 namespace fusee::cpu {
 namespace {
 
-/// The factor by which a tile's loads slow down its products.
+/// The factor by which a tile's loads, and the latency of its sums, slow down its products.
 double slowdown(const Tile& tile, const Target& target) {
   const int vectors = tile.panels * kLineBytes / target.vector_bytes;
-  return 1 + 0.25 * (tile.rows + vectors) / (tile.rows * vectors);
+  // Eight sums just hide the latency of a multiply-add, so each late load then costs a cycle.
+  constexpr int kSumsWithoutSlack = 8;
+  const double stalls = tile.rows * vectors <= kSumsWithoutSlack ? 0.06 : 0;
+  return 1 + stalls + 0.25 * (tile.rows + vectors) / (tile.rows * vectors);
 }
 
 /// By how much some tiles should be shorter than this height. A symbolic number of rows may be small, and a difference
