@@ -43,6 +43,13 @@ void initialise_llvm() {
   LLVMInitializeNVPTXAsmPrinter();
   // The emitters choose their own induction variables, and loop strength reduction is slow.
   set_flag("disable-lsr", true);
+  // These find next to nothing in code that has no calls and few branches.
+  for (const char* flag :
+       {"disable-early-taildup", "disable-tail-duplicate", "disable-early-ifcvt", "disable-postra-machine-sink",
+        "disable-postra-machine-licm", "disable-ssc", "disable-x86-lea-opt", "disable-constant-hoisting",
+        "disable-partial-libcall-inlining", "disable-mergeicmps"})
+    set_flag(flag, true);
+  for (const char* flag : {"x86-cmov-converter", "enable-shrink-wrap"}) set_flag(flag, false);
   // This pass splits copies, and can abort on one that is masked.
   set_flag("x86-disable-avoid-SFB", true);
   // The machine combiner reassociates the integer sums of a tile, which then no longer fit in registers.
@@ -74,33 +81,49 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target, Optimisa
   return machine;
 }
 
-/// A TargetMachine is expensive to create and not thread-safe, so each thread keeps its own.
-llvm::TargetMachine& machine_for(const Target& target, Optimisation optimisation) {
+/// The passes of the back end alone. The IR is vectorised already, so the middle end would only cost time.
+class Pipeline {
+ public:
+  Pipeline(llvm::TargetMachine& machine, llvm::CodeGenFileType kind) {
+    invariant(!machine.addPassesToEmitFile(passes_, stream_, nullptr, kind), "LLVM cannot emit this kind of file");
+  }
+
+  /// The result lasts until the next run.
+  std::string_view run(llvm::Module& module) {
+    output_.clear();
+    passes_.run(module);
+    return output_.str();
+  }
+  const Usage& usage() const { return usage_; }
+
+ private:
+  llvm::SmallString<0> output_;
+  llvm::raw_svector_ostream stream_{output_};
+  Usage usage_;
+  CountingPassManager passes_{usage_};
+};
+
+/// These are expensive to create and not thread-safe, so each thread keeps its own.
+struct Compiler {
+  std::unique_ptr<llvm::TargetMachine> machine;
+  std::unique_ptr<Pipeline> to_object;
+};
+
+Compiler& compiler_for(const Target& target, Optimisation optimisation) {
   static std::once_flag initialised;
   std::call_once(initialised, initialise_llvm);
-  thread_local std::map<std::pair<Isa, Optimisation>, std::unique_ptr<llvm::TargetMachine>> machines;
-  std::unique_ptr<llvm::TargetMachine>& machine = machines[{target.isa, optimisation}];
-  if (!machine) machine = make_machine(target, optimisation);
-  return *machine;
-}
-
-/// Runs the back end alone. The IR is vectorised already, so the middle end would only cost time.
-llvm::SmallString<0> run_backend(llvm::TargetMachine& machine, llvm::Module& module, llvm::CodeGenFileType kind,
-                                 Usage* usage = nullptr) {
-  llvm::SmallString<0> output;
-  llvm::raw_svector_ostream stream(output);
-  Usage unwanted;
-  CountingPassManager passes(usage ? *usage : unwanted);
-  invariant(!machine.addPassesToEmitFile(passes, stream, nullptr, kind), "LLVM cannot emit this kind of file");
-  passes.run(module);
-  return output;
+  thread_local std::map<std::pair<Isa, Optimisation>, Compiler> compilers;
+  Compiler& compiler = compilers[{target.isa, optimisation}];
+  if (!compiler.machine) compiler.machine = make_machine(target, optimisation);
+  return compiler;
 }
 
 }  // namespace
 
 KernelImage assemble(Emitter& emitter, Listing* listing, Usage* usage, Optimisation optimisation) {
   llvm::Module& module = emitter.finish();
-  llvm::TargetMachine& machine = machine_for(emitter.target(), optimisation);
+  Compiler& compiler = compiler_for(emitter.target(), optimisation);
+  llvm::TargetMachine& machine = *compiler.machine;
 #if LLVM_VERSION_MAJOR >= 21
   module.setTargetTriple(machine.getTargetTriple());
 #else
@@ -117,15 +140,20 @@ KernelImage assemble(Emitter& emitter, Listing* listing, Usage* usage, Optimisat
 
   if (listing) {
     llvm::raw_string_ostream(listing->llvm_ir) << module;
-    listing->assembly = run_backend(machine, *llvm::CloneModule(module), llvm::CodeGenFileType::AssemblyFile).str();
+    listing->assembly = Pipeline(machine, llvm::CodeGenFileType::AssemblyFile).run(*llvm::CloneModule(module));
   }
   if (emitter.target().is_gpu()) {
-    const llvm::SmallString<0> ptx = run_backend(machine, module, llvm::CodeGenFileType::AssemblyFile);
-    const auto bytes = std::as_bytes(std::span(ptx.data(), ptx.size()));
+    Pipeline to_ptx(machine, llvm::CodeGenFileType::AssemblyFile);
+    const auto bytes = std::as_bytes(std::span<const char>(to_ptx.run(module)));
     return {module.getName().str(), {bytes.begin(), bytes.end()}};
   }
-  const llvm::SmallString<0> object = run_backend(machine, module, llvm::CodeGenFileType::ObjectFile, usage);
-  return link_image({object.data(), object.size()}, module.getName().str());
+  // A pipeline that has thrown is not used again.
+  std::unique_ptr<Pipeline> to_object = std::move(compiler.to_object);
+  if (!to_object) to_object = std::make_unique<Pipeline>(machine, llvm::CodeGenFileType::ObjectFile);
+  KernelImage image = link_image(to_object->run(module), module.getName().str());
+  if (usage) *usage = to_object->usage();
+  compiler.to_object = std::move(to_object);
+  return image;
 }
 
 }  // namespace fusee::codegen
