@@ -32,6 +32,14 @@ void for_each_vector(Scope& scope, const Columns& columns, int width, const std:
   if (tail.count > 0) e.when(columns.end > whole, [&] { body(tail); });
 }
 
+void copy_elements(Ptr from, Ptr to, Val count) {
+  Emitter& e = *count.emitter;
+  const int lanes = e.lanes(from.dtype);
+  const Val whole = count & -lanes;
+  e.loop(0, whole, lanes, [&](Val i) { store(to + i, load(from + i, lanes)); });
+  e.loop(whole, count, 1, [&](Val i) { store(to + i, load(from + i)); });
+}
+
 Val combine(ReduceKind kind, Val a, Val b) { return emit_scalar_op(combiner(kind, a.dtype), a.dtype, Vals{a, b}); }
 
 Val accumulate(Scope& scope, ReduceKind kind, DType dtype, int lanes, const Dim& steps,

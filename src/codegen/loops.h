@@ -24,6 +24,9 @@ void for_each_vector(Scope& scope, const Columns& columns, int width, const std:
 /// The last vector of an axis of `total` elements, which starts at `first`; no lanes if there is provably none.
 Lanes tail_lanes(Scope& scope, Val first, const Dim& total, int width);
 
+/// Copies `count` elements between ranges that do not overlap.
+void copy_elements(Ptr from, Ptr to, Val count);
+
 /// Two partial results of a reduction, combined.
 Val combine(ReduceKind kind, Val a, Val b);
 

@@ -74,6 +74,14 @@ Shares through_elementwise(Value y, ScalarOp op, Value g) {
   }
 }
 
+/// Adds the gradient of a gather to `total`, the gradient so far of what it gathers from. So several gathers from one
+/// tensor share one buffer.
+Value through_gather(Value y, Value gradient, Value total) {
+  std::vector<Value> indices;
+  for (size_t i = 1; i < y.node().operands.size(); ++i) indices.push_back(y.operand(i));
+  return put(total ? total : constant_like(y.operand(0), 0), indices, gradient, ReduceKind::kSum);
+}
+
 Shares shares_of(Value y, Value gradient) {
   const Node& node = y.node();
   const Value x = y.operand(0);
@@ -82,11 +90,6 @@ Shares shares_of(Value y, Value gradient) {
   if (const auto* padding = node.as<op::Pad>()) {
     for (int axis = 0; axis < x.rank(); ++axis) gradient = slice(gradient, axis, padding->before[axis], x.size(axis));
     return {gradient};
-  }
-  if (node.is<op::Gather>()) {
-    std::vector<Value> indices;
-    for (size_t i = 1; i < node.operands.size(); ++i) indices.push_back(y.operand(i));
-    return {put(constant_like(x, 0), indices, gradient, ReduceKind::kSum)};
   }
   const auto* reduction = node.as<op::Reduce>();
   require<Unsupported>(reduction && reduction->kind == ReduceKind::kSum, "{} has no gradient", name_of(node.op));
@@ -125,6 +128,11 @@ Value pull_back(Value x, Value gradient, const std::function<Value(Value)>& func
     if (id == root.id()) return total;
     pending.erase(pending.begin());
     const Value node(&x.builder(), id);
+    if (node.node().is<op::Gather>()) {
+      Value& sum = pending[node.operand(0).id()];
+      sum = through_gather(node, total, sum);
+      continue;
+    }
     const Shares shares = shares_of(node, total);
     for (size_t i = 0; i < shares.size(); ++i) {
       if (!shares[i] || !descendants.contains(node.operand(i))) continue;

@@ -7,6 +7,8 @@
 #include <numbers>
 
 #include "ops/math.h"
+#include "ops/reductions.h"
+#include "ops/views.h"
 #include "support/error.h"
 
 namespace fusee::ops {
@@ -62,28 +64,46 @@ Value digamma(Value x) {
   return select(x < 0, select(is_whole(x), kNan, reflected), sum);
 }
 
-/// The -s'th power of its argument.
-using Power = std::function<Value(Value)>;
-
-/// By the formula of Euler and Maclaurin, for q > 0.
-Value positive_zeta(Value s, Value q, const Power& power) {
-  const Value far = q + kShift;
+/// The sum of all the powers from `far` on, over the first of them, by the formula of Euler and Maclaurin.
+Value tail_factor(Value s, Value far) {
   Value factor = s / far / 2;
   Value sum = far / (s - 1) + 0.5;
   for (size_t j = 1; j <= kBernoulli.size(); ++j) {
     sum = sum + factor * kBernoulli[j - 1];
-    factor = factor * (s + (2. * j - 1)) * (s + 2. * j) * (1 / (far * far)) * (1 / ((2. * j + 1) * (2. * j + 2)));
+    const auto ratio = [&](double shift) { return s / far + (1 / far) * shift; };
+    factor = factor * ratio(2. * j - 1) * ratio(2. * j) * (1 / ((2. * j + 1) * (2. * j + 2)));
   }
-  sum = select(equal(power(far), 0), 0, sum * power(far));
-  for (int k = kShift; k-- > 0;) sum = sum + power(q + k);
   return sum;
 }
 
+/// Zeta for q > 0.
+using PositiveZeta = std::function<Value(Value q)>;
+
+/// For a whole s, whose powers are cheap.
+PositiveZeta unrolled_zeta(Value s, int64_t exponent) {
+  return [=](Value q) {
+    const auto power = [&](int k) { return integer_power(1 / (q + k), exponent); };
+    Value sum = select(equal(power(kShift), 0), 0, tail_factor(s, q + kShift) * power(kShift));
+    for (int k = kShift; k-- > 0;) sum = sum + power(k);
+    return sum;
+  };
+}
+
+/// For any s. It is one loop, since code for each power would not fit in a kernel.
+PositiveZeta folded_zeta(Value s) {
+  return [=](Value q) {
+    const Value k = along(kShift - cast(iota(q.builder(), kShift + 1), q.dtype()), 0, std::max(s.rank(), q.rank()) + 1);
+    const Value power = elementwise(ScalarOp::kPow, q + k, -s);
+    return squeeze(sum(select(equal(k, kShift) & not_equal(power, 0), tail_factor(s, q + k) * power, power), {0}), {0});
+  };
+}
+
 /// For q < 0 and a whole s, the negative terms are a difference of two sums of positive ones.
-Value zeta(Value s, Value q, const Power& power) {
-  const Value part = q - floor(q);
-  const Value rest = positive_zeta(s, select(q < 0, part, q), power);
-  const Value negative = positive_zeta(s, 1 - part, power) - positive_zeta(s, 1 - q, power);
+Value zeta(Value s, Value q, const PositiveZeta& positive) {
+  // One kernel cannot hold two of the sums. In this order, two buffers serve them all.
+  const Value nearest = stored(positive(elementwise(ScalarOp::kCeil, {q}) - q));
+  const Value negative = stored(nearest - positive(1 - q));
+  const Value rest = positive(select(q < 0, q - floor(q), q));
   const Value both = select(is_whole(s), rest + select(is_whole(s / 2), negative, -negative), kNan);
   const Value vanishes = equal(rest, 0) & (is_inf(s) | is_inf(q));  // PyTorch gives NaN for these limits.
   return select(q <= 0, select(is_whole(q), kInfinity, both), select(vanishes, kNan, rest));
@@ -112,19 +132,19 @@ Value polygamma(Value x, int64_t order) {
   require(order >= 0 && order <= 170, "the order {} is not from 0 to 170", order);
   if (order == 0) return cast(digamma(wide(x)), x.dtype());
   const Value s = constant(x.builder(), DType::kF64, order + 1);
-  const Power power = [&](Value base) { return integer_power(1 / base, order + 1); };
+  const PositiveZeta positive = unrolled_zeta(s, order + 1);
   if (order > 1) {
     const double scale = (order % 2 == 1 ? 1 : -1) * std::tgamma(static_cast<double>(order + 1));
-    return cast(zeta(s, wide(x), power) * scale, x.dtype());
+    return cast(zeta(s, wide(x), positive) * scale, x.dtype());
   }
   // The sine has x's precision, as in PyTorch, which makes the poles below zero finite.
   const Value sine = wide(elementwise(ScalarOp::kSin, {widen(x) * pi}));
-  const Value sum = positive_zeta(s, select(x < 0.5, 1 - wide(x), wide(x)), power);
+  const Value sum = positive(select(x < 0.5, 1 - wide(x), wide(x)));
   return cast(select(x < 0.5, pi * pi / (sine * sine) - sum, sum), x.dtype());
 }
 
 Value hurwitz_zeta(Value s, Value q) {
-  const Value sum = zeta(wide(s), wide(q), [&](Value base) { return elementwise(ScalarOp::kPow, base, -wide(s)); });
+  const Value sum = zeta(wide(s), wide(q), folded_zeta(wide(s)));
   return cast(select(equal(s, 1), kInfinity, select(s < 1, kNan, sum)), s.dtype());
 }
 

@@ -125,8 +125,13 @@ class Assigner {
 
   /// The buffer that this step updates, if it is a scatter that reads it for nothing else.
   BufferId scatter_base(int step) const {
-    const BufferId target = grouping_.launches[step].writes[0];
-    return target < graph_.size() && graph_[target].is<op::Scatter>() ? updated_by(graph_, target) : kNoBuffer;
+    Launch& launch = grouping_.launches[step];
+    const BufferId target = launch.writes[0];
+    if (target >= graph_.size() || !graph_[target].is<op::Scatter>()) return kNoBuffer;
+    const BufferId base = updated_by(graph_, target);
+    int mentions = 0;
+    launch.kernel.for_each_buffer([&](BufferId id, const Dim&) { mentions += id == base ? 1 : 0; });
+    return mentions == 1 ? base : kNoBuffer;
   }
 
   void start_scatters_in_their_results() {

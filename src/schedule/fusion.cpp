@@ -20,7 +20,7 @@ constexpr int kMaxRepeatedCost = 2;
 constexpr int kFewColumns = 8;
 
 constexpr std::string_view kInMemory =
-    "an output, or an operand of a matrix product, scatter, sort or loop, must be in memory";
+    "it is an output, or its consumer is a matrix product, scatter, sort or loop that reads it from memory";
 
 /// The elements from `begin` up to `end` of each row of `period` elements, or of all if that is 0.
 struct Stripe {
@@ -84,6 +84,10 @@ int size_in_kernel(const Node& node) {
   if (const auto* elementwise = node.as<op::Elementwise>()) return std::clamp(info(elementwise->op).cost, 1, 32);
   if (node.is<op::Gather>() || node.is<op::Reduce>()) return kLoopSize * static_cast<int>(node.operands.size());
   return static_cast<int>(node.operands.size());
+}
+
+bool is_heavy(const Node& node) {
+  return node.is<op::Reduce>() || (node.is<op::Elementwise>() && size_in_kernel(node) >= info(ScalarOp::kExp).cost);
 }
 
 /// Whether the node pads only outer axes, which costs one test for each vector. Padding along the lanes masks every
@@ -153,11 +157,14 @@ class FusionChooser {
     }
     // Grouping decides what is fused after a reduction. An explicit copy exists in order to be stored.
     if (demand.user < 0 || node.is(ScalarOp::kCopy) || backend_.reduces_columns(graph_, node)) return false;
-    const bool irregular = demand.moved || demand.repeated || !node.is<op::Elementwise>();
+    // A scatter may have a single task, so heavy work is better done before it, by all the threads.
+    const bool slows_scatter = demand.nest >= 0 && graph_[nests_[demand.nest].root].is<op::Scatter>() && is_heavy(node);
+    const bool irregular = demand.moved || demand.repeated || slows_scatter || !node.is<op::Elementwise>();
     const FusionCandidate::Kind kind =
         demand.repeated ? FusionCandidate::Kind::kRecompute : FusionCandidate::Kind::kInline;
-    const bool expected =
-        !demand.repeated || pads_whole_vectors(node) || node.is<op::Dequantize>() || costs_[id] <= kMaxRepeatedCost;
+    const bool is_cheap_to_repeat =
+        pads_whole_vectors(node) || node.is<op::Dequantize>() || costs_[id] <= kMaxRepeatedCost;
+    const bool expected = (!demand.repeated || is_cheap_to_repeat) && !slows_scatter;
     // Along a chain, such as a residual stream, each node would otherwise recompute all those before it.
     const std::string_view obstacle =
         demand.overruled && !expected ? "its consumer is recomputed already" : obstacle_to_inlining(node, demand);
@@ -215,20 +222,23 @@ class FusionChooser {
     if (epilogue) nests_[demand.nest].takes_epilogue = false;
     fusion_.stored[id] = !epilogue;
     fusion_.contraction[epilogue ? nests_[demand.nest].root : id] = id;
-    demand_contraction_operands(id);
+    demand_kernel_operands(id);
   }
 
   /// The back end's kernel decides which operands it computes as it goes. It reads each of the others from memory: the
   /// source of its view if it can follow the strides, and otherwise the operand itself.
-  void demand_contraction_operands(NodeId id) {
+  void demand_kernel_operands(NodeId id) {
     const auto no_store = [](const Dim&) { return ElementStore(); };
     const auto note_formula = [&](size_t operand, const Dim&) {
       Demand demand = new_nest(id, false);
       demand.repeated = graph_[id].is<op::MatMul>();  // Once for each tile.
+      // A scatter into an empty tensor does not run.
+      demand.partial = graph_[id].is<op::Scatter>() && !provably_le(1, graph_[id].type.numel());
       add_demand(graph_[id].operands[operand], demand);
       return Formula();
     };
     for (const NodeId source : backend_.kernel_for({graph_, id, no_store, note_formula}).mentioned_buffers()) {
+      if (source == id) continue;
       demands_[source].buffer = true;
       demands_[source].user = id;
     }
@@ -236,7 +246,7 @@ class FusionChooser {
 
   void place_reordering(NodeId id) {
     fusion_.stored[id] = true;
-    for (const NodeId operand : graph_[id].operands) demand_buffer(operand, id);
+    demand_kernel_operands(id);
   }
 
   void place_control(NodeId id) {
@@ -282,13 +292,19 @@ class FusionChooser {
         passed.partial |= numel(view->shape) != graph_[operand].type.numel();
         passed.repeated |= repeats_elements(*view, graph_[operand].type);
         if (passed.partial && passed.user >= 0 && graph_[passed.user].is<op::Reduce>()) passed.reduced = view;
-      } else if (!node.is<op::Elementwise>()) {
+      } else if (!reads_at_own_position(node, i)) {
         passed = passed.through(hash_combine(id, i));
         passed.repeated |=
             (node.is<op::Gather>() && i == 0) || (node.is<op::Pad>() && i == 1) || node.is<op::Dequantize>();
       }
       add_demand(operand, passed);
     }
+  }
+
+  /// Whether each element of the node reads the same element of its operand, as a gather of scalars reads its indices.
+  bool reads_at_own_position(const Node& node, size_t operand) const {
+    return node.is<op::Elementwise>() ||
+           (node.is<op::Gather>() && operand > 0 && graph_[node.operands[operand]].type.numel() == node.type.numel());
   }
 
   bool repeats_elements(const op::View& view, const Type& operand) const {

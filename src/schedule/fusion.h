@@ -24,8 +24,7 @@ struct Fusion {
 Fusion choose_fusion(const Graph& graph, const Nesting& nesting, std::span<const NodeId> results,
                      const Backend& backend, const FusionPolicy& policy);
 
-/// Whether the node is a scatter or a sort, whose data decides where it writes. Each has a kernel of its own, with its
-/// operands in memory.
+/// Whether the node is a scatter or a sort, whose data decides where it writes. Each has a kernel of its own.
 inline bool is_reordering(const Node& node) { return is_any<op::Scatter, op::Sort>(node); }
 
 /// The stored node that a scatter starts from, or kNoBuffer if its indices or updates are that node too.

@@ -62,9 +62,11 @@ class Grouper {
       if (const auto* assertion = graph_[id].as<op::Assert>()) phase_.requirements.push_back(assertion->requirement);
       if (is_control(graph_[id].op) || graph_[id].type.numel() == 0) continue;
       if (fusion.contraction[id] >= 0) {
-        place_contraction(fusion, id);
+        Launch launch = own_launch(fusion, fusion.contraction[id], id);
+        note_sibling_product(fusion.contraction[id]);
+        start(std::move(launch), std::nullopt);
       } else if (is_reordering(graph_[id])) {
-        start({backend_.kernel_for(KernelRequest{graph_, id}), {id}, 0, {id}}, std::nullopt);
+        start(own_launch(fusion, id, id), std::nullopt);
       } else {
         std::vector<LoopNest> nests = loop_nests(graph_, fusion, id, backend_);
         if (carrying_.appends.contains(id)) nests.erase(nests.begin());
@@ -177,9 +179,8 @@ class Grouper {
     first_joinable_ = loop.end = count();
   }
 
-  /// `root` is the contraction, or the last node of its epilogue.
-  void place_contraction(const Fusion& fusion, NodeId root) {
-    const NodeId id = fusion.contraction[root];
+  /// For a node that needs a kernel of its own. `root` is the node, or the end of its epilogue.
+  Launch own_launch(const Fusion& fusion, NodeId id, NodeId root) const {
     Launch launch{.writes = {root}, .nodes = {id}};
     const auto formula = [&](NodeId of, const Dim& position) {
       FusedFormula fused = element_formula(graph_, fusion, root, of, position);
@@ -189,8 +190,7 @@ class Grouper {
     launch.kernel = backend_.kernel_for(
         {graph_, id, [&](const Dim& position) { return ElementStore{formula(root, position), {root, position}}; },
          [&](size_t operand, const Dim& position) { return formula(graph_[id].operands[operand], position); }});
-    note_sibling_product(id);
-    start(std::move(launch), std::nullopt);
+    return launch;
   }
 
   /// Records an illegal candidate, so that reports can say why two products of one input, such as Q and K, are not

@@ -74,6 +74,17 @@ TEST(Memory, AScatterStartsFromItsResultsMemoryUnlessItsBaseIsReadLater) {
   EXPECT_EQ(plan.slot_bytes.size(), 2);
 }
 
+TEST(Fusion, AScatterIntoAConstantComputesOnlyLightUpdates) {
+  const auto steps = [](const std::string& updates) {
+    return Scheduled(R"(i = parameter i64[1, 2, 1]; x = parameter f32[1, 2, 4]; zero = constant f32 0
+                        base = view zero shape=[1, 9, 4] strides=[0, 0, 0]; u = )" +
+                     updates + "; y = scatter base, i, u; output y")
+        .steps();
+  };
+  EXPECT_EQ(steps("mul x, x"), "map scatter");
+  EXPECT_EQ(steps("exp x"), "map map scatter");
+}
+
 constexpr std::string_view kCache =
     "cache = parameter f32[1, 9, 4]; i = parameter i64[1, 2, 1]; u = parameter f32[1, 2, 4];";
 

@@ -218,6 +218,8 @@ Bounded Generator::scatter_step() {
   // A sum of floats would need an error of its own, and the order that it pins is the same for integers.
   const bool combine = !is_float(dtype) && random_.chance(0.6);
   std::vector parts{operand({dtype, {sizes[0], length, sizes[2]}}), operand({dtype, {sizes[0], count, sizes[2]}})};
+  // A scatter into a constant computes its other operands.
+  if (random_.chance(0.5)) parts[0] = {broadcast_to(constant(builder_, dtype, int64_t{1}), parts[0].shape())};
   harmonize(parts);
   const Type type{DType::kI64, {sizes[0], count, random_.chance(0.5) ? sizes[2] : 1}};
   const Value index = parameter(type, {InputRule::Kind::kIndex, -length, length}, random_.chance(0.2)).value;

@@ -94,18 +94,47 @@ Value multi_margin(const Call& c) {
   return reduced(c, reshape(losses, c.tensor("target").rank() == 0 ? Shape() : Shape{x.size(0)}));
 }
 
-/// Each row of the target lists classes, and ends at a -1. The second result flags the listed classes.
+/// Each row of the target lists classes, and ends at a -1.
+struct Labels {
+  explicit Labels(const Call& c) : x(as_rows(float_tensor(c, "self"))) {
+    const Value target = ops::checked_index(conform(as_rows(c.tensor("target")), x.shape()) + 1, x.size(1) + 1) - 1;
+    listed = scan(ReduceKind::kMin, target >= 0, 1);
+    classes = maximum(target, 0);
+    is_target = ops::put_along(constant_like(listed, 0), 1, classes, listed, ReduceKind::kMax);
+  }
+
+  /// The loss of each pair of a label and another class. The labels lie along `axis`, which is 1 or 2.
+  Value pairs(int axis) const {
+    const int other = 3 - axis;
+    const Value z = hinge(1 - ops::unsqueeze(ops::take_along(x, 1, classes), other) + ops::unsqueeze(x, axis));
+    return select(ops::unsqueeze(listed, other) & ~ops::unsqueeze(is_target, axis), z, 0);
+  }
+
+  Value x;
+  Value listed;
+  Value classes;
+  Value is_target;
+};
+
+/// The second result flags the listed classes.
 Values multilabel_margin(const Call& c) {
-  const Value x = as_rows(float_tensor(c, 0));
-  const Value target = ops::checked_index(conform(as_rows(c.tensor("target")), x.shape()) + 1, x.size(1) + 1) - 1;
-  const Value listed = scan(ReduceKind::kMin, target >= 0, 1);
-  const Value classes = maximum(target, 0);
-  const Value is_target = ops::put_along(constant_like(listed, 0), 1, classes, listed, ReduceKind::kMax);
-  const Value z = hinge(1 - ops::unsqueeze(ops::take_along(x, 1, classes), 2) + ops::unsqueeze(x, 1));
-  const Value counted = ops::unsqueeze(listed, 2) & ~ops::unsqueeze(is_target, 1);
-  const Value losses = ops::sum(select(counted, z, 0), {1, 2}) / ops::count(x, {1});
-  return {reduced(c, reshape(losses, c.tensor(0).rank() < 2 ? Shape() : Shape{x.size(0)})),
-          cast(reshape(is_target, c.tensor("target").shape()), c.tensor(0).dtype())};
+  const Labels labels(c);
+  const Value losses = ops::sum(labels.pairs(1), {1, 2}) / ops::count(labels.x, {1});
+  return {reduced(c, reshape(losses, c.tensor(0).rank() < 2 ? Shape() : Shape{labels.x.size(0)})),
+          cast(reshape(labels.is_target, c.tensor("target").shape()), c.tensor(0).dtype())};
+}
+
+/// Each of the two sums forms the pairs for itself, so that they are never stored.
+Value multilabel_margin_gradient(const Call& c) {
+  const Labels labels(c);
+  const Value x = labels.x;
+  const auto active_along = [&](int axis) {
+    return reshape(ops::sum(cast(labels.pairs(axis) > 0, x.dtype()), {1}), x.shape());
+  };
+  const Value of_labels = ops::put_along(constant_like(x, 0), 1, labels.classes, active_along(2), ReduceKind::kSum);
+  Value g = reshape(float_tensor(c, 0), {c.integer("reduction") == kEach ? x.size(0) : 1, 1}) / ops::count(x, {1});
+  if (c.integer("reduction") == kMean) g = g / ops::count(x, {0});
+  return cast(reshape((active_along(1) - of_labels) * g, c.tensor("self").shape()), c.tensor("self").dtype());
 }
 
 constexpr Entry kEntries[] = {
@@ -119,8 +148,7 @@ constexpr Entry kEntries[] = {
      "grad_output, self, target, weight, reduction, ignore_index, total_weight", likelihood_gradient},
     {"multi_margin_loss_backward", "grad_output, self, target, p, margin, weight=None, reduction=1",
      [](const Call& c) { return gradient_of(c, "multi_margin_loss", c.tensor("self"), 2, 7); }},
-    {"multilabel_margin_loss_backward", "grad_output, self, target, reduction, is_target",
-     [](const Call& c) { return gradient_of(c, "multilabel_margin_loss_forward", c.tensor("self"), 2, 4); }},
+    {"multilabel_margin_loss_backward", "grad_output, self, target, reduction, is_target", multilabel_margin_gradient},
 };
 
 }  // namespace
