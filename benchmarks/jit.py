@@ -53,14 +53,17 @@ def warm(name: str) -> None:
         print(f"{label:<12}{times}, {max(work)} compiles and tunings")
 
 
-def shapes() -> None:
+def shapes(engine: str) -> None:
     from transformers import AutoModel
 
     import fusee
 
     torch.set_grad_enabled(False)
     model: Any = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
-    jitted = fusee.jit(model, freeze=True, fallback="error")
+    options: dict[str, Any] = {"freeze": True, "fallback": "error"}
+    jitted: Any = fusee.jit(model, **options)
+    if engine == "torch.compile":
+        jitted = torch.compile(model, backend="fusee", dynamic=True, options=options)
     pairs = random.Random(0).sample([(batch, length) for batch in range(1, 9) for length in range(4, 65)], 200)
     warnings.filterwarnings("error", "Fusee")
     for label in ("new shapes", "again", "warmed up"):
@@ -79,7 +82,7 @@ def shapes() -> None:
             errors.append(float((results[0] - results[1]).abs().max() / results[0].abs().max()))
             memory.append(resident_megabytes())
         print(
-            f"{label:<12}eager {seconds[0]:.1f} s, fusee.jit {seconds[1]:.1f} s, {len(fusee.reports())} programs, "
+            f"{label:<12}eager {seconds[0]:.1f} s, {engine} {seconds[1]:.1f} s, {len(fusee.reports())} programs, "
             f"error {max(errors):.0e}, MB after every 50 calls: {memory[49::50]}"
         )
 
@@ -88,13 +91,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measurement", choices=["warm", "shapes"])
     parser.add_argument("--model", default="bert_base", help="for warm")
+    parser.add_argument("--engine", choices=["fusee.jit", "torch.compile"], default="fusee.jit", help="for shapes")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FUSEE_CACHE_DIR"] = cache
         if arguments.measurement == "warm":
             warm(arguments.model)
         else:
-            shapes()
+            shapes(arguments.engine)
 
 
 if __name__ == "__main__":
