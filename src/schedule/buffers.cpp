@@ -123,12 +123,12 @@ class Assigner {
     }
   }
 
-  /// The buffer that this step updates, if it is a scatter that reads it for nothing else.
+  /// The buffer that this step updates, if it is a scatter whose indices and updates do not read that buffer too.
   BufferId scatter_base(int step) const {
     Launch& launch = grouping_.launches[step];
     const BufferId target = launch.writes[0];
     if (target >= graph_.size() || !graph_[target].is<op::Scatter>()) return kNoBuffer;
-    const BufferId base = updated_by(graph_, target);
+    const BufferId base = without_reshapes(graph_, graph_[target].operands[0]);
     int mentions = 0;
     launch.kernel.for_each_buffer([&](BufferId id, const Dim&) { mentions += id == base ? 1 : 0; });
     return mentions == 1 ? base : kNoBuffer;

@@ -29,6 +29,10 @@ std::string attributes(const Expr& expr) {
 
 }  // namespace
 
+Formula Formula::load(DType dtype, BufferId buffer, const Dim& position) {
+  return {{{.kind = Expr::Kind::kLoad, .dtype = dtype, .position = position, .buffer = buffer}}, 0};
+}
+
 Formula Formula::with(Variable variable, const Dim& value) const {
   Formula formula = *this;
   for (Expr& expr : formula.exprs) expr.position = substitute_index(expr.position, variable, value);

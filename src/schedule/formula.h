@@ -63,6 +63,9 @@ struct Formula {
   std::vector<Expr> exprs;
   ExprId result = kNoExpr;
 
+  /// The formula that only loads element `position` of `buffer`.
+  static Formula load(DType dtype, BufferId buffer, const Dim& position);
+
   DType dtype() const { return exprs[result].dtype; }
   /// With `variable` replaced in every position.
   Formula with(Variable variable, const Dim& value) const;

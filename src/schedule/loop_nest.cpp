@@ -93,8 +93,7 @@ std::vector<LoopNest> loop_nests(const Graph& graph, const Fusion& fusion, NodeI
 
 LoopNest copy_nest(const Type& type, BufferId source, BufferId target) {
   const Dim flat = Dim::index(kFlat, type.numel());
-  const Expr load{.kind = Expr::Kind::kLoad, .dtype = type.dtype, .position = flat, .buffer = source};
-  LoopNest nest = make_nest({{{load}, 0}}, {target, flat}, type.numel());
+  LoopNest nest = make_nest({Formula::load(type.dtype, source, flat)}, {target, flat}, type.numel());
   nest.nodes.clear();
   return nest;
 }

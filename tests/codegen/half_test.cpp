@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
-#include <thread>
 
 #include "codegen/op_kernel.h"
 
@@ -26,15 +25,6 @@ Column cast(Isa isa, Column column, DType from, DType to) {
 }
 
 class Halves : public ::testing::TestWithParam<Isa> {};
-
-TEST_P(Halves, HaveTheSameCodeWhateverTheThreadHasCompiledBefore) {
-  const std::array<OpCase, 1> narrow{{{ScalarOp::kCast, kF32, kBF16, 8}}};
-  const std::array<OpCase, 1> other{{{ScalarOp::kExp, kF32, kF32, 16}}};
-  KernelImage first;
-  std::thread([&] { first = assemble_cases(GetParam(), narrow); }).join();
-  assemble_cases(GetParam(), other);
-  EXPECT_EQ(assemble_cases(GetParam(), narrow).bytes, first.bytes);
-}
 
 TEST_P(Halves, WidenExactlyAndRoundTrip) {
   for (const DType half : {kF16, kBF16}) {

@@ -26,7 +26,7 @@ struct Bound {
   double ulps;
 };
 
-/// As in docs/numerics.md.
+/// As in docs/reference/numerics.md.
 constexpr std::array<Bound, 8> kBounds = {{
     {kExp, std::exp, 2.5},
     {kLog, std::log, 1.5},

@@ -8,7 +8,7 @@
 namespace fusee::test {
 namespace {
 
-/// The file, with the checksum that its index has now. docs/deployment.md has the header's layout.
+/// The file, with the checksum that its index has now. docs/reference/compiled-files.md has the header's layout.
 std::string sealed(std::string file) {
   constexpr size_t kIndexBytesAt = 24;
   constexpr size_t kChecksumAt = 32;

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 
 import test_pt2
+import test_pt2_writes
 from exported import save
 from op_tables import defined_cases
 from test_ops_entries import TABLES
@@ -72,7 +73,7 @@ def programs():
             if node["target"] not in seen and "as_name" not in json.dumps(node["inputs"]):
                 seen.add(node["target"])
                 yield alone(program, node)
-    for function in (test_pt2.inside_a_mode, test_pt2.branches, test_pt2.loops, test_pt2.walks):
+    for function in (test_pt2_writes.inside_a_mode, test_pt2.branches, test_pt2.loops, test_pt2.walks):
         yield export(function, (torch.rand(5, 3),), (torch.rand(7, 3),))
     yield export(
         lambda x: x[: x.shape[0] // 2].t()[1].add_(x.shape[0] ** 0.5), (torch.rand(6, 3),), (torch.rand(8, 3),)

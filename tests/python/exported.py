@@ -2,6 +2,9 @@
 
 import ml_dtypes
 import torch
+from torch.utils._pytree import tree_leaves
+
+import fusee
 
 
 class Function(torch.nn.Module):
@@ -34,3 +37,15 @@ def call(model, *inputs):
         torch.from_numpy(y.view("int16")).view(torch.bfloat16) if y.dtype == ml_dtypes.bfloat16 else torch.from_numpy(y)
         for y in model(*arrays)
     ]
+
+
+def check(function, *calls, compiles=1, decompose=False):
+    """Exports m.pt2 for the first call, and compares it with eager. The sizes in which the second differs vary."""
+    calls = [inputs if isinstance(inputs, tuple) else (inputs,) for inputs in calls]
+    before = list(fusee.reports())
+    model = fusee.load(save("m.pt2", function, *calls[:2], decompose=decompose))
+    for inputs in calls:
+        expected = [torch.as_tensor(y) for y in tree_leaves(function(*(x.clone() for x in inputs)))]
+        torch.testing.assert_close(call(model, *inputs), expected, rtol=1e-5, atol=1e-5)
+    assert len([report for report in fusee.reports() if all(report is not old for old in before)]) == compiles
+    return model

@@ -37,10 +37,12 @@ struct ScatterKernel {
   Dim tasks() const { return outer; }
   Dim scratch_bytes() const { return by_elements ? 2 * kChunk * size_of(DType::kI64) : 0; }
   void emit(Scope& scope, Val task) const;
-  Dim work(const CostModel& /*costs*/) const {
+  Dim work(const CostModel& costs) const {
     // An append copies whole rows, and nearly always has its base in place.
     if (attributes.clears_to) return floor_div(outer * inner * updated, 2);
-    return outer * inner * (floor_div(length, 4) + 3 * updated);
+    // Each step of a formula takes about a cycle for a vector.
+    const int64_t steps = std::ssize(updates.exprs) + (by_elements ? std::ssize(index.exprs) : 0);
+    return outer * inner * (floor_div(length, 4) + (3 + steps / natural_lanes(updates, costs.target)) * updated);
   }
   void count(TrafficCounter& counter) const {
     const Dim rows = attributes.clears_to ? updated : length;
@@ -165,11 +167,7 @@ std::optional<Kernel> scatter_kernel(const KernelRequest& request) {
   const bool computes = !scatter->clears_to && starts_from_constant(request.graph, request.id);
   const auto formula = [&](size_t operand, const Dim& position) {
     if (computes) return request.compute_operand(operand, position);
-    return Formula{{{.kind = Expr::Kind::kLoad,
-                     .dtype = request.operand_type(operand).dtype,
-                     .position = position,
-                     .buffer = request.dense_operand(operand).buffer}},
-                   0};
+    return Formula::load(request.operand_type(operand).dtype, request.dense_operand(operand).buffer, position);
   };
   const Dim row = Dim::index(kRow, k.outer * k.rows_in_plane());
   const Dim element = row * k.columns() + Dim::index(kColumn, k.columns());
