@@ -10,7 +10,7 @@ set(FUSEE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,un
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
-# One library for each folder of src/. docs/architecture.md says which may use which.
+# One library for each folder of src/. docs/development/architecture.md says which may use which.
 fusee_library(support Threads::Threads)
 if(fmt_VERSION MATCHES "^9[.]") # src/support/fmt_instances.cpp is written for this version.
   target_include_directories(fusee_support SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)

@@ -3,14 +3,13 @@
 # that has a GPU, that Python and torch, but no network. build/dev must have its tests built.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# shellcheck source=scripts/conda_environment.sh
+source scripts/conda_environment.sh
 readonly version=$1 work=$PWD/build/gpu-bundle
 readonly bundle=$work/fusee-gpu
 
 python=$(command -v "python$version" || true)
-if ! "${python:-false}" --version &>/dev/null; then
-  python=$work/python-$version/bin/python
-  [[ -x $python ]] || micromamba create --yes --quiet --channel conda-forge --prefix "$work/python-$version" "python=$version" pip
-fi
+"${python:-false}" --version &>/dev/null || python=$(conda_python "$version")
 nanobind=$(.venv/bin/python -c 'import nanobind; print(nanobind.__version__)')
 [[ -d $work/venv-$version ]] || "$python" -m venv "$work/venv-$version"
 python=$work/venv-$version/bin/python

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: scripts/packages.sh [test] [sanitize] [lint]
+# usage: scripts/packages.sh [test] [sanitize] [lint] [wheel]
 # Installs the Debian or Ubuntu packages that the build and the named groups need, if any is missing.
 set -euo pipefail
 
@@ -98,8 +98,11 @@ find_missing() {
         need_clang_tidy
         need_command shellcheck
         ;;
+      wheel)
+        need_packages "libclc-$oldest_llvm" debootstrap debian-archive-keyring
+        ;;
       *)
-        echo "unknown group '$group': the groups are test, sanitize and lint" >&2
+        echo "unknown group '$group': the groups are test, sanitize, lint and wheel" >&2
         exit 2
         ;;
     esac
@@ -107,7 +110,7 @@ find_missing() {
 }
 
 if ! command -v apt-get >/dev/null; then
-  echo "This system has no apt-get. docs/building.md lists the packages to install by hand."
+  echo "This system has no apt-get. docs/development/building.md lists the packages to install by hand."
   exit 0
 fi
 

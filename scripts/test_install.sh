@@ -13,6 +13,10 @@ venv=$scratch/venv
 "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --force-reinstall fusee-*.whl
 env PATH= "$venv/bin/python" -I "$root/tests/install/compile_once.py"
 env PATH= "$venv/bin/fusee" --version
+# The command is a script here, and must still be able to start itself.
+"$venv/bin/fusee" gate run matmul_chain --output gate.csv
+printf "fir 1\nx = parameter f32[4]\ny = exp x\noutput y\n" >graph.fir
+"$venv/bin/fusee" bench run graph.fir --engine fusee --repeat 2
 
 exported=$(nm --dynamic --defined-only "$venv"/lib/python*/site-packages/fusee/*.so)
 ! grep -E ' (_ZN?K?4llvm|LLVM)' <<<"$exported" || fail "the extension exports these symbols of LLVM"

@@ -1,7 +1,9 @@
 """A tensor compiler for CPUs. Use it as ``torch.compile(model, backend="fusee")``, which needs no import."""
 
+import importlib.util as _importing
 import os as _os
 import typing as _typing
+import warnings as _warnings
 from collections.abc import Callable as _Function
 
 from fusee import _fork
@@ -9,8 +11,10 @@ from fusee._reports import reports
 
 if _typing.TYPE_CHECKING:
     from fusee._load import Model
+    from fusee._onnxruntime.options import RunOptions, SessionOptions
+    from fusee._onnxruntime.session import InferenceSession
 
-__all__ = ["jit", "load", "reports"]
+__all__ = ["InferenceSession", "RunOptions", "SessionOptions", "jit", "load", "replace_onnxruntime", "reports"]
 
 _Callable = _typing.TypeVar("_Callable", bound=_Function[..., _typing.Any])
 
@@ -25,6 +29,13 @@ def jit(function: _typing.Any = None, /, **options: object) -> _typing.Any:
     It is also a decorator, with or without options.
     """
     with _fork.importing:
+        if not _importing.find_spec("fusee._capture"):
+            _warnings.warn(
+                "fusee.jit does not know this release of Python, and leaves the function in eager. "
+                'Use torch.compile(..., backend="fusee"), or a newer Fusee.',
+                stacklevel=2,
+            )
+            return function if function is not None else lambda decorated: decorated
         from fusee._jit.wrappers import wrap  # Imported late, so that `fusee.load` needs no torch.
 
     return wrap(function, options) if function is not None else lambda decorated: wrap(decorated, options)
@@ -36,3 +47,21 @@ def load(path: str | _os.PathLike[str], **options: object) -> "Model":
         from fusee._load import Model  # Imported late, so that the back end needs no NumPy.
 
     return Model(path, options)
+
+
+def replace_onnxruntime() -> None:
+    """From now on, `import onnxruntime` gives Fusee. Call it before importing a package that uses ONNX Runtime."""
+    with _fork.importing:
+        from fusee._onnxruntime import package
+
+    package.install()
+
+
+def __getattr__(name: str) -> object:
+    """ONNX Runtime's classes are imported when they are first named, since they need NumPy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'fusee' has no attribute {name!r}")
+    with _fork.importing:
+        from fusee._onnxruntime import session
+
+    return getattr(session, name)

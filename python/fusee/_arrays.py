@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy
 import numpy.typing
 
-from fusee import _native, _reports
+from fusee import _accounts, _native
 
 _NAMES = {"bool": "bool", "bf16": "bfloat16"} | {
     f"{letter}{bits}": f"{word}{bits}"
@@ -92,8 +92,8 @@ def _as_array(port: Input, dtype: numpy.dtype[Any], value: Any, copies: Counter[
         array = numpy.asarray(array.view(numpy.uint8) != 0)
     if array.dtype == dtype and array.flags.c_contiguous:
         return array
-    with _reports.copying(copies, f"input {port.name}, for its layout", array.nbytes):
-        return array.astype(dtype, order="C")
+    what = f"input {port.name}, for its layout"
+    return _accounts.copy(copies, what, array.nbytes, lambda: array.astype(dtype, order="C"))
 
 
 def _converted(

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy.typing
 
@@ -12,17 +12,25 @@ from fusee import _arrays, _native, _options, _reports
 Array = numpy.typing.NDArray[Any]
 
 
+class InMemory(NamedTuple):
+    onnx: bytes
+
+
 class Model:
     """A loaded model file. It may be called from many threads at once, and releases the GIL."""
 
-    def __init__(self, path: str | os.PathLike[str], options: dict[str, object]) -> None:
+    def __init__(self, source: str | os.PathLike[str] | InMemory, options: dict[str, object]) -> None:
         copies: Counter[str] = Counter()
+        is_path = not isinstance(source, InMemory)
+        given = source.onnx if isinstance(source, InMemory) else os.fsencode(source)
+        log = _native.CallLog(os.path.basename(os.fsdecode(given)) if is_path else "a model in memory", _native.BINDING)
 
         def on_compile(compilation: _native.Compilation, timeline: _native.Timeline) -> None:
-            _reports.record([compilation], {}, timeline, copies)
+            _reports.record([compilation], {}, timeline, copies, log=log)
 
         self._copies = copies
-        self._native = _native.LoadedModel(os.fsencode(path), _options.parse(options), on_compile)
+        self._log = log
+        self._native = _native.LoadedModel(given, is_path, _options.parse(options), on_compile)
         self._inputs = _arrays.Inputs("model", (_arrays.describe(*port) for port in self._native.inputs), copies)
         self._optional = _arrays.Inputs(
             "model", (_arrays.describe(*port) for port in self._native.optional_inputs), copies
@@ -37,12 +45,18 @@ class Model:
 
         An input that has a default is given by name.
         """
-        optional = {
-            index: keywords.pop(name) for name in [*keywords] if (index := self._optional_indices.get(name)) is not None
-        }
-        arrays = self._inputs.arrays(arguments, keywords)
-        arrays += map(self._optional.array, optional, optional.values())
-        return tuple(self._native.run(arrays, [*optional], _arrays.allocate))
+        end_call = self._log.begin()
+        try:
+            optional = {
+                index: keywords.pop(name)
+                for name in [*keywords]
+                if (index := self._optional_indices.get(name)) is not None
+            }
+            arrays = self._inputs.arrays(arguments, keywords)
+            arrays += map(self._optional.array, optional, optional.values())
+            return tuple(self._native.run(arrays, [*optional], _arrays.allocate))
+        finally:
+            end_call()
 
     def __repr__(self) -> str:
         return f"<fusee model ({self._inputs}) -> ({', '.join(self.outputs)})>"
@@ -111,8 +125,11 @@ class Session:
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[Array, ...]:
         """Takes the inputs that are not carried, and returns the outputs that are not."""
-        arrays = self._inputs.arrays(arguments, keywords)
-        return tuple(self._native.run(arrays, _arrays.allocate))
+        end_call = self._model._log.begin()
+        try:
+            return tuple(self._native.run(self._inputs.arrays(arguments, keywords), _arrays.allocate))
+        finally:
+            end_call()
 
     def __repr__(self) -> str:
         return f"<fusee session ({self._inputs}) -> ({', '.join(self.outputs)})>"

@@ -1,14 +1,17 @@
-"""`fusee.reports()`: the most recently compiled graphs, with their tables of kernels and fusions."""
+"""`fusee.reports()`: where the time of calls went, and the kernels and fusions of the graphs compiled last."""
 
 import html
 import itertools
 import json
 import os
+import textwrap
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fusee import _native
+
+_LINE_WIDTH = 120
 
 
 class Table:
@@ -36,6 +39,7 @@ class Report:
         timelines: Sequence[_native.Timeline] = (),
         copies: Counter[str] | None = None,
         library_ops: Mapping[str, int] | None = None,
+        logs: Sequence[_native.CallLog] = (),
     ) -> None:
         self.name = name
         self.fallbacks = dict(fallbacks)
@@ -43,7 +47,16 @@ class Report:
         self.library_ops = Counter(library_ops)  # How many of each op a GPU runs in PyTorch's own kernels.
         self._compilations = list(compilations)
         self._timelines = list(timelines)
+        self._logs = list(logs)
         self._notes: list[str] = []
+
+    def calls(self) -> Table:
+        """Where the wall time went, in the calls of the function or model that the graph was compiled for."""
+        return Table(_native.list_calls(self._logs))
+
+    def losses(self) -> Table:
+        """The three largest parts of those calls outside kernels, each with its cause and a remedy."""
+        return Table(_native.list_losses(self._logs))
 
     def kernels(self, *, all_configs: bool = False, filter: str = "") -> Table:
         """Times each kernel, as `fusee kernels` does."""
@@ -59,7 +72,7 @@ class Report:
         spans = [span for timeline in self._timelines for span in timeline.events()]
         fallbacks = list(self.fallbacks.items())
         notes = [*self._notes, *self._lines_outside_kernels()]
-        page = _native.make_page(self._compilations, self.name, notes, fallbacks, spans, all_configs)
+        page = _native.make_page(self._compilations, self.name, notes, fallbacks, spans, self._logs, all_configs)
         try:
             _native.write_file(os.fsencode(path), page)
         except RuntimeError as error:
@@ -69,10 +82,20 @@ class Report:
         return f"<fusee report of {self._heading()}>"
 
     def __str__(self) -> str:
-        heading = "\n".join([self._heading(), *self._lines_outside_kernels()])
-        return f"{heading}\n\n{self.kernels()}\n\n{self.fusions(measure=False)}"
+        return "\n\n".join([*map(str, self._call_tables()), self._graph_text()])
 
     def _repr_html_(self) -> str:
+        return "".join([*(table._repr_html_() for table in self._call_tables()), self._graph_html()])
+
+    def _call_tables(self) -> list[Table]:
+        return [self.losses(), calls] if (calls := self.calls()).rows else []
+
+    def _graph_text(self) -> str:
+        lines = [self._heading(), *self._lines_outside_kernels()]
+        heading = "\n".join(textwrap.fill(line, _LINE_WIDTH, break_on_hyphens=False) for line in lines)
+        return f"{heading}\n\n{self.kernels()}\n\n{self.fusions(measure=False)}"
+
+    def _graph_html(self) -> str:
         tables = self.kernels(), self.fusions(measure=False)
         copies = "".join(f"<p>{html.escape(line)}</p>\n" for line in self._lines_outside_kernels())
         return f"<h4>{html.escape(self._heading())}</h4>\n{copies}" + "".join(table._repr_html_() for table in tables)
@@ -88,24 +111,40 @@ class Report:
 
 
 def _joined(name: str, reports: Sequence[Report]) -> Report:
+    """One report of these graphs, and of the calls of every function and model, also those that have no graph."""
     compilations = [compilation for report in reports for compilation in report._compilations]
     fallbacks = {op: reason for report in reports for op, reason in report.fallbacks.items()}
     timelines = dict.fromkeys(timeline for report in reports for timeline in report._timelines)
     counts = {id(report.copies): report.copies for report in reports}  # The graphs of one model file share theirs.
     library_ops = sum((report.library_ops for report in reports), Counter[str]())
-    return Report(name, compilations, fallbacks, list(timelines), sum(counts.values(), Counter()), library_ops)
+    copies = sum(counts.values(), Counter[str]())
+    return Report(name, compilations, fallbacks, list(timelines), copies, library_ops, _native.live_logs())
 
 
 class Reports(list[Report]):
+    def calls(self) -> Table:
+        """Where the wall time went, in the calls of each compiled function and loaded model."""
+        return self._whole().calls()
+
+    def losses(self) -> Table:
+        """The three largest parts of those calls outside kernels, each with its cause and a remedy."""
+        return self._whole().losses()
+
     def save(self, path: str | os.PathLike[str], *, all_configs: bool = False) -> None:
         """Writes one page for all these graphs."""
-        _joined(", ".join(report.name for report in self) or "no graph", self).save(path, all_configs=all_configs)
+        self._whole().save(path, all_configs=all_configs)
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self)) or "Fusee has compiled nothing yet."
+        parts = [*map(str, self._whole()._call_tables()), *(report._graph_text() for report in self)]
+        return "\n\n".join(parts) or "Fusee has compiled nothing yet."
 
     def _repr_html_(self) -> str:
-        return "".join(report._repr_html_() for report in self) or f"<p>{self}</p>"
+        calls = "".join(table._repr_html_() for table in self._whole()._call_tables())
+        return calls + "".join(report._graph_html() for report in self) or f"<p>{self}</p>"
+
+    def _whole(self) -> Report:
+        names = [report.name for report in self] or ["no graph"]
+        return _joined(", ".join(names) if len(names) <= 2 else f"{names[0]} to {names[-1]}", self)
 
 
 recent: deque[Report] = deque(maxlen=32)
@@ -118,16 +157,11 @@ def record(
     timeline: _native.Timeline,
     copies: Counter[str],
     library_ops: Mapping[str, int] | None = None,
+    log: _native.CallLog | None = None,
 ) -> None:
-    recent.append(Report(f"graph_{next(_numbers)}", compilations, fallbacks, [timeline], copies, library_ops))
-
-
-def copying(copies: Counter[str], what: str, size: int) -> _native.Span:
-    """Counts a copy of `size` bytes, and gives the span to make it in."""
-    copies[what] += size
-    span = _native.Span("copy")
-    span.describe(f"{size} bytes of {what}")
-    return span
+    """`log` is that of the graph's calls, if this thread is not in one of them."""
+    logs = [known] if (known := log or _native.current_log()) else []
+    recent.append(Report(f"graph_{next(_numbers)}", compilations, fallbacks, [timeline], copies, library_ops, logs))
 
 
 def reports() -> Reports:

@@ -1,4 +1,4 @@
-// The `fusee bench` subcommands, which compare engines on models (docs/benchmarks.md).
+// The `fusee bench` subcommands, which compare engines on models (docs/reference/benchmarks.md).
 #pragma once
 
 #include <ostream>

@@ -1,10 +1,10 @@
 // `fusee compile`: compiles a model ahead of time into a .fusee file.
 #include <algorithm>
-#include <set>
 
 #include "api/compiler/ahead_of_time.h"
 #include "api/compiler/load.h"
 #include "cli/commands.h"
+#include "cli/limits.h"
 #include "cli/progress_monitor.h"
 #include "support/files.h"
 
@@ -65,10 +65,10 @@ void compile_to_file(CompileRequest request, std::ostream& out) {
       print(out, "input", fmt::format("{}: {}", port.name, to_string(port.type, names_of(symbols))));
     if (!symbols.empty())
       print(out, "sizes", describe(symbols, model.inputs.sizes) + "; it is tuned for these, and runs at others");
-    std::set<std::string_view> limits;
-    for (const Requirement& guard : model.imported.guards) {
-      if (limits.insert(guard.failure).second) print(out, "limit", guard.failure);
-    }
+    const Program& first = artefact.programs.front();
+    const std::vector<int64_t> sizes = with_own_symbols(model.inputs.sizes.values, first.symbols);
+    for (const std::string& limit : describe_limits(first.requirements, first.symbols, sizes))
+      print(out, "limit", limit);
     for (const Program& program : artefact.programs)
       print(out, "code", fmt::format("{}, {}", to_string(program.isa), count_text(program.kernels.size(), "kernel")));
   });

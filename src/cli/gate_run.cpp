@@ -120,7 +120,7 @@ class Runner {
   std::vector<std::string> file_command(const Job& job, const fs::path& folder) const {
     const std::string model = job.builtin ? (folder / "model.fir").string() : job.model;
     if (job.builtin) write_file(model, job.builtin->text(1));
-    std::vector<std::string> command{fs::read_symlink("/proc/self/exe"), "gate", "count", "--model=" + model};
+    std::vector<std::string> command{find_own_file(request_.program), "gate", "count", "--model=" + model};
     if (!job.builtin) add_model_flags(request_, command);
     return command;
   }

@@ -31,6 +31,10 @@ bool is_python_model(std::string_view model) {
   return model.ends_with(".py") || model.substr(0, model.rfind(':')).ends_with(".py");
 }
 
+std::string find_own_file(const std::string& program) {
+  return fs::canonical(folder_of(program) / fs::path(program).filename());
+}
+
 std::string find_python(const std::string& program) {
   const fs::path folder = folder_of(program);
   return !folder.empty() && is_program(folder / "python3") ? folder / "python3" : "python3";

@@ -8,7 +8,7 @@
 namespace fusee::codegen {
 
 /// `function` of scalars or vectors of f32 or f64. For f32, exp, log, tanh, erf, sin and cos are inlined, within the
-/// bounds in docs/numerics.md. The rest call libm for each lane.
+/// bounds in docs/reference/numerics.md. The rest call libm for each lane.
 Val emit_math_function(MathFunction function, std::span<const Val> operands);
 
 /// exp(x * factor), for an x that is NaN or at most a little above 0, and a factor in [2^-20, 1]. For f32 it takes

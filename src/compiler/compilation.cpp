@@ -12,6 +12,7 @@
 #include "support/float_mode.h"
 #include "support/fork.h"
 #include "support/scope_exit.h"
+#include "support/thread_id.h"
 #include "support/trace.h"
 #include "tune/background.h"
 
@@ -375,7 +376,7 @@ std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
   const ScopeExit stop_waiting([this] { --waiting_threads_; });
   while (!lock.try_lock()) {
     // A signal handler may run on the thread that holds the lock.
-    const bool is_own_lock = measuring_process_ != 0 && measuring_thread_ == gettid();
+    const bool is_own_lock = measuring_process_ != 0 && measuring_thread_ == thread_id();
     require(!is_own_lock && !is_locked_by_parent(), "this graph is in the middle of being measured");
     const ForkWindow window;  // The thread that measures may be waiting for a fork.
     usleep(kPauseMicroseconds);
@@ -385,7 +386,7 @@ std::unique_lock<std::mutex> Compilation::wait_for_measuring() {
 
 void Compilation::measure(Threads team, const std::function<void()>& work) {
   choices_->start_over();
-  measuring_thread_ = gettid();
+  measuring_thread_ = thread_id();
   measuring_process_ = getpid();
   std::exception_ptr failure;
   try {

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "support/call_log.h"
 #include "support/fork.h"
 
 namespace fusee {
@@ -72,6 +73,7 @@ void CompiledFunction::reserve() {
 
 std::shared_ptr<const Prepared> CompiledFunction::prepare(std::span<const void* const> inputs, Threads threads,
                                                           const SegmentHook& hook) {
+  const calls::Charge charge(first_->program().prepare.steps.empty() ? calls::Work::kBinding : calls::Work::kPacking);
   std::shared_ptr<const Prepared> memory;
   {
     const BriefLock lock(mutex_);
@@ -82,6 +84,7 @@ std::shared_ptr<const Prepared> CompiledFunction::prepare(std::span<const void* 
 
 void CompiledFunction::tune(std::span<const void* const> inputs, const Prepared* prepared, Executor& executor,
                             const tune::Observer& observer) const {
+  const calls::Charge charge(calls::Work::kTuning);
   compilation_->tune(run_inputs(inputs, prepared), executor, observer);
 }
 

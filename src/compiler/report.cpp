@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "cuda/runtime/gpu.h"
+#include "passes/rewrite.h"
 #include "runtime/sized_plan.h"
 
 namespace fusee {
@@ -15,11 +17,13 @@ void add_once(std::vector<std::string>& list, std::string item) {
 
 std::string op_of(const Node& node) { return node.origin.op.empty() ? std::string(name_of(node.op)) : node.origin.op; }
 
-std::string shapes_of(const Schedule::StepInfo& info, std::span<const Symbol> symbols) {
+/// At the sizes that the kernel is timed for.
+std::string shapes_of(const Schedule::StepInfo& info, std::span<const int64_t> sizes) {
   std::array<std::string, 2> sides;
   for (const Schedule::Operand& operand : info.operands) {
     std::string& side = sides[operand.written ? 1 : 0];
-    side += (side.empty() ? "" : " ") + to_string(operand.type, names_of(symbols));
+    const std::vector<int64_t> shape = evaluate(operand.type.shape, sizes);
+    side += (side.empty() ? "" : " ") + to_string(Type{operand.type.dtype, {shape.begin(), shape.end()}});
   }
   return fmt::format("{}{}-> {}", sides[0], sides[0].empty() ? "" : " ", sides[1]);
 }
@@ -29,7 +33,7 @@ KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
   const Schedule& schedule = choices.schedule();
   const std::vector<size_t>& steps = choices.uses()[kernel].steps;
   KernelRow row{.name = schedule.name(kernel),
-                .shapes = shapes_of(schedule.step_infos[steps[0]], choices.graph().symbols),
+                .shapes = shapes_of(schedule.step_infos[steps[0]], choices.device().hints()),
                 .calls = static_cast<int>(std::min<int64_t>(choices.uses()[kernel].calls, INT32_MAX)),
                 .traffic = traffic(schedule, steps[0], choices.device().hints()),
                 .raced = choices.kernel_record(kernel).timings.size() > 1};
@@ -43,7 +47,8 @@ KernelRow describe_kernel(const tune::Choices& choices, int kernel) {
     const bool only_moves = std::ranges::none_of(nodes, works);
     for (const NodeId id : nodes) {
       if (!works(id) && !(only_moves && id == nodes.back())) continue;
-      add_once(row.ops, op_of(choices.graph()[id]));
+      const std::string ops = op_of(choices.graph()[id]);
+      for (const auto op : std::views::split(ops, kOpSeparator)) add_once(row.ops, {op.begin(), op.end()});
       add_once(row.modules, choices.graph()[id].origin.module);
     }
   }

@@ -1,4 +1,4 @@
-// Prints and parses the .fir text form of the IR, which docs/fir.md describes.
+// Prints and parses the .fir text form of the IR, which docs/reference/fir.md describes.
 #pragma once
 
 #include <string>

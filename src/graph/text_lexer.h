@@ -1,6 +1,7 @@
 // Splits .fir text into tokens, and reports syntax errors with their position.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>

@@ -151,13 +151,14 @@ Value batched_as(Value like, Value x) {
   return reshape(x, std::move(shape));
 }
 
-Value attention_of(Scores scores, const Weights& weights, Value values) {
+Value attention_of(Value plain, Scores scores, const Weights& weights, Value values) {
   const Value p = weights.softmax;
   const int last = p.rank() - 1;
   const auto with_heads = [](Value x) { return x.rank() == 3 ? ops::unsqueeze(x, 0) : x; };
   const Value q = unscaled(batched_as(p, scores.product.operand(0)), scores.scale);
   const Value k = transpose(unscaled(batched_as(p, scores.product.operand(1)), scores.scale), last - 1, last);
   const Value v = batched_as(p, values);
+  plain.builder().set_origin(merged_origin(plain, {q, k, v, scores.mask, weights.dropped}));
   const op::Attention options{.scale = scores.scale, .plain_softmax = true, .nan_guard = weights.nan_guard};
   const Value result = batched_as(p, ops::attention(with_heads(q), with_heads(k), with_heads(v), scores.mask, options));
   // A weight of 0 times a value that is not finite is NaN.
@@ -217,7 +218,7 @@ Graph recognise_attention(const Graph& graph) {
     if (reader == only_reader.end() || reader->second != site.id || depends_on(scores->mask, scores->product) ||
         depends_on(weights.dropped, scores->product))
       return plain;
-    return reshape(attention_of(*scores, weights, site.operands[1]), plain.shape());
+    return reshape(attention_of(plain, *scores, weights, site.operands[1]), plain.shape());
   });
 }
 

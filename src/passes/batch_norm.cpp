@@ -57,7 +57,9 @@ Graph fold_batch_norm(const Graph& graph) {
     Value scale = per_channel(site.operands[1]);
     if (!scale) return {};
     scale = checked_scale(scale, site.node.origin);
-    site.builder.set_origin(graph[id].origin);
+    Origin origin = graph[id].origin;
+    if (origin.op != site.node.origin.op) origin.op += std::string(kOpSeparator) + site.node.origin.op;
+    site.builder.set_origin(std::move(origin));
     const Value folded = site.builder.add(*attributes, {conv.operand(0), conv.operand(1) * scale});
     return bias ? folded + bias * scale : folded;
   });

@@ -1,5 +1,10 @@
 #include "passes/rewrite.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
 #include "support/error.h"
 
 namespace fusee {
@@ -27,6 +32,24 @@ Graph rewrite(const Graph& graph, const std::function<Value(const Site&)>& rule,
     builder.output(graph.outputs[i].name, output ? output(i, value) : value);
   }
   return builder.finish(graph.name);
+}
+
+Origin merged_origin(Value old, std::initializer_list<Value> kept) {
+  // Walks back from all the values at once, latest node first, until only nodes that are kept are left.
+  std::map<NodeId, bool> is_kept{{old.id(), false}};
+  for (const Value value : kept) {
+    if (value) is_kept[value.id()] = true;
+  }
+  std::vector<std::string_view> ops;
+  while (!std::ranges::all_of(is_kept, [](const auto& entry) { return entry.second; })) {
+    const auto latest = is_kept.extract(std::prev(is_kept.end()));
+    const Node& node = old.builder().node(latest.key());
+    for (const NodeId operand : node.operands) is_kept[operand] |= latest.mapped();
+    if (latest.mapped() || node.operands.empty() || node.is<op::View>() || node.origin.op.empty()) continue;
+    std::erase(ops, node.origin.op);
+    ops.insert(ops.begin(), node.origin.op);
+  }
+  return {fmt::format("{}", fmt::join(ops, kOpSeparator)), old.node().origin.module};
 }
 
 op::View as_view(const Node& x) {

@@ -24,6 +24,12 @@ struct Site {
 Graph rewrite(const Graph& graph, const std::function<Value(const Site&)>& rule,
               const std::function<Value(size_t index, Value)>& output = {});
 
+/// Separates the source ops in the origin of a node that does the work of several.
+inline constexpr std::string_view kOpSeparator = " + ";
+
+/// The origin for what replaces `old`. It names the source ops of all that `old` needs and the `kept` values do not.
+Origin merged_origin(Value old, std::initializer_list<Value> kept);
+
 /// x as a view: its own op if it is one, else the view of all of it.
 op::View as_view(const Node& x);
 inline op::View as_view(Value x) { return as_view(x.node()); }

@@ -1,4 +1,5 @@
-// Reads and writes .fusee files, which hold compiled programs and their weights. docs/deployment.md has the layout.
+// Reads and writes .fusee files, which hold compiled programs and their weights. docs/reference/compiled-files.md has
+// the layout.
 #pragma once
 
 #include <filesystem>

@@ -44,8 +44,10 @@ const DotProducts& host_dot_products() {
     found.avx512_bf16 = has(a, 5);
 #elif defined(__aarch64__)
     found.neon_dot = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-    found.neon_i8mm = (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0;
-    found.neon_bf16 = (getauxval(AT_HWCAP2) & HWCAP2_BF16) != 0;
+    constexpr unsigned long kI8mm = 1 << 13;  // Older headers lack HWCAP2_I8MM and HWCAP2_BF16.
+    constexpr unsigned long kBf16 = 1 << 14;
+    found.neon_i8mm = (getauxval(AT_HWCAP2) & kI8mm) != 0;
+    found.neon_bf16 = (getauxval(AT_HWCAP2) & kBf16) != 0;
 #endif
     return found;
   }();

@@ -10,6 +10,7 @@
 #include "python/overlap.h"
 #include "python/profiler.h"
 #include "shape/integer.h"
+#include "support/call_log.h"
 #include "support/error.h"
 
 namespace fusee::python {
@@ -96,6 +97,7 @@ CompiledRegion::CompiledRegion(TorchApi torch, std::unique_ptr<CompiledFunction>
 }
 
 nb::list CompiledRegion::operator()(const nb::list& arguments) {
+  const calls::Charge charge(calls::Work::kBinding);
   const bool first = !first_listeners_.empty();
   const bool profiling = torch_.is_profiling();
   if (!first && !profiling) return run(arguments);
@@ -191,6 +193,7 @@ void CompiledRegion::launch(Call& call) {
   }
   span.close();
   const WithoutGil release;
+  const calls::Charge charge(calls::Work::kKernels);
   executable->launch(call.sizes, call.inputs, call.outputs, memory, stream);
 }
 

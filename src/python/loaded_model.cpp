@@ -62,10 +62,10 @@ nb::list call_with_arrays(const Arrays& inputs, nb::handle allocate, const Array
 
 class LoadedModel {
  public:
-  /// `on_compile(compilation, timeline)` must not refer to this model.
-  LoadedModel(const nb::bytes& path, const Options& options, nb::object on_compile)
-      : on_compile_(std::move(on_compile)) {
-    const std::string name(path.c_str(), path.size());
+  /// `source` is a path, or else an ONNX model. `on_compile(compilation, timeline)` must not refer to this model.
+  LoadedModel(nb::bytes source, bool is_path, const Options& options, nb::object on_compile)
+      : source_(std::move(source)), on_compile_(std::move(on_compile)) {
+    const std::string_view given(source_.c_str(), source_.size());
     const auto report = [this](const std::shared_ptr<Compilation>& compilation,
                                const std::shared_ptr<trace::Timeline>& timeline) {
       const WithGil acquire;
@@ -79,7 +79,8 @@ class LoadedModel {
     };
     const WithoutGil release;
     const ForkDelay delay;
-    model_ = api::load(name, options, {&executor_, report, warn, measure_interruptibly});
+    const api::Host host{&executor_, report, warn, measure_interruptibly};
+    model_ = is_path ? api::load(std::string(given), options, host) : api::load_onnx(given, options, host);
   }
 
   const api::Interface& interface() const { return model_->interface(); }
@@ -109,6 +110,7 @@ class LoadedModel {
       shared_executor().parallel(wanted, body);
     }
   } executor_;
+  nb::bytes source_;
   nb::object on_compile_;
   std::weak_ptr<Compilation> latest_compilation_;  ///< The GIL guards it.
   std::shared_ptr<const api::Model> model_;
@@ -177,7 +179,7 @@ void bind_session(nb::module_& module) {
 
 void bind_loaded_model(nb::module_& module) {
   nb::class_<LoadedModel>(module, "LoadedModel")
-      .def(nb::init<const nb::bytes&, const Options&, nb::object>())
+      .def(nb::init<nb::bytes, bool, const Options&, nb::object>())
       .def("run", &LoadedModel::run)
       .def_prop_ro("inputs",
                    [](const LoadedModel& model) { return describe(model.interface().inputs, model.interface()); })

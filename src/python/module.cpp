@@ -13,10 +13,11 @@
 #include <string>
 
 #include "import/aten/importer.h"
+#include "python/call_log_bindings.h"
 #include "python/compiled_region.h"
-#include "python/jit_bindings.h"
 #include "python/loaded_model.h"
 #include "python/observer.h"
+#include "python/onnx_metadata.h"
 #include "python/region_builder.h"
 #include "python/tool_bindings.h"
 #include "runtime/interruption.h"
@@ -125,10 +126,12 @@ NB_MODULE(_native, module) {
   fusee::python::bind_options(module);
   fusee::python::bind_shapes(module);
   fusee::python::bind_regions(module);
-  fusee::python::bind_jit(module);
   fusee::python::bind_limits(module);
+  fusee::python::bind_call_logs(module);
   fusee::python::bind_reports(module);
   fusee::python::bind_trace(module);
   fusee::python::bind_gate(module);
+  fusee::python::bind_command(module);
   fusee::python::bind_loaded_model(module);
+  fusee::python::bind_onnx_metadata(module);
 }

@@ -7,11 +7,15 @@
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
+#include <iostream>
 
+#include "cli/command_line.h"
 #include "cpu/timing/peak_loops.h"
+#include "python/call_log_bindings.h"
 #include "python/gil.h"
 #include "python/observer.h"
 #include "python/timeline.h"
+#include "runtime/interruption.h"
 #include "runtime/perf_map.h"
 #include "support/files.h"
 #include "support/fork.h"
@@ -42,6 +46,14 @@ Result survey(const Graphs& graphs, const std::string& filter, Work work) {
   }
   for (const std::shared_ptr<Compilation>& graph : graphs) log_store_problem(*graph);
   return result;
+}
+
+report::Logs logs_of(const std::vector<LogHandle>& handles) {
+  report::Logs logs;
+  for (const LogHandle& handle : handles) {
+    if (std::ranges::find(logs, handle.log) == logs.end()) logs.push_back(handle.log);
+  }
+  return logs;
 }
 
 /// Calls `work` for each of `count` pieces, on whichever thread is free.
@@ -88,10 +100,13 @@ void bind_reports(nb::module_& module) {
     return survey<report::Listing>(
         graphs, filter, [&](const report::Request& request) { return report::list_fusions(request, measure); });
   });
+  module.def("list_calls", [](const std::vector<LogHandle>& logs) { return report::list_calls(logs_of(logs)); });
+  module.def("list_losses", [](const std::vector<LogHandle>& logs) { return report::list_losses(logs_of(logs)); });
   module.def("make_page", [](const Graphs& graphs, std::string title, std::vector<std::string> notes,
                              std::vector<std::pair<std::string, std::string>> fallbacks,
-                             std::vector<trace::Event> spans, bool all_configs) {
-    const report::Subject subject{std::move(title), std::move(notes), std::move(fallbacks), std::move(spans)};
+                             std::vector<trace::Event> spans, const std::vector<LogHandle>& logs, bool all_configs) {
+    const report::Subject subject{std::move(title), std::move(notes), std::move(fallbacks), std::move(spans),
+                                  logs_of(logs)};
     const auto page = survey<std::string>(
         graphs, "", [&](const report::Request& request) { return report::make_page(request, subject, all_configs); });
     return nb::bytes(page.data(), page.size());
@@ -150,6 +165,17 @@ void bind_gate(nb::module_& module) {
       .def("start", &gate::Meter::start)
       .def("stop",
            [](gate::Meter& meter, const std::string& python) { return gate::write_results(meter.stop(python)); });
+}
+
+void bind_command(nb::module_& module) {
+  module.def("run_command", [](const std::vector<nb::bytes>& words) {
+    std::vector<const char*> arguments;
+    arguments.reserve(words.size());
+    for (const nb::bytes& word : words) arguments.push_back(word.c_str());
+    set_interruption_check(nullptr);  // The command handles signals itself.
+    const WithoutGil release;
+    return cli::execute(arguments, std::cout, std::cerr);
+  });
 }
 
 }  // namespace fusee::python

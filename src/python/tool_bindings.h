@@ -1,4 +1,4 @@
-// Binds the measuring tools: the machine's peak rates, reports on compiled graphs, trace spans, and the gate's meter.
+// Binds the tools: the machine's peak rates, reports, trace spans, the gate's meter, and the command.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -9,5 +9,6 @@ void bind_limits(nanobind::module_& module);
 void bind_reports(nanobind::module_& module);
 void bind_trace(nanobind::module_& module);
 void bind_gate(nanobind::module_& module);
+void bind_command(nanobind::module_& module);
 
 }  // namespace fusee::python

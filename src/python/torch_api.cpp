@@ -60,7 +60,7 @@ const dlpack::ExchangeApi* find_exchange_api(nb::handle tensor_type) {
 nb::object to_tuple(std::span<const int64_t> numbers) {
   nb::object tuple = checked(PyTuple_New(std::ssize(numbers)));
   for (Py_ssize_t i = 0; i < std::ssize(numbers); ++i) {
-    PyTuple_SET_ITEM(tuple.ptr(), i, checked(PyLong_FromLongLong(numbers[i])).release().ptr());
+    PyTuple_SetItem(tuple.ptr(), i, checked(PyLong_FromLongLong(numbers[i])).release().ptr());
   }
   return tuple;
 }
@@ -97,7 +97,8 @@ BorrowedTensor TorchApi::borrow(nb::handle tensor) const {
 }
 
 bool TorchApi::is_negated(nb::handle tensor) const {
-  return checked(PyObject_CallOneArg(is_neg_.ptr(), tensor.ptr())).ptr() == Py_True;
+  PyObject* const argument = tensor.ptr();
+  return checked(PyObject_Vectorcall(is_neg_.ptr(), &argument, 1, nullptr)).ptr() == Py_True;
 }
 
 std::optional<int64_t> TorchApi::version(nb::handle tensor) const {

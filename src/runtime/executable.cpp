@@ -6,6 +6,7 @@
 
 #include "plan/target.h"
 #include "runtime/run_plan.h"
+#include "support/call_log.h"
 #include "support/error.h"
 #include "support/float_mode.h"
 #include "support/fork.h"
@@ -89,6 +90,7 @@ class Executable::TimedRun {
   }
 
  private:
+  calls::Charge charge_{calls::Work::kKernels};
   const Executable& executable_;
   std::shared_ptr<RunListener> listener_;
   std::vector<double> kernel_seconds_;

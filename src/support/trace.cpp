@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "support/fork.h"
+#include "support/thread_id.h"
 
 namespace fusee::trace {
 namespace {
@@ -25,7 +26,7 @@ std::string_view to_string(Kind kind) {
 }
 
 int64_t this_thread() {
-  thread_local const int64_t kId = gettid();
+  thread_local const int64_t kId = thread_id();
   return kId;
 }
 

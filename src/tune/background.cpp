@@ -18,6 +18,7 @@
 
 #include "support/fork.h"
 #include "support/stopwatch.h"
+#include "support/thread_id.h"
 
 namespace fusee::tune {
 namespace {
@@ -71,7 +72,7 @@ struct ExitGuard {
 };
 
 void guard_exit_of_main_thread() {
-  if (gettid() != getpid()) return;
+  if (thread_id() != getpid()) return;
   thread_local const ExitGuard kGuard;
 }
 
@@ -113,7 +114,7 @@ double take_turn(Chore& chore, bool is_idle) {
   if (is_idle && pthread_getcpuclockid(pthread_self(), &clock) == 0) {
     turn.clock = clock;
     turn.cpu_when_last_seen = 0;
-    turn.idle_thread = gettid();
+    turn.idle_thread = thread_id();
     turn.wants_core = true;
     sched_setscheduler(0, SCHED_IDLE, &parameters);
   }

@@ -11,8 +11,9 @@
 
 namespace fusee::tune {
 
-/// Machine code and plans, one file for each key, in a folder that any number of processes share. docs/tuning.md has
-/// the format. Nothing that is wrong with the folder or a file throws: the entry is just missing.
+/// Machine code and plans, one file for each key, in a folder that any number of processes share.
+/// docs/reference/tuning.md has the format. Nothing that is wrong with the folder or a file throws: the entry is just
+/// missing.
 ///
 /// What it holds will be run, so it reads only files that no other user can have written.
 class DiskCache {

@@ -1,4 +1,4 @@
-// The SQL tables of a store. An export has the same format. docs/tuning.md describes them.
+// The SQL tables of a store. An export has the same format. docs/reference/tuning.md describes them.
 #pragma once
 
 #include <array>

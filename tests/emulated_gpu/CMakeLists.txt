@@ -1,4 +1,4 @@
-# A stand-in for the CUDA driver that interprets PTX. See docs/emulated-gpu.md.
+# A stand-in for the CUDA driver that interprets PTX. See docs/development/emulated-gpu.md.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(emulated_gpu SHARED ${sources})
 target_link_libraries(emulated_gpu PRIVATE Threads::Threads)

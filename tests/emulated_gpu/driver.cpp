@@ -1,7 +1,8 @@
 // The stand-in for libcuda: the part of CUDA's driver API that Fusee uses, with the signatures of cuda.h.
 //
 // All work is done before the call returns, under one lock, so streams order nothing. Unlike on a GPU, a fault is
-// returned by the launch itself and leaves the context usable. docs/emulated-gpu.md describes what is checked.
+// returned by the launch itself and leaves the context usable. docs/development/emulated-gpu.md describes what is
+// checked.
 #include <algorithm>
 #include <cstdio>
 #include <memory>

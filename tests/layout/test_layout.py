@@ -1,4 +1,4 @@
-"""Checks every #include in src/ against the layers that docs/architecture.md describes."""
+"""Checks every #include in src/ against the layers that docs/development/architecture.md describes."""
 
 import re
 from pathlib import Path
@@ -34,7 +34,7 @@ MAY_USE = {
     "tools/gate": ["tools/report"],
     "tools/bench": ["tools/report"],
     "cli": ["api/compiler", "tools/bench", "tools/trace", "tools/gate"],
-    "python": ["api/compiler", "tools/trace", "tools/gate"],
+    "python": ["cli"],
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)[>"]', re.MULTILINE)

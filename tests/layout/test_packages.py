@@ -10,8 +10,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "python" / "fusee"
 
-# Each may import those before it. The first stands for the modules at the top, which work without torch.
-LAYERS = ["", "_torch", "_recording", "_backend", "_jit", "_tools"]
+# Each may import those before it. The first stands for the modules at the top. The first two work without torch.
+LAYERS = ["", "_onnxruntime", "_torch", "_recording", "_backend", "_jit", "_tools"]
 
 # The names of ATen's ops are not Python's internals, though some start with an underscore.
 PRIVATE_NAME = re.compile(r"(?<![\w.])torch(?!\.ops\.)(\.\w+)*\._(?!_)\w+")
@@ -36,10 +36,10 @@ def faults(name, text):
     for imported in imports:
         top, package, *_ = [*imported.split("."), ""]
         is_above = top == "fusee" and package in LAYERS[LAYERS.index(layer) + 1 :]
-        is_public_jit = (name, package) == ("__init__.py", "_jit")
+        is_public = name == "__init__.py" and package in ("_jit", "_onnxruntime")
         if not top:
             yield f"{name} has a relative import"
-        elif (is_above and not is_public_jit) or (top == "torch" and not layer):
+        elif (is_above and not is_public) or (top == "torch" and layer in LAYERS[:2]):
             yield f"{name} may not import {imported}"
     if layer != "_torch":
         for private in sorted({match[0] for match in PRIVATE_NAME.finditer("\n".join([text, *imports]))}):

@@ -31,7 +31,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 import fusee
 import stateful_programs
 from backend_checks import fusee_warnings
-from fusee import _native
+from fusee import _capture
 from fusee._jit.bytecode import stack_depths
 from jit_checks import Counted, count_recordings
 
@@ -421,7 +421,7 @@ def test_a_debuggers_trace_function_and_the_collector_are_put_back():
         fusee.jit(torch.exp)(torch.ones(2))
         with pytest.raises(KeyError):
             fusee.jit(fails)(torch.ones(2))
-        assert (sys.gettrace(), gc.isenabled(), _native.is_tracing_instructions()) == (trace, True, False)
+        assert (sys.gettrace(), gc.isenabled(), _capture.is_tracing_instructions()) == (trace, True, False)
     finally:
         sys.settrace(outer)
 

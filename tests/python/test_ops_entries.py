@@ -39,7 +39,7 @@ TABLES = [
 
 # The tests of quantised models and of sizes from data cover the other libraries' ops.
 ENTRIES = {name for name in _native.supported_ops() if name.startswith(("aten.", "prims."))}
-# test_data_dependent.py and test_pt2.py have the cases of these.
+# test_data_dependent.py and test_pt2_sizes.py have the cases of these.
 SIZED_BY_DATA = [
     *(
         f"{name}.default"

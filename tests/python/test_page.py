@@ -49,6 +49,10 @@ def test_the_page_of_a_python_model_is_whole_and_offline():
     assert "img" not in page.tags
     assert all(link.startswith("#") for link in page.links)
     assert {"circle", "rect"} <= set(page.tags)
+    html = Path("out.html").read_text()
+    assert re.findall('<section id="(\\w+)"', html)[:2] == ["losses", "calls"]
+    assert html.partition("</section>")[0].count("<tr>") == 4
+    assert html.count('<text class="point"') == page.tags.count("circle")
     for part in (HOSTILE, "bytecode_tracing", "aten.cummax", "define void", "float32[4, 16]", "epilogue"):
         assert part in page.text
 

@@ -10,7 +10,7 @@
 
 namespace fusee::test {
 
-/// From .fir text (docs/fir.md) without its header. Line numbers in errors are those of `text`.
+/// From .fir text (docs/reference/fir.md) without its header. Line numbers in errors are those of `text`.
 Module module_of(std::string_view text);
 /// The entry point of module_of(text).
 Graph graph_of(std::string_view text);

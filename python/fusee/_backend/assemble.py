@@ -4,14 +4,14 @@ import functools
 import itertools
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
 from torch import fx
 
-from fusee import _native
+from fusee import _accounts, _native
 from fusee._backend.copies import Copier
 from fusee._backend.dataflow import Dataflow
 from fusee._backend.partition import Partition
@@ -56,7 +56,7 @@ def _assemble(
             positions = [position[argument] for argument in flow.arguments[0]]
             return compile_region(0, positions, len(placeholders)), regions
 
-    program = _Program(module, placeholders, copier)
+    program = _Program(module, placeholders, copier, parts.fallen_back)
     for index in range(flow.stage_count):
         for node in parts.stages[index]:
             if node in flow.needed:
@@ -68,6 +68,14 @@ def _assemble(
                 if node in flow.restrided:
                     program.define(node, flow.restrided[node])
     return program.finish(outputs), regions
+
+
+def fallback_account(op: str, reason: str) -> _native.Account:
+    return _native.Account(
+        "fallbacks",
+        f"{op} runs in PyTorch: {reason or 'Fusee has no kernel for it'}",
+        "Write it with ops that Fusee compiles, or run it once for a whole batch. Each use also splits the kernels.",
+    )
 
 
 def _new_folder(parent: Path) -> Path:
@@ -85,7 +93,15 @@ def _new_folder(parent: Path) -> Path:
 class _Program:
     """Writes the joined function as a new FX graph, which keeps none of the old one's example tensors."""
 
-    def __init__(self, module: fx.GraphModule, placeholders: Sequence[fx.Node], copier: Copier) -> None:
+    def __init__(
+        self,
+        module: fx.GraphModule,
+        placeholders: Sequence[fx.Node],
+        copier: Copier,
+        fallen_back: Mapping[fx.Node, tuple[str, str]],
+    ) -> None:
+        self._fallen_back = fallen_back
+        self._account_for = functools.cache(fallback_account)
         self._module = module
         self._copier = copier
         self._attributes: dict[str, Any] = {}
@@ -108,6 +124,9 @@ class _Program:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._value)
             # An op that ran in PyTorch may give other strides than were traced, on which a view could fail.
             target = torch.ops.aten.reshape.default if node.target is torch.ops.aten.view.default else node.target
+            if callable(target) and node in self._fallen_back:
+                timed = _accounts.charged(self._account_for(*self._fallen_back[node]), target)
+                target, args = operator.call, (self._attribute(timed), *args)
             self._values[node] = self._graph.create_node(node.op, target, args, kwargs)
 
     def call(self, region: _native.CompiledRegion, arguments: Sequence[Any], results: Sequence[fx.Node]) -> None:

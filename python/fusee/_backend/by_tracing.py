@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from fusee import _native
-from fusee._backend import pipeline
+from fusee._backend import call_times, pipeline
 from fusee._backend.assemble import BoxedFunction
 from fusee._backend.attention_dropout import keep_attention_whole
 from fusee._backend.freeze import Freezable
@@ -28,11 +28,12 @@ def compile_by_tracing(
     module: fx.GraphModule, inputs: Sequence[Any], freezable: Freezable, device: torch.device, options: _native.Options
 ) -> Callable[..., Any]:
     writes = Writes()
+    backward_log = call_times.backward_log()
 
-    def compile_graph(graph: fx.GraphModule, frozen: Set[fx.Node]) -> BoxedFunction:
+    def compile_graph(graph: fx.GraphModule, frozen: Set[fx.Node], log: _native.CallLog | None = None) -> BoxedFunction:
         restore_originals(graph.graph)
         return pipeline.compile_graph(
-            graph, frozen, options, device=device, eager_random=internals.inductor_config.fallback_random
+            graph, frozen, options, device=device, eager_random=internals.inductor_config.fallback_random, log=log
         )
 
     def compile_forward(graph: fx.GraphModule, training: bool) -> BoxedFunction:
@@ -42,7 +43,7 @@ def compile_by_tracing(
 
     def compile_backward(graph: fx.GraphModule, _: Any) -> BoxedFunction:
         expect_saved_layouts(graph.graph)
-        return compile_graph(graph, frozenset())
+        return call_times.timed_backward(backward_log, compile_graph(graph, frozenset(), backward_log))
 
     define_stand_ins()
     try:
@@ -57,8 +58,7 @@ def compile_by_tracing(
                 keep_inference_input_mutations=True,
             )(module, inputs)
     except Mistraced as reason:
-        pipeline.leave_to_pytorch(str(reason), options)
-        return module.forward
+        return pipeline.leave_to_pytorch(module.forward, str(reason), options)
     compiled = freezable.seeing_writes_to_wrappers(compiled)
     return where_placement_holds(compiled, inputs, writes, _in_eager(module, options)) if writes.places else compiled
 
@@ -90,15 +90,11 @@ def _in_eager(module: fx.GraphModule, options: _native.Options) -> Callable[...,
     """Returns a function that runs the graph in eager, and reports that fallback on its first call."""
 
     @functools.cache
-    def report() -> None:
+    def reported() -> Callable[..., Any]:
         reason = "an input that it writes overlaps another, or lies elsewhere than when traced"
-        pipeline.leave_to_pytorch(reason, options)
+        return pipeline.leave_to_pytorch(module.forward, reason, options)
 
-    def run(*arguments: Any) -> Any:
-        report()
-        return module.forward(*arguments)
-
-    return run
+    return lambda *arguments: reported()(*arguments)
 
 
 def trace_for_inference(

@@ -1,11 +1,12 @@
 """The copies of tensors that a call makes around its kernels. Each is counted, for the graph's report."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
-from fusee._reports import copying
+from fusee import _accounts
 from fusee._torch import internals
 
 
@@ -16,13 +17,13 @@ class Copier:
     def copy_input(self, name: str, tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
         """Copies an input that kernels cannot read in place."""
         cause = "negation bit" if tensor.is_neg() else "layout"
-        with copying(self._copies, f"input {name}, for its {cause}", tensor.nbytes):
-            return _restride(tensor, strides, 0)
+        what = f"input {name}, for its {cause}"
+        return _accounts.copy(self._copies, what, tensor.nbytes, lambda: _restride(tensor, strides, 0))
 
     def copy_output(self, name: str, tensor: torch.Tensor, strides: Sequence[int], offset: int) -> torch.Tensor:
         """Copies an output into a layout that kernels cannot write directly."""
-        with copying(self._copies, f"output {name}, for its layout", tensor.nbytes):
-            return _restride(tensor, strides, offset)
+        what = f"output {name}, for its layout"
+        return _accounts.copy(self._copies, what, tensor.nbytes, lambda: _restride(tensor, strides, offset))
 
     def write_back(self, name: str, target: torch.Tensor, value: torch.Tensor, *rest: object) -> torch.Tensor:
         """Copies new values into an input. If a kernel has already written them in place, this only increments the
@@ -30,10 +31,11 @@ class Copier:
         if value is target and not target.is_inference():
             internals.increment_versions((target,))  # Quicker than the op, which matters for a cache of many tensors.
             return target
-        if value is not target:
-            self._copies[f"input {name}, to give it its new values"] += target.numel() * target.itemsize
-        result: torch.Tensor = torch.ops.aten.copy_.default(target, value, *rest)
-        return result
+        write: Callable[[], torch.Tensor] = functools.partial(torch.ops.aten.copy_.default, target, value, *rest)
+        if value is target:
+            return write()
+        what = f"input {name}, to give it its new values"
+        return _accounts.copy(self._copies, what, target.numel() * target.itemsize, write)
 
 
 def _restride(tensor: torch.Tensor, strides: Sequence[int], offset: int) -> torch.Tensor:

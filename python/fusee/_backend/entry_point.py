@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusee import _fork, _native, _options
-from fusee._backend import devices, padded_encoder, spans
+from fusee import _accounts, _fork, _native, _options
+from fusee._backend import call_times, devices, padded_encoder, spans
 from fusee._backend.by_recording import compile_by_recording
 from fusee._backend.freeze import Freezable
 from fusee._torch import internals
@@ -33,6 +33,12 @@ def backend(
 ) -> Callable[..., Any]:
     """Compiles one of Dynamo's graphs. The keywords are those of torch.compile, which passes on each one that is
     set."""
+    return call_times.timed_forward(module, _compile(module, example_inputs, mode, options))
+
+
+def _compile(
+    module: fx.GraphModule, example_inputs: Sequence[Any], mode: str | None, options: Mapping[str, object] | None
+) -> Callable[..., Any]:
     if mode is not None and mode not in _MODES:
         raise ValueError(f"Fusee has no mode {mode!r}; the valid modes are: {', '.join(_MODES)}")
     settings = _options.parse({**_MODES[mode or "default"], **(options or {})})
@@ -41,7 +47,8 @@ def backend(
     if others and (obstacle := _obstacle_to_devices(others, settings)):
         names = ", ".join(sorted({device.type for device in others}))
         warnings.warn(f"{obstacle}, so this graph on {names} goes to Inductor", stacklevel=1)
-        return _compile_with_inductor(module, example_inputs, mode)
+        account = _native.Account("Inductor", obstacle, "docs/reference/cuda.md says what Fusee compiles for a GPU.")
+        return _accounts.charged(account, _compile_with_inductor(module, example_inputs, mode))
 
     freezable = Freezable(example_inputs if settings.freeze and not others else ())
     with spans.first_call(settings.trace) as call:
@@ -80,4 +87,5 @@ def _obstacle_to_devices(others: set[torch.device], settings: _native.Options) -
 
 padded_encoder.replace_forward_for(_is_ours)
 spans.follow_torch(_trace_of)
+call_times.follow_dynamo(_is_ours)
 _fork.wait_for(internals.compile_lock)

@@ -66,6 +66,7 @@ class Partition:
         self.required: set[fx.Node] = set()  # The nodes of stages that run even if nothing reads them.
         self.replaced: dict[fx.Node, fx.Node | Computed] = {}  # Sizes that are known without their tensor.
         self.fallbacks: dict[str, str] = {}  # For each op that Fusee could not take, the reason.
+        self.fallen_back: dict[fx.Node, tuple[str, str]] = {}  # The op and the reason, for each such node.
         self.library_ops: set[fx.Node] = set()  # Those that a GPU runs in PyTorch's kernels by design.
 
         self._graph = graph
@@ -278,7 +279,8 @@ class Partition:
     def _report(self, node: fx.Node, refusal: Unsupported) -> None:
         # A higher-order op that wraps one op, to order its effects or hide its writes, goes by that op's name.
         op = next((argument for argument in node.args if isinstance(argument, OpOverload)), node.target)
-        self.fallbacks.setdefault(str(op), str(refusal).removeprefix(f"{op}: "))
+        self.fallen_back[node] = str(op), str(refusal).removeprefix(f"{op}: ")
+        self.fallbacks.setdefault(*self.fallen_back[node])
 
 
 def _is_arithmetic(node: fx.Node) -> bool:

@@ -2,15 +2,15 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import torch
 from torch import fx
 
-from fusee import _native, _reports
+from fusee import _accounts, _native, _reports
 from fusee._backend import spans
-from fusee._backend.assemble import BoxedFunction, assemble
+from fusee._backend.assemble import BoxedFunction, assemble, fallback_account
 from fusee._backend.devices import CPU
 from fusee._backend.partition import partition
 from fusee._backend.verify import verified
@@ -28,15 +28,17 @@ def compile_graph(
     eager_random: bool = False,
     only_native: bool = False,
     reserves: bool = True,
+    log: _native.CallLog | None = None,
 ) -> BoxedFunction:
     """Compiles an ATen graph into one function, and records its report.
 
     With `eager_random`, PyTorch runs the random ops. With `only_native`, any fallback raises Unsupported. With
-    `reserves`, the memory for packed weights is reserved now, and not at the first call.
+    `reserves`, the memory for packed weights is reserved now, and not at the first call. `log` is for a graph that
+    is called outside the function being compiled.
     """
     allowed = options.allow_fallback and not only_native
     copies: Counter[str] = Counter()
-    with spans.first_call(options.trace) as call, _native.Span("fusee"):
+    with spans.first_call(options.trace) as call, _native.Span("fusee"), _native.COMPILING.charge():
         reference = _copy_of(module) if options.verify else None
         eager_random = eager_random or options.verify
         parts = partition(
@@ -49,16 +51,15 @@ def compile_graph(
         except _native.Unsupported as refusal:
             regions, fallbacks = [], {_WHOLE_GRAPH: str(refusal)}
             _check_allowed(fallbacks, allowed)
-
-            def function(arguments: list[Any], /) -> Any:
-                return fx.Interpreter(module).boxed_run(arguments)
+            account = fallback_account(_WHOLE_GRAPH, str(refusal))
+            function = _accounts.charged(account, lambda arguments: fx.Interpreter(module).boxed_run(arguments))
 
         for region in regions if reserves else ():
             region.reserve()
 
     compilations = [region.compilation for region in regions]
     library_ops = Counter(sorted(str(node.target) for node in parts.library_ops))
-    _reports.record(compilations, fallbacks, call.timeline, copies, library_ops)
+    _reports.record(compilations, fallbacks, call.timeline, copies, library_ops, log)
     if reference is not None:
         function = verified(
             function, reference, lambda graph: _compile_to_explain(graph, device, options), options.dump
@@ -69,13 +70,14 @@ def compile_graph(
     return function
 
 
-def leave_to_pytorch(reason: str, options: _native.Options) -> None:
-    """Reports that a graph is to run in eager, or raises Unsupported if the options forbid that."""
+def leave_to_pytorch(forward: Callable[..., Any], reason: str, options: _native.Options) -> Callable[..., Any]:
+    """Reports that a graph is to run in eager, and returns what runs it. Raises Unsupported if that is forbidden."""
     fallbacks = {_WHOLE_GRAPH: reason}
     _check_allowed(fallbacks, options.allow_fallback)
     with spans.first_call(options.trace) as call:
         _reports.record([], fallbacks, call.timeline, Counter())
     _warn_of(fallbacks)
+    return _accounts.charged(fallback_account(_WHOLE_GRAPH, reason), forward)
 
 
 def wants_tuning(function: BoxedFunction) -> bool:

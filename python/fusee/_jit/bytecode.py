@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fusee import _native
+from fusee import _capture
+from fusee._capture import Operands, Visibility
 from fusee._jit.accesses import Accesses
 from fusee._jit.calls import Calls
 from fusee._jit.known_functions import for_names
 from fusee._jit.object_kinds import CONSTANTS
 from fusee._jit.visibility import visibility_of
-from fusee._native import Operands, Visibility
 from fusee._recording.refusal import CannotFollow, NeedsEager
 from fusee._torch.internals import can_suspend_dynamo, without_dynamo
 from fusee._torch.tables import COMPILE_WRAPPER
@@ -184,7 +184,7 @@ _RULES = {
     **for_names("STORE_DEREF DELETE_DEREF", _Rule("store_cell", Operands.cell)),
     **for_names("LOAD_METHOD IMPORT_FROM", _Rule("load_attribute", Operands.attribute, 1)),
     "LOAD_GLOBAL": _Rule("load_global", Operands.global_, name_shift=1),
-    "IMPORT_NAME": _Rule("import_module", Operands.attribute, 2),
+    "IMPORT_NAME": _Rule("import_module", Operands.attribute, 2, name_shift=2 * (sys.version_info >= (3, 15))),
     "LOAD_DEREF": _Rule("load_cell", Operands.cell),
     "LOAD_ATTR": _Rule("load_attribute", Operands.attribute, 1, name_shift=int(sys.version_info >= (3, 12))),
     "LOAD_SUPER_ATTR": _Rule("load_inherited", Operands.attribute, 3, name_shift=2),
@@ -241,7 +241,7 @@ def stack_depths(code: CodeType) -> dict[int, int]:
     return depths
 
 
-_tracer = _native.InstructionTracer(
+_tracer = _capture.InstructionTracer(
     [rule[1:] for rule in _BY_OPCODE],
     [*(CONSTANTS - {CodeType}), torch.Tensor, torch.nn.Parameter],
     visibility_of,

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from fusee import _native
+from fusee import _capture
 from fusee._jit.accesses import Accesses
 from fusee._jit.known_functions import NATIVE_FUNCTIONS, Native, Use, getter_for, identify, use_by, use_by_constructor
 from fusee._jit.lru_cache import remembered_answer
@@ -35,7 +35,7 @@ class Calls:
     def follow(self, names: tuple[str, ...], callee: Any, *arguments: Any) -> None:
         """Checks one call. The last `len(names)` arguments are keyword arguments, with those names."""
         cls = type(callee)
-        if cls is FunctionType or callee is _native.is_tracing_instructions:
+        if cls is FunctionType or callee is _capture.is_tracing_instructions:
             return
         if cls is MethodType:
             self.follow(names, callee.__func__, callee.__self__, *arguments)

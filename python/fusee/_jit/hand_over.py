@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from fusee import _fork
+from fusee import _accounts, _fork, _native
+from fusee._jit import causes
 from fusee._recording.refusal import CannotFollow, NeedsEager
 from fusee._torch import internals
 
@@ -19,6 +20,7 @@ _FIRST_RETRY = 16
 @dataclass
 class _Refusal:
     needs_eager: bool
+    account: _native.Account
     calls: int = 0
 
     def is_due_for_retry(self) -> bool:
@@ -44,7 +46,7 @@ class HandOver:
         refusal = self._refusals.get(key) or self._refusals.get(None)
         if refusal is None or refusal.is_due_for_retry():
             return None
-        return self._function if refusal.needs_eager else self._run_compiled
+        return _accounts.charged(refusal.account, self._function if refusal.needs_eager else self._run_compiled)
 
     def excuses(self, key: Hashable) -> bool:
         """Whether to overlook a side effect this once. A first call may import modules and fill caches, so only a
@@ -59,7 +61,7 @@ class HandOver:
         if self._is_refused(key):  # A retry has failed.
             return
         has_many = max(len(self._refusals), len(self._excused)) >= self._most_signatures
-        self._refusals[None if has_many else key] = _Refusal(isinstance(cause, NeedsEager))
+        self._refusals[None if has_many else key] = _Refusal(isinstance(cause, NeedsEager), causes.handed_over(cause))
         self.warn(cause)
 
     def accept(self, key: Hashable) -> None:
@@ -91,6 +93,6 @@ class HandOver:
         """Warns once for each reason, wherever the call is made from."""
         if cause.reason not in self._warned:
             self._warned.add(cause.reason)
-            name = getattr(self._function, "__qualname__", type(self._function).__name__)
+            name = _accounts.name_of(self._function)
             where = "in eager" if isinstance(cause, NeedsEager) else "through torch.compile"
             warnings.warn(f"Fusee cannot replay {name}, and runs it {where}. {cause}", stacklevel=1)

@@ -12,12 +12,13 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from fusee import _fork, _native, _options
+from fusee import _accounts, _fork, _native, _options
 from fusee._backend import pipeline, spans
 from fusee._backend.assemble import BoxedFunction
 from fusee._backend.placement import placement_finder
 from fusee._backend.wrapper_writes import pass_on_writes
-from fusee._jit import bytecode
+from fusee._capture import call_untraced, is_tracing_instructions
+from fusee._jit import bytecode, causes
 from fusee._jit.accesses import Accesses
 from fusee._jit.edits import Snapshot, adds_tensors
 from fusee._jit.effects import first_effect, kept_tensor
@@ -29,7 +30,6 @@ from fusee._jit.replayable import check_arguments, check_counters, finish_record
 from fusee._jit.signature import Call, Nested, objects_in, reader
 from fusee._jit.state import ABSENT, State
 from fusee._jit.variant import MISSED, Variant, replay_any
-from fusee._native import is_tracing_instructions
 from fusee._recording import guards
 from fusee._recording.deferral import Deferral
 from fusee._recording.reads import ReadCatcher
@@ -83,6 +83,7 @@ class Jitted:
         self.__wrapped__ = self._function = function
         self._given = dict(options)
         self._options = _options.parse(options)
+        self._log = _native.CallLog(_accounts.name_of(function), causes.GUARDS)
         self._programs = Programs(self._options)
         self._hand_over = HandOver(function, self._given, self._options.max_variants)
         self._tables: list[_Table] = []  # The latest first. The list is replaced, never changed.
@@ -95,20 +96,24 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or is_tracing_instructions():
             return self._function(*args, **kwargs)
-        for state, variants in self._tables:
-            if state.watch.holds():
-                try:
-                    key, tensors, objects = _read(args, kwargs, state.objects, self._counter_names)
-                except (CannotFollow, Nested, RecursionError):
-                    break
-                found = variants.get(key, ())
-                if found and (variant := found[0]).is_unconditional:
-                    self._changes_in_a_row = 0
-                    return variant.build([*objects, *tensors, *variant.program(tensors + variant.held)])
-                if (result := replay_any(found, tensors, objects)) is not MISSED:
-                    self._changes_in_a_row = 0
-                    return result
-        return self._runner(args, kwargs)(*args, **kwargs)
+        end_call = self._log.begin()
+        try:
+            for state, variants in self._tables:
+                if state.watch.holds():
+                    try:
+                        key, tensors, objects = _read(args, kwargs, state.objects, self._counter_names)
+                    except (CannotFollow, Nested, RecursionError):
+                        break
+                    found = variants.get(key, ())
+                    if found and (variant := found[0]).is_unconditional:
+                        self._changes_in_a_row = 0
+                        return variant.build([*objects, *tensors, *variant.program(tensors + variant.held)])
+                    if (result := replay_any(found, tensors, objects)) is not MISSED:
+                        self._changes_in_a_row = 0
+                        return result
+            return self._runner(args, kwargs)(*args, **kwargs)
+        finally:
+            end_call()
 
     def _runner(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[..., Any]:
         """Chooses the function for a call that no recording serves. The caller runs it, so that its errors are not
@@ -121,7 +126,7 @@ class Jitted:
             return self._function
         except NeedsEager as refusal:
             self._hand_over.warn(refusal)
-            return self._function
+            return _accounts.charged(causes.handed_over(refusal), self._function)
         except RecursionError:
             return self._runner_without_signature(CannotFollow("is given an argument that is nested too deeply"))
         except CannotFollow as refusal:
@@ -129,7 +134,7 @@ class Jitted:
         if runner := self._hand_over.runner_for(call.hand_over_key()):
             return runner
         if (shapes := self._new_shapes.get(call.outline)) and shapes.is_better_in_eager(call):
-            return lambda *_, **__: shapes.run_in_eager(self._function, call)
+            return _accounts.charged(causes.RARE_SHAPE, lambda *_, **__: shapes.run_in_eager(self._function, call))
         return lambda *_, **__: self._record_unless_busy(call)
 
     def _runner_without_signature(self, cause: CannotFollow) -> Callable[..., Any]:
@@ -145,7 +150,7 @@ class Jitted:
                 self._refuse(key, effect or cause, accesses)
             return result
 
-        return self._hand_over.runner_for(key) or run_and_classify
+        return self._hand_over.runner_for(key) or _accounts.charged(causes.FIRST_RECORDING, run_and_classify)
 
     def _refuse(self, key: Hashable, cause: CannotFollow, accesses: Accesses) -> None:
         cause.__traceback__ = None  # Its frames hold the call's tensors.
@@ -155,15 +160,25 @@ class Jitted:
         """Runs the call in eager if another thread is recording, since that thread might be waiting for this one."""
         lock = self._recording
         if not lock.acquire(blocking=False):
-            return self._function(*call.args, **call.kwargs)
+            with causes.BUSY.charge():
+                return self._function(*call.args, **call.kwargs)
         # A first recording runs in eager, which is quicker than packing the weights.
         deferral = Deferral() if self._tables else None
         try:
-            return self._record(call, deferral)
+            with self._why_recorded(call).charge():
+                return self._record(call, deferral)
         finally:
             lock.release()
             if deferral:
                 deferral.catch_up()
+
+    def _why_recorded(self, call: Call) -> _native.Account:
+        if not (tables := self._tables):
+            return causes.FIRST_RECORDING
+        current = next((table for table in tables if table.state.watch.holds()), None)
+        if not current:
+            return causes.changed_state(_changed_names(tables[0].state))
+        return causes.NEW_READ if call.key in current.variants else causes.NEW_ARGUMENTS
 
     def _record(self, call: Call, deferral: Deferral | None) -> Any:
         start = time.perf_counter()
@@ -171,7 +186,9 @@ class Jitted:
             accesses = Accesses(objects_in([*call.args, *call.kwargs.values()]), call.objects)
             snapshot, key = Snapshot(call.objects, call.tensors), call.hand_over_key()
             accesses.watch_attribute(torch.autograd.forward_ad, internals.FORWARD_AD_LEVEL)
-            recorder = Recorder(call.tensors, _module_paths(self._function), deferral=deferral)
+            recorder = Recorder(
+                call.tensors, _module_paths(self._function), deferral=deferral, call_untraced=call_untraced
+            )
             accesses.before_buffer = recorder.catch_up
             catcher = ReadCatcher(recorder)
             with _native.Span("record"), recorder.recording(), catcher:
@@ -251,8 +268,7 @@ class Jitted:
         elif not has_changed_state:
             self._hand_over.refuse(None, NeedsEager("changes its arguments, and is never given the same ones again"))
         else:
-            latest = self._tables[0].state
-            names = ", ".join(sorted(set(map(latest.name_of, latest.changes()))))
+            names = _changed_names(self._tables[0].state)
             self._hand_over.refuse(None, NeedsEager(f"finds its state changed on every call ({names})"))
 
     def _table_for(self, state: State, current: _Table | None) -> _Table:
@@ -272,6 +288,10 @@ def _seeing_writes_to(wrappers: list[torch.Tensor], function: BoxedFunction) -> 
         return function(arguments)
 
     return run if wrappers else function
+
+
+def _changed_names(state: State) -> str:
+    return ", ".join(sorted(set(map(state.name_of, state.changes()))))
 
 
 def _may_recur(state: State) -> bool:

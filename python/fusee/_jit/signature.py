@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fusee import _native
+from fusee import _capture
 from fusee._jit.object_kinds import CONSTANTS, native_base
 from fusee._recording.recorder import Recorder, described
 from fusee._recording.refusal import CannotFollow, NeedsEager
@@ -132,7 +132,7 @@ def _surroundings() -> str:
     return str(torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"))
 
 
-reader = _native.CallReader(
+reader = _capture.CallReader(
     plain_classes,
     _as_plain_data,
     _surroundings,

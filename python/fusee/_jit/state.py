@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fusee._capture import Check, Watch
 from fusee._jit.object_kinds import CONSTANTS, Kind, kind_of
 from fusee._jit.signature import reader
-from fusee._native import Check, Watch
 from fusee._torch import internals
 
 ABSENT = object()  # The value of a missing key, and of a read that raises.

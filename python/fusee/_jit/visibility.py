@@ -6,7 +6,7 @@ src/python/instruction_tracer.h defines each Visibility.
 
 from types import FunctionType
 
-from fusee._native import Visibility
+from fusee._capture import Visibility
 from fusee._torch import tables
 
 # Full names of functions that are skipped, while what they call is traced.

@@ -11,8 +11,8 @@ from torch import nn
 from torch.compiler import is_dynamo_compiling
 from torch.jit import ScriptModule
 
+from fusee._capture import is_tracing_instructions
 from fusee._jit.jitted import Jitted
-from fusee._native import is_tracing_instructions
 
 
 def wrap(target: Callable[..., Any], options: Mapping[str, object]) -> Any:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from fusee import _native
 from fusee._recording.recorder import PLAIN_TYPES, Recorder
 from fusee._recording.whole_ops import call_whole, stays_whole
 from fusee._recording.wrappers import Unwrapper, only_wrapper_class
@@ -134,7 +133,7 @@ class ReadCatcher(TorchFunctionMode):
         start = len(tape.steps)
         result = function(*args, **kwargs)
         if tape.has_sizes_from_data:
-            _native.call_untraced(self._recorder.end_call, start, function, args, kwargs, result)
+            self._recorder.call_untraced(self._recorder.end_call, start, function, args, kwargs, result)
         return result
 
     def _note(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

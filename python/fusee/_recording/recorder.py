@@ -1,6 +1,7 @@
 """Writes the ops of a real run to a tape."""
 
 import contextlib
+import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 
-from fusee import _fork, _native
+from fusee import _fork
 from fusee._recording import guards
 from fusee._recording.deferral import RUN_NOW, Deferral
 from fusee._recording.op_facts import Facts, facts_of
@@ -103,13 +104,16 @@ class Recorder(ThreadMode):
         *,
         strict: bool = False,
         deferral: Deferral | None = None,
+        call_untraced: Callable[..., Any] = operator.call,
     ) -> None:
         """`modules` maps the id of each module to its path. A recorder that is not strict adds any others that it
-        meets. With a `deferral`, the caller must end by catching up, unless it discards the run's results."""
+        meets. With a `deferral`, the caller must end by catching up, unless it discards the run's results.
+        `call_untraced` runs the recorder's own work, out of sight of the caller's instruction tracer."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape = Tape()
         self.refusal: CannotFollow | None = None
         self.module = ""  # The module path of the next op. The caller of a strict recorder sets it.
+        self.call_untraced = call_untraced
         self._modules = modules
         self._strict = strict
         self._deferral = deferral
@@ -141,7 +145,7 @@ class Recorder(ThreadMode):
     def catch_up(self) -> None:
         """Gives every tensor its true values."""
         if self._deferral:
-            _native.call_untraced(self._deferral.catch_up)
+            self.call_untraced(self._deferral.catch_up)
 
     def slot_of(self, tensor: torch.Tensor) -> Slot:
         """The tensor's slot. A tensor that has not been seen yet, such as a weight, becomes a new input of the tape."""
@@ -210,7 +214,7 @@ class Recorder(ThreadMode):
     def __torch_dispatch__(
         self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        return _native.call_untraced(self._dispatch, op, args, kwargs or {})
+        return self.call_untraced(self._dispatch, op, args, kwargs or {})
 
     def _dispatch(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if not isinstance(op, OpOverload):

@@ -3,11 +3,16 @@
 import argparse
 import contextlib
 import sys
+import time
 from collections import deque
 from typing import TextIO
 
 from fusee import _native, _reports
 from fusee._tools import command
+
+# The page explains the calls after the first.
+_MOST_CALLS = 20
+_SECONDS_OF_CALLS = 1
 
 
 def _parse() -> argparse.Namespace:
@@ -21,7 +26,7 @@ def _parse() -> argparse.Namespace:
 
 
 def _compile(arguments: argparse.Namespace, log: TextIO) -> _reports.Report:
-    """Calls the model once, and returns one report of all its graphs."""
+    """Calls the model, and returns one report of all its graphs."""
     import torch
 
     from fusee._backend import spans
@@ -33,6 +38,12 @@ def _compile(arguments: argparse.Namespace, log: TextIO) -> _reports.Report:
         if arguments.command == "report":
             stack.enter_context(spans.first_call("")).time_torch()
         model.call(compiled)
+        stack.close()
+        end = time.perf_counter() + _SECONDS_OF_CALLS
+        for _ in range(_MOST_CALLS if arguments.command == "report" else 0):
+            model.call(compiled)
+            if time.perf_counter() > end:
+                break
     report = _reports._joined(arguments.model, _reports.recent)
     report._notes = [f"input {line}" for line in model.describe_inputs()]
     return report

@@ -63,3 +63,5 @@ vit_base = _model("ViTModel", _IMAGE)
 resnet50 = _model("ResNetModel", _IMAGE)
 mobilenet_v2 = _model("MobileNetV2Model", _IMAGE)
 convnext_tiny = _model("ConvNextModel", _IMAGE)
+
+STANDARD = ("bert_base", "minilm", "gpt2", "llama_135m", "vit_base", "resnet50", "mobilenet_v2", "convnext_tiny")

@@ -11,6 +11,7 @@
 #include "import/onnx/source.h"
 #include "import/pt2/source.h"
 #include "runtime/perf_map.h"
+#include "support/call_log.h"
 #include "support/files.h"
 #include "support/float_mode.h"
 #include "support/fork.h"
@@ -30,19 +31,29 @@ struct Family {
   std::string path;
   Options options;
   Host host;
+  std::optional<std::string_view> in_memory;  ///< The caller's bytes, in place of the file's.
   std::pair<std::filesystem::file_time_type, uintmax_t> stamp = stamp_of(path);
   std::mutex mutex;  ///< For the variants of all, since they may share their original weights.
   bool has_warned = false;
+  std::shared_ptr<calls::Account> recompiles = std::make_shared<calls::Account>(calls::Cause(), true);
 
   static std::pair<std::filesystem::file_time_type, uintmax_t> stamp_of(const std::string& path) {
     std::error_code ignored;
     return {std::filesystem::last_write_time(path, ignored), std::filesystem::file_size(path, ignored)};
   }
 
+  /// A copy that the model may free as it packs the weights.
+  Bytes read() const { return in_memory ? Bytes::of(std::string(*in_memory)) : read_model(path, file_access(options)); }
+
+  std::unique_ptr<const Source> open_in_memory(const Bytes& file) const {
+    const FloatModeScope default_mode;
+    return naming_file(path, [&] { return onnx::open(file, {}); });
+  }
+
   OpenFile open(const Bytes& file) const {
-    return {file, naming_file(path, [&, source = open_source(file, path, file_access(options))]() mutable {
-              return with_fixed_shapes(std::move(source), options.shape);
-            })};
+    std::unique_ptr<const Source> source =
+        in_memory ? open_in_memory(file) : open_source(file, path, file_access(options));
+    return {file, naming_file(path, [&] { return with_fixed_shapes(std::move(source), options.shape); })};
   }
 };
 
@@ -61,6 +72,9 @@ class SourceModel final : public Model {
   void compile_if_fixed() const {
     const auto is_fixed = [](const Port& port) { return std::ranges::all_of(port.type.shape, &Dim::is_constant); };
     if (!std::ranges::all_of(interface().inputs, is_fixed) || !interface().unranked.empty()) return;
+    // No call has shown yet whether a scalar comes as such, or wrapped, which needs another graph.
+    if (std::ranges::any_of(interface().inputs, [](const Port& port) { return port.type.rank() == 0; }))
+      shares_weights_ = true;
     try {
       const Variant& variant = variants_.emplace_back(compile({hints_of(interface().symbols)}));
       release_originals();
@@ -101,9 +115,15 @@ class SourceModel final : public Model {
       variants_.splice(variants_.begin(), variants_, found);
     } else {
       if (!source_) check_sizes(variants_.front().guards, interface().symbols, sizes);
+      const bool is_first = variants_.empty();
+      if (!is_first) {
+        calls::Cause cause = why_not_served(variants_.front(), sizes, inputs);
+        if (!family_->has_warned) warning = cause.text;
+        family_->recompiles->set_cause(std::move(cause));
+      }
+      const calls::Charge charge(is_first ? calls::account_for(calls::Work::kCompiling) : family_->recompiles);
       variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}));
-      if (variants_.size() > 1 && !std::exchange(family_->has_warned, true))
-        warning = why_not_served(*std::next(variants_.begin()), sizes, inputs);
+      family_->has_warned = family_->has_warned || !is_first;
       if (variants_.size() > kMostVariants) variants_.pop_back();
       release_originals();
     }
@@ -128,14 +148,20 @@ class SourceModel final : public Model {
     const ForkDelay delay;
     const std::unique_lock lock(mutex_);
     const bool ties_names = keeps_names_tied(shapes);
-    if (ties_names && interface().unranked.empty() && shapes.size() == interface().inputs.size()) return nullptr;
+    const auto wraps_scalar = [&](const Port& port) {
+      return port.type.rank() == 0 && onnx::is_wrapped_scalar(shapes.at(port.name));
+    };
+    if (ties_names && interface().unranked.empty() && shapes.size() == interface().inputs.size() &&
+        std::ranges::none_of(interface().inputs, wraps_scalar)) {
+      return nullptr;
+    }
     std::pair key(ties_names, shapes);
     for (auto& entry : key.second) std::ranges::fill(entry.second, -1);
     if (const auto found = adapted_.find(key); found != adapted_.end()) return found->second.get();
 
     OpenFile reopened;
-    if (!source_ && Family::stamp_of(family_->path) != family_->stamp) return nullptr;
-    if (!source_) reopened = family_->open(read_model(family_->path, file_access(family_->options)));
+    if (!source_ && !family_->in_memory && Family::stamp_of(family_->path) != family_->stamp) return nullptr;
+    if (!source_) reopened = family_->open(family_->read());
     OpenFile file{source_ ? file_ : reopened.bytes, (source_ ? source_ : reopened.source)->adapted_to(shapes)};
     if (!file.source) return nullptr;
     shares_weights_ = true;
@@ -231,8 +257,8 @@ class SourceModel final : public Model {
     return all_hold(variant.guards, sizes) && !changed_input(variant, sizes, inputs);
   }
 
-  std::string why_not_served(const Variant& variant, std::span<const int64_t> sizes,
-                             std::span<const void* const> inputs) const {
+  calls::Cause why_not_served(const Variant& variant, std::span<const int64_t> sizes,
+                              std::span<const void* const> inputs) const {
     const std::string start = family_->path + " is compiled again";
     for (const Requirement& guard : variant.guards) {
       if (guard.slack.evaluate(sizes) >= 0) continue;
@@ -243,12 +269,16 @@ class SourceModel final : public Model {
       };
       const auto port = std::ranges::find_if(
           interface().inputs, [&](const Port& each) { return std::ranges::any_of(each.type.shape, has_one); });
-      return fmt::format("{}, for the shape of the input '{}': {}", start,
-                         port == interface().inputs.end() ? "" : port->name, guard.failure);
+      return {calls::kCompilingAgain,
+              fmt::format("{}, for the shape of the input '{}': {}", start,
+                          port == interface().inputs.end() ? "" : port->name, guard.failure),
+              fmt::format("Pad that input to a few sizes. A model keeps {} compiled graphs.", kMostVariants)};
     }
     const Inspection& changed = *changed_input(variant, sizes, inputs);
-    return fmt::format("{}, and will be for each new value of the input '{}', which is read at import by {}", start,
-                       interface().inputs[changed.input].name, changed.cause);
+    return {calls::kCompilingAgain,
+            fmt::format("{}, and will be for each new value of the input '{}', which is read at import by {}", start,
+                        interface().inputs[changed.input].name, changed.cause),
+            "Give that input few distinct values, or export the model with it as a constant."};
   }
 
   /// Adds the spans of `work` to the timeline, and to the trace even if it fails.
@@ -368,6 +398,20 @@ class SourceModel final : public Model {
   mutable std::list<Variant> variants_;  ///< Most recently used first.
 };
 
+void start_trace(const Family& family) {
+  if (family.options.trace.empty()) return;
+  require_writable(family.options.trace, std::array{family.path});
+  trace::start_file(family.options.trace);
+  enable_perf_map();
+}
+
+std::unique_ptr<Model> load_source(const std::shared_ptr<Family>& family, const Bytes& file) {
+  auto model = std::make_unique<SourceModel>(family->open(file), family,
+                                             settings_from(family->options, available_cpus(), true), false);
+  model->compile_if_fixed();
+  return model;
+}
+
 }  // namespace
 
 Interface interface_of(const Source& source) {
@@ -396,22 +440,19 @@ std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& 
 }
 
 std::unique_ptr<Model> load(const std::string& path, const Options& options, Host host) {
-  const Bytes file = read_model(path, file_access(options));
-  if (!options.trace.empty()) {
-    require_writable(options.trace, std::array{path});
-    trace::start_file(options.trace);
-    enable_perf_map();
-  }
-  if (is_artefact(file.view)) {
-    // It compiles nothing, so its trace is empty.
-    if (!options.trace.empty()) trace::append_to_file(options.trace, {});
-    return load_artefact(file, path, options, *host.executor);
-  }
   const auto family = std::make_shared<Family>(path, options, std::move(host));
-  auto model =
-      std::make_unique<SourceModel>(family->open(file), family, settings_from(options, available_cpus(), true), false);
-  model->compile_if_fixed();
-  return model;
+  const Bytes file = family->read();
+  start_trace(*family);
+  if (!is_artefact(file.view)) return load_source(family, file);
+  // It compiles nothing, so its trace is empty.
+  if (!options.trace.empty()) trace::append_to_file(options.trace, {});
+  return load_artefact(file, path, options, *family->host.executor);
+}
+
+std::unique_ptr<Model> load_onnx(std::string_view bytes, const Options& options, Host host) {
+  const auto family = std::make_shared<Family>("the model in memory", options, std::move(host), bytes);
+  start_trace(*family);
+  return load_source(family, family->read());
 }
 
 }  // namespace fusee::api

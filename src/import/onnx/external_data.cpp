@@ -36,6 +36,7 @@ bool is_shared_blob_of_its_cache(const fs::path& file, const fs::path& model) {
 }  // namespace
 
 Bytes ExternalData::read(std::string_view location) const {
+  require(!model_.empty(), "it has external data, '{}', so it must be loaded from its path", location);
   const fs::path given(location);
   require(!given.empty() && given.is_relative() && std::ranges::find(given, "..") == given.end() &&
               location.find('\0') == std::string_view::npos,

@@ -10,7 +10,7 @@ namespace fusee::onnx {
 /// The files beside a model that hold its tensors. Each is read once.
 class ExternalData {
  public:
-  /// `model` is the path of the model's own file.
+  /// `model` is the path of the model's own file, or empty if it has none.
   ExternalData(std::filesystem::path model, FileAccess access) : model_(std::move(model)), access_(access) {}
 
   /// Throws an Error if the file is missing or too short, or if it is outside the model's folder.

@@ -220,11 +220,16 @@ class Decoder {
     for_each_field(file_.view, [&](Field& f) {
       switch (f.number()) {
         case 1: model.ir_version = f.integer(); break;
+        case 2: model.producer = f.text(); break;
+        case 4: model.domain = f.text(); break;
+        case 5: model.version = f.integer(); break;
+        case 6: model.description = f.text(); break;
         case 7:
           model.graph = graph(f.text(), 0);
           has_graph = true;
           break;
         case 8: read_opset(f.text(), model.opset); break;
+        case 14: add_entry(f.text(), model.metadata); break;
         case 25: add_function(f.text(), model); break;
         default: f.skip();
       }
@@ -331,12 +336,14 @@ class Decoder {
     for_each_field(message, [&](Field& f) {
       switch (f.number()) {
         case 1: graph.nodes.push_back(node(f.text(), depth)); break;
+        case 2: graph.name = f.text(); break;
         case 5: {
           TensorProto initializer = tensor(f.text());
           const std::string_view name = initializer.name;
           graph.initializers[name] = std::move(initializer);
           break;
         }
+        case 10: graph.description = f.text(); break;
         case 11: graph.inputs.push_back(read_value_info(f.text())); break;
         case 12: graph.outputs.push_back(read_value_info(f.text())); break;
         case 15: fail<Unsupported>("it has a sparse initializer, which Fusee does not read");
@@ -374,8 +381,11 @@ class Decoder {
 
 DType dtype_of(int64_t code) {
   if (const std::optional<DType> dtype = known_dtype(code)) return *dtype;
-  fail<Unsupported>("Fusee has no element type {}",
-                    code >= 0 && code < std::ssize(kTypes) ? std::string(kTypes[code].name) : std::to_string(code));
+  fail<Unsupported>("Fusee has no element type {}", name_of_type(code));
+}
+
+std::string name_of_type(int64_t code) {
+  return code >= 0 && code < std::ssize(kTypes) ? std::string(kTypes[code].name) : std::to_string(code);
 }
 
 std::optional<CodeType> code_type_of(int64_t code) {

@@ -18,6 +18,9 @@ inline constexpr int kMaxNesting = 32;
 /// For a value of TensorProto.DataType. Throws Unsupported, with the type's name, for one that Fusee lacks.
 DType dtype_of(int64_t code);
 
+/// As the specification spells it: "float", "int64".
+std::string name_of_type(int64_t code);
+
 /// An integer type of fewer than 8 bits, such as int4. Only quantised weights and their zero points can have one.
 struct CodeType {
   DType dtype;  ///< The type of a byte with the same sign.
@@ -81,6 +84,8 @@ struct GraphProto {
   std::map<std::string_view, TensorProto> initializers;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
+  std::string_view name;
+  std::string_view description;
 };
 
 struct FunctionProto {
@@ -95,6 +100,11 @@ struct ModelProto {
   std::optional<int64_t> opset;  ///< Of ai.onnx.
   GraphProto graph;
   std::map<std::string, FunctionProto> functions;  ///< Keyed by key_of() a node that calls them.
+  std::string_view producer;
+  std::string_view domain;
+  std::string_view description;
+  int64_t version = 0;
+  std::map<std::string_view, std::string_view> metadata;
 };
 
 std::string key_of(const NodeProto& call);

@@ -31,9 +31,8 @@ class Survey {
   void check_type(int64_t code) {
     try {
       dtype_of(code);
-    } catch (const Unsupported& error) {
-      const std::string_view cause = error.what();
-      missing_.insert(fmt::format("the element type {}", cause.substr(cause.rfind(' ') + 1)));
+    } catch (const Unsupported&) {
+      missing_.insert("the element type " + name_of_type(code));
     }
   }
 
@@ -94,7 +93,7 @@ class Survey {
 /// What a caller has said of the inputs, beyond the file.
 struct InputChoices {
   std::map<std::string, size_t, std::less<>>
-      ranks;               ///< For inputs that declare none, and for optional ones that are given.
+      ranks;               ///< For inputs that declare none or are scalars, and for optional ones that are given.
   bool ties_names = true;  ///< Whether axes of one name have one size.
 
   bool operator==(const InputChoices&) const = default;
@@ -120,8 +119,8 @@ Graph input_graph(const GraphProto& graph, const InputChoices& choices) {
   std::map<std::string, Dim> symbols;
   for (const ValueInfo* input : given_inputs(graph, choices)) {
     const auto rank = choices.ranks.find(input->name);
-    const std::vector<ValueInfo::Axis> axes =
-        input->shape.value_or(std::vector<ValueInfo::Axis>(rank == choices.ranks.end() ? 0 : rank->second));
+    std::vector<ValueInfo::Axis> axes = input->shape.value_or(std::vector<ValueInfo::Axis>());
+    if (axes.empty() && rank != choices.ranks.end()) axes.resize(rank->second, {.size = input->shape ? 1 : -1});
     require(axes.size() <= kMaxRank, "the input '{}' has rank {}, and the limit is {}", input->name, axes.size(),
             kMaxRank);
     Type type{dtype_of(input->type)};
@@ -187,7 +186,8 @@ class OnnxSource final : public Source {
       const auto given = shapes.find(std::string(input.name));
       if (given == shapes.end() || (graph_.initializers.contains(input.name) && !is_optional(input))) continue;
       const std::vector<int64_t>& sizes = given->second;
-      if (!input.shape || is_optional(input)) choices.ranks.emplace(given->first, sizes.size());
+      if (!input.shape || is_optional(input) || (input.shape->empty() && is_wrapped_scalar(sizes)))
+        choices.ranks.emplace(given->first, sizes.size());
       for (size_t axis = 0; input.shape && axis < std::min(input.shape->size(), sizes.size()); ++axis) {
         const ValueInfo::Axis& declared = (*input.shape)[axis];
         if (has_name(declared) && sizes[axis] >= 0 &&
@@ -225,6 +225,10 @@ std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::pat
 
 Graph inputs_of(const Bytes& file, const std::filesystem::path& path) {
   return input_graph(decode_model(file, path, FileAccess::kMap).graph, {});
+}
+
+bool is_wrapped_scalar(std::span<const int64_t> shape) {
+  return !shape.empty() && std::ranges::count(shape, 1) == std::ssize(shape);
 }
 
 }  // namespace fusee::onnx

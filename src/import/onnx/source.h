@@ -15,4 +15,8 @@ std::unique_ptr<const Source> open(const Bytes& file, const std::filesystem::pat
 /// The model's Source::inputs(), even if the model has ops that Fusee lacks.
 Graph inputs_of(const Bytes& file, const std::filesystem::path& path);
 
+/// Whether a value of this shape may be given for a scalar. ONNX Runtime allows any rank, and callers do give a list of
+/// one number.
+bool is_wrapped_scalar(std::span<const int64_t> shape);
+
 }  // namespace fusee::onnx

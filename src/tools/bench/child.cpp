@@ -82,7 +82,10 @@ Guardian::Guardian(pid_t group, const std::filesystem::path& folder) {
   }
   // The guardian must not keep open other guardians' lifelines, or a pipe whose end another process waits for.
   dup2(theirs, STDIN_FILENO);
-  closefrom(STDIN_FILENO + 1);
+  constexpr long kCloseRange = 436;  // The same on every architecture. glibc 2.28 has no name for it, nor closefrom().
+  if (syscall(kCloseRange, STDIN_FILENO + 1, ~0U, 0) != 0) {
+    for (long number = sysconf(_SC_OPEN_MAX); number-- > STDIN_FILENO + 1;) close(static_cast<int>(number));
+  }
   for (char byte = 0; read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR;) {
   }
   if (group != 0) kill(-group, SIGKILL);

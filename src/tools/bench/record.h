@@ -1,5 +1,5 @@
-// Parses benchmark results. A record is one line of a results file, in PyTorch/XLA's format. docs/benchmarks.md lists
-// the fields.
+// Parses benchmark results. A record is one line of a results file, in PyTorch/XLA's format.
+// docs/reference/benchmarks.md lists the fields.
 #pragma once
 
 #include <optional>

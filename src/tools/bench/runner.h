@@ -9,7 +9,7 @@
 
 namespace fusee::bench {
 
-/// How experiments are run. docs/benchmarks.md says what a worker is told, and what it answers.
+/// How experiments are run. docs/reference/benchmarks.md says what a worker is told, and what it answers.
 struct Method {
   int repeat = 10;
   int iterations = 1;  ///< Calls per sample. 0 means as many as take about a quarter of a second.

@@ -1,6 +1,7 @@
 // Reads and writes files of results and of expectations, in the CSV form of PyTorch's compile-time gate.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <string>
 #include <string_view>

@@ -1,24 +1,18 @@
 #include "tools/report/listing.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
+#include "tools/report/json.h"
 #include "tools/report/text.h"
 
 namespace fusee::report {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
-
-std::string percent(double part, double whole) { return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : ""; }
 double billions(double amount, double seconds) { return amount / seconds / 1e9; }
 
-std::string joined(const std::vector<std::string>& items, size_t most) {
-  std::string text;
-  for (size_t i = 0; i < std::min(items.size(), most); ++i) text += (i == 0 ? "" : ", ") + items[i];
-  return items.size() > most ? fmt::format("{} and {} more", text, items.size() - most) : text;
+std::string modules_text(const std::vector<std::string>& modules) {
+  if (modules.size() > 1) return fmt::format("{} and {} more", modules[0], modules.size() - 1);
+  return modules.empty() ? "" : modules[0];
 }
 
 std::string describe_platform(const KernelReport& report, const CompileSettings& settings) {
@@ -51,8 +45,8 @@ Table kernel_table(const std::vector<KernelRow>& rows, double model_seconds) {
                           {"GFLOP/s", true},
                           {"roofline", true},
                           {"ops"},
-                          {"module"},
-                          {"shapes"}}};
+                          {.title = "module", .stacked = true},
+                          {.title = "shapes", .stacked = true}}};
   for (const KernelRow& row : rows) {
     const double seconds = row.seconds();
     const auto timed = [&](std::string text) { return seconds > 0 ? std::move(text) : "-"; };
@@ -60,7 +54,7 @@ Table kernel_table(const std::vector<KernelRow>& rows, double model_seconds) {
         {row.name, std::to_string(row.calls), timed(figure(seconds * 1e3)),
          timed(percent(row.calls * seconds, model_seconds)), timed(figure(billions(row.traffic.bytes(), seconds))),
          timed(figure(billions(row.traffic.flops, seconds))), timed(percent(row.roofline_seconds, seconds)),
-         joined(row.ops, 4), joined(row.modules, 1), row.shapes});
+         ops_text(row), modules_text(row.modules), row.shapes});
   }
   return table;
 }
@@ -91,8 +85,18 @@ std::string nothing_listed(std::string_view noun, const Request& request) {
 
 }  // namespace
 
+std::string ops_text(const KernelRow& row) {
+  constexpr std::string_view kUsualOverload = ".default";
+  std::string text;
+  for (std::string_view op : row.ops) {
+    if (op.ends_with(kUsualOverload)) op.remove_suffix(kUsualOverload.size());
+    text += fmt::format("{}{}", text.empty() ? "" : ", ", op);
+  }
+  return text;
+}
+
 Table config_table(const KernelRow& row) {
-  Table table{.caption = fmt::format("{}: {}", row.name, joined(row.ops, row.ops.size())),
+  Table table{.caption = fmt::format("{}: {}", row.name, ops_text(row)),
               .columns = {{""},
                           {"config"},
                           {"ms", true},
@@ -177,8 +181,8 @@ Listing list_fusions(const Request& request, bool measure) {
                           {"ratio", true},
                           {"fused"},
                           {"producer"},
-                          {"consumer"},
-                          {"reason"}}};
+                          {.title = "consumer", .stacked = true},
+                          {.title = "reason", .stacked = true}}};
   Json json = Json::array();
   for (const std::shared_ptr<Compilation>& graph : request.graphs) {
     for (const FusionRow& row : report_fusions(*graph, wanted, measure, *request.executor, request.observer)) {

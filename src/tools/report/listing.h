@@ -36,6 +36,8 @@ struct KernelListing : Listing {
 };
 
 KernelListing list_kernels(const Request& request, bool all_configs);
+/// All the source ops that the kernel holds.
+std::string ops_text(const KernelRow& row);
 Table config_table(const KernelRow& row);
 
 /// Without `measure`, fusion candidates are listed with only the timings that they already have.

@@ -71,12 +71,14 @@ std::string make_page(const Request& request, const Subject& subject, bool all_c
   const Listing fusions = list_fusions(request, true);
   const KernelListing kernels = list_kernels(request, all_configs);
   const std::vector<Section> sections{
-      {"compile", "Compile time", flame_chart(subject.spans)},
+      {"losses", "Largest losses", to_html(list_losses(subject.logs, kernels.rows).tables)},
+      {"calls", "Calls", to_html(list_calls(subject.logs).tables)},
       {"roofline", "Roofline", roofline_plot(kernels.rows, kernels.roofline)},
       {"kernels", "Kernels by cost", to_html(kernels.overview)},
       {"configs", "Configs, IR and assembly", kernel_details(request, kernels.rows)},
       {"fusions", "Fusion decisions", to_html(fusions.tables)},
       {"fallbacks", "Fallbacks", fallback_table(subject)},
+      {"compile", "Compile time", flame_chart(subject.spans)},
       {"memory", "Memory over the plan", memory_plots(kernels.memory)},
   };
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "support/trace.h"
-#include "tools/report/listing.h"
+#include "tools/report/calls.h"
 
 namespace fusee::report {
 
@@ -16,6 +16,7 @@ struct Subject {
   std::vector<std::string> notes;                              ///< Such as the inputs that were used.
   std::vector<std::pair<std::string, std::string>> fallbacks;  ///< Each op that runs in PyTorch, and why.
   std::vector<trace::Event> spans;
+  Logs logs;
 };
 
 /// Measures as list_fusions and list_kernels do, and returns a self-contained HTML page.

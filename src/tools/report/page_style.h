@@ -15,12 +15,15 @@ section > div, details > div { overflow-x: auto; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { padding: 3px 8px; vertical-align: top; border-bottom: 1px solid var(--faint); }
 #kernels td:nth-child(n+8), #fusions td:nth-child(n+7) { overflow-wrap: anywhere; min-width: 190px; }
-#kernels th, #fusions th { white-space: nowrap; }
+#losses td:first-child { font-weight: 600; }
+#losses td:first-child, #calls td:first-child, #losses th, #calls th, #kernels th, #fusions th { white-space: nowrap; }
 summary { cursor: pointer; padding: 2px 0; }
 details > :not(summary) { margin-left: 18px; }
 pre { font-size: 12px; max-height: 480px; overflow: auto; padding: 8px; background: #8881; }
 svg { width: 100%; max-width: 900px; font-size: 12px; fill: currentColor; }
 .grid { stroke: var(--faint); }
+.leader { stroke: var(--accent); stroke-width: .6; }
+.point { font-size: 10px; }
 .roof { stroke: currentColor; stroke-width: 1.5; }
 .cache { stroke: #888; stroke-dasharray: 4 4; }
 circle { fill: var(--accent); fill-opacity: .55; stroke: var(--accent); }

@@ -1,9 +1,11 @@
 // The report page's SVG plots: the roofline, and the live memory at each step of a plan.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+#include <optional>
 
 #include "tools/report/charts.h"
-#include "tools/report/table.h"
+#include "tools/report/listing.h"
 
 namespace fusee::report {
 namespace {
@@ -68,6 +70,53 @@ struct Point {
   double gflops;
 };
 
+/// Finds room for the labels of a plot's points, so that none covers a point or another label.
+class LabelPlacer {
+ public:
+  struct Box {
+    double x;  ///< With `y`, its centre.
+    double y;
+    double width;
+    double height;
+  };
+
+  explicit LabelPlacer(double bottom) : bottom_(bottom) {}
+
+  void reserve(const Box& box) { taken_.push_back(box); }
+
+  /// The nearest free place around a point, if there is any.
+  std::optional<Box> place(const Box& point, std::string_view text) {
+    constexpr double kCharacterWidth = 5.8;
+    constexpr double kHeight = 12;
+    constexpr int kRings = 24;
+    constexpr int kDirections = 16;
+    const double width = kCharacterWidth * static_cast<double>(text.size());
+    for (int ring = 0; ring < kRings; ++ring) {
+      const double distance = point.width / 2 + 2 + ring * kHeight;
+      for (int direction = 0; direction < kDirections; ++direction) {
+        const double angle = 2 * std::numbers::pi * direction / kDirections;
+        const Box box{point.x + std::cos(angle) * (distance + width / 2),
+                      point.y + std::sin(angle) * (distance + kHeight / 2), width, kHeight};
+        if (is_free(box)) return taken_.emplace_back(box);
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  bool is_free(const Box& box) const {
+    const auto overlaps = [&](const Box& other) {
+      return 2 * std::abs(box.x - other.x) < box.width + other.width &&
+             2 * std::abs(box.y - other.y) < box.height + other.height;
+    };
+    return box.x - box.width / 2 > kLeft && box.x + box.width / 2 < kRight && box.y - box.height / 2 > kTop &&
+           box.y + box.height / 2 < bottom_ && std::ranges::none_of(taken_, overlaps);
+  }
+
+  double bottom_;
+  std::vector<Box> taken_;
+};
+
 std::string bytes_text(double bytes) {
   if (bytes < 1e3) return fmt::format("{:.0f} B", bytes);
   return bytes < 1e6 ? figure(bytes / 1e3) + " kB" : figure(bytes / 1e6) + " MB";
@@ -97,7 +146,8 @@ std::string roofline_plot(std::span<const KernelRow> rows, const cpu::Roofline& 
   }
   const LogAxis across(intensities);
   const LogAxis up(speeds);
-  Canvas canvas(380, "FLOP for each byte read or written", "GFLOP/s");
+  constexpr double kBottom = 380;
+  Canvas canvas(kBottom, "FLOP for each byte read or written", "GFLOP/s");
   for (int power = across.low; power <= across.high; ++power) {
     canvas.x_tick(across.share(std::pow(10, power)), fmt::format("{:g}", std::pow(10, power)));
   }
@@ -121,14 +171,32 @@ std::string roofline_plot(std::span<const KernelRow> rows, const cpu::Roofline& 
   roof("roof", from_memory);
   canvas.label(kRight - 4, y(peak) - 8, "end", figure(peak) + " GFLOP/s");
 
+  const auto share_of = [&](const Point& point) {
+    return rows[point.row].calls * rows[point.row].seconds() / total_seconds;
+  };
+  const auto disc_of = [&](const Point& point) {
+    const double diameter = 6 + 28 * std::sqrt(share_of(point));
+    return LabelPlacer::Box{x(point.intensity), y(point.gflops), diameter, diameter};
+  };
+  LabelPlacer placer(kBottom);
+  placer.reserve({(kLeft + kRight) / 2, y(peak), kRight - kLeft, 2});
+  placer.reserve({kRight - 45, y(peak) - 12, 90, 14});
+  for (const Point& point : points) placer.reserve(disc_of(point));
+  // The costliest kernels come first, and so get the best places.
   for (const Point& point : points) {
     const KernelRow& row = rows[point.row];
-    const double share = row.calls * row.seconds() / total_seconds;
-    const std::string title =
-        fmt::format("{}: {} GFLOP/s, {:.1f}% of the time", row.name, figure(point.gflops), 100 * share);
-    canvas.add(
-        fmt::format(R"(<a href="#kernel-{}"><circle cx="{:.1f}" cy="{:.1f}" r="{:.1f}"><title>{}</title></circle></a>)",
-                    point.row, x(point.intensity), y(point.gflops), 3 + 14 * std::sqrt(share), html_text(title)));
+    const LabelPlacer::Box disc = disc_of(point);
+    const std::string title = fmt::format("{} ({}): {} GFLOP/s, {:.1f}% of the time", row.name, ops_text(row),
+                                          figure(point.gflops), 100 * share_of(point));
+    canvas.add(fmt::format(R"(<a href="#kernel-{}"><title>{}</title><circle cx="{:.1f}" cy="{:.1f}" r="{:.1f}"/>)",
+                           point.row, html_text(title), disc.x, disc.y, disc.width / 2));
+    if (const std::optional<LabelPlacer::Box> box = placer.place(disc, row.name)) {
+      canvas.line("leader", disc.x, disc.y, std::clamp(disc.x, box->x - box->width / 2, box->x + box->width / 2),
+                  std::clamp(disc.y, box->y - box->height / 2, box->y + box->height / 2));
+      canvas.add(fmt::format(R"(<text class="point" x="{:.1f}" y="{:.1f}" text-anchor="middle">{}</text>)", box->x,
+                             box->y + 3.5, html_text(row.name)));
+    }
+    canvas.add("</a>");
   }
   const size_t absent = rows.size() - points.size();
   return fmt::format(

@@ -12,11 +12,6 @@ namespace {
 
 using Row = std::vector<std::string>;
 
-/// The number of UTF-8 characters.
-size_t width_of(const std::string& text) {
-  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
-}
-
 /// A control character, or one of the two others that XML forbids.
 bool is_hidden(std::string_view character) {
   return character < " " || (character >= "\x7f" && character < "\u00a0") || character == "\ufffe" ||
@@ -36,32 +31,6 @@ std::string escaped(const std::string& text, std::string_view special) {
   return result;
 }
 
-Row titles_of(const Table& table) {
-  Row titles;
-  for (const Table::Column& column : table.columns) titles.push_back(column.title);
-  return titles;
-}
-
-std::string to_text(const Table& table) {
-  std::string text = table.caption.empty() ? "" : printable(table.caption) + "\n";
-  if (table.rows.empty()) return text;
-  std::vector<Row> rows = table.rows;
-  rows.insert(rows.begin(), titles_of(table));
-  std::vector<size_t> widths(table.columns.size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
-  }
-  for (const Row& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - width_of(row[i]), ' ');
-      line += (table.columns[i].numeric ? padding + row[i] : row[i] + padding) + "  ";
-    }
-    text += printable(line.substr(0, line.find_last_not_of(' ') + 1)) + "\n";
-  }
-  return text;
-}
-
 std::string html_row(const Table& table, const Row& row, std::string_view tag) {
   std::string html = "<tr>";
   for (size_t i = 0; i < row.size(); ++i) {
@@ -73,10 +42,10 @@ std::string html_row(const Table& table, const Row& row, std::string_view tag) {
 
 }  // namespace
 
-std::string to_text(const std::vector<Table>& tables) {
-  std::string text;
-  for (const Table& table : tables) text += (text.empty() ? "" : "\n") + to_text(table);
-  return text;
+Row Table::titles() const {
+  Row row;
+  for (const Column& column : columns) row.push_back(column.title);
+  return row;
 }
 
 std::string to_html(const std::vector<Table>& tables) {
@@ -85,7 +54,7 @@ std::string to_html(const std::vector<Table>& tables) {
   for (const Table& table : tables) {
     if (!table.caption.empty()) html += fmt::format("<p>{}</p>\n", html_text(table.caption));
     if (table.rows.empty()) continue;
-    html += "<table>\n<thead>" + html_row(table, titles_of(table), "th") + "</thead>\n<tbody>\n";
+    html += "<table>\n<thead>" + html_row(table, table.titles(), "th") + "</thead>\n<tbody>\n";
     for (const Row& row : table.rows) html += html_row(table, row, "td");
     html += "</tbody>\n</table>\n";
   }
@@ -97,7 +66,7 @@ std::string to_csv(const Table& table) {
   const auto add = [&](const Row& row) {
     for (size_t i = 0; i < row.size(); ++i) text += csv_text(printable(row[i])) + (i + 1 < row.size() ? "," : "\n");
   };
-  add(titles_of(table));
+  add(table.titles());
   std::ranges::for_each(table.rows, add);
   return text;
 }
@@ -108,7 +77,7 @@ std::string to_markdown(const Table& table) {
     for (const std::string& cell : row) text += "| " + markdown_text(cell) + " ";
     text += "|\n";
   };
-  add(titles_of(table));
+  add(table.titles());
   for (const Table::Column& column : table.columns) text += column.numeric ? "|--:" : "|---";
   text += "|\n";
   std::ranges::for_each(table.rows, add);
@@ -144,6 +113,8 @@ std::string markdown_text(const std::string& text) {
 std::string html_text(const std::string& text) { return html_lines(printable(text)); }
 
 std::string html_lines(const std::string& text) { return escaped(text, "<>&\"'"); }
+
+std::string percent(double part, double whole) { return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : ""; }
 
 std::string figure(double value) {
   const int decimals = value <= 0 ? 0 : std::clamp(2 - static_cast<int>(std::floor(std::log10(value))), 0, 6);

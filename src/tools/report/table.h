@@ -12,14 +12,17 @@ struct Table {
   struct Column {
     std::string title;
     bool numeric = false;
+    bool stacked = false;  ///< As text, its cells stand below those of the column before it.
   };
+
+  std::vector<std::string> titles() const;
 
   std::string caption;
   std::vector<Column> columns;
   std::vector<std::vector<std::string>> rows;
 };
 
-/// The tables, with an empty line between them.
+/// The tables, with an empty line between them. Captions and text cells are wrapped to fit 120 columns.
 std::string to_text(const std::vector<Table>& tables);
 /// An HTML fragment.
 std::string to_html(const std::vector<Table>& tables);
@@ -35,6 +38,9 @@ std::string markdown_text(const std::string& text);
 /// Escapes text for an element's content or an attribute's value. html_lines also keeps line ends and tabs.
 std::string html_text(const std::string& text);
 std::string html_lines(const std::string& text);
+
+/// The part as a percentage, or nothing if the whole is 0.
+std::string percent(double part, double whole);
 
 /// Formats a number with three significant digits or more, and no exponent.
 std::string figure(double value);

@@ -13,6 +13,15 @@ TEST(Table, AlignsByCharacters) {
             "Times\nname       ±  note\ngröße    1.5\nb      10.25  slow\n\nThe end.\n");
 }
 
+TEST(Table, WrapsTextToFitAndKeepsShapesWhole) {
+  const std::string word(100, 'w');
+  const Table table{.columns = {{"name"}, {"ms", true}, {"ops"}, {.title = "shapes", .stacked = true}},
+                    .rows = {{"a", "1.5", word + word, word + " f32[1, 2, 3, 4]"}}};
+  const std::string indent(11, ' ');
+  EXPECT_EQ(to_text({table}), "name   ms  ops / shapes\na     1.5  " + std::string(109, 'w') + "\n" + indent +
+                                  std::string(91, 'w') + "\n" + indent + word + "\n" + indent + "f32[1, 2, 3, 4]\n");
+}
+
 TEST(Table, NamesStayText) {
   const Table table{"<b>", {{"module"}}, {{"</td><script>\"&\x1b[2J\n"}}};
   EXPECT_EQ(to_text({table}), "<b>\nmodule\n</td><script>\"&?[2J?\n");

@@ -1,4 +1,4 @@
-#include "python/instruction_tracer.h"
+#include "python/capture/instruction_tracer.h"
 
 #include <opcode.h>
 #include <pthread.h>
@@ -11,7 +11,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "python/frame_slots.h"
+#include "python/capture/frame_slots.h"
 
 namespace fusee::python {
 namespace {
@@ -261,7 +261,6 @@ nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& han
   if (settings.operand_layouts.size() != 256 || handlers.size() != 256) throw nb::value_error("there are 256 opcodes");
   Tracer tracer(settings, handlers, followers, enter, give_up);
   PyThreadState* const thread = PyThreadState_Get();
-  if (!kKnowsFrames) tracer.fail("Fusee does not know the frames of this release of Python");
   if (thread->tracing != 0) tracer.fail("a debugger or another trace function has called it");
   // Python 3.12 reports instructions only if some frame has asked for them before tracing starts.
   tracer.set_stepping(PyEval_GetFrame(), true);

@@ -1,4 +1,4 @@
-#include "python/call_reader.h"
+#include "python/capture/call_reader.h"
 
 #include <algorithm>
 #include <unordered_map>

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "python/call_reader.h"
+#include "python/capture/call_reader.h"
 
 namespace fusee::python {
 

@@ -1,11 +1,9 @@
-#include "python/frame_slots.h"
+#include "python/capture/frame_slots.h"
 
-#if PY_VERSION_HEX < 0x030F0000
 #define Py_BUILD_CORE  // NOLINT(readability-identifier-naming)
 #include <internal/pycore_frame.h>
 #if PY_VERSION_HEX >= 0x030E0000
 #include <internal/pycore_interpframe_structs.h>
-#endif
 #endif
 
 namespace fusee::python {
@@ -22,7 +20,7 @@ PyObject* slot_of(PyFrameObject* frame, int index) { return frame->f_frame->loca
 std::optional<int> slots_in_use(PyFrameObject* /*frame*/) { return std::nullopt; }
 PyObject* function_of(PyFrameObject* frame) { return frame->f_frame->f_funcobj; }
 
-#elif PY_VERSION_HEX < 0x030F0000
+#else
 
 namespace {
 
@@ -38,12 +36,6 @@ std::optional<int> slots_in_use(PyFrameObject* frame) {
   return static_cast<int>(frame->f_frame->stackpointer - frame->f_frame->localsplus);
 }
 PyObject* function_of(PyFrameObject* frame) { return untagged(frame->f_frame->f_funcobj); }
-
-#else
-
-PyObject* slot_of(PyFrameObject* /*frame*/, int /*index*/) { return nullptr; }
-std::optional<int> slots_in_use(PyFrameObject* /*frame*/) { return std::nullopt; }
-PyObject* function_of(PyFrameObject* /*frame*/) { return nullptr; }
 
 #endif
 

@@ -1,4 +1,4 @@
-#include "python/watch.h"
+#include "python/capture/watch.h"
 
 #include <algorithm>
 #include <bit>

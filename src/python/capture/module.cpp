@@ -1,13 +1,14 @@
-#include "python/jit_bindings.h"
+// The bindings of fusee._capture, which python/fusee/_capture.pyi describes. This is the part of fusee.jit that reads
+// CPython's private structures, so it is built for each release of Python, while fusee._native keeps to the stable ABI.
 
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
 
-#include "python/call_reader.h"
-#include "python/instruction_tracer.h"
-#include "python/watch.h"
+#include "python/capture/call_reader.h"
+#include "python/capture/instruction_tracer.h"
+#include "python/capture/watch.h"
 
 namespace fusee::python {
 namespace {
@@ -48,15 +49,19 @@ void bind_tracer(nb::module_& module) {
   module.def("call_untraced", &call_untraced);
 }
 
-}  // namespace
-
-void bind_jit(nb::module_& module) {
+void bind_reader(nb::module_& module) {
   nb::class_<CallReader>(module, "CallReader")
       .def(nb::init<nb::object, nb::object, nb::object, std::vector<nb::object>>())
       .def("read", &CallReader::read)
       .def("layout", &CallReader::layout);
-  bind_watch(module);
-  bind_tracer(module);
 }
 
+}  // namespace
 }  // namespace fusee::python
+
+NB_MODULE(_capture, module) {
+  nanobind::set_leak_warnings(false);  // A jitted function may well live until the process ends.
+  fusee::python::bind_reader(module);
+  fusee::python::bind_watch(module);
+  fusee::python::bind_tracer(module);
+}

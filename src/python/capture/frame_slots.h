@@ -8,9 +8,6 @@
 
 namespace fusee::python {
 
-/// Whether this release of Python is one whose frames can be read.
-inline constexpr bool kKnowsFrames = PY_VERSION_HEX < 0x030F0000;
-
 /// A frame's slots are its variables, and then its value stack. The reference is borrowed, and null for an empty slot.
 PyObject* slot_of(PyFrameObject* frame, int index);
 

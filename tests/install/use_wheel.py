@@ -1,0 +1,32 @@
+"""Run by scripts/test_wheels.sh: uses each native part of an installed wheel, and looks at what that has loaded."""
+
+import re
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import fusee
+
+# All that manylinux promises and Fusee uses.
+OF_EVERY_SYSTEM = r"(ld|lib(c|m|dl|rt|pthread|util|gcc_s|z))[-.].*"
+
+Path("graph.fir").write_text("fir 1\nx = parameter f32[4]\ny = exp x\noutput y\n")
+command = [Path(sys.executable).with_name("fusee"), "run", "graph.fir"]
+assert "output   y: f32[4]" in subprocess.check_output(command, text=True)
+
+loaded = {Path(path) for path in re.findall(r" (/(?:usr/)?lib\S*\.so\S*)", Path("/proc/self/maps").read_text())}
+others = [path for path in loaded if not re.fullmatch(OF_EVERY_SYSTEM, path.name)]
+assert loaded and not others, others
+
+import torch  # noqa: E402 (It loads libraries of its own.)
+
+warnings.filterwarnings("error", "(?i)fusee")
+model = torch.nn.Sequential(torch.nn.Linear(24, 40), torch.nn.GELU()).eval()
+jitted = fusee.jit(model, freeze=True)
+with torch.no_grad():
+    for _ in range(3):
+        x = torch.randn(7, 24)
+        torch.testing.assert_close(jitted(x), model(x))
+assert "kernels" in [part["part"] for part in fusee.reports().calls().rows[0]["parts"]]
+print("the command, fusee.jit and the reports work, from", Path(fusee.__file__).parent)

@@ -1,0 +1,214 @@
+"""Reports of where the time of calls goes. A sleep stands for slow work, so that no test depends on a speed."""
+
+import re
+import threading
+import time
+
+import numpy
+import pytest
+import torch
+from torch import nn
+
+import fusee
+from backend_checks import fusee as command
+from onnx_models import normal, save
+
+pytestmark = pytest.mark.filterwarnings("ignore:Fusee")
+PAUSE = 0.05
+
+
+@torch.library.custom_op("fusee_test::slow", mutates_args=())
+def slow(x: torch.Tensor) -> torch.Tensor:
+    time.sleep(PAUSE)
+    return x + 1
+
+
+slow.register_fake(torch.empty_like)
+
+
+@pytest.fixture(autouse=True)
+def without_gradients():
+    with torch.no_grad():
+        yield
+
+
+def parts_of(name=None):
+    """Of the latest graph's function, or of the one whose name ends so: for each part, its costliest cause."""
+    rows = fusee.reports().calls().rows if name else fusee.reports()[-1].calls().rows
+    (calls,) = (row for row in rows if row["name"].endswith(name or ""))
+    assert sum(part["ms"] for part in calls["parts"]) == pytest.approx(calls["ms"])
+    return {part["part"]: part for part in reversed(calls["parts"])}
+
+
+def first_lines():
+    text = str(fusee.reports()[-1])
+    assert max(map(len, text.splitlines())) <= 120
+    return " ".join(" ".join(text.splitlines()[:5]).split())
+
+
+def test_a_healthy_call_has_kernels_guards_and_no_compile():
+    compiled = torch.compile(nn.Linear(8, 8), backend="fusee", options={"freeze": True})
+    compiled(torch.randn(2, 8))
+    assert {"compiling", "packing", "kernels"} <= parts_of().keys()
+    start = time.perf_counter()
+    for _ in range(5):
+        compiled(torch.randn(2, 8))
+    wall = time.perf_counter() - start
+    (calls,) = fusee.reports()[-1].calls().rows
+    assert (calls["name"], calls["later_calls"]) == ("Linear", 5)
+    assert 0 < 5 * calls["ms"] <= 1e3 * wall
+    assert {name: part["count"] for name, part in parts_of().items()} == {"guards": 5, "binding": 5, "kernels": 5}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "guard", "remedy"),
+    [
+        (lambda step: (torch.ones(4), str(step)), "name == '", "as a tensor"),
+        (lambda step: (torch.ones(2 + step), ""), "size mismatch", "dynamic=True"),
+    ],
+)
+def test_compiling_again_is_named_with_its_guard(arguments, guard, remedy):
+    compiled = torch.compile(lambda x, name: x * len(name), backend="fusee", dynamic=False)
+    for step in range(4):
+        compiled(*arguments(step))
+    assert re.search(f"compiling again .* once a call.*test_call_reports.py:.*{guard}", first_lines())
+    assert remedy in parts_of()["compiling again"]["remedy"]
+
+
+def test_dynamo_giving_up_is_named():
+    compiled = torch.compile(lambda x, name: x * len(name), backend="fusee")
+    with torch._dynamo.config.patch(recompile_limit=2):
+        for step in range(5):
+            compiled(torch.ones(4), str(step))
+    assert "Dynamo has stopped compiling" in parts_of()["eager"]["cause"]
+
+
+def test_a_fallback_in_a_loop_is_named_and_counted():
+    compiled = torch.compile(lambda x: sum(slow(x * step) for step in range(3)), backend="fusee")
+    for _ in range(3):
+        compiled(torch.ones(4))
+    assert re.search("fallbacks .* 3 times a call fusee_test.slow", first_lines())
+    assert parts_of()["fallbacks"]["ms"] >= 3e3 * PAUSE
+
+
+def sleeps_between(x):
+    x = x.sin()
+    time.sleep(PAUSE)
+    return x.cos()
+
+
+def sleeps_first(x):
+    time.sleep(PAUSE)
+    return x.cos()
+
+
+def sleeps_in_a_loop(x):
+    for _ in range(2):
+        time.sleep(PAUSE)
+        x = nn.functional.relu(x)
+    return x
+
+
+@pytest.mark.parametrize(("function", "line"), [(sleeps_between, 2), (sleeps_first, 1), (sleeps_in_a_loop, 2)])
+def test_a_graph_break_is_charged_to_its_line(function, line):
+    compiled = torch.compile(function, backend="fusee")
+    for _ in range(3):
+        compiled(torch.ones(4))
+    found = parts_of(function.__name__)["graph breaks"]
+    assert found["cause"].startswith(f"test_call_reports.py:{function.__code__.co_firstlineno + line}: ")
+    assert found["ms"] >= 1e3 * PAUSE
+
+
+def test_a_backward_pass_has_calls_of_its_own():
+    compiled = torch.compile(nn.Linear(8, 8), backend="fusee")
+    with torch.enable_grad():
+        for _ in range(3):
+            compiled(torch.randn(2, 8)).sum().backward()
+    (calls,) = fusee.reports()[-1].calls().rows
+    assert (calls["name"], calls["later_calls"]) == ("the backward pass of Linear", 2)
+
+
+def test_a_call_that_raises_ends():
+    compiled = torch.compile(lambda x, i: x[i], backend="fusee")
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            compiled(torch.ones(4), torch.tensor([9]))
+    assert fusee._native.current_log() is None
+
+
+def test_jit_says_why_it_records_again_or_runs_in_eager():
+    settings = {"scale": 1.0}
+    scaled = fusee.jit(lambda x: x * settings["scale"])
+    for settings["scale"] in (1.0, 2.0, 3.0):
+        scaled(torch.ones(4))
+    assert parts_of()["compiling again"]["cause"].endswith("had changed: scale")
+
+    def jitted_sleep(x):
+        time.sleep(PAUSE)
+        return x + 1
+
+    jitted = fusee.jit(jitted_sleep)
+    for _ in range(4):
+        jitted(torch.ones(4))
+    assert re.search(r"test_call_reports.py:\d+: it .*sleep", parts_of("jitted_sleep")["eager"]["cause"])
+
+
+def test_a_file_names_its_copies_and_the_input_that_compiles_it_again(tmp_path):
+    text = "g (float[4, 4] x, int64[1] axes) => (float[?, ?] y) { y = ReduceSum(x, axes) }"
+    model = fusee.load(save(tmp_path / "m.onnx", text))
+    for axis in (0, 1, -1):
+        model(normal(4, 4).T, numpy.array([axis]))
+    parts = parts_of()
+    assert "each new value of the input 'axes'" in parts["compiling again"]["cause"]
+    assert parts["copies"]["cause"] == "a copy of input x, for its layout"
+
+
+def test_threads_share_a_log(tmp_path):
+    model = fusee.load(save(tmp_path / "m.onnx", "g (float[4] x) => (float[4] y) { y = Neg(x) }"))
+    threads = [threading.Thread(target=lambda: [model(normal(4)) for _ in range(50)]) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert parts_of()["kernels"]["count"] == 199
+
+
+def test_a_kernel_names_all_its_ops_and_its_sizes():
+    model = nn.Sequential(
+        nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Tanh(), nn.Sigmoid(), nn.Softsign()
+    ).eval()
+    x = torch.randn(3, 4, 5, 5)
+    torch._dynamo.mark_dynamic(x, 0)
+    torch.compile(model, backend="fusee", options={"freeze": True})(x)
+    text = str(fusee.reports()[-1].kernels())
+    for op in ("convolution", "batch_norm", "relu", "tanh", "sigmoid", "div"):
+        assert op in text
+    assert "f32[3, " in text
+    assert not re.search(r"\[s\d", text)
+
+
+HALVED = "MaxPool<kernel_shape=[2], strides=[2]>(x)"
+POSITIONS = "s = Shape<start=2>(x) p = Slice(table, zero, s) z = Add(x, p)"
+BLOCKS = "y = Reshape(z, blocks)"
+
+
+@pytest.mark.parametrize(
+    ("body", "example", "limits"),
+    [
+        ("y = Relu(x)", 8, []),
+        ("y = MaxPool<kernel_shape=[5]>(x)", 8, ["at least 4"]),  # At 4 the result is empty.
+        ("y = MaxPool<kernel_shape=[5]>(x)", 200_000, ["at least 4"]),
+        (f"{POSITIONS} y = Neg(z)", 8, ["at most 51200"]),
+        (f"h = {HALVED} w = Concat<axis=2>(h, h) y = Add(x, w)", 8, ["2, 4, 6, 8 and so on"]),
+        (f"z = Neg(x) {BLOCKS}", 16384, ["1024, 2048, 3072, 4096 and so on"]),
+        (f"{POSITIONS} {BLOCKS}", 1024, ["1024, 2048, 3072, 4096 and so on, up to 51200"]),
+    ],
+)
+def test_compile_states_limits_plainly(tmp_path, body, example, limits):
+    text = f"g (float[1, 1, n] x) => (float[?, ?, ?] y) {{ {body} }}"
+    constants = {"table": normal(51200), "zero": numpy.array([0]), "blocks": numpy.array([1, -1, 1024])}
+    file = save(tmp_path / "m.onnx", text, **constants)
+    flags = ["--effort", "none", "--isa", "baseline", "--shape", f"x=1x1x{example}"]
+    said = command("compile", file, "-o", tmp_path / "m.fusee", *flags).stdout
+    assert re.findall("^limit +n must be (.*)", said, re.M) == limits
+    assert said.count("\nlimit ") == len(limits)
