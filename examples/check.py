@@ -1,24 +1,31 @@
-"""What the examples share: comparing a compiled model with eager."""
+"""What the recipes share: timing a library's work before and after Fusee is put under it, and comparing the results."""
 
 import time
 from collections.abc import Callable
 
 import torch
 
-TOLERANCE = 1e-4  # The largest error, as a share of the largest output.
+import fusee
+
+WARM_UP_RUNS = 2
 
 
-@torch.no_grad()
-def checked_against_eager(function: Callable[..., torch.Tensor], *inputs: torch.Tensor) -> torch.Tensor:
-    """Runs `function` wholly on Fusee's kernels, unfrozen and frozen. Exits with status 1 if either is wrong."""
-    expected = function(*inputs)
-    for freeze in (False, True):
-        compiled = torch.compile(function, backend="fusee", options={"freeze": freeze, "fallback": "error"})
+def timed(label: str, work: Callable[[], torch.Tensor]) -> torch.Tensor:
+    """Runs `work` a few times, prints the times of the first run and the last, and returns the last result."""
+    seconds = []
+    for _ in range(WARM_UP_RUNS + 1):
         start = time.perf_counter()
-        actual = compiled(*inputs)
-        seconds = time.perf_counter() - start
-        error = float((actual - expected).abs().max() / expected.abs().max())
-        print(f"freeze={freeze}: first call {seconds:.1f} s, error {error:.1e}")
-        if not error <= TOLERANCE:
-            raise SystemExit(f"the error is above {TOLERANCE}")
-    return actual
+        result = work()
+        seconds.append(time.perf_counter() - start)
+    print(f"{label}: {seconds[0]:.2f} s at first, then {seconds[-1]:.2f} s")
+    return result
+
+
+def expect_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float = 1e-4) -> None:
+    """Exits with status 1 if the largest error is over that share of the largest value, or if Fusee ran no kernel."""
+    error = float((actual - expected).abs().max() / expected.abs().max())
+    print(f"error: {error:.1e} of the largest value")
+    if not error <= tolerance:
+        raise SystemExit(f"the error is above {tolerance}")
+    if not any(part["part"] == "kernels" for calls in fusee.reports().calls().rows for part in calls["parts"]):
+        raise SystemExit("the library has not called the compiled model")
