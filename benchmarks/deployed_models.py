@@ -1,7 +1,4 @@
-"""Measures detectors, a voice and networks in 8 bits beside ONNX Runtime and OpenVINO, on crops of your own photos.
-
-It needs torchvision, timm, transformers, onnx, onnxruntime and openvino.
-"""
+"""Measures detectors, a voice and networks in 8 bits beside ONNX Runtime and OpenVINO, on crops of photos."""
 
 import argparse
 import functools
@@ -216,12 +213,17 @@ def quantized(name: str, folder: Path, photos: Sequence[Image.Image], threads: i
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=["sized", "quantized"])
-    parser.add_argument("photos", type=Path, help="a folder of a few photos")
+    parser.add_argument("photos", type=Path, nargs="?", help="a folder of a few (default: four of scikit-image's)")
     parser.add_argument("--models", type=Path, default=Path("build/models"), help="keeps the exported files")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--only", nargs="+", metavar="MODEL", choices=[*SIZED, *QUANTIZED])
     arguments = parser.parse_args()
-    photos = [Image.open(file).convert("RGB") for file in sorted(arguments.photos.iterdir())]
+    if arguments.photos:
+        photos = [Image.open(file).convert("RGB") for file in sorted(arguments.photos.iterdir())]
+    else:
+        from skimage import data
+
+        photos = [Image.fromarray(load()) for load in (data.astronaut, data.chelsea, data.coffee, data.rocket)]
     arguments.models.mkdir(parents=True, exist_ok=True)
     if arguments.table == "sized":
         measure, names = sized, SIZED

@@ -1,7 +1,6 @@
 """Measures model files: .pt2 archives against the live module, a compiled file's start, and sizes that vary."""
 
 import argparse
-import runpy
 import statistics
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import torch
 from paired import called, compile_and_call, relative_error, time_in_turns
 
 import fusee
+from fusee._tools import suite
 
 ROOT = Path(__file__).resolve().parent.parent
 SENTENCE = "The quick brown fox jumps over a lazy dog, and a compiler measures how long that takes before it decides."
@@ -50,7 +50,8 @@ print(loaded - start, first - loaded, 1024 * int(peak))
 
 def exported(build: Callable[[], Any], folder: str) -> tuple[torch.nn.Module, Any, str]:
     torch.manual_seed(0)
-    model, inputs = build()
+    model, x = build()
+    inputs = (x,)
     torch.export.save(torch.export.export(model.eval(), inputs), f"{folder}/model.pt2")
     return model, inputs, f"{folder}/model.pt2"
 
@@ -131,16 +132,12 @@ def lengths() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=["archives", "deployed", "lengths"])
-    parser.add_argument("file", nargs="?", help="defines WORKLOADS: by name, functions that return (model, inputs)")
-    parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
+    parser.add_argument("workloads", nargs="*", default=suite.STANDARD, help="models of the standard suite")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         if arguments.table == "lengths":
             return lengths()
-        if not arguments.file:
-            parser.error("this table needs a file of workloads")
-        workloads = runpy.run_path(arguments.file)["WORKLOADS"]
-        chosen = {name: workloads[name] for name in arguments.only or workloads}
+        chosen = {name: getattr(suite, name) for name in arguments.workloads}
         return (archives if arguments.table == "archives" else deployed)(chosen, folder)
 
 

@@ -8,7 +8,6 @@ without a trace, in turns, and prints the median ratio. Each call is in a proces
 import argparse
 import json
 import multiprocessing
-import runpy
 import statistics
 import tempfile
 import time
@@ -18,6 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
+from fusee._tools import suite
 
 
 @dataclass
@@ -75,18 +76,17 @@ def first_call(model: Callable[..., Any], inputs: tuple[Any, ...], options: dict
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", help="a Python file whose WORKLOADS maps names to functions that give (model, inputs)")
-    parser.add_argument("--only", nargs="+", metavar="NAME")
+    parser.add_argument("workloads", nargs="*", default=suite.STANDARD, help="models of the standard suite")
     parser.add_argument("--option", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--overhead", type=int, default=0, metavar="PAIRS")
     arguments = parser.parse_args()
     options = dict(option.split("=", 1) for option in arguments.option)
 
     torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-    workloads = runpy.run_path(arguments.file)["WORKLOADS"]
     print(f"{'':<20}{'first call':>11}{'traced':>8}{'gaps':>7}{'Fusee':>10}{'gaps':>7}  largest leaf")
-    for name in arguments.only or workloads:
-        model, inputs = workloads[name]()
+    for name in arguments.workloads:
+        model, x = getattr(suite, name)()
+        inputs = (x,)
         model.eval()
         with tempfile.TemporaryDirectory() as folder:
             traced = {**options, "trace": Path(folder, "trace.json")}
