@@ -1,4 +1,4 @@
-# Every target does the set-up that it needs. docs/building.md has the details.
+# Every target does the set-up that it needs. docs/development/building.md has the details.
 
 # The interpreter that .venv is made from.
 PYTHON ?= python3
@@ -21,20 +21,27 @@ FUZZ_TARGETS ?= $(patsubst tests/fuzz/%_fuzzer.cpp,%,$(wildcard tests/fuzz/*_fuz
 FUZZ_SECONDS ?= 60
 # The Python of the machine that `make gpu-bundle` packs for.
 GPU_PYTHON ?= 3.12
+# What `make docs` is given, such as "--quick docs/reference/torch-compile.md".
+DOCS_ARGS ?=
 
 bin := .venv/bin
+recipes := transformers_pipeline generate_with_jit transformers_trainer sentence_embeddings timm_classifier \
+  diffusers_pipeline lightning_training threaded_server detect_voice
 cpp_files = $(shell find src include tests benchmarks -name '*.h' -o -name '*.cpp' | sort)
 configure = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM_DIR),-DLLVM_DIR="$(LLVM_DIR)")
 configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
 configure_sanitized = $(configure) -DCMAKE_CXX_COMPILER=clang++-19 -DFUSEE_TESTS=ON
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
+# Builds the wheels, unless there are some.
+wheels = $(if $(wildcard dist/fusee-*.whl),,wheel)
 pytest = pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 # The files in tests/python that use PyTorch only through its public interface, if at all.
-without_torch_internals := bench cache checks commands emulated_gpu file* linking load_inputs models onnx* \
+without_torch_internals := bench cache checks commands emulated_gpu file* inference_session linking load_inputs models onnx* \
   output_files page tuning
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
+.PHONY: docs test-wheels setup-examples setup-benchmarks
 .PHONY: gpu-bundle gate-files gate-jit replay conformance conformance-memory clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
@@ -106,20 +113,20 @@ gate-jit: build
 	  jit_inlining=benchmarks/inlining.py:build
 	$(bin)/fusee gate check benchmarks/gate_jit.csv build/gate_jit.csv --markdown build/gate_jit.md $(GATE_ARGS)
 
-examples: setup-test build ## Run pretrained MiniLM, ResNet-50, SmolLM2 and Silero VAD, from Hugging Face and PyPI
-	$(bin)/python examples/minilm.py
-	$(bin)/python examples/resnet50.py
-	$(bin)/python examples/generate_with_jit.py
+examples: setup-test setup-examples build ## Run the recipes and the other examples, on pretrained models from Hugging Face
+	set -e; for name in $(recipes); do echo "== $$name"; $(bin)/python examples/$$name.py; done
 	$(bin)/python examples/generate_pt2.py build/smollm2.pt2
-	$(bin)/python -m pip install --quiet --disable-pip-version-check --no-deps 'silero-vad~=6.2'
-	$(bin)/python examples/detect_voice.py
 
-lint: setup-lint configure-tests ## Run clang-format, ruff, mypy, ShellCheck and clang-tidy
+docs: setup-test setup-examples build-tests $(wheels) ## Run each command and code block of the README and docs
+	$(bin)/python tests/docs/run_blocks.py $(DOCS_ARGS)
+
+lint: setup-lint configure-tests ## Run clang-format, ruff, mypy, ShellCheck, actionlint and clang-tidy
 	@clang-format-19 --dry-run --Werror $(cpp_files)
 	$(bin)/ruff format --check
 	$(bin)/ruff check
 	$(bin)/mypy
-	shellcheck .ci/run scripts/*.sh scripts/with_emulated_gpu tests/gpu/run
+	shellcheck .ci/run scripts/*.sh scripts/with_emulated_gpu tests/gpu/run tests/docs/bin/*
+	@scripts/lint_workflows.sh
 	@$(bin)/python scripts/tidy.py build/dev $(filter %.cpp,$(cpp_files))
 
 format: setup-lint ## Format the C++ and Python code
@@ -127,9 +134,13 @@ format: setup-lint ## Format the C++ and Python code
 	$(bin)/ruff check --quiet --select I --fix
 	$(bin)/ruff format
 
-wheel: setup ## Build a wheel in dist/
-	@rm -f dist/fusee-*.whl
-	$(bin)/python -m pip wheel --disable-pip-version-check --no-build-isolation --no-deps --wheel-dir dist .
+wheel: ## Build the manylinux wheels in dist/: one for Python 3.11, and one for 3.12 and newer
+	@scripts/packages.sh wheel
+	scripts/wheels.sh
+
+test-wheels: $(wheels) ## Install those wheels in a Debian 11 with no compiler, and run the demo on three Pythons
+	@scripts/packages.sh wheel
+	scripts/test_wheels.sh
 
 gpu-bundle: build-tests ## Pack dist/fusee-gpu.tar.xz, which checks and times the CUDA back end on a machine with a GPU
 	scripts/gpu_bundle.sh $(GPU_PYTHON)
@@ -143,6 +154,12 @@ help: ## Show this list
 setup:
 	@scripts/packages.sh
 	@$(PYTHON) scripts/environment.py .venv
+
+setup-examples: setup-test
+	@$(PYTHON) scripts/environment.py .venv --group examples
+
+setup-benchmarks: setup-examples build-tests ## Install the other engines and packages that the scripts in benchmarks/ need
+	@$(PYTHON) scripts/environment.py .venv --group benchmarks
 
 setup-test setup-lint: setup-%:
 	@scripts/packages.sh $*
