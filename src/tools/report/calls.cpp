@@ -142,13 +142,16 @@ void add_losses_in_kernels(std::span<const Summary> summaries, std::span<const K
   for (const KernelRow& row : kernels) timed += row.calls * row.seconds();
   double in_kernels = summaries.empty() ? timed : 0;
   double in_calls = in_kernels;
+  int64_t calls = summaries.empty() ? 1 : 0;
   for (const Summary& summary : summaries) {
+    calls += summary.calls;
     in_kernels += kernel_seconds(summary);
     in_calls += summary.seconds;
   }
   for (const KernelRow& row : kernels) {
     const double lost = row.calls * (row.seconds() - row.roofline_seconds);
     if (row.seconds() <= 0 || lost <= 0) continue;
+    const double seconds = in_kernels * lost / timed;
     const std::string remedy =
         row.raced ? "Tuning has found no faster config. Less work would help: smaller sizes, or weights in fewer bits."
                   : "Tuning has not tried its other configs yet. With effort=max it does so at once.";
@@ -157,9 +160,9 @@ void add_losses_in_kernels(std::span<const Summary> summaries, std::span<const K
                                             percent(row.roofline_seconds, row.seconds()), row.shapes),
                                 remedy},
                       .subject = fmt::format("{} ({})", row.name, ops_text(row)),
-                      .seconds = in_kernels * lost / timed,
-                      .ms_a_call = 1e3 * lost,
-                      .share = in_kernels * lost / timed / in_calls});
+                      .seconds = seconds,
+                      .ms_a_call = 1e3 * seconds / static_cast<double>(calls),
+                      .share = seconds / in_calls});
   }
 }
 
