@@ -9,7 +9,7 @@ namespace {
 namespace nb = nanobind;
 
 nb::object text_of(std::string_view bytes) {
-  PyObject* const text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  PyObject* const text = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace");
   if (text == nullptr) throw nb::python_error();
   return nb::steal(text);
 }
