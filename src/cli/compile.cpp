@@ -66,8 +66,7 @@ void compile_to_file(CompileRequest request, std::ostream& out) {
     if (!symbols.empty())
       print(out, "sizes", describe(symbols, model.inputs.sizes) + "; it is tuned for these, and runs at others");
     const Program& first = artefact.programs.front();
-    const std::vector<int64_t> sizes = with_own_symbols(model.inputs.sizes.values, first.symbols);
-    for (const std::string& limit : describe_limits(first.requirements, first.symbols, sizes))
+    for (const std::string& limit : describe_limits(first.requirements, first.symbols, model.inputs.sizes.values))
       print(out, "limit", limit);
     for (const Program& program : artefact.programs)
       print(out, "code", fmt::format("{}, {}", to_string(program.isa), count_text(program.kernels.size(), "kernel")));

@@ -120,12 +120,15 @@ bool can_fail(const Requirement& relation, const std::set<int>& used, std::map<i
 
 std::vector<std::string> describe_limits(std::span<const Requirement> conditions, std::span<const Symbol> symbols,
                                          std::span<const int64_t> sizes) {
+  const auto is_callers = [&](int symbol) {
+    return symbol < std::ssize(sizes) && symbols[symbol].kind == Symbol::Kind::kGiven;
+  };
   std::map<int, SizeLimit> limits;
   std::vector<std::pair<const Requirement*, std::set<int>>> between_sizes;
   for (const Requirement& condition : conditions) {
     std::set<int> used;
     add_symbols(condition.slack, used);
-    if (std::ranges::any_of(used, [&](int symbol) { return symbols[symbol].kind != Symbol::Kind::kGiven; })) continue;
+    if (!std::ranges::all_of(used, is_callers)) continue;
     if (used.size() == 1) limits.try_emplace(*used.begin(), *used.begin(), sizes).first->second.add(condition);
     if (used.size() > 1) between_sizes.emplace_back(&condition, std::move(used));
   }

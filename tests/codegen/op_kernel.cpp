@@ -53,6 +53,8 @@ OpKernel::Outcome OpKernel::run(size_t index, std::span<Column> columns) const {
   Column values(cases_[index].result, columns.front().size());
   std::vector<void*> buffers = {values.data()};
   for (Column& column : columns) buffers.push_back(column.data());
+  // The kernel may load the pointers of all its cases before it picks one: a result, three operands and a mask.
+  buffers.resize(5);
   const auto pick = static_cast<int64_t>(index);
   KernelFrame frame{.buffers = buffers.data(), .sizes = &pick, .math = math_table()};
   code_[0](&frame, 0, values.size());

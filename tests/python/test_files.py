@@ -173,7 +173,7 @@ def test_a_damaged_compiled_file_is_refused():
 
 def test_compile_states_what_it_assumed_and_refuses_a_model_that_needs_values():
     save("cut.onnx", "g (float[n] x) => (float[?] y) { y = Slice(x, a, b) }", a=numpy.int64([0]), b=numpy.int64([9]))
-    assert "compiled for 9 <= n" in fusee("compile", "cut.onnx", "-o", "cut.fusee", "--shape", "x=20").stdout
+    assert "n must be at least 9" in fusee("compile", "cut.onnx", "-o", "cut.fusee", "--shape", "x=20").stdout
     with pytest.raises(RuntimeError, match="with n = 4: the model was compiled for 9 <= n"):
         package.load("cut.fusee")(normal(4))
     save("where.onnx", "g (float[3, 2] x, int64[1] axes) => (float[?, ?] y) { y = ReduceSum(x, axes) }")

@@ -93,8 +93,8 @@ def test_a_cache_is_updated_in_place_beside_a_branch(graphs):
     function, graph = graphs[0]
     by_shape = {x.shape: x for x in arguments()}
     assert copies_in(function, *(by_shape[n.meta["val"].shape] for n in graph.find_nodes(op="placeholder"))) == 0
-    kernels = str(fusee.reports()[-1].kernels()).splitlines()
-    assert [line.split("_")[0] for line in kernels if line.endswith("-> f32[2, 50, 8]")] == ["scatter"]
+    kernels = fusee.reports()[-1].kernels().rows
+    assert [row["name"].split("_")[0] for row in kernels if row["shapes"].endswith("-> f32[2, 50, 8]")] == ["scatter"]
 
 
 @pytest.mark.parametrize("position", [50, -1])

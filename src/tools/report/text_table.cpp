@@ -1,6 +1,7 @@
 // Lays a table out as text for a terminal.
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 #include "support/utf8.h"
@@ -14,10 +15,22 @@ using Lines = std::vector<std::string>;
 constexpr size_t kLineWidth = 120;
 constexpr size_t kGap = 2;
 constexpr size_t kNarrowest = 12;
+/// A word up to this long is cut only if no other lane can give way.
+constexpr size_t kLongestWholeWord = 32;
 
 /// The number of UTF-8 characters.
 size_t width_of(std::string_view text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+size_t longest_word_of(std::string_view text) {
+  size_t longest = 0;
+  for (size_t start = 0; start < text.size();) {
+    const std::string_view word = text.substr(start, text.find(' ', start) - start);
+    longest = std::max(longest, width_of(word));
+    start += word.size() + 1;
+  }
+  return longest;
 }
 
 /// Breaks printable text into lines. It prefers a space outside brackets, so that a shape stays whole, then any space,
@@ -49,6 +62,9 @@ struct Lane {
   size_t end = 0;
   bool numeric = false;
   size_t width = 0;
+  size_t longest_word = 0;
+
+  bool can_shrink() const { return !numeric && width > kNarrowest; }
 };
 
 std::vector<Lane> lanes_for(const Table& table, const std::vector<Lines>& rows) {
@@ -56,14 +72,19 @@ std::vector<Lane> lanes_for(const Table& table, const std::vector<Lines>& rows) 
   for (size_t i = 0; i < table.columns.size(); ++i) {
     if (!table.columns[i].stacked) lanes.push_back({.first = i, .numeric = table.columns[i].numeric});
     lanes.back().end = i + 1;
-    for (const Lines& row : rows) lanes.back().width = std::max(lanes.back().width, width_of(row[i]));
-    lanes.back().width = std::min(lanes.back().width, kLineWidth);
+    Lane& lane = lanes.back();
+    for (const Lines& row : rows) {
+      lane.width = std::clamp(width_of(row[i]), lane.width, kLineWidth);
+      lane.longest_word = std::clamp(longest_word_of(row[i]), lane.longest_word, kLongestWholeWord);
+    }
   }
   size_t total = std::transform_reduce(lanes.begin(), lanes.end(), size_t{0}, std::plus(),
                                        [](const Lane& lane) { return lane.width + kGap; });
   for (; total > kLineWidth + kGap; --total) {
-    Lane& widest = *std::ranges::max_element(lanes, {}, [](const Lane& lane) { return lane.numeric ? 0 : lane.width; });
-    if (widest.numeric || widest.width <= kNarrowest) break;
+    Lane& widest = *std::ranges::max_element(lanes, {}, [](const Lane& lane) {
+      return std::tuple(lane.can_shrink(), lane.width > lane.longest_word, lane.width);
+    });
+    if (!widest.can_shrink()) break;
     --widest.width;
   }
   return lanes;
