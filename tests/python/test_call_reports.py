@@ -12,6 +12,7 @@ from torch import nn
 import fusee
 from backend_checks import fusee as command
 from onnx_models import normal, save
+from tiny_decoder import save_decoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:Fusee")
 PAUSE = 0.05
@@ -212,3 +213,10 @@ def test_compile_states_limits_plainly(tmp_path, body, example, limits):
     said = command("compile", file, "-o", tmp_path / "m.fusee", *flags).stdout
     assert re.findall("^limit +n must be (.*)", said, re.M) == limits
     assert said.count("\nlimit ") == len(limits)
+
+
+def test_the_room_in_a_cache_is_no_limit_of_the_callers(tmp_path):
+    flags = ["--effort", "none", "--isa", "baseline"]
+    said = command("compile", save_decoder(tmp_path / "m.onnx"), "-o", tmp_path / "m.fusee", *flags).stdout
+    assert "wrote" in said
+    assert "capacity" not in said

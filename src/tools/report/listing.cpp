@@ -76,7 +76,8 @@ Json kernel_json(const KernelRow& row, bool all_configs) {
                        {"shared_bytes", row.footprints.empty() ? 0 : footprint_of(row, timing).shared_bytes},
                        {"chosen", timing.config == row.config}});
   }
-  return {{"name", row.name}, {"ops", row.ops}, {"calls", row.calls}, {"configs", configs}};
+  return {{"name", row.name},     {"ops", row.ops},     {"modules", row.modules},
+          {"shapes", row.shapes}, {"calls", row.calls}, {"configs", configs}};
 }
 
 std::string nothing_listed(std::string_view noun, const Request& request) {
