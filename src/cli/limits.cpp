@@ -143,7 +143,8 @@ std::vector<std::string> describe_limits(std::span<const Requirement> conditions
     if (!text.empty()) lines.push_back(fmt::format("{} must be {}", symbols[symbol].name, text));
   }
   const size_t shown = std::min(relations.size(), kMostRelations);
-  lines.insert(lines.end(), relations.begin(), relations.begin() + static_cast<ptrdiff_t>(shown));
+  for (const std::string& failure : std::span(relations).first(shown))
+    lines.push_back("some sizes are refused: " + failure);
   if (shown < relations.size()) {
     lines.push_back(
         fmt::format("and {} more between sizes; a call that breaks one is told which", relations.size() - shown));

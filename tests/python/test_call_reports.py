@@ -218,5 +218,5 @@ def test_compile_states_limits_plainly(tmp_path, body, example, limits):
 def test_the_room_in_a_cache_is_no_limit_of_the_callers(tmp_path):
     flags = ["--effort", "none", "--isa", "baseline"]
     said = command("compile", save_decoder(tmp_path / "m.onnx"), "-o", tmp_path / "m.fusee", *flags).stdout
-    assert "wrote" in said
+    assert "some sizes are refused: total_sequence_length is less than the query's length" in said
     assert "capacity" not in said
