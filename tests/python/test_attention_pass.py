@@ -63,10 +63,13 @@ def test_sums_overflow_only_where_those_of_normalised_weights_do(keys):
     def function(q, k, v):
         return ((q @ k.mT).softmax(-1) @ v,)
 
+    def exact(*operands):  # Eager's own sum of 600 terms can be off by more than the tolerance.
+        return [result.float() for result in function(*(x.double() for x in operands))]
+
     q, k, v = torch.randn(3, 2, keys, 8) / 4
     v[0, :, 0], v[0, 0, 1] = 1e38, math.inf
     assert function(q, k, v)[0][0, :, 0].isfinite().all()
-    assert attention_kernels(fused(function), function, (q, k, v)) == 1
+    assert attention_kernels(fused(function), exact, (q, k, v)) == 1
 
 
 def test_weights_that_are_returned_are_computed_once():
