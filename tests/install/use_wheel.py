@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import threading
 import warnings
 from pathlib import Path
 
@@ -29,4 +30,26 @@ with torch.no_grad():
         x = torch.randn(7, 24)
         torch.testing.assert_close(jitted(x), model(x))
 assert "kernels" in [part["part"] for part in fusee.reports().calls().rows[0]["parts"]]
+
+
+def scaled(x):
+    return x.exp() * scale + x.sin()
+
+
+def serve_in_eager():
+    while scale < 10:
+        scaled(x)
+
+
+# A recording sees each read while another thread runs the same code. Python 3.12 and newer report those in another way.
+scale, x = 1, torch.rand(1 << 16)
+server = threading.Thread(target=serve_in_eager, daemon=True)
+server.start()
+while scale < 10:
+    jitted = fusee.jit(scaled)
+    jitted(x)
+    scale += 1
+    torch.testing.assert_close(jitted(x), scaled(x))
+server.join()
+
 print("the command, fusee.jit and the reports work, from", Path(fusee.__file__).parent)

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "python/capture/frame_slots.h"
+#include "python/capture/instruction_events.h"
 
 namespace fusee::python {
 namespace {
@@ -42,6 +43,8 @@ bool pause_collecting() {
   if (PyGC_Disable() == 0) return false;
   return is_collecting_paused = true;
 }
+
+bool report_instruction(PyFrameObject* frame);
 
 class Tracer {
  public:
@@ -78,15 +81,6 @@ class Tracer {
     failure_ = nb::steal(PyObject_CallFunction(PyExc_RuntimeError, "s", reason));
   }
   nb::object failure() const { return failure_; }
-
-  void set_stepping(PyFrameObject* frame, bool is_on) const {
-    const nb::handle object(reinterpret_cast<PyObject*>(frame));
-    // From Python 3.13 on, the flag takes effect only in a frame that has a trace function of its own.
-    const nb::object own = nb::getattr(object, own_tracer_name_);
-    nb::setattr(object, own_tracer_name_, enter_);
-    nb::setattr(object, stepping_name_, nb::bool_(is_on));
-    nb::setattr(object, own_tracer_name_, own);
-  }
 
  private:
   struct Code {
@@ -134,7 +128,7 @@ class Tracer {
     const Visibility visibility = code_of(frame).visibility;
     if (visibility != Visibility::kTraced) untraced_frames_.push_back({frame, visibility});
     if (is_hidden()) return;
-    if (visibility == Visibility::kTraced) set_stepping(frame, true);
+    if (visibility == Visibility::kTraced) instruction_events_.ask_for(frame);
     values_ = {function_of(frame)};
     handle_once(enter_, values_[0], nullptr);
   }
@@ -236,8 +230,7 @@ class Tracer {
   bool has_given_up_ = false;
   nb::object failure_ = nb::none();
   bool has_paused_collecting_ = pause_collecting();
-  nb::str own_tracer_name_{"f_trace"};
-  nb::str stepping_name_{"f_trace_opcodes"};
+  InstructionEvents instruction_events_{report_instruction};
   nb::tuple no_names_ = nb::make_tuple();
   nb::handle keyword_names_ = no_names_;
   std::unordered_map<PyObject*, Code> codes_;
@@ -253,6 +246,11 @@ int trace(PyObject* /*payload*/, PyFrameObject* frame, int event, PyObject* valu
   return current_tracer->on_event(frame, event, value) ? 0 : -1;
 }
 
+/// Ignores the threads that run the same code and do not trace it.
+bool report_instruction(PyFrameObject* frame) {
+  return PyThreadState_Get()->c_tracefunc != trace || current_tracer->on_event(frame, PyTrace_OPCODE, nullptr);
+}
+
 }  // namespace
 
 nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, const nb::dict& followers,
@@ -262,9 +260,6 @@ nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& han
   Tracer tracer(settings, handlers, followers, enter, give_up);
   PyThreadState* const thread = PyThreadState_Get();
   if (thread->tracing != 0) tracer.fail("a debugger or another trace function has called it");
-  // Python 3.12 reports instructions only if some frame has asked for them before tracing starts.
-  tracer.set_stepping(PyEval_GetFrame(), true);
-  tracer.set_stepping(PyEval_GetFrame(), false);
 
   const Py_tracefunc outer_function = thread->c_tracefunc;
   const nb::object outer_payload = nb::borrow(thread->c_traceobj);
