@@ -64,7 +64,9 @@ def passes(page, quick):
     with tempfile.TemporaryDirectory() as folder:
         python = Path(sys.executable)
         if page == ROOT / "README.md":
-            subprocess.run([python, ROOT / "scripts/environment.py", f"{folder}/venv", "--only-torch"], check=True)
+            # Not from this environment, which would lend its Fusee with its torch.
+            create = [python.resolve(), ROOT / "scripts/environment.py", f"{folder}/venv", "--only-torch"]
+            subprocess.run(create, check=True)
             python = Path(folder, "venv/bin/python")
             Path(folder, "dist").symlink_to(ROOT / "dist")
         cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"

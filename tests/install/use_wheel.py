@@ -52,4 +52,17 @@ while scale < 10:
     torch.testing.assert_close(jitted(x), scaled(x))
 server.join()
 
+
+def refuse():
+    raise AttributeError
+
+
+class Settings:
+    missing = property(lambda _: refuse())
+
+
+# Python 3.12 reports a frame that an exception passes through as if it had returned None.
+settings = Settings()
+torch.testing.assert_close(fusee.jit(lambda x: x * getattr(settings, "missing", 2))(x), x * 2)
+
 print("the command, fusee.jit and the reports work, from", Path(fusee.__file__).parent)

@@ -56,7 +56,7 @@ class Tracer {
   ~Tracer() { resume_collecting(); }
 
   /// Returns false if an exception, such as KeyboardInterrupt, is to be raised in the traced function.
-  bool on_event(PyFrameObject* frame, int event, PyObject* value) noexcept {
+  bool on_event(PyFrameObject* frame, int event) noexcept {
     try {
       if (!failure_.is_none()) {
         resume_collecting();
@@ -65,7 +65,8 @@ class Tracer {
       }
       if (event == PyTrace_OPCODE) on_instruction(frame);
       if (event == PyTrace_CALL) on_entry(frame);
-      if (event == PyTrace_RETURN) on_exit(frame, value);
+      if (event == PyTrace_EXCEPTION) latest_frame_ = frame;
+      if (event == PyTrace_RETURN) on_exit(frame);
     } catch (nb::python_error& error) {
       failure_ = nb::borrow(error.value());
       if (error.matches(PyExc_Exception)) return true;
@@ -133,11 +134,12 @@ class Tracer {
     handle_once(enter_, values_[0], nullptr);
   }
 
-  /// `result` is null if an exception ends the frame.
-  void on_exit(PyFrameObject* frame, PyObject* result) {
+  /// The event's value cannot tell a return from an exception, since Python 3.12 gives None for the latter.
+  void on_exit(PyFrameObject* frame) {
     if (!untraced_frames_.empty() && untraced_frames_.back().frame == frame) return untraced_frames_.pop_back();
-    if (!is_hidden() && result != nullptr && frame != latest_frame_) {
-      throw std::runtime_error("Python did not report its instructions");
+    if (!is_hidden() && frame != latest_frame_) {
+      const nb::str name(code_of(frame)->co_qualname);
+      throw std::runtime_error(std::string("Python did not report the instructions of ") + name.c_str());
     }
   }
 
@@ -237,18 +239,18 @@ class Tracer {
   std::set<std::array<PyObject*, 3>> settled_;  ///< The (handler, object, name) triples that need no further report.
   std::vector<PyObject*> values_;               ///< The arguments of the next handler.
   std::vector<UntracedFrame> untraced_frames_;  ///< The innermost last.
-  PyFrameObject* latest_frame_ = nullptr;       ///< The frame that ran the latest instruction.
+  PyFrameObject* latest_frame_ = nullptr;       ///< The frame of the latest instruction or exception.
 };
 
 thread_local Tracer* current_tracer = nullptr;
 
-int trace(PyObject* /*payload*/, PyFrameObject* frame, int event, PyObject* value) {
-  return current_tracer->on_event(frame, event, value) ? 0 : -1;
+int trace(PyObject* /*payload*/, PyFrameObject* frame, int event, PyObject* /*value*/) {
+  return current_tracer->on_event(frame, event) ? 0 : -1;
 }
 
 /// Ignores the threads that run the same code and do not trace it.
 bool report_instruction(PyFrameObject* frame) {
-  return PyThreadState_Get()->c_tracefunc != trace || current_tracer->on_event(frame, PyTrace_OPCODE, nullptr);
+  return PyThreadState_Get()->c_tracefunc != trace || current_tracer->on_event(frame, PyTrace_OPCODE);
 }
 
 }  // namespace
