@@ -49,7 +49,7 @@ def run_page(page, quick):
     blocks = [block for block in blocks_of(page) if not (quick and "slow" in block.words)]
     names = {"__name__": "__main__"}
     if page.parent.name == "reference" and any(block.language in ("sh", "console", "python") for block in blocks):
-        names |= runpy.run_path(HERE / "fixtures.py")
+        names |= runpy.run_path(str(HERE / "fixtures.py"))
     for block in blocks:
         print(f"-- line {block.line}", flush=True)
         if "file" in block.words:
