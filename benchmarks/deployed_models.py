@@ -70,8 +70,8 @@ def sized_file(name: str, folder: Path) -> Path:
     elif name == "detr":
         from transformers import DetrForObjectDetection
 
-        model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50", return_dict=False)
-        model.register_forward_hook(lambda _module, _inputs, outputs: outputs[:2])
+        model = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
+        model.register_forward_hook(lambda _module, _inputs, outputs: (outputs.logits, outputs.pred_boxes))
         export(model, torch.rand(1, 3, 320, 400), path, (2, 3))
     else:
         export(DETECTORS[name](), [torch.rand(3, 300, 400)], path, (1, 2))
