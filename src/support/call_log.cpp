@@ -39,10 +39,9 @@ const auto& kAccounts = *new std::array{
     std::make_shared<Account>(Cause{"binding", "checking the inputs and weights, and allocating the outputs",
                                     "Each graph pays this once. Compile a larger function, or give a call more work."}),
     std::make_shared<Account>(
-        Cause{"compiling", "the first compile of a graph", "Make a call of each kind before the ones that matter."},
-        true),
-    std::make_shared<Account>(Cause{"packing", "frozen weights were packed, as they are again after each change",
-                                    "If the weights keep changing, turn freeze off."},
+        Cause{"compiling", "the first compile of a graph", "It happens once. Warm up with a call of each kind."}, true),
+    std::make_shared<Account>(Cause{"packing", "packing the frozen weights, once for each graph and after each change",
+                                    "Nothing, unless the weights keep changing: then turn freeze off."},
                               true),
     std::make_shared<Account>(Cause{"tuning", "measuring configs and fusions",
                                     "The results are stored. With the default effort, calls do not wait for them."},

@@ -76,6 +76,14 @@ def test_compiling_again_is_named_with_its_guard(arguments, guard, remedy):
     assert remedy in parts_of()["compiling again"]["remedy"]
 
 
+@pytest.mark.parametrize("sizes", [(4, 1), (1, 4)])
+def test_a_size_of_one_is_not_blamed_on_static_shapes(sizes):
+    compiled = torch.compile(lambda x: x.sin(), backend="fusee", dynamic=True)
+    for size in sizes:
+        compiled(torch.ones(size, 3))
+    assert "a size of 0 or 1" in parts_of()["compiling again"]["remedy"]
+
+
 def test_dynamo_giving_up_is_named():
     compiled = torch.compile(lambda x, name: x * len(name), backend="fusee")
     with torch._dynamo.config.patch(recompile_limit=2):

@@ -24,8 +24,12 @@ _BREAK_REMEDY = (
     "Move that step out of the compiled function, or write it with tensor ops, such as torch.where. "
     "With fullgraph=True, PyTorch explains each break."
 )
-_SHAPE_REMEDY = "Compile with dynamic=True, or pad the inputs to a few sizes."
-_VALUE_REMEDY = "Keep that the same from call to call, or pass a number that varies as a tensor."
+# The first whose pattern is found in the guard that failed.
+_GUARD_REMEDIES = {
+    r"^2 <= .*size|size mismatch.*expected [01],": "PyTorch compiles a size of 0 or 1 apart. Warm up with that size.",
+    r"size|stride|rank": "Compile with dynamic=True, or pad the inputs to a few sizes.",
+    r"": "Keep that the same from call to call, or pass a number that varies as a tensor.",
+}
 _FRAME_SPAN = "dynamo"
 
 
@@ -84,11 +88,11 @@ def _end_compile(span: str) -> None:
     name = re.sub(r"^torch_dynamo_resume_in_(.*)_at_(\d+)$", r"\1 from line \2", frame.code.co_name)
     function = f"{name} ({_accounts.place(frame.code.co_filename, frame.code.co_firstlineno)})"
     guard = re.sub(r"^[\d/_]+: |\s+# .*", "", _first_sentence(frame.why_again or ""))
-    remedy = _SHAPE_REMEDY if re.search(r"size|stride|rank", guard) else _VALUE_REMEDY
+    remedy = next(remedy for pattern, remedy in _GUARD_REMEDIES.items() if re.search(pattern, guard))
     if guard:
         ended.account.set_cause(_native.COMPILING_AGAIN, f"{function}, as this guard failed: {guard}", remedy)
     else:
-        ended.account.set_cause("compiling", function, "Make a call of each kind before the ones that matter.")
+        ended.account.set_cause("compiling", function, "It happens once. Warm up with a call of each kind.")
 
     # A frame that has given no graph runs in eager, in the time between graphs in which Dynamo met it.
     if not (between := ended.charge.previous) or ended.has_graph:

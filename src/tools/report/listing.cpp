@@ -152,7 +152,7 @@ KernelListing list_kernels(const Request& request, bool all_configs) {
   listing.tables[0].caption = rows.empty() ? nothing_listed("kernel", request) : platform;
   if (totals.seconds > 0) {
     listing.tables.push_back(
-        {fmt::format("All the kernels take {} ms, at {} of the roofline. Tuning had reached {} of "
+        {fmt::format("All the kernels take {} ms, at {} of the roofline. Kernels that were tuned make up {} of "
                      "that time.",
                      figure(totals.seconds * 1e3), percent(totals.roofline_seconds, totals.seconds),
                      percent(totals.raced_seconds, totals.seconds))});
