@@ -189,7 +189,9 @@ def test_inputs_that_overlap_are_written():
 
 def test_the_suppression_of_overlapping_boxes():
     """It is torchvision's op, which is defined here if that package is not installed."""
-    if not hasattr(torch.ops.torchvision, "nms"):
+    try:
+        import torchvision  # noqa: F401 (Loading it after a second definition would abort the process.)
+    except ImportError:
         torch.library.define("torchvision::nms", "(Tensor dets, Tensor scores, float iou_threshold) -> Tensor")
         torch.library.register_fake(
             "torchvision::nms",
