@@ -22,6 +22,8 @@ class Evaluator {
 
   /// The formula's value. Every variable must be bound. The value is a scalar if it is the same in all lanes.
   Val result() const;
+  /// The value of an expression whose variables are all bound.
+  Val value_of(ExprId id) const { return values_[id]; }
   Scope& scope() { return scope_; }
 
  private:

@@ -141,6 +141,26 @@ void use_as_scratch(Ptr start) { start.emitter->ir().scratch = start; }
 
 void report_faults_if(Emitter& e, Val condition) { e.ir().may_fault = condition; }
 
+void copy_async(Ptr to, Ptr from, Val is_read) {
+  llvm::IRBuilder<>& builder = to.emitter->ir().builder;
+  if (!is_read) {
+    builder.CreateIntrinsic(builder.getVoidTy(), intrinsic::nvvm_cp_async_cg_shared_global_16, {to.ir, from.ir});
+    return;
+  }
+  const Val bytes = convert(is_read, kI32) * 16;
+  builder.CreateIntrinsic(builder.getVoidTy(), intrinsic::nvvm_cp_async_cg_shared_global_16_s, {to.ir, from.ir, bytes.ir});
+}
+
+void end_group_of_copies(Emitter& e) {
+  llvm::IRBuilder<>& builder = e.ir().builder;
+  builder.CreateIntrinsic(builder.getVoidTy(), intrinsic::nvvm_cp_async_commit_group, {});
+}
+
+void wait_for_copies(Emitter& e, int pending) {
+  llvm::IRBuilder<>& builder = e.ir().builder;
+  builder.CreateIntrinsic(builder.getVoidTy(), intrinsic::nvvm_cp_async_wait_group, {builder.getInt32(pending)});
+}
+
 std::array<Val, 4> load_matrices(Ptr row, bool transposes) {
   llvm::IRBuilder<>& builder = row.emitter->ir().builder;
   const intrinsic::ID id = transposes ? intrinsic::nvvm_ldmatrix_sync_aligned_m8n8_x4_trans_b16

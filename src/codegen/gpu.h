@@ -30,6 +30,14 @@ void use_as_scratch(Ptr start);
 /// From now on the thread reports faults only where `condition` holds. An empty Val is true.
 void report_faults_if(Emitter& e, Val condition);
 
+/// Starts to copy 16 aligned bytes from global to shared memory, by `cp.async`. Where the optional `is_read` is false, it
+/// reads nothing and writes zeros.
+void copy_async(Ptr to, Ptr from, Val is_read);
+/// The thread's copies since the last call become one group, which may be empty.
+void end_group_of_copies(Emitter& e);
+/// Waits for all but the thread's latest `pending` groups. Other threads see the bytes after the next barrier.
+void wait_for_copies(Emitter& e, int pending);
+
 /// Four matrices of 8 x 8 halves from shared memory, by `ldmatrix`. Thread t of the warp gives the address of row t % 8
 /// of matrix t / 8. It gets, of each matrix or its transpose, the i32 with elements 2 * (t % 4) and the next of row t
 /// / 4.

@@ -28,6 +28,11 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"keep_weights_on_device", keep_weights_on_device},
 });
 
+// Of a typical GPU.
+constexpr double kLaunchSeconds = 2e-6;
+constexpr double kInstructionsPerSecond = 1e13;
+constexpr double kBytesPerSecond = 1.5e12;
+
 /// A kernel of whole rows needs about so many for every multiprocessor to get some.
 constexpr int64_t kManyRows = 64;
 
@@ -83,14 +88,16 @@ bool Backend::worth_sharing_rows(const Stage& stage, const Dim& rows, const RowL
   return cost_of(stage, rows) <= 2 * cost_of(alone.stages[0], alone.rows);
 }
 
+bool Backend::worth_repeating(int instructions, const std::optional<Dim>& times) const {
+  // A later call may be far larger than the hints.
+  return instructions <= 2 || (times && times->is_constant() && instructions * static_cast<double>(times->constant()) <= kLaunchSeconds * kInstructionsPerSecond);
+}
+
 bool Backend::worth_reading_once(const Dim& /*bytes*/, const Dim& rows) const { return hinted(rows) >= kManyRows; }
 
 int64_t Backend::hinted_work(const Kernel& kernel) const { return hinted(body_of(kernel).work()); }
 
 double Backend::estimated_seconds(int64_t work, const Traffic& traffic) const {
-  constexpr double kLaunchSeconds = 2e-6;
-  constexpr double kInstructionsPerSecond = 1e13;
-  constexpr double kBytesPerSecond = 1.5e12;
   return kLaunchSeconds +
          std::max(static_cast<double>(work) / kInstructionsPerSecond, traffic.bytes() / kBytesPerSecond);
 }

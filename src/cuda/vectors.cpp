@@ -73,6 +73,10 @@ void Alignment::add_multiple(const Multiple& multiple) {
   if (std::ranges::find(multiples_, multiple) == multiples_.end()) multiples_.push_back(multiple);
 }
 
+bool Alignment::is_aligned(BufferId buffer) const {
+  return buffer < kMostAlignedBuffers && ((contiguous_ & ~never_aligned_) >> buffer & 1) != 0;
+}
+
 Val Alignment::holds(Scope& scope, const Kernel& kernel) const {
   Val stray_bits = scope.emitter().index(0);
   for (const auto& [size, lanes, buffer] : multiples_) {

@@ -36,6 +36,8 @@ class Alignment {
   void add(const VectorAxis& axis, const Formula& formula);
   void add(const VectorAxis& axis, const ElementStore& store);
 
+  /// Whether the buffer's vectors are contiguous and aligned if the test holds.
+  bool is_aligned(BufferId buffer) const;
   /// Emits the test. It is the same in all threads.
   Val holds(Scope& scope, const Kernel& kernel) const;
   /// A copy of `scope` for the code that runs if the test holds.
@@ -52,7 +54,6 @@ class Alignment {
 
   void add_access(const Access& access, int lanes);
   void add_multiple(const Multiple& multiple);
-  bool is_aligned(BufferId buffer) const { return ((contiguous_ & ~never_aligned_) >> buffer & 1) != 0; }
 
   std::vector<Multiple> multiples_;
   // A bit for each buffer.

@@ -72,7 +72,10 @@ TorchApi::TorchApi() {
   is_neg_ = tensor_type_.attr("is_neg");
   version_name_ = interned("_version");
   // Inductor's allocator, which skips the argument parser and the dispatcher, and so takes a third of the time.
-  empty_strided_ = torch.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu");
+  const nb::object allocators = torch.attr("_C").attr("_dynamo").attr("guards");
+  empty_strided_ = allocators.attr("_empty_strided_cpu");
+  empty_strided_on_current_gpu_ = allocators.attr("_empty_strided_cuda");
+  get_current_gpu_ = nb::getattr(torch.attr("_C"), "_cuda_getDevice", nb::none());  // A build for CPUs lacks it.
   empty_strided_anywhere_ = torch.attr("empty_strided");
   get_num_threads_ = torch.attr("get_num_threads");
   profiler_ = torch.attr("autograd").attr("profiler");
@@ -116,9 +119,9 @@ nb::object TorchApi::allocate(DType dtype, nb::handle shape, nb::handle strides)
 }
 
 nb::object TorchApi::allocate_on_gpu(int gpu, DType dtype, nb::handle shape, nb::handle strides) const {
-  // Inductor's quicker allocator knows only the current GPU.
-  return empty_strided_anywhere_(shape, strides, nb::arg("dtype") = dtypes_[static_cast<size_t>(dtype)],
-                                 nb::arg("device") = gpu);
+  const nb::handle type = dtypes_[static_cast<size_t>(dtype)];
+  if (nb::cast<int>(get_current_gpu_()) == gpu) return empty_strided_on_current_gpu_(shape, strides, type);
+  return empty_strided_anywhere_(shape, strides, nb::arg("dtype") = type, nb::arg("device") = gpu);
 }
 
 void* TorchApi::current_stream(int gpu) const {

@@ -52,7 +52,9 @@ class TorchApi {
   nb::object is_neg_;
   nb::object version_name_;
   nb::object empty_strided_;
+  nb::object empty_strided_on_current_gpu_;
   nb::object empty_strided_anywhere_;
+  nb::object get_current_gpu_;
   nb::object get_num_threads_;
   nb::object profiler_;
   nb::object profiling_name_;

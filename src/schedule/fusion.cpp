@@ -14,8 +14,8 @@ constexpr int kMaxKernelSize = 320;
 constexpr int kMaxIndexChanges = 5;
 constexpr int kLoopSize = 8;  ///< What a fold or a loaded index counts for. It also bounds the loop variables.
 constexpr size_t kMaxInlinedPieces = 3;
-/// The most instructions that are worth repeating to save a buffer.
-constexpr int kMaxRepeatedCost = 2;
+/// No back end repeats so many instructions to save a buffer.
+constexpr int kUnrepeatableCost = 64;
 /// An epilogue over so few columns leaves most lanes idle.
 constexpr int kFewColumns = 8;
 
@@ -62,6 +62,7 @@ struct Demand {
   NodeId user = -1;        ///< The first node that reads it and is no inlined view.
   bool moved = false;      ///< Whether the indices change on the way from `user`.
   bool overruled = false;  ///< Whether a node on the way from the root is recomputed against the cost model.
+  bool uncounted = false;  ///< Whether a reduction, or another nest, reads it more often than the root has elements.
   bool crosses = false;    ///< Whether the node is used inside a loop that does not contain it.
   /// Set if the only use so far is a reduction of this part. A long reduction has another for the rest.
   const op::View* reduced = nullptr;
@@ -69,7 +70,7 @@ struct Demand {
   bool used() const { return nest >= 0 || buffer; }
 
   Demand through(uint64_t change) const {
-    return {nest, hash_combine(path, change), changes + 1, repeated, partial, false, user, true, overruled, crosses};
+    return {nest, hash_combine(path, change), changes + 1, repeated, partial, false, user, true, overruled, uncounted, crosses};
   }
 };
 
@@ -97,15 +98,15 @@ bool pads_whole_vectors(const Node& node) {
   return pad && (pad->before.empty() || (pad->before.back() == 0 && pad->after.back() == 0));
 }
 
-/// For each node, the instructions that compute it from parameters; more than kMaxRepeatedCost if it is no formula.
+/// For each node, the instructions that compute it from parameters; kUnrepeatableCost if it is no formula.
 std::vector<int> costs_from_parameters(const Graph& graph) {
   std::vector<int> costs;
   for (const Node& node : graph.nodes) {
     const bool formula = node.operands.empty() || node.is<op::View>() || node.is<op::Elementwise>();
-    int cost = formula ? 0 : kMaxRepeatedCost + 1;
-    if (node.is<op::Elementwise>()) cost = node.is(ScalarOp::kCopy) ? kMaxRepeatedCost + 1 : size_in_kernel(node);
+    int cost = formula ? 0 : kUnrepeatableCost;
+    if (node.is<op::Elementwise>()) cost = node.is(ScalarOp::kCopy) ? kUnrepeatableCost : size_in_kernel(node);
     for (const NodeId operand : node.operands) cost += costs[operand];
-    costs.push_back(std::min(cost, kMaxRepeatedCost + 1));
+    costs.push_back(std::min(cost, kUnrepeatableCost));
   }
   return costs;
 }
@@ -162,9 +163,7 @@ class FusionChooser {
     const bool irregular = demand.moved || demand.repeated || slows_scatter || !node.is<op::Elementwise>();
     const FusionCandidate::Kind kind =
         demand.repeated ? FusionCandidate::Kind::kRecompute : FusionCandidate::Kind::kInline;
-    const bool is_cheap_to_repeat =
-        pads_whole_vectors(node) || node.is<op::Dequantize>() || costs_[id] <= kMaxRepeatedCost;
-    const bool expected = (!demand.repeated || is_cheap_to_repeat) && !slows_scatter;
+    const bool expected = (!demand.repeated || is_cheap_to_repeat(id)) && !slows_scatter;
     // Along a chain, such as a residual stream, each node would otherwise recompute all those before it.
     const std::string_view obstacle =
         demand.overruled && !expected ? "its consumer is recomputed already" : obstacle_to_inlining(node, demand);
@@ -173,6 +172,18 @@ class FusionChooser {
     const bool one_op = !node.origin.op.empty() && node.origin == graph_[demand.user].origin;
     if (irregular || !one_op || !candidate.fused) fusion_.candidates.push_back(candidate);
     return candidate.fused;
+  }
+
+  bool is_cheap_to_repeat(NodeId id) const {
+    if (pads_whole_vectors(graph_[id]) || graph_[id].is<op::Dequantize>()) return true;
+    return costs_[id] < kUnrepeatableCost && backend_.worth_repeating(costs_[id], times_read(demands_[id]));
+  }
+
+  /// How often the nest would compute a node that is inlined. It is empty if that is not known.
+  std::optional<Dim> times_read(const Demand& demand) const {
+    if (demand.nest < 0 || demand.uncounted) return std::nullopt;
+    const Node& root = graph_[nests_[demand.nest].root];
+    return root.is<op::Elementwise>() ? std::optional(root.type.numel()) : std::nullopt;
   }
 
   std::string_view obstacle_to_inlining(const Node& node, const Demand& demand) const {
@@ -283,6 +294,7 @@ class FusionChooser {
       const NodeId operand = node.operands[i];
       Demand passed = demand;
       passed.reduced = nullptr;
+      passed.uncounted |= node.is<op::Reduce>();
       if (!node.is<op::View>()) {
         passed.user = id;
         passed.moved = false;
@@ -327,6 +339,7 @@ class FusionChooser {
              demand.user,
              demand.moved,
              known.overruled || demand.overruled,
+             known.uncounted || demand.uncounted || (known.nest >= 0 && known.nest != demand.nest),
              known.crosses || demand.crosses || nests_[demand.nest].loop != nesting_.loop_of(id),
              known.nest < 0 ? demand.reduced : nullptr};
   }

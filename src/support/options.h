@@ -66,7 +66,7 @@ struct Options {
   std::optional<bool> verify;
   std::optional<bool> map_weights;
   DeviceKind device = DeviceKind::kCpu;
-  CudaCompiler cuda = CudaCompiler::kInductor;
+  CudaCompiler cuda = CudaCompiler::kNative;
   InputShapes shape;
   std::optional<int64_t> seed;
 };

@@ -20,6 +20,22 @@ from fusee._backend.sizes import Computed
 # A function that takes its arguments in one list, and empties the list so that each can be freed after its last use.
 BoxedFunction: TypeAlias = Callable[[list[Any]], Any]
 
+aten = torch.ops.aten
+
+# These functions take the ops' arguments, and a fraction of the time to read them. On a GPU, that time often bounds a call.
+_CALLED_AS: dict[Any, Callable[..., Any]] = {
+    # An op that ran in PyTorch may give other strides than were traced, on which a view could fail.
+    aten.view.default: torch.reshape,
+    aten.t.default: torch.t,
+    aten.transpose.int: torch.transpose,
+    aten.permute.default: torch.permute,
+    aten.select.int: torch.select,
+    aten.mm.default: torch.mm,
+    aten.bmm.default: torch.bmm,
+    aten.convolution.default: torch.convolution,
+    aten.addmm.default: torch.addmm,
+}
+
 
 def assemble(
     module: fx.GraphModule, parts: Partition, options: _native.Options, copies: Counter[str]
@@ -117,13 +133,12 @@ class _Program:
             self._values[node] = self._value(replacement)
         elif node.op == "get_attr":
             self._values[node] = self._attribute(operator.attrgetter(str(node.target))(self._module))
-        elif node.target is torch.ops.aten.copy_.default and not node.kwargs:
+        elif node.target is aten.copy_.default and not node.kwargs:
             write = functools.partial(self._copier.write_back, node.all_input_nodes[0].name)
             self._values[node] = self._value(Computed(write, node.args))
         else:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._value)
-            # An op that ran in PyTorch may give other strides than were traced, on which a view could fail.
-            target = torch.ops.aten.reshape.default if node.target is torch.ops.aten.view.default else node.target
+            target = _CALLED_AS.get(node.target, node.target)
             if callable(target) and node in self._fallen_back:
                 timed = _accounts.charged(self._account_for(*self._fallen_back[node]), target)
                 target, args = operator.call, (self._attribute(timed), *args)

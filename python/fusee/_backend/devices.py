@@ -1,7 +1,7 @@
 """Decides where a graph runs, and which of its ops are left to PyTorch's own kernels on a GPU."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,10 +14,26 @@ aten = torch.ops.aten
 
 CPU = torch.device("cpu")
 
-# A product of so few rows is bound by memory, and a contraction of so few multiply-adds by its launch. For any other,
-# cuBLAS and cuDNN are faster than Fusee's kernels.
+_LEAST_CAPABILITY = (8, 0)
+
+# A product of so few rows is bound by memory.
 _FEW_ROWS = 4
-_FEW_MULTIPLY_ADDS = 1 << 24
+# cuBLAS and cuDNN are faster than Fusee's kernels. But a call of theirs costs the host tens of microseconds, and splits
+# the CUDA graph, so they get only the contractions with more multiply-adds than these.
+_MOST_ON_TENSOR_CORES = 1 << 30
+_MOST_IN_FLOAT32 = 1 << 28
+_MOST_IN_ATTENTION = 1 << 26
+_MOST_OTHERWISE = 1 << 24
+_MOST_DECODING_HEADS = 64
+_HALF_TYPES = (torch.float16, torch.bfloat16)
+_HALVES_IN_VECTOR = 8
+FUSED_ATTENTIONS = frozenset(
+    {
+        aten._scaled_dot_product_flash_attention.default,
+        aten._scaled_dot_product_efficient_attention.default,
+        aten._scaled_dot_product_cudnn_attention.default,
+    }
+)
 _PRODUCTS = frozenset({aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default})
 # Fusee's scatters, sorts and scans take a line in one thread, block or warp, which is slow for a longer one than these.
 _LONGEST_SCATTER = 4096
@@ -64,7 +80,11 @@ def obstacle_to_native(devices: set[torch.device]) -> str:
     """Why the CUDA back end cannot take a graph on these devices. Empty if it can."""
     if torch.version.hip or any(device.type != "cuda" for device in devices):
         return "Fusee generates code for CPUs and NVIDIA's GPUs only"
-    return "Fusee compiles a graph for one GPU only" if len(devices) > 1 else ""
+    if len(devices) > 1:
+        return "Fusee compiles a graph for one GPU only"
+    if torch.cuda.get_device_capability(*devices) < _LEAST_CAPABILITY:
+        return "Fusee needs a GPU of compute capability {}.{} or newer".format(*_LEAST_CAPABILITY)
+    return ""
 
 
 def needs_cpu(node: fx.Node) -> bool:
@@ -78,19 +98,56 @@ def is_for_library(node: fx.Node) -> bool:
     """Whether the op runs in PyTorch's kernels on a GPU. That changes the last bits, so no example size decides it."""
     args: Any = node.args
     if node.target in _PRODUCTS:
-        left, right = (operand.meta["val"].shape for operand in args[-2:])
-        is_thin = _is_at_most(left[-2], _FEW_ROWS) or _is_at_most(right[-1], 1)
-        return not is_thin and not _is_at_most(math.prod(left) * right[-1], _FEW_MULTIPLY_ADDS)
+        left, right = (operand.meta["val"] for operand in args[-2:])
+        is_thin = _is_at_most(left.shape[-2], _FEW_ROWS) or _is_at_most(right.shape[-1], 1)
+        most = _most_multiply_adds(left.dtype, _contiguous_length(left), _contiguous_length(right))
+        return not is_thin and not _is_at_most(left.numel() * right.shape[-1], most)
+    if node.target in FUSED_ATTENTIONS:
+        return not _is_small_attention(node)
     if node.target is aten.convolution.default:
-        x, weight, transposed = args[0], args[1], args[6]
-        return _is_large_convolution(x if transposed else node, weight)
+        x, weight, transposed, groups = args[0], args[1], args[6], args[8]
+        example = weight.meta["val"]
+        most = _MOST_OTHERWISE if transposed or groups != 1 else _most_multiply_adds(example.dtype, example.shape[1])
+        return not _is_at_most(_multiply_adds(x if transposed else node, weight), most)
     if node.target is aten.convolution_backward.default:
         gradient, x, weight, transposed = args[0], args[1], args[2], args[7]
-        return _is_large_convolution(x if transposed else gradient, weight)
+        return not _is_at_most(_multiply_adds(x if transposed else gradient, weight), _MOST_OTHERWISE)
     if _finds_sizes(node):  # A GPU's plan has no phases.
         return True
     name = getattr(node.target, "__name__", "")
     return (name.startswith(_ALWAYS_IN_LIBRARY) and "_for_cpu" not in name) or _has_long_lines(node)
+
+
+def arguments_by_name(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """All of an op's arguments, with the defaults."""
+    defaults = {parameter.name: parameter.default_value for parameter in op._schema.arguments}
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+
+
+def _most_multiply_adds(dtype: torch.dtype, *lengths: object) -> int:
+    """`lengths` are those of the operands' contiguous axes. Tensor cores are quick only if those hold whole vectors."""
+    if dtype in _HALF_TYPES and all(type(length) is int and length % _HALVES_IN_VECTOR == 0 for length in lengths):
+        return _MOST_ON_TENSOR_CORES
+    return _MOST_IN_FLOAT32 if dtype in (torch.float32, *_HALF_TYPES) else _MOST_OTHERWISE
+
+
+def _contiguous_length(matrix: torch.Tensor) -> object:
+    return matrix.shape[-1 if _is_at_most(matrix.stride(-1), 1) else -2]
+
+
+def _is_small_attention(node: fx.Node) -> bool:
+    """Whether Fusee runs it as products around a softmax, which store the scores."""
+    op: Any = node.target
+    given = arguments_by_name(op, node.args, node.kwargs)
+    query, key = given["query"].meta["val"], given["key"].meta["val"]
+    is_for_gradient = any(user.users and user.args[1] != 0 for user in node.users)
+    if is_for_gradient or given["dropout_p"] != 0 or query.is_nested or type(query.shape[-1]) is not int:
+        return False
+    lengths = query.shape[2], key.shape[2]
+    if given["is_causal"] and (any(type(length) is not int for length in lengths) or len(set(lengths)) > 1):
+        return False  # The kernels differ in which corner the mask starts from.
+    is_decoding = _is_at_most(query.shape[2], 1) and _is_at_most(math.prod(query.shape[:2]), _MOST_DECODING_HEADS)
+    return is_decoding or _is_at_most(query.numel() * key.shape[2], _MOST_IN_ATTENTION)
 
 
 def _finds_sizes(node: fx.Node) -> bool:
@@ -127,8 +184,8 @@ def _length_of(node: fx.Node, axis: Any) -> Any:
     return (node.meta["val"].shape or (1,))[axis]
 
 
-def _is_large_convolution(pixels: fx.Node, weight: fx.Node) -> bool:
-    return not _is_at_most(pixels.meta["val"].numel() * math.prod(weight.meta["val"].shape[1:]), _FEW_MULTIPLY_ADDS)
+def _multiply_adds(pixels: fx.Node, weight: fx.Node) -> object:
+    return pixels.meta["val"].numel() * math.prod(weight.meta["val"].shape[1:])
 
 
 def _is_at_most(size: object, most: int) -> bool:

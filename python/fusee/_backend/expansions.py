@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from fusee._backend.devices import FUSED_ATTENTIONS, arguments_by_name
 from fusee._native import Unsupported
 from fusee._torch import RELEASE
 from fusee._torch.internals import OpOverload
@@ -70,6 +71,30 @@ def _fused_rms_norm(x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor 
     return (wide * scale if weight is None else wide * scale * weight).to(x.dtype), scale
 
 
+def _attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *, bias: torch.Tensor | None, is_causal: bool, scale: float | None
+) -> torch.Tensor:
+    """As in CUDA's fused kernels, the scores are in float32, and the weights are rounded to the values' dtype."""
+    key, value = (
+        x.unsqueeze(2).expand(-1, -1, query.shape[1] // x.shape[1], -1, -1).flatten(1, 2) for x in (key, value)
+    )
+    scores = query.float() @ key.float().mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if bias is not None:
+        scores = scores + bias
+    if is_causal:
+        rows, columns = (torch.arange(size, device=query.device) for size in scores.shape[2:])
+        scores = scores.masked_fill(columns > rows[:, None], -math.inf)
+    weights: torch.Tensor = aten._safe_softmax(scores, -1)
+    return weights.to(value.dtype) @ value
+
+
+def _fused_attention(op: OpOverload, *args: Any, **kwargs: Any) -> list[torch.Tensor | None]:
+    """Only the first result, and with no dropout. devices.py leaves any other use to PyTorch."""
+    given = arguments_by_name(op, args, kwargs)
+    result = _attention(*args[:3], bias=given.get("attn_bias"), is_causal=given["is_causal"], scale=given["scale"])
+    return [result] + [None] * (len(op._schema.returns) - 1)
+
+
 def _angle(x: torch.Tensor) -> Any:
     """From torch 2.16 on, the angle of -0.0 is pi."""
     x = x.to(torch.result_type(x, math.pi))
@@ -104,4 +129,6 @@ def expansion_of(op: OpOverload) -> Callable[..., Any] | None:
         name = name.removeprefix(_FOREACH)
         function = _FOR_ONE.get(name) or getattr(aten, name, None)
         return function and functools.partial(_for_each, function)
+    if op in FUSED_ATTENTIONS:
+        return functools.partial(_fused_attention, op)
     return _BY_NAME.get(op.name())

@@ -1,10 +1,18 @@
 #include "cuda/families/matmul.h"
 
+#include <algorithm>
+
+#include "cuda/families/operand_tile.h"
+
 namespace fusee::cuda {
 namespace {
 
-constexpr int kLeastTile = 32;
+constexpr int kLeastTile = 16;
 constexpr int kMostTile = 128;
+constexpr int kMostTileDepth = 256;
+constexpr int kMostStages = 6;
+/// What a block gets without asking.
+constexpr int64_t kMostSharedBytes = 49152;
 /// The sums of a tile pass through shared memory on their way to the epilogue.
 constexpr int kMostTileBytes = 32768;
 
@@ -37,21 +45,44 @@ void MatMulKernel::count(TrafficCounter& counter) const {
 void MatMulKernel::visit_config(const ConfigVisitor& visitor) {
   visitor("tile=", tile_rows);
   visitor("x", tile_columns);
+  visitor(" depth=", tile_depth);
+}
+
+int MatMulKernel::stages() const {
+  const OperandLayout a(*this, left, rows, tile_rows);
+  const OperandLayout b(*this, right, columns, tile_columns);
+  int most = a.is_copied || b.is_copied ? kMostStages : 2;
+  if (depth.is_constant()) most = std::clamp<int64_t>(ceil_div(depth, tile_depth).constant() + 1, 2, most);
+  for (int count = most; count >= 2; --count) {
+    if (a.tile_bytes() * a.slots(count) + b.tile_bytes() * b.slots(count) <= kMostSharedBytes) return count;
+  }
+  return 0;
 }
 
 bool MatMulKernel::has_valid_config() const {
-  const auto is_side = [](int side) { return side >= kLeastTile && is_power_of_two(side, kMostTile); };
-  return is_side(tile_rows) && is_side(tile_columns) && tile_rows * tile_columns * size_of(dtype) <= kMostTileBytes;
+  const auto is_side = [&](int side) {
+    // Each thread loads whole vectors of a tile.
+    return side >= kLeastTile && is_power_of_two(side, kMostTile) &&
+           side * tile_depth * size_of(staged) >= kThreads * kVectorBytes;
+  };
+  return is_power_of_two(tile_depth, kMostTileDepth) && tile_depth >= step_depth() && is_side(tile_rows) &&
+         is_side(tile_columns) && tile_rows * tile_columns >= 2 * kLeastTile * kLeastTile &&
+         tile_rows * tile_columns * size_of(dtype) <= kMostTileBytes && stages() > 0;
 }
 
 void MatMulKernel::set_default_config(const fusee::Backend& backend) {
-  constexpr int64_t kLeastBlocks = 128;
-  const int most = size_of(dtype) == 8 ? kLeastTile : 64;
+  constexpr int64_t kLeastBlocks = 120;
+  const int most = size_of(dtype) == 8 ? 32 : 64;
   tile_rows = power_of_two_for(backend.hinted(rows), kLeastTile, most);
-  tile_columns = power_of_two_for(backend.hinted(columns), kLeastTile, most);
-  for (int* const side : {&tile_rows, &tile_columns}) {
-    if (backend.hinted(blocks()) < kLeastBlocks) *side = kLeastTile;
-  }
+  tile_columns = power_of_two_for(backend.hinted(columns), 2 * kLeastTile, most);
+  while (backend.hinted(blocks()) < kLeastBlocks && tile_rows * tile_columns > 2 * kLeastTile * kLeastTile)
+    (tile_columns > tile_rows ? tile_columns : tile_rows) /= 2;
+
+  // The deepest tiles that leave room for a few stages.
+  const int64_t wanted = std::min<int64_t>(backend.hinted(depth), 4 * step_depth());
+  tile_depth = power_of_two_for(wanted, 2 * step_depth(), kMostTileDepth);
+  const auto is_too_deep = [&] { return (tile_rows + tile_columns) * tile_depth * size_of(staged) > 12288; };
+  while (tile_depth > step_depth() && is_too_deep()) tile_depth /= 2;
 }
 
 }  // namespace fusee::cuda

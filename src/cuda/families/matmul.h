@@ -7,7 +7,8 @@ namespace fusee::cuda {
 
 /// A block computes one tile of the result, from tiles of the operands that it stages in shared memory. The operands
 /// are formulas, so that a convolution's windows and quantised weights need no copy. Each sum goes along the depth in
-/// order, whatever the tile.
+/// order, whatever the tile. Loads run some tiles ahead of the sums, since a small product has too few blocks to hide
+/// their latency.
 struct MatMulKernel final : Family<MatMulKernel> {
   static constexpr int kThreads = 128;
   /// A longer sum of floats goes by pieces of this depth.
@@ -25,7 +26,10 @@ struct MatMulKernel final : Family<MatMulKernel> {
   bool has_valid_config() const override;
   void set_default_config(const fusee::Backend& backend) override;
 
-  int tile_depth() const { return is_half(staged) ? 32 : 16; }
+  /// Sums advance by steps of this depth, and the last one is filled up with zeros.
+  int step_depth() const { return is_half(staged) ? 32 : 16; }
+  /// The tiles of a copied operand that are in shared memory or on their way there. It is 0 if too few fit.
+  int stages() const;
   bool sums_in_pieces() const { return is_float(dtype) && !provably_le(depth, kLongestSum); }
 
   DType dtype;   ///< Of the sums.
@@ -41,8 +45,9 @@ struct MatMulKernel final : Family<MatMulKernel> {
   ElementStore epilogue;
   int tile_rows = 0;
   int tile_columns = 0;
+  int tile_depth = 0;
 
-  FUSEE_FIELDS(dtype, staged, pairs, batches, rows, columns, depth, left, right, epilogue, tile_rows, tile_columns)
+  FUSEE_FIELDS(dtype, staged, pairs, batches, rows, columns, depth, left, right, epilogue, tile_rows, tile_columns, tile_depth)
 };
 
 }  // namespace fusee::cuda

@@ -7,14 +7,22 @@
 namespace fusee::cuda {
 namespace {
 
+/// The tiles of both operands that one round multiplies.
+struct Factors {
+  const OperandTiles& left;
+  OperandTiles::Tile left_tile;
+  const OperandTiles& right;
+  OperandTiles::Tile right_tile;
+};
+
 /// How the threads of a block share the sums of a tile.
 class Sums {
  public:
   virtual ~Sums() = default;
 
   virtual Vals zeros() const = 0;
-  /// Adds the product of the staged tiles.
-  virtual Vals add_product(const Vals& sums, const OperandTile& left, const OperandTile& right) const = 0;
+  /// Adds the product of the first `depth` of the tiles, in whole steps.
+  virtual Vals add_product(const Vals& sums, const Factors& factors, Val depth) const = 0;
   /// Calls `put` with each of the thread's runs of neighbouring columns.
   virtual void hand_out(const Vals& sums, const std::function<void(Val row, Val column, Val run)>& put) const = 0;
 };
@@ -35,12 +43,12 @@ class MultiplyAddSums final : public Sums {
     return sums;
   }
 
-  Vals add_product(const Vals& sums, const OperandTile& left, const OperandTile& right) const override {
-    constexpr int kUnrolled = 2;
-    return e_.fold(0, k_.tile_depth(), kUnrolled, sums, [&](Val depth, Vals next) {
-      for (int step = 0; step < kUnrolled; ++step) {
-        const Val a = left.read(first_row_, depth + step, rows_);
-        const Val b = right.read(first_column_, depth + step, columns_);
+  Vals add_product(const Vals& sums, const Factors& factors, Val depth) const override {
+    constexpr int kUnrolled = 8;
+    return e_.fold(0, depth, kUnrolled, sums, [&](Val first, Vals next) {
+      for (int i = 0; i < kUnrolled; ++i) {
+        const Val a = factors.left.read(factors.left_tile, first_row_, first + i, rows_);
+        const Val b = factors.right.read(factors.right_tile, first_column_, first + i, columns_);
         for (int row = 0; row < rows_; ++row) next[row] = multiply_add(lane(a, row), b, next[row]);
       }
       return next;
@@ -75,31 +83,21 @@ class TensorCoreSums final : public Sums {
   TensorCoreSums(Emitter& e, const MatMulKernel& k)
       : e_(e),
         k_(k),
-        rows_(k.tile_rows / 2),
-        columns_(k.tile_columns / 2),
-        first_row_((thread_index(e) >> log2_of(2 * kWarp)) * rows_),
-        first_column_((thread_index(e) >> log2_of(kWarp) & 1) * columns_) {}
+        warps_across_(k.tile_rows == 16 ? 4 : 2),
+        rows_(k.tile_rows * warps_across_ / 4),
+        columns_(k.tile_columns / warps_across_),
+        first_row_((thread_index(e) >> log2_of(warps_across_ * kWarp)) * rows_),
+        first_column_((thread_index(e) >> log2_of(kWarp) & (warps_across_ - 1)) * columns_) {}
 
   Vals zeros() const override {
     Vals sums(rows_ * columns_ / kWarp, e_.constant(DType::kF32, 0.0));
     return sums;
   }
 
-  Vals add_product(const Vals& sums, const OperandTile& left, const OperandTile& right) const override {
+  Vals add_product(const Vals& sums, const Factors& factors, Val depth) const override {
     Vals next = sums;
-    for (int depth = 0; depth < k_.tile_depth(); depth += 16) {
-      std::vector<std::array<Val, 2>> rights;
-      for (int column = 0; column < columns_; column += 16) {
-        const std::array<Val, 4> b = right.read_matrices(first_column_ + column, depth);
-        rights.insert(rights.end(), {{b[0], b[2]}, {b[1], b[3]}});
-      }
-      auto own = next.begin();
-      for (int row = 0; row < rows_; row += 16) {
-        const std::array<Val, 4> a = left.read_matrices(first_row_ + row, depth);
-        for (const std::array<Val, 2>& b : rights)
-          own = std::ranges::copy(multiply_fragments(k_.staged, a, b, {own[0], own[1], own[2], own[3]}), own).out;
-      }
-    }
+    for (int first = 0; first < k_.tile_depth; first += k_.step_depth())
+      next = e_.branch(depth > first, [&] { return add_step(next, factors, first); }, [&] { return next; });
     return next;
   }
 
@@ -118,37 +116,68 @@ class TensorCoreSums final : public Sums {
   }
 
  private:
+  /// A step is as deep as two fragments.
+  Vals add_step(Vals sums, const Factors& factors, int depth) const {
+    std::vector<std::array<Val, 4>> rights;
+    for (int column = 0; column < columns_; column += 8)
+      rights.push_back(factors.right.read_matrices(factors.right_tile, first_column_ + column, depth, 8));
+    for (const int half : {0, 1}) {
+      auto own = sums.begin();
+      for (int row = 0; row < rows_; row += 16) {
+        const std::array<Val, 4> a = factors.left.read_matrices(factors.left_tile, first_row_ + row, depth + 16 * half, 16);
+        for (const std::array<Val, 4>& b : rights) {
+          const std::array<Val, 4> added = multiply_fragments(k_.staged, a, {b[2 * half], b[2 * half + 1]}, {own[0], own[1], own[2], own[3]});
+          own = std::ranges::copy(added, own).out;
+        }
+      }
+    }
+    return sums;
+  }
+
   Emitter& e_;
   const MatMulKernel& k_;
+  int warps_across_;
   int rows_;
   int columns_;
   Val first_row_;
   Val first_column_;
 };
 
-/// The products over the depths in [begin, end). Each round multiplies the tiles of the round before, while it loads
-/// the next.
-Vals multiply(const MatMulKernel& k, const Sums& layout, const OperandTile& left, const OperandTile& right, Val begin,
-              Val end) {
-  Emitter& e = *begin.emitter;
-  return e.fold(begin, end + k.tile_depth(), k.tile_depth(), layout.zeros(), [&](Val depth, const Vals& sums) {
-    const Vals a = left.fetch(depth, depth < end);
-    const Vals b = right.fetch(depth, depth < end);
-    Vals next = e.branch(depth > begin, [&] { return layout.add_product(sums, left, right); }, [&] { return sums; });
+/// The products of the tiles numbered [first, end). Each round multiplies one pair of them, while it loads later ones into
+/// the slots of the round before. The first rounds only load.
+Vals multiply(const MatMulKernel& k, const Sums& layout, const OperandTiles& left, const OperandTiles& right, Val depth,
+              Val first, Val end) {
+  Emitter& e = *first.emitter;
+  const int lead = std::max(left.lead(), right.lead());
+  Vals totals = e.fold(first - lead, end, 1, layout.zeros(), [&](Val number, const Vals& sums) {
+    wait_for_copies(e, lead - 1);
     barrier(e);
-    e.when(depth < end, [&] {
-      left.stage(depth, a);
-      right.stage(depth, b);
-    });
-    barrier(e);
+    const OperandTiles::Tile later_left = left.tile(number + left.lead(), first, end);
+    const OperandTiles::Tile later_right = right.tile(number + right.lead(), first, end);
+    const Vals a = left.fetch(later_left);
+    const Vals b = right.fetch(later_right);
+    end_group_of_copies(e);
+
+    const Factors factors{left, left.tile(number, first, end), right, right.tile(number, first, end)};
+    const Val whole_steps = (depth + (k.step_depth() - 1)) & -k.step_depth();
+    const Val used = mod(k.depth, k.tile_depth) == 0 ? e.index(k.tile_depth) : min(whole_steps - factors.left_tile.depth, k.tile_depth);
+    Vals next = e.branch(number >= first, [&] { return layout.add_product(sums, factors, used); }, [&] { return sums; });
+    left.stage(later_left, a);
+    right.stage(later_right, b);
     return next;
   });
+  barrier(e);
+  return totals;
 }
 
-Vals multiply_in_pieces(const MatMulKernel& k, const Sums& layout, const OperandTile& left, const OperandTile& right,
-                        Val depth) {
-  return depth.emitter->fold(0, depth, MatMulKernel::kLongestSum, layout.zeros(), [&](Val begin, const Vals& totals) {
-    Vals sums = multiply(k, layout, left, right, begin, min(begin + MatMulKernel::kLongestSum, depth));
+Vals multiply_all(const MatMulKernel& k, const Sums& layout, const OperandTiles& left, const OperandTiles& right, Scope& scope) {
+  Emitter& e = scope.emitter();
+  const Val depth = scope(k.depth);
+  const Val tiles = scope(ceil_div(k.depth, k.tile_depth));
+  if (!k.sums_in_pieces()) return multiply(k, layout, left, right, depth, e.index(0), tiles);
+  const int64_t piece = MatMulKernel::kLongestSum / k.tile_depth;
+  return e.fold(0, tiles, piece, layout.zeros(), [&](Val first, const Vals& totals) {
+    Vals sums = multiply(k, layout, left, right, depth, first, min(first + piece, tiles));
     for (size_t i = 0; i < sums.size(); ++i) sums[i] = totals[i] + sums[i];
     return sums;
   });
@@ -193,8 +222,8 @@ void MatMulKernel::emit(Scope& scope, const Kernel& kernel) const {
   TileOfSums tile{
       .stride = tile_columns + 8, .first_row = row_tile * tile_rows, .first_column = column_tile * tile_columns};
 
-  OperandTile a(scope, kernel, left, rows, tile_rows, tile.first_row);
-  OperandTile b(scope, kernel, right, columns, tile_columns, tile.first_column);
+  OperandTiles a(scope, kernel, left, rows, tile_rows, tile.first_row);
+  OperandTiles b(scope, kernel, right, columns, tile_columns, tile.first_column);
   Ptr shared =
       shared_array(e, std::max(a.shared_bytes() + b.shared_bytes(), int64_t{tile_rows} * tile.stride * size_of(dtype)));
   shared.is_aligned = true;
@@ -208,8 +237,7 @@ void MatMulKernel::emit(Scope& scope, const Kernel& kernel) const {
   } else {
     layout = std::make_unique<MultiplyAddSums>(e, *this);
   }
-  const Vals sums = sums_in_pieces() ? multiply_in_pieces(*this, *layout, a, b, scope(depth))
-                                     : multiply(*this, *layout, a, b, e.index(0), scope(depth));
+  const Vals sums = multiply_all(*this, *layout, a, b, scope);
   layout->hand_out(sums, [&](Val row, Val column, Val run) { store(tile.start + (row * tile.stride + column), run); });
   barrier(e);
 

@@ -1,4 +1,4 @@
-// Brings a tile of one operand of a matrix product into shared memory, and from there into registers.
+// Brings the tiles of one operand of a matrix product into shared memory, and from there into registers.
 #pragma once
 
 #include <array>
@@ -7,30 +7,63 @@
 
 namespace fusee::cuda {
 
-/// A tile has `side` lines, which are rows of the left operand or columns of the right one, and the kernel's
-/// tile_depth(). Past the end of the depth it holds zeros, and past the last line, copies of that.
-class OperandTile {
- public:
-  /// The operand has `lines`, and the tile starts at `first_line`.
-  OperandTile(const Scope& scope, const Kernel& kernel, const Formula& formula, const Dim& lines, int side,
-              Val first_line);
+/// How an operand gets into shared memory, and how it lies there. A tile has `side` lines, which are rows of the left
+/// operand or columns of the right one, and the kernel's `tile_depth`.
+struct OperandLayout {
+  OperandLayout(const MatMulKernel& k, const Formula& formula, const Dim& lines, int side);
 
-  int64_t shared_bytes() const;
+  /// Padding of one vector spreads the lines of a matrix over all the banks.
+  int stride() const { return (is_stored_by_lines ? depth : side) + axis.lanes; }
+  int tile_elements() const { return (is_stored_by_lines ? side : depth) * stride(); }
+  int64_t tile_bytes() const { return int64_t{tile_elements()} * (kVectorBytes / axis.lanes); }
+  /// The tiles that shared memory holds, when the kernel's pipeline has so many stages.
+  int slots(int stages) const { return is_copied ? stages : 2; }
+
+  int side;
+  int depth;
+  bool is_read_by_lines;    ///< Whether global memory is contiguous along the depth.
+  bool is_stored_by_lines;  ///< The same, for shared memory.
+  VectorAxis axis;
+  Formula vector;  ///< The operand, split by the axis.
+  /// Whether each vector is 16 bytes of memory, or zeros. Then it is copied asynchronously, several tiles ahead of its
+  /// use. Any other operand is computed in registers, one tile ahead.
+  bool is_copied;
+};
+
+/// The tiles take turns in a ring of slots. Past the end of the depth a tile holds zeros, and past the last line,
+/// copies of that.
+class OperandTiles {
+ public:
+  /// The operand has `lines`, and the tiles start at `first_line`.
+  OperandTiles(const Scope& scope, const Kernel& kernel, const Formula& formula, const Dim& lines, int side,
+               Val first_line);
+
+  int64_t shared_bytes() const { return layout_.tile_bytes() * slots_; }
   void place_at(Ptr shared) { shared_ = shared.as(k_.staged); }
 
-  /// Starts to load this thread's part of the tile at `depth`, if `is_wanted`. The block can compute meanwhile.
-  Vals fetch(Val depth, Val is_wanted) const;
-  /// Writes the thread's part to shared memory.
-  void stage(Val depth, const Vals& fetched) const;
+  /// A tile, by its number along the depth. Any number has a slot, but only an existing tile is loaded.
+  struct Tile {
+    Val depth;  ///< Where it starts.
+    Val exists;
+    Ptr slot;
+  };
+  Tile tile(Val number, Val first, Val end) const;
+  /// How many rounds before its use a tile is loaded.
+  int lead() const { return slots_ - 1; }
+
+  /// Starts to load this thread's part of the tile. The block can compute meanwhile.
+  Vals fetch(const Tile& tile) const;
+  /// Writes to shared memory what fetch() has not copied there.
+  void stage(const Tile& tile, const Vals& fetched) const;
 
   /// For sums by multiply-adds: `count` neighbouring lines at one depth of the tile.
-  Val read(Val line, Val depth, int count) const;
-  /// For tensor cores: a warp's 16 lines by 16 of depth, as four matrices. The second and fourth have the later lines,
-  /// and the last two the later depths.
-  std::array<Val, 4> read_matrices(Val line, int depth) const;
+  Val read(const Tile& tile, Val line, Val depth, int count) const;
+  /// For tensor cores: four matrices of 8 by 8, from a warp's `lines`, which are 8 or 16. They go first along the lines,
+  /// and then along the depth.
+  std::array<Val, 4> read_matrices(const Tile& tile, Val line, int depth, int lines) const;
 
  private:
-  /// A position in the tile.
+  /// A position in a tile.
   struct Element {
     Val line;
     Val depth;
@@ -38,22 +71,21 @@ class OperandTile {
 
   /// Where the thread's vector number `trip` starts, if vectors have so many lanes.
   Element start_of(Val trip, int lanes) const;
-  Val evaluate(const Scope& scope, const VectorAxis& axis, Val depth, const Element& at) const;
-  void write(Val depth, const Element& at, Val vector) const;
-  Ptr address(const Element& at) const;
-  int trips(int lanes) const { return side_ * k_.tile_depth() / (lanes * MatMulKernel::kThreads); }
-  /// Padding of one vector spreads the lines of a matrix over all the banks.
-  int shared_stride() const { return (is_stored_by_lines_ ? k_.tile_depth() : side_) + axis_.lanes; }
+  Scope scope_at(Scope scope, const Tile& tile, const Element& at, int lanes) const;
+  Val evaluate(const Scope& scope, const Formula& formula, const Tile& tile, const Element& at, int lanes) const;
+  Val is_within_depth(const Tile& tile, const Element& at) const;
+  void copy(const Tile& tile, const Element& at) const;
+  void write(const Tile& tile, const Element& at, Val vector) const;
+  Ptr address(const Tile& tile, const Element& at) const;
+  int trips(int lanes) const { return layout_.side * layout_.depth / (lanes * MatMulKernel::kThreads); }
 
   Scope scope_;
   const MatMulKernel& k_;
   const Formula& formula_;
   Dim lines_;
-  int side_;
   Val first_line_;
-  bool is_read_by_lines_;    ///< Whether global memory is contiguous along the depth.
-  bool is_stored_by_lines_;  ///< The same, for shared memory.
-  VectorAxis axis_;
+  OperandLayout layout_;
+  int slots_;
   Alignment alignment_;
   Val is_aligned_;
   Ptr shared_;

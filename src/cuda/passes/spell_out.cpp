@@ -1,4 +1,7 @@
 // The passes that write attention, convolution and partial sorts with the ops that the GPU has kernels for.
+#include <algorithm>
+#include <numeric>
+
 #include "cuda/passes.h"
 #include "graph/data_sizes.h"
 #include "ops/attention.h"
@@ -38,12 +41,27 @@ Value windows_of(Value x, const op::Conv& conv, const Shape& shape, Value fill =
   return reshape(view(padded, windows), {pixels, depth, conv.groups});
 }
 
+/// A filter [taps..., channels, outputs] whose vectors a product can copy. In PyTorch's layout the taps are innermost.
+Value with_whole_vectors(Value w) {
+  const Value narrow = before_widening(w);
+  const Value source = narrow ? narrow : w;
+  const std::vector<Dim> strides = as_view(source).strides;
+  if (strides.back() == 1 || strides[strides.size() - 2] == 1) return w;
+  std::vector<int> outputs_first(w.rank());
+  std::iota(outputs_first.begin(), outputs_first.end(), 0);
+  std::vector<int> outputs_last = outputs_first;
+  std::ranges::rotate(outputs_first, outputs_first.end() - 1);
+  std::ranges::rotate(outputs_last, outputs_last.begin() + 1);
+  return permute(cast(stored(permute(source, outputs_first)), w.dtype()), outputs_last);
+}
+
 Value convolution_by_parts(const op::Conv& conv, Value x, Value w, Value fill, const Shape& shape) {
   // A product can take half types as they are, if it can see their casts.
   const Value narrow = before_widening(x);
   const Value windows = narrow ? windows_of(narrow, conv, shape) : windows_of(x, conv, shape, fill);
-  const Value weights = reshape(w, {windows.size(1), conv.groups, floor_div(w.size(-1), conv.groups)});
-  if (conv.skips_padding || (!conv.pairs && conv.groups > 1 && w.size(-2) == 1)) {
+  const bool is_reduction = conv.skips_padding || (!conv.pairs && conv.groups > 1 && w.size(-2) == 1);
+  const Value weights = reshape(is_reduction ? w : with_whole_vectors(w), {windows.size(1), conv.groups, floor_div(w.size(-1), conv.groups)});
+  if (is_reduction) {
     Value products = ops::unsqueeze(cast(windows, x.dtype()), 3) * weights;
     if (conv.skips_padding) {
       const Value everywhere = broadcast_to(constant(x.builder(), DType::kBool, int64_t{1}), x.shape());
