@@ -4,6 +4,7 @@ It prints each failure, and then a table of times beside eager and Inductor. The
 """
 
 import argparse
+import collections
 import os
 import random
 import subprocess
@@ -44,19 +45,22 @@ def run_operators(shard, shards, deadline):
     op_info.set_up_torch()
     entries = [entry for entry in op_info.op_db if not op_info.LAPACK_FFT_SPARSE.match(op_info.name_of(entry))]
     random.Random(0).shuffle(entries)
-    outcomes = []
+    outcomes = collections.Counter()
     for entry in entries[shard::shards]:
-        for mode in ("float32", "bfloat16", "int64"):
+        for mode in ("float32", "bfloat16", "float16", "int64", "gradients"):
             case = op_info.Case(entry, mode)
-            if time.monotonic() > deadline or not op_info.supports(entry, mode, DEVICE):
+            if not op_info.supports(entry, mode, DEVICE):
+                continue
+            if time.monotonic() > deadline:
+                outcomes["left for lack of time"] += 1
                 continue
             outcome, cause = case.outcome(samples) if (samples := case.samples(3, 0, DEVICE)) else ("", "")
             if outcome in ("wrong", "crashed") and not op_info.group_for(op_info.name_of(entry), mode, outcome, False):
                 outcome = "failed"
                 print(f"FAILED {op_info.name_of(entry)} {mode}: {cause}")
-            outcomes.append(outcome)
-    print(f"{len(outcomes)} operator tests, {outcomes.count('native')} native, {outcomes.count('failed')} failed")
-    return outcomes.count("failed")
+            outcomes[outcome or "with no sample"] += 1
+    print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
+    return outcomes["failed"]
 
 
 PARTS = {"cases": run_cases, "operators": run_operators}
@@ -75,16 +79,18 @@ def passes(name, command, seconds, **environment):
 
 
 def check_all(seconds):
-    shards = max(len(os.sched_getaffinity(0)) // 4, 1)
+    cores = len(os.sched_getaffinity(0))
+    shards = max(cores // 8, 1)
     driver = os.environ.get("FUSEE_CUDA_DRIVER", "libcuda.so.1")
     kernels = [FOLDER / "test_cuda", "--gtest_brief=1", "--gtest_filter=-EmulatedGpu.*"]
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with ThreadPoolExecutor(2 * cores) as pool:
         jobs = []
         for shard in range(shards):
             sharding = {"GTEST_TOTAL_SHARDS": str(shards), "GTEST_SHARD_INDEX": str(shard)}
             jobs.append(pool.submit(passes, "kernels", kernels, 2 * seconds, FUSEE_CUDA_DRIVER=driver, **sharding))
-            for part in PARTS:
-                command = [sys.executable, __file__, f"--seconds={seconds}", "--part", part, str(shard), str(shards)]
+        for part, count in {"cases": shards, "operators": max(cores - 2, 1)}.items():
+            for shard in range(count):
+                command = [sys.executable, __file__, f"--seconds={seconds}", "--part", part, str(shard), str(count)]
                 jobs.append(pool.submit(passes, part, command, 2 * seconds))
     return all(job.result() for job in jobs)
 
@@ -105,7 +111,7 @@ def main():
     print(f"torch {torch.__version__} on {'the emulated GPU' if IS_EMULATED else torch.cuda.get_device_name()}")
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(
-            FUSEE_CUDA="native", FUSEE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1"
+            FUSEE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1"
         )
         passed = arguments.only == "times" or check_all(arguments.seconds)
         if arguments.only != "checks":

@@ -9,12 +9,13 @@ import threading
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import fusee
 
 
 def compiled(function, **keywords):
-    return torch.compile(function, backend="fusee", options={"cuda": "native", "fallback": "error"}, **keywords)
+    return torch.compile(function, backend="fusee", options={"fallback": "error"}, **keywords)
 
 
 def assert_near(actual, expected, tolerance=1e-4):
@@ -130,7 +131,7 @@ def a_cache_is_updated_in_place_before_pytorchs_kernels(device):
             each.index_copy_(0, position, row)
         return (cache @ weight).relu(), other + 0, cache.sum()
 
-    ours, weight = compiled(step), torch.randn(256, 256, device=device)
+    ours, weight = compiled(step), torch.randn(256, 4096, device=device)
     caches = [torch.zeros(300, 256, device=device) for _ in range(4)]
     for position in range(3):
         inputs = torch.tensor([position], device=device), torch.randn(1, 256, device=device), weight
@@ -154,6 +155,16 @@ def half_products(device):
         inputs = [torch.randn(shape, dtype=dtype, device=device) for shape in ((70, 96), (136, 96), (136,))]
         for actual, expected in zip(compiled(function)(*inputs), function(*(x.float() for x in inputs)), strict=True):
             assert_near(actual.float(), expected, torch.finfo(dtype).eps)
+
+
+def half_convolutions(device):
+    for channels_last, (channels, size, stride) in zip((False, True, False), ((16, 3, 1), (24, 3, 2), (3, 5, 2)), strict=True):
+        layers = nn.Conv2d(channels, 40, size, stride, 1), nn.BatchNorm2d(40), nn.ReLU(), nn.Conv2d(40, 24, 3, 1, 1)
+        model = nn.Sequential(*layers).to(device, torch.float16).eval().requires_grad_(False)
+        x = torch.randn(2, channels, 11, 13, dtype=torch.float16, device=device)
+        if channels_last:
+            model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
+        assert_near(compiled(model)(x).float(), model.float()(x.float()), 2e-3)
 
 
 def moving_data(device):
@@ -268,6 +279,39 @@ def the_users_graph_capture(device):
         assert_near(y, model(x))
 
 
+def each_fused_attention(device):
+    """With masks that hide whole rows, grouped heads, one query, and keys that grow."""
+
+    def attend(q, k, v, mask, is_causal):
+        return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=is_causal, enable_gqa=k.size(1) < 4)
+
+    flash, efficient, cudnn = SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION
+    for backend, dtype, groups, queries, masks, is_causal in [
+        (flash, torch.float16, 2, 40, False, True),
+        (flash, torch.bfloat16, 1, 1, False, False),
+        (efficient, torch.float32, 4, 9, True, False),
+        (efficient, torch.bfloat16, 4, 9, False, True),
+        (efficient, torch.float16, 4, 1, True, False),
+        (cudnn, torch.bfloat16, 2, 40, False, True),
+        (cudnn, torch.float16, 4, 24, True, False),
+    ]:
+        torch.compiler.reset()
+        ours = compiled(attend)
+        for keys in (40,) if is_causal else (40, 77, 700):
+            q, k, v = (
+                torch.randn(2, length, heads, 32, dtype=dtype, device=device).transpose(1, 2)
+                for heads, length in ((4, queries), (groups, keys), (groups, keys))
+            )
+            mask = torch.rand(2, 1, queries, keys, device=device) < 0.7 if masks else None
+            if masks:
+                mask[1, 0, 0] = False
+            with sdpa_kernel(backend):
+                actual, expected = ours(q, k, v, mask, is_causal), attend(q, k, v, mask, is_causal)
+            assert_near(actual, expected, max(2 * torch.finfo(dtype).eps, 1e-5))
+            is_native = (keys == 40 or queries == 1) and not (is_causal and queries != keys)
+            assert is_native == (not fusee.reports()[-1].library_ops)
+
+
 ANYWHERE = [
     bert,
     llama,
@@ -276,6 +320,7 @@ ANYWHERE = [
     a_cache_is_updated_in_place_before_pytorchs_kernels,
     autocast,
     half_products,
+    half_convolutions,
     moving_data,
     changing_shapes_and_alignment,
     results_outlive_later_calls,
@@ -285,4 +330,4 @@ ANYWHERE = [
     another_thread,
     reports,
 ]
-ON_HARDWARE = [the_current_stream, the_users_graph_capture]
+ON_HARDWARE = [the_current_stream, the_users_graph_capture, each_fused_attention]

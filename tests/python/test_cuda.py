@@ -12,6 +12,7 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional
 from torch.utils._pytree import tree_leaves
 
 import fusee
@@ -21,6 +22,8 @@ from backend_checks import fusee as command
 from emulated_gpu import LIBRARY, Gpu
 from fusee import _options
 from fusee._backend import pipeline
+from fusee._backend.devices import obstacle_to_native
+from fusee._backend.expansions import expansion_of
 from fusee._backend.partition import partition
 from gpu_tools import ptxas
 
@@ -75,7 +78,7 @@ def test_kernels_assemble_without_spills(tmp_path, monkeypatch):
 
 
 def test_large_products_run_in_pytorch_and_are_no_fallback():
-    x, weight = torch.randn(300, 256), torch.randn(256, 256)
+    x, weight = torch.randn(300, 1024), torch.randn(1024, 1024) / 32
     with fusee_warnings() as messages:
         y = fused(lambda x: (x @ weight).relu() @ weight[:, :8])(x)
     torch.testing.assert_close(y, (x @ weight).relu() @ weight[:, :8], rtol=1e-4, atol=1e-3)
@@ -101,7 +104,23 @@ def on_cuda(*shape, dtype=torch.float32):
     return torch.empty(shape, dtype=dtype, device="cuda")
 
 
+def attending(op, queries, keys, *options, result=0):
+    def function(x, _):
+        halves = aten._to_copy(x, dtype=torch.bfloat16)
+        q, k = (aten.view(aten.slice(halves, 0, 0, 2 * length), [1, 2, length, 8]) for length in (queries, keys))
+        return op(q, k, k, *options)[result]
+
+    return function
+
+
+FLASH, CUDNN = aten._scaled_dot_product_flash_attention.default, aten._scaled_dot_product_cudnn_attention.default
 CUDA_OPS = {
+    "small_attention": (attending(FLASH, 30, 30, 0.0, True), []),
+    "one_query": (attending(CUDNN, 1, 2500, None, False), []),
+    "large_attention": (attending(FLASH, 2500, 2500), [str(FLASH)]),
+    "causal_attention_of_unequal_lengths": (attending(FLASH, 20, 30, 0.0, True), [str(FLASH)]),
+    "attention_with_dropout": (attending(FLASH, 30, 30, 0.1), [str(FLASH)]),
+    "attention_for_a_gradient": (attending(FLASH, 30, 30, result=slice(2)), [str(FLASH)]),
     "batch_norm": (lambda x, c: aten._native_batch_norm_legit_no_training(x, c, c, c, c, 0.1, 1e-5), []),
     "rms_norm": (lambda x, c: aten._fused_rms_norm(x, [8], c, None), []),
     "rms_norm_backward": (
@@ -124,6 +143,29 @@ def test_ops_of_cuda_tensors_compile_with_no_fallback(name):
         module = make_fx(lambda *inputs: tree_leaves(function(*inputs)))(on_cuda(5000, 8), on_cuda(8))
     pipeline.compile_graph(module, frozenset(), _options.parse({"fallback": "error"}), device=GPU)
     assert list(fusee.reports()[-1].library_ops) == library_ops
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_is_spelled_out_with_pytorchs_values(is_causal):
+    q, k, v = torch.randn(2, 4, 9, 8), torch.randn(2, 2, 9, 8), torch.randn(2, 2, 9, 5)
+    bias = None if is_causal else torch.randn(2, 1, 9, 9).index_fill(2, torch.tensor(3), -torch.inf)
+    actual = expansion_of(CUDNN)(q, k, v, bias, False, 0.0, is_causal, scale=0.4)[0]
+    expected = functional.scaled_dot_product_attention(q, k, v, bias, is_causal=is_causal, scale=0.4, enable_gqa=True)
+    torch.testing.assert_close(actual, expected)
+
+
+def test_an_older_gpu_goes_to_inductor(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    assert obstacle_to_native({GPU}) == "Fusee needs a GPU of compute capability 8.0 or newer"
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
+    assert not obstacle_to_native({GPU})
+
+
+def test_a_small_networks_batch_norms_get_no_kernels_of_their_own():
+    model = torch.nn.Sequential(torch.nn.Conv2d(8, 16, 1), torch.nn.BatchNorm2d(16), torch.nn.ReLU()).eval()
+    model, x = model.requires_grad_(False), torch.randn(1, 8, 9, 9).to(memory_format=torch.channels_last)
+    torch.testing.assert_close(fused(model)(x), model(x))
+    assert len(fusee.reports()[-1].kernels().rows) == 1
 
 
 @pytest.fixture

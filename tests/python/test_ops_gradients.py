@@ -91,6 +91,7 @@ TABLES = [
             lambda x: gradients(lambda x: F.avg_pool2d(x, (5, 2), (2, 3), (2, 1), True, divisor_override=3), x),
             lambda x: gradients(lambda x: F.avg_pool2d(x[0], (4, 3), (1, 2), (1, 0), True, False), x),
             lambda x: gradients(lambda x: F.adaptive_avg_pool2d(x, (5, 16)), x),
+            lambda x: gradients(lambda x: F.adaptive_avg_pool2d(x[:0], (5, 16)), x),
             lambda x: gradients(lambda x: F.adaptive_avg_pool2d(x, 3) + F.adaptive_avg_pool3d(x, (4, 3, 3)), x),
             lambda x: gradients(lambda x: F.pad(x[0], (2, 1), "replicate"), x),
             lambda x: gradients(lambda x: F.pad(F.pad(x, (2, -1, 0, 3), "replicate"), (1,) * 6, "replicate"), x),

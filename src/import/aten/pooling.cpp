@@ -100,7 +100,8 @@ Value average_pool_gradient(const Call& c) {
 
 template <int kCount>
 Value adaptive_average_pool_gradient(const Call& c) {
-  require(c.tensor(0).type().numel() != 0, "the gradient is empty");
+  for (int axis = 1; axis < c.tensor(0).rank(); ++axis)
+    require(c.tensor(0).size(axis) != 0, "the gradient is empty along axis {}", axis);
   return cast(ops::adaptive_average_pool_gradient(pooled_gradient(c, kCount), c.tensor("self").shape()),
               c.tensor(0).dtype());
 }
