@@ -21,6 +21,15 @@ def fresh_compiler(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def export_folder(tmp_path, monkeypatch):
+    """For tests that export a model: an empty working directory, no tuning and no gradients."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FUSEE_EFFORT", "none")
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture
 def graphs(monkeypatch):
     """The boxed functions that have been compiled, each with its FX graph."""
     from fusee._backend import pipeline

@@ -20,13 +20,7 @@ import fusee as package
 from backend_checks import fusee, run_python
 from exported import Function, call, check, save
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FUSEE_EFFORT", "none")
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("export_folder")
 
 
 def rewrite(change, source="m.pt2", compression=zipfile.ZIP_STORED):

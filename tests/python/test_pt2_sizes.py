@@ -9,13 +9,7 @@ import fusee as package
 from backend_checks import fusee
 from exported import call, check, save
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FUSEE_EFFORT", "none")
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("export_folder")
 
 
 def test_arithmetic_on_sizes_needs_one_compile():

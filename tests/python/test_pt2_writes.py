@@ -8,13 +8,7 @@ from torch import nn
 import fusee as package
 from exported import call, check, save
 
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("FUSEE_EFFORT", "none")
-    with torch.no_grad():
-        yield
+pytestmark = pytest.mark.usefixtures("export_folder")
 
 
 def through_views(x):
