@@ -36,6 +36,7 @@ void bind_call_logs(nb::module_& module) {
           },
           nb::arg(), nb::arg(), nb::arg(), nb::arg("absorbs") = false)
       .def_prop_ro("part", [](const AccountHandle& self) { return self.account->cause().part; })
+      .def_prop_ro("remedy", [](const AccountHandle& self) { return self.account->cause().remedy; })
       .def("set_cause", [](const AccountHandle& self, const nb::str& part, const nb::str& text,
                            const nb::str& remedy) { self.account->set_cause(cause_of(part, text, remedy)); })
       .def("charge", [](const AccountHandle& self) { return new calls::Charge(self.account); });

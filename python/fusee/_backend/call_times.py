@@ -71,7 +71,7 @@ def follow_dynamo(is_ours: Callable[[Any], bool]) -> None:
 
     def start_compile(span: str, _is_outermost: bool) -> None:
         if span == _FRAME_SPAN and _native.current_log() and is_ours(internals.backend_in_use()):
-            account = _native.Account("compiling", "", "", absorbs=True)
+            account = _native.Account(_native.COMPILING.part, "", "", absorbs=True)
             _state.compile = _Compile(account, account.charge(), dynamo_frames.count_breaks())
 
     dynamo_frames.observe_calls(hook_for)
@@ -92,7 +92,7 @@ def _end_compile(span: str) -> None:
     if guard:
         ended.account.set_cause(_native.COMPILING_AGAIN, f"{function}, as this guard failed: {guard}", remedy)
     else:
-        ended.account.set_cause("compiling", function, "It happens once. Warm up with a call of each kind.")
+        ended.account.set_cause(_native.COMPILING.part, function, _native.COMPILING.remedy)
 
     # A frame that has given no graph runs in eager, in the time between graphs in which Dynamo met it.
     if not (between := ended.charge.previous) or ended.has_graph:
