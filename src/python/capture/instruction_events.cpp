@@ -3,17 +3,18 @@
 #include <map>
 #include <stdexcept>
 
+#include "python/capture/instruction_tracer.h"
+
 namespace fusee::python {
 namespace {
 
 // The GIL guards these.
-InstructionEvents::Callback shared_callback = nullptr;
 /// How many InstructionEvents want each code object. It holds a reference to each.
 std::map<PyObject*, int> requests;
 int tool_id = -1;
 
 PyObject* report(PyObject* /*self*/, PyObject* const* /*arguments*/, Py_ssize_t /*count*/) {
-  return shared_callback(PyEval_GetFrame()) ? Py_NewRef(Py_None) : nullptr;
+  return report_instruction(PyEval_GetFrame()) ? Py_NewRef(Py_None) : nullptr;
 }
 
 void register_tool(nb::handle monitoring) {
@@ -39,8 +40,6 @@ void set_reporting(nb::handle code, bool is_on) {
 
 }  // namespace
 
-InstructionEvents::InstructionEvents(Callback callback) { shared_callback = callback; }
-
 InstructionEvents::~InstructionEvents() {
   const nb::error_scope keeps_the_exception;
   for (PyObject* const code : codes_) {
@@ -48,7 +47,7 @@ InstructionEvents::~InstructionEvents() {
     requests.erase(code);
     try {
       set_reporting(nb::steal(code), false);
-    } catch (...) {  // NOLINT(bugprone-empty-catch): the reports go on, and the callback ignores them.
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the reports go on, and the tracer ignores them.
     }
   }
 }

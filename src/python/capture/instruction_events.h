@@ -12,15 +12,11 @@ namespace nb = nanobind;
 /// Up to Python 3.11, the thread's trace function gets the reports, as PyTrace_OPCODE.
 ///
 /// From 3.12 on, Python keeps that request in the code object, and withdraws it as soon as a thread with no trace
-/// function runs the same code. So there the reports come through sys.monitoring. They are then about every frame that
-/// has the code, on any thread, for as long as some InstructionEvents wants them.
+/// function runs the same code. So there the reports come through sys.monitoring, to `report_instruction`. They are
+/// then about every frame that has the code, on any thread, for as long as some InstructionEvents wants them.
 class InstructionEvents {
  public:
-  /// Gets the reports of sys.monitoring. Returns false if it has set an exception.
-  using Callback = bool (*)(PyFrameObject*);
-
-  /// All that exist at one time have the same callback.
-  explicit InstructionEvents(Callback callback);
+  InstructionEvents() = default;
   InstructionEvents(const InstructionEvents&) = delete;
   InstructionEvents& operator=(const InstructionEvents&) = delete;
   ~InstructionEvents();

@@ -44,8 +44,6 @@ bool pause_collecting() {
   return is_collecting_paused = true;
 }
 
-bool report_instruction(PyFrameObject* frame);
-
 class Tracer {
  public:
   Tracer(const TracerSettings& settings, const nb::list& handlers, const nb::dict& followers, nb::handle enter,
@@ -232,7 +230,7 @@ class Tracer {
   bool has_given_up_ = false;
   nb::object failure_ = nb::none();
   bool has_paused_collecting_ = pause_collecting();
-  InstructionEvents instruction_events_{report_instruction};
+  InstructionEvents instruction_events_;
   nb::tuple no_names_ = nb::make_tuple();
   nb::handle keyword_names_ = no_names_;
   std::unordered_map<PyObject*, Code> codes_;
@@ -248,12 +246,11 @@ int trace(PyObject* /*payload*/, PyFrameObject* frame, int event, PyObject* /*va
   return current_tracer->on_event(frame, event) ? 0 : -1;
 }
 
-/// Ignores the threads that run the same code and do not trace it.
+}  // namespace
+
 bool report_instruction(PyFrameObject* frame) {
   return PyThreadState_Get()->c_tracefunc != trace || current_tracer->on_event(frame, PyTrace_OPCODE);
 }
-
-}  // namespace
 
 nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& handlers, const nb::dict& followers,
                              nb::handle enter, nb::handle give_up, nb::handle function, const nb::tuple& arguments,

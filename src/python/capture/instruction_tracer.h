@@ -57,6 +57,10 @@ nb::tuple trace_instructions(const TracerSettings& settings, const nb::list& han
                              nb::handle enter, nb::handle give_up, nb::handle function, const nb::tuple& arguments,
                              const nb::dict& keywords);
 
+/// Shows this thread's tracer the instruction that `frame` is about to run, and does nothing on a thread that is not
+/// tracing. Returns false if it has set an exception.
+bool report_instruction(PyFrameObject* frame);
+
 /// Whether this thread is inside `trace_instructions`.
 bool is_tracing_instructions();
 
