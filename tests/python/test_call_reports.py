@@ -76,6 +76,38 @@ def test_compiling_again_is_named_with_its_guard(arguments, guard, remedy):
     assert remedy in parts_of()["compiling again"]["remedy"]
 
 
+def compiled_in_place(module, **options):
+    module.compile(**options)
+    return module
+
+
+@pytest.mark.parametrize("compile_module", [torch.compile, compiled_in_place])
+def test_a_stock_module_is_named_in_place_of_dynamos_wrapper(compile_module):
+    model = nn.Sequential(nn.Linear(8, 8), nn.ReLU())
+    compiled = compile_module(model, backend="fusee", dynamic=False)
+    place = f"Sequential.forward (container.py:{nn.Sequential.forward.__code__.co_firstlineno})"
+    compiled(torch.ones(2, 8))
+    assert fusee.reports()[-1].calls().rows[0]["name"] == "Sequential"
+    assert parts_of()["compiling"]["cause"] == place
+    compiled(torch.ones(3, 8))
+    assert parts_of()["compiling again"]["cause"].startswith(f"{place}, as this guard failed: tensor 'input' size")
+    model[0].bias = None
+    compiled(torch.ones(3, 8))
+    assert any("self._modules['0']" in part["cause"] for part in fusee.reports()[-1].calls().rows[0]["parts"])
+
+
+@pytest.mark.parametrize(
+    ("function", "name"), [(torch.sin, "sin,"), (nn.functional.softsign, "softsign (functional.py:")]
+)
+def test_a_function_of_pytorchs_is_named_in_place_of_dynamos_wrapper(function, name):
+    compiled = torch.compile(function, backend="fusee", dynamic=False)
+    for size in (2, 3):
+        compiled(input=torch.ones(size))
+    cause = parts_of()["compiling again"]["cause"]
+    assert cause.startswith(name)
+    assert "tensor 'input' size mismatch" in cause
+
+
 @pytest.mark.parametrize("sizes", [(4, 1), (1, 4)])
 def test_a_size_of_one_is_not_blamed_on_static_shapes(sizes):
     compiled = torch.compile(lambda x: x.sin(), backend="fusee", dynamic=True)

@@ -85,8 +85,9 @@ def _end_compile(span: str) -> None:
     ended.charge()
     if not (frame := dynamo_frames.ending_compile()):
         return
-    name = re.sub(r"^torch_dynamo_resume_in_(.*)_at_(\d+)$", r"\1 from line \2", frame.code.co_name)
-    function = f"{name} ({_accounts.place(frame.code.co_filename, frame.code.co_firstlineno)})"
+    function = re.sub(r"^torch_dynamo_resume_in_(.*)_at_(\d+)$", r"\1 from line \2", frame.name)
+    if frame.code:
+        function += f" ({_accounts.place(frame.code.co_filename, frame.code.co_firstlineno)})"
     guard = re.sub(r"^[\d/_]+: |\s+# .*", "", _first_sentence(frame.why_again or ""))
     remedy = next(remedy for pattern, remedy in _GUARD_REMEDIES.items() if re.search(pattern, guard))
     if guard:

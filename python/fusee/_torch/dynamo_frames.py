@@ -4,13 +4,15 @@ All of it only serves reports, so whatever a release of PyTorch lacks is left ou
 """
 
 import functools
+import inspect
 import pkgutil
+import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from torch import fx
+from torch import fx, nn
 
 from fusee._torch import internals
 
@@ -22,7 +24,8 @@ class Break(NamedTuple):
 
 
 class FrameCompile(NamedTuple):
-    code: CodeType
+    name: str
+    code: CodeType | None  # None for a built-in function.
     why_again: str | None  # The guard that failed, if the frame had been compiled before.
     is_over_limit: bool  # Whether Dynamo has given up, since it has compiled the frame too often.
     failure: Break | None  # Why Dynamo has left the whole frame to eager.
@@ -39,12 +42,17 @@ def observe_calls(hook_for: Callable[[Any, Any], Callable[[], Callable[[], None]
         # For a module, Dynamo comes here again with its forward.
         if not vars(self).get("_has_asked_fusee") and callable(getattr(self, "callback", None)):
             self._has_asked_fusee = True
-            if hook := hook_for(internals.innermost_backend(self.callback), function):
+            if hook := hook_for(internals.innermost_backend(self.callback), _as_written(function)):
                 getattr(self, "enter_exit_hooks", []).append(hook)
         return original(self, function)
 
     internals.hide_from_dynamo(wrap)
     context.__call__ = wrap
+
+
+def _as_written(function: Any) -> Any:
+    """The module in place of its `_call_impl`, which is what `module.compile()` hands to Dynamo."""
+    return function.__self__ if getattr(function, "__func__", None) is nn.Module._call_impl else function
 
 
 def _break_of(reason: Any) -> Break | None:
@@ -81,8 +89,38 @@ def ending_compile() -> FrameCompile | None:
     found = frame.f_locals if frame else {}
     if not isinstance(code := found.get("code"), CodeType):
         return None
+    name, why_again = code.co_name, found.get("recompile_reason")
+    source: CodeType | None = code
+    if (wrapped := _wrapped_by(code, found)) is not None:
+        name, source, why_again = _see_through_wrapper(wrapped, why_again)
     failure = None
     if reason := found.get("fail_reason"):
         filename, line = found.get("fail_user_frame_filename"), found.get("fail_user_frame_lineno")
-        failure = Break(reason, filename or code.co_filename, line or code.co_firstlineno)
-    return FrameCompile(code, found.get("recompile_reason"), bool(found.get("exceeded")), failure)
+        start = source or code
+        failure = Break(reason, filename or start.co_filename, line or start.co_firstlineno)
+    return FrameCompile(name, source, why_again, bool(found.get("exceeded")), failure)
+
+
+def _wrapped_by(code: CodeType, found: Mapping[str, Any]) -> Any:
+    """Dynamo compiles no frame of PyTorch's own, so it wraps a stock module or function in `inner(*args, **kwargs)`.
+    If `code` is that wrapper, returns what it calls."""
+    if (found.get("globals", {}).get("__name__"), code.co_name) != ("torch._dynamo.external_utils", "inner"):
+        return None
+    return found.get("locals", {}).get("fn")
+
+
+def _see_through_wrapper(wrapped: Any, guard: str | None) -> tuple[str, CodeType | None, str | None]:
+    """The name and code of what Dynamo has wrapped, and the wrapper's guard in terms of its parameters."""
+    function = _as_written(wrapped)
+    if isinstance(function, nn.Module):
+        name, function = f"{type(function).__name__}.forward", function.forward
+    else:
+        name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    is_method = inspect.ismethod(function)
+    parameters = code.co_varnames[is_method : code.co_argcount] if code else ()
+    names = {f"args[{index}]": parameter for index, parameter in enumerate(parameters)}
+    if is_method:
+        names["fn" if isinstance(wrapped, nn.Module) else "fn.__self__"] = "self"
+    variable = r"(?<![\w.])(?:args\[\d+]|kwargs\['(\w+)']|fn(?:\.__self__)?\b)"
+    return name, code, guard and re.sub(variable, lambda match: match[1] or names.get(match[0], match[0]), guard)
