@@ -8,6 +8,7 @@ import numpy
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import fusee
 from backend_checks import fusee as command
@@ -174,6 +175,15 @@ def test_a_call_that_raises_ends():
     for _ in range(2):
         with pytest.raises(IndexError):
             compiled(torch.ones(4), torch.tensor([9]))
+    assert fusee._native.current_log() is None
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="an older torch may run such a call in eager")
+def test_a_call_in_which_fullgraph_finds_no_frame_ends_while_its_traceback_lives():
+    compiled = torch.compile(lambda x: x + 1, backend="fusee", fullgraph=True)
+    with pytest.raises(RuntimeError, match="no compiled frames") as raised, FlopCounterMode(display=False):
+        compiled(torch.ones(4))
+    assert raised.tb
     assert fusee._native.current_log() is None
 
 

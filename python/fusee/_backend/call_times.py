@@ -75,6 +75,7 @@ def follow_dynamo(is_ours: Callable[[Any], bool]) -> None:
             _state.compile = _Compile(account, account.charge(), dynamo_frames.count_breaks())
 
     dynamo_frames.observe_calls(hook_for)
+    dynamo_frames.end_abandoned_calls(_native.Charge)
     internals.observe_spans(start_compile, _end_compile)
 
 

@@ -50,6 +50,23 @@ def observe_calls(hook_for: Callable[[Any, Any], Callable[[], Callable[[], None]
     context.__call__ = wrap
 
 
+def end_abandoned_calls(kind: type[Callable[[], None]]) -> None:
+    """Runs the hooks' results of this `kind` where Dynamo forgets to: as it raises that fullgraph=True has found no
+    frame to compile. They would otherwise wait in the traceback, which a notebook keeps."""
+    module: Any = pkgutil.resolve_name("torch._dynamo.eval_frame")
+    if not (original := getattr(module, "get_skip_reasons", None)):  # Only that error's message asks for them.
+        return
+
+    @functools.wraps(original)
+    def get_skip_reasons() -> Any:
+        for end_call in sys._getframe(1).f_locals.get("cleanups", ()):
+            if isinstance(end_call, kind):
+                end_call()
+        return original()
+
+    module.get_skip_reasons = get_skip_reasons
+
+
 def _as_written(function: Any) -> Any:
     """The module in place of its `_call_impl`, which is what `module.compile()` hands to Dynamo."""
     return function.__self__ if getattr(function, "__func__", None) is nn.Module._call_impl else function
