@@ -58,6 +58,11 @@ class Report:
         """The three largest parts of those calls outside kernels, each with its cause and a remedy."""
         return Table(_native.list_losses(self._logs))
 
+    def reset_calls(self) -> None:
+        """Forgets those calls, such as a warm-up, so that `calls` and `losses` describe only the ones that follow."""
+        for log in self._logs:
+            log.reset()
+
     def kernels(self, *, all_configs: bool = False, filter: str = "") -> Table:
         """Times each kernel, as `fusee kernels` does."""
         return Table(_native.list_kernels(self._compilations, filter, all_configs))
@@ -129,6 +134,10 @@ class Reports(list[Report]):
     def losses(self) -> Table:
         """The three largest parts of those calls outside kernels, each with its cause and a remedy."""
         return self._whole().losses()
+
+    def reset_calls(self) -> None:
+        """Forgets those calls, such as a warm-up, so that `calls` and `losses` describe only the ones that follow."""
+        self._whole().reset_calls()
 
     def save(self, path: str | os.PathLike[str], *, all_configs: bool = False) -> None:
         """Writes one page for all these graphs."""

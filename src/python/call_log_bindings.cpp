@@ -61,6 +61,7 @@ void bind_call_logs(nb::module_& module) {
              remember(self->log);
            })
       .def_prop_ro("name", [](const LogHandle& self) { return self.log->name; })
+      .def("reset", [](const LogHandle& self) { self.log->reset(); })
       .def("begin", [](const LogHandle& self) { return new calls::Charge(self.log, self.log->start); });
   module.def("live_logs", [] {
     nb::list logs;

@@ -83,9 +83,18 @@ void Log::add_call(const std::vector<Entry>& entries) {
   }
 }
 
+void Log::reset() {
+  const BriefLock lock(mutex_);
+  if (calls_ == 0) return;
+  calls_ = 1;
+  was_reset_ = true;
+  later_.clear();
+}
+
 std::array<Log::Period, 2> Log::periods() const {
   const BriefLock lock(mutex_);
   std::array<Period, 2> periods{{{std::min<int64_t>(calls_, 1), first_}, {std::max<int64_t>(calls_ - 1, 0)}}};
+  periods[1].follows_reset = was_reset_;
   for (const auto& [account, entry] : later_) periods[1].entries.push_back(entry);
   return periods;
 }

@@ -55,13 +55,16 @@ class Log {
   struct Period {
     int64_t calls = 0;
     std::vector<Entry> entries;
+    bool follows_reset = false;  ///< Whether calls before it have been forgotten.
   };
 
   /// A call is charged to `start` whenever nothing else claims it.
   Log(std::string name, std::shared_ptr<Account> start) : name(std::move(name)), start(std::move(start)) {}
 
   void add_call(const std::vector<Entry>& entries);
-  /// The first call to end, which compiles, and then all the later ones.
+  /// Forgets the calls after the first that have ended so far.
+  void reset();
+  /// The first call to end, which compiles, and then all the later ones since the last reset.
   std::array<Period, 2> periods() const;
 
   const std::string name;
@@ -70,6 +73,7 @@ class Log {
  private:
   mutable std::mutex mutex_;
   int64_t calls_ = 0;
+  bool was_reset_ = false;
   std::vector<Entry> first_;
   std::unordered_map<const Account*, Entry> later_;
 };

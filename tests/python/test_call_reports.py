@@ -62,6 +62,37 @@ def test_a_healthy_call_has_kernels_guards_and_no_compile():
     assert {name: part["count"] for name, part in parts_of().items()} == {"guards": 5, "binding": 5, "kernels": 5}
 
 
+def test_a_reset_leaves_out_the_warm_up_and_no_later_call():
+    compiled = torch.compile(lambda x: x.sin(), backend="fusee", dynamic=False)
+    for size in (2, 3):
+        compiled(torch.ones(size))
+    (before,) = fusee.reports()[-1].calls().rows
+    fusee.reports().reset_calls()
+    assert fusee.reports().calls().rows == fusee.reports().losses().rows == []
+    compiled(torch.ones(3))
+    (after,) = fusee.reports().calls().rows
+    assert (after["first_ms"], after["later_calls"]) == (before["first_ms"], 1)
+    assert parts_of().keys() == {"guards", "binding", "kernels"}
+    assert "1 call since the reset" in " ".join(str(fusee.reports().calls()).split())
+
+    fusee.reports().reset_calls()
+    compiled(torch.ones(4))
+    assert "compiling again" in {loss["part"] for loss in fusee.reports().losses().rows}
+
+
+def test_one_report_resets_only_its_own_calls(tmp_path):
+    models, reports = [], []
+    for op in ("Neg", "Abs"):
+        models.append(fusee.load(save(tmp_path / f"{op}.onnx", f"g (float[4] x) => (float[4] y) {{ y = {op}(x) }}")))
+        for _ in range(3):
+            models[-1](normal(4))
+        reports.append(fusee.reports()[-1])
+    reports[0].reset_calls()
+    for model in models:
+        model(normal(4))
+    assert [report.calls().rows[0]["later_calls"] for report in reports] == [1, 3]
+
+
 @pytest.mark.parametrize(
     ("arguments", "guard", "remedy"),
     [

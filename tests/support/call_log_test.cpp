@@ -36,6 +36,19 @@ TEST_F(CallLog, KeepsTheFirstCallApartAndIgnoresWorkOutsideCalls) {
   EXPECT_EQ(counts_in(log_->periods()[1]), (Counts{{"guards", 2}, {"kernels", 2}}));
 }
 
+TEST_F(CallLog, AResetKeepsTheFirstCallAndDoesNothingBeforeIt) {
+  log_->reset();
+  for (int i = 0; i < 3; ++i) const Charge call(log_, account("warm-up"));
+  EXPECT_FALSE(log_->periods()[1].follows_reset);
+  log_->reset();
+  Charge(log_, log_->start).close();
+  const auto [first, later] = log_->periods();
+  EXPECT_EQ(counts_in(first), (Counts{{"warm-up", 1}}));
+  EXPECT_EQ(counts_in(later), (Counts{{"guards", 1}}));
+  EXPECT_EQ(later.calls, 1);
+  EXPECT_TRUE(later.follows_reset);
+}
+
 TEST_F(CallLog, AnInnerCallBelongsToTheOuterOneAndACompileAbsorbsIt) {
   const auto inner = std::make_shared<Log>("g", account("inner guards"));
   {

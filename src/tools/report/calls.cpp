@@ -38,6 +38,7 @@ struct Summary {
   std::string name;
   double first_seconds = 0;
   bool is_first = false;
+  bool follows_reset = false;
   int64_t calls = 0;
   double seconds = 0;
   std::vector<Part> parts;  ///< The costliest first.
@@ -45,7 +46,8 @@ struct Summary {
   explicit Summary(const calls::Log& log) : name(log.name) {
     const auto [first, later] = log.periods();
     for (const calls::Log::Entry& entry : first.entries) first_seconds += static_cast<double>(entry.nanoseconds) / 1e9;
-    is_first = later.calls == 0;
+    follows_reset = later.follows_reset;
+    is_first = later.calls == 0 && !follows_reset;
     calls = (is_first ? first : later).calls;
     std::map<std::string, std::map<std::string, Item>> grouped;
     for (const calls::Log::Entry& entry : (is_first ? first : later).entries) {
@@ -95,9 +97,9 @@ Table call_table(const Summary& summary) {
       .caption =
           summary.is_first
               ? fmt::format("{}: its only call took {} ms, {} of it outside kernels.", summary.name, wall, outside)
-              : fmt::format("{}: a call takes {} ms, {} of it outside kernels. That is the mean of {} after the "
-                            "first, which took {} ms.",
+              : fmt::format("{}: a call takes {} ms, {} of it outside kernels. That is the mean of {} {} took {} ms.",
                             summary.name, wall, outside, count_text(summary.calls, "call"),
+                            summary.follows_reset ? "since the reset. The first call" : "after the first, which",
                             figure(summary.first_seconds * 1e3)),
       .columns = {{"part"}, {"ms a call", true}, {"share", true}, {"how often"}, {"cause"}}};
   const auto add = [&](const Item& item) {
@@ -189,7 +191,7 @@ Listing list_calls(const Logs& logs) {
                     {"ms", summary.ms_a_call(summary.seconds)},
                     {"parts", parts}});
   }
-  if (listing.tables.empty()) listing.tables.push_back({"No call has been made."});
+  if (listing.tables.empty()) listing.tables.push_back({"There is no call to report."});
   listing.json = dump(json);
   return listing;
 }
