@@ -269,6 +269,22 @@ def test_a_kernel_names_all_its_ops_and_its_sizes():
     assert not re.search(r"\[s\d", text)
 
 
+@pytest.mark.parametrize(
+    ("layers", "label"),
+    [
+        (1, "module 0"),
+        (2, "modules 0 and 1"),
+        (3, "modules 0, 1 and 2"),
+        (20, "modules 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 and 9 others"),
+    ],
+)
+def test_a_kernel_names_its_modules(layers, label):
+    torch.compile(nn.Sequential(*(nn.Tanh() for _ in range(layers))), backend="fusee")(torch.randn(8))
+    lines = str(fusee.reports()[-1].kernels()).splitlines()
+    assert label in map(str.strip, lines)
+    assert max(map(len, lines)) <= 120
+
+
 HALVED = "MaxPool<kernel_shape=[2], strides=[2]>(x)"
 POSITIONS = "s = Shape<start=2>(x) p = Slice(table, zero, s) z = Add(x, p)"
 BLOCKS = "y = Reshape(z, blocks)"

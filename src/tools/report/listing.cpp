@@ -10,9 +10,17 @@ namespace {
 
 double billions(double amount, double seconds) { return amount / seconds / 1e9; }
 
+/// "module 0", "modules 0 and 1", or "modules 0, 2 and 9 others". The noun is there since a name may be a bare number.
 std::string modules_text(const std::vector<std::string>& modules) {
-  if (modules.size() > 1) return fmt::format("{} and {} more", modules[0], modules.size() - 1);
-  return modules.empty() ? "" : modules[0];
+  constexpr size_t kRoomForNames = 32;
+  if (modules.size() <= 1) return modules.empty() ? "" : "module " + modules[0];
+  std::string names = modules[0];
+  for (size_t i = 1; i + 1 < modules.size(); ++i) {
+    if (names.size() + modules[i].size() > kRoomForNames)
+      return fmt::format("modules {} and {} others", names, modules.size() - i);
+    names += ", " + modules[i];
+  }
+  return fmt::format("modules {} and {}", names, modules.back());
 }
 
 std::string describe_platform(const KernelReport& report, const CompileSettings& settings) {
