@@ -78,7 +78,9 @@ MemoryUse memory_use(const Schedule& schedule, std::span<const int64_t> sizes) {
 
 /// From what the GPU states of itself, without its tensor cores.
 cpu::Roofline roofline_of(const cuda::Gpu& gpu) {
-  return {.flops = gpu.peak_flops(), .memory_bytes_per_second = gpu.peak_bytes_per_second()};
+  return {.flops = gpu.peak_flops(),
+          .memory_bytes_per_second = gpu.peak_bytes_per_second(),
+          .memory_rate_includes_writes = true};
 }
 
 /// The node's own op is added where the source op does not tell the two apart.

@@ -12,6 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import fusee
 from backend_checks import fusee as command
+from emulated_gpu import LIBRARY
 from onnx_models import normal, save
 from tiny_decoder import save_decoder
 
@@ -283,6 +284,16 @@ def test_a_kernel_names_its_modules(layers, label):
     lines = str(fusee.reports()[-1].kernels()).splitlines()
     assert label in map(str.strip, lines)
     assert max(map(len, lines)) <= 120
+
+
+def test_reads_and_writes_share_the_bandwidth_of_a_gpu(monkeypatch):
+    monkeypatch.setenv("FUSEE_CUDA_DRIVER", str(LIBRARY))
+    x = torch.ones(3 << 20)  # Large, since the roofline of a CPU tells reads from writes only beyond its caches.
+    torch.compile(lambda x: -x, backend="fusee", options={"device": "cuda", "effort": "none"})(x)
+    table = fusee.reports()[-1].kernels()
+    peak = float(re.search(r"(\d+) GB/s from memory", str(table))[1])
+    share = float(re.search(r"at ([\d.]+)% of the roofline", str(table))[1])
+    assert share == pytest.approx(100 * table.rows[0]["configs"][0]["gbps"] / peak, abs=0.1)
 
 
 HALVED = "MaxPool<kernel_shape=[2], strides=[2]>(x)"

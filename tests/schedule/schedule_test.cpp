@@ -66,6 +66,18 @@ TEST(Traffic, TheRooflineOfAProductFollowsItsInstructions) {
   EXPECT_EQ(width("u8", "i8", Isa::kAvx2), 2);
 }
 
+TEST(Traffic, ReadsAndWritesShareTheBandwidthOfAGpuButNotTheReadingRateOfACpu) {
+  const Scheduled negation("x = parameter f32[1000]; y = neg x; output y");
+  const auto seconds = [&](bool includes_writes) {
+    const cpu::Roofline roofline{
+        .flops = 1, .memory_bytes_per_second = 4000, .memory_rate_includes_writes = includes_writes};
+    return roofline.least_seconds(negation.kernels[0], {.buffer_bytes = {4000, 4000}, .input_bytes = 4000},
+                                  Target::of(Isa::kAvx2), cpu::Residence::kMemory);
+  };
+  EXPECT_EQ(seconds(true), 2);
+  EXPECT_EQ(seconds(false), 1);
+}
+
 TEST(Memory, AScatterStartsFromItsResultsMemoryUnlessItsBaseIsReadLater) {
   const std::string scatter = R"(x = parameter f32[1, 9, 4]; i = parameter i64[1, 2, 1]; u = parameter f32[1, 2, 4]
                                  base = exp x; y = scatter base, i, u;)";

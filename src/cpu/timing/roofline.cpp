@@ -81,7 +81,8 @@ Roofline Roofline::measure(Isa isa, Threads threads) {
 
 double Roofline::least_seconds(const Kernel& kernel, const Traffic& traffic, const Target& target,
                                Residence residence) const {
-  const double cold = residence == Residence::kMemory ? traffic.input_bytes : 0;
+  const double cold_inputs = residence == Residence::kMemory ? traffic.input_bytes : 0;
+  const double cold = memory_rate_includes_writes ? traffic.bytes() : cold_inputs;
   const double warm = traffic.bytes() - cold;
   double rate = memory_bytes_per_second;
   for (const Level& level : caches) {

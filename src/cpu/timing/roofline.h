@@ -21,6 +21,9 @@ struct Roofline {
   double flops = 0;  ///< In float32.
   std::vector<Level> caches;
   double memory_bytes_per_second = 0;
+  /// Whether that rate is for reads and writes together, as a GPU's is. A CPU's is for reading, and its writes and its
+  /// reads from caches may go on meanwhile.
+  bool memory_rate_includes_writes = false;
 
   /// The best that has been seen with this ISA and thread count. Arithmetic is measured again on each call, since a
   /// core that is shared may be at half speed for seconds. The first call takes about a third of a second.

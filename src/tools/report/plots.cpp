@@ -201,8 +201,9 @@ std::string roofline_plot(std::span<const KernelRow> rows, const cpu::Roofline& 
   const size_t absent = rows.size() - points.size();
   return fmt::format(
       "<p>A point is a kernel, and its size is its share of the time. The solid roof is for data from memory "
-      "({} GB/s), and the dashed ones for data from the caches ({}).{}</p>\n{}",
-      figure(from_memory), caches,
+      "({} GB/s){}.{}</p>\n{}",
+      figure(from_memory),
+      caches.empty() ? "" : fmt::format(", and the dashed ones for data from the caches ({})", caches),
       absent == 0 ? "" : fmt::format(" Not plotted, for lack of arithmetic or a time: {}.", absent), canvas.finish());
 }
 
