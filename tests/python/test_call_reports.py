@@ -276,11 +276,11 @@ def test_a_kernel_names_all_its_ops_and_its_sizes():
         (1, "module 0"),
         (2, "modules 0 and 1"),
         (3, "modules 0, 1 and 2"),
-        (20, "modules 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 and 9 others"),
+        (13, "modules 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 and 2 others"),
     ],
 )
 def test_a_kernel_names_its_modules(layers, label):
-    torch.compile(nn.Sequential(*(nn.Tanh() for _ in range(layers))), backend="fusee")(torch.randn(8))
+    torch.compile(nn.Sequential(*(nn.LeakyReLU() for _ in range(layers))), backend="fusee")(torch.randn(8))
     lines = str(fusee.reports()[-1].kernels()).splitlines()
     assert label in map(str.strip, lines)
     assert max(map(len, lines)) <= 120
