@@ -110,6 +110,8 @@ def test_compiling_again_is_named_with_its_guard(arguments, guard, remedy):
 
 
 def compiled_in_place(module, **options):
+    if torch.__version__ < "2.16":
+        pytest.skip("an older torch may compile nothing of a stock module in this way")
     module.compile(**options)
     return module
 
