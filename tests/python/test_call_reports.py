@@ -8,9 +8,11 @@ import numpy
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import fusee
 from backend_checks import fusee as command
+from emulated_gpu import LIBRARY
 from onnx_models import normal, save
 from tiny_decoder import save_decoder
 
@@ -61,6 +63,37 @@ def test_a_healthy_call_has_kernels_guards_and_no_compile():
     assert {name: part["count"] for name, part in parts_of().items()} == {"guards": 5, "binding": 5, "kernels": 5}
 
 
+def test_a_reset_leaves_out_the_warm_up_and_no_later_call():
+    compiled = torch.compile(lambda x: x.sin(), backend="fusee", dynamic=False)
+    for size in (2, 3):
+        compiled(torch.ones(size))
+    (before,) = fusee.reports()[-1].calls().rows
+    fusee.reports().reset_calls()
+    assert fusee.reports().calls().rows == fusee.reports().losses().rows == []
+    compiled(torch.ones(3))
+    (after,) = fusee.reports().calls().rows
+    assert (after["first_ms"], after["later_calls"]) == (before["first_ms"], 1)
+    assert parts_of().keys() == {"guards", "binding", "kernels"}
+    assert "1 call since the reset" in " ".join(str(fusee.reports().calls()).split())
+
+    fusee.reports().reset_calls()
+    compiled(torch.ones(4))
+    assert "compiling again" in {loss["part"] for loss in fusee.reports().losses().rows}
+
+
+def test_one_report_resets_only_its_own_calls(tmp_path):
+    models, reports = [], []
+    for op in ("Neg", "Abs"):
+        models.append(fusee.load(save(tmp_path / f"{op}.onnx", f"g (float[4] x) => (float[4] y) {{ y = {op}(x) }}")))
+        for _ in range(3):
+            models[-1](normal(4))
+        reports.append(fusee.reports()[-1])
+    reports[0].reset_calls()
+    for model in models:
+        model(normal(4))
+    assert [report.calls().rows[0]["later_calls"] for report in reports] == [1, 3]
+
+
 @pytest.mark.parametrize(
     ("arguments", "guard", "remedy"),
     [
@@ -74,6 +107,40 @@ def test_compiling_again_is_named_with_its_guard(arguments, guard, remedy):
         compiled(*arguments(step))
     assert re.search(f"compiling again .* once a call.*test_call_reports.py:.*{guard}", first_lines())
     assert remedy in parts_of()["compiling again"]["remedy"]
+
+
+def compiled_in_place(module, **options):
+    if torch.__version__ < "2.16":
+        pytest.skip("an older torch may compile nothing of a stock module in this way")
+    module.compile(**options)
+    return module
+
+
+@pytest.mark.parametrize("compile_module", [torch.compile, compiled_in_place])
+def test_a_stock_module_is_named_in_place_of_dynamos_wrapper(compile_module):
+    model = nn.Sequential(nn.Linear(8, 8), nn.ReLU())
+    compiled = compile_module(model, backend="fusee", dynamic=False)
+    place = f"Sequential.forward (container.py:{nn.Sequential.forward.__code__.co_firstlineno})"
+    compiled(torch.ones(2, 8))
+    assert fusee.reports()[-1].calls().rows[0]["name"] == "Sequential"
+    assert parts_of()["compiling"]["cause"] == place
+    compiled(torch.ones(3, 8))
+    assert parts_of()["compiling again"]["cause"].startswith(f"{place}, as this guard failed: tensor 'input' size")
+    model[0].bias = None
+    compiled(torch.ones(3, 8))
+    assert any("self._modules['0']" in part["cause"] for part in fusee.reports()[-1].calls().rows[0]["parts"])
+
+
+@pytest.mark.parametrize(
+    ("function", "name"), [(torch.sin, "sin,"), (nn.functional.softsign, "softsign (functional.py:")]
+)
+def test_a_function_of_pytorchs_is_named_in_place_of_dynamos_wrapper(function, name):
+    compiled = torch.compile(function, backend="fusee", dynamic=False)
+    for size in (2, 3):
+        compiled(input=torch.ones(size))
+    cause = parts_of()["compiling again"]["cause"]
+    assert cause.startswith(name)
+    assert "tensor 'input' size mismatch" in cause
 
 
 @pytest.mark.parametrize("sizes", [(4, 1), (1, 4)])
@@ -145,6 +212,15 @@ def test_a_call_that_raises_ends():
     assert fusee._native.current_log() is None
 
 
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="an older torch may run such a call in eager")
+def test_a_call_in_which_fullgraph_finds_no_frame_ends_while_its_traceback_lives():
+    compiled = torch.compile(lambda x: x + 1, backend="fusee", fullgraph=True)
+    with pytest.raises(RuntimeError, match="no compiled frames") as raised, FlopCounterMode(display=False):
+        compiled(torch.ones(4))
+    assert raised.tb
+    assert fusee._native.current_log() is None
+
+
 def test_jit_says_why_it_records_again_or_runs_in_eager():
     settings = {"scale": 1.0}
     scaled = fusee.jit(lambda x: x * settings["scale"])
@@ -194,6 +270,32 @@ def test_a_kernel_names_all_its_ops_and_its_sizes():
         assert op in text
     assert "f32[3, " in text
     assert not re.search(r"\[s\d", text)
+
+
+@pytest.mark.parametrize(
+    ("layers", "label"),
+    [
+        (1, "module 0"),
+        (2, "modules 0 and 1"),
+        (3, "modules 0, 1 and 2"),
+        (13, "modules 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 and 2 others"),
+    ],
+)
+def test_a_kernel_names_its_modules(layers, label):
+    torch.compile(nn.Sequential(*(nn.LeakyReLU() for _ in range(layers))), backend="fusee")(torch.randn(8))
+    lines = str(fusee.reports()[-1].kernels()).splitlines()
+    assert label in map(str.strip, lines)
+    assert max(map(len, lines)) <= 120
+
+
+def test_reads_and_writes_share_the_bandwidth_of_a_gpu(monkeypatch):
+    monkeypatch.setenv("FUSEE_CUDA_DRIVER", str(LIBRARY))
+    x = torch.ones(3 << 20)  # Large, since the roofline of a CPU tells reads from writes only beyond its caches.
+    torch.compile(lambda x: -x, backend="fusee", options={"device": "cuda", "effort": "none"})(x)
+    table = fusee.reports()[-1].kernels()
+    peak = float(re.search(r"(\d+) GB/s from memory", str(table))[1])
+    share = float(re.search(r"at ([\d.]+)% of the roofline", str(table))[1])
+    assert share == pytest.approx(100 * table.rows[0]["configs"][0]["gbps"] / peak, abs=0.1)
 
 
 HALVED = "MaxPool<kernel_shape=[2], strides=[2]>(x)"

@@ -71,10 +71,11 @@ def follow_dynamo(is_ours: Callable[[Any], bool]) -> None:
 
     def start_compile(span: str, _is_outermost: bool) -> None:
         if span == _FRAME_SPAN and _native.current_log() and is_ours(internals.backend_in_use()):
-            account = _native.Account("compiling", "", "", absorbs=True)
+            account = _native.Account(_native.COMPILING.part, "", "", absorbs=True)
             _state.compile = _Compile(account, account.charge(), dynamo_frames.count_breaks())
 
     dynamo_frames.observe_calls(hook_for)
+    dynamo_frames.end_abandoned_calls(_native.Charge)
     internals.observe_spans(start_compile, _end_compile)
 
 
@@ -85,14 +86,15 @@ def _end_compile(span: str) -> None:
     ended.charge()
     if not (frame := dynamo_frames.ending_compile()):
         return
-    name = re.sub(r"^torch_dynamo_resume_in_(.*)_at_(\d+)$", r"\1 from line \2", frame.code.co_name)
-    function = f"{name} ({_accounts.place(frame.code.co_filename, frame.code.co_firstlineno)})"
+    function = re.sub(r"^torch_dynamo_resume_in_(.*)_at_(\d+)$", r"\1 from line \2", frame.name)
+    if frame.code:
+        function += f" ({_accounts.place(frame.code.co_filename, frame.code.co_firstlineno)})"
     guard = re.sub(r"^[\d/_]+: |\s+# .*", "", _first_sentence(frame.why_again or ""))
     remedy = next(remedy for pattern, remedy in _GUARD_REMEDIES.items() if re.search(pattern, guard))
     if guard:
         ended.account.set_cause(_native.COMPILING_AGAIN, f"{function}, as this guard failed: {guard}", remedy)
     else:
-        ended.account.set_cause("compiling", function, "It happens once. Warm up with a call of each kind.")
+        ended.account.set_cause(_native.COMPILING.part, function, _native.COMPILING.remedy)
 
     # A frame that has given no graph runs in eager, in the time between graphs in which Dynamo met it.
     if not (between := ended.charge.previous) or ended.has_graph:
