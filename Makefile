@@ -118,6 +118,7 @@ examples: setup-test setup-examples build ## Run the recipes and the other examp
 	$(bin)/python examples/generate_pt2.py build/smollm2.pt2
 
 docs: setup-test setup-examples build-tests $(wheels) ## Run each command and code block of the README and docs
+	@scripts/packages.sh docs
 	$(bin)/python tests/docs/run_blocks.py $(DOCS_ARGS)
 
 lint: setup-lint configure-tests ## Run clang-format, ruff, mypy, ShellCheck, actionlint and clang-tidy

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: scripts/packages.sh [test] [sanitize] [lint] [wheel]
+# usage: scripts/packages.sh [test] [sanitize] [lint] [wheel] [docs]
 # Installs the Debian or Ubuntu packages that the build and the named groups need, if any is missing.
 set -euo pipefail
 
@@ -101,8 +101,11 @@ find_missing() {
       wheel)
         need_packages "libclc-$oldest_llvm" debootstrap debian-archive-keyring
         ;;
+      docs)
+        need_command sollya
+        ;;
       *)
-        echo "unknown group '$group': the groups are test, sanitize, lint and wheel" >&2
+        echo "unknown group '$group': the groups are test, sanitize, lint, wheel and docs" >&2
         exit 2
         ;;
     esac
