@@ -32,16 +32,16 @@ configure = cmake -S . -G Ninja --log-level=WARNING $(if $(LLVM_DIR),-DLLVM_DIR=
 configure_dev = $(configure) -B build/dev -DFUSEE_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(bin)/python"
 configure_sanitized = $(configure) -DCMAKE_CXX_COMPILER=clang++-19 -DFUSEE_TESTS=ON
 ctest = ctest --output-on-failure --no-tests=error --parallel $(shell nproc)
-# Builds the wheels, unless there are some.
-wheels = $(if $(wildcard dist/fusee-*.whl),,wheel)
+# Of the pages, only the README runs on the wheels.
+docs_wheels = $(if $(filter %README.md,$(or $(filter %.md,$(DOCS_ARGS)),README.md)),current-wheels)
 pytest = pytest --numprocesses logical --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 # The files in tests/python that use PyTorch only through its public interface, if at all.
 without_torch_internals := bench cache checks commands emulated_gpu file* inference_session linking load_inputs models onnx* \
-  output_files page tuning
+  output_files page scripts tuning
 
 .NOTPARALLEL:
 .PHONY: build demo test test-torch test-install sanitize tsan fuzz sweep conformance-onnx gate examples lint format wheel
-.PHONY: docs test-wheels setup-examples setup-benchmarks
+.PHONY: docs test-wheels current-wheels setup-examples setup-benchmarks
 .PHONY: gpu-bundle gate-files gate-jit replay conformance conformance-memory clean help setup setup-test setup-lint configure-tests build-tests build-asan build-tsan
 
 build: setup ## Install what is missing, and build .venv/bin/fusee and the Python package
@@ -117,7 +117,7 @@ examples: setup-test setup-examples build ## Run the recipes and the other examp
 	set -e; for name in $(recipes); do echo "== $$name"; $(bin)/python examples/$$name.py; done
 	$(bin)/python examples/generate_pt2.py build/smollm2.pt2
 
-docs: setup-test setup-examples build-tests $(wheels) ## Run each command and code block of the README and docs
+docs: setup-test setup-examples build-tests $(docs_wheels) ## Run each command and code block of the README and docs
 	@scripts/packages.sh docs
 	$(bin)/python tests/docs/run_blocks.py $(DOCS_ARGS)
 
@@ -139,7 +139,7 @@ wheel: ## Build the manylinux wheels in dist/: one for Python 3.11, and one for 
 	@scripts/packages.sh wheel
 	scripts/wheels.sh
 
-test-wheels: $(wheels) ## Install those wheels in a Debian 11 with no compiler, and run the demo on three Pythons
+test-wheels: current-wheels ## Install those wheels in a Debian 11 with no compiler, and run the demo on three Pythons
 	@scripts/packages.sh wheel
 	scripts/test_wheels.sh
 
@@ -155,6 +155,9 @@ help: ## Show this list
 setup:
 	@scripts/packages.sh
 	@$(PYTHON) scripts/environment.py .venv
+
+current-wheels:
+	@scripts/wheel_stamp.sh check || $(MAKE) wheel
 
 setup-examples: setup-test
 	@$(PYTHON) scripts/environment.py .venv --group examples

@@ -57,7 +57,9 @@ build_wheel() {
     "$stage"/*.whl
 }
 
+scripts/wheel_stamp.sh begin
 rm -f dist/fusee-*.whl
 build_wheel 3.11 ""
 build_wheel "${abi3_versions[0]}" "cp${abi3_versions[0]/./}" "${abi3_versions[@]:1}"
+scripts/wheel_stamp.sh end
 du --human-readable dist/fusee-*.whl

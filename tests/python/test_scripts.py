@@ -33,3 +33,28 @@ def test_only_a_fit_that_succeeds_writes_the_coefficients(status, expected, monk
     monkeypatch.setenv("PATH", os.path.abspath("bin"), prepend=os.pathsep)
     assert succeeds("fit_special_functions.sh") == (status == 0)
     assert header.read_text() == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "is_current"),
+    [
+        (lambda: None, True),
+        (lambda: [write(name) for name in ("README.md", "python/_native.so", "python/__pycache__/a.pyc")], True),
+        (lambda: write("src/a.cpp", "edited"), False),
+        (lambda: write("python/new.py"), False),
+        (lambda: os.remove("python/a.py"), False),
+        (lambda: os.remove("dist/fusee-2.whl"), False),
+        (lambda: succeeds("wheel_stamp.sh", "begin"), False),
+    ],
+    ids=["nothing", "no_source", "edited", "added", "removed", "lone_wheel", "failed_build"],
+)
+def test_wheels_are_reused_only_after_a_whole_build_of_the_same_sources(change, is_current):
+    for name in ("CMakeLists.txt", "LICENSE", "pyproject.toml", "cmake/a", "include/a.h", "python/a.py", "src/a.cpp"):
+        write(name)
+    assert not succeeds("wheel_stamp.sh", "check")
+    assert succeeds("wheel_stamp.sh", "begin")
+    write("dist/fusee-1.whl")
+    write("dist/fusee-2.whl")
+    assert succeeds("wheel_stamp.sh", "end")
+    change()
+    assert succeeds("wheel_stamp.sh", "check") == is_current
