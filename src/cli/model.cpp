@@ -53,6 +53,8 @@ Model::Model(const ModelRequest& request, Values values) {
   file = api::read_model(request.model, api::file_access(options));
   span.close();
   source = api::open_source(file, request.model, api::file_access(options));
+  // A command has no later call that could give an optional input, so any flag that names one asks for it.
+  if (auto adapted = source->adapted_to(options.shape)) source = std::move(adapted);
   source = with_fixed_shapes(std::move(source), options.shape);
   if (auto adapted = source->adapted_to(shapes_named_in(request.shapes))) source = std::move(adapted);
   span.next("read inputs");

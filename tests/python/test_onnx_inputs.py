@@ -27,6 +27,19 @@ def test_an_input_with_a_default_may_be_given_by_name(path):
     assert model([2, 1])[0].tolist() == [14, 13]
 
 
+def test_the_option_shape_leaves_an_input_with_a_default_optional(path):
+    file = save(path, "g (float[n] x, float[m] b) => (float[n] y) { y = Add(x, b) }", b=numpy.float32([10]))
+    model = fusee.load(file, shape={"b": (2,)})
+    assert model([1, 2])[0].tolist() == [11, 12]
+    assert model([1, 2], b=[3, 4])[0].tolist() == [4, 6]
+    with pytest.raises(RuntimeError, match=r"b must have the shape \[2\]"):
+        model([1, 2], b=[3])
+    with pytest.raises(RuntimeError, match="gives 2 axes"):
+        fusee.load(file, shape={"b": (2, 2)})
+    command("compile", file, "-o", f"{file}.fusee", "--fixed-shape", "b=2", "--shape", "x=2", "--effort", "none")
+    assert [port.name for port in fusee.load(f"{file}.fusee").inputs] == ["x", "b"]
+
+
 def test_an_input_without_a_rank_takes_that_of_the_call_or_of_a_flag(path):
     file = save(path, "g (float[] x) => (float[] y) { y = MatMul(x, w) }", w=normal(6, 3))
     model = fusee.load(file)

@@ -69,4 +69,10 @@ Bytes ExternalData::find(const TensorProto& tensor) {
   return file.part(file.view.substr(offset, length));
 }
 
+std::vector<fs::path> ExternalData::locations() const {
+  std::vector<fs::path> paths;
+  for (const auto& entry : files_) paths.emplace_back(entry.first);
+  return paths;
+}
+
 }  // namespace fusee::onnx

@@ -15,6 +15,8 @@ class ExternalData {
 
   /// Throws an Error if the file is missing or too short, or if it is outside the model's folder.
   Bytes find(const TensorProto& tensor);
+  /// The files that have been read, as the model names them.
+  std::vector<std::filesystem::path> locations() const;
 
  private:
   Bytes read(std::string_view location) const;

@@ -215,6 +215,9 @@ class Decoder {
   Decoder(Bytes file, ExternalData* external) : file_(std::move(file)), external_(external) {}
 
   ModelProto model() {
+    require<Unsupported>(
+        !is_ort_format(file_.view),
+        "Fusee does not support ONNX Runtime's .ort format; load the .onnx file that it was made from");
     ModelProto model{file_};
     bool has_graph = false;
     for_each_field(file_.view, [&](Field& f) {
@@ -235,6 +238,11 @@ class Decoder {
       }
     });
     require(has_graph, "it has no graph, so it is cut short or is no ONNX model");
+    // Before version 4 of the format, every weight had to be listed as an input.
+    std::erase_if(model.graph.inputs, [&](const ValueInfo& input) {
+      return model.graph.initializers.contains(input.name) &&
+             (model.ir_version < 4 || input.type == 0 || code_type_of(input.type));
+    });
     return model;
   }
 
@@ -421,7 +429,14 @@ std::string key_of(const NodeProto& call) { return fmt::format("{}:{}:{}", call.
 
 ModelProto decode_model(const Bytes& file, const std::filesystem::path& path, FileAccess access) {
   ExternalData external(path, access);
-  return Decoder(file, &external).model();
+  ModelProto model = Decoder(file, &external).model();
+  model.data_files = external.locations();
+  return model;
+}
+
+bool is_ort_format(std::string_view file) {
+  // A flatbuffer starts with a small offset of four bytes. Its zeros rule out a producer whose name starts with ORTM.
+  return file.size() >= 8 && file.substr(2, 6) == std::string_view("\0\0ORTM", 6);
 }
 
 Tensor decode_tensor(const Bytes& file) { return Decoder(file, nullptr).tensor(file.view).copy(); }

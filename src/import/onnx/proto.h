@@ -98,7 +98,8 @@ struct ModelProto {
   Bytes file;
   int64_t ir_version = 0;
   std::optional<int64_t> opset;  ///< Of ai.onnx.
-  GraphProto graph;
+  GraphProto graph;              ///< Without the inputs that only list a weight, and that no call may give.
+  std::vector<std::filesystem::path> data_files;   ///< Of its external data, relative to its folder.
   std::map<std::string, FunctionProto> functions;  ///< Keyed by key_of() a node that calls them.
   std::string_view producer;
   std::string_view domain;
@@ -111,6 +112,9 @@ std::string key_of(const NodeProto& call);
 
 /// `path` is that of the file, beside which its external data lies. Throws an Error for anything malformed.
 ModelProto decode_model(const Bytes& file, const std::filesystem::path& path, FileAccess access);
+
+/// Whether the file is in ONNX Runtime's own format, which decode_model() refuses.
+bool is_ort_format(std::string_view file);
 
 /// A .pb file that holds one TensorProto.
 Tensor decode_tensor(const Bytes& file);

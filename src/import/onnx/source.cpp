@@ -160,6 +160,9 @@ class OnnxSource final : public Source {
     return import_draft(inputs_, example, [&](Draft& draft) { Translation(*model_, draft).run(); });
   }
 
+  std::vector<std::filesystem::path> data_files() const override { return model_->data_files; }
+  bool is_adaptable() const override { return true; }
+
   std::set<int> unranked_inputs() const override {
     const std::vector<const ValueInfo*> given = given_inputs(graph_, choices_);
     std::set<int> unranked;
@@ -184,7 +187,7 @@ class OnnxSource final : public Source {
     std::map<std::string_view, int64_t> named_sizes;
     for (const ValueInfo& input : graph_.inputs) {
       const auto given = shapes.find(std::string(input.name));
-      if (given == shapes.end() || (graph_.initializers.contains(input.name) && !is_optional(input))) continue;
+      if (given == shapes.end()) continue;
       const std::vector<int64_t>& sizes = given->second;
       if (!input.shape || is_optional(input) || (input.shape->empty() && is_wrapped_scalar(sizes)))
         choices.ranks.emplace(given->first, sizes.size());
@@ -200,11 +203,7 @@ class OnnxSource final : public Source {
   }
 
  private:
-  /// Before version 4 of the format, every weight had to be listed as an input.
-  bool is_optional(const ValueInfo& input) const {
-    return model_->ir_version >= 4 && graph_.initializers.contains(input.name) && !code_type_of(input.type) &&
-           input.type != 0;
-  }
+  bool is_optional(const ValueInfo& input) const { return graph_.initializers.contains(input.name); }
 
   std::shared_ptr<const ModelProto> model_;
   const GraphProto& graph_ = model_->graph;

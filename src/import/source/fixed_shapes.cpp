@@ -42,11 +42,18 @@ Values symbols_fixed_by(const Graph& inputs, const InputShapes& shapes) {
   return fixed;
 }
 
+InputShapes without_optional_inputs(InputShapes shapes, const Source& source) {
+  for (const Source::OptionalInput& input : source.optional_inputs()) shapes.erase(input.name);
+  return shapes;
+}
+
 /// Its symbols are the other source's. A fixed one is in no input's shape, and has its value as its hint.
 class FixedSource final : public Source {
  public:
   FixedSource(std::unique_ptr<const Source> source, InputShapes shapes)
-      : source_(std::move(source)), shapes_(std::move(shapes)), fixed_(symbols_fixed_by(source_->inputs(), shapes_)) {
+      : source_(std::move(source)),
+        shapes_(std::move(shapes)),
+        fixed_(symbols_fixed_by(source_->inputs(), without_optional_inputs(shapes_, *source_))) {
     const Graph& open = source_->inputs();
     std::vector<Symbol> symbols = open.symbols;
     for (const auto& [symbol, value] : fixed_) symbols[symbol].hint = value;
@@ -61,6 +68,8 @@ class FixedSource final : public Source {
   const Graph& inputs() const override { return inputs_; }
   std::vector<std::string> output_names() const override { return source_->output_names(); }
   std::vector<Buffer> buffers() const override { return source_->buffers(); }
+  std::vector<std::filesystem::path> data_files() const override { return source_->data_files(); }
+  bool is_adaptable() const override { return source_->is_adaptable(); }
   std::set<int> unranked_inputs() const override { return source_->unranked_inputs(); }
   std::vector<OptionalInput> optional_inputs() const override { return source_->optional_inputs(); }
 
@@ -90,7 +99,11 @@ class FixedSource final : public Source {
 
 std::unique_ptr<const Source> with_fixed_shapes(std::unique_ptr<const Source> source, const InputShapes& shapes) {
   if (shapes.empty()) return source;
-  if (std::unique_ptr<const Source> adapted = source->adapted_to(shapes)) source = std::move(adapted);
+  // Refuses a bad shape of an optional input now, and not in the call that gives it.
+  if (const std::unique_ptr<const Source> with_all = source->adapted_to(shapes))
+    symbols_fixed_by(with_all->inputs(), shapes);
+  if (std::unique_ptr<const Source> adapted = source->adapted_to(without_optional_inputs(shapes, *source)))
+    source = std::move(adapted);
   return std::make_unique<FixedSource>(std::move(source), shapes);
 }
 

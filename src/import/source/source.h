@@ -1,6 +1,7 @@
 // The interface of the importers of files: a Source is a parsed model file, which is imported for an example call.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <set>
 #include <string>
@@ -72,6 +73,8 @@ class Source {
   virtual std::vector<std::string> output_names() const = 0;
   virtual std::vector<Buffer> buffers() const { return {}; }
   virtual Imported import(const Example& example) const = 0;
+  /// The other files that it has read, relative to the folder of its own.
+  virtual std::vector<std::filesystem::path> data_files() const { return {}; }
 
   // A file may say less of its inputs than a graph must.
 
@@ -83,12 +86,15 @@ class Source {
   /// that lack one, has the optional inputs that are named after the others, and gives each axis its own symbol if axes
   /// of one name differ in size.
   virtual std::unique_ptr<const Source> adapted_to(const InputShapes& /*shapes*/) const { return nullptr; }
+  /// False if adapted_to() is null for all shapes.
+  virtual bool is_adaptable() const { return false; }
 };
 
 /// A Source for .fir text. It has no weights: its frozen parameters are inputs.
 std::unique_ptr<const Source> fir_source(std::string_view text, std::string_view name);
 
 /// The source with these sizes of its inputs as constants. Throws an Error for a shape that does not fit its input.
+/// An optional input stays so, and has its sizes fixed once the source is adapted to take it.
 std::unique_ptr<const Source> with_fixed_shapes(std::unique_ptr<const Source> source, const InputShapes& shapes);
 
 void set_hints(Module& module, std::span<const int64_t> sizes);
