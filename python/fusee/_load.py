@@ -23,7 +23,9 @@ class Model:
         copies: Counter[str] = Counter()
         is_path = not isinstance(source, InMemory)
         given = source.onnx if isinstance(source, InMemory) else os.fsencode(source)
-        log = _native.CallLog(os.path.basename(os.fsdecode(given)) if is_path else "a model in memory", _native.BINDING)
+        log = _native.CallLog(
+            os.path.basename(os.fsdecode(given)) if is_path else "the model in memory", _native.BINDING
+        )
 
         def on_compile(compilation: _native.Compilation, timeline: _native.Timeline) -> None:
             _reports.record([compilation], {}, timeline, copies, log=log)

@@ -172,6 +172,16 @@ def test_a_file_names_its_copies_and_the_input_that_compiles_it_again(tmp_path):
     assert parts["copies"]["cause"] == "a copy of input x, for its layout"
 
 
+def test_each_cause_of_a_files_compiles_has_its_own_time(tmp_path):
+    text = "g (float[4, 4] x, int64[1] a, int64[1] b) => (float[?, ?] y) { s = ReduceSum(x, a) y = ReduceMax(s, b) }"
+    model = fusee.load(save(tmp_path / "m.onnx", text), effort="none")
+    for a, b in ((0, 0), (1, 0), (-1, 0), (-1, 1)):
+        model(normal(4, 4), [a], [b])
+    (calls,) = fusee.reports()[-1].calls().rows
+    again = [part for part in calls["parts"] if part["part"] == "compiling again"]
+    assert {re.search("input '(.)'", part["cause"])[1]: part["count"] for part in again} == {"a": 2, "b": 1}
+
+
 def test_threads_share_a_log(tmp_path):
     model = fusee.load(save(tmp_path / "m.onnx", "g (float[4] x) => (float[4] y) { y = Neg(x) }"))
     threads = [threading.Thread(target=lambda: [model(normal(4)) for _ in range(50)]) for _ in range(4)]
@@ -221,6 +231,39 @@ def test_compile_states_limits_plainly(tmp_path, body, example, limits):
     said = command("compile", file, "-o", tmp_path / "m.fusee", *flags).stdout
     assert re.findall("^limit +n must be (.*)", said, re.M) == limits
     assert said.count("\nlimit ") == len(limits)
+
+
+def limits_of(file, *shapes):
+    flags = ["--effort", "none", "--isa", "baseline", *(f"--shape={shape}" for shape in shapes)]
+    return re.findall("^limit +(.*)", command("compile", file, "-o", f"{file}.fusee", *flags).stdout, re.M)
+
+
+@pytest.mark.parametrize(
+    ("padding", "width", "example", "limit"),
+    [
+        (0, 32000, 32000, "32000, 64000, 96000, 128000 and so on"),
+        (0, 100_000, 200_000, "100000, 200000, 300000, 400000 and so on"),
+        (31999, 32000, 1, "1, 32001, 64001, 96001 and so on"),
+        (0, 300_000, 300_000, "one of certain sizes, such as 300000"),
+    ],
+)
+def test_a_long_period_is_not_taken_for_a_few_sizes(tmp_path, padding, width, example, limit):
+    text = "g (float[n] x) => (float[?, ?] y) { p = Pad(x, pads) y = Reshape(p, rows) }"
+    file = save(tmp_path / "m.onnx", text, pads=numpy.array([0, padding]), rows=numpy.array([-1, width]))
+    assert limits_of(file, f"x={example}") == [f"n must be {limit}"]
+
+
+def test_unevenly_spaced_sizes_are_given_no_false_end(tmp_path):
+    thirds = "MaxPool<kernel_shape=[3], strides=[3], pads=[0, {}]>(x)"
+    body = f"a = {thirds.format(1)} b = {thirds.format(2)} y = Add(a, b) z = Reshape(x, pairs)"
+    text = f"g (float[1, 1, n] x) => (float[?, ?, ?] y, float[?, ?] z) {{ {body} }}"
+    file = save(tmp_path / "m.onnx", text, pairs=numpy.array([-1, 2]))
+    assert limits_of(file, "x=1x1x12") == ["n must be 2, 6, 8, 12 and so on"]
+
+
+def test_each_equality_of_sizes_is_one_line(tmp_path):
+    text = "g (float[a] x, float[b] z, float[c] w) => (float[?] y) { s = Add(x, z) y = Mul(s, w) }"
+    assert limits_of(save(tmp_path / "m.onnx", text), "x=4", "z=4", "w=4") == ["b must equal a", "c must equal a"]
 
 
 def test_the_room_in_a_cache_is_no_limit_of_the_callers(tmp_path):

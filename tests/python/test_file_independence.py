@@ -142,10 +142,61 @@ def save_large(last):
     return save("m/m.onnx", text, external=True, far=numpy.int64([0, 2048]), **weights)
 
 
-def test_a_model_with_one_graph_for_all_sizes_writes_no_weights_to_disk():
-    def bytes_written():
-        return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
+def bytes_written():
+    return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
 
+
+def test_a_fixed_model_with_a_scalar_input_writes_no_weights_to_disk():
+    text = "g (float[4, 2048] x, float k) => (float[4, 2048] y) { p = MatMul(x, w)  y = Mul(p, k) }"
+    file = save("m/m.onnx", text, w=numpy.eye(2048, dtype="float32"))
+    before = bytes_written()
+    assert (package.load(file)(numpy.ones((4, 2048), "float32"), 2.0)[0] == 2).all()
+    assert bytes_written() - before < 2**22
+
+
+TIED = """g (float[n, 256] x, float[n] b, float k) => (float[n, 256] y, float[n] z) {
+    p = MatMul(x, w)  y = Mul(p, k)  z = Neg(b) }"""
+FITTING = {"x": normal(2, 256), "b": normal(2), "k": 2.0}
+MISFITS = [
+    ({"k": [2.0]}, r"the input k is a scalar, and is given with the shape \[1\]"),
+    ({"b": normal(3)}, "the size n is 2 in the input x, and 3 in b"),
+]
+
+
+def with_freed_originals():
+    model = package.load(save("m/m.onnx", TIED, external=True, w=WEIGHTS["w"]))
+    model(**FITTING)
+    return model
+
+
+@pytest.mark.parametrize("misfit", [misfit for misfit, _ in MISFITS])
+def test_a_model_reads_its_files_again_once_and_from_any_working_folder(misfit, monkeypatch):
+    model = with_freed_originals()
+    monkeypatch.chdir("m")
+    for _ in range(2):
+        numpy.testing.assert_allclose(model(**FITTING | misfit)[0], 2 * FITTING["x"] @ WEIGHTS["w"], atol=1e-4)
+        Path("m.onnx").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize(("misfit", "need"), MISFITS)
+@pytest.mark.parametrize("damage", [overwrite, os.remove])
+@pytest.mark.parametrize("name", ["m.onnx", "weights.bin"])
+def test_a_call_that_needs_a_changed_file_says_why(name, damage, misfit, need):
+    model = with_freed_originals()
+    damage(Path("m", name))
+    with pytest.raises(RuntimeError, match=f"{need}.*m/{name} has been changed or deleted"):
+        model(**FITTING | misfit)
+    numpy.testing.assert_allclose(model(**FITTING)[0], 2 * FITTING["x"] @ WEIGHTS["w"], atol=1e-4)
+
+
+def test_only_onnx_looks_for_its_file_when_a_scalar_is_wrapped():
+    model = package.load(exported.save("m/m.pt2", torch.nn.ReLU(), (torch.tensor(3),)))
+    os.remove("m/m.pt2")
+    with pytest.raises(RuntimeError, match=r"must have the shape \[\], not \[1\]"):
+        model([3])
+
+
+def test_a_model_with_one_graph_for_all_sizes_writes_no_weights_to_disk():
     model = package.load(save_large("y = Identity(x6)"))
     before = bytes_written()
     for rows in (3, 5):

@@ -1,5 +1,7 @@
 #include "api/compiler/load.h"
 
+#include <fmt/ranges.h>
+
 #include <list>
 #include <mutex>
 #include <numeric>
@@ -8,6 +10,7 @@
 #include "api/compiler/cross_check.h"
 #include "api/compiler/in_place.h"
 #include "api/compiler/originals.h"
+#include "import/onnx/proto.h"
 #include "import/onnx/source.h"
 #include "import/pt2/source.h"
 #include "runtime/perf_map.h"
@@ -26,34 +29,70 @@ struct OpenFile {
   std::unique_ptr<const Source> source;
 };
 
+/// Enough of a file to tell later whether it has been changed or deleted.
+struct FileStamp {
+  static FileStamp of(const std::filesystem::path& path) {
+    std::error_code ignored;
+    return {std::filesystem::absolute(path, ignored), std::filesystem::last_write_time(path, ignored),
+            std::filesystem::file_size(path, ignored)};
+  }
+
+  bool is_current() const { return *this == of(path); }
+  bool operator==(const FileStamp&) const = default;
+
+  std::filesystem::path path;  ///< Absolute, since the process may change its working folder.
+  std::filesystem::file_time_type time;
+  uintmax_t size;
+};
+
+/// The accounts of a model's later compiles, one for each cause.
+class RecompileAccounts {
+ public:
+  std::shared_ptr<calls::Account> of(calls::Cause cause) {
+    constexpr size_t kMostCauses = 32;
+    if (by_text_.size() >= kMostCauses && !by_text_.contains(cause.text))
+      cause = {calls::kCompilingAgain, "more causes than a model keeps apart",
+               "Give its inputs fewer distinct shapes and values."};
+    std::shared_ptr<calls::Account>& account = by_text_[cause.text];
+    if (!account) account = std::make_shared<calls::Account>(std::move(cause), true);
+    return account;
+  }
+
+ private:
+  std::map<std::string, std::shared_ptr<calls::Account>> by_text_;
+};
+
 /// What a model has in common with those that are adapted from it.
 struct Family {
-  std::string path;
+  std::string name;  ///< For messages: the path as the caller gave it, or kModelInMemory.
   Options options;
   Host host;
-  std::optional<std::string_view> in_memory;  ///< The caller's bytes, in place of the file's.
-  std::pair<std::filesystem::file_time_type, uintmax_t> stamp = stamp_of(path);
-  std::mutex mutex;  ///< For the variants of all, since they may share their original weights.
+  std::optional<std::string_view> in_memory;  ///< The caller's bytes, in place of a file.
+  std::vector<FileStamp> files;  ///< The model's own file, and then its external data. Empty for a model in memory.
+  std::mutex mutex;              ///< For the variants of all, since they may share their original weights.
   bool has_warned = false;
-  std::shared_ptr<calls::Account> recompiles = std::make_shared<calls::Account>(calls::Cause(), true);
+  RecompileAccounts recompiles;
 
-  static std::pair<std::filesystem::file_time_type, uintmax_t> stamp_of(const std::string& path) {
-    std::error_code ignored;
-    return {std::filesystem::last_write_time(path, ignored), std::filesystem::file_size(path, ignored)};
-  }
-
-  /// A copy that the model may free as it packs the weights.
-  Bytes read() const { return in_memory ? Bytes::of(std::string(*in_memory)) : read_model(path, file_access(options)); }
-
-  std::unique_ptr<const Source> open_in_memory(const Bytes& file) const {
+  OpenFile open(const Bytes& file, const std::string& path) const {
     const FloatModeScope default_mode;
-    return naming_file(path, [&] { return onnx::open(file, {}); });
+    std::unique_ptr<const Source> source = in_memory ? naming_file(name, [&] { return onnx::open(file, {}); })
+                                                     : open_source(file, path, file_access(options));
+    return {file, naming_file(name, [&] { return with_fixed_shapes(std::move(source), options.shape); })};
   }
 
-  OpenFile open(const Bytes& file) const {
-    std::unique_ptr<const Source> source =
-        in_memory ? open_in_memory(file) : open_source(file, path, file_access(options));
-    return {file, naming_file(path, [&] { return with_fixed_shapes(std::move(source), options.shape); })};
+  /// Opens a copy of the caller's bytes, which the model may free as it packs the weights.
+  OpenFile open_in_memory() const { return open(Bytes::of(std::string(in_memory.value())), {}); }
+
+  /// For a model that has freed its original weights. `need` says why it wants them after all.
+  OpenFile reopen(std::string_view need) const {
+    if (in_memory) return open_in_memory();
+    for (const FileStamp& file : files) {
+      require(file.is_current(),
+              "{}. That needs another graph, for which the model must be read again, but {} has been changed or "
+              "deleted since it was loaded",
+              need, file.path.string());
+    }
+    return open(read_model(files.front().path, file_access(options)), files.front().path);
   }
 };
 
@@ -72,9 +111,6 @@ class SourceModel final : public Model {
   void compile_if_fixed() const {
     const auto is_fixed = [](const Port& port) { return std::ranges::all_of(port.type.shape, &Dim::is_constant); };
     if (!std::ranges::all_of(interface().inputs, is_fixed) || !interface().unranked.empty()) return;
-    // No call has shown yet whether a scalar comes as such, or wrapped, which needs another graph.
-    if (std::ranges::any_of(interface().inputs, [](const Port& port) { return port.type.rank() == 0; }))
-      shares_weights_ = true;
     try {
       const Variant& variant = variants_.emplace_back(compile({hints_of(interface().symbols)}));
       release_originals();
@@ -116,12 +152,13 @@ class SourceModel final : public Model {
     } else {
       if (!source_) check_sizes(variants_.front().guards, interface().symbols, sizes);
       const bool is_first = variants_.empty();
+      std::shared_ptr<calls::Account> account = calls::account_for(calls::Work::kCompiling);
       if (!is_first) {
         calls::Cause cause = why_not_served(variants_.front(), sizes, inputs);
         if (!family_->has_warned) warning = cause.text;
-        family_->recompiles->set_cause(std::move(cause));
+        account = family_->recompiles.of(std::move(cause));
       }
-      const calls::Charge charge(is_first ? calls::account_for(calls::Work::kCompiling) : family_->recompiles);
+      const calls::Charge charge(account);
       variants_.push_front(compile({{sizes.begin(), sizes.end()}, {inputs.begin(), inputs.end()}}));
       family_->has_warned = family_->has_warned || !is_first;
       if (variants_.size() > kMostVariants) variants_.pop_back();
@@ -147,21 +184,16 @@ class SourceModel final : public Model {
   const Model* adapted_to(const InputShapes& shapes) const override {
     const ForkDelay delay;
     const std::unique_lock lock(mutex_);
-    const bool ties_names = keeps_names_tied(shapes);
-    const auto wraps_scalar = [&](const Port& port) {
-      return port.type.rank() == 0 && onnx::is_wrapped_scalar(shapes.at(port.name));
-    };
-    if (ties_names && interface().unranked.empty() && shapes.size() == interface().inputs.size() &&
-        std::ranges::none_of(interface().inputs, wraps_scalar)) {
-      return nullptr;
-    }
-    std::pair key(ties_names, shapes);
+    if (!is_adaptable_) return nullptr;
+    const std::optional<std::string> untied = untied_name(shapes);
+    const std::optional<std::string> misfit = untied ? untied : wrapped_scalar(shapes);
+    if (!misfit && interface().unranked.empty() && shapes.size() == interface().inputs.size()) return nullptr;
+    std::pair key(!untied, shapes);
     for (auto& entry : key.second) std::ranges::fill(entry.second, -1);
     if (const auto found = adapted_.find(key); found != adapted_.end()) return found->second.get();
 
-    OpenFile reopened;
-    if (!source_ && !family_->in_memory && Family::stamp_of(family_->path) != family_->stamp) return nullptr;
-    if (!source_) reopened = family_->open(family_->read());
+    // A model with unranked or optional inputs keeps its source, so only a misfit can find it gone.
+    const OpenFile reopened = misfit && !source_ ? family_->reopen(*misfit) : OpenFile();
     OpenFile file{source_ ? file_ : reopened.bytes, (source_ ? source_ : reopened.source)->adapted_to(shapes)};
     if (!file.source) return nullptr;
     shares_weights_ = true;
@@ -209,17 +241,33 @@ class SourceModel final : public Model {
     return source_->import(example);
   }
 
-  /// Whether the axes that share a symbol have one size in these shapes.
-  bool keeps_names_tied(const InputShapes& shapes) const {
-    std::unordered_map<Dim, int64_t, DimHash> sizes;
+  /// Describes the first axes that share a symbol but differ in these shapes, if there are any.
+  std::optional<std::string> untied_name(const InputShapes& shapes) const {
+    std::unordered_map<Dim, std::pair<std::string_view, int64_t>, DimHash> seen;
     for (const Port& port : interface().inputs) {
       const std::vector<int64_t>& given = shapes.at(port.name);
       for (size_t axis = 0; axis < given.size() && given.size() == port.type.shape.size(); ++axis) {
         const Dim& size = port.type.shape[axis];
-        if (!size.is_constant() && sizes.emplace(size, given[axis]).first->second != given[axis]) return false;
+        if (size.is_constant()) continue;
+        const auto [input, first] = seen.try_emplace(size, port.name, given[axis]).first->second;
+        if (first == given[axis]) continue;
+        return fmt::format("the size {} is {} in the input {}, and {} in {}",
+                           to_string(size, names_of(interface().symbols)), first, input, given[axis], port.name);
       }
     }
-    return true;
+    return std::nullopt;
+  }
+
+  /// Describes the first scalar that has axes in these shapes, if there is one. As in ONNX Runtime, they reach the
+  /// results.
+  std::optional<std::string> wrapped_scalar(const InputShapes& shapes) const {
+    for (const Port& port : interface().inputs) {
+      const std::vector<int64_t>& given = shapes.at(port.name);
+      if (port.type.rank() == 0 && onnx::is_wrapped_scalar(given))
+        return fmt::format("the input {} is a scalar, and is given with the shape [{}]", port.name,
+                           fmt::join(given, ", "));
+    }
+    return std::nullopt;
   }
 
   /// Imports with `guess` for each open size.
@@ -259,7 +307,7 @@ class SourceModel final : public Model {
 
   calls::Cause why_not_served(const Variant& variant, std::span<const int64_t> sizes,
                               std::span<const void* const> inputs) const {
-    const std::string start = family_->path + " is compiled again";
+    const std::string start = family_->name + " is compiled again";
     for (const Requirement& guard : variant.guards) {
       if (guard.slack.evaluate(sizes) >= 0) continue;
       std::set<int> symbols;
@@ -384,6 +432,7 @@ class SourceModel final : public Model {
   /// Both are dropped once one variant serves every call.
   mutable Bytes file_;
   mutable std::unique_ptr<const Source> source_;
+  const bool is_adaptable_ = source_->is_adaptable();
   mutable bool has_freed_originals_ = false;  ///< Freed weights read as zeros, so nothing may be compiled from them.
   mutable bool shares_weights_;               ///< With an adapted model, or one that a call may yet need.
   CompileSettings settings_;
@@ -400,13 +449,16 @@ class SourceModel final : public Model {
 
 void start_trace(const Family& family) {
   if (family.options.trace.empty()) return;
-  require_writable(family.options.trace, std::array{family.path});
+  if (family.in_memory)
+    require_writable(family.options.trace, {});
+  else
+    require_writable(family.options.trace, std::array{family.name});
   trace::start_file(family.options.trace);
   enable_perf_map();
 }
 
-std::unique_ptr<Model> load_source(const std::shared_ptr<Family>& family, const Bytes& file) {
-  auto model = std::make_unique<SourceModel>(family->open(file), family,
+std::unique_ptr<Model> load_source(const std::shared_ptr<Family>& family, OpenFile file) {
+  auto model = std::make_unique<SourceModel>(std::move(file), family,
                                              settings_from(family->options, available_cpus(), true), false);
   model->compile_if_fixed();
   return model;
@@ -435,24 +487,31 @@ std::unique_ptr<const Source> open_source(const Bytes& file, const std::string& 
   require(!path.ends_with(".fusee"), "{}: it is cut short or corrupt, and does not begin as a .fusee file does", path);
   if (pt2::is_archive(file.view) || path.ends_with(".pt2")) return naming_file(path, [&] { return pt2::open(file); });
   // A model's first field is nearly always ir_version.
-  if (!path.ends_with(".onnx") && !file.view.starts_with('\x08')) return fir_source(file.view, path);
+  if (!path.ends_with(".onnx") && !file.view.starts_with('\x08') && !onnx::is_ort_format(file.view))
+    return fir_source(file.view, path);
   return naming_file(path, [&] { return onnx::open(file, path, access); });
 }
 
 std::unique_ptr<Model> load(const std::string& path, const Options& options, Host host) {
   const auto family = std::make_shared<Family>(path, options, std::move(host));
-  const Bytes file = family->read();
+  family->files = {FileStamp::of(path)};
+  const Bytes file = read_model(path, file_access(options));
   start_trace(*family);
-  if (!is_artefact(file.view)) return load_source(family, file);
-  // It compiles nothing, so its trace is empty.
-  if (!options.trace.empty()) trace::append_to_file(options.trace, {});
-  return load_artefact(file, path, options, *family->host.executor);
+  if (is_artefact(file.view)) {
+    // It compiles nothing, so its trace is empty.
+    if (!options.trace.empty()) trace::append_to_file(options.trace, {});
+    return load_artefact(file, path, options, *family->host.executor);
+  }
+  OpenFile opened = family->open(file, path);
+  for (const std::filesystem::path& data : opened.source->data_files())
+    family->files.push_back(FileStamp::of(std::filesystem::path(path).parent_path() / data));
+  return load_source(family, std::move(opened));
 }
 
 std::unique_ptr<Model> load_onnx(std::string_view bytes, const Options& options, Host host) {
-  const auto family = std::make_shared<Family>("the model in memory", options, std::move(host), bytes);
+  const auto family = std::make_shared<Family>(kModelInMemory, options, std::move(host), bytes);
   start_trace(*family);
-  return load_source(family, family->read());
+  return load_source(family, family->open_in_memory());
 }
 
 }  // namespace fusee::api

@@ -35,7 +35,8 @@ struct Host {
 
 /// Loads a file of any format. A model that is not compiled yet is compiled here if its graph does not depend on the
 /// call, and otherwise by its calls. No file is read afterwards, unless the options ask to map the files, or a later
-/// call gives different sizes to axes of one name, or wraps a scalar that the first did not.
+/// call of an ONNX model gives different sizes to axes of one name, or wraps a scalar, once the original weights have
+/// been freed. That call throws an Error if the files have changed.
 std::unique_ptr<Model> load(const std::string& path, const Options& options, Host host = {});
 
 /// Loads an ONNX model from bytes, which must outlive it. It cannot have external data.

@@ -144,11 +144,16 @@ Bytes read_model(const std::string& path, FileAccess access);
 std::unique_ptr<Model> load_artefact(const Bytes& file, const std::string& path, const Options& options,
                                      Executor& executor);
 
+/// What messages call a model that was loaded from bytes.
+inline constexpr const char* kModelInMemory = "the model in memory";
+
 /// Returns read(), and prefixes any Error that it throws with the file's name.
 template <class Read>
 auto naming_file(const std::string& path, Read read) {
   try {
     return read();
+  } catch (const Unsupported& error) {
+    fail<Unsupported>("{}: {}", path, error.what());
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }
