@@ -1,10 +1,14 @@
-"""A tensor compiler for CPUs. Use it as ``torch.compile(model, backend="fusee")``, which needs no import."""
+"""A tensor compiler for CPUs and NVIDIA's GPUs.
+
+Use it as ``torch.compile(model, backend="fusee")``, which needs no import.
+"""
 
 import importlib.util as _importing
 import os as _os
 import typing as _typing
 import warnings as _warnings
 from collections.abc import Callable as _Function
+from importlib import import_module as _import_module
 
 from fusee import _fork
 from fusee._reports import reports
@@ -57,11 +61,16 @@ def replace_onnxruntime() -> None:
     package.install()
 
 
+# The module of each class that is imported when it is first named, since a session needs NumPy.
+_LATE_CLASSES = {"InferenceSession": "session", "RunOptions": "options", "SessionOptions": "options"}
+
+
 def __getattr__(name: str) -> object:
-    """ONNX Runtime's classes are imported when they are first named, since they need NumPy."""
-    if name not in __all__:
+    if name not in _LATE_CLASSES:
         raise AttributeError(f"module 'fusee' has no attribute {name!r}")
     with _fork.importing:
-        from fusee._onnxruntime import session
+        return getattr(_import_module(f"fusee._onnxruntime.{_LATE_CLASSES[name]}"), name)
 
-    return getattr(session, name)
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LATE_CLASSES})

@@ -1,5 +1,6 @@
 """`fusee.InferenceSession` beside ONNX Runtime's, and `fusee.replace_onnxruntime`."""
 
+import os
 from pathlib import Path
 
 import numpy
@@ -100,15 +101,14 @@ def test_bytes_serve_a_call_that_needs_the_model_again(tmp_path):
         numpy.testing.assert_allclose(session.run(["y"], {"a": a, "b": normal(length)})[0], a @ weights, atol=1e-3)
 
 
-def test_a_scalar_may_be_wrapped_once_the_file_is_gone(tmp_path):
+def test_a_scalar_may_be_wrapped_after_a_fixed_model_has_compiled(tmp_path):
     text = "g (float[2, 512] a, float s) => (float[2, 512] y) { p = MatMul(a, w) y = Mul(p, s) }"
     a, weights = normal(2, 512), normal(512, 512)
-    session = fusee.InferenceSession(
-        save(tmp_path / "m.onnx", text, w=weights), fusee.SessionOptions(intra_op_num_threads=-1)
-    )
-    (tmp_path / "m.onnx").unlink()
-    for scale in (numpy.array(2, "float32"), [2]):
-        numpy.testing.assert_allclose(session.run(None, {"a": a, "s": scale})[0], 2 * a @ weights, atol=1e-3)
+    file = Path(save(tmp_path / "m.onnx", text, w=weights))
+    for source in (file, file.read_bytes()):
+        session = fusee.InferenceSession(source, fusee.SessionOptions(intra_op_num_threads=-1))
+        for scale in (numpy.array(2, "float32"), [2]):
+            numpy.testing.assert_allclose(session.run(None, {"a": a, "s": scale})[0], 2 * a @ weights, atol=1e-3)
 
 
 def test_options_set_the_threads_and_fix_named_sizes(path):
@@ -123,6 +123,79 @@ def test_options_set_the_threads_and_fix_named_sizes(path):
     with pytest.raises(RuntimeError, match="x") as caught:
         session.run(None, FEED | {"x": normal(4, 3)})
     assert type(caught.value).__name__ == "InvalidArgument"
+
+
+@pytest.mark.parametrize("ir_version", [3, 10])
+def test_fixing_a_named_size_makes_no_initializer_required(tmp_path, ir_version):
+    file = save(tmp_path / "m.onnx", "g (float[n] x, float[n] b) => (float[n] y) { y = Add(x, b) }", b=normal(3))
+    model = onnx.load(file)
+    model.ir_version = ir_version
+    feeds = [{"x": normal(3)}, {"x": normal(3), "b": normal(3)}][: 1 if ir_version < 4 else 2]
+
+    def seen_by(engine):
+        options = engine.SessionOptions()
+        options.add_free_dimension_override_by_name("n", 3)
+        session = engine.InferenceSession(model.SerializeToString(), options)
+        inputs = [(port.name, port.shape) for port in session.get_inputs()]
+        optional = [port.name for port in session.get_overridable_initializers()]
+        return inputs, optional, [session.run(None, feed)[0].tolist() for feed in feeds]
+
+    assert seen_by(fusee) == seen_by(onnxruntime)
+
+
+def test_options_of_another_type_are_refused_by_name(path):
+    with pytest.raises(TypeError, match=r"must be a fusee\.SessionOptions or None, not onnxruntime\."):
+        fusee.InferenceSession(path, onnxruntime.SessionOptions())
+    with pytest.raises(TypeError, match=r"fusee\.SessionOptions or None, not list; give providers by keyword"):
+        fusee.InferenceSession(path, ["CPUExecutionProvider"])
+    with pytest.raises(TypeError, match=r"must be a fusee\.RunOptions"):
+        fusee.InferenceSession(path).run(None, FEED, onnxruntime.RunOptions())
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "kind"),
+    [
+        ("weights.bin", None, "Fail"),
+        ("weights.bin", 100, "Fail"),
+        ("m.onnx", None, "NoSuchFile"),
+        ("m.onnx", 0, "InvalidArgument"),
+        ("m.onnx", 2, "InvalidArgument"),
+        ("m.onnx", 40, "InvalidProtobuf"),
+    ],
+)
+def test_a_file_that_is_missing_or_cut_short_raises_the_same_exception(tmp_path, name, size, kind):
+    text = "g (float[64] x) => (float[64] y) { y = MatMul(x, w) }"
+    file = save(tmp_path / "m.onnx", text, external=True, w=normal(64, 64))
+    if size is None:
+        os.remove(tmp_path / name)
+    else:
+        os.truncate(tmp_path / name, size)
+    assert [outcome(engine, file, None, {"x": normal(64)}) for engine in (fusee, onnxruntime)] == [kind, kind]
+
+
+def test_an_ort_file_is_unsupported_and_not_corrupt(path):
+    options, converted = onnxruntime.SessionOptions(), path.with_suffix(".ort")
+    options.optimized_model_filepath = str(converted)
+    onnxruntime.InferenceSession(path, options)
+    for source in (converted, converted.read_bytes()):
+        with pytest.raises(NotImplementedError, match=r"does not support ONNX Runtime's \.ort format"):
+            fusee.InferenceSession(source)
+    with pytest.raises(RuntimeError, match=r"does not support ONNX Runtime's \.ort format"):
+        fusee.load(converted)
+
+    model = onnx.load(path)
+    model.producer_name = "ORTModule"
+    assert model.SerializeToString()[4:8] == b"ORTM"
+    fusee.InferenceSession(model.SerializeToString())
+
+
+def test_the_package_lists_its_classes_before_it_imports_them():
+    run_python("""
+        import sys, fusee
+        assert set(fusee.__all__) <= set(dir(fusee))
+        assert fusee.SessionOptions and fusee.RunOptions and "numpy" not in sys.modules
+        assert all(getattr(fusee, name) for name in fusee.__all__)
+    """)
 
 
 def test_providers_are_an_order_of_preference(path):

@@ -6,7 +6,7 @@ class Fail(RuntimeError):
 
 
 class InvalidArgument(RuntimeError):
-    """An input, or the name of an output, does not suit the model."""
+    """An input, or the name of an output, does not suit the model; or the model has no graph."""
 
 
 class InvalidProtobuf(RuntimeError):

@@ -1,6 +1,7 @@
 """`fusee.InferenceSession`: a loaded ONNX model with the interface of ONNX Runtime's class of that name."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,7 @@ class InferenceSession:
     ) -> None:
         if not isinstance(path_or_bytes, (str, os.PathLike, bytes)):
             raise TypeError(f"a model is loaded from a path or from bytes, not from {type(path_or_bytes).__name__}")
+        _check_options(sess_options, SessionOptions, "sess_options")
         if unknown := keywords.keys() - _IDLE_KEYWORDS:
             warnings.warn(f"InferenceSession ignores {', '.join(sorted(unknown))}, as ONNX Runtime does", stacklevel=2)
         self.set_providers(providers, provider_options)
@@ -69,7 +71,7 @@ class InferenceSession:
         try:
             inputs, outputs, metadata = _native.describe_onnx(os.fsencode(path_or_bytes), is_path)
         except RuntimeError as error:
-            raise errors.InvalidProtobuf(str(error)) from None
+            raise _kind_of_unreadable(error)(str(error)) from None
         self._declared = {port[0]: NodeArg(*port) for port in inputs}
         self._outputs = [NodeArg(*port) for port in outputs]
         self._metadata = ModelMetadata(*metadata)
@@ -88,6 +90,7 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: RunOptions | None = None
     ) -> list[Array]:
         """Returns the named outputs, or all of them if none is named."""
+        _check_options(run_options, RunOptions, "run_options")
         input_feed = {name: value for name, value in input_feed.items() if value is not None}
         if missing := self._required - input_feed.keys():
             raise ValueError(f"these inputs are missing from the input feed: {', '.join(sorted(missing))}")
@@ -163,6 +166,24 @@ class InferenceSession:
     def _converted(self, name: str, value: Any) -> Any:
         """As in ONNX Runtime, an array must have the input's dtype, and a list is cast to it."""
         return numpy.array(value, self._dtypes.get(name)) if isinstance(value, list) else value
+
+
+def _check_options(given: object, kind: type, parameter: str) -> None:
+    if given is None or isinstance(given, kind):
+        return
+    name = f"{type(given).__module__}.{type(given).__name__}".removeprefix("builtins.")
+    is_providers = kind is SessionOptions and isinstance(given, (list, tuple))
+    advice = "; give providers by keyword" if is_providers else ""
+    raise TypeError(f"{parameter} must be a fusee.{kind.__name__} or None, not {name}{advice}")
+
+
+def _kind_of_unreadable(error: RuntimeError) -> type[Exception]:
+    """The exception for a model that cannot be read. Where ONNX Runtime cannot read it either, it is the same."""
+    if isinstance(error, _native.Unsupported):
+        return errors.NotImplemented
+    if re.search("(its|it has) external data|is external, but", str(error)):
+        return errors.Fail
+    return errors.InvalidArgument if re.search("it has no graph| is empty$", str(error)) else errors.InvalidProtobuf
 
 
 def _copy_of(port: NodeArg) -> NodeArg:
