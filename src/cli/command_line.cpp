@@ -148,7 +148,7 @@ void define_gate_check(CLI::App& parent, GateRequest& gate) {
 
 /// Returns false if a check failed.
 bool dispatch(std::span<const char* const> arguments, std::ostream& out, std::ostream& err) {
-  CLI::App app("Fusee, a tensor compiler for CPUs", "fusee");
+  CLI::App app("Fusee, a tensor compiler for CPUs and NVIDIA's GPUs", "fusee");
   app.set_version_flag("--version", "fusee " FUSEE_VERSION);
   app.require_subcommand(0, 1);
   RunRequest run_request;

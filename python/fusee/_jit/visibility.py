@@ -1,7 +1,7 @@
 """Decides which Python functions the tracer skips, because they are part of PyTorch's or Fusee's machinery.
 
 The tracer watches the instructions of a `fusee.jit` function while it is recorded, to find the state that it touches.
-src/python/instruction_tracer.h defines each Visibility.
+src/python/capture/instruction_tracer.h defines each Visibility.
 """
 
 from types import FunctionType
