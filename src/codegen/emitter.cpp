@@ -193,7 +193,8 @@ Vals Emitter::fold(const Arg& begin, const Arg& end, int64_t step, Vals state,
       llvm::cast<llvm::PHINode>(current[i].ir)->addIncoming(next[i].ir, builder.GetInsertBlock());
     }
     llvm::BasicBlock* after = new_block(*this, "done");
-    builder.CreateCondBr((next.back() < last).ir, header, after);
+    llvm::BranchInst* latch = builder.CreateCondBr((next.back() < last).ir, header, after);
+    if (ir_->keeps_loops_rolled) on_gpu::keep_rolled(*latch);
     builder.SetInsertPoint(after);
     next.pop_back();
     return next;

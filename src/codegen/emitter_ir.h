@@ -35,6 +35,7 @@ struct Emitter::Ir {
   std::vector<llvm::Instruction*> sizes;  ///< Stand-ins for the sizes that are read, which later become parameters.
   Ptr scratch;
   Val may_fault;  ///< If set, whether this thread reports its faults.
+  bool keeps_loops_rolled = false;
 };
 
 /// The members of Emitter that differ on a GPU. gpu.cpp and gpu_math.cpp have them.
@@ -44,6 +45,8 @@ llvm::FunctionType* kernel_signature(Emitter::Ir& ir, int buffers);
 Val size(Emitter& e, int symbol);
 void record_fault(Emitter& e, Fault fault, Val index, Val extent);
 Val call(Emitter& e, MathFunction function, std::span<const Val> arguments);
+/// Tells the driver's assembler not to unroll the loop that ends with this branch.
+void keep_rolled(llvm::BranchInst& latch);
 /// Gives the module the bodies of the functions that call() has declared.
 void link_math_functions(llvm::Module& module);
 

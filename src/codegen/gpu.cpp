@@ -108,6 +108,25 @@ void on_gpu::record_fault(Emitter& e, Fault fault, Val index, Val extent) {
   });
 }
 
+void on_gpu::keep_rolled(llvm::BranchInst& latch) {
+  llvm::LLVMContext& context = latch.getContext();
+  llvm::MDNode* hint = llvm::MDNode::get(context, llvm::MDString::get(context, "llvm.loop.unroll.disable"));
+  llvm::MDNode* loop = llvm::MDNode::getDistinct(context, {nullptr, hint});
+  loop->replaceOperandWith(0, loop);
+  latch.setMetadata(llvm::LLVMContext::MD_loop, loop);
+}
+
+Vals branch_with_fallback(Val is_usual, const std::function<Vals()>& usual, const std::function<Vals()>& fallback) {
+  Emitter& e = *is_usual.emitter;
+  return e.branch(is_usual, usual, [&] {
+    const bool before = e.ir().keeps_loops_rolled;
+    e.ir().keeps_loops_rolled = before || !known(is_usual);
+    Vals results = fallback();
+    e.ir().keeps_loops_rolled = before;
+    return results;
+  });
+}
+
 Val thread_index(Emitter& e) { return special_register(e, intrinsic::nvvm_read_ptx_sreg_tid_x); }
 Val block_index(Emitter& e) { return special_register(e, intrinsic::nvvm_read_ptx_sreg_ctaid_x); }
 
@@ -143,12 +162,9 @@ void report_faults_if(Emitter& e, Val condition) { e.ir().may_fault = condition;
 
 void copy_async(Ptr to, Ptr from, Val is_read) {
   llvm::IRBuilder<>& builder = to.emitter->ir().builder;
-  if (!is_read) {
-    builder.CreateIntrinsic(builder.getVoidTy(), intrinsic::nvvm_cp_async_cg_shared_global_16, {to.ir, from.ir});
-    return;
-  }
   const Val bytes = convert(is_read, kI32) * 16;
-  builder.CreateIntrinsic(builder.getVoidTy(), intrinsic::nvvm_cp_async_cg_shared_global_16_s, {to.ir, from.ir, bytes.ir});
+  builder.CreateIntrinsic(builder.getVoidTy(), intrinsic::nvvm_cp_async_cg_shared_global_16_s,
+                          {to.ir, from.ir, bytes.ir});
 }
 
 void end_group_of_copies(Emitter& e) {

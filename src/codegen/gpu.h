@@ -13,6 +13,10 @@ inline constexpr int kWarp = 32;
 Val thread_index(Emitter& e);
 Val block_index(Emitter& e);
 
+/// Like Emitter::branch, for a fallback that seldom runs. Its loops stay rolled, since unrolling them would take most
+/// of the time to assemble the kernel, and its registers.
+Vals branch_with_fallback(Val is_usual, const std::function<Vals()>& usual, const std::function<Vals()>& fallback);
+
 /// Waits for all the threads of the block, each of which must reach this call. Afterwards they see each other's writes.
 void barrier(Emitter& e);
 /// The scalar x of the thread whose index differs in `bits`, which are below kWarp. The whole warp must take part.
@@ -30,7 +34,7 @@ void use_as_scratch(Ptr start);
 /// From now on the thread reports faults only where `condition` holds. An empty Val is true.
 void report_faults_if(Emitter& e, Val condition);
 
-/// Starts to copy 16 aligned bytes from global to shared memory, by `cp.async`. Where the optional `is_read` is false, it
+/// Starts to copy 16 aligned bytes from global to shared memory, by `cp.async`. Where `is_read` is false, it
 /// reads nothing and writes zeros.
 void copy_async(Ptr to, Ptr from, Val is_read);
 /// The thread's copies since the last call become one group, which may be empty.

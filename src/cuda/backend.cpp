@@ -90,7 +90,9 @@ bool Backend::worth_sharing_rows(const Stage& stage, const Dim& rows, const RowL
 
 bool Backend::worth_repeating(int instructions, const std::optional<Dim>& times) const {
   // A later call may be far larger than the hints.
-  return instructions <= 2 || (times && times->is_constant() && instructions * static_cast<double>(times->constant()) <= kLaunchSeconds * kInstructionsPerSecond);
+  return instructions <= 2 ||
+         (times && times->is_constant() &&
+          instructions * static_cast<double>(times->constant()) <= kLaunchSeconds * kInstructionsPerSecond);
 }
 
 bool Backend::worth_reading_once(const Dim& /*bytes*/, const Dim& rows) const { return hinted(rows) >= kManyRows; }

@@ -44,7 +44,7 @@ void bind_onnx_metadata(nb::module_& module) {
     const std::string_view given(path_or_model.c_str(), path_or_model.size());
     const std::string path(is_path ? given : "");
     const Bytes file = is_path ? api::read_model(path, FileAccess::kMap) : Bytes{given};
-    return describe(api::naming_file(is_path ? path : "the model in memory",
+    return describe(api::naming_file(is_path ? path : api::kModelInMemory,
                                      [&] { return onnx::decode_model(file, path, FileAccess::kMap); }));
   });
 }

@@ -125,6 +125,12 @@ nb::object TorchApi::allocate_on_gpu(int gpu, DType dtype, nb::handle shape, nb:
 }
 
 void* TorchApi::current_stream(int gpu) const {
+  // Fusee's launches leave no context current. If cuBLAS came next on autograd's thread, PyTorch would warn of that.
+  thread_local bool has_context = false;
+  if (!has_context && nb::cast<int>(get_current_gpu_()) == gpu) {
+    nb::module_::import_("torch.cuda").attr("set_device")(gpu);
+    has_context = true;
+  }
   void* stream = nullptr;
   if (exchange_->current_stream(dlpack::kCuda, gpu, &stream) != 0) throw nb::python_error();
   return stream;

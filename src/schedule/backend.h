@@ -63,7 +63,8 @@ class Backend {
   virtual double cost_of(const Stage& stage, const Dim& rows) const = 0;
   /// Whether to run `stage` in a kernel of so many rows, with other stages, rather than as `alone`.
   virtual bool worth_sharing_rows(const Stage& stage, const Dim& rows, const RowLoops& alone) const = 0;
-  /// Whether to run so many instructions each time that a value is read, rather than to store it by a kernel of its own.
+  /// Whether to run so many instructions each time that a value is read, rather than to store it by a kernel of its
+  /// own.
   virtual bool worth_repeating(int instructions, const std::optional<Dim>& times) const = 0;
   /// Whether siblings that share so many rows gain from reading an input of this size only once.
   virtual bool worth_reading_once(const Dim& bytes, const Dim& rows) const = 0;

@@ -70,7 +70,8 @@ struct Demand {
   bool used() const { return nest >= 0 || buffer; }
 
   Demand through(uint64_t change) const {
-    return {nest, hash_combine(path, change), changes + 1, repeated, partial, false, user, true, overruled, uncounted, crosses};
+    return {nest,   hash_combine(path, change), changes + 1, repeated, partial, false, user, true, overruled, uncounted,
+            crosses};
   }
 };
 

@@ -69,6 +69,10 @@ const auto kBodies = std::to_array<std::string_view>({
        w = view b shape=[50, 48] strides=[1, 50]; y = matmul x, w)",
     R"(a = parameter bf16[2*N, 40]; b = parameter bf16[48, 2*N]; x = view a shape=[40, 2*N] strides=[1, 40]
        w = view b shape=[2*N, 48] strides=[1, 2*N]; y = matmul x, w)",
+    R"(x = parameter f16[9, 24*N]; b = parameter f16[20, 24*N]; w = view b shape=[24*N, 20] strides=[1, 24*N]
+       y = matmul x, w)",
+    R"(a = parameter f16[1, 3, N, 16]; b = parameter f16[24, 16, 3, 3]; x = cast a to=f32; c = cast b to=f32
+       w = view c shape=[3, 3, 16, 24] strides=[3, 1, 9, 144]; y = conv x, w window=[3, 3] before=[1, 1] after=[1, 1])",
     "x = parameter f32[5, 130*N]; w = parameter f32[130*N, 3]; y = matmul x, w",
     "x = parameter f32[1, 4*N]; w = parameter f32[4*N, 40]; y = matmul x, w",
     "x = parameter i32[N, 30]; w = parameter i32[30, 50]; y = matmul x, w pairs",

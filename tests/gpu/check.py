@@ -110,9 +110,7 @@ def main():
         sys.exit("This torch finds no GPU. To try the check on the emulated one, pass --emulated first.")
     print(f"torch {torch.__version__} on {'the emulated GPU' if IS_EMULATED else torch.cuda.get_device_name()}")
     with tempfile.TemporaryDirectory() as cache:
-        os.environ.update(
-            FUSEE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1"
-        )
+        os.environ.update(FUSEE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
         passed = arguments.only == "times" or check_all(arguments.seconds)
         if arguments.only != "checks":
             timing = [sys.executable, FOLDER / "timing.py", DEVICE, str(2 * arguments.seconds)]

@@ -158,13 +158,38 @@ def half_products(device):
 
 
 def half_convolutions(device):
-    for channels_last, (channels, size, stride) in zip((False, True, False), ((16, 3, 1), (24, 3, 2), (3, 5, 2)), strict=True):
+    for channels_last, (channels, size, stride) in zip(
+        (False, True, False), ((16, 3, 1), (24, 3, 2), (3, 5, 2)), strict=True
+    ):
         layers = nn.Conv2d(channels, 40, size, stride, 1), nn.BatchNorm2d(40), nn.ReLU(), nn.Conv2d(40, 24, 3, 1, 1)
         model = nn.Sequential(*layers).to(device, torch.float16).eval().requires_grad_(False)
         x = torch.randn(2, channels, 11, 13, dtype=torch.float16, device=device)
         if channels_last:
             model, x = (each.to(memory_format=torch.channels_last) for each in (model, x))
         assert_near(compiled(model)(x).float(), model.float()(x.float()), 2e-3)
+
+
+def large_convolutions_among_views(device):
+    """They run in PyTorch, on channels-last tensors, which nothing else may notice."""
+
+    def function(x, first, second):
+        y = functional.conv2d(x, first, padding=1).relu()
+        z = functional.max_pool2d(functional.conv2d(y, second, padding=1) + y, 2)
+        return z, y.view(len(y), -1)[:, :9], y
+
+    weights = [torch.randn(256, 256, 3, 3, device=device) / 48 for _ in range(2)]
+    ours = compiled(function)
+    for batch, trains in ((2, False), (3, False), (2, True)):
+        x = torch.randn(batch, 256, 16, 16, device=device, requires_grad=trains)
+        results = ours(x, *weights), function(x, *weights)
+        for actual, expected in zip(*results, strict=True):
+            assert_near(actual, expected)
+            assert actual.stride() == expected.stride()
+        report = fusee.reports()[-1]
+        assert trains or (report.library_ops, report.copies) == ({"aten.convolution.default": 2}, {})
+        assert results[0][1].data_ptr() == results[0][2].data_ptr()
+    actual, expected = (torch.autograd.grad(each[2].square().sum(), x)[0] for each in results)
+    assert_near(actual, expected)
 
 
 def moving_data(device):
@@ -321,6 +346,7 @@ ANYWHERE = [
     autocast,
     half_products,
     half_convolutions,
+    large_convolutions_among_views,
     moving_data,
     changing_shapes_and_alignment,
     results_outlive_later_calls,

@@ -101,7 +101,10 @@ def is_for_library(node: fx.Node) -> bool:
         left, right = (operand.meta["val"] for operand in args[-2:])
         is_thin = _is_at_most(left.shape[-2], _FEW_ROWS) or _is_at_most(right.shape[-1], 1)
         most = _most_multiply_adds(left.dtype, _contiguous_length(left), _contiguous_length(right))
-        return not is_thin and not _is_at_most(left.numel() * right.shape[-1], most)
+        # cuBLAS has only slow kernels for rows that are not aligned, as with an odd number of logits.
+        has_odd_rows = most == _MOST_ON_TENSOR_CORES and not _holds_whole_vectors(right.shape[-1])
+        multiply_adds = left.numel() * right.shape[-1]
+        return not (is_thin or _is_at_most(multiply_adds, most) or (has_odd_rows and type(multiply_adds) is int))
     if node.target in FUSED_ATTENTIONS:
         return not _is_small_attention(node)
     if node.target is aten.convolution.default:
@@ -126,9 +129,13 @@ def arguments_by_name(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, 
 
 def _most_multiply_adds(dtype: torch.dtype, *lengths: object) -> int:
     """`lengths` are those of the operands' contiguous axes. Tensor cores are quick only if those hold whole vectors."""
-    if dtype in _HALF_TYPES and all(type(length) is int and length % _HALVES_IN_VECTOR == 0 for length in lengths):
+    if dtype in _HALF_TYPES and all(map(_holds_whole_vectors, lengths)):
         return _MOST_ON_TENSOR_CORES
     return _MOST_IN_FLOAT32 if dtype in (torch.float32, *_HALF_TYPES) else _MOST_OTHERWISE
+
+
+def _holds_whole_vectors(length: object) -> bool:
+    return type(length) is int and length % _HALVES_IN_VECTOR == 0
 
 
 def _contiguous_length(matrix: torch.Tensor) -> object:

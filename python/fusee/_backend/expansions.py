@@ -72,7 +72,13 @@ def _fused_rms_norm(x: torch.Tensor, shape: Sequence[int], weight: torch.Tensor 
 
 
 def _attention(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *, bias: torch.Tensor | None, is_causal: bool, scale: float | None
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    *,
+    bias: torch.Tensor | None,
+    is_causal: bool,
+    scale: float | None,
 ) -> torch.Tensor:
     """As in CUDA's fused kernels, the scores are in float32, and the weights are rounded to the values' dtype."""
     key, value = (

@@ -11,6 +11,7 @@ from torch import fx
 from fusee import _accounts, _native, _reports
 from fusee._backend import spans
 from fusee._backend.assemble import BoxedFunction, assemble, fallback_account
+from fusee._backend.channels_last import use_channels_last
 from fusee._backend.devices import CPU
 from fusee._backend.partition import partition
 from fusee._backend.verify import verified
@@ -41,9 +42,10 @@ def compile_graph(
     with spans.first_call(options.trace) as call, _native.Span("fusee"), _native.COMPILING.charge():
         reference = _copy_of(module) if options.verify else None
         eager_random = eager_random or options.verify
-        parts = partition(
-            module.graph, frozen, eager_random, device, allows_library=options.runs_on_gpu and not only_native
-        )
+        allows_library = options.runs_on_gpu and not only_native
+        if allows_library or device != CPU:
+            use_channels_last(module.graph)
+        parts = partition(module.graph, frozen, eager_random, device, allows_library=allows_library)
         _check_allowed(parts.fallbacks, allowed)
         try:
             function, regions = assemble(module, parts, options, copies)

@@ -248,7 +248,7 @@ void LoopKernel::emit(Scope& scope, const Kernel& kernel) const {
     StageEmitter(assuming, *this, kernel, place, sweeps).emit();
     return Vals();
   };
-  e.branch(
+  branch_with_fallback(
       alignment.holds(scope, kernel), [&] { return version(alignment.assumed_in(scope), wide); },
       [&] { return version(scope, sweeps_of(*this, false)); });
 }

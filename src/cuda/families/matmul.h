@@ -47,7 +47,8 @@ struct MatMulKernel final : Family<MatMulKernel> {
   int tile_columns = 0;
   int tile_depth = 0;
 
-  FUSEE_FIELDS(dtype, staged, pairs, batches, rows, columns, depth, left, right, epilogue, tile_rows, tile_columns, tile_depth)
+  FUSEE_FIELDS(dtype, staged, pairs, batches, rows, columns, depth, left, right, epilogue, tile_rows, tile_columns,
+               tile_depth)
 };
 
 }  // namespace fusee::cuda

@@ -124,9 +124,11 @@ class TensorCoreSums final : public Sums {
     for (const int half : {0, 1}) {
       auto own = sums.begin();
       for (int row = 0; row < rows_; row += 16) {
-        const std::array<Val, 4> a = factors.left.read_matrices(factors.left_tile, first_row_ + row, depth + 16 * half, 16);
+        const std::array<Val, 4> a =
+            factors.left.read_matrices(factors.left_tile, first_row_ + row, depth + 16 * half, 16);
         for (const std::array<Val, 4>& b : rights) {
-          const std::array<Val, 4> added = multiply_fragments(k_.staged, a, {b[2 * half], b[2 * half + 1]}, {own[0], own[1], own[2], own[3]});
+          const std::array<Val, 4> added =
+              multiply_fragments(k_.staged, a, {b[2 * half], b[2 * half + 1]}, {own[0], own[1], own[2], own[3]});
           own = std::ranges::copy(added, own).out;
         }
       }
@@ -143,38 +145,59 @@ class TensorCoreSums final : public Sums {
   Val first_column_;
 };
 
-/// The products of the tiles numbered [first, end). Each round multiplies one pair of them, while it loads later ones into
-/// the slots of the round before. The first rounds only load.
+/// The products of the tiles numbered [first, end), of which there is at least one. Each round multiplies one pair of
+/// them, while it loads later ones into the slots of the round before.
 Vals multiply(const MatMulKernel& k, const Sums& layout, const OperandTiles& left, const OperandTiles& right, Val depth,
               Val first, Val end) {
   Emitter& e = *first.emitter;
   const int lead = std::max(left.lead(), right.lead());
-  Vals totals = e.fold(first - lead, end, 1, layout.zeros(), [&](Val number, const Vals& sums) {
+  const auto load_early = [&](const OperandTiles& operand, Val ahead) {
+    const OperandTiles::Tile tile = operand.tile(first + ahead, end);
+    operand.stage(tile, operand.fetch(tile));
+  };
+  e.loop(0, lead, 1, [&](Val ahead) {
+    for (const OperandTiles* operand : {&left, &right}) {
+      if (operand->lead() == lead) load_early(*operand, ahead);
+    }
+    end_group_of_copies(e);
+  });
+  for (const OperandTiles* operand : {&left, &right}) {
+    if (operand->lead() < lead) load_early(*operand, e.index(0));
+  }
+
+  const Val whole_steps = (depth + (k.step_depth() - 1)) & -k.step_depth();
+  Vals totals = e.fold(first, end, 1, layout.zeros(), [&](Val number, const Vals& sums) {
     wait_for_copies(e, lead - 1);
     barrier(e);
-    const OperandTiles::Tile later_left = left.tile(number + left.lead(), first, end);
-    const OperandTiles::Tile later_right = right.tile(number + right.lead(), first, end);
+    const OperandTiles::Tile later_left = left.tile(number + left.lead(), end);
+    const OperandTiles::Tile later_right = right.tile(number + right.lead(), end);
     const Vals a = left.fetch(later_left);
     const Vals b = right.fetch(later_right);
     end_group_of_copies(e);
 
-    const Factors factors{left, left.tile(number, first, end), right, right.tile(number, first, end)};
-    const Val whole_steps = (depth + (k.step_depth() - 1)) & -k.step_depth();
-    const Val used = mod(k.depth, k.tile_depth) == 0 ? e.index(k.tile_depth) : min(whole_steps - factors.left_tile.depth, k.tile_depth);
-    Vals next = e.branch(number >= first, [&] { return layout.add_product(sums, factors, used); }, [&] { return sums; });
+    const Factors factors{left, left.tile(number, end), right, right.tile(number, end)};
+    const bool is_whole = mod(k.depth, k.tile_depth) == 0;
+    Vals next = layout.add_product(
+        sums, factors, is_whole ? e.index(k.tile_depth) : min(whole_steps - number * k.tile_depth, k.tile_depth));
     left.stage(later_left, a);
     right.stage(later_right, b);
     return next;
   });
+  wait_for_copies(e, 0);
   barrier(e);
   return totals;
 }
 
-Vals multiply_all(const MatMulKernel& k, const Sums& layout, const OperandTiles& left, const OperandTiles& right, Scope& scope) {
+Vals multiply_all(const MatMulKernel& k, const Sums& layout, const OperandTiles& left, const OperandTiles& right,
+                  Scope scope) {
   Emitter& e = scope.emitter();
   const Val depth = scope(k.depth);
   const Val tiles = scope(ceil_div(k.depth, k.tile_depth));
-  if (!k.sums_in_pieces()) return multiply(k, layout, left, right, depth, e.index(0), tiles);
+  if (!k.sums_in_pieces()) {
+    return e.branch(
+        tiles > 0, [&] { return multiply(k, layout, left, right, depth, e.index(0), tiles); },
+        [&] { return layout.zeros(); });
+  }
   const int64_t piece = MatMulKernel::kLongestSum / k.tile_depth;
   return e.fold(0, tiles, piece, layout.zeros(), [&](Val first, const Vals& totals) {
     Vals sums = multiply(k, layout, left, right, depth, first, min(first + piece, tiles));
@@ -237,16 +260,22 @@ void MatMulKernel::emit(Scope& scope, const Kernel& kernel) const {
   } else {
     layout = std::make_unique<MultiplyAddSums>(e, *this);
   }
-  const Vals sums = multiply_all(*this, *layout, a, b, scope);
+  const Vals sums = branch_with_fallback(
+      a.is_aligned() & b.is_aligned(), [&] { return multiply_all(*this, *layout, a, b, scope); },
+      [&] { return multiply_all(*this, *layout, a.unaligned(), b.unaligned(), scope); });
   layout->hand_out(sums, [&](Val row, Val column, Val run) { store(tile.start + (row * tile.stride + column), run); });
   barrier(e);
 
   const VectorAxis axis{kColumn, columns, kVectorBytes / size_of(dtype)};
   Alignment alignment;
   alignment.add(axis, axis.split(epilogue));
-  const Val is_aligned = alignment.holds(scope, kernel);
-  e.when(is_aligned, [&] { emit_epilogue(alignment.assumed_in(scope), *this, tile, axis.lanes); });
-  e.when(~is_aligned, [&] { emit_epilogue(scope, *this, tile, 1); });
+  const auto finish = [&](const Scope& assuming, int lanes) {
+    emit_epilogue(assuming, *this, tile, lanes);
+    return Vals();
+  };
+  branch_with_fallback(
+      alignment.holds(scope, kernel), [&] { return finish(alignment.assumed_in(scope), axis.lanes); },
+      [&] { return finish(scope, 1); });
 }
 
 }  // namespace fusee::cuda

@@ -75,12 +75,21 @@ OperandTiles::OperandTiles(const Scope& scope, const Kernel& kernel, const Formu
       slots_(layout_.slots(k_.stages())) {
   alignment_.add(layout_.axis, layout_.vector);
   is_aligned_ = alignment_.holds(scope_, kernel);
+  has_vectors_ = known(is_aligned_) != 0;
+  if (!has_vectors_) is_aligned_ = ~is_aligned_;
 }
 
-OperandTiles::Tile OperandTiles::tile(Val number, Val first, Val end) const {
-  const Val slot = convert(number, DType::kU32) % slots_;
-  return {number * layout_.depth, (number >= first) & (number < end),
-          shared_ + convert(slot * layout_.tile_elements(), DType::kI64)};
+OperandTiles OperandTiles::unaligned() const {
+  OperandTiles scalar = *this;
+  scalar.has_vectors_ = false;
+  return scalar;
+}
+
+OperandTiles::Tile OperandTiles::tile(Val number, Val end) const {
+  const Val short_number = convert(number, DType::kU32);
+  const Val slot = convert(short_number % slots_ * layout_.tile_elements(), DType::kI64);
+  const Val exists = short_number < convert(end, DType::kU32);
+  return {convert(select(exists, short_number, 0), DType::kI64) * layout_.depth, exists, shared_ + slot};
 }
 
 Ptr OperandTiles::address(const Tile& tile, const Element& at) const {
@@ -128,32 +137,30 @@ void OperandTiles::copy(const Tile& tile, const Element& at) const {
   const PaddedLoad padded = as_padded_load(layout_.vector).value();
   const Expr& load = layout_.vector.exprs[padded.load];
   Scope scope = scope_at(scope_, tile, at, layout_.axis.lanes);
-  Val is_read = is_within_depth(tile, at);
+  Val is_read = both(tile.exists, is_within_depth(tile, at));
+  // Many copies of the last line would queue up at one address of the second-level cache.
+  if (mod(lines_, layout_.side) != 0) is_read = is_read & (first_line_ + at.line < scope(lines_));
   // While kColumn is unbound, the evaluator emits the conditions and not the load.
   const Evaluator uniform(scope, layout_.vector);
-  for (const ExprId condition : padded.conditions) is_read = both(is_read, uniform.value_of(condition));
+  for (const ExprId condition : padded.conditions) is_read = is_read & uniform.value_of(condition);
   const Val position = scope(substitute_index(load.position, kColumn, 0));
-  copy_async(address(tile, at), scope.buffer(load.buffer) + (is_read ? select(is_read, position, 0) : position),
-             is_read);
+  const Val valid_position = padded.conditions.empty() ? position : select(is_read, position, 0);
+  copy_async(address(tile, at), scope.buffer(load.buffer) + valid_position, is_read);
 }
 
 Vals OperandTiles::fetch(const Tile& tile) const {
   Emitter& e = scope_.emitter();
   const int lanes = layout_.axis.lanes;
-  const Vals nothing(layout_.is_copied ? 0 : trips(lanes), e.constant(k_.staged, int64_t{0}, lanes));
-  const auto load_vectors = [&] {
-    Vals vectors;
-    for (int trip = 0; trip < trips(lanes); ++trip) {
-      const Element at = start_of(e.index(trip), lanes);
-      if (layout_.is_copied) {
-        copy(tile, at);
-      } else {
-        vectors.push_back(evaluate(alignment_.assumed_in(scope_), layout_.vector, tile, at, lanes));
-      }
+  Vals vectors;
+  for (int trip = 0; has_vectors_ && trip < trips(lanes); ++trip) {
+    const Element at = start_of(e.index(trip), lanes);
+    if (layout_.is_copied) {
+      copy(tile, at);
+    } else {
+      vectors.push_back(evaluate(alignment_.assumed_in(scope_), layout_.vector, tile, at, lanes));
     }
-    return vectors;
-  };
-  return e.branch(is_aligned_ & tile.exists, load_vectors, [&] { return Vals(nothing); });
+  }
+  return vectors;
 }
 
 void OperandTiles::write(const Tile& tile, const Element& at, Val vector) const {
@@ -164,13 +171,10 @@ void OperandTiles::write(const Tile& tile, const Element& at, Val vector) const 
 
 void OperandTiles::stage(const Tile& tile, const Vals& fetched) const {
   Emitter& e = scope_.emitter();
-  if (!fetched.empty()) {
-    e.when(is_aligned_ & tile.exists, [&] {
-      for (int trip = 0; trip < std::ssize(fetched); ++trip)
-        write(tile, start_of(e.index(trip), layout_.axis.lanes), fetched[trip]);
-    });
-  }
-  e.when(~is_aligned_ & tile.exists, [&] {
+  for (int trip = 0; trip < std::ssize(fetched); ++trip)
+    write(tile, start_of(e.index(trip), layout_.axis.lanes), fetched[trip]);
+  if (has_vectors_) return;
+  e.when(tile.exists, [&] {
     // So many loads are under way at once.
     constexpr int kUnrolled = 4;
     const Formula scalar = VectorAxis{layout_.axis.variable, layout_.axis.extent, 1}.split(formula_);

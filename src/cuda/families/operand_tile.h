@@ -30,8 +30,8 @@ struct OperandLayout {
   bool is_copied;
 };
 
-/// The tiles take turns in a ring of slots. Past the end of the depth a tile holds zeros, and past the last line,
-/// copies of that.
+/// The tiles take turns in a ring of slots. Past the end of the depth a tile holds zeros. What it holds past the last
+/// line reaches no result.
 class OperandTiles {
  public:
   /// The operand has `lines`, and the tiles start at `first_line`.
@@ -41,13 +41,18 @@ class OperandTiles {
   int64_t shared_bytes() const { return layout_.tile_bytes() * slots_; }
   void place_at(Ptr shared) { shared_ = shared.as(k_.staged); }
 
-  /// A tile, by its number along the depth. Any number has a slot, but only an existing tile is loaded.
+  /// Whether the code for vectors may run. It is true if there is none, since the sizes rule vectors out.
+  Val is_aligned() const { return is_aligned_; }
+  /// The same tiles, loaded element by element.
+  OperandTiles unaligned() const;
+
   struct Tile {
-    Val depth;  ///< Where it starts.
-    Val exists;
+    Val depth;   ///< Where it starts.
+    Val exists;  ///< A tile past the end is still loaded, with any values. That saves a branch in each round.
     Ptr slot;
   };
-  Tile tile(Val number, Val first, Val end) const;
+  /// The one with this number along the depth, of those below `end`.
+  Tile tile(Val number, Val end) const;
   /// How many rounds before its use a tile is loaded.
   int lead() const { return slots_ - 1; }
 
@@ -58,8 +63,8 @@ class OperandTiles {
 
   /// For sums by multiply-adds: `count` neighbouring lines at one depth of the tile.
   Val read(const Tile& tile, Val line, Val depth, int count) const;
-  /// For tensor cores: four matrices of 8 by 8, from a warp's `lines`, which are 8 or 16. They go first along the lines,
-  /// and then along the depth.
+  /// For tensor cores: four matrices of 8 by 8, from a warp's `lines`, which are 8 or 16. They go first along the
+  /// lines, and then along the depth.
   std::array<Val, 4> read_matrices(const Tile& tile, Val line, int depth, int lines) const;
 
  private:
@@ -88,6 +93,7 @@ class OperandTiles {
   int slots_;
   Alignment alignment_;
   Val is_aligned_;
+  bool has_vectors_;
   Ptr shared_;
 };
 

@@ -12,10 +12,16 @@ namespace {
 
 /// With more rows, a tile wastes less than reading the right side once for each row would.
 constexpr int64_t kFewRows = 4;
-/// A sum this long, with so few results, leaves most of the GPU idle unless it is split.
-constexpr int64_t kLongSum = 8192;
-constexpr int64_t kFewResults = int64_t{1} << 18;
-constexpr int64_t kPiece = 1024;
+
+/// A sum this long, with so few results, leaves most of the GPU idle unless it is cut into such pieces.
+struct Split {
+  int64_t least_depth;
+  int64_t most_results;
+  int64_t piece;
+};
+constexpr Split kLongSum{8192, int64_t{1} << 18, 1024};
+constexpr Split kOnTensorCores{2048, int64_t{1} << 17, 512};
+constexpr Split kByMultiplyAdds{1024, int64_t{1} << 17, 256};
 
 /// Halves as f32, by a node that is computed where it is read. A cast of frozen weights would be prepared and stored.
 Value widened_when_read(Value x) {
@@ -33,11 +39,11 @@ Value as_sums_of_rows(Value a, Value b) {
   return reduce(ReduceKind::kSum, ops::unsqueeze(a, a.rank()) * ops::unsqueeze(b, b.rank() - 2), {a.rank() - 1});
 }
 
-Value in_pieces(Value a, Value b) {
+Value in_pieces(Value a, Value b, int64_t piece) {
   const int rows = a.rank() - 2;
-  const Dim pieces = ceil_div(a.size(-1), kPiece);
+  const Dim pieces = ceil_div(a.size(-1), piece);
   const auto cut = [&](Value x, int axis) {
-    return ops::split_axis(ops::pad_with_zeros(x, axis, 0, pieces * kPiece - x.size(axis)), axis, pieces, kPiece);
+    return ops::split_axis(ops::pad_with_zeros(x, axis, 0, pieces * piece - x.size(axis)), axis, pieces, piece);
   };
   const Value products = a.builder().add(op::MatMul{}, {transpose(cut(a, rows + 1), rows, rows + 1), cut(b, rows)});
   return reduce(ReduceKind::kSum, products, {rows});
@@ -59,7 +65,10 @@ Value shaped_product(Value a, Value b, bool is_frozen) {
   }
   if (is_reduction) return along_depth ? product_as_reduction(a, b) : as_sums_of_rows(a, b);
   const Dim results = numel(std::span(a.shape()).first(a.rank() - 1)) * b.size(-1);
-  if (provably_le(kLongSum, a.size(-1)) && provably_le(results, kFewResults)) return in_pieces(a, b);
+  for (const Split& split : {kLongSum, is_half(a.dtype()) ? kOnTensorCores : kByMultiplyAdds}) {
+    if (provably_le(split.least_depth, a.size(-1)) && provably_le(results, split.most_results))
+      return in_pieces(a, b, split.piece);
+  }
   return a.builder().add(op::MatMul{}, {a, b});
 }
 

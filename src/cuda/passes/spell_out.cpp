@@ -55,12 +55,23 @@ Value with_whole_vectors(Value w) {
   return permute(cast(stored(permute(source, outputs_first)), w.dtype()), outputs_last);
 }
 
+/// A depthwise filter that neighbouring threads read at neighbouring addresses.
+Value with_outputs_innermost(Value w) {
+  const Value narrow = before_widening(w);
+  const Value source = narrow ? narrow : w;
+  // For fewer taps, the copy would take longer than it saves.
+  constexpr int64_t kFewTaps = 9;
+  const bool stays = as_view(source).strides.back() == 1 || provably_le(w.type().numel(), kFewTaps * w.size(-1));
+  return stays ? w : cast(stored(source), w.dtype());
+}
+
 Value convolution_by_parts(const op::Conv& conv, Value x, Value w, Value fill, const Shape& shape) {
   // A product can take half types as they are, if it can see their casts.
   const Value narrow = before_widening(x);
   const Value windows = narrow ? windows_of(narrow, conv, shape) : windows_of(x, conv, shape, fill);
   const bool is_reduction = conv.skips_padding || (!conv.pairs && conv.groups > 1 && w.size(-2) == 1);
-  const Value weights = reshape(is_reduction ? w : with_whole_vectors(w), {windows.size(1), conv.groups, floor_div(w.size(-1), conv.groups)});
+  const Value weights = reshape(is_reduction ? with_outputs_innermost(w) : with_whole_vectors(w),
+                                {windows.size(1), conv.groups, floor_div(w.size(-1), conv.groups)});
   if (is_reduction) {
     Value products = ops::unsqueeze(cast(windows, x.dtype()), 3) * weights;
     if (conv.skips_padding) {
