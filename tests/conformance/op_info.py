@@ -180,7 +180,7 @@ class Case:
     def compare(self, sample, actual, expected):
         keywords = sample[1]
         if exclusion_of(self.entry) or keywords.get("dropout_p") or "multi_head_attention" in self.entry.name:
-            actual, expected = ([(x.shape, x.dtype) for x in each if x is not None] for each in (actual, expected))
+            actual, expected = ([(x.shape, x.dtype) for x in each if torch.is_tensor(x)] for each in (actual, expected))
             assert actual == expected
             return
         x = sample[0][0]
@@ -193,7 +193,12 @@ class Case:
             actual, expected = actual[:1], expected[:1]
         for i, pair in enumerate(zip(actual, expected, strict=True)):
             if not isinstance(pair[1], (str, torch.dtype)):
-                compare(*pair, lambda i=i: (self._quietly(sample, widened) or {i: None})[i])
+                compare(*pair, lambda i=i: (self._in_float64(sample) or {i: None})[i])
+
+    def _in_float64(self, sample):
+        """If need be, also with float64 for the dtypes that it names."""
+        renamed = tree_map_only(torch.dtype, lambda dtype: torch.float64 if dtype.is_floating_point else dtype, sample)
+        return self._quietly(sample, widened) or self._quietly(renamed, widened)
 
     def _quietly(self, sample, prepare=copied):
         try:

@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 import gpu_cases
 
@@ -38,6 +39,17 @@ def run_cases(shard, shards, _deadline):
     return failures
 
 
+def divides_by_zero(case, sample):
+    """For integers that is an error on the CPU, and on a GPU the result is unspecified."""
+    if case.mode != "int64":
+        return False
+    try:
+        case.eager([tree_map_only(torch.Tensor, lambda x: x.to("cpu", copy=True), sample)])
+    except Exception as error:
+        return "ZeroDivisionError" in str(error)
+    return False
+
+
 def run_operators(shard, shards, deadline):
     """As many of PyTorch's operator tests as there is time for."""
     import op_info  # It takes seconds.
@@ -54,7 +66,8 @@ def run_operators(shard, shards, deadline):
             if time.monotonic() > deadline:
                 outcomes["left for lack of time"] += 1
                 continue
-            outcome, cause = case.outcome(samples) if (samples := case.samples(3, 0, DEVICE)) else ("", "")
+            samples = [sample for sample in case.samples(3, 0, DEVICE) if not divides_by_zero(case, sample)]
+            outcome, cause = case.outcome(samples) if samples else ("", "")
             if outcome in ("wrong", "crashed") and not op_info.group_for(op_info.name_of(entry), mode, outcome, False):
                 outcome = "failed"
                 print(f"FAILED {op_info.name_of(entry)} {mode}: {cause}")
@@ -97,7 +110,9 @@ def check_all(seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=120, help="for the operator tests; timing gets twice as many")
+    parser.add_argument(
+        "--seconds", type=int, default=100, help="for the operator tests; timing gets four times as many"
+    )
     parser.add_argument("--only", choices=["checks", "times"])
     parser.add_argument("--part", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -113,7 +128,7 @@ def main():
         os.environ.update(FUSEE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
         passed = arguments.only == "times" or check_all(arguments.seconds)
         if arguments.only != "checks":
-            timing = [sys.executable, FOLDER / "timing.py", DEVICE, str(2 * arguments.seconds)]
+            timing = [sys.executable, FOLDER / "timing.py", DEVICE, str(4 * arguments.seconds)]
             passed &= subprocess.run(timing).returncode == 0
     print("All passed." if passed else "There were failures.")
     return int(not passed)

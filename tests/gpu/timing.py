@@ -4,19 +4,28 @@ With the device "cpu", which is the emulated GPU, it runs small ones and shows n
 """
 
 import functools
+import importlib.util
 import statistics
 import sys
 import time
 import traceback
+import types
 
 import torch
+from torch import nn
+from torch.nn import functional
 
 import fusee
 import gpu_cases
+from fusee._tools import suite
 
 DEVICE = sys.argv[1]
 IS_EMULATED = DEVICE == "cpu"
-ROUNDS, CALLS = (1, 1) if IS_EMULATED else (7, 20)
+ROUNDS, CALLS = (1, 1) if IS_EMULATED else (7, 30)
+# What torch.compile is given. The last comes after Inductor has filled its caches, so its first call is not shown.
+ENGINES = {"Fusee": {"backend": "fusee"}}
+if not IS_EMULATED:
+    ENGINES |= {"Inductor": {}, "Inductor with graphs": {"mode": "reduce-overhead"}}
 
 
 def scaled(size):
@@ -24,30 +33,65 @@ def scaled(size):
 
 
 def normal(*shape):
-    return torch.randn(*map(scaled, shape), dtype=torch.bfloat16, device=DEVICE)
+    return torch.randn(*map(scaled, shape), device=DEVICE)
 
 
 def tokens(batch, length):
-    return [torch.randint(99, (scaled(batch), scaled(length)), device=DEVICE)]
+    return torch.randint(99, (scaled(batch), scaled(length)))
 
 
 def transformer(width, heads, layers, llama=False):
     return gpu_cases.transformer(scaled(width), scaled(heads), scaled(layers), llama=llama)
 
 
-def workloads():
-    """A name, a function that makes the callable, and one that makes its inputs."""
-    for name, function in gpu_cases.MEMORY_BOUND.items():
-        yield name, lambda function=function: function, lambda: [normal(16384, 4096), normal(4096)]
-    yield "one token of Llama", lambda: transformer(2048, 32, 4, llama=True), lambda: tokens(1, 1)
-    yield "small BERT", lambda: transformer(128, 2, 4), lambda: tokens(1, 64)
-    yield "BERT", lambda: transformer(768, 12, 4), lambda: tokens(32, 256)
-    yield "Llama's prompt", lambda: transformer(2048, 32, 4, llama=True), lambda: tokens(1, 1024)
+def small_mlp():
+    return nn.Sequential(nn.Linear(32, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 8))
+
+
+def norm_gelu_softmax(x, residual):
+    return functional.gelu(functional.layer_norm(x + residual, x.shape[-1:])).softmax(-1)
+
+
+def groups():
+    """By title, the workloads. Each is a function that gives the callable, and then its inputs."""
+    has_suite = not IS_EMULATED and importlib.util.find_spec("transformers")
     yield (
-        "ResNet",
-        lambda: gpu_cases.residual_network(scaled(64), 3),
-        lambda: [normal(32, 1, 224, 224).repeat(1, 3, 1, 1)],
+        "small batches",
+        {
+            **{name: getattr(suite, name) for name in (suite.STANDARD if has_suite else ())},
+            "small_mlp": lambda: (small_mlp(), torch.randn(1, 32)),
+            "norm_gelu_softmax": lambda: (norm_gelu_softmax, normal(1024, 1024), normal(1024, 1024)),
+        },
     )
+    yield (
+        "few layers",
+        {
+            "one token of Llama": lambda: (transformer(2048, 32, 4, llama=True), tokens(1, 1)),
+            "small BERT": lambda: (transformer(128, 2, 4), tokens(1, 64)),
+            "BERT, 32 x 256": lambda: (transformer(768, 12, 4), tokens(32, 256)),
+            "Llama, 1,024 tokens": lambda: (transformer(2048, 32, 4, llama=True), tokens(1, 1024)),
+            "ResNet, 32 images": lambda: (
+                gpu_cases.residual_network(scaled(64), 3),
+                normal(32, 1, 224, 224).repeat(1, 3, 1, 1),
+            ),
+        },
+    )
+    yield (
+        "bound by memory",
+        {
+            name: lambda function=function: (function, normal(16384, 4096), normal(4096))
+            for name, function in gpu_cases.MEMORY_BOUND.items()
+        },
+    )
+
+
+def with_own_code(function):
+    """Dynamo keeps graphs with the code object, so engines that shared one would test each other's guards."""
+
+    def call(*inputs):
+        return function(*inputs)
+
+    return types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
 
 
 def seconds_of(calls):
@@ -69,64 +113,84 @@ def median_seconds(functions, inputs):
     return {name: statistics.median(each[name] for each in rounds) for name in functions}
 
 
-def measure(name, function, inputs, copy_rate):
-    """Prints a row, and returns Fusee's speed over Inductor's if that has run."""
+def print_row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def measure(name, workload, copy_rate):
+    """Prints a row. Returns Fusee's speed over each kind of Inductor, and how many times sooner its first result came."""
+    function, *example = workload()
+    if isinstance(function, nn.Module):
+        function.to(DEVICE, torch.bfloat16).eval()
+    example = [x.to(DEVICE, torch.bfloat16 if x.is_floating_point() else x.dtype) for x in example]
+    inputs = [[x.roll(shift, -1) for x in example] for shift in range(3)]
+    expected = function(*inputs[1])  # It also loads cuBLAS and cuDNN, for which no engine then pays.
+
     functions, first = {"eager": function}, {}
-    for backend in ["fusee"] if IS_EMULATED else ["fusee", "inductor"]:
-        compiled = torch.compile(function, backend=backend, dynamic=False)
-        try:
-            first[backend] = seconds_of([functools.partial(compiled, *inputs[0])])
-        except torch._dynamo.exc.BackendCompilerFailed as error:  # As without a C compiler.
-            if backend == "fusee":
-                raise
-            print(f"Inductor failed: {str(error)[:200]}")
-        else:
-            functions[backend] = compiled
-    result = functions["fusee"](*inputs[1])
-    gpu_cases.assert_near(result, function(*inputs[1]), 5e-2)
-    overturned = [
-        row for row in fusee.reports()[-1].fusions(measure=False).rows if "against the cost model" in row["reason"]
-    ]
+    for engine, keywords in ENGINES.items():
+        functions[engine] = torch.compile(with_own_code(function), dynamic=False, **keywords)
+        first[engine] = seconds_of([functools.partial(functions[engine], *inputs[0])])
+    gpu_cases.assert_near(functions["Fusee"](*inputs[1]), expected, 5e-2)
     seconds = median_seconds(functions, inputs)
     if IS_EMULATED:
-        print(f"{name:<20}agrees with eager")
+        print(f"{name} agrees with eager")
         return None
-    share = (inputs[0][0].nbytes + result.nbytes) / seconds["fusee"] / copy_rate
-    cells = [f"{1e6 * seconds.get(each, 0):.1f}" for each in ("eager", "inductor", "fusee")]
-    cells += [f"{first.get(each, 0):.2f}" for each in ("inductor", "fusee")]
-    cells.append(f"{share:.0%}" if name in gpu_cases.MEMORY_BOUND else "")
-    print(f"{name:<20}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
-    for row in overturned:
-        print(f"  measurement overturned {row}")
-    return seconds["inductor"] / seconds["fusee"] if "inductor" in seconds else None
+
+    ratios = [seconds[peer] / seconds["Fusee"] for peer in list(ENGINES)[1:]]
+    share = (example[0].nbytes + expected.nbytes) / seconds["Fusee"] / copy_rate
+    print_row(
+        name,
+        *(f"{1e6 * each:.0f}" for each in seconds.values()),
+        *(f"{ratio:.2f}" for ratio in ratios),
+        *(f"{first[engine]:.1f}" for engine in ("Fusee", "Inductor")),
+        f"{share:.0%}" if name in gpu_cases.MEMORY_BOUND else "",
+    )
+    for row in fusee.reports()[-1].fusions(measure=False).rows:
+        if "against the cost model" in row["reason"]:
+            print(f"Measurement overturned {row}")
+    return *ratios, first["Inductor"] / first["Fusee"]
 
 
 def main():
     deadline = time.monotonic() + float(sys.argv[2])
     torch.set_grad_enabled(False)
-    large = normal(16384, 8192)
+    torch.manual_seed(0)
+    large = normal(16384, 4096)
     copy_rate = 2 * large.nbytes / median_seconds({"copy": torch.clone}, [[large]])["copy"]
-    torch.compile(torch.sin, backend="aot_eager")(large[0])  # Neither back end pays for these imports.
+    for keywords in ENGINES.values():  # No workload pays for imports, or for starting Inductor's workers.
+        torch.compile(with_own_code(torch.sin), **keywords)(large[0])
     if not IS_EMULATED:
-        print(f"A copy moves {copy_rate / 1e9:.0f} GB/s. Medians of {ROUNDS} rounds of {CALLS} calls:")
-        columns = ("eager, us", "Inductor, us", "Fusee, us", "first: Ind., s", "Fusee, s", "of a copy")
-        print(" " * 20 + "".join(f"{column:>14}" for column in columns))
-    ratios, failures = [], 0
-    for name, make_function, make_inputs in workloads():
-        if time.monotonic() > deadline:
-            print(f"{name:<20}no time was left")
-            continue
-        torch.compiler.reset()
-        function = make_function()
-        if isinstance(function, torch.nn.Module):
-            function.to(DEVICE, torch.bfloat16).eval()
-        try:
-            ratios.append(measure(name, function, [make_inputs() for _ in range(3)], copy_rate))
-        except Exception:
-            failures += 1
-            print(f"FAILED {name}\n{traceback.format_exc(limit=-3)}", flush=True)
-    if ratios and all(ratios):
-        print(f"Fusee's speed over Inductor's, in geometric mean: {statistics.geometric_mean(ratios):.2f}")
+        print(
+            f"A copy moves {copy_rate / 1e9:.0f} GB/s. Microseconds a call, in medians of {ROUNDS} rounds of {CALLS}:"
+        )
+        print_row(
+            "",
+            "eager",
+            *ENGINES,
+            "over Inductor",
+            "over that with graphs",
+            "first: Fusee, s",
+            "Inductor, s",
+            "of a copy",
+        )
+    failures = 0
+    for title, workloads in groups():
+        rows = []
+        for name, workload in workloads.items():
+            if time.monotonic() > deadline:
+                print(f"No time was left for {name}")
+                continue
+            torch.compiler.reset()
+            try:
+                rows.append(measure(name, workload, copy_rate))
+            except Exception:
+                failures += 1
+                print(f"FAILED {name}\n{traceback.format_exc(limit=-3)}", flush=True)
+        if rows and not IS_EMULATED:
+            plain, with_graphs, sooner = map(statistics.geometric_mean, zip(*rows, strict=True))
+            print(
+                f"Geometric means for {title}: {plain:.2f} and {with_graphs:.2f}; first results {sooner:.1f} times as soon"
+            )
     return int(failures > 0)
 
 

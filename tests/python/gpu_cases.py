@@ -333,7 +333,7 @@ def each_fused_attention(device):
             with sdpa_kernel(backend):
                 actual, expected = ours(q, k, v, mask, is_causal), attend(q, k, v, mask, is_causal)
             assert_near(actual, expected, max(2 * torch.finfo(dtype).eps, 1e-5))
-            is_native = (keys == 40 or queries == 1) and not (is_causal and queries != keys)
+            is_native = keys == 40 and not (is_causal and queries != keys)
             assert is_native == (not fusee.reports()[-1].library_ops)
 
 

@@ -209,3 +209,11 @@ def test_saved_tensors_are_freed_while_the_gradients_are_made():
     events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
     peak = max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
     assert 6 * x.nbytes < peak < 10 * x.nbytes  # Six are saved, and six are gradients.
+
+
+@pytest.mark.filterwarnings("ignore:Fusee runs these in PyTorch")
+def test_the_gradient_of_a_filled_value_counts_each_distinct_index():
+    value = torch.tensor(2.0, requires_grad=True)
+    fill = torch.compile(lambda x, index: x.index_fill(1, index, value), backend="fusee", fullgraph=True)
+    fill(torch.randn(5, 5), torch.tensor([1, 1, 3, 4, 3])).sum().backward()
+    assert value.grad == 15

@@ -50,10 +50,11 @@ def use_channels_last(graph: fx.Graph) -> None:
         traced, others = node.meta["val"], set(node.users) - moved
         if _is_channels_last(traced):
             continue
-        node.meta["val"] = _channels_last(traced)
+        # Nodes may share one meta dict, so it is replaced.
+        meta, node.meta = node.meta, node.meta | {"val": _channels_last(traced), SAVED_LAYOUT: None}
         if others:
             restored = _clone(node, traced, node.next)
-            restored.meta[SAVED_LAYOUT] = node.meta.pop(SAVED_LAYOUT, None)
+            restored.meta = meta
             node.replace_all_uses_with(restored, others.__contains__)
 
 

@@ -20,11 +20,11 @@ _LEAST_CAPABILITY = (8, 0)
 _FEW_ROWS = 4
 # cuBLAS and cuDNN are faster than Fusee's kernels. But a call of theirs costs the host tens of microseconds, and splits
 # the CUDA graph, so they get only the contractions with more multiply-adds than these.
-_MOST_ON_TENSOR_CORES = 1 << 30
+_MOST_ON_TENSOR_CORES = 1 << 29
 _MOST_IN_FLOAT32 = 1 << 28
 _MOST_IN_ATTENTION = 1 << 26
+_MOST_FOR_FEW_QUERIES = 1 << 23
 _MOST_OTHERWISE = 1 << 24
-_MOST_DECODING_HEADS = 64
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 _HALVES_IN_VECTOR = 8
 FUSED_ATTENTIONS = frozenset(
@@ -148,13 +148,12 @@ def _is_small_attention(node: fx.Node) -> bool:
     given = arguments_by_name(op, node.args, node.kwargs)
     query, key = given["query"].meta["val"], given["key"].meta["val"]
     is_for_gradient = any(user.users and user.args[1] != 0 for user in node.users)
-    if is_for_gradient or given["dropout_p"] != 0 or query.is_nested or type(query.shape[-1]) is not int:
+    if is_for_gradient or given["dropout_p"] != 0 or query.is_nested:
         return False
-    lengths = query.shape[2], key.shape[2]
-    if given["is_causal"] and (any(type(length) is not int for length in lengths) or len(set(lengths)) > 1):
-        return False  # The kernels differ in which corner the mask starts from.
-    is_decoding = _is_at_most(query.shape[2], 1) and _is_at_most(math.prod(query.shape[:2]), _MOST_DECODING_HEADS)
-    return is_decoding or _is_at_most(query.numel() * key.shape[2], _MOST_IN_ATTENTION)
+    queries, keys = query.shape[2], key.shape[2]
+    most = _MOST_FOR_FEW_QUERIES if _is_at_most(queries, _FEW_ROWS) else _MOST_IN_ATTENTION
+    # For unequal lengths, PyTorch's kernels differ in which corner a causal mask starts from.
+    return _is_at_most(query.numel() * keys, most) and (not given["is_causal"] or queries == keys)
 
 
 def _finds_sizes(node: fx.Node) -> bool:

@@ -140,7 +140,13 @@ def _dropout(traced: Callable[..., Any], x: torch.Tensor, probability: float, tr
     return traced(x, probability, train) if train and probability != 0 else x
 
 
+def _unique(x: torch.Tensor, sorted: bool = True, return_inverse: bool = False) -> Any:
+    """Older releases trace one distinct value, whatever the data. The gradient of `index_fill` uses this op."""
+    return aten._unique2(x, sorted, return_inverse)[:2]
+
+
 def _correct_older_releases() -> None:
+    _override(aten._unique.default, DispatchKey.Autograd, _unique)
     for key in (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd):
         wrap_kernel(aten.lstm.input, key, _lstm)
         wrap_kernel(aten.dropout.default, key, _dropout)

@@ -71,18 +71,20 @@ bool MatMulKernel::has_valid_config() const {
 }
 
 void MatMulKernel::set_default_config(const fusee::Backend& backend) {
-  constexpr int64_t kLeastBlocks = 120;
+  // The largest tiles that still give most multiprocessors a block.
+  constexpr int64_t kLeastBlocks = 90;
   const int most = size_of(dtype) == 8 ? 32 : 64;
   tile_rows = power_of_two_for(backend.hinted(rows), kLeastTile, most);
-  tile_columns = power_of_two_for(backend.hinted(columns), 2 * kLeastTile, most);
+  tile_columns = power_of_two_for(backend.hinted(columns), 2 * kLeastTile,
+                                  is_half(staged) && tile_rows == most ? kMostTile : most);
   while (backend.hinted(blocks()) < kLeastBlocks && tile_rows * tile_columns > 2 * kLeastTile * kLeastTile)
     (tile_columns > tile_rows ? tile_columns : tile_rows) /= 2;
 
-  // The deepest tiles that leave room for a few stages.
-  const int64_t wanted = std::min<int64_t>(backend.hinted(depth), 4 * step_depth());
-  tile_depth = power_of_two_for(wanted, 2 * step_depth(), kMostTileDepth);
-  const auto is_too_deep = [&] { return (tile_rows + tile_columns) * tile_depth * size_of(staged) > 12288; };
-  while (tile_depth > step_depth() && is_too_deep()) tile_depth /= 2;
+  // The deepest tiles that leave room for a few stages. Operands that are not copied have only two.
+  const int64_t most_stage_bytes = is_half(staged) ? 12288 : 16384;
+  tile_depth = power_of_two_for(backend.hinted(depth), 2 * step_depth(), 64);
+  while (tile_depth > step_depth() && (tile_rows + tile_columns) * tile_depth * size_of(staged) > most_stage_bytes)
+    tile_depth /= 2;
 }
 
 }  // namespace fusee::cuda

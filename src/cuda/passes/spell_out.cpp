@@ -58,11 +58,11 @@ Value with_whole_vectors(Value w) {
 /// A depthwise filter that neighbouring threads read at neighbouring addresses.
 Value with_outputs_innermost(Value w) {
   const Value narrow = before_widening(w);
-  const Value source = narrow ? narrow : w;
   // For fewer taps, the copy would take longer than it saves.
   constexpr int64_t kFewTaps = 9;
-  const bool stays = as_view(source).strides.back() == 1 || provably_le(w.type().numel(), kFewTaps * w.size(-1));
-  return stays ? w : cast(stored(source), w.dtype());
+  const bool stays =
+      as_view(narrow ? narrow : w).strides.back() == 1 || provably_le(w.type().numel(), kFewTaps * w.size(-1));
+  return stays ? w : stored(w);
 }
 
 Value convolution_by_parts(const op::Conv& conv, Value x, Value w, Value fill, const Shape& shape) {
