@@ -88,11 +88,18 @@ bool Backend::worth_sharing_rows(const Stage& stage, const Dim& rows, const RowL
   return cost_of(stage, rows) <= 2 * cost_of(alone.stages[0], alone.rows);
 }
 
-bool Backend::worth_repeating(int instructions, const std::optional<Dim>& times) const {
-  // A later call may be far larger than the hints.
-  return instructions <= 2 ||
-         (times && times->is_constant() &&
-          instructions * static_cast<double>(times->constant()) <= kLaunchSeconds * kInstructionsPerSecond);
+bool Backend::worth_repeating(const Repetition& repetition) const {
+  const RecomputeCost& cost = repetition.cost;
+  if (repetition.is_half_factor) return false;  // Only a stored one can be copied ahead of its use.
+  if (cost.from_parameters <= 2) return true;
+  // Writing an element and reading it back takes as long as dozens of instructions.
+  if (!repetition.is_amplified && cost.from_memory < RecomputeCost::kNever &&
+      cost.bytes_read <= repetition.element_bytes)
+    return true;
+  // So does a launch, for a small tensor. A later call may be far larger than the hints.
+  const std::optional<Dim>& reads = repetition.reads;
+  return cost.from_parameters < RecomputeCost::kNever && reads && reads->is_constant() &&
+         cost.from_parameters * static_cast<double>(reads->constant()) <= kLaunchSeconds * kInstructionsPerSecond;
 }
 
 bool Backend::worth_reading_once(const Dim& /*bytes*/, const Dim& rows) const { return hinted(rows) >= kManyRows; }

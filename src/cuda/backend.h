@@ -21,7 +21,7 @@ class Backend final : public tune::Device {
 
   double cost_of(const Stage& stage, const Dim& rows) const override;
   bool worth_sharing_rows(const Stage& stage, const Dim& rows, const RowLoops& alone) const override;
-  bool worth_repeating(int instructions, const std::optional<Dim>& times) const override;
+  bool worth_repeating(const Repetition& repetition) const override;
   bool worth_reading_once(const Dim& bytes, const Dim& rows) const override;
   int64_t hinted_work(const Kernel& kernel) const override;
   double estimated_seconds(int64_t work, const Traffic& traffic) const override;

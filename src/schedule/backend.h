@@ -33,6 +33,24 @@ struct KernelRequest {
   Access dense_operand(size_t operand) const;
 };
 
+/// What it takes to compute one element of a node again.
+struct RecomputeCost {
+  static constexpr int kNever = 64;
+
+  int from_parameters;  ///< In instructions. It is kNever if there are more, or if it takes other than elementwise ops.
+  int from_memory;      ///< The same, from the nearest values that are broadcast or have a kernel of their own.
+  int bytes_read = 0;   ///< Of those values, apart from the broadcast ones.
+};
+
+/// A value that would be computed more than once, unless it is stored.
+struct Repetition {
+  RecomputeCost cost;
+  int element_bytes;
+  bool is_amplified;    ///< Whether one reader needs an element many times. If not, a few readers each need it once.
+  bool is_half_factor;  ///< Whether a matrix product reads it, in a half type.
+  std::optional<Dim> reads;  ///< Of all its elements, if that is known.
+};
+
 /// A back end, set up for one graph. It knows the hints of the graph's symbols, which may decide speed but no result.
 class Backend {
  public:
@@ -63,9 +81,8 @@ class Backend {
   virtual double cost_of(const Stage& stage, const Dim& rows) const = 0;
   /// Whether to run `stage` in a kernel of so many rows, with other stages, rather than as `alone`.
   virtual bool worth_sharing_rows(const Stage& stage, const Dim& rows, const RowLoops& alone) const = 0;
-  /// Whether to run so many instructions each time that a value is read, rather than to store it by a kernel of its
-  /// own.
-  virtual bool worth_repeating(int instructions, const std::optional<Dim>& times) const = 0;
+  /// Whether to compute a value each time that it is read, rather than to store it.
+  virtual bool worth_repeating(const Repetition& repetition) const = 0;
   /// Whether siblings that share so many rows gain from reading an input of this size only once.
   virtual bool worth_reading_once(const Dim& bytes, const Dim& rows) const = 0;
   /// A rough count of the kernel's cycles at the hints, whatever its config.

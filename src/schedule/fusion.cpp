@@ -14,8 +14,6 @@ constexpr int kMaxKernelSize = 320;
 constexpr int kMaxIndexChanges = 5;
 constexpr int kLoopSize = 8;  ///< What a fold or a loaded index counts for. It also bounds the loop variables.
 constexpr size_t kMaxInlinedPieces = 3;
-/// No back end repeats so many instructions to save a buffer.
-constexpr int kUnrepeatableCost = 64;
 /// An epilogue over so few columns leaves most lanes idle.
 constexpr int kFewColumns = 8;
 
@@ -62,6 +60,7 @@ struct Demand {
   NodeId user = -1;        ///< The first node that reads it and is no inlined view.
   bool moved = false;      ///< Whether the indices change on the way from `user`.
   bool overruled = false;  ///< Whether a node on the way from the root is recomputed against the cost model.
+  bool amplified = false;  ///< Whether it is repeated even for one reader, as by a broadcast.
   bool uncounted = false;  ///< Whether a reduction, or another nest, reads it more often than the root has elements.
   bool crosses = false;    ///< Whether the node is used inside a loop that does not contain it.
   /// Set if the only use so far is a reduction of this part. A long reduction has another for the rest.
@@ -70,8 +69,12 @@ struct Demand {
   bool used() const { return nest >= 0 || buffer; }
 
   Demand through(uint64_t change) const {
-    return {nest,   hash_combine(path, change), changes + 1, repeated, partial, false, user, true, overruled, uncounted,
-            crosses};
+    return {nest,        hash_combine(path, change),
+            changes + 1, repeated,
+            partial,     false,
+            user,        true,
+            overruled,   amplified,
+            uncounted,   crosses};
   }
 };
 
@@ -99,15 +102,38 @@ bool pads_whole_vectors(const Node& node) {
   return pad && (pad->before.empty() || (pad->before.back() == 0 && pad->after.back() == 0));
 }
 
-/// For each node, the instructions that compute it from parameters; kUnrepeatableCost if it is no formula.
-std::vector<int> costs_from_parameters(const Graph& graph) {
-  std::vector<int> costs;
+bool is_broadcast(const op::View& view) {
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.strides[axis] == 0 && view.shape[axis] != 1) return true;
+  }
+  return false;
+}
+
+std::vector<RecomputeCost> recompute_costs(const Graph& graph) {
+  constexpr int kNever = RecomputeCost::kNever;
+  std::vector<RecomputeCost> costs;
   for (const Node& node : graph.nodes) {
-    const bool formula = node.operands.empty() || node.is<op::View>() || node.is<op::Elementwise>();
-    int cost = formula ? 0 : kUnrepeatableCost;
-    if (node.is<op::Elementwise>()) cost = node.is(ScalarOp::kCopy) ? kUnrepeatableCost : size_in_kernel(node);
-    for (const NodeId operand : node.operands) cost += costs[operand];
-    costs.push_back(std::min(cost, kUnrepeatableCost));
+    const bool is_formula = node.is<op::View>() || (node.is<op::Elementwise>() && !node.is(ScalarOp::kCopy));
+    const int own = node.is<op::Elementwise>() ? size_in_kernel(node) : 0;
+    RecomputeCost cost{own, own, 0};
+    for (size_t i = 0; is_formula && i < node.operands.size(); ++i) {
+      const NodeId id = node.operands[i];
+      const RecomputeCost& operand = costs[id];
+      const bool is_loaded = operand.from_memory == kNever;
+      cost.from_parameters = std::min(cost.from_parameters + operand.from_parameters, kNever);
+      // What is broadcast stays in the cache.
+      if (node.is<op::View>() && is_broadcast(*node.as<op::View>())) continue;
+      cost.from_memory = std::min(cost.from_memory + (is_loaded ? 0 : operand.from_memory), kNever);
+      if (i == 0 || id != node.operands[0])
+        cost.bytes_read =
+            std::min(cost.bytes_read + (is_loaded ? size_of(graph[id].type.dtype) : operand.bytes_read), kNever);
+    }
+    if (node.is<op::Parameter>()) {
+      cost = {0, kNever};
+    } else if (!is_formula && !node.operands.empty()) {
+      cost = {kNever, kNever};
+    }
+    costs.push_back(cost);
   }
   return costs;
 }
@@ -119,7 +145,7 @@ class FusionChooser {
         nesting_(nesting),
         backend_(backend),
         policy_(policy),
-        costs_(costs_from_parameters(graph)),
+        costs_(recompute_costs(graph)),
         demands_(graph.size()),
         fusion_{std::vector<bool>(graph.size()), std::vector<NodeId>(graph.size(), -1)} {}
 
@@ -176,15 +202,15 @@ class FusionChooser {
   }
 
   bool is_cheap_to_repeat(NodeId id) const {
-    if (pads_whole_vectors(graph_[id]) || graph_[id].is<op::Dequantize>()) return true;
-    return costs_[id] < kUnrepeatableCost && backend_.worth_repeating(costs_[id], times_read(demands_[id]));
-  }
-
-  /// How often the nest would compute a node that is inlined. It is empty if that is not known.
-  std::optional<Dim> times_read(const Demand& demand) const {
-    if (demand.nest < 0 || demand.uncounted) return std::nullopt;
+    const Node& node = graph_[id];
+    const Demand& demand = demands_[id];
+    if (pads_whole_vectors(node) || node.is<op::Dequantize>()) return true;
+    if (demand.nest < 0) return false;
     const Node& root = graph_[nests_[demand.nest].root];
-    return root.is<op::Elementwise>() ? std::optional(root.type.numel()) : std::nullopt;
+    Repetition repetition{costs_[id], size_of(node.type.dtype), demand.amplified,
+                          root.is<op::MatMul>() && is_half(node.type.dtype)};
+    if (root.is<op::Elementwise>() && !demand.uncounted) repetition.reads = root.type.numel();
+    return backend_.worth_repeating(repetition);
   }
 
   std::string_view obstacle_to_inlining(const Node& node, const Demand& demand) const {
@@ -243,7 +269,7 @@ class FusionChooser {
     const auto no_store = [](const Dim&) { return ElementStore(); };
     const auto note_formula = [&](size_t operand, const Dim&) {
       Demand demand = new_nest(id, false);
-      demand.repeated = graph_[id].is<op::MatMul>();  // Once for each tile.
+      demand.repeated = demand.amplified = graph_[id].is<op::MatMul>();  // Once for each tile.
       // A scatter into an empty tensor does not run.
       demand.partial = graph_[id].is<op::Scatter>() && !provably_le(1, graph_[id].type.numel());
       add_demand(graph_[id].operands[operand], demand);
@@ -303,13 +329,14 @@ class FusionChooser {
       if (const auto* view = node.as<op::View>()) {
         if (!is_reshape(*view, graph_[operand].type.numel())) passed = passed.through(hash_of(node.op));
         passed.partial |= numel(view->shape) != graph_[operand].type.numel();
-        passed.repeated |= repeats_elements(*view, graph_[operand].type);
+        passed.amplified |= repeats_elements(*view, graph_[operand].type);
         if (passed.partial && passed.user >= 0 && graph_[passed.user].is<op::Reduce>()) passed.reduced = view;
       } else if (!reads_at_own_position(node, i)) {
         passed = passed.through(hash_combine(id, i));
-        passed.repeated |=
+        passed.amplified |=
             (node.is<op::Gather>() && i == 0) || (node.is<op::Pad>() && i == 1) || node.is<op::Dequantize>();
       }
+      passed.repeated |= passed.amplified;
       add_demand(operand, passed);
     }
   }
@@ -321,10 +348,7 @@ class FusionChooser {
   }
 
   bool repeats_elements(const op::View& view, const Type& operand) const {
-    for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-      if (view.strides[axis] == 0 && view.shape[axis] != 1) return true;
-    }
-    return numel(view.shape).evaluate(hints_) > operand.numel().evaluate(hints_);
+    return is_broadcast(view) || numel(view.shape).evaluate(hints_) > operand.numel().evaluate(hints_);
   }
 
   void add_demand(NodeId id, const Demand& demand) {
@@ -340,6 +364,7 @@ class FusionChooser {
              demand.user,
              demand.moved,
              known.overruled || demand.overruled,
+             known.amplified || demand.amplified,
              known.uncounted || demand.uncounted || (known.nest >= 0 && known.nest != demand.nest),
              known.crosses || demand.crosses || nests_[demand.nest].loop != nesting_.loop_of(id),
              known.nest < 0 ? demand.reduced : nullptr};
@@ -350,7 +375,7 @@ class FusionChooser {
   const Backend& backend_;
   const FusionPolicy& policy_;
   std::vector<int64_t> hints_ = hints_of(graph_.symbols);
-  std::vector<int> costs_;
+  std::vector<RecomputeCost> costs_;
   std::vector<Demand> demands_;
   std::vector<Nest> nests_;
   Fusion fusion_;

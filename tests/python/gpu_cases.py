@@ -192,6 +192,29 @@ def large_convolutions_among_views(device):
     assert_near(actual, expected)
 
 
+def a_large_network_trains_with_channels_last(device):
+    """Every convolution runs in PyTorch, and so does the pool."""
+    layers = [
+        nn.Conv2d(128, 256, 3, padding=1),
+        nn.BatchNorm2d(256),
+        nn.Tanh(),
+        nn.MaxPool2d(2, 1),
+        nn.Conv2d(256, 256, 3),
+    ]
+    assert_trains_like_eager(
+        nn.Sequential(*layers).to(device), lambda: torch.randn(1, 128, 32, 32, device=device), 2e-3
+    )
+    copies = [what for report in list(fusee.reports())[-2:] for what in report.copies]
+    assert all("to give it its new values" in what for what in copies)  # The running statistics.
+
+
+def large_products_of_unaligned_rows(device):
+    model = nn.Linear(1021, 2043).to(device, torch.bfloat16)
+    assert_trains_like_eager(model, lambda: torch.randn(300, 1021, device=device).bfloat16().requires_grad_(), 1e-2)
+    assert fusee.reports()[-1].library_ops == {"aten.mm.default": 2}
+    assert model.weight.grad.is_contiguous()
+
+
 def moving_data(device):
     def function(x, index):
         padded = functional.pad(torch.cat([x, x.flip(0)]), (1, 2))
@@ -346,6 +369,8 @@ ANYWHERE = [
     autocast,
     half_products,
     half_convolutions,
+    a_large_network_trains_with_channels_last,
+    large_products_of_unaligned_rows,
     large_convolutions_among_views,
     moving_data,
     changing_shapes_and_alignment,

@@ -16,8 +16,9 @@ CPU = torch.device("cpu")
 
 _LEAST_CAPABILITY = (8, 0)
 
-# A product of so few rows is bound by memory.
-_FEW_ROWS = 4
+_FEW_ROWS = 4  # Without tensor cores, Fusee reads the right side of such a product once for each row.
+_LEAST_TILE_ROWS = 16
+_MOST_UNALIGNED_ROWS = 256
 # cuBLAS and cuDNN are faster than Fusee's kernels. But a call of theirs costs the host tens of microseconds, and splits
 # the CUDA graph, so they get only the contractions with more multiply-adds than these.
 _MOST_ON_TENSOR_CORES = 1 << 29
@@ -25,8 +26,8 @@ _MOST_IN_FLOAT32 = 1 << 28
 _MOST_IN_ATTENTION = 1 << 26
 _MOST_FOR_FEW_QUERIES = 1 << 23
 _MOST_OTHERWISE = 1 << 24
-_HALF_TYPES = (torch.float16, torch.bfloat16)
-_HALVES_IN_VECTOR = 8
+HALF_TYPES = (torch.float16, torch.bfloat16)
+HALVES_IN_VECTOR = 8
 FUSED_ATTENTIONS = frozenset(
     {
         aten._scaled_dot_product_flash_attention.default,
@@ -36,9 +37,17 @@ FUSED_ATTENTIONS = frozenset(
 )
 _PRODUCTS = frozenset({aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default})
 # Fusee's scatters, sorts and scans take a line in one thread, block or warp, which is slow for a longer one than these.
-_LONGEST_SCATTER = 4096
+_LONGEST_SCATTER = 128
+_LONGEST_CACHE_UPDATE = 4096
 _LONGEST_SORT = 2048
-_LONGEST_SCAN = 65536
+_LONGEST_SCAN = 2048
+_MOST_SORTED = 1 << 17
+# The gradient of a maximum is a scatter too.
+_MOST_POOLED = 1 << 15
+_POOLS_WITH_INDICES = frozenset({aten.max_pool2d_with_indices.default, aten.max_pool3d_with_indices.default})
+_POOL_GRADIENTS = frozenset(
+    {aten.max_pool2d_with_indices_backward.default, aten.max_pool3d_with_indices_backward.default}
+)
 _SCATTERS_OF_ROWS = {aten.index_add: 2, aten.index_copy: 2, aten.embedding_dense_backward: 1}  # The index's position.
 _SCATTERS_OF_ELEMENTS = frozenset({aten.scatter, aten.scatter_add, aten.scatter_reduce})
 _SORTS = {aten.sort: 1, aten.topk: 2, aten.kthvalue: 2}  # The position of the axis.
@@ -98,13 +107,7 @@ def is_for_library(node: fx.Node) -> bool:
     """Whether the op runs in PyTorch's kernels on a GPU. That changes the last bits, so no example size decides it."""
     args: Any = node.args
     if node.target in _PRODUCTS:
-        left, right = (operand.meta["val"] for operand in args[-2:])
-        is_thin = _is_at_most(left.shape[-2], _FEW_ROWS) or _is_at_most(right.shape[-1], 1)
-        most = _most_multiply_adds(left.dtype, _contiguous_length(left), _contiguous_length(right))
-        # cuBLAS has only slow kernels for rows that are not aligned, as with an odd number of logits.
-        has_odd_rows = most == _MOST_ON_TENSOR_CORES and not _holds_whole_vectors(right.shape[-1])
-        multiply_adds = left.numel() * right.shape[-1]
-        return not (is_thin or _is_at_most(multiply_adds, most) or (has_odd_rows and type(multiply_adds) is int))
+        return not _is_small_product(*(operand.meta["val"] for operand in args[-2:]))
     if node.target in FUSED_ATTENTIONS:
         return not _is_small_attention(node)
     if node.target is aten.convolution.default:
@@ -113,8 +116,10 @@ def is_for_library(node: fx.Node) -> bool:
         most = _MOST_OTHERWISE if transposed or groups != 1 else _most_multiply_adds(example.dtype, example.shape[1])
         return not _is_at_most(_multiply_adds(x if transposed else node, weight), most)
     if node.target is aten.convolution_backward.default:
-        gradient, x, weight, transposed = args[0], args[1], args[2], args[7]
-        return not _is_at_most(_multiply_adds(x if transposed else gradient, weight), _MOST_OTHERWISE)
+        gradient, x, weight, transposed, groups = args[0], args[1], args[2], args[7], args[9]
+        return groups != 1 or not _is_at_most(_multiply_adds(x if transposed else gradient, weight), _MOST_OTHERWISE)
+    if node.target in _POOL_GRADIENTS or (node.target in _POOLS_WITH_INDICES and _has_used_extras(node)):
+        return not _is_at_most(args[0].meta["val"].numel(), _MOST_POOLED)
     if _finds_sizes(node):  # A GPU's plan has no phases.
         return True
     name = getattr(node.target, "__name__", "")
@@ -127,15 +132,32 @@ def arguments_by_name(op: OpOverload, args: Sequence[Any], kwargs: Mapping[str, 
     return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
 
 
+def _is_small_product(left: torch.Tensor, right: torch.Tensor) -> bool:
+    rows, columns = left.shape[-2], right.shape[-1]
+    # These are bound by memory, and Fusee's reductions read it once.
+    if _is_at_most(rows, 1) or (_is_at_most(columns, 1) and _is_at_most(left.stride(-1), 1)):
+        return True
+    most = _most_multiply_adds(left.dtype, _contiguous_length(left), _contiguous_length(right))
+    is_on_tensor_cores = most == _MOST_ON_TENSOR_CORES
+    if _is_at_most(columns, 1) or (_is_at_most(rows, _FEW_ROWS) and not is_on_tensor_cores):
+        most = _MOST_OTHERWISE
+    if type(rows) is not int or not is_on_tensor_cores:
+        return _is_at_most(right.numel() * rows, most)
+    # cuBLAS has only slow kernels for result rows that are not aligned, as with an odd number of logits.
+    if rows <= _MOST_UNALIGNED_ROWS and type(right.numel()) is int and not _holds_whole_vectors(columns):
+        return True
+    return _is_at_most(right.numel() * max(rows, _LEAST_TILE_ROWS), most)
+
+
 def _most_multiply_adds(dtype: torch.dtype, *lengths: object) -> int:
     """`lengths` are those of the operands' contiguous axes. Tensor cores are quick only if those hold whole vectors."""
-    if dtype in _HALF_TYPES and all(map(_holds_whole_vectors, lengths)):
+    if dtype in HALF_TYPES and all(map(_holds_whole_vectors, lengths)):
         return _MOST_ON_TENSOR_CORES
-    return _MOST_IN_FLOAT32 if dtype in (torch.float32, *_HALF_TYPES) else _MOST_OTHERWISE
+    return _MOST_IN_FLOAT32 if dtype in (torch.float32, *HALF_TYPES) else _MOST_OTHERWISE
 
 
 def _holds_whole_vectors(length: object) -> bool:
-    return type(length) is int and length % _HALVES_IN_VECTOR == 0
+    return type(length) is int and length % HALVES_IN_VECTOR == 0
 
 
 def _contiguous_length(matrix: torch.Tensor) -> object:
@@ -147,13 +169,17 @@ def _is_small_attention(node: fx.Node) -> bool:
     op: Any = node.target
     given = arguments_by_name(op, node.args, node.kwargs)
     query, key = given["query"].meta["val"], given["key"].meta["val"]
-    is_for_gradient = any(user.users and user.args[1] != 0 for user in node.users)
-    if is_for_gradient or given["dropout_p"] != 0 or query.is_nested:
+    if _has_used_extras(node) or given["dropout_p"] != 0 or query.is_nested:
         return False
     queries, keys = query.shape[2], key.shape[2]
     most = _MOST_FOR_FEW_QUERIES if _is_at_most(queries, _FEW_ROWS) else _MOST_IN_ATTENTION
     # For unequal lengths, PyTorch's kernels differ in which corner a causal mask starts from.
     return _is_at_most(query.numel() * keys, most) and (not given["is_causal"] or queries == keys)
+
+
+def _has_used_extras(node: fx.Node) -> bool:
+    """Whether any result but the first is read, as for a gradient."""
+    return any(user.users and user.args[1] != 0 for user in node.users)
 
 
 def _finds_sizes(node: fx.Node) -> bool:
@@ -169,7 +195,8 @@ def _has_long_lines(node: fx.Node) -> bool:
     op = getattr(node.target, "overloadpacket", None)
     if op in _SORTS:
         axis = node.kwargs.get("dim", args[_SORTS[op]] if len(args) > _SORTS[op] else -1)
-        return not _is_at_most(_length_of(args[0], axis), _LONGEST_SORT)
+        is_small = _is_at_most(args[0].meta["val"].numel(), _MOST_SORTED)
+        return not (is_small and _is_at_most(_length_of(args[0], axis), _LONGEST_SORT))
     if op in (aten.cumsum, aten.cumprod):
         length = _length_of(args[0], args[1])
         return type(length) is int and length > _LONGEST_SCAN
@@ -181,9 +208,10 @@ def _has_long_lines(node: fx.Node) -> bool:
         lengths = [index.meta["val"].numel() for index in args[1] if index and index.meta["val"].dtype != torch.bool]
     else:
         return False
-    # A symbolic number of plain writes is usually an update of a cache, which PyTorch's op would copy whole.
+    # Plain writes are usually an update of a cache, which PyTorch's op would copy whole.
     only_writes = op is aten.index_copy or (op is aten.index_put and not any(args[3:]))
-    return any(length > _LONGEST_SCATTER if type(length) is int else not only_writes for length in lengths)
+    longest = _LONGEST_CACHE_UPDATE if only_writes else _LONGEST_SCATTER
+    return any(length > longest if type(length) is int else not only_writes for length in lengths)
 
 
 def _length_of(node: fx.Node, axis: Any) -> Any:

@@ -11,8 +11,8 @@ from torch import fx
 from fusee import _accounts, _native, _reports
 from fusee._backend import spans
 from fusee._backend.assemble import BoxedFunction, assemble, fallback_account
-from fusee._backend.channels_last import use_channels_last
 from fusee._backend.devices import CPU
+from fusee._backend.library_layouts import choose_library_layouts
 from fusee._backend.partition import partition
 from fusee._backend.verify import verified
 from fusee._torch import internals
@@ -44,7 +44,7 @@ def compile_graph(
         eager_random = eager_random or options.verify
         allows_library = options.runs_on_gpu and not only_native
         if allows_library or device != CPU:
-            use_channels_last(module.graph)
+            choose_library_layouts(module.graph)
         parts = partition(module.graph, frozen, eager_random, device, allows_library=allows_library)
         _check_allowed(parts.fallbacks, allowed)
         try:

@@ -10,7 +10,8 @@
 namespace fusee::cuda {
 namespace {
 
-/// With more rows, a tile wastes less than reading the right side once for each row would.
+/// With more rows, a tile wastes less than reading the right side once for each row would. On tensor cores, so it is
+/// with two.
 constexpr int64_t kFewRows = 4;
 
 /// A sum this long, with so few results, leaves most of the GPU idle unless it is cut into such pieces.
@@ -54,9 +55,11 @@ Value shaped_product(Value a, Value b, bool is_frozen) {
   const Value narrow_a = is_half(a.dtype()) ? a : before_widening(a);
   const Value narrow_b = is_half(b.dtype()) ? b : before_widening(b);
   const bool is_narrow = b.dtype() != DType::kF64 && narrow_b;
-  const bool is_reduction = provably_le(a.size(-2), kFewRows) || b.size(-1) == 1;
+  const bool suits_tensor_cores =
+      is_narrow && narrow_a && narrow_a.dtype() == narrow_b.dtype() && mod(a.size(-1), 2) == 0;
+  const bool is_reduction = provably_le(a.size(-2), suits_tensor_cores ? 1 : kFewRows) || b.size(-1) == 1;
   const bool along_depth = is_along_depth(b);
-  if (!is_reduction && is_narrow && narrow_a && narrow_a.dtype() == narrow_b.dtype() && mod(a.size(-1), 2) == 0) {
+  if (!is_reduction && suits_tensor_cores) {
     a = narrow_a;
     b = narrow_b;
   } else if (is_narrow) {

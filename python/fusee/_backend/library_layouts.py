@@ -1,0 +1,194 @@
+"""Gives the kernels of cuDNN and cuBLAS their operands in the layouts that tensor cores read.
+
+Fusee's kernels around them read and write any layout as they go, so most of the clones and pads that these passes add
+are fused away. The caller, each view and any other op still get the layout that was traced.
+"""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+
+from fusee._backend import devices
+from fusee._backend.dataflow import SAVED_LAYOUT
+from fusee._torch import internals
+from fusee._torch.internals import OpOverload
+
+aten = torch.ops.aten
+
+_CHANNELS_LAST = [0, 2, 3, 1]
+# The positions of the image operands. PyTorch's kernel gives results in the layout that all of those have.
+_CONVOLUTIONS = {aten.convolution.default: (0, 1), aten.convolution_backward.default: (0, 1, 2)}
+_POOLS = {aten.max_pool2d_with_indices.default: (0,), aten.max_pool2d_with_indices_backward.default: (0, 1, 7)}
+# As the pointwise ops do, these make new images from images in any layout.
+_IMAGE_OPS = frozenset(
+    {
+        operator.getitem,
+        aten._native_batch_norm_legit_no_training.default,
+        aten._native_batch_norm_legit_functional.default,
+        aten.native_batch_norm_backward.default,
+        aten.avg_pool2d.default,
+        aten.avg_pool2d_backward.default,
+        *_CONVOLUTIONS,
+        *_POOLS,
+    }
+)
+
+
+def choose_library_layouts(graph: fx.Graph) -> None:
+    if any(map(_writes_intermediate, graph.nodes)):  # A write would reach only one of two layouts.
+        return
+    _use_channels_last(graph)
+    padded: dict[fx.Node, fx.Node] = {}
+    for node in list(graph.nodes):
+        if (
+            node.target in (aten.mm.default, aten.addmm.default)
+            and node.meta["val"].dtype in devices.HALF_TYPES
+            and devices.is_for_library(node)
+        ):
+            _align_rows(node, padded)
+
+
+def _writes_intermediate(node: fx.Node) -> bool:
+    is_write = isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+    return is_write and not (node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder")
+
+
+def _use_channels_last(graph: fx.Graph) -> None:
+    """With any other layout, cuDNN transposes each operand and each result by a kernel of its own."""
+    moved: set[fx.Node] = set()
+    for node in list(graph.nodes):
+        op: Any = node.target
+        follows = not moved.isdisjoint(node.all_input_nodes) and _makes_image(node)
+        positions = (_CONVOLUTIONS.get(op) or _POOLS.get(op)) if node.op == "call_function" else None
+        if positions and devices.is_for_library(node):
+            operands: Any = {position: node.args[position] for position in positions}
+            follows = all(_is_image(each.meta["val"]) for each in operands.values()) and (
+                _gains(node) if op in _CONVOLUTIONS else follows
+            )
+            for position, operand in operands.items() if follows else ():
+                node.update_arg(position, operand if operand in moved else _in_channels_last(operand, node))
+        if follows:
+            moved.add(node)
+
+    for node in list(graph.nodes):
+        if node in moved and _is_image(node.meta["val"]) and not _is_channels_last(node.meta["val"]):
+            _move(node, set(node.users) - moved)
+
+
+def _gains(convolution: fx.Node) -> bool:
+    """Whether it is a plain or a depthwise one, of a dtype that tensor cores take."""
+    op: Any = convolution.target
+    given = devices.arguments_by_name(op, convolution.args, convolution.kwargs)
+    x, weight = given["input"].meta["val"], given["weight"].meta["val"]
+    is_plain = not given["transposed"] and (given["groups"] == 1 or weight.shape[1] == 1)
+    return bool(is_plain and x.shape[1] > 1 and x.dtype != torch.float64)
+
+
+def _in_channels_last(node: fx.Node, reader: fx.Node) -> fx.Node:
+    # A backward graph starts by cloning each saved tensor into the layout that was traced.
+    for source in (node, *(node.all_input_nodes if node.target is aten.clone.default else ())):
+        if _is_image(source.meta["val"]) and _is_channels_last(source.meta["val"]):
+            return source
+    return _insert(reader, aten.clone.default, node, example=_channels_last(node.meta["val"]))
+
+
+def _move(node: fx.Node, others: set[fx.Node]) -> None:
+    """Makes the node's result channels last, for all its users but `others`."""
+    # Nodes may share one meta dict, so it is replaced.
+    traced, node.meta = node.meta, node.meta | {"val": _channels_last(node.meta["val"]), SAVED_LAYOUT: None}
+    if saved := traced.get(SAVED_LAYOUT):  # Then the backward graph is the only one outside that sees it.
+        saved.order = _CHANNELS_LAST
+        others = {user for user in others if user.op != "output"}
+    if others:
+        restored = _insert(node.next, aten.clone.default, node, example=traced["val"])
+        node.replace_all_uses_with(restored, others.__contains__)
+
+
+def _makes_image(node: fx.Node) -> bool:
+    op = node.target
+    is_pointwise = isinstance(op, OpOverload) and torch.Tag.pointwise in op.tags
+    return (is_pointwise or op in _IMAGE_OPS) and _is_image(next(devices.tensors_of(node), None))
+
+
+def _is_image(x: object) -> bool:
+    """Only its batch may be symbolic, so that its strides are numbers."""
+    return (
+        isinstance(x, torch.Tensor)
+        and x.dim() == 4
+        and all(type(size) is int and size > 0 for size in x.shape[1:])
+        and all(type(stride) is int for stride in x.stride())
+    )
+
+
+def _strides_for(x: torch.Tensor) -> tuple[int, ...]:
+    _, channels, height, width = x.shape
+    return height * width * channels, 1, width * channels, channels
+
+
+def _is_channels_last(x: torch.Tensor) -> bool:
+    axes = zip(x.shape[1:], x.stride()[1:], _strides_for(x)[1:], strict=True)
+    return all(size == 1 or stride == wanted for size, stride, wanted in axes)
+
+
+def _channels_last(x: torch.Tensor) -> torch.Tensor:
+    return x.new_empty_strided(x.shape, _strides_for(x))
+
+
+def _align_rows(product: fx.Node, padded: dict[fx.Node, fx.Node]) -> None:
+    """cuBLAS takes three times as long for halves whose rows are not aligned, as with a vocabulary of 30,522 words.
+
+    `padded` has the matrices that have been given aligned rows so far.
+    """
+    operands: Any = product.args
+    *bias, left, right = operands
+    result = product.meta["val"]
+    rows, columns = result.shape
+    if (extra := _missing_from_vector(columns)) and all(each.meta["val"].shape == (columns,) for each in bias):
+        bias = [_insert(product, aten.constant_pad_nd.default, each, [0, extra]) for each in bias]
+        source, is_transposed = _by_rows(right)
+        right = _insert(
+            product, aten.constant_pad_nd.default, source, [0, 0, 0, extra] if is_transposed else [0, extra]
+        )
+        right = _insert(product, aten.t.default, right) if is_transposed else right
+
+        traced, readers, following = product.meta, set(product.users), product.next
+        product.meta = traced | {"val": result.new_empty((rows, columns + extra)), SAVED_LAYOUT: None}
+        restored = _insert(following, aten.clone.default, _insert(following, aten.slice.Tensor, product, 1, 0, columns))
+        restored.meta = traced
+        product.replace_all_uses_with(restored, readers.__contains__)
+
+    def with_room(matrix: fx.Node) -> fx.Node:
+        """Nothing reads the room at the end of each row."""
+        source, is_transposed = _by_rows(matrix)
+        example = source.meta["val"]
+        if not (room := _missing_from_vector(example.shape[1])) or not internals.is_contiguous_or_false(example):
+            return matrix
+        if source not in padded:
+            wide = _insert(product, aten.constant_pad_nd.default, source, [0, room])
+            padded[source] = _insert(product, aten.slice.Tensor, wide, 1, 0, example.shape[1])
+        return _insert(product, aten.t.default, padded[source]) if is_transposed else padded[source]
+
+    product.args = (*bias, with_room(left), with_room(right))
+
+
+def _missing_from_vector(length: object) -> int:
+    return -length % devices.HALVES_IN_VECTOR if type(length) is int else 0
+
+
+def _by_rows(matrix: fx.Node) -> tuple[fx.Node, bool]:
+    """The matrix without any transposes, and whether their number is odd."""
+    is_transposed = False
+    while matrix.target is aten.t.default:
+        matrix, is_transposed = matrix.all_input_nodes[0], not is_transposed
+    return matrix, is_transposed
+
+
+def _insert(before: fx.Node, op: OpOverload, x: fx.Node, *options: Any, example: torch.Tensor | None = None) -> fx.Node:
+    """A region gives the result the layout of `example`, if there is one."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(op, (x, *options))
+    value = op(x.meta["val"], *options) if example is None else example
+    node.meta = {"val": value, "nn_module_stack": x.meta.get("nn_module_stack")}
+    return node
