@@ -118,7 +118,7 @@ def print_row(*cells):
 
 
 def measure(name, workload, copy_rate):
-    """Prints a row. Returns Fusee's speed over each kind of Inductor, and how many times sooner its first result came."""
+    """Prints a row. Returns Fusee's speed over each kind of Inductor, and then that of its first call."""
     function, *example = workload()
     if isinstance(function, nn.Module):
         function.to(DEVICE, torch.bfloat16).eval()
@@ -188,9 +188,7 @@ def main():
                 print(f"FAILED {name}\n{traceback.format_exc(limit=-3)}", flush=True)
         if rows and not IS_EMULATED:
             plain, with_graphs, sooner = map(statistics.geometric_mean, zip(*rows, strict=True))
-            print(
-                f"Geometric means for {title}: {plain:.2f} and {with_graphs:.2f}; first results {sooner:.1f} times as soon"
-            )
+            print(f"Geometric means for {title}: {plain:.2f}, {with_graphs:.2f}, and {sooner:.1f} for first calls")
     return int(failures > 0)
 
 

@@ -214,6 +214,13 @@ def large_products_of_unaligned_rows(device):
     assert fusee.reports()[-1].library_ops == {"aten.mm.default": 2}
     assert model.weight.grad.is_contiguous()
 
+    def of_chosen_rows(x, is_chosen):
+        return model(x[is_chosen])
+
+    x, is_chosen = torch.randn(30, 1021, device=device).bfloat16(), torch.rand(30, device=device) < 0.7
+    with torch.no_grad():
+        assert_near(compiled(of_chosen_rows, fullgraph=True)(x, is_chosen), of_chosen_rows(x, is_chosen), 1e-2)
+
 
 def moving_data(device):
     def function(x, index):

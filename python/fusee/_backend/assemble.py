@@ -22,7 +22,7 @@ BoxedFunction: TypeAlias = Callable[[list[Any]], Any]
 
 aten = torch.ops.aten
 
-# These functions take the ops' arguments, and a fraction of the time to read them. On a GPU, that time often bounds a call.
+# These functions take the ops' arguments, and a fraction of the time to read them, which often bounds a GPU's call.
 _CALLED_AS: dict[Any, Callable[..., Any]] = {
     # An op that ran in PyTorch may give other strides than were traced, on which a view could fail.
     aten.view.default: torch.reshape,

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from fusee._backend.devices import FUSED_ATTENTIONS, arguments_by_name
+from fusee._backend.library_ops import FUSED_ATTENTIONS, arguments_by_name
 from fusee._native import Unsupported
 from fusee._torch import RELEASE
 from fusee._torch.internals import OpOverload
@@ -95,7 +95,7 @@ def _attention(
 
 
 def _fused_attention(op: OpOverload, *args: Any, **kwargs: Any) -> list[torch.Tensor | None]:
-    """Only the first result, and with no dropout. devices.py leaves any other use to PyTorch."""
+    """Only the first result, and with no dropout. library_ops.py leaves any other use to PyTorch."""
     given = arguments_by_name(op, args, kwargs)
     result = _attention(*args[:3], bias=given.get("attn_bias"), is_causal=given["is_causal"], scale=given["scale"])
     return [result] + [None] * (len(op._schema.returns) - 1)

@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from fusee._backend import devices
 from fusee._backend.dataflow import SAVED_LAYOUT
-from fusee._torch import internals
+from fusee._backend.devices import tensors_of
+from fusee._backend.library_ops import HALF_TYPES, HALVES_IN_VECTOR, arguments_by_name, is_at_most, is_for_library
 from fusee._torch.internals import OpOverload
 
 aten = torch.ops.aten
 
+_IMAGE_DTYPES = frozenset({*HALF_TYPES, torch.float32, torch.bool, torch.int64})
 _CHANNELS_LAST = [0, 2, 3, 1]
 # The positions of the image operands. PyTorch's kernel gives results in the layout that all of those have.
 _CONVOLUTIONS = {aten.convolution.default: (0, 1), aten.convolution_backward.default: (0, 1, 2)}
@@ -40,14 +41,14 @@ def choose_library_layouts(graph: fx.Graph) -> None:
     if any(map(_writes_intermediate, graph.nodes)):  # A write would reach only one of two layouts.
         return
     _use_channels_last(graph)
-    padded: dict[fx.Node, fx.Node] = {}
+    pads: dict[tuple[fx.Node, int, int], fx.Node] = {}
     for node in list(graph.nodes):
         if (
             node.target in (aten.mm.default, aten.addmm.default)
-            and node.meta["val"].dtype in devices.HALF_TYPES
-            and devices.is_for_library(node)
+            and node.meta["val"].dtype in HALF_TYPES
+            and is_for_library(node)
         ):
-            _align_rows(node, padded)
+            _align_rows(node, pads)
 
 
 def _writes_intermediate(node: fx.Node) -> bool:
@@ -57,20 +58,41 @@ def _writes_intermediate(node: fx.Node) -> bool:
 
 def _use_channels_last(graph: fx.Graph) -> None:
     """With any other layout, cuDNN transposes each operand and each result by a kernel of its own."""
-    moved: set[fx.Node] = set()
+    # A backward graph starts by cloning each saved tensor into the layout that was traced.
+    saved = {
+        clone: source
+        for clone in graph.find_nodes(op="call_function", target=aten.clone.default)
+        if (source := clone.all_input_nodes[0]).op == "placeholder"
+        and _is_image(source.meta["val"])
+        and _is_channels_last(source.meta["val"])
+    }
+    moved = set(saved.values())
     for node in list(graph.nodes):
         op: Any = node.target
-        follows = not moved.isdisjoint(node.all_input_nodes) and _makes_image(node)
+        follows = (
+            node not in saved
+            and any(saved.get(each, each) in moved for each in node.all_input_nodes)
+            and _makes_image(node)
+        )
         positions = (_CONVOLUTIONS.get(op) or _POOLS.get(op)) if node.op == "call_function" else None
-        if positions and devices.is_for_library(node):
+        if positions and is_for_library(node):
             operands: Any = {position: node.args[position] for position in positions}
             follows = all(_is_image(each.meta["val"]) for each in operands.values()) and (
                 _gains(node) if op in _CONVOLUTIONS else follows
             )
             for position, operand in operands.items() if follows else ():
-                node.update_arg(position, operand if operand in moved else _in_channels_last(operand, node))
+                if (
+                    operand not in moved
+                    and operand not in saved
+                    and not _is_channels_last(example := operand.meta["val"])
+                ):
+                    node.update_arg(
+                        position, _insert(node, aten.clone.default, operand, example=_channels_last(example))
+                    )
         if follows:
             moved.add(node)
+            for clone in saved.keys() & node.all_input_nodes:
+                node.replace_input_with(clone, saved[clone])
 
     for node in list(graph.nodes):
         if node in moved and _is_image(node.meta["val"]) and not _is_channels_last(node.meta["val"]):
@@ -78,20 +100,12 @@ def _use_channels_last(graph: fx.Graph) -> None:
 
 
 def _gains(convolution: fx.Node) -> bool:
-    """Whether it is a plain or a depthwise one, of a dtype that tensor cores take."""
+    """Whether it is a plain or a depthwise one, of several channels."""
     op: Any = convolution.target
-    given = devices.arguments_by_name(op, convolution.args, convolution.kwargs)
+    given = arguments_by_name(op, convolution.args, convolution.kwargs)
     x, weight = given["input"].meta["val"], given["weight"].meta["val"]
     is_plain = not given["transposed"] and (given["groups"] == 1 or weight.shape[1] == 1)
-    return bool(is_plain and x.shape[1] > 1 and x.dtype != torch.float64)
-
-
-def _in_channels_last(node: fx.Node, reader: fx.Node) -> fx.Node:
-    # A backward graph starts by cloning each saved tensor into the layout that was traced.
-    for source in (node, *(node.all_input_nodes if node.target is aten.clone.default else ())):
-        if _is_image(source.meta["val"]) and _is_channels_last(source.meta["val"]):
-            return source
-    return _insert(reader, aten.clone.default, node, example=_channels_last(node.meta["val"]))
+    return bool(is_plain and x.shape[1] > 1)
 
 
 def _move(node: fx.Node, others: set[fx.Node]) -> None:
@@ -103,19 +117,22 @@ def _move(node: fx.Node, others: set[fx.Node]) -> None:
         others = {user for user in others if user.op != "output"}
     if others:
         restored = _insert(node.next, aten.clone.default, node, example=traced["val"])
+        restored.kwargs = {"memory_format": torch.contiguous_format}  # In case the whole graph falls back.
         node.replace_all_uses_with(restored, others.__contains__)
 
 
 def _makes_image(node: fx.Node) -> bool:
     op = node.target
     is_pointwise = isinstance(op, OpOverload) and torch.Tag.pointwise in op.tags
-    return (is_pointwise or op in _IMAGE_OPS) and _is_image(next(devices.tensors_of(node), None))
+    return (is_pointwise or op in _IMAGE_OPS) and _is_image(next(tensors_of(node), None))
 
 
 def _is_image(x: object) -> bool:
     """Only its batch may be symbolic, so that its strides are numbers."""
     return (
         isinstance(x, torch.Tensor)
+        and x.layout == torch.strided
+        and x.dtype in _IMAGE_DTYPES
         and x.dim() == 4
         and all(type(size) is int and size > 0 for size in x.shape[1:])
         and all(type(stride) is int for stride in x.stride())
@@ -136,45 +153,58 @@ def _channels_last(x: torch.Tensor) -> torch.Tensor:
     return x.new_empty_strided(x.shape, _strides_for(x))
 
 
-def _align_rows(product: fx.Node, padded: dict[fx.Node, fx.Node]) -> None:
+def _align_rows(product: fx.Node, pads: dict[tuple[fx.Node, int, int], fx.Node]) -> None:
     """cuBLAS takes three times as long for halves whose rows are not aligned, as with a vocabulary of 30,522 words.
 
-    `padded` has the matrices that have been given aligned rows so far.
+    So the columns of the result and the depth of the sum get zeros, and a transposed left side gets room that
+    nothing reads. `pads` has the padded matrices so far, which products share.
     """
+
+    def padded(matrix: fx.Node, rows: int, columns: int) -> fx.Node:
+        if rows == columns == 0:
+            return matrix
+        source, is_transposed = _by_rows(matrix)
+        key = (source, columns, rows) if is_transposed else (source, rows, columns)
+        if key not in pads:
+            pads[key] = _pad(product, source, key[1:])
+        return _insert(product, aten.t.default, pads[key]) if is_transposed else pads[key]
+
     operands: Any = product.args
     *bias, left, right = operands
     result = product.meta["val"]
     rows, columns = result.shape
-    if (extra := _missing_from_vector(columns)) and all(each.meta["val"].shape == (columns,) for each in bias):
-        bias = [_insert(product, aten.constant_pad_nd.default, each, [0, extra]) for each in bias]
-        source, is_transposed = _by_rows(right)
-        right = _insert(
-            product, aten.constant_pad_nd.default, source, [0, 0, 0, extra] if is_transposed else [0, extra]
-        )
-        right = _insert(product, aten.t.default, right) if is_transposed else right
-
+    if any(each.meta["val"].dim() != 1 or is_at_most(each.meta["val"].numel(), 1) for each in bias):
+        return
+    more_rows = _missing_from_vector(rows) if _by_rows(left)[1] else 0
+    more_depth, more_columns = map(_missing_from_vector, (right.meta["val"].shape[0], columns))
+    if _by_rows(left)[1] and not _by_rows(right)[1]:  # The depth is contiguous in neither.
+        more_depth = 0
+    left = padded(left, more_rows, more_depth)
+    if more_rows:
+        left = _insert(product, aten.slice.Tensor, left, 0, 0, rows)
+    if more_columns:
+        bias = [_pad(product, each, (more_columns,)) for each in bias]
+    product.args = (*bias, left, padded(right, more_depth, more_columns))
+    if more_columns:
         traced, readers, following = product.meta, set(product.users), product.next
-        product.meta = traced | {"val": result.new_empty((rows, columns + extra)), SAVED_LAYOUT: None}
-        restored = _insert(following, aten.clone.default, _insert(following, aten.slice.Tensor, product, 1, 0, columns))
+        product.meta = traced | {"val": result.new_empty((rows, columns + more_columns)), SAVED_LAYOUT: None}
+        restored = _insert(
+            following, aten.clone.default, _insert(following, aten.slice.Tensor, product, 1, 0, columns), example=result
+        )
         restored.meta = traced
         product.replace_all_uses_with(restored, readers.__contains__)
 
-    def with_room(matrix: fx.Node) -> fx.Node:
-        """Nothing reads the room at the end of each row."""
-        source, is_transposed = _by_rows(matrix)
-        example = source.meta["val"]
-        if not (room := _missing_from_vector(example.shape[1])) or not internals.is_contiguous_or_false(example):
-            return matrix
-        if source not in padded:
-            wide = _insert(product, aten.constant_pad_nd.default, source, [0, room])
-            padded[source] = _insert(product, aten.slice.Tensor, wide, 1, 0, example.shape[1])
-        return _insert(product, aten.t.default, padded[source]) if is_transposed else padded[source]
 
-    product.args = (*bias, with_room(left), with_room(right))
+def _pad(before: fx.Node, x: fx.Node, zeros: tuple[int, ...]) -> fx.Node:
+    """With so many zeros at the end of each axis."""
+    example = x.meta["val"]
+    wide = example.new_empty([size + more for size, more in zip(example.shape, zeros, strict=True)])
+    widths = [width for more in reversed(zeros) for width in (0, more)]
+    return _insert(before, aten.constant_pad_nd.default, x, widths, example=wide)
 
 
 def _missing_from_vector(length: object) -> int:
-    return -length % devices.HALVES_IN_VECTOR if type(length) is int else 0
+    return -length % HALVES_IN_VECTOR if type(length) is int else 0
 
 
 def _by_rows(matrix: fx.Node) -> tuple[fx.Node, bool]:

@@ -17,6 +17,7 @@ from torch import fx
 
 from fusee._backend import devices
 from fusee._backend.decompose import functional_form
+from fusee._backend.library_ops import is_for_library
 from fusee._backend.region import CONTROL, Region
 from fusee._backend.sizes import Computed, SizeSources
 from fusee._native import Kind, Span, Unsupported
@@ -124,7 +125,7 @@ class Partition:
         elif is_view(op):
             self._note_view(node)
             self._place_view(node, _Ready(region, stage))
-        elif self._allows_library and devices.is_for_library(node):
+        elif self._allows_library and is_for_library(node):
             self._in_order(node, stage)
             self.library_ops.add(node)
         elif self._is_on_gpu and devices.needs_cpu(node):
