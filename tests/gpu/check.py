@@ -71,6 +71,8 @@ def run_operators(shard, shards, deadline):
             if outcome in ("wrong", "crashed") and not op_info.group_for(op_info.name_of(entry), mode, outcome, False):
                 outcome = "failed"
                 print(f"FAILED {op_info.name_of(entry)} {mode}: {cause}")
+            if outcome == "mistraced":
+                print(f"aot_eager is wrong too: {op_info.name_of(entry)} {mode}: {cause}")
             outcomes[outcome or "with no sample"] += 1
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
     return outcomes["failed"]
@@ -114,6 +116,7 @@ def main():
         "--seconds", type=int, default=100, help="for the operator tests; timing gets four times as many"
     )
     parser.add_argument("--only", choices=["checks", "times"])
+    parser.add_argument("--workloads", default="", help="a regular expression for the names of those that are timed")
     parser.add_argument("--part", nargs=3, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.part:
@@ -128,7 +131,7 @@ def main():
         os.environ.update(FUSEE_CACHE_DIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, CUDA_CACHE_DISABLE="1")
         passed = arguments.only == "times" or check_all(arguments.seconds)
         if arguments.only != "checks":
-            timing = [sys.executable, FOLDER / "timing.py", DEVICE, str(4 * arguments.seconds)]
+            timing = [sys.executable, FOLDER / "timing.py", DEVICE, str(4 * arguments.seconds), arguments.workloads]
             passed &= subprocess.run(timing).returncode == 0
     print("All passed." if passed else "There were failures.")
     return int(not passed)

@@ -1,10 +1,11 @@
-"""usage: timing.py DEVICE SECONDS. Times workloads in bfloat16 under eager, Inductor and Fusee, for check.py.
+"""usage: timing.py DEVICE SECONDS PATTERN. Times workloads in bfloat16 under eager, Inductor and Fusee, for check.py.
 
 With the device "cpu", which is the emulated GPU, it runs small ones and shows no times.
 """
 
 import functools
 import importlib.util
+import re
 import statistics
 import sys
 import time
@@ -177,6 +178,8 @@ def main():
     for title, workloads in groups():
         rows = []
         for name, workload in workloads.items():
+            if not re.search(sys.argv[3], name):
+                continue
             if time.monotonic() > deadline:
                 print(f"No time was left for {name}")
                 continue

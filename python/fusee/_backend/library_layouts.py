@@ -58,45 +58,41 @@ def _writes_intermediate(node: fx.Node) -> bool:
 
 def _use_channels_last(graph: fx.Graph) -> None:
     """With any other layout, cuDNN transposes each operand and each result by a kernel of its own."""
-    # A backward graph starts by cloning each saved tensor into the layout that was traced.
-    saved = {
-        clone: source
-        for clone in graph.find_nodes(op="call_function", target=aten.clone.default)
-        if (source := clone.all_input_nodes[0]).op == "placeholder"
-        and _is_image(source.meta["val"])
-        and _is_channels_last(source.meta["val"])
-    }
-    moved = set(saved.values())
+    copies = _copies_of_channels_last_inputs(graph)
+    moved = set(copies.values())
     for node in list(graph.nodes):
         op: Any = node.target
-        follows = (
-            node not in saved
-            and any(saved.get(each, each) in moved for each in node.all_input_nodes)
-            and _makes_image(node)
-        )
-        positions = (_CONVOLUTIONS.get(op) or _POOLS.get(op)) if node.op == "call_function" else None
+        has_moved_operand = any(copies.get(each, each) in moved for each in node.all_input_nodes)
+        follows = has_moved_operand and node not in copies and _makes_image(node)
+        positions = _CONVOLUTIONS.get(op) or _POOLS.get(op, ())
         if positions and is_for_library(node):
             operands: Any = {position: node.args[position] for position in positions}
-            follows = all(_is_image(each.meta["val"]) for each in operands.values()) and (
-                _gains(node) if op in _CONVOLUTIONS else follows
-            )
+            are_images = all(_is_image(each.meta["val"]) for each in operands.values())
+            follows = are_images and (_gains(node) if op in _CONVOLUTIONS else follows)
             for position, operand in operands.items() if follows else ():
-                if (
-                    operand not in moved
-                    and operand not in saved
-                    and not _is_channels_last(example := operand.meta["val"])
-                ):
-                    node.update_arg(
-                        position, _insert(node, aten.clone.default, operand, example=_channels_last(example))
-                    )
+                example = operand.meta["val"]
+                if copies.get(operand, operand) not in moved and not _is_channels_last(example):
+                    clone = _insert(node, aten.clone.default, operand, example=_channels_last(example))
+                    node.update_arg(position, clone)
         if follows:
             moved.add(node)
-            for clone in saved.keys() & node.all_input_nodes:
-                node.replace_input_with(clone, saved[clone])
+            for copy in copies.keys() & node.all_input_nodes:
+                node.replace_input_with(copy, copies[copy])
 
     for node in list(graph.nodes):
         if node in moved and _is_image(node.meta["val"]) and not _is_channels_last(node.meta["val"]):
             _move(node, set(node.users) - moved)
+
+
+def _copies_of_channels_last_inputs(graph: fx.Graph) -> dict[fx.Node, fx.Node]:
+    """Each with its input. A backward graph starts by cloning saved tensors into the layout that was traced."""
+    copies: dict[fx.Node, fx.Node] = {}
+    for node in graph.nodes:
+        if node.target in (aten.clone.default, aten.alias.default, aten.detach.default):
+            source = copies.get(node.all_input_nodes[0], node.all_input_nodes[0])
+            if source.op == "placeholder" and _is_image(source.meta["val"]) and _is_channels_last(source.meta["val"]):
+                copies[node] = source
+    return copies
 
 
 def _gains(convolution: fx.Node) -> bool:

@@ -138,7 +138,7 @@ void LoopKernel::set_default_config(const fusee::Backend& backend) {
     const int sector_threads = kSectorBytes / (config.lanes * size_of(longest.store.value.dtype()));
     const bool is_transpose = transposes(longest);
     config.row_threads = threads_for(vectors, is_transpose ? std::clamp(sector_threads, 1, 4) : kUsualThreads);
-    config.threads = kUsualThreads;
+    config.threads = is_transpose ? 2 * kUsualThreads : kUsualThreads;
     const int64_t most =
         std::min<int64_t>({spare, is_transpose ? 4 : 8 / config.lanes, kMostUnrolledCode / (config.lanes * code)});
     while (!folds && 2 * config.vectors <= most && vectors >= int64_t{2} * config.vectors * config.row_threads)
