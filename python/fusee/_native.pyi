@@ -164,6 +164,7 @@ def make_page(
     fallbacks: Sequence[tuple[str, str]],
     spans: Sequence[Event],
     logs: Sequence[CallLog],
+    callers: Sequence[CallLog | None],
     all_configs: bool,
     /,
 ) -> bytes: ...

@@ -48,6 +48,7 @@ class Report:
         self._compilations = list(compilations)
         self._timelines = list(timelines)
         self._logs = list(logs)
+        self._callers = [logs[0] if logs else None] * len(compilations)  # The log of the calls that run each.
         self._notes: list[str] = []
 
     def calls(self) -> Table:
@@ -77,7 +78,9 @@ class Report:
         spans = [span for timeline in self._timelines for span in timeline.events()]
         fallbacks = list(self.fallbacks.items())
         notes = [*self._notes, *self._lines_outside_kernels()]
-        page = _native.make_page(self._compilations, self.name, notes, fallbacks, spans, self._logs, all_configs)
+        page = _native.make_page(
+            self._compilations, self.name, notes, fallbacks, spans, self._logs, self._callers, all_configs
+        )
         try:
             _native.write_file(os.fsencode(path), page)
         except RuntimeError as error:
@@ -123,7 +126,9 @@ def _joined(name: str, reports: Sequence[Report]) -> Report:
     counts = {id(report.copies): report.copies for report in reports}  # The graphs of one model file share theirs.
     library_ops = sum((report.library_ops for report in reports), Counter[str]())
     copies = sum(counts.values(), Counter[str]())
-    return Report(name, compilations, fallbacks, list(timelines), copies, library_ops, _native.live_logs())
+    whole = Report(name, compilations, fallbacks, list(timelines), copies, library_ops, _native.live_logs())
+    whole._callers = [caller for report in reports for caller in report._callers]
+    return whole
 
 
 class Reports(list[Report]):

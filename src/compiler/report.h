@@ -24,6 +24,7 @@ struct KernelRow {
   std::vector<tune::Footprint> footprints;  ///< On a GPU, one for each timing.
   std::string failure;                      ///< Why the kernel could not be timed.
   bool raced = false;                       ///< Whether tuning had tried other configs before this report.
+  size_t graph = 0;                         ///< In a report of several, its graph's position.
 
   /// The time of one call with the chosen config, or 0 if that was not timed.
   double seconds() const;

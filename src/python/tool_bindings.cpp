@@ -1,5 +1,6 @@
 #include "python/tool_bindings.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
@@ -104,9 +105,11 @@ void bind_reports(nb::module_& module) {
   module.def("list_losses", [](const std::vector<LogHandle>& logs) { return report::list_losses(logs_of(logs)); });
   module.def("make_page", [](const Graphs& graphs, std::string title, std::vector<std::string> notes,
                              std::vector<std::pair<std::string, std::string>> fallbacks,
-                             std::vector<trace::Event> spans, const std::vector<LogHandle>& logs, bool all_configs) {
-    const report::Subject subject{std::move(title), std::move(notes), std::move(fallbacks), std::move(spans),
-                                  logs_of(logs)};
+                             std::vector<trace::Event> spans, const std::vector<LogHandle>& logs,
+                             const std::vector<std::optional<LogHandle>>& callers, bool all_configs) {
+    report::Subject subject{std::move(title), std::move(notes), std::move(fallbacks), std::move(spans), logs_of(logs)};
+    for (const std::optional<LogHandle>& caller : callers)
+      subject.callers.push_back(caller ? logs_of({*caller})[0] : nullptr);
     const auto page = survey<std::string>(
         graphs, "", [&](const report::Request& request) { return report::make_page(request, subject, all_configs); });
     return nb::bytes(page.data(), page.size());

@@ -41,6 +41,10 @@ def tokens(batch, length):
     return torch.randint(99, (scaled(batch), scaled(length)))
 
 
+def images(batch):
+    return normal(batch, 1, 224, 224).repeat(1, 3, 1, 1)
+
+
 def transformer(width, heads, layers, llama=False):
     return gpu_cases.transformer(scaled(width), scaled(heads), scaled(layers), llama=llama)
 
@@ -51,6 +55,25 @@ def small_mlp():
 
 def norm_gelu_softmax(x, residual):
     return functional.gelu(functional.layer_norm(x + residual, x.shape[-1:])).softmax(-1)
+
+
+class WithLoss(nn.Sequential):
+    """Its result is a loss, whose gradients are timed with it."""
+
+    def forward(self, x):
+        logits = super().forward(x).flatten(0, -2)
+        return functional.cross_entropy(logits.float(), torch.arange(len(logits), device=x.device) % logits.shape[1])
+
+
+def with_gradients(model, compiled):
+    def step(*inputs):
+        torch.compiler.cudagraph_mark_step_begin()
+        with torch.enable_grad():
+            loss = compiled(*inputs)
+            torch.autograd.grad(loss, list(model.parameters()), allow_unused=True)
+        return loss.detach()
+
+    return step
 
 
 def groups():
@@ -73,8 +96,18 @@ def groups():
             "Llama, 1,024 tokens": lambda: (transformer(2048, 32, 4, llama=True), tokens(1, 1024)),
             "ResNet, 32 images": lambda: (
                 gpu_cases.residual_network(scaled(64), 3),
-                normal(32, 1, 224, 224).repeat(1, 3, 1, 1),
+                images(32),
             ),
+        },
+    )
+    yield (
+        "training",
+        {
+            "training Llama": lambda: (
+                WithLoss(transformer(1024, 16, 2, llama=True), nn.Linear(scaled(1024), scaled(32000))),
+                tokens(8, 1024),
+            ),
+            "training ResNet": lambda: (WithLoss(gpu_cases.residual_network(scaled(64), 3)), images(64)),
         },
     )
     yield (
@@ -121,15 +154,17 @@ def print_row(*cells):
 def measure(name, workload, copy_rate):
     """Prints a row. Returns Fusee's speed over each kind of Inductor, and then that of its first call."""
     function, *example = workload()
+    trains = isinstance(function, WithLoss)
+    as_step = functools.partial(with_gradients, function) if trains else lambda compiled: compiled
     if isinstance(function, nn.Module):
-        function.to(DEVICE, torch.bfloat16).eval()
+        function.to(DEVICE, torch.bfloat16).train(trains)
     example = [x.to(DEVICE, torch.bfloat16 if x.is_floating_point() else x.dtype) for x in example]
     inputs = [[x.roll(shift, -1) for x in example] for shift in range(3)]
-    expected = function(*inputs[1])  # It also loads cuBLAS and cuDNN, for which no engine then pays.
+    expected = as_step(function)(*inputs[1])  # It also loads cuBLAS and cuDNN, for which no engine then pays.
 
-    functions, first = {"eager": function}, {}
+    functions, first = {"eager": as_step(function)}, {}
     for engine, keywords in ENGINES.items():
-        functions[engine] = torch.compile(with_own_code(function), dynamic=False, **keywords)
+        functions[engine] = as_step(torch.compile(with_own_code(function), dynamic=False, **keywords))
         first[engine] = seconds_of([functools.partial(functions[engine], *inputs[0])])
     gpu_cases.assert_near(functions["Fusee"](*inputs[1]), expected, 5e-2)
     seconds = median_seconds(functions, inputs)

@@ -373,3 +373,24 @@ def test_the_room_in_a_cache_is_no_limit_of_the_callers(tmp_path):
     said = command("compile", save_decoder(tmp_path / "m.onnx"), "-o", tmp_path / "m.fusee", *flags).stdout
     assert "some sizes are refused: total_sequence_length is less than the query's length" in said
     assert "capacity" not in said
+
+
+def test_a_variables_name_does_not_choose_the_remedy():
+    def shifted(x, resize):
+        return x + len(resize)
+
+    compiled = torch.compile(shifted, backend="fusee")
+    for resize in ("a", "bc"):
+        compiled(torch.ones(3), resize)
+    assert parts_of("shifted")["compiling again"]["remedy"].startswith("Keep that the same")
+
+
+def test_a_module_that_is_compiled_in_place_goes_by_its_class():
+    class Doubling(nn.Module):
+        def forward(self, x):
+            return 2 * x
+
+    module = Doubling()
+    module.compile(backend="fusee")
+    module(torch.ones(3))
+    assert fusee.reports()[-1].calls().rows[0]["name"] == "Doubling"

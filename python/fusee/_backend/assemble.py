@@ -72,7 +72,7 @@ def _assemble(
             positions = [position[argument] for argument in flow.arguments[0]]
             return compile_region(0, positions, len(placeholders)), regions
 
-    program = _Program(module, placeholders, copier, parts.fallen_back)
+    program = _Program(module, placeholders, copier, parts.refusals)
     for index in range(flow.stage_count):
         for node in parts.stages[index]:
             if node in flow.needed:
@@ -114,9 +114,9 @@ class _Program:
         module: fx.GraphModule,
         placeholders: Sequence[fx.Node],
         copier: Copier,
-        fallen_back: Mapping[fx.Node, tuple[str, str]],
+        refusals: Mapping[fx.Node, tuple[str, str]],
     ) -> None:
-        self._fallen_back = fallen_back
+        self._refusals = refusals
         self._account_for = functools.cache(fallback_account)
         self._module = module
         self._copier = copier
@@ -139,8 +139,8 @@ class _Program:
         else:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), self._value)
             target = _CALLED_AS.get(node.target, node.target)
-            if callable(target) and node in self._fallen_back:
-                timed = _accounts.charged(self._account_for(*self._fallen_back[node]), target)
+            if callable(target) and node in self._refusals:
+                timed = _accounts.charged(self._account_for(*self._refusals[node]), target)
                 target, args = operator.call, (self._attribute(timed), *args)
             self._values[node] = self._graph.create_node(node.op, target, args, kwargs)
 

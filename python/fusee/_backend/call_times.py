@@ -15,8 +15,9 @@ from fusee import _accounts, _native
 from fusee._backend.assemble import BoxedFunction
 from fusee._torch import dynamo_frames, internals
 
+_GUARDS_PART = "guards"
 _GUARDS = (
-    "guards",
+    _GUARDS_PART,
     "Dynamo's guards and wrappers, and any Python outside its graphs",
     "For inference, fusee.jit checks less. Or compile a larger function.",
 )
@@ -26,8 +27,8 @@ _BREAK_REMEDY = (
 )
 # The first whose pattern is found in the guard that failed.
 _GUARD_REMEDIES = {
-    r"^2 <= .*size|size mismatch.*expected [01],": "PyTorch compiles a size of 0 or 1 apart. Warm up with that size.",
-    r"size|stride|rank": "Compile with dynamic=True, or pad the inputs to a few sizes.",
+    r"^2 <= .*\.size\(|size mismatch.*expected [01],": "PyTorch compiles a size of 0 or 1 apart. Warm up with that size.",
+    r"(size|stride|rank) mismatch|\.(size|stride)\(": "Compile with dynamic=True, or pad the inputs to a few sizes.",
     r"": "Keep that the same from call to call, or pass a number that varies as a tensor.",
 }
 _FRAME_SPAN = "dynamo"
@@ -100,10 +101,10 @@ def _end_compile(span: str) -> None:
     if not (between := ended.charge.previous) or ended.has_graph:
         return
     if frame.is_over_limit:
-        between.set_cause(
-            "eager", f"Dynamo has stopped compiling {function}, as this guard kept failing: {guard}", remedy
-        )
-    elif between.part == _GUARDS[0] and (
+        # Calls that still match a graph are charged to the same account for their guards.
+        stopped = f"Dynamo has stopped compiling {function}, as this guard kept failing: {guard}"
+        between.set_cause("eager", f"{stopped}. This time includes the guards of all calls", remedy)
+    elif between.part == _GUARDS_PART and (
         found := dynamo_frames.latest_break_since(ended.earlier_breaks) or frame.failure
     ):
         between.set_cause(*_break_cause(found))

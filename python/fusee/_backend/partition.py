@@ -66,8 +66,7 @@ class Partition:
         self.stages: dict[int, list[fx.Node]] = defaultdict(list)  # The other nodes, in order.
         self.required: set[fx.Node] = set()  # The nodes of stages that run even if nothing reads them.
         self.replaced: dict[fx.Node, fx.Node | Computed] = {}  # Sizes that are known without their tensor.
-        self.fallbacks: dict[str, str] = {}  # For each op that Fusee could not take, the reason.
-        self.fallen_back: dict[fx.Node, tuple[str, str]] = {}  # The op and the reason, for each such node.
+        self.refusals: dict[fx.Node, tuple[str, str]] = {}  # For each node that Fusee could not take, the op and why.
         self.library_ops: set[fx.Node] = set()  # Those that a GPU runs in PyTorch's kernels by design.
 
         self._graph = graph
@@ -93,6 +92,14 @@ class Partition:
             if node.op not in ("placeholder", "output"):
                 span.next(getattr(node.target, "__name__", node.op), Kind.op)
                 self._place(node)
+
+    @property
+    def fallbacks(self) -> dict[str, str]:
+        """For each op that was refused, the first reason."""
+        reasons: dict[str, str] = {}
+        for op, reason in self.refusals.values():
+            reasons.setdefault(op, reason)
+        return reasons
 
     def _place(self, node: fx.Node) -> None:
         region = stage = 0
@@ -280,8 +287,7 @@ class Partition:
     def _report(self, node: fx.Node, refusal: Unsupported) -> None:
         # A higher-order op that wraps one op, to order its effects or hide its writes, goes by that op's name.
         op = next((argument for argument in node.args if isinstance(argument, OpOverload)), node.target)
-        self.fallen_back[node] = str(op), str(refusal).removeprefix(f"{op}: ")
-        self.fallbacks.setdefault(*self.fallen_back[node])
+        self.refusals[node] = str(op), str(refusal).removeprefix(f"{op}: ")
 
 
 def _is_arithmetic(node: fx.Node) -> bool:

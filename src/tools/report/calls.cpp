@@ -35,6 +35,7 @@ void sort_by_time(auto& items) {
 
 /// The calls of a log that a report describes.
 struct Summary {
+  const calls::Log* log;
   std::string name;
   double first_seconds = 0;
   bool is_first = false;
@@ -43,7 +44,7 @@ struct Summary {
   double seconds = 0;
   std::vector<Part> parts;  ///< The costliest first.
 
-  explicit Summary(const calls::Log& log) : name(log.name) {
+  explicit Summary(const calls::Log& log) : log(&log), name(log.name) {
     const auto [first, later] = log.periods();
     for (const calls::Log::Entry& entry : first.entries) first_seconds += static_cast<double>(entry.nanoseconds) / 1e9;
     follows_reset = later.follows_reset;
@@ -137,19 +138,14 @@ void add_losses_outside_kernels(const Summary& summary, std::vector<Loss>& losse
   }
 }
 
-/// Kernels are timed apart from calls, so their losses are scaled to the time that the calls spent in kernels.
-void add_losses_in_kernels(std::span<const Summary> summaries, std::span<const KernelRow> kernels,
-                           std::vector<Loss>& losses) {
+/// Kernels are timed apart from calls, so their losses are scaled to the time that their caller spent in kernels. With
+/// no caller, they are taken as one call.
+void add_losses_in_kernels(const Summary* caller, std::span<const KernelRow> kernels, std::vector<Loss>& losses) {
   double timed = 0;
   for (const KernelRow& row : kernels) timed += row.calls * row.seconds();
-  double in_kernels = summaries.empty() ? timed : 0;
-  double in_calls = in_kernels;
-  int64_t calls = summaries.empty() ? 1 : 0;
-  for (const Summary& summary : summaries) {
-    calls += summary.calls;
-    in_kernels += kernel_seconds(summary);
-    in_calls += summary.seconds;
-  }
+  const double in_kernels = caller ? kernel_seconds(*caller) : timed;
+  const double in_calls = caller ? caller->seconds : timed;
+  const int64_t calls = caller ? caller->calls : 1;
   for (const KernelRow& row : kernels) {
     const double lost = row.calls * (row.seconds() - row.roofline_seconds);
     if (row.seconds() <= 0 || lost <= 0) continue;
@@ -196,12 +192,18 @@ Listing list_calls(const Logs& logs) {
   return listing;
 }
 
-Listing list_losses(const Logs& logs, std::span<const KernelRow> kernels) {
+Listing list_losses(const Logs& logs, std::span<const KernelRow> kernels, const Logs& callers) {
   std::vector<Summary> summaries = summarise(logs);
   if (!summaries.empty() && !summaries[0].is_first) std::erase_if(summaries, std::mem_fn(&Summary::is_first));
   std::vector<Loss> losses;
-  for (const Summary& summary : summaries) add_losses_outside_kernels(summary, losses);
-  add_losses_in_kernels(summaries, kernels, losses);
+  for (const Summary& summary : summaries) {
+    add_losses_outside_kernels(summary, losses);
+    std::vector<KernelRow> own;
+    std::ranges::copy_if(kernels, std::back_inserter(own),
+                         [&](const KernelRow& row) { return callers.at(row.graph).get() == summary.log; });
+    add_losses_in_kernels(&summary, own, losses);
+  }
+  if (summaries.empty()) add_losses_in_kernels(nullptr, kernels, losses);
   std::erase_if(losses, [](const Loss& loss) { return !(loss.share >= kLeastLoss); });
   sort_by_time(losses);
   losses.resize(std::min(losses.size(), kMostLosses));

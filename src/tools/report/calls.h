@@ -16,7 +16,7 @@ using Logs = std::vector<std::shared_ptr<calls::Log>>;
 Listing list_calls(const Logs& logs);
 
 /// The three largest losses, among the parts of calls outside kernels, and the time by which each of `kernels` misses
-/// the roofline.
-Listing list_losses(const Logs& logs, std::span<const KernelRow> kernels = {});
+/// the roofline. `callers` has, for each of their graphs, the log of the calls that run it, or null.
+Listing list_losses(const Logs& logs, std::span<const KernelRow> kernels = {}, const Logs& callers = {});
 
 }  // namespace fusee::report

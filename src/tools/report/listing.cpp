@@ -143,6 +143,7 @@ KernelListing list_kernels(const Request& request, bool all_configs) {
   for (size_t graph = 0; graph < request.graphs.size(); ++graph) {
     const auto named = [&](KernelRow row) {
       row.name.insert(0, request.prefix(graph));
+      row.graph = graph;
       return row;
     };
     const auto searched = [&](const KernelRow& row) { return all_configs && wanted(named(row)); };

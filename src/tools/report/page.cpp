@@ -71,7 +71,7 @@ std::string make_page(const Request& request, const Subject& subject, bool all_c
   const Listing fusions = list_fusions(request, true);
   const KernelListing kernels = list_kernels(request, all_configs);
   const std::vector<Section> sections{
-      {"losses", "Largest losses", to_html(list_losses(subject.logs, kernels.rows).tables)},
+      {"losses", "Largest losses", to_html(list_losses(subject.logs, kernels.rows, subject.callers).tables)},
       {"calls", "Calls", to_html(list_calls(subject.logs).tables)},
       {"roofline", "Roofline", roofline_plot(kernels.rows, kernels.roofline)},
       {"kernels", "Kernels by cost", to_html(kernels.overview)},

@@ -17,6 +17,7 @@ struct Subject {
   std::vector<std::pair<std::string, std::string>> fallbacks;  ///< Each op that runs in PyTorch, and why.
   std::vector<trace::Event> spans;
   Logs logs;
+  Logs callers;  ///< If there are logs: for each graph, that of the calls which run it, or null.
 };
 
 /// Measures as list_fusions and list_kernels do, and returns a self-contained HTML page.
