@@ -192,6 +192,15 @@ def large_convolutions_among_views(device):
     assert_near(actual, expected)
 
 
+def one_pixel_between_large_convolutions(device):
+    """Its strides would decide the layout of the second result."""
+    model = nn.Sequential(nn.Conv2d(128, 512, 8), nn.ConvTranspose2d(512, 128, 8)).to(device).requires_grad_(False)
+    x = torch.randn(72, 128, 8, 8, device=device)
+    actual, expected = compiled(model)(x), model(x)
+    assert_near(actual, expected)
+    assert actual.stride() == expected.stride()
+
+
 def a_large_network_trains_with_channels_last(device):
     """Every convolution runs in PyTorch, and so does the pool."""
     layers = [
@@ -376,6 +385,7 @@ ANYWHERE = [
     autocast,
     half_products,
     half_convolutions,
+    one_pixel_between_large_convolutions,
     a_large_network_trains_with_channels_last,
     large_products_of_unaligned_rows,
     large_convolutions_among_views,

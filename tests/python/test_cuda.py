@@ -87,6 +87,19 @@ def test_large_products_run_in_pytorch_and_are_no_fallback():
     assert "in PyTorch's own kernels: 1 of aten.mm.default" in str(report)
 
 
+def test_a_graph_that_falls_back_whole_has_the_traced_layouts(monkeypatch):
+    def function(x, weight, z):
+        return (z + functional.conv2d(x, weight)).transpose(2, 3).view(2, -1)
+
+    def refuse(*_):
+        raise fusee._native.Unsupported("for this test")
+
+    monkeypatch.setattr(pipeline, "assemble", refuse)
+    inputs = torch.randn(2, 256, 18, 18), torch.randn(256, 256, 3, 3), torch.randn(2, 256, 16, 16).transpose(2, 3)
+    with fusee_warnings():
+        torch.testing.assert_close(torch.compile(function, backend="fusee")(*inputs), function(*inputs))
+
+
 def test_a_graph_of_cuda_tensors_leaves_the_cpus_arithmetic_to_pytorch():
     def function(x, step):
         scale = aten.add(step, 1)

@@ -27,7 +27,9 @@ _BREAK_REMEDY = (
 )
 # The first whose pattern is found in the guard that failed.
 _GUARD_REMEDIES = {
-    r"^2 <= .*\.size\(|size mismatch.*expected [01],": "PyTorch compiles a size of 0 or 1 apart. Warm up with that size.",
+    r"^2 <= .*\.size\(|size mismatch.*expected [01],": (
+        "PyTorch compiles a size of 0 or 1 apart. Warm up with that size."
+    ),
     r"(size|stride|rank) mismatch|\.(size|stride)\(": "Compile with dynamic=True, or pad the inputs to a few sizes.",
     r"": "Keep that the same from call to call, or pass a number that varies as a tensor.",
 }

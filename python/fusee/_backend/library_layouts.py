@@ -5,6 +5,7 @@ are fused away. The caller, each view and any other op still get the layout that
 """
 
 import operator
+from collections.abc import Set
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ aten = torch.ops.aten
 
 _IMAGE_DTYPES = frozenset({*HALF_TYPES, torch.float32, torch.bool, torch.int64})
 _CHANNELS_LAST = [0, 2, 3, 1]
+_PRODUCTS = (aten.mm.default, aten.addmm.default)
 # The positions of the image operands. PyTorch's kernel gives results in the layout that all of those have.
 _CONVOLUTIONS = {aten.convolution.default: (0, 1), aten.convolution_backward.default: (0, 1, 2)}
 _POOLS = {aten.max_pool2d_with_indices.default: (0,), aten.max_pool2d_with_indices_backward.default: (0, 1, 7)}
@@ -37,17 +39,23 @@ _IMAGE_OPS = frozenset(
 )
 
 
-def choose_library_layouts(graph: fx.Graph) -> None:
+def choose_library_layouts(graph: fx.Graph, device: torch.device) -> None:
+    """Afterwards only the examples say which layout a clone has, so PyTorch must not run the graph whole."""
     if any(map(_writes_intermediate, graph.nodes)):  # A write would reach only one of two layouts.
         return
-    _use_channels_last(graph)
+    in_library = {
+        node
+        for node in graph.nodes
+        if (node.target in _PRODUCTS or node.target in _CONVOLUTIONS or node.target in _POOLS)
+        and all(x.device == device for x in tensors_of(node))
+        and is_for_library(node)
+    }
+    if not in_library:
+        return
+    _use_channels_last(graph, device, in_library)
     pads: dict[tuple[fx.Node, int, int], fx.Node] = {}
     for node in list(graph.nodes):
-        if (
-            node.target in (aten.mm.default, aten.addmm.default)
-            and node.meta["val"].dtype in HALF_TYPES
-            and is_for_library(node)
-        ):
+        if node.target in _PRODUCTS and node in in_library and node.meta["val"].dtype in HALF_TYPES:
             _align_rows(node, pads)
 
 
@@ -56,16 +64,16 @@ def _writes_intermediate(node: fx.Node) -> bool:
     return is_write and not (node.target is aten.copy_.default and node.all_input_nodes[0].op == "placeholder")
 
 
-def _use_channels_last(graph: fx.Graph) -> None:
+def _use_channels_last(graph: fx.Graph, device: torch.device, in_library: Set[fx.Node]) -> None:
     """With any other layout, cuDNN transposes each operand and each result by a kernel of its own."""
-    copies = _copies_of_channels_last_inputs(graph)
+    copies = _copies_of_channels_last_inputs(graph, device)
     moved = set(copies.values())
     for node in list(graph.nodes):
         op: Any = node.target
         has_moved_operand = any(copies.get(each, each) in moved for each in node.all_input_nodes)
         follows = has_moved_operand and node not in copies and _makes_image(node)
         positions = _CONVOLUTIONS.get(op) or _POOLS.get(op, ())
-        if positions and is_for_library(node):
+        if positions and node in in_library:
             operands: Any = {position: node.args[position] for position in positions}
             are_images = all(_is_image(each.meta["val"]) for each in operands.values())
             follows = are_images and (_gains(node) if op in _CONVOLUTIONS else follows)
@@ -80,17 +88,20 @@ def _use_channels_last(graph: fx.Graph) -> None:
                 node.replace_input_with(copy, copies[copy])
 
     for node in list(graph.nodes):
-        if node in moved and _is_image(node.meta["val"]) and not _is_channels_last(node.meta["val"]):
+        # Even the stride of an axis of size 1 counts, since PyTorch's next convolution would choose its layout by it.
+        traced: Any = node.meta.get("val")
+        if node in moved and node.op != "placeholder" and _is_image(traced) and traced.stride() != _strides_for(traced):
             _move(node, set(node.users) - moved)
 
 
-def _copies_of_channels_last_inputs(graph: fx.Graph) -> dict[fx.Node, fx.Node]:
+def _copies_of_channels_last_inputs(graph: fx.Graph, device: torch.device) -> dict[fx.Node, fx.Node]:
     """Each with its input. A backward graph starts by cloning saved tensors into the layout that was traced."""
     copies: dict[fx.Node, fx.Node] = {}
     for node in graph.nodes:
         if node.target in (aten.clone.default, aten.alias.default, aten.detach.default):
             source = copies.get(node.all_input_nodes[0], node.all_input_nodes[0])
-            if source.op == "placeholder" and _is_image(source.meta["val"]) and _is_channels_last(source.meta["val"]):
+            x = source.meta["val"]
+            if source.op == "placeholder" and _is_image(x) and x.device == device and _is_channels_last(x):
                 copies[node] = source
     return copies
 
@@ -113,7 +124,6 @@ def _move(node: fx.Node, others: set[fx.Node]) -> None:
         others = {user for user in others if user.op != "output"}
     if others:
         restored = _insert(node.next, aten.clone.default, node, example=traced["val"])
-        restored.kwargs = {"memory_format": torch.contiguous_format}  # In case the whole graph falls back.
         node.replace_all_uses_with(restored, others.__contains__)
 
 

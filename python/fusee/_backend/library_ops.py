@@ -20,6 +20,7 @@ _MOST_IN_FLOAT32 = 1 << 28
 _MOST_IN_ATTENTION = 1 << 26
 _MOST_FOR_FEW_QUERIES = 1 << 23
 _MOST_OTHERWISE = 1 << 24
+_MOST_KEYS = 1 << 14  # With more, the weights of an attention would be subnormal in float16.
 _FEW_ROWS = 4  # Without tensor cores, Fusee reads the right side of such a product once for each row.
 _MOST_IN_CACHE = 4096  # A right side of so few elements is read again from the first-level cache.
 _LEAST_TILE_ROWS = 16
@@ -142,6 +143,8 @@ def _is_small_attention(node: fx.Node) -> bool:
         return False
     queries, keys = query.shape[2], key.shape[2]
     most = _MOST_FOR_FEW_QUERIES if is_at_most(queries, _FEW_ROWS) else _MOST_IN_ATTENTION
+    if not is_at_most(keys, _MOST_KEYS):
+        return False
     # For unequal lengths, PyTorch's kernels differ in which corner a causal mask starts from.
     return is_at_most(query.numel() * keys, most) and (not given["is_causal"] or queries == keys)
 

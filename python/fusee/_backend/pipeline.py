@@ -43,8 +43,10 @@ def compile_graph(
         reference = _copy_of(module) if options.verify else None
         eager_random = eager_random or options.verify
         allows_library = options.runs_on_gpu and not only_native
+        as_traced = module
         if allows_library or device != CPU:
-            choose_library_layouts(module.graph)
+            as_traced = _copy_of(module)
+            choose_library_layouts(module.graph, device)
         parts = partition(module.graph, frozen, eager_random, device, allows_library=allows_library)
         _check_allowed(parts.fallbacks, allowed)
         try:
@@ -54,7 +56,7 @@ def compile_graph(
             regions, fallbacks = [], {_WHOLE_GRAPH: str(refusal)}
             _check_allowed(fallbacks, allowed)
             account = fallback_account(_WHOLE_GRAPH, str(refusal))
-            function = _accounts.charged(account, lambda arguments: fx.Interpreter(module).boxed_run(arguments))
+            function = _accounts.charged(account, lambda arguments: fx.Interpreter(as_traced).boxed_run(arguments))
 
         for region in regions if reserves else ():
             region.reserve()
