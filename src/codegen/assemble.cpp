@@ -138,15 +138,16 @@ KernelImage assemble(Emitter& emitter, Listing* listing, Usage* usage, Optimisat
   llvm::raw_string_ostream problem_stream(problems);
   if (llvm::verifyModule(module, &problem_stream)) internal_error(problems);
 
-  if (listing) {
-    llvm::raw_string_ostream(listing->llvm_ir) << module;
-    listing->assembly = Pipeline(machine, llvm::CodeGenFileType::AssemblyFile).run(*llvm::CloneModule(module));
-  }
+  if (listing) llvm::raw_string_ostream(listing->llvm_ir) << module;
   if (emitter.target().is_gpu()) {
-    Pipeline to_ptx(machine, llvm::CodeGenFileType::AssemblyFile);
-    const auto bytes = std::as_bytes(std::span<const char>(to_ptx.run(module)));
+    const std::string ptx =
+        on_gpu::with_opaque_high_products(Pipeline(machine, llvm::CodeGenFileType::AssemblyFile).run(module));
+    if (listing) listing->assembly = ptx;
+    const auto bytes = std::as_bytes(std::span(ptx));
     return {module.getName().str(), {bytes.begin(), bytes.end()}};
   }
+  if (listing)
+    listing->assembly = Pipeline(machine, llvm::CodeGenFileType::AssemblyFile).run(*llvm::CloneModule(module));
   // A pipeline that has thrown is not used again.
   std::unique_ptr<Pipeline> to_object = std::move(compiler.to_object);
   if (!to_object) to_object = std::make_unique<Pipeline>(machine, llvm::CodeGenFileType::ObjectFile);

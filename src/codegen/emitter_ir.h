@@ -47,6 +47,10 @@ void record_fault(Emitter& e, Fault fault, Val index, Val extent);
 Val call(Emitter& e, MathFunction function, std::span<const Val> arguments);
 /// Tells the driver's assembler not to unroll the loop that ends with this branch.
 void keep_rolled(llvm::BranchInst& latch);
+/// Works round a fault of ptxas 12.9 to 13.5, for sm_80 to sm_90. It merges `mul.hi.u32` with a subtraction of 64 bits
+/// from its result, and then loses the carry if what is subtracted has a low word of 0. LLVM divides by a constant with
+/// that instruction, so `i / 6 - 2 * (i / 12)` gave -2^32. Each one gets a minimum after it, which changes no value.
+std::string with_opaque_high_products(std::string_view ptx);
 /// Gives the module the bodies of the functions that call() has declared.
 void link_math_functions(llvm::Module& module);
 

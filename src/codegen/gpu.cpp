@@ -116,6 +116,18 @@ void on_gpu::keep_rolled(llvm::BranchInst& latch) {
   latch.setMetadata(llvm::LLVMContext::MD_loop, loop);
 }
 
+std::string on_gpu::with_opaque_high_products(std::string_view ptx) {
+  std::string changed;
+  for (size_t found = 0; (found = ptx.find("mul.hi.u32")) != std::string_view::npos;) {
+    const size_t name = ptx.find('%', found);
+    const size_t end = ptx.find(';', found) + 1;
+    changed += fmt::format("{0}\n\tmin.u32 \t{1}, {1}, 0xFFFFFFFE;", ptx.substr(0, end),
+                           ptx.substr(name, ptx.find(',', name) - name));
+    ptx.remove_prefix(end);
+  }
+  return changed += ptx;
+}
+
 Vals branch_with_fallback(Val is_usual, const std::function<Vals()>& usual, const std::function<Vals()>& fallback) {
   Emitter& e = *is_usual.emitter;
   return e.branch(is_usual, usual, [&] {

@@ -77,6 +77,26 @@ def test_kernels_assemble_without_spills(tmp_path, monkeypatch):
         assert set(re.findall(r"(\d+) bytes spill", result.stderr)) == {"0"}, result.stderr
 
 
+def test_a_quotient_keeps_its_carry_in_the_assembled_code(tmp_path, monkeypatch):
+    """The emulator cannot show this fault of ptxas, which `with_opaque_high_products` describes."""
+
+    def function(x):
+        return (x & 4095).div(6, rounding_mode="trunc") - x
+
+    def merges_a_carry(ptx):
+        (tmp_path / "kernel.ptx").write_text(ptx)
+        subprocess.run([ptxas(), "--gpu-name=sm_90", "kernel.ptx", "--output-file=cubin"], cwd=tmp_path, check=True)
+        code = subprocess.run([ptxas().with_name("nvdisasm"), "cubin"], cwd=tmp_path, capture_output=True, text=True)
+        return bool(re.search(r"IMAD.HI.U32 R\d+, P", code.stdout))
+
+    monkeypatch.setenv("FUSEE_DUMP", str(tmp_path))
+    x = torch.arange(64)
+    assert fused(function)(x).equal(function(x))
+    (ptx,) = (file.read_text() for file in tmp_path.rglob("*.s"))
+    assert merges_a_carry(re.sub(r"min.u32.*0xFFFFFFFE;", "", ptx))
+    assert not merges_a_carry(ptx)
+
+
 def test_large_products_run_in_pytorch_and_are_no_fallback():
     x, weight = torch.randn(300, 1024), torch.randn(1024, 1024) / 32
     with fusee_warnings() as messages:
