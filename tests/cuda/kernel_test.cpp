@@ -163,6 +163,19 @@ TEST(GpuKernels, KeepWeightsNarrow) {
   }
 }
 
+TEST(GpuKernels, KeepWeightsNarrowInLongSums) {
+  for (const int depth : {1440, 1184, 11008}) {
+    const Module module = module_of(fmt::format(R"(x = parameter f32[9, {0}]; c = parameter u8[16, {1}] frozen
+      s = parameter f32[16, {2}] frozen; w = dequantize c, s bits=4 block=32
+      t = view w shape=[{0}, 16] strides=[1, {0}]; y = matmul x, t; output y)",
+                                                depth, depth / 2, depth / 32));
+    const Program program = compile_for_gpu(module);
+    for (const Port& port : program.prepare.outputs) EXPECT_LT(port.type.bytes().constant(), 16 * depth) << depth;
+    const std::vector<Tensor> inputs = random_inputs(module.main());
+    expect_close(run_on_gpu(program, inputs), interpret(module, inputs), 1e-4);
+  }
+}
+
 TEST(GpuKernels, ConvertVectorsOfEveryWidthBetweenAllDtypes) {
   gpu();
   const cuda::Backend backend(0, {});

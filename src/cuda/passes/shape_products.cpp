@@ -10,8 +10,8 @@
 namespace fusee::cuda {
 namespace {
 
-/// With more rows, a tile wastes less than reading the right side once for each row would. On tensor cores, so it is
-/// with two.
+/// With more rows, a tile wastes less than reading the right side once for each row would. On tensor cores, a tile is
+/// better from two rows on.
 constexpr int64_t kFewRows = 4;
 
 /// A sum this long, with so few results, leaves most of the GPU idle unless it is cut into such pieces.
@@ -20,6 +20,7 @@ struct Split {
   int64_t most_results;
   int64_t piece;
 };
+constexpr int64_t kPieceUnit = 32;
 constexpr Split kLongSum{8192, int64_t{1} << 18, 1024};
 constexpr Split kOnTensorCores{2048, int64_t{1} << 17, 512};
 constexpr Split kByMultiplyAdds{1024, int64_t{1} << 17, 256};
@@ -69,8 +70,11 @@ Value shaped_product(Value a, Value b, bool is_frozen) {
   if (is_reduction) return along_depth ? product_as_reduction(a, b) : as_sums_of_rows(a, b);
   const Dim results = numel(std::span(a.shape()).first(a.rank() - 1)) * b.size(-1);
   for (const Split& split : {kLongSum, is_half(a.dtype()) ? kOnTensorCores : kByMultiplyAdds}) {
-    if (provably_le(split.least_depth, a.size(-1)) && provably_le(results, split.most_results))
-      return in_pieces(a, b, split.piece);
+    if (!provably_le(split.least_depth, a.size(-1)) || !provably_le(results, split.most_results)) continue;
+    // Weights that were padded would be prepared in that form, and so expanded.
+    for (int64_t piece = split.piece; 2 * piece >= split.piece; piece -= kPieceUnit) {
+      if (!is_frozen || mod(a.size(-1), piece) == 0) return in_pieces(a, b, piece);
+    }
   }
   return a.builder().add(op::MatMul{}, {a, b});
 }
