@@ -109,31 +109,37 @@ bool is_broadcast(const op::View& view) {
   return false;
 }
 
-std::vector<RecomputeCost> recompute_costs(const Graph& graph) {
+/// For a view or an elementwise node. `costs` has those of the nodes before it.
+RecomputeCost cost_of_formula(const Graph& graph, const Node& node, std::span<const RecomputeCost> costs) {
   constexpr int kNever = RecomputeCost::kNever;
-  std::vector<RecomputeCost> costs;
-  for (const Node& node : graph.nodes) {
-    const bool is_formula = node.is<op::View>() || (node.is<op::Elementwise>() && !node.is(ScalarOp::kCopy));
-    const int own = node.is<op::Elementwise>() ? size_in_kernel(node) : 0;
-    RecomputeCost cost{own, own, 0};
-    for (size_t i = 0; is_formula && i < node.operands.size(); ++i) {
-      const NodeId id = node.operands[i];
-      const RecomputeCost& operand = costs[id];
-      const bool is_loaded = operand.from_memory == kNever;
-      cost.from_parameters = std::min(cost.from_parameters + operand.from_parameters, kNever);
-      // What is broadcast stays in the cache.
-      if (node.is<op::View>() && is_broadcast(*node.as<op::View>())) continue;
-      cost.from_memory = std::min(cost.from_memory + (is_loaded ? 0 : operand.from_memory), kNever);
-      if (i == 0 || id != node.operands[0])
-        cost.bytes_read =
-            std::min(cost.bytes_read + (is_loaded ? size_of(graph[id].type.dtype) : operand.bytes_read), kNever);
+  const auto* view = node.as<op::View>();
+  // What is broadcast stays in the cache.
+  if (view && is_broadcast(*view)) return {costs[node.operands[0]].from_parameters, 0};
+  const int own = view ? 0 : size_in_kernel(node);
+  RecomputeCost cost{own, own};
+  NodeId previous = -1;
+  for (const NodeId id : node.operands) {
+    const RecomputeCost& operand = costs[id];
+    cost.from_parameters += operand.from_parameters;
+    const bool is_loaded = operand.from_memory == kNever;
+    cost.from_memory += is_loaded ? 0 : operand.from_memory;
+    if (id == previous) continue;
+    previous = id;
+    cost.bytes_read += is_loaded ? size_of(graph[id].type.dtype) : operand.bytes_read;
+  }
+  return {std::min(cost.from_parameters, kNever), std::min(cost.from_memory, kNever),
+          std::min(cost.bytes_read, kNever)};
+}
+
+std::vector<RecomputeCost> recompute_costs(const Graph& graph) {
+  std::vector<RecomputeCost> costs(graph.size(), {RecomputeCost::kNever, RecomputeCost::kNever});
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (node.operands.empty()) {
+      costs[id] = {0, node.is<op::Parameter>() ? RecomputeCost::kNever : 0};
+    } else if (node.is<op::View>() || (node.is<op::Elementwise>() && !node.is(ScalarOp::kCopy))) {
+      costs[id] = cost_of_formula(graph, node, costs);
     }
-    if (node.is<op::Parameter>()) {
-      cost = {0, kNever};
-    } else if (!is_formula && !node.operands.empty()) {
-      cost = {kNever, kNever};
-    }
-    costs.push_back(cost);
   }
   return costs;
 }
