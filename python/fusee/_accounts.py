@@ -26,8 +26,6 @@ def place(filename: str, line: int | None) -> str:
 def name_of(function: object) -> str:
     """The name by which a report knows a function, a method or a module."""
     name = getattr(function, "__qualname__", None)
-    if name == "Module._call_impl" and hasattr(function, "__self__"):  # What `module.compile()` compiles.
-        return type(function.__self__).__name__
     return name if isinstance(name, str) and name else type(function).__name__
 
 

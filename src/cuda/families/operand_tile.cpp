@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "graph/scalar.h"
+
 namespace fusee::cuda {
 namespace {
 
@@ -21,11 +23,7 @@ struct PaddedLoad {
   std::vector<ExprId> conditions;
 };
 
-bool is_zero_bits(const Expr& expr) {
-  if (expr.kind != Expr::Kind::kLiteral) return false;
-  const double* const number = std::get_if<double>(&expr.literal);
-  return number ? std::bit_cast<uint64_t>(*number) == 0 : std::get<int64_t>(expr.literal) == 0;
-}
+bool is_zero_bits(const Expr& expr) { return expr.kind == Expr::Kind::kLiteral && bits_of(expr.literal) == 0; }
 
 /// For a formula that is split into vectors. The conditions are the same in all lanes, and read no memory.
 std::optional<PaddedLoad> as_padded_load(const Formula& formula) {
